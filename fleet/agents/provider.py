@@ -1,0 +1,117 @@
+"""What fleet needs from an agent CLI: a way to start it, and a reader of what it prints."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fleet.agents.types import Tool
+
+
+class Resume(NamedTuple):
+    """A conversation to continue. Its files are already in the private home."""
+
+    session: str
+    cost: float  # what it has cost so far, for a CLI whose figures are cumulative
+
+
+class Request(NamedTuple):
+    """One attempt, in terms that fit every provider. The prompt arrives on stdin."""
+
+    provider: str
+    tools: tuple[Tool, ...] = ()
+    deny_tools: tuple[str, ...] = ()  # fleet's tool names, or the CLI's own
+    command: tuple[str, ...] = ()
+    model: str | None = None
+    fallback_model: str | None = None
+    reasoning_effort: str | None = None
+    cap: float = 0.0  # dollars; 0 is none
+    max_turns: int = 0
+    instructions: str = ""  # the repository's AGENTS.md and CLAUDE.md; the CLI loads none by itself
+    resume: Resume | None = None
+
+
+class Site(NamedTuple):
+    """Where the attempt runs."""
+
+    environ: Mapping[str, str]  # the launcher's variables, with the plan's `env` on top
+    home: Path  # the private home, as the runner sees it
+    home_inside: Path  # the same folder, as the agent sees it
+    cwd: str
+    readable: tuple[str, ...]  # paths beyond `cwd`
+    writable: tuple[str, ...]  # every writable path, `cwd` among them if it is
+    sandboxed: bool  # by fleet; otherwise the CLI's own sandbox should be on
+
+
+class Launch(NamedTuple):
+    argv: tuple[str, ...]
+    env: Mapping[str, str]  # the provider's own variables only
+    secrets: tuple[str, ...] = ()  # values to redact
+    endpoints: tuple[str, ...] = ()  # URLs of the model provider
+    read: tuple[str, ...] = ()  # paths that the CLI needs beyond its own installation
+    login_files: tuple[Path, ...] = ()  # in the private home; the runner deletes them afterwards
+
+
+class Login(NamedTuple):
+    source: str | None  # where it comes from, in words; None when fleet finds none
+    fix: str  # how to get one, or a fresh one
+    expires_at: float | None = None
+
+
+class Event(NamedTuple):
+    """One readable entry of a job's log."""
+
+    kind: Literal["say", "tool", "result", "note", "error"]
+    text: str
+
+
+Cause = Literal["ok", "failed", "budget", "turns", "rate_limit", "login", "expired"]
+
+
+class Conclusion(NamedTuple):
+    cause: Cause
+    reason: str = ""
+    retry_at: float | None = None  # when a rate limit lifts, if the provider said
+
+
+class Reader(ABC):
+    """Folds a CLI's stdout into live figures. No input makes it raise, hang or grow without bound."""
+
+    poll_seconds: float | None = None  # how often `poll` has something to look at
+
+    def __init__(self) -> None:
+        self.message = ""  # the latest answer; at the end, the final one
+        self.session: str | None = None
+        self.cost: float | None = 0.0  # of this attempt alone; None when it cannot be priced
+        self.input_tokens = 0
+        self.output_tokens = 0
+        self.turns = 0  # model responses that asked for a tool, and so for another turn
+        self.finished = False  # it has given its result, and should now exit
+        self.hopeless = False  # it would retry for minutes in vain: stop it, and `conclude` says why
+
+    @abstractmethod
+    def feed(self, line: str) -> list[Event]: ...
+
+    def poll(self) -> list[Event]:
+        """Take in what the CLI records elsewhere than on stdout. Called once more after it exits."""
+        return []
+
+    @abstractmethod
+    def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
+        """`exit_code` is None when fleet stopped a CLI that was finished or hopeless."""
+
+
+class Provider(ABC):
+    program: str | None  # what must be on PATH
+    install: str  # the command that installs it
+
+    @abstractmethod
+    def refusal(self, request: Request) -> str | None:
+        """Why this CLI cannot honour the request, with the fix. Looks at nothing on the machine."""
+
+    @abstractmethod
+    def login(self, request: Request, environ: Mapping[str, str]) -> Login: ...
+
+    @abstractmethod
+    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
+        """Fill the private home, and say how to run the CLI. Raises FleetError on a broken set-up."""

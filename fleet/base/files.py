@@ -1,0 +1,57 @@
+"""File operations that survive a crash, and that are safe on folders which a worker wrote."""
+
+import contextlib
+import os
+import stat
+import threading
+from pathlib import Path
+
+
+def write_atomic(path: Path, data: str | bytes, *, mode: int = 0o666, sync: bool = False) -> None:
+    """Replace `path` in one step. A link that stands there is replaced, not followed."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
+    temporary.unlink(missing_ok=True)
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data.encode(errors="replace") if isinstance(data, str) else data)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+def read_text(path: Path, limit: int, *, tail: bool = False) -> str | None:
+    """The first (or last) `limit` bytes of a regular file; None for a link, a FIFO or no file at all."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return None
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        return None
+    with open(descriptor, "rb") as file:
+        if tail:
+            file.seek(max(0, status.st_size - limit))
+        return file.read(limit).decode(errors="replace")
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a tree, read-only folders included, without following any link."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    import shutil  # slow to import, and most runners never get here
+
+    with contextlib.suppress(PermissionError):
+        shutil.rmtree(path)
+        return
+    path.chmod(0o700)
+    for parent, folders, _ in os.walk(path):
+        for folder in (Path(parent, name) for name in folders):
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+    shutil.rmtree(path)

@@ -1,0 +1,46 @@
+"""Where everything lives in a fleet's folder."""
+
+from pathlib import Path
+
+
+class Layout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.plan = root / "fleet.json"
+        self.workers = root / "workers"
+        self.shared = root / "shared"
+        self.iterations = root / "iterations"
+        self.worktrees = root / "worktrees"
+        self.paused = root / ".paused"
+        self.private = root / ".fleet"
+        self.archive = self.private / "archive"
+        self.launch_lock = self.private / "launch.lock"
+        self.supervisor_lock = self.private / "supervisor.lock"
+        self.supervisor_log = self.private / "supervisor.log"
+        self.run = self.private / "run"  # all that `reset` takes away
+        self.journal = self.run / "journal.jsonl"
+        self.inbox = self.run / "inbox"
+        self.jobs = self.run / "jobs"
+
+    @property
+    def entries(self) -> tuple[Path, ...]:
+        """Fleet's own names in the folder: never part of a workspace or of a commit."""
+        return self.plan, self.workers, self.shared, self.iterations, self.worktrees, self.paused, self.private
+
+    def prompt(self, worker: str) -> Path:
+        return self.workers / worker / "prompt.md"
+
+    def output(self, worker: str) -> Path:
+        return self.workers / worker / "output"
+
+    def result(self, worker: str) -> Path:
+        return self.output(worker) / "result.md"
+
+    def session(self, worker: str) -> Path:
+        return self.workers / worker / "session.jsonl"
+
+    def round(self, n: int) -> Path:
+        return self.iterations / str(n)
+
+    def job(self, key: str) -> Path:
+        return self.jobs / key.replace("/", "+")

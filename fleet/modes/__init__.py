@@ -1,0 +1,1 @@
+"""What to run next, for each type of fleet."""

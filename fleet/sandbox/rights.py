@@ -1,0 +1,72 @@
+"""What one job may touch, and what a sandbox back end must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+
+class Mount(NamedTuple):
+    source: str
+    target: str
+    writable: bool = False
+
+
+class Network(NamedTuple):
+    public: bool = False
+    hosts: tuple[str, ...] = ()  # allow_hosts
+    ports: tuple[int, ...] = ()  # allow_ports
+    endpoints: tuple[str, ...] = ()  # URLs of the model provider
+
+
+class Rights(NamedTuple):
+    cwd: str  # as the job sees it
+    home: str  # a private folder, which the job sees at the real home's path
+    tmp: str  # a private folder, which the job sees as /tmp
+    mounts: tuple[Mount, ...] = ()  # in any order: the deeper target wins, and of equal ones the later
+    hidden: tuple[str, ...] = ()  # folders or files below a mount that the job sees empty
+    network: Network = Network()
+    gpu: bool = False
+    memory_mb: int | None = None
+
+
+class Connection(NamedTuple):
+    host: str
+    port: int
+    refusal: str | None  # why it was refused, with the key that would allow it
+
+
+class Program(NamedTuple):
+    argv: Sequence[str]
+    env: Mapping[str, str]  # added to PATH, locale, HOME, TMPDIR and the proxy's variables
+    stdin: int
+    stdout: int
+    stderr: int
+
+
+class Process(ABC):
+    """A job and everything that it starts."""
+
+    @abstractmethod
+    def wait(self) -> int:
+        """Block until the program exits, end all that it left running, and return its exit code."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """SIGINT the program, so that it can say what it spent."""
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+
+class Sandbox(ABC):
+    isolates: bool  # False: nothing is enforced or remapped, and the job sees each mount at its source
+
+    @abstractmethod
+    def start(
+        self,
+        program: Program,
+        rights: Rights,
+        launcher: Mapping[str, str],
+        on_connection: Callable[[Connection], None] = lambda connection: None,
+    ) -> Process:
+        """`launcher` is the user's environment: it locates toolchains and a company's proxy."""

@@ -1,0 +1,1 @@
+"""fleet.json, read into a frozen, validated Plan."""

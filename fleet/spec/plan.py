@@ -1,0 +1,118 @@
+"""The Plan: fleet.json with every default, alias, path and `for_each` resolved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+Command = tuple[str, ...]  # an argv; a string in fleet.json becomes ("sh", "-c", string)
+FleetType = Literal["dag", "worktree", "iterative", "autoresearch"]
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a job gets beyond its type. A worker's own value of a key replaces the fleet's."""
+
+    env: Mapping[str, str]
+    pass_env: tuple[str, ...]
+    read: tuple[Path, ...]
+    write: tuple[Path, ...]
+    allow_hosts: tuple[str, ...]
+    allow_ports: tuple[int, ...]
+    gpu: bool
+
+
+@dataclass(frozen=True)
+class Worker:
+    id: str
+    type: str  # a key of agents.types.TYPES
+    task: str  # its first line names the worker's commit; may be empty
+    prompt: str  # prompt.md, else the task, with {item} replaced; may be empty for a command
+    depends_on: tuple[str, ...]
+    item: str | None
+    provider: str
+    model: str | None
+    fallback_model: str | None
+    reasoning_effort: str | None
+    command: Command | None
+    deny_tools: tuple[str, ...]
+    max_budget_usd: float  # 0 for a command; a default is already shrunk to share the fleet's cap
+    max_turns: int
+    timeout_seconds: float | None
+    idle_timeout_seconds: float | None
+    retries: int
+    access: Access
+    check: Command | None
+    outputs: tuple[str, ...]
+    output_schema: Mapping[str, Any] | bool | None
+    target_files: tuple[str, ...]
+    branch: str | None  # None unless it edits in a worktree of its own
+    hide_repo: bool
+    untrusted: str | None  # why its output is labelled, such as "depends on research worker scout"
+
+
+@dataclass(frozen=True)
+class StopWhen:
+    max_iterations: int
+    max_seconds: float | None
+    reviewer_lgtm_count: int
+    target_metric: float | None
+    max_plateau: int | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    workdir: Path
+    program: str  # the text of program.md
+    eval_command: Command
+    metric_regex: str | None
+    metric_direction: Literal["minimize", "maximize"]
+    mutable_files: tuple[str, ...]  # globs from workdir; ("**",) when the plan names none
+    protected_files: tuple[str, ...]  # globs from workdir, the implied ones included
+    check_command: Command | None
+    run_command: Command | None
+    holdout_command: Command | None
+    eval_timeout_seconds: float
+    eval_memory_mb: int | None
+    min_gain: float
+    eval_repeats: int | None  # None is auto
+    max_concurrent_evals: int
+    results_file: Path
+    plateau_threshold: int | None  # None when search is off
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: Path
+    name: str
+    type: FleetType
+    in_worktrees: bool
+    repository: Path | None  # the top of the git working tree, if there is one
+    base: str | None
+    workers: Mapping[str, Worker]  # dependencies first; in autoresearch, `experiment` and `search`
+    reviewer: str | None  # iterative fleets
+    access: Access  # the fleet's: for set-up, gates and evals
+    timeout_seconds: float | None  # the fleet's: for set-up and gates
+    max_concurrent: int
+    max_budget_fleet: float | None
+    launch_delay_seconds: float
+    setup: Command | None
+    setup_inputs: tuple[str, ...]
+    copy: tuple[str, ...] | None  # None: use .worktreeinclude
+    gate: Command | None
+    untrusted_input: Literal["label", "approve", "refuse"]
+    keep_panes_open: bool
+    on_complete_hook: Command | None
+    hook_files: tuple[Path, ...]  # files that the hook names: read-only to workers
+    stop_when: StopWhen | None  # both loops
+    problem: Problem | None
+    resolver: Worker | None  # the worker of `merge --resolve`, on the fleet-wide provider
+    warnings: tuple[str, ...]
+
+    @property
+    def workspace(self) -> Path:
+        return self.repository or (self.problem.workdir if self.problem else self.root)
+
+    @property
+    def result_branch(self) -> str:
+        return f"fleet/{self.name}/result"

@@ -1,0 +1,1 @@
+"""State as tables, logs and reports. Reads only."""

@@ -1,0 +1,1 @@
+"""Git: worktrees, snapshots and merges."""
