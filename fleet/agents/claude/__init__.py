@@ -1,0 +1,22 @@
+"""The claude CLI."""
+
+from collections.abc import Mapping
+
+from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+
+
+class Claude(Provider):
+    program = "claude"
+    install = "npm install -g @anthropic-ai/claude-code"
+
+    def refusal(self, request: Request) -> str | None:
+        return None
+
+    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
+        raise NotImplementedError
+
+    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
+        raise NotImplementedError
+
+
+PROVIDER = Claude()

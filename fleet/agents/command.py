@@ -1,0 +1,62 @@
+"""Any program as a worker: the prompt on stdin, the final message on stdout, and exit 0 for success."""
+
+from collections import deque
+from collections.abc import Mapping
+
+from fleet.agents.provider import Conclusion, Event, Launch, Login, Provider, Reader, Request, Site
+from fleet.base.text import one_line
+
+MESSAGE_LIMIT = 1_000_000  # characters; of a longer output, the end is kept
+
+
+class CommandReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._tail: deque[str] = deque()
+        self._size = 0
+
+    def feed(self, line: str) -> list[Event]:
+        if self._tail and len(self._tail[-1]) < 4096:  # many short lines would cost more than their text
+            self._tail[-1] += line
+        else:
+            self._tail.append(line)
+        self._size += len(line)
+        while self._size - len(self._tail[0]) >= MESSAGE_LIMIT:
+            self._size -= len(self._tail.popleft())
+        self.message = line[-MESSAGE_LIMIT:] if line.strip() else self.message
+        return [Event("say", line.removesuffix("\n"))]
+
+    def poll(self) -> list[Event]:
+        """Put the message together. Doing so for every line would take quadratic time."""
+        self.message = "".join(self._tail)[-MESSAGE_LIMIT:]
+        return []
+
+    def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
+        self.poll()
+        if exit_code == 0:
+            return Conclusion("ok")
+        said = (stderr.strip() or self.message.strip()).rpartition("\n")[2]
+        return Conclusion("failed", f"exit {exit_code}" + (f": {one_line(said)}" if said else ""))
+
+
+class Command(Provider):
+    program = None
+    install = ""
+
+    def refusal(self, request: Request) -> str | None:
+        if not request.command:
+            return "provider `command` needs a `command` to run"
+        if request.deny_tools:
+            return (
+                "a `command` has no tools to deny; set `deny_tools` to [] here, or choose a narrower `type`"
+            )
+        return None
+
+    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
+        return Login("none needed", "")
+
+    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
+        return Launch(request.command, {}), CommandReader()
+
+
+PROVIDER = Command()

@@ -1,0 +1,28 @@
+"""From a worker's tools and `deny_tools` to the exact list that a CLI may offer the model."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fleet.agents.provider import Request
+from fleet.agents.types import Tool
+
+
+class Toolbox(NamedTuple):
+    """One CLI's names for fleet's tools."""
+
+    names: Mapping[Tool, tuple[str, ...]]
+    never: tuple[str, ...] = ()  # the CLI's other tools: no worker has them, so denying one is harmless
+
+    def allowed(self, request: Request) -> list[str]:
+        denied = set(request.deny_tools)
+        names = (name for tool in request.tools if tool not in denied for name in self.names[tool])
+        return [name for name in dict.fromkeys(names) if name not in denied]
+
+    def refusal(self, provider: str, deny_tools: tuple[str, ...]) -> str | None:
+        """A misspelt name would leave the tool in the worker's hands."""
+        own = [name for names in self.names.values() for name in names]
+        known = list(dict.fromkeys([*self.names, *own]))
+        for name in deny_tools:
+            if name not in known and name not in self.never:
+                return f"{provider} has no tool {name!r} to deny; `deny_tools` takes {', '.join(known)}"
+        return None
