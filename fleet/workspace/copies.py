@@ -1,0 +1,79 @@
+"""Copying and walking folders that a worker may have shaped. No link is ever followed."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+_FICLONE = 0x40049409
+
+
+def make_folders(top: Path, relative: Path) -> bool:
+    """Make `top`/`relative` a real folder. False if a file or a link stands in the way."""
+    for part in relative.parts:
+        top /= part
+        if not os.path.lexists(top):
+            top.mkdir()
+        elif top.is_symlink() or not top.is_dir():
+            return False
+    return True
+
+
+class Copier:
+    """Makes private copies, which share disk blocks where the file system can do that."""
+
+    def __init__(self) -> None:
+        self._clones = sys.platform == "linux"
+
+    def place(self, source: Path, top: Path, relative: str) -> None:
+        """Copy a file or folder to `top`/`relative`. Whatever is there already stays."""
+        if make_folders(top, Path(relative).parent):
+            self._copy(str(source), str(top / relative))
+
+    def _copy(self, source: str, target: str) -> None:
+        try:
+            status = os.lstat(source)
+        except FileNotFoundError:
+            return
+        if stat.S_ISDIR(status.st_mode):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(target, status.st_mode & 0o777 | 0o700)
+            if stat.S_ISDIR(os.lstat(target).st_mode):
+                for name in os.listdir(source):
+                    self._copy(f"{source}/{name}", f"{target}/{name}")
+            return
+        with contextlib.suppress(FileExistsError):
+            if stat.S_ISLNK(status.st_mode):
+                os.symlink(os.readlink(source), target)
+            elif stat.S_ISREG(status.st_mode):
+                self._copy_file(source, target, status)
+
+    def _copy_file(self, source: str, target: str, status: os.stat_result) -> None:
+        with open(source, "rb", buffering=0) as old, open(target, "xb") as new:
+            if self._clones:
+                try:
+                    fcntl.ioctl(new, _FICLONE, old.fileno())
+                except OSError:
+                    self._clones = False
+            if not self._clones:
+                shutil.copyfileobj(old, new)
+                new.flush()
+            os.chmod(new.fileno(), status.st_mode & 0o777)
+            os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))  # build tools compare times
+
+
+def walk(top: Path, skip: Callable[[str], bool], folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each entry below `top`/`folder`, with its path from `top`. No .git and no skipped folder is entered."""
+    folders = [folder]
+    while folders:
+        folder = folders.pop()
+        with os.scandir(top / folder) as found:
+            entries = list(found)
+        for entry in entries:
+            yield folder + entry.name, entry
+            if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and not skip(folder + entry.name):
+                folders.append(f"{folder}{entry.name}/")

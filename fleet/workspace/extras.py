@@ -1,0 +1,51 @@
+"""What a checkout gets besides its commit: copies of the user's ignored files, and what set-up left."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from fleet.base.files import remove
+from fleet.spec.globs import matcher
+from fleet.workspace.copies import Copier
+from fleet.workspace.git import join, split
+from fleet.workspace.paths import Paths
+from fleet.workspace.repository import Repository
+
+
+def files_to_copy(repository: Repository, globs: tuple[str, ...] | None, entries: Paths) -> list[str]:
+    """The ignored files of the user's checkout that `globs`, or else .worktreeinclude, names."""
+
+    def listed(rules: str) -> list[str]:
+        options = ("-z", "--others", "--ignored", rules, "--", *entries.exclusions())
+        return repository.working_tree()("ls-files", *options).fields
+
+    include = repository.top / ".worktreeinclude"
+    if globs:
+        wanted = matcher(globs)
+    elif globs is None and include.is_file():
+        wanted = set(listed(f"--exclude-from={include}")).__contains__
+    else:
+        return []
+    return [path for path in listed("--exclude-standard") if not path.endswith("/") and wanted(path)]
+
+
+def save_seed(seed: Path, checkout: Path, paths: Iterable[str], withheld: Iterable[str], home: Path) -> None:
+    """A seed appears whole or not at all."""
+    partial = seed.with_name(f"{seed.name}.partial")
+    remove(partial)
+    (partial / "files").mkdir(parents=True)
+    copier = Copier()
+    for path in paths:
+        copier.place(checkout / path, partial / "files", path)
+    copier.place(home, partial, "home")
+    (partial / "withheld").write_bytes(join(withheld))
+    os.rename(partial, seed)
+
+
+def plant_seed(seed: Path, checkout: Path, home: Path) -> list[str]:
+    """Copy the seed into a checkout and a home, and return the paths that must stay out of commits."""
+    copier = Copier()
+    home.mkdir(parents=True, exist_ok=True)
+    copier.place(seed / "files", checkout, ".")
+    copier.place(seed / "home", home, ".")
+    return split((seed / "withheld").read_bytes())

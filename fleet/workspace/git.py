@@ -1,0 +1,110 @@
+"""The one way in which fleet runs git on the host."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from subprocess import PIPE
+from typing import BinaryIO, NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.base.text import visible
+
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "core.attributesFile": os.devnull,
+    "core.splitIndex": "false",
+    "core.sparseCheckout": "false",
+    "core.quotePath": "false",
+    "core.filesRefLockTimeout": "10000",
+    "core.packedRefsTimeout": "10000",
+    "commit.gpgSign": "false",
+    "i18n.commitEncoding": "UTF-8",
+    "i18n.logOutputEncoding": "UTF-8",
+    "merge.renormalize": "false",
+    "worktree.useRelativePaths": "false",
+}
+_ENVIRONMENT = {"GIT_ATTR_NOSYSTEM": "1", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+class GitError(FleetError):
+    """Git failed. The message holds its words."""
+
+    def __init__(self, doing: str, words: bytes) -> None:
+        super().__init__(f"git {doing} failed: {visible(words[-2000:].decode(errors='replace').strip())}")
+
+
+class Output(NamedTuple):
+    code: int
+    data: bytes
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.data).removesuffix("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        return split(self.data)
+
+
+def split(data: bytes) -> list[str]:
+    """The fields of what git printed under `-z`."""
+    return os.fsdecode(data).split("\0")[:-1]
+
+
+def join(fields: Iterable[str]) -> bytes:
+    """The input that git reads under `-z`."""
+    return b"".join(os.fsencode(field) + b"\0" for field in fields)
+
+
+class Git:
+    """Runs git with no hooks, file monitor or signing, and none of the caller's GIT_* variables."""
+
+    def __init__(self, cwd: Path, env: Mapping[str, str] = {}, settings: Mapping[str, str] = {}) -> None:
+        self._cwd = cwd
+        self._env = {**_ENVIRONMENT, **env}
+        for n, (key, value) in enumerate({**_SETTINGS, **settings}.items()):
+            self._env |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
+            self._env["GIT_CONFIG_COUNT"] = str(n + 1)
+
+    def __call__(
+        self,
+        *args: str,
+        stdin: bytes | BinaryIO = b"",
+        env: Mapping[str, str] = {},
+        ok: Collection[int] = (0,),
+        limit: int | None = None,
+    ) -> Output:
+        """With `limit`, git is stopped once it has printed that many bytes."""
+        env = {**self._env, **env}
+        # GitPython can add variables but not drop them.
+        unset = [f"-u{name}" for name in os.environ if name.startswith("GIT_") and name not in env]
+        if not self._cwd.is_dir():
+            raise FleetError(f"{self._cwd} is gone, so git cannot run there. Put the folder back.")
+        try:
+            from git import cmd, exc  # slow, and a fleet that needs no git should not need it installed
+        except ImportError as error:
+            raise FleetError("git was not found on PATH. Install git 2.38 or later.") from error
+        try:
+            running = cmd.Git(self._cwd).execute(  # type: ignore[call-overload]
+                [*(["env", *unset] if unset else []), "git", *args],
+                istream=PIPE if isinstance(stdin, bytes) else stdin,
+                as_process=True,
+                env=env,
+                start_new_session=True,  # Ctrl-C must not cut git off while it holds a lock
+            )
+        except (exc.GitCommandNotFound, OSError) as error:
+            raise GitError(args[0], str(error).encode(errors="replace")) from error
+        with running.proc as process:
+            if limit is None:
+                data, words = process.communicate(stdin if isinstance(stdin, bytes) else None)
+            else:
+                data = process.stdout.read(limit)
+                if len(data) == limit:
+                    process.kill()
+                    return Output(0, data)
+                words = process.stderr.read()
+        if process.returncode not in ok:
+            raise GitError(args[0], words)
+        return Output(process.returncode, data)

@@ -1,0 +1,98 @@
+"""Private git folders: they borrow the repository's objects, and share none of its refs or config."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from fleet.base.files import remove
+from fleet.sandbox.rights import Mount
+from fleet.workspace.paths import CACHES, Paths
+from fleet.workspace.repository import Repository
+
+INSIDE = "/fleet-git"  # where a sandbox sees these folders
+
+_CONFIG = """\
+[core]
+    repositoryFormatVersion = 1
+    bare = false
+    logAllRefUpdates = true
+    # A sandbox shows files under another owner, which must not make git read them all again.
+    checkStat = minimal
+    safecrlf = false
+[user]
+    name = fleet worker
+    email = worker@fleet.localhost
+[gc]
+    auto = 0
+[maintenance]
+    auto = false
+"""
+# How the user's git reads files and names objects.
+_INHERITED = (
+    "core.autocrlf",
+    "core.filemode",
+    "core.ignorecase",
+    "core.precomposeunicode",
+    "core.symlinks",
+    "extensions.objectformat",
+)
+# This overrules every .gitattributes: but for line endings, a commit holds a file's very bytes.
+_ATTRIBUTES = "* -filter -ident -working-tree-encoding\n"
+
+
+class GitDirs:
+    def __init__(self, repository: Repository, isolates: bool) -> None:
+        self._repository = repository
+        self._isolates = isolates
+        own, *borrowed = _object_folders(repository.git_dir / "objects")
+        self.object_mounts = (
+            self.mount(own, "objects"),
+            *(Mount(str(folder), str(folder)) for folder in borrowed),
+        )
+
+    def mount(self, source: Path, name: str, writable: bool = False) -> Mount:
+        """A mount whose target is the path at which the job finds `source`, with or without a sandbox."""
+        return Mount(str(source), f"{INSIDE}/{name}" if self._isolates else str(source), writable)
+
+    def make(self, folder: Path, commit: str | None, branch: str, ignored: Iterable[str]) -> None:
+        """Start afresh at `folder`. It has no index yet."""
+        config = _CONFIG
+        for key in _INHERITED:
+            if (value := self._repository.config.get(key, "")).isalnum():
+                section, name = key.split(".")
+                config += f"[{section}]\n    {name} = {value}\n"
+        rules = (self._repository.ignore_rules(), *CACHES, *Paths(ignored).ignore_patterns())
+        files = {
+            "HEAD": f"ref: refs/heads/{branch}",
+            "config": config,
+            "info/attributes": _ATTRIBUTES,
+            "info/exclude": "\n".join(rules),
+            "objects/info/alternates": "\n".join(mount.target for mount in self.object_mounts),
+        }
+        if commit:
+            files[f"refs/heads/{branch}"] = commit
+        remove(folder)
+        (folder / "refs").mkdir(parents=True)
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(os.fsencode(f"{text}\n"))
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copyfile(self._repository.git_dir / "shallow", folder / "shallow")
+
+
+def pointer(git_dir: str | Path) -> bytes:
+    """The content of a .git file."""
+    return os.fsencode(f"gitdir: {git_dir}\n")
+
+
+def _object_folders(objects: Path) -> list[Path]:
+    """A repository's objects, and those that it borrows in turn."""
+    folders = [objects.resolve()]
+    for folder in folders:
+        with contextlib.suppress(FileNotFoundError):
+            for line in os.fsdecode((folder / "info" / "alternates").read_bytes()).splitlines():
+                if (other := (folder / line).resolve()).is_dir() and other not in folders:
+                    folders.append(other)
+    return folders

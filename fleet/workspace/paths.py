@@ -1,0 +1,59 @@
+"""Sets of paths in a working tree, named as git names them, and the ones that are never committed."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+CACHES = (
+    "__pycache__",
+    "*.pyc",
+    "*.egg-info",
+    ".coverage",
+    ".DS_Store",
+    ".eslintcache",
+    ".hypothesis",
+    ".ipynb_checkpoints",
+    ".mypy_cache",
+    ".nox",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".tox",
+    ".venv",
+    "node_modules",
+)
+_CACHE = re.compile("|".join(map(fnmatch.translate, CACHES)))
+
+
+def is_cache(path: str) -> bool:
+    return any(map(_CACHE.match, path.split("/")))
+
+
+class Paths:
+    """Some files and folders. A path is in the set when it is one of them or lies below one."""
+
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self._paths = frozenset(path.rstrip("/") for path in paths)
+
+    @classmethod
+    def below(cls, top: Path, paths: Iterable[Path]) -> "Paths":
+        """Those of `paths` that lie in `top`."""
+        top = top.resolve()
+        real = (path.parent.resolve() / path.name for path in paths)
+        return cls(path.relative_to(top).as_posix() for path in real if top in path.parents)
+
+    def __contains__(self, path: str) -> bool:
+        while path and path not in self._paths:
+            path = path.rpartition("/")[0]
+        return bool(path)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._paths))
+
+    def ignore_patterns(self) -> list[str]:
+        """The set in gitignore syntax, which has no way to name a path with a line break."""
+        return ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in self if "\n" not in path]
+
+    def exclusions(self) -> list[str]:
+        """Pathspecs that leave the set out."""
+        return [f":(exclude,literal){path}" for path in self]

@@ -1,0 +1,257 @@
+"""The user's repository, reached through commit-level plumbing alone."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text
+from fleet.base.text import one_line
+from fleet.workspace import messages
+from fleet.workspace.git import NO_USER_CONFIG, Git, GitError, join
+from fleet.workspace.paths import CACHES, Paths
+
+_OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
+_DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+_MOST_BINARY_FILES = 100
+
+
+class Change(NamedTuple):
+    path: str
+    status: str  # A, M, D, or T for a change of type
+    added: int  # lines; 0 for a binary file
+    deleted: int
+
+
+class Merge(NamedTuple):
+    tree: str  # holds the conflict markers, if there are conflicts
+    conflicts: list[str]
+
+
+class Entry(NamedTuple):
+    commit: str
+    parents: tuple[str, ...]
+    tree: str
+    subject: str
+    body: str
+    trailers: dict[str, str]
+    date: int
+
+
+class Repository:
+    def __init__(self, top: Path, git_dir: Path | None = None) -> None:
+        """`git_dir` is the common git folder. Given it, git never looks at `top`/.git."""
+        self.top = top.resolve()
+        if git_dir is None:
+            git_dir = Path(Git(top)("rev-parse", "--path-format=absolute", "--git-common-dir").text)
+        self.git_dir = git_dir.resolve()
+        self._own_dir = self.registration(self.top) or self.git_dir
+        # With no working tree and no index, git finds no .gitattributes that a worker could have written.
+        self.git = Git(
+            self.git_dir,
+            {
+                "GIT_DIR": str(self._own_dir),
+                "GIT_WORK_TREE": str(self.git_dir),
+                "GIT_INDEX_FILE": str(self.git_dir / "fleet-has-no-index"),
+            },
+        )
+
+    @classmethod
+    def find(cls, folder: Path) -> "Repository | None":
+        """The repository whose working tree holds `folder`."""
+        try:
+            return cls(Path(Git(folder)("rev-parse", "--show-toplevel").text))
+        except GitError as error:
+            if "not a git repository (or any" in str(error):
+                return None
+            raise
+
+    @classmethod
+    def create(cls, top: Path, git_dir: Path | None = None, exclude: Iterable[Path] = ()) -> "Repository":
+        """Start a repository whose first commit holds the folder's files."""
+        where = ("--bare", str(git_dir.absolute())) if git_dir else ()
+        Git(top)("init", "--quiet", "--template=", "--initial-branch=main", *where)
+        repository = cls(top, git_dir or top / ".git")
+        if repository.resolve("HEAD") is None:
+            git = repository.working_tree()
+            left_out = Paths.below(top, (*exclude, repository.git_dir)).ignore_patterns()
+            patterns = (f"--exclude={pattern}" for pattern in (*CACHES, *left_out))
+            found = git("ls-files", "-z", "--others", "--exclude-standard", *patterns).fields
+            files = (path for path in found if not path.endswith("/"))  # the others are nested repositories
+            git("update-index", "--add", "-z", "--stdin", stdin=join(files), env=NO_USER_CONFIG)
+            message = "Record the folder as fleet found it\n"
+            git(
+                "update-ref", "HEAD", repository.commit(git("write-tree").text, (), message, int(time.time()))
+            )
+        return repository
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        entries = (entry.partition("\n") for entry in self.git("config", "--list", "-z").fields)
+        return {key: value if separator else "true" for key, separator, value in entries}
+
+    def registration(self, worktree: Path) -> Path | None:
+        """Git's folder for a linked worktree, found without trusting the worktree's own .git."""
+        return self.registrations().get(worktree.parent.resolve() / worktree.name)
+
+    def registrations(self) -> dict[Path, Path]:
+        found = {}
+        for file in self.git_dir.glob("worktrees/*/gitdir"):
+            try:
+                pointer = os.fsdecode(file.read_bytes()).removesuffix("\n")
+            except FileNotFoundError:  # another thread is removing it
+                continue
+            found[Path(os.path.normpath(file.parent / pointer)).parent] = file.parent
+        return found
+
+    def working_tree(self) -> Git:
+        """Git in the user's own checkout, with their filter programs switched off."""
+        filters = (key for key in self.config if key.startswith("filter."))
+        env = {"GIT_DIR": str(self._own_dir), "GIT_WORK_TREE": str(self.top)}
+        return Git(self.top, env, dict.fromkeys(filters, ""))
+
+    def resolve(self, rev: str) -> str | None:
+        """The commit that `rev` names."""
+        args = ("--quiet", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+        found = self.git("rev-parse", *args, ok=(0, 1))
+        return found.text if found.code == 0 and found.text.isalnum() else None
+
+    def tree(self, commit: str) -> str:
+        return self.git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}").text
+
+    def commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
+        """The same arguments give the same commit, so a step that is done again leaves no twin."""
+        env = {}
+        for role in ("AUTHOR", "COMMITTER"):
+            env[f"GIT_{role}_NAME"] = self.config.get("user.name") or "fleet"
+            env[f"GIT_{role}_EMAIL"] = self.config.get("user.email") or "fleet@localhost"
+            env[f"GIT_{role}_DATE"] = f"@{date} +0000"
+        options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
+        return self.git("commit-tree", *options, tree, stdin=message.encode(errors="replace"), env=env).text
+
+    def changes(self, a: str, b: str) -> list[Change]:
+        """Between two commits or trees. A rename is a deletion and an addition."""
+        fields = self.git(*_DIFF, "-z", "--raw", "--numstat", a, b, "--").fields
+        n = len(fields) // 3  # two raw fields for each path, then one of line counts for each
+        changes = []
+        for raw, counts in zip(fields[: 2 * n : 2], fields[2 * n :], strict=True):
+            added, deleted, path = counts.split("\t", 2)
+            changes.append(
+                Change(path, raw[-1], int(added.replace("-", "0")), int(deleted.replace("-", "0")))
+            )
+        return changes
+
+    def diff(self, a: str, b: str, limit: int) -> str:
+        """A patch of at most `limit` bytes, and a last line that says so if it was cut."""
+        patch = self.git(*_DIFF, "-p", a, b, "--", limit=limit + 1).data
+        if len(patch) <= limit and b"\nBinary files " in patch:
+            # One NUL makes a source file binary. Such files come last, so that images crowd nothing out.
+            counts = self.git(*_DIFF, "-z", "--numstat", a, b, "--").fields
+            paths = [f":(literal){line[4:]}" for line in counts if line.startswith("-\t-\t")]
+            room = limit + 1 - len(patch)
+            patch += self.git(
+                *_DIFF, "-p", "--text", a, b, "--", *paths[:_MOST_BINARY_FILES], limit=room
+            ).data
+        text = patch[:limit].decode(errors="replace").replace("\0", "\N{SYMBOL FOR NULL}")
+        return text if len(patch) <= limit else f"{text}\n[The diff is cut here, after {limit} bytes.]\n"
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        """A file's content; None if the commit has no file there."""
+        for entry in self.git("ls-tree", "-z", commit, "--", f":(literal){path}").fields:
+            details, name = entry.split("\t", 1)
+            _, kind, blob = details.split()
+            if kind == "blob" and name == path:
+                return self.git("cat-file", "blob", blob).data
+        return None
+
+    def files(self, commit: str) -> list[str]:
+        return self.git("ls-tree", "-r", "-z", "--name-only", commit).fields
+
+    def is_ancestor(self, a: str, b: str) -> bool:
+        return a == b or self.git("merge-base", "--is-ancestor", a, b, ok=(0, 1)).code == 0
+
+    def merge(self, ours: str, theirs: str) -> Merge:
+        options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
+        result = self.git("merge-tree", *options, ours, theirs, ok=(0, 1))
+        if not result.fields:
+            raise FleetError(f"git cannot merge {ours} and {theirs}: one of them is not a commit.")
+        tree, *rest = result.fields
+        if result.code == 0:
+            return Merge(tree, [])
+        conflicts = rest[: rest.index("")]
+        # A folder that was renamed two ways conflicts in no file; the first message names it after a count.
+        return Merge(tree, conflicts or [rest[2]])
+
+    def apply(self, commit: str, onto: str) -> Merge:
+        """Cherry-pick. A stand-in for `onto` makes the commit's parent the merge base."""
+        parent = self.resolve(f"{commit}^")
+        stand_in = self.commit(f"{onto}^{{tree}}", [parent] if parent else [], "Stand-in\n", 0)
+        return self.merge(stand_in, commit)
+
+    def restore(self, tree: str, source: str, paths: Iterable[str]) -> str:
+        """`tree`, with these files and folders as `source` has them."""
+        wanted = Paths(paths)
+        fields = self.git(*_DIFF, "-z", "--raw", tree, source, "--").fields
+        entries = []
+        for raw, path in zip(fields[::2], fields[1::2], strict=True):
+            _, mode, _, blob, _ = raw.split()
+            if path in wanted:
+                entries.append(f"{mode} {blob}\t{path}")
+        if not entries:
+            return self.tree(tree)
+        with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder:
+            env = {"GIT_INDEX_FILE": f"{folder}/index"}
+            self.git("read-tree", tree, env=env)
+            self.git("update-index", "-z", "--index-info", stdin=join(entries), env=env)
+            return self.git("write-tree", env=env).text
+
+    def log(self, revs: Sequence[str], exclude: Sequence[str] = ()) -> list[Entry]:
+        """First parents only, oldest first."""
+        options = ("--first-parent", "--date-order", "--reverse", "--no-commit-header", "--stdin")
+        wanted = "".join(f"{rev}\n" for rev in (*revs, *(f"^{rev}" for rev in exclude)))
+        found = self.git("rev-list", *options, "--format=%H %T %ct %P%n%B%x00", stdin=os.fsencode(wanted))
+        entries = []
+        for record in found.data.decode(errors="replace").split("\0\n")[:-1]:
+            header, _, text = record.partition("\n")
+            commit, tree, date, *parents = header.split()
+            entries.append(Entry(commit, tuple(parents), tree, *messages.parse(text), int(date)))
+        return entries
+
+    def uncommitted(self, exclude: Sequence[Path] = ()) -> list[str]:
+        """What the user has changed or added in their checkout, and a worker would not see."""
+        options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--untracked-files=all")
+        found = self.working_tree()("status", *options, "--", *Paths.below(self.top, exclude).exclusions())
+        return [entry[3:] for entry in found.fields]
+
+    def ignore_rules(self) -> str:
+        """The user's ignore patterns that no commit holds."""
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
+        personal = os.path.expanduser(self.config.get("core.excludesfile", default))
+        files = (self.top / personal, self.git_dir / "info" / "exclude")
+        return "\n".join(read_text(file.resolve(), 1 << 20) or "" for file in files)
+
+    def require_supported(self, commit: str) -> None:
+        """Refuse what would make a checkout of `commit` incomplete."""
+        version = self.git("version").text
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+            raise FleetError(f"Fleet needs git 2.38 or later, and found {version}. Install a newer git.")
+        fix = "Run the fleet in place (a dag or iterative fleet without `repo`), or on a `base` without them."
+        for entry in self.git("ls-tree", "-r", "-z", commit).fields:
+            details, path = entry.split("\t", 1)
+            if details.startswith("160000"):
+                raise FleetError(f"{one_line(path)} is a submodule, and worktrees cannot hold those. {fix}")
+        if stored := self._in_lfs(commit):
+            raise FleetError(f"{one_line(stored)} is in Git LFS, and worktrees cannot hold such files. {fix}")
+
+    def _in_lfs(self, commit: str) -> str | None:
+        attributes = ("-e", "^[^#]*filter=lfs", commit, "--", ":(glob)**/.gitattributes")
+        if self.git("grep", "--quiet", *attributes, ok=(0, 1)).code:
+            return None
+        pointer = "^version https://git-lfs[.]github[.]com/spec/"
+        found = self.git("grep", "--no-color", "-lz", "-e", pointer, commit, "--", ok=(0, 1)).fields
+        return found[0].removeprefix(f"{commit}:") if found else None
