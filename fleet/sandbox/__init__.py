@@ -1,1 +1,20 @@
 """A job's rights, enforced by the kernel, and its one network exit."""
+
+from importlib import import_module
+
+from fleet.base.errors import FleetError
+from fleet.sandbox.rights import Sandbox
+
+_BACKENDS = {
+    "bwrap": ("fleet.sandbox.bubblewrap", "Bubblewrap"),
+    "none": ("fleet.sandbox.unconfined", "Unconfined"),
+}
+
+
+def backend(name: str) -> Sandbox:
+    """Imports only the back end that is asked for, since every runner comes through here."""
+    if name not in _BACKENDS:
+        raise FleetError(f"There is no sandbox named {name!r}. Use one of: {', '.join(_BACKENDS)}.")
+    module, class_name = _BACKENDS[name]
+    sandbox: Sandbox = getattr(import_module(module), class_name)()
+    return sandbox

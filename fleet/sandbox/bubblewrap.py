@@ -1,0 +1,211 @@
+"""The Linux back end: each job in its own namespaces, by way of bubblewrap."""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from fleet.base.errors import FleetError
+from fleet.sandbox import system
+from fleet.sandbox.arguments import MOST_ARGUMENTS, options
+from fleet.sandbox.environment import job_environment, real_home, search_path
+from fleet.sandbox.memory import limit_memory
+from fleet.sandbox.paths import clean, is_program, within_any
+from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
+from fleet.sandbox.shell import EXEC, exit_code, shell_command
+from fleet.sandbox.toolchains import Toolchains
+from fleet.sandbox.view import View
+
+if TYPE_CHECKING:
+    import psutil
+
+# This shell is process 1: when it exits the kernel ends all that is left, and only then does bubblewrap
+# return. Its child reports that the sandbox is up and becomes the job. If the caller died while
+# bubblewrap was still starting, too early for the parent-death signal, that report fails and no job runs.
+_INIT = "({prepare} && echo >/proc/self/fd/{ready} || exit 125{exec}); exit $?"
+
+
+class Bubblewrap(Sandbox):
+    isolates = True
+
+    def start(
+        self,
+        program: Program,
+        rights: Rights,
+        launcher: Mapping[str, str],
+        on_connection: Callable[[Connection], None] = lambda connection: None,
+    ) -> Process:
+        bwrap = find_bwrap(launcher, workspaces(rights))
+        home = real_home(launcher)
+        toolchains = Toolchains(launcher, workspaces(rights))
+        view = View(rights, home, toolchains)
+        own = {**toolchains.variables, "HOME": home, "TMPDIR": "/tmp"}
+        process = _Confined(view)
+        try:
+            exit_ = None
+            if rights.network != Network():
+                from fleet.sandbox.network.exit import Exit
+
+                exit_ = process.cleanup.enter_context(Exit(rights.network, launcher, on_connection))
+                own |= exit_.variables
+            environment = job_environment(program, rights, launcher, own)
+            with _Descriptors() as passed:
+                words = options(view, rights.cwd, environment, passed.pipe_of)
+                ready, report = os.pipe()
+                process.cleanup.callback(os.close, ready)
+                prepare = exit_.prepare(passed.add) if exit_ else ":"
+                script = _INIT.format(prepare=prepare, ready=passed.add(report), exec=EXEC)
+                process.launch(bwrap, words, shell_command(script, program.argv), program, passed)
+            if exit_:
+                exit_.open(process.init_pid, program.stderr)
+            os.read(ready, 1)  # empty if bubblewrap failed, which it has then said on the job's stderr
+        except BaseException as error:
+            process.kill()
+            process.wait()
+            if isinstance(error, OSError):
+                raise FleetError(f"The sandbox could not start: {error}. Run `fleet doctor`.") from error
+            raise
+        if rights.memory_mb:
+            process.cleanup.callback(limit_memory(rights.memory_mb, process.members, process, program.stderr))
+        return process
+
+
+def workspaces(rights: Rights) -> list[str]:
+    """The trees that some worker may have written, under both their names."""
+    paths = {clean(path) for mount in rights.mounts for path in (mount.source, mount.target)}
+    return [path for path in paths if path != "/" and not within_any(path, system.FOLDERS)]
+
+
+def find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str] = ()) -> str:
+    for folder in search_path(launcher):
+        if is_program(f"{folder}/bwrap") and not within_any(folder, untrusted):
+            return f"{folder}/bwrap"
+    raise FleetError(
+        "bubblewrap (bwrap) is not on PATH. Install it: `sudo apt install bubblewrap`, "
+        "`sudo dnf install bubblewrap` or `sudo pacman -S bubblewrap`."
+    )
+
+
+class _Descriptors(contextlib.ExitStack):
+    """Descriptors for bubblewrap to inherit, closed here once it has them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.numbers: list[int] = []
+
+    def add(self, descriptor: int) -> int:
+        self.callback(os.close, descriptor)
+        self.numbers.append(descriptor)
+        return descriptor
+
+    def pipe_of(self, text: str) -> int:
+        """For a short text only: nobody reads it yet."""
+        reader, writer = os.pipe()
+        with open(writer, "wb") as file:
+            file.write(os.fsencode(text))
+        return self.add(reader)
+
+
+class _Confined(Process):
+    def __init__(self, view: View) -> None:
+        self.cleanup = contextlib.ExitStack()
+        self._view = view
+        self._bwrap: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def launch(
+        self, bwrap: str, words: list[str], command: list[str], program: Program, passed: _Descriptors
+    ) -> None:
+        """Options and variables go through a pipe, so that no argv shows them.
+
+        bubblewrap's own environment is empty: a job's LD_PRELOAD must not act outside the sandbox.
+        """
+        if len(words) + len(command) + 4 > MOST_ARGUMENTS:
+            raise FleetError(
+                f"This job needs {len(self._view.nodes)} mounts, and bubblewrap takes about 2,900. "
+                "Give it fewer dependencies, or grant a folder in place of the many paths below it."
+            )
+        self.cleanup.callback(self._view.remove_mount_points)
+        self._view.make_mount_points()
+        reader, writer = os.pipe()
+        with contextlib.suppress(BrokenPipeError), open(writer, "wb") as file:
+            with open(reader, "rb"):
+                argv = [bwrap, "--args", str(reader), "--", *command]
+                self._bwrap = _spawn(argv, program, [reader, *passed.numbers])
+            file.write(os.fsencode("\0".join(words) + "\0"))
+
+    def wait(self) -> int:
+        status = self._bwrap.wait() if self._bwrap else 1
+        with self._lock:
+            self.cleanup.close()
+        return exit_code(status)
+
+    def interrupt(self) -> None:
+        self._signal(2, signal.SIGINT)
+
+    def kill(self) -> None:
+        if not self._signal(1, signal.SIGKILL) and self._bwrap:
+            self._bwrap.kill()
+
+    def members(self) -> "list[psutil.Process]":
+        import psutil
+
+        if self._bwrap is None or self._bwrap.returncode is not None:
+            return []
+        try:
+            return psutil.Process(self._bwrap.pid).children(recursive=True)
+        except psutil.Error:
+            return []
+
+    def init_pid(self) -> int | None:
+        return next((member.pid for member in self.members() if _inner_pid(member.pid) == 1), None)
+
+    def _signal(self, inner_pid: int, number: int) -> bool:
+        import psutil
+
+        for member in self.members():  # parents come first, so a nested sandbox's numbers do not mislead
+            if _inner_pid(member.pid) == inner_pid:
+                with contextlib.suppress(psutil.Error):
+                    member.send_signal(number)
+                return True
+        return False
+
+
+def _inner_pid(pid: int) -> int | None:
+    """The number that a process has inside its sandbox."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        return next((int(line.split()[-1]) for line in status if line.startswith(b"NSpid:")), None)
+    return None
+
+
+def _spawn(argv: list[str], program: Program, descriptors: list[int]) -> subprocess.Popen[bytes]:
+    """The parent-death signal follows the starting thread, so that thread lasts as long as the job."""
+    started: queue.SimpleQueue[subprocess.Popen[bytes] | Exception] = queue.SimpleQueue()
+
+    def parent() -> None:
+        try:
+            child = subprocess.Popen(
+                argv,
+                stdin=program.stdin,
+                stdout=program.stdout,
+                stderr=program.stderr,
+                pass_fds=descriptors,
+                env={},
+                cwd="/",
+                start_new_session=True,
+            )
+        except Exception as error:
+            started.put(error)
+        else:
+            started.put(child)
+            child.wait()
+
+    threading.Thread(target=parent, name="sandbox", daemon=True).start()
+    result = started.get()
+    if isinstance(result, Exception):
+        raise result
+    return result

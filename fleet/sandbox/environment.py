@@ -1,0 +1,42 @@
+"""A job's variables: an allowlist of the launcher's, the same for every back end."""
+
+import os
+from collections.abc import Mapping
+
+from fleet.base.errors import FleetError
+from fleet.sandbox.paths import clean
+from fleet.sandbox.rights import Program, Rights
+
+PROXY_VARIABLES = tuple(
+    spelling
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+    for spelling in (name, name.lower())
+)
+_LOCALE = ("LANG", "LANGUAGE", "TZ")
+_LOCALE_CATEGORIES = ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")
+_GPU = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+def real_home(launcher: Mapping[str, str]) -> str:
+    """Where a confined job sees its private home. Some containers have no home, or use `/` as one."""
+    home = launcher.get("HOME") or os.path.expanduser("~")
+    return clean(home) if os.path.isabs(home) and clean(home) != "/" else "/home/fleet"
+
+
+def search_path(launcher: Mapping[str, str]) -> list[str]:
+    """PATH's absolute entries. A relative one would name whatever a worker left in its workspace."""
+    path = launcher.get("PATH") or os.defpath
+    return list(dict.fromkeys(clean(entry) for entry in path.split(os.pathsep) if os.path.isabs(entry)))
+
+
+def job_environment(
+    program: Program, rights: Rights, launcher: Mapping[str, str], own: Mapping[str, str]
+) -> dict[str, str]:
+    """`own` holds the back end's variables: HOME, TMPDIR, the toolchains' and the proxy's."""
+    passed = [*_LOCALE, *(f"LC_{category}" for category in _LOCALE_CATEGORIES), *(_GPU if rights.gpu else ())]
+    environment = {name: launcher[name] for name in passed if name in launcher}
+    environment |= {"PATH": os.pathsep.join(search_path(launcher)), **own, **program.env}
+    for name, value in environment.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise FleetError(f"The variable {name!r} cannot be set. Remove any NUL, and any = in its name.")
+    return environment

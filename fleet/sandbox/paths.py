@@ -1,0 +1,42 @@
+"""Arithmetic on absolute paths, as strings: pathlib is too slow for a few thousand mounts a job."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+
+def clean(path: str) -> str:
+    return "/" + os.path.normpath(path).lstrip("/")
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above `path`, nearest first."""
+    while path != "/":
+        path = path.rpartition("/")[0] or "/"
+        yield path
+
+
+def steps(folder: str, path: str) -> list[str]:
+    """The names that lead from `folder` down to `path`."""
+    return [name for name in path[len(folder) :].split("/") if name]
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    """What a folder holds; nothing if it cannot be listed."""
+    try:
+        with os.scandir(folder) as found:
+            return list(found)
+    except OSError:
+        return []
+
+
+def is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)

@@ -1,0 +1,82 @@
+"""Whether the sandbox works on this machine, found out by running a job in it."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text
+from fleet.base.text import one_line
+from fleet.sandbox import backend
+from fleet.sandbox.rights import Network, Program, Rights
+
+_LAST_RESORT = "As a last resort, --no-sandbox runs workers with all of your own rights."
+_TOO_OLD = "This bubblewrap is too old. Install version 0.4 or later."
+_IN_CONTAINER = (
+    "This container may not create namespaces. Start it with `--security-opt seccomp=unconfined "
+    "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`, or run fleet outside it."
+)
+_UNKNOWN = "Check that `bwrap --unshare-all --ro-bind / / --proc /proc true` works for this user."
+_SETTINGS = (  # a kernel setting, the value that blocks the sandbox, and the fix
+    (
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+        "AppArmor restricts user namespaces, as it does from Ubuntu 24.04 on. Allow them for bubblewrap: "
+        "put `abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` in "
+        "/etc/apparmor.d/bwrap and run `sudo apparmor_parser -r /etc/apparmor.d/bwrap`. Or for all "
+        "programs: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
+    ),
+    (
+        "kernel/unprivileged_userns_clone",
+        "0",
+        "User namespaces are switched off. Run `sudo sysctl kernel.unprivileged_userns_clone=1`.",
+    ),
+    (
+        "user/max_user_namespaces",
+        "0",
+        "User namespaces are switched off. Run `sudo sysctl user.max_user_namespaces=15000`.",
+    ),
+)
+
+
+def probe(launcher: Mapping[str, str]) -> None:
+    """Raises FleetError, with the cause and the fix, unless a job with a network exit can run."""
+    if sys.platform != "linux":
+        raise FleetError(f"The sandbox needs Linux. Run fleet in a Linux virtual machine. {_LAST_RESORT}")
+    try:
+        code, said = _run_job(launcher)
+    except FleetError as error:
+        raise FleetError(f"{error} {_LAST_RESORT}") from error
+    if code != 0:
+        cause = one_line(said, 400) or f"exit code {code}"
+        raise FleetError(f"The sandbox does not start ({cause}). {diagnose(said)} {_LAST_RESORT}")
+
+
+def diagnose(said: str, root: Path = Path("/")) -> str:
+    """The fix for a bubblewrap that failed with these words, on the machine whose files are at `root`."""
+    if "Unknown option" in said:
+        return _TOO_OLD
+    fixes = [
+        fix
+        for setting, blocking, fix in _SETTINGS
+        if (read_text(root / "proc/sys" / setting, 20) or "").strip() == blocking
+    ]
+    if (root / ".dockerenv").exists() or (root / "run/.containerenv").exists():
+        fixes.insert(0, _IN_CONTAINER)
+    return " ".join(fixes) or _UNKNOWN
+
+
+def _run_job(launcher: Mapping[str, str]) -> tuple[int, str]:
+    with tempfile.TemporaryDirectory(prefix="fleet-probe-") as folder:
+        home, tmp, log = (Path(folder, name) for name in ("home", "tmp", "log"))
+        home.mkdir()
+        tmp.mkdir()
+        rights = Rights("/tmp", str(home), str(tmp), network=Network(hosts=("probe.invalid",)))
+        with open(os.devnull, "rb") as nothing, open(log, "wb") as output:
+            argv = ["/bin/sh", "-c", ": >/tmp/ran"]
+            program = Program(argv, {}, nothing.fileno(), output.fileno(), output.fileno())
+            code = backend("bwrap").start(program, rights, launcher).wait()
+        said = read_text(log, 4096) or ""
+        return (code, said) if code or (tmp / "ran").exists() else (1, "the job did not run")

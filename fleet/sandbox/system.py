@@ -1,0 +1,51 @@
+"""The parts of the operating system that a confined job sees."""
+
+import os
+
+from fleet.sandbox.paths import entries
+
+FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
+
+# An allowlist, because a job that root starts may read whatever root owns. /etc/profile is left out
+# on purpose: it would reset PATH in the login shells that agents start.
+_ETC = (
+    *("alternatives", "ld.so.cache", "localtime", "os-release", "debian_version"),
+    *("protocols", "services", "mime.types", "fonts", "terminfo"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates/extracted"),
+    *("pki/ca-trust", "pki/java", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+    *("crypto-policies", "maven", "R", "texmf"),
+)
+_ETC_VERSIONED = ("java", "python3", "php")
+_OTHERS = ("/sys/devices/system/cpu", "/var/lib/ca-certificates")
+_GPU_DEVICES = ("nvidia", "dri", "kfd", "dxg")
+_GPU_PATHS = ("/sys", "/etc/OpenCL", "/etc/vulkan", "/etc/glvnd", "/opt/rocm")
+
+USER = "fleet"
+
+
+def user_ids() -> tuple[int, int]:
+    """The job's uid and gid: the user's own, except that it is never root."""
+    return os.getuid() or 1000, os.getgid() or 1000
+
+
+def readable_paths(gpu: bool) -> list[str]:
+    """Some of these do not exist on a given machine."""
+    versioned = [entry.path for entry in entries("/etc") if entry.name.startswith(_ETC_VERSIONED)]
+    return [*(_GPU_PATHS if gpu else ()), *(f"/etc/{name}" for name in _ETC), *versioned, *_OTHERS]
+
+
+def gpu_devices(folder: str = "/dev") -> list[str]:
+    return sorted(entry.path for entry in entries(folder) if entry.name.startswith(_GPU_DEVICES))
+
+
+def generated_files(home: str) -> dict[str, str]:
+    """Stand-ins for the files that describe this machine's users and neighbours."""
+    uid, gid = user_ids()
+    listed_home = "/" if ":" in home or "\n" in home else home
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    return {
+        "/etc/passwd": f"{USER}:x:{uid}:{gid}::{listed_home}:{shell}\nnobody:x:65534:65534::/:/bin/false\n",
+        "/etc/group": f"{USER}:x:{gid}:\nnogroup:x:65534:\n",
+        "/etc/hosts": f"127.0.0.1 localhost {USER}\n::1 localhost\n",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    }

@@ -1,0 +1,216 @@
+"""Finds the installations that the launcher's PATH belongs to, and the variables that they need."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+from fleet.sandbox import system
+from fleet.sandbox.environment import real_home, search_path
+from fleet.sandbox.paths import clean, entries, is_program, parents, within, within_any
+
+# A folder that holds all the names in one of these rows is an installation, and is shown whole.
+_MARKS = (
+    ("pyvenv.cfg",),
+    ("conda-meta",),
+    ("shims", "versions"),  # pyenv, rbenv, nodenv
+    ("shims", "installs"),  # asdf, mise
+    ("tools/image",),  # volta
+    ("Cellar",),  # Homebrew
+    ("lib/node_modules",),
+    ("lib/rustlib",),
+    ("lib/jvm.cfg",),
+    ("pkg/tool",),  # Go
+    ("nvvm",),  # CUDA
+    ("boot", "conf/logging"),  # Maven
+)
+_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share")  # of any other folder with a bin
+_PRIVATE = ("var", "etc/npmrc", ".npmrc", ".condarc", "pip.conf")  # sockets and logins in an installation
+_PERSONAL = (
+    *(".local/share", ".local/state", ".config", ".cache", ".ssh", ".gnupg", ".aws", ".docker", ".npmrc"),
+    *(".cargo/credentials.toml", ".claude", ".codex", ".gemini", ".pi/agent"),
+)
+_SHARED = ("/tmp", "/var/tmp", "/var/lib", "/run/user", "/etc", "/dev", "/proc")
+
+_VERSION_VARIABLES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN")
+_PREFIX_VARIABLES = ("JAVA_HOME", "GOROOT", "CONDA_PREFIX", "CUDA_HOME", "ASDF_DIR")
+_PATH_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "PIP_CERT", "LD_LIBRARY_PATH"),
+)
+_ROOT_VARIABLES = {
+    "pyenv": "PYENV_ROOT",
+    "rbenv": "RBENV_ROOT",
+    "nodenv": "NODENV_ROOT",
+    "asdf": "ASDF_DATA_DIR",
+    "mise": "MISE_DATA_DIR",
+    "volta": "VOLTA_HOME",
+}
+_VERSION_FILES = {"asdf": ".tool-versions", "mise": ".config/mise/config.toml"}  # in the home folder
+
+PYTHON = os.path.realpath(sys.executable)
+
+
+class Toolchains:
+    """`workspaces` are trees that workers write: a link in one leads only to a marked installation."""
+
+    def __init__(self, launcher: Mapping[str, str], workspaces: Sequence[str] = ()) -> None:
+        self.paths: set[str] = set()  # to show read-only
+        self.hidden: set[str] = set()
+        self.version_files: list[str] = []  # relative to the home folder
+        self.variables = {name: launcher[name] for name in _VERSION_VARIABLES if name in launcher}
+        self._launcher = launcher
+        self._home = real_home(launcher)
+        self._workspaces = workspaces
+        self._seen: set[str] = set()
+        self._too_wide = self._wide_folders()
+
+        folders = search_path(launcher)
+        for folder in folders:
+            self._add_programs(folder)
+        self._add_variables()
+        self._add_rustup(folders)
+        self._add_uv(folders)
+        self.own = self._add_own()
+
+    def _wide_folders(self) -> set[str]:
+        """Folders that are never shown whole, and every folder above them."""
+        homes = {self._home, os.path.realpath(self._home)}
+        named = (self._launcher.get(name, "") for name in ("TMPDIR", "XDG_RUNTIME_DIR", "XDG_DATA_HOME"))
+        folders = [f"{home}/{name}" for home in homes for name in _PERSONAL]
+        folders += [*_SHARED, *(clean(folder) for folder in named if os.path.isabs(folder))]
+        return {*folders, *(above for folder in folders for above in parents(folder))}
+
+    def _show(self, path: str) -> bool:
+        """Show a path under its own name and its real one. False if it is missing or too wide."""
+        if not os.path.exists(path):
+            return False
+        names = {path, os.path.realpath(path)}
+        if names & self._too_wide:
+            return False
+        self.paths |= {name for name in names if not within_any(name, system.FOLDERS)}
+        return True
+
+    def _add_programs(self, folder: str) -> None:
+        """A folder of programs, the installation around it, and whatever its links lead to."""
+        if folder in self._seen or not os.path.isdir(folder):
+            return
+        self._seen.add(folder)
+        if within_any(folder, system.FOLDERS):
+            if within(folder, "/usr/local"):
+                self._follow_links(folder)
+            return
+        if self._is_diverted(folder):
+            return
+        prefix, name = os.path.split(folder)
+        if name == ".bin" and os.path.basename(prefix) == "node_modules":
+            self._show(prefix)
+        elif name in ("bin", "sbin", "shims", "condabin"):
+            self._add_prefix(prefix)
+        if not self._show(folder):
+            self.paths |= {entry.path for entry in entries(folder) if is_program(entry.path)}
+        if not os.path.isdir(f"{prefix}/Cellar"):  # thousands of links, none of which leaves it
+            self._follow_links(folder)
+
+    def _is_diverted(self, path: str) -> bool:
+        """Whether a link in a workspace takes `path` out of that workspace."""
+        return any(
+            within(path, tree) and not within(os.path.realpath(path), os.path.realpath(tree))
+            for tree in self._workspaces
+        )
+
+    def _add_prefix(self, prefix: str) -> None:
+        if prefix in self._seen or within_any(prefix, system.FOLDERS):
+            return
+        self._seen.add(prefix)
+        if not (_is_installation(prefix) and self._show(prefix)):
+            if prefix == f"{self._home}/.local":
+                self.variables["PYTHONUSERBASE"] = prefix
+            for part in () if prefix == self._home else (*_PARTS, "pyvenv.cfg"):
+                if not self._is_diverted(f"{prefix}/{part}"):
+                    self._show(f"{prefix}/{part}")
+            return
+        for root in {prefix, os.path.realpath(prefix)}:
+            self.hidden |= {f"{root}/{name}" for name in _PRIVATE if os.path.exists(f"{root}/{name}")}
+        manager = os.path.basename(prefix).lstrip(".")
+        for name, variable in _ROOT_VARIABLES.items():
+            if manager == name or self._launcher.get(variable) == prefix:
+                self.variables[variable] = prefix
+                if name in _VERSION_FILES and self._show(f"{self._home}/{_VERSION_FILES[name]}"):
+                    self.version_files.append(_VERSION_FILES[name])
+
+    def _follow_links(self, folder: str) -> None:
+        trusted = not within_any(folder, self._workspaces)
+        for entry in entries(folder):
+            if entry.is_symlink() and is_program(entry.path):
+                self._follow(entry.path, trusted)
+
+    def _follow(self, link: str, trusted: bool) -> None:
+        """Show every stop on the way from a link to its program."""
+        for _ in range(8):
+            if not os.path.islink(link):
+                return
+            link = clean(os.path.join(os.path.dirname(link), os.readlink(link)))
+            folder = os.path.dirname(link)
+            if folder in self._seen or within_any(link, system.FOLDERS):
+                continue
+            if not trusted:
+                if _is_python(os.path.dirname(folder)) and os.path.basename(folder) == "bin":
+                    self._add_programs(folder)
+            elif "/node_modules/" in link:
+                self._show(link[: link.index("/node_modules/")] + "/node_modules")
+            elif os.path.basename(folder) in ("bin", "libexec"):
+                self._add_prefix(os.path.dirname(folder))
+                self._add_programs(folder)
+            else:
+                self._show(link)
+
+    def _add_variables(self) -> None:
+        for name in (*_PREFIX_VARIABLES, *_PATH_VARIABLES):
+            value = self._launcher.get(name, "")
+            paths = [clean(path) for path in value.split(os.pathsep) if os.path.isabs(path)]
+            if paths:
+                self.variables[name] = os.pathsep.join(paths)
+            for path in (path for path in paths if not self._is_diverted(path)):
+                if name in _PREFIX_VARIABLES:
+                    self._add_prefix(path)
+                else:
+                    self._show(path)
+
+    def _add_rustup(self, folders: Sequence[str]) -> None:
+        """CARGO_HOME is not passed: it holds logins, and cargo needs to write there."""
+        for folder in (folder for folder in folders if os.path.exists(f"{folder}/rustup")):
+            beside = clean(f"{folder}/../../.rustup")
+            for home in (self._launcher.get("RUSTUP_HOME", ""), f"{self._home}/.rustup", beside):
+                if os.path.isabs(home) and self._show(clean(home)):
+                    self.variables["RUSTUP_HOME"] = home
+                    return
+
+    def _add_uv(self, folders: Sequence[str]) -> None:
+        """Each Python on its own, so that uv can install another beside them."""
+        data = self._launcher.get("XDG_DATA_HOME") or f"{self._home}/.local/share"
+        store = clean(self._launcher.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python")
+        if os.path.isdir(store) and any(os.path.exists(f"{folder}/uv") for folder in folders):
+            self.variables["UV_PYTHON_INSTALL_DIR"] = store
+            for entry in entries(store):
+                if not entry.name.startswith("."):
+                    self._show(entry.path)
+
+    def _add_own(self) -> list[str]:
+        """The Python that runs fleet and fleet's package, from which jobs run helper programs."""
+        package = clean(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+        self._show(package)
+        self._add_prefix(clean(sys.base_prefix))
+        for python in (sys.executable, PYTHON):
+            self._add_programs(clean(os.path.dirname(python)))
+        roots = (package, clean(sys.prefix), clean(sys.base_prefix))
+        return sorted(path for path in self.paths if within_any(path, roots))
+
+
+def _is_installation(folder: str) -> bool:
+    if os.path.exists(f"{folder}/pyvenv.cfg") and os.path.exists(f"{folder}/.git"):
+        return False  # a project that is its own virtual environment
+    return any(all(os.path.exists(f"{folder}/{name}") for name in row) for row in _MARKS)
+
+
+def _is_python(prefix: str) -> bool:
+    return any(os.path.exists(f"{entry.path}/os.py") for entry in entries(f"{prefix}/lib"))

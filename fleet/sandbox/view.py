@@ -1,0 +1,194 @@
+"""The file system as a confined job sees it: what stands at each path, and in which order to mount it."""
+
+import contextlib
+import os
+import stat
+from typing import Literal, NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.sandbox import system
+from fleet.sandbox.paths import clean, entries, parents, steps, within_any
+from fleet.sandbox.rights import Rights
+from fleet.sandbox.toolchains import Toolchains
+
+
+class Node(NamedTuple):
+    kind: Literal["bind", "device", "link", "text", "empty folder", "empty file", "proc", "dev"]
+    source: str = ""  # a path on the host; for a link, where it leads; for text, the text
+    writable: bool = False
+
+
+class View:
+    """Building one touches nothing on disk; `make_mount_points` does."""
+
+    def __init__(self, rights: Rights, home: str, toolchains: Toolchains) -> None:
+        self.nodes = {"/proc": Node("proc"), "/dev": Node("dev")}
+        self.nodes["/tmp"] = Node("bind", clean(rights.tmp), True)
+        self.nodes[home] = Node("bind", clean(rights.home), True)
+        self._granted: set[str] = set()
+        self._missing: dict[str, bool] = {}  # mount points to make on the host: is it a folder?
+        self._temporary: list[str] = []
+
+        self._add_granted(rights)
+        self._add_system(rights.gpu, home)
+        for path in toolchains.own:
+            self._protect(path)
+        for path in sorted(toolchains.paths):
+            self._offer(path, Node("bind", path), rights)
+        for path in sorted(toolchains.hidden):
+            if self._holder(path) not in self._granted:
+                self._hide(path)
+        for path in sorted(map(clean, rights.hidden)):
+            self._hide(path)
+        self._make_room()
+
+    def in_order(self) -> list[tuple[str, Node]]:
+        return sorted(self.nodes.items())  # a folder sorts before all that is below it
+
+    def on_host(self, path: str) -> str | None:
+        """The host's path for what the job sees at `path`; None where no folder of the host is shown."""
+        holder = path if path in self.nodes else self._holder(path)
+        if holder is None or self.nodes[holder].kind not in ("bind", "device"):
+            return None
+        return os.path.join(self.nodes[holder].source, *steps(holder, path))
+
+    def make_mount_points(self) -> None:
+        for path, is_folder in sorted(self._missing.items()):
+            with contextlib.suppress(FileExistsError):
+                if is_folder:
+                    os.mkdir(path)
+                else:
+                    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
+
+    def remove_mount_points(self) -> None:
+        """Keeps them out of a worktree's commit. No link is on the way: every parent was a mount."""
+        while self._temporary:
+            path = self._temporary.pop()
+            with contextlib.suppress(OSError):  # a folder in which the job saved something stays
+                if self._missing[path]:
+                    os.rmdir(path)
+                else:
+                    os.unlink(path)
+
+    def _holder(self, path: str) -> str | None:
+        return next((above for above in parents(path) if above in self.nodes), None)
+
+    def _add_granted(self, rights: Rights) -> None:
+        trees = {clean(mount.source) for mount in rights.mounts}
+        for mount in rights.mounts:
+            source, target = clean(mount.source), clean(mount.target)
+            if not os.path.exists(source):
+                continue
+            if within_any(target, system.FOLDERS):  # the system's own links, such as /lib, are trusted
+                target = os.path.realpath(target)
+            elif tree := next((above for above in parents(source) if above in trees), None):
+                _refuse_links(tree, steps(tree, source), target)
+            self.nodes[target] = Node("bind", source, mount.writable)
+            self._granted.add(target)
+
+    def _add_system(self, gpu: bool, home: str) -> None:
+        nodes = {
+            path: Node("link", os.readlink(path)) if os.path.islink(path) else Node("bind", path)
+            for path in system.FOLDERS
+            if os.path.exists(path)
+        }
+        nodes |= {path: Node("bind", path) for path in system.readable_paths(gpu) if os.path.exists(path)}
+        nodes |= {path: Node("text", text) for path, text in system.generated_files(home).items()}
+        for path, node in nodes.items():
+            if self._holder(path) is None:
+                self.nodes.setdefault(path, node)
+        for device in system.gpu_devices() if gpu else ():
+            self.nodes[device] = Node("device", device)
+
+    def _protect(self, path: str) -> None:
+        """Fleet's own code runs outside the sandbox, so a workspace that holds it must not write it."""
+        holder = self._holder(path)
+        if holder and self.nodes[holder] == Node("bind", holder, True) and not os.path.islink(path):
+            self.nodes.setdefault(path, Node("bind", path))
+
+    def _offer(self, path: str, node: Node, rights: Rights) -> None:
+        """Show a toolchain's path, unless the mount around it has something there or in the way."""
+        if path in self.nodes or within_any(path, rights.hidden):
+            return
+        holder = self._holder(path)
+        if holder is not None:
+            above = self.nodes[holder]
+            if above.kind != "bind" or above.source == holder:
+                return
+            try:
+                found = _existing_steps(above.source, steps(holder, path), os.path.isdir(path), path)
+            except FleetError:
+                return
+            own = os.path.join(above.source, *steps(holder, path))
+            is_there = found == len(steps(holder, path)) and (os.path.isfile(own) or entries(own))
+            if holder in self._granted and is_there:
+                return
+        self.nodes[path] = node
+
+    def _hide(self, path: str) -> None:
+        source = self.on_host(path)
+        if source is not None and os.path.lexists(source):
+            self.nodes[path] = Node("empty folder" if os.path.isdir(source) else "empty file")
+
+    def _make_room(self) -> None:
+        """Give every node a mount point that no link leads to and that no rename can move."""
+        pinned: dict[str, Node] = {}
+        rebuilt: dict[str, str] = {}
+        for target, node in self.in_order():
+            holder = self._holder(target)
+            if holder is None or self.nodes[holder].kind != "bind":
+                continue
+            above, names = self.nodes[holder], steps(holder, target)
+            is_folder = os.path.isdir(node.source) if node.kind == "bind" else node.kind != "empty file"
+            found = _existing_steps(above.source, names, is_folder, target)
+            if not above.writable:
+                if found < len(names):
+                    rebuilt[os.path.join(holder, *names[:found])] = os.path.join(above.source, *names[:found])
+                continue
+            for depth in range(1, len(names) + 1):
+                source, is_parent = os.path.join(above.source, *names[:depth]), depth < len(names)
+                if is_parent:
+                    pinned[os.path.join(holder, *names[:depth])] = Node("bind", source, True)
+                if depth > found and source not in self._missing:
+                    self._missing[source] = is_parent or is_folder
+                    # In a tree that other jobs share, removing a mount point would undo their mounts.
+                    if holder in self._granted and above.source != holder:
+                        self._temporary.append(source)
+        self.nodes |= pinned
+        for target, source in rebuilt.items():
+            self._rebuild(target, source)
+
+    def _rebuild(self, target: str, source: str) -> None:
+        """Show a read-only folder entry by entry, which leaves room for mount points that it lacks."""
+        self.nodes[target] = Node("empty folder")
+        for entry in entries(source):
+            node = Node("link", os.readlink(entry.path)) if entry.is_symlink() else Node("bind", entry.path)
+            self.nodes.setdefault(os.path.join(target, entry.name), node)
+
+
+def _refuse_links(tree: str, names: list[str], target: str) -> None:
+    for name in names:
+        tree = os.path.join(tree, name)
+        if os.path.islink(tree):
+            raise FleetError(
+                f"The sandbox cannot show {target}: {tree} is a symbolic link, which a worker or a commit "
+                "may have put there. Remove the link, or name the path that it leads to."
+            )
+
+
+def _existing_steps(tree: str, names: list[str], is_folder: bool, target: str) -> int:
+    """How many of `names` exist below `tree`. Refuses a link, and a file where a folder belongs."""
+    _refuse_links(tree, names, target)
+    for depth, name in enumerate(names):
+        tree = os.path.join(tree, name)
+        try:
+            found_folder = stat.S_ISDIR(os.lstat(tree).st_mode)
+        except OSError:
+            return depth
+        if found_folder != (is_folder or depth < len(names) - 1):
+            found, needed = ("folder", "file") if found_folder else ("file", "folder")
+            raise FleetError(
+                f"The sandbox cannot show {target}: {tree} is a {found} where a {needed} belongs. "
+                "Rename or remove it."
+            )
+    return len(names)
