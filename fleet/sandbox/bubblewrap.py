@@ -42,16 +42,20 @@ class Bubblewrap(Sandbox):
         bwrap = find_bwrap(launcher, workspaces(rights))
         home = real_home(launcher)
         toolchains = Toolchains(launcher, workspaces(rights))
-        view = View(rights, home, toolchains)
         own = {**toolchains.variables, "HOME": home, "TMPDIR": "/tmp"}
-        process = _Confined(view)
+        process = _Confined()
         try:
             exit_ = None
             if rights.network != Network():
-                from fleet.sandbox.network.exit import Exit
+                from fleet.sandbox.network.exit import LISTENERS, Exit
 
-                exit_ = process.cleanup.enter_context(Exit(rights.network, launcher, on_connection))
+                exit_ = Exit(rights.network, launcher, on_connection)
+                process.cleanup.callback(exit_.close)
                 own |= exit_.variables
+                rights = rights._replace(mounts=(*rights.mounts, LISTENERS))
+            view = View(rights, home, toolchains)
+            process.cleanup.callback(view.remove_mount_points)
+            view.make_mount_points()
             environment = job_environment(program, rights, launcher, own)
             with _Descriptors() as passed:
                 words = options(view, rights.cwd, environment, passed.pipe_of)
@@ -111,9 +115,8 @@ class _Descriptors(contextlib.ExitStack):
 
 
 class _Confined(Process):
-    def __init__(self, view: View) -> None:
+    def __init__(self) -> None:
         self.cleanup = contextlib.ExitStack()
-        self._view = view
         self._bwrap: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
@@ -126,11 +129,9 @@ class _Confined(Process):
         """
         if len(words) + len(command) + 4 > MOST_ARGUMENTS:
             raise FleetError(
-                f"This job needs {len(self._view.nodes)} mounts, and bubblewrap takes about 2,900. "
+                "This job needs more mounts than bubblewrap takes, which is about 2,900. "
                 "Give it fewer dependencies, or grant a folder in place of the many paths below it."
             )
-        self.cleanup.callback(self._view.remove_mount_points)
-        self._view.make_mount_points()
         reader, writer = os.pipe()
         with contextlib.suppress(BrokenPipeError), open(writer, "wb") as file:
             with open(reader, "rb"):

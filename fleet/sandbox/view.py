@@ -34,7 +34,7 @@ class View:
         for path in toolchains.own:
             self._protect(path)
         for path in sorted(toolchains.paths):
-            self._offer(path, Node("bind", path), rights)
+            self._offer(path, rights)
         for path in sorted(toolchains.hidden):
             if self._holder(path) not in self._granted:
                 self._hide(path)
@@ -51,6 +51,10 @@ class View:
         if holder is None or self.nodes[holder].kind not in ("bind", "device"):
             return None
         return os.path.join(self.nodes[holder].source, *steps(holder, path))
+
+    def is_writable(self, path: str) -> bool:
+        holder = path if path in self.nodes else self._holder(path)
+        return holder is not None and self.nodes[holder].writable
 
     def make_mount_points(self) -> None:
         for path, is_folder in sorted(self._missing.items()):
@@ -106,7 +110,7 @@ class View:
         if holder and self.nodes[holder] == Node("bind", holder, True) and not os.path.islink(path):
             self.nodes.setdefault(path, Node("bind", path))
 
-    def _offer(self, path: str, node: Node, rights: Rights) -> None:
+    def _offer(self, path: str, rights: Rights) -> None:
         """Show a toolchain's path, unless the mount around it has something there or in the way."""
         if path in self.nodes or within_any(path, rights.hidden):
             return
@@ -123,7 +127,7 @@ class View:
             is_there = found == len(steps(holder, path)) and (os.path.isfile(own) or entries(own))
             if holder in self._granted and is_there:
                 return
-        self.nodes[path] = node
+        self.nodes[path] = Node("bind", path)
 
     def _hide(self, path: str) -> None:
         source = self.on_host(path)

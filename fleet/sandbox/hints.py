@@ -1,0 +1,124 @@
+"""Which grant would have helped a job that failed, judged from the end of its output."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from fleet.base.errors import FleetError
+from fleet.base.text import one_line
+from fleet.sandbox import system
+from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
+from fleet.sandbox.paths import clean, within, within_any
+from fleet.sandbox.rights import Connection, Program, Rights
+from fleet.sandbox.toolchains import Toolchains
+from fleet.sandbox.view import View
+
+_MISSING = re.compile(r"no such file|not found|ENOENT|does not exist|cannot find|can't (?:open|cd)", re.I)
+_READ_ONLY = re.compile(r"read-only file system|EROFS", re.I)
+_PATH = re.compile(r"""['"`\u2018](/[^'"`\u2019]+)['"`\u2019]|(?<![\w/.:~-])(/[^\s'"`:,;()]+)""")
+_NO_ANSWER = re.compile(r"refused|(?:couldn't|could not|failed to|can't|unable to) connect", re.I)
+_LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,3}(?:port[ =])?(\d{2,5})\b")
+_NO_ROUTE = re.compile(r"Network is unreachable|ENETUNREACH|EAI_AGAIN|failure in name resolution")
+_UNSET = re.compile(
+    r"KeyError|not set|unset|unbound|not defined|undefined|missing|required|must be set|NotPresent", re.I
+)
+_NO_GPU = re.compile(
+    r"no (?:CUDA|HIP|ROCm)[ -](?:GPUs?|capable device)|no NVIDIA driver|NVIDIA-SMI has failed"
+    r"|CUDA_ERROR_NO_DEVICE|CUDA is not available|/dev/(?:nvidia|kfd)",
+    re.I,
+)
+_NEVER_SUGGESTED = ("/proc", "/dev", "/sys")
+_ALWAYS_SET = {"HOME", "TMPDIR", "PWD", *PROXY_VARIABLES}
+
+
+def hint(text: str, rights: Rights, refused: Sequence[Connection], launcher: Mapping[str, str]) -> str | None:
+    """One sentence or two for the user; None when nothing points at the sandbox."""
+    lines = [line[:1000] for line in text[-16_000:].splitlines()][::-1]  # the last words count most
+    refusals = [connection for connection in refused if connection.refusal]
+    toolchains = Toolchains(launcher)
+    try:
+        view = View(rights, real_home(launcher), toolchains)
+    except FleetError:  # the job changed its tree so that it could not be mounted again
+        return None
+    given = job_environment(Program((), {}, 0, 1, 2), rights, launcher, toolchains.variables)
+    for candidates in (
+        (_refusal(connection) for connection in reversed(refusals) if connection.host in text),
+        _gpu(lines, rights),
+        _writes(lines, rights, view),
+        _reads(lines, rights, view),
+        _ports(lines, rights),
+        _variables(lines, launcher.keys() - given.keys() - _ALWAYS_SET),
+        (_refusal(connection) for connection in reversed(refusals) if re.search(r"\b403\b|[Tt]unnel", text)),
+        _routes(lines),
+    ):
+        if found := next(candidates, None):
+            return one_line(found, 600)
+    return None
+
+
+def _refusal(connection: Connection) -> str:
+    return f"The sandbox refused a connection: {connection.refusal}"
+
+
+def _paths(line: str) -> list[str]:
+    return [clean(quoted or bare.rstrip(".")) for quoted, bare in _PATH.findall(line) if "\0" not in line]
+
+
+def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
+    if not rights.gpu and any(map(_NO_GPU.search, lines)):
+        yield 'The sandbox shows no GPU. Set "gpu": true to allow this machine\'s.'
+
+
+def _writes(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
+    for line in filter(_READ_ONLY.search, lines):
+        paths = [path for path in _paths(line) if not line.startswith(f"{path}:")]  # less the program's name
+        path = paths[-1] if paths else rights.cwd
+        if within(path, rights.cwd) and not view.is_writable(rights.cwd):
+            yield "This job may not write its workspace. To let it, use the type `write` or `code-run`."
+        elif paths:
+            yield f"{path} is read-only in the sandbox. To let the job write there, add it to `write`."
+        else:
+            yield "The job wrote where the sandbox is read-only. To allow that, add the path to `write`."
+
+
+def _reads(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
+    """Not for what a worktree lacks of the user's checkout, nor for what fleet hides on purpose."""
+    ruled_out = [*(mount.target for mount in rights.mounts), *rights.hidden, *_NEVER_SUGGESTED]
+    for line in filter(_MISSING.search, lines):
+        for path in _paths(line):
+            if within_any(path, [*ruled_out, *system.FOLDERS]) or not os.path.exists(path):
+                continue
+            shown = view.on_host(path)
+            if not (shown and os.path.exists(shown)) and not any(within(node, path) for node in view.nodes):
+                yield f"{path} exists on this machine but not in the sandbox. To show it, add it to `read`."
+
+
+def _ports(lines: list[str], rights: Rights) -> Iterator[str]:
+    """Only if something listens there outside: otherwise it is the job's own server that is down."""
+    found = (port for line in filter(_NO_ANSWER.search, lines) for port in _LOCAL_PORT.findall(line))
+    ports = [port for port in map(int, found) if port not in rights.network.ports]
+    if not ports:
+        return
+    import psutil
+
+    try:
+        listening = {s.laddr[1] for s in psutil.net_connections("tcp") if s.status == "LISTEN" and s.laddr}
+    except psutil.Error:
+        return
+    for port in (port for port in ports if port in listening):
+        yield f"The sandbox has its own loopback. To reach this machine's port, add {port} to `allow_ports`."
+
+
+def _variables(lines: list[str], withheld: set[str]) -> Iterator[str]:
+    for line in filter(_UNSET.search, lines):
+        for name in re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b", line):
+            if name in withheld:
+                yield f"{name} is set in your environment, which jobs do not get. Add it to `pass_env`."
+
+
+def _routes(lines: list[str]) -> Iterator[str]:
+    if any(map(_NO_ROUTE.search, lines)):
+        yield (
+            "The sandbox has no network but its proxy. Add the host to `allow_hosts`, "
+            "and use a client that honours HTTPS_PROXY."
+        )

@@ -1,0 +1,179 @@
+"""A job's network exit: sockets that listen inside its namespace, served by threads of the caller."""
+
+import contextlib
+import os
+import select
+import shlex
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from fleet.sandbox.network.policy import LOCALHOST, Policy, Target
+from fleet.sandbox.rights import Connection, Mount, Network
+from fleet.sandbox.toolchains import PYTHON
+
+if TYPE_CHECKING:
+    from fleet.sandbox.network.proxy import Proxy
+
+# Mounted at a path of its own, since a worktree may stand where the package is.
+LISTENERS = Mount(os.path.join(os.path.dirname(os.path.abspath(__file__)), "listeners.py"), "/.listeners.py")
+MOST_CONNECTIONS = 128  # at once; the others wait their turn
+_FIRST_PROXY_PORT = 61080  # above the ports that the kernel hands out
+_CONNECT_TIMEOUT = 20.0
+_GRACE = 0.5  # for what a job sent just before it ended
+
+
+class Exit:
+    def __init__(
+        self, network: Network, launcher: Mapping[str, str], on_connection: Callable[[Connection], None]
+    ) -> None:
+        self._policy = Policy(network, _resolve)
+        self._launcher = launcher
+        self._on_connection = on_connection
+        self._port = next(p for p in range(_FIRST_PROXY_PORT, 65536) if p not in self._policy.forwarded)
+        self._listeners: dict[int, socket.socket] = {}
+        self._channel: socket.socket | None = None
+        self._acceptor: threading.Thread | None = None
+        self._wake, self._waker = socket.socketpair()
+        self._changed = threading.Condition()  # guards the rest
+        self._sockets: set[socket.socket] = set()
+        self._serving = 0
+        self._ending = self._closed = False
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Loopback is left alone, so that a job reaches its own servers."""
+        url = f"http://127.0.0.1:{self._port}"
+        upper = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": ",".join((*LOCALHOST, "0.0.0.0"))}
+        return upper | {name.lower(): value for name, value in upper.items()} | {"NODE_USE_ENV_PROXY": "1"}
+
+    def prepare(self, inherit: Callable[[int], int]) -> str:
+        """The shell command to run inside, before the job. `inherit` takes a descriptor that it needs."""
+        self._channel, inside = socket.socketpair()
+        ports = [self._port, *(port for port in self._policy.forwarded if port >= 1024)]
+        return shlex.join(_command(LISTENERS.target, inherit(inside.detach()), 0, ports))
+
+    def open(self, init_pid: Callable[[], int | None], stderr: int) -> None:
+        """Take the sockets and let the job start. If the sandbox failed, there is nothing to serve."""
+        if self._channel is None or not self._receive(self._channel):
+            return
+        if low := [port for port in self._policy.forwarded if port < 1024]:
+            self._open_from_outside(low, init_pid(), stderr)
+        self._acceptor = threading.Thread(target=self._accept, name="exit", daemon=True)
+        self._acceptor.start()
+        self._channel.send(b".")
+
+    def close(self) -> None:
+        """After this, nothing more is reported."""
+        with self._changed:
+            self._ending = True
+            self._changed.notify_all()
+        self._waker.close()
+        if self._acceptor:
+            self._acceptor.join()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._serving, _GRACE)
+            self._closed = True
+            for sock in self._sockets:
+                with contextlib.suppress(OSError):
+                    sock.shutdown(socket.SHUT_RDWR)
+        for own in (self._wake, self._channel, *self._listeners.values()):
+            if own:
+                own.close()
+
+    def _receive(self, channel: socket.socket) -> bool:
+        while True:
+            message, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+            if not descriptors:
+                return message == b"."
+            os.set_inheritable(descriptors[0], False)
+            self._listeners[descriptors[0]] = socket.socket(fileno=descriptors[0])
+            self._listeners[descriptors[0]].setblocking(False)
+
+    def _open_from_outside(self, ports: list[int], pid: int | None, stderr: int) -> None:
+        """If this fails, the job's stderr says so, and the ports are still reachable through the proxy."""
+        if pid is None:
+            return
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                command = _command(LISTENERS.source, theirs.fileno(), pid, ports)
+                helper = subprocess.Popen(command, stderr=stderr, pass_fds=[theirs.fileno()])
+            self._receive(ours)
+            helper.wait()
+
+    def _accept(self) -> None:
+        """Until the job has ended and no connection is left waiting."""
+        poll = select.poll()
+        for descriptor in (self._wake.fileno(), *self._listeners):
+            poll.register(descriptor, select.POLLIN)
+        proxy = None
+        while waiting := [self._listeners[fd] for fd, _ in poll.poll() if fd in self._listeners]:
+            proxy = proxy or self._make_proxy()
+            for listener in waiting:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._serving < MOST_CONNECTIONS or self._ending)
+                    if self._serving >= MOST_CONNECTIONS:
+                        return
+                    try:
+                        sock, _ = listener.accept()
+                    except OSError:  # out of descriptors, or the client gave up
+                        if self._ending:
+                            return
+                        self._changed.wait(0.1)
+                        continue
+                    self._serving += 1
+                threading.Thread(target=self._serve, args=(proxy, sock), name="exit", daemon=True).start()
+
+    def _make_proxy(self) -> "Proxy":
+        from fleet.sandbox.network.proxy import Proxy  # h11 is slow to import, so it waits for a connection
+
+        return Proxy(self._policy, self._launcher, self._report, self._dial)
+
+    def _serve(self, proxy: "Proxy", sock: socket.socket) -> None:
+        try:
+            with contextlib.suppress(OSError), self._tracked(sock):
+                port = sock.getsockname()[1]
+                if port == self._port:
+                    proxy.serve(sock)
+                else:
+                    proxy.forward(sock, port)
+        finally:
+            with self._changed:
+                self._serving -= 1
+                self._changed.notify_all()
+
+    def _report(self, connection: Connection) -> None:
+        with self._changed:
+            if not self._closed:
+                self._on_connection(connection)
+
+    def _dial(self, target: Target) -> contextlib.AbstractContextManager[socket.socket]:
+        return self._tracked(socket.create_connection(target, _CONNECT_TIMEOUT))
+
+    @contextlib.contextmanager
+    def _tracked(self, sock: socket.socket) -> Iterator[socket.socket]:
+        """A connection that `close` can cut."""
+        with sock:
+            sock.settimeout(None)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with self._changed:
+                if self._closed:
+                    raise ConnectionAbortedError("the job has ended")
+                self._sockets.add(sock)
+            try:
+                yield sock
+            finally:
+                with self._changed:
+                    self._sockets.remove(sock)
+
+
+def _command(program: str, channel: int, pid: int, ports: list[int]) -> list[str]:
+    return [PYTHON, "-I", "-S", program, *map(str, (channel, pid, *ports))]
+
+
+def _resolve(host: str) -> list[str]:
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
