@@ -1,0 +1,89 @@
+"""Checks across workers: branches that clash, files that two may change, set-ups that a CLI cannot honour."""
+
+import itertools
+from collections.abc import Mapping
+
+from fleet.agents import provider
+from fleet.agents.provider import Request
+from fleet.agents.types import TYPES
+from fleet.spec import globs, names
+from fleet.spec.context import Context
+from fleet.spec.overlap import overlaps
+from fleet.spec.plan import Worker
+from fleet.spec.problems import Findings, quoted
+
+MAX_GLOBS = 50_000
+_MOST_OVERLAPS = 20  # there may be millions
+
+
+def check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
+    """Letter case is ignored, as some file systems ignore it."""
+    owners = {f"fleet/{context.name}/result".lower(): "the result"}
+    folders = {folder: "the result" for branch in owners for folder in _folders(branch)}
+    for worker in workers.values():
+        if not worker.branch or not (names.is_name(worker.id) and names.is_name(context.name)):
+            continue
+        place, branch, shown = f"{places[worker.id]}.branch", worker.branch.lower(), quoted(worker.branch)
+        above = next((owners[folder] for folder in _folders(branch) if folder in owners), None)
+        if not names.is_branch(worker.branch) or branch.startswith("refs/") or len(branch.encode()) > 240:
+            fix = 'write a name such as "fix/login", or remove the key'
+            context.findings.drop(place, f"{shown} is not a usable branch name", fix)
+        elif branch in owners:
+            fix = "put {item} in it, or remove the key" if worker.item else "rename it, or remove the key"
+            context.findings.drop(place, f"{shown} is already the branch of {owners[branch]}", fix)
+        elif other := above or folders.get(branch):
+            message = f"git cannot keep {shown} beside the branch of {other}: one would be the other's folder"
+            context.findings.drop(place, message, "rename it, or remove the key")
+        else:
+            owners[branch] = f"worker {worker.id}"
+            folders.update(dict.fromkeys(_folders(branch), owners[branch]))
+
+
+def _folders(branch: str) -> list[str]:
+    return [branch[:index] for index, character in enumerate(branch[:240]) if character == "/"]
+
+
+def check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], findings: Findings) -> None:
+    targets = {id: worker.target_files for id, worker in workers.items()}
+    sizes = (len(globs.alternatives(pattern)) for patterns in targets.values() for pattern in patterns)
+    if any(total > MAX_GLOBS for total in itertools.accumulate(sizes)):
+        findings.refuse("workers", f"target_files hold over {MAX_GLOBS:,} globs", 'name folders, as "src/"')
+        return
+    graph = {id: worker.depends_on for id, worker in workers.items()}
+    for first, second, path in itertools.islice(overlaps(graph, targets), _MOST_OVERLAPS):
+        same_entry = places[first] == places[second]
+        findings.refuse(
+            f"{places[second]}.target_files",
+            f"{first} and {second} overlap: both may change {quoted(path)}",
+            "put {item} in each glob" if same_entry else "narrow the globs, or make one depend on the other",
+        )
+
+
+def check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], findings: Findings) -> None:
+    asked = set()
+    for worker in workers.values():
+        place, request = places[worker.id], request_for(worker)
+        if request in asked or not findings.unread.isdisjoint((f"{place}.provider", "config.provider")):
+            continue
+        asked.add(request)
+        if worker.provider == "command" and not worker.command:
+            continue  # refused already, at its key
+        if refusal := provider(worker.provider).refusal(request):
+            fix = "change this worker's provider or settings"
+            if place == "search":
+                fix = 'set "search": {"enabled": false}, or choose another provider'
+            findings.refuse(place, refusal, fix)
+
+
+def request_for(worker: Worker) -> Request:
+    return Request(
+        provider=worker.provider,
+        tools=TYPES[worker.type].tools,
+        deny_tools=worker.deny_tools,
+        command=worker.command or (),
+        model=worker.model,
+        fallback_model=worker.fallback_model,
+        reasoning_effort=worker.reasoning_effort,
+        cap=worker.max_budget_usd,
+        max_turns=worker.max_turns,
+    )

@@ -1,0 +1,69 @@
+"""Globs over paths in a repository: `*` stops at `/`, `**` crosses it, dotfiles match, `dir/` is all below."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import bracex
+from wcmatch import glob
+
+from fleet.spec.problems import Unfit, quoted
+
+MAX_ALTERNATIVES = 1000
+MAX_LENGTH = 1000
+_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | glob.CASE
+_LITERAL = re.compile(r"(?:[^\\*?\[]|\\.)*+", re.DOTALL)
+
+
+def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Whether a file's path, relative and with forward slashes, matches any of the globs."""
+    simple = [alternative for pattern in patterns for alternative in alternatives(pattern)]
+    literals = {literal(pattern) for pattern in simple}
+    wild = [pattern for pattern in simple if literal(pattern) is None]
+    expressions = [re.compile(source) for source in glob.translate(wild, flags=_FLAGS, limit=0)[0]]
+    # wcmatch's own test ends in `$`, which would let "a.py\n" pass for "a.py".
+    return lambda path: path in literals or any(expression.fullmatch(path) for expression in expressions)
+
+
+def escape(text: str) -> str:
+    """The glob that matches just `text`. It is also safe between braces."""
+    return re.sub(r"[\\*?\[\]{},]|^[!~]", r"\\\g<0>", text)
+
+
+def literal(pattern: str) -> str | None:
+    """The one path that a glob without braces matches; None if it has a wildcard."""
+    return re.sub(r"(?s)\\(.)", r"\1", pattern) if _LITERAL.fullmatch(pattern) else None
+
+
+def alternatives(pattern: str) -> list[str]:
+    """The same paths, as globs with no braces, no `./` and no closing slash."""
+    simple = []
+    for expanded in _expand(pattern):
+        parts = [part for part in expanded.split("/") if part not in ("", ".")]
+        if expanded.rpartition("/")[2] in ("", "."):
+            parts.append("**")
+        simple.append("/".join(parts))
+    return simple
+
+
+def check(pattern: str) -> None:
+    """Raises Unfit for a glob that cannot mean what its writer wants."""
+    shown = quoted(pattern)
+    if len(pattern) > MAX_LENGTH:
+        raise Unfit(f"{shown} is longer than {MAX_LENGTH:,} characters", "write a list of shorter globs")
+    if pattern.startswith("!"):
+        raise Unfit(f"{shown} is a negation, which globs here lack", "list what should match")
+    if re.search(r"\\(?:[\w/.]|$)", pattern.replace("\\\\", "-")):
+        raise Unfit(f"{shown} has a backslash that escapes nothing", "separate folders with /")
+    for expanded in _expand(pattern):
+        if expanded.startswith(("/", "~/")) or ".." in expanded.split("/"):
+            raise Unfit(f"{shown} leads outside its folder", 'write a relative glob, with no ".."')
+
+
+def _expand(pattern: str) -> list[str]:
+    if "{" not in pattern:
+        return [pattern] if pattern else []
+    try:
+        return [text for text in bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES) if text]
+    except (bracex.ExpansionLimitException, RecursionError, OverflowError):
+        message = f"{quoted(pattern)} has more than {MAX_ALTERNATIVES:,} alternatives"
+        raise Unfit(message, "use * in place of some braces") from None

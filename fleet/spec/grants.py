@@ -1,0 +1,101 @@
+"""What a person agrees to at launch: grants, approvals and the most that it can cost."""
+
+import shlex
+from collections import defaultdict
+
+from fleet.base.files import read_text
+from fleet.spec.names import digest
+from fleet.spec.plan import Access, Command, Plan, Worker
+from fleet.spec.reader import MB
+from fleet.spec.trust import has_shell
+
+_ACCESS_KEYS = ("pass_env", "read", "write", "allow_hosts", "allow_ports")
+_MOST_NAMED = 8
+
+
+def grants(plan: Plan) -> list[str]:
+    """A line for each grant. Consent compares these, so whatever widens a grant changes its line."""
+    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for worker in plan.workers.values():
+        for grant in _granted(worker.access):
+            holders[grant].append(worker.id)
+    jobs = {
+        "set-up": plan.setup,
+        "the gate": plan.gate,
+        "evals": plan.problem,
+        "merge --resolve": plan.resolver,
+    }
+    others = dict.fromkeys(_granted(plan.access), [name for name, job in jobs.items() if job])
+    lines = [
+        f"{key} {_shown(value)}: for {', '.join(who)}"
+        for key, value in sorted({*holders, *others}, key=lambda grant: (_ACCESS_KEYS.index(grant[0]), grant))
+        if (who := _workers(holders[key, value]) + others.get((key, value), []))
+    ]
+    if plan.setup:
+        lines.append(f"setup {_command(plan.setup)}: runs in the sandbox, with public network")
+    lines += [
+        f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())
+    ]
+    if included := _worktreeinclude(plan):
+        lines.append(
+            f"copy {' '.join(map(_shown, included))} (.worktreeinclude): ignored files, into every worktree"
+        )
+    if plan.on_complete_hook:
+        lines.append(f"on_complete_hook {_command(plan.on_complete_hook)}: runs as you, outside the sandbox")
+    return lines
+
+
+def needs_approval(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
+    """Why a person must approve this worker before it starts, or None."""
+    if not worker.untrusted or not has_shell(worker):
+        return None
+    reason = f"it has a shell and {worker.untrusted}"
+    if plan.untrusted_input != "label":
+        return f'{reason}, and untrusted_input is "{plan.untrusted_input}"'
+    if not sandboxed:
+        return f"{reason}, with no sandbox"
+    held = [key for key in _ACCESS_KEYS if key != "read" and getattr(worker.access, key)]
+    return f"{reason}, and is granted {' and '.join(held)}" if held else None
+
+
+def worst_case_cost(plan: Plan) -> float:
+    """Dollars for one run in which every attempt is used and reaches its cap."""
+    rounds = plan.stop_when.max_iterations if plan.stop_when else 1
+    starts = dict.fromkeys(plan.workers, rounds)
+    if plan.reviewer:
+        starts[plan.reviewer] *= 2  # it is asked once more after an unclear verdict
+    if plan.problem and plan.problem.plateau_threshold:
+        starts["search"] = rounds // plan.problem.plateau_threshold
+    total = sum(
+        starts[id] * (1 + worker.retries) * worker.max_budget_usd for id, worker in plan.workers.items()
+    )
+    return min(total, plan.max_budget_fleet or total)
+
+
+def _granted(access: Access) -> list[tuple[str, str]]:
+    return [(key, str(value)) for key in _ACCESS_KEYS for value in getattr(access, key)]
+
+
+def _workers(ids: list[str]) -> list[str]:
+    """A long list is cut short, and a hash stands for the rest."""
+    ids = sorted(ids)
+    if len(ids) > _MOST_NAMED:
+        return [f"{len(ids)} workers ({', '.join(ids[:3])} and others; list {digest(' '.join(ids), 16)})"]
+    return [f"worker {id}" for id in ids]
+
+
+def _worktreeinclude(plan: Plan) -> list[str]:
+    if plan.copy is not None or not plan.in_worktrees:
+        return []
+    text = read_text((plan.workspace / ".worktreeinclude").resolve(), MB) or ""
+    return [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
+
+
+def _command(command: Command) -> str:
+    is_script = len(command) == 3 and command[:2] == ("sh", "-c")
+    return f"`{_shown(command[2] if is_script else shlex.join(command))}`"
+
+
+def _shown(text: str) -> str:
+    """On one line, with nothing hidden."""
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,234 @@
+"""fleet.json as it is written: one model a section. The schema and the key tables come from these."""
+
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fleet.agents import PROVIDERS
+from fleet.agents.types import TYPES
+from fleet.spec import values as v
+from fleet.spec.plan import FleetType
+
+MAX_WORKERS = 5000
+SETUP_INPUTS = (
+    "**/{package.json,package-lock.json,npm-shrinkwrap.json,yarn.lock,pnpm-lock.yaml,bun.lock,bun.lockb}",
+    "**/{pyproject.toml,setup.py,setup.cfg,requirements*.txt,uv.lock,poetry.lock,Pipfile,Pipfile.lock}",
+    "**/{Cargo.toml,Cargo.lock,go.mod,go.sum,Gemfile,Gemfile.lock,composer.json,composer.lock}",
+    "**/{pom.xml,build.gradle,build.gradle.kts,mix.exs,mix.lock}",
+)
+
+Direction = Literal["minimize", "maximize"]
+Policy = Literal["label", "approve", "refuse"]
+Provider = Annotated[str, v.choice(PROVIDERS), v.listed(PROVIDERS)]
+WorkerType = Annotated[str, v.choice(TYPES, orchestrator="code-run"), v.listed([*TYPES, "orchestrator"])]
+
+
+def key(description: str, default: Any = None, shown: str | None = None) -> Any:
+    """`shown` words a default that depends on the rest of the plan."""
+    return Field(default, description=f"{description} Default: {shown}." if shown else description)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    ignored: ClassVar[tuple[str, ...]] = ()  # older tools wrote these back into the file
+    obsolete: ClassVar[dict[str, str]] = {}  # older tools never read these: key -> what to do instead
+
+    def given(self, *keys: str) -> list[str]:
+        return [name for name in keys if name in self.model_fields_set]
+
+
+class Settings(Section):
+    """Keys that stand in `config` or on a worker. The worker's value replaces the fleet's."""
+
+    provider: Provider = key("The agent CLI, or `command` for any program.", "claude")
+    model: v.Model | None = key(
+        "The model. In `config`, this and the next two keys reach only workers on the fleet-wide provider.",
+        shown="`sonnet` for claude, else the CLI's own",
+    )
+    fallback_model: v.Model | None = key("The model that claude turns to when `model` is overloaded.")
+    reasoning_effort: v.Effort | None = key("How hard the model thinks, in the CLI's own levels.")
+    command: v.Command | None = key(
+        "The program of provider `command`: prompt on stdin, final message on stdout, exit 0 for success, "
+        "no cost. In `config` it reaches only workers on that provider."
+    )
+    max_budget_usd: v.Amount | None = key(
+        "The cap for one attempt, in dollars. An agent always has one, so 0 is refused.",
+        shown="1, or 2 in an iterative fleet, shrunk to share `max_budget_fleet`",
+    )
+    max_budget_per_iter: v.Amount | None = key("The same as `max_budget_usd`, and wins over it.")
+    budget_per_iter: v.Amount | None = key("The same as `max_budget_per_iter`.")
+    max_turns: v.Count = key("The most turns in one attempt; 0 is no limit.", 0)
+    timeout_seconds: v.Amount = key("Wall-clock time for one attempt; 0 is no limit.", 14400)
+    idle_timeout_seconds: v.Amount | None = key(
+        "The longest silence; 0 is no limit.", shown="1800, or no limit for provider `command`"
+    )
+    retries: v.Count = key("Further attempts after a failure. Each is told why the last one failed.", 0)
+    env: v.Environment = key("Literal environment variables. Not for secrets, or fleet's own variables.", {})
+    pass_env: v.Variables = key("Names of the launcher's variables to pass on. A grant.", ())
+    check: v.Command | None = key("A command run on the worker's result. If it fails, the attempt fails.")
+    read: v.Words = key("Further paths to read. They must exist. A grant.", ())
+    write: v.Words = key("Further paths to write. They must exist. A grant.", ())
+    allow_hosts: v.Hosts = key("Further HTTP(S) hosts, private ones too. A grant.", ())
+    allow_ports: v.Ports = key("TCP ports on this machine's loopback. A grant.", ())
+    gpu: v.Flag = key("Whether the job gets the GPU devices.", False)
+    deny_tools: v.Words = key("Tools to take away from the worker's type.", ())
+
+
+class Config(Settings):
+    """Settings for the whole fleet."""
+
+    obsolete = {"record": "every worker's events are always kept"}  # noqa: RUF012
+
+    max_concurrent: v.Positive | None = key("The most workers at once.", shown="5, or 1 in autoresearch")
+    max_budget_fleet: v.Amount = key("The cap in dollars for everything since the last reset; 0 is none.", 0)
+    cost_cap_usd: v.Amount = key("The same as `max_budget_fleet`. The lowest cap wins.", 0)
+    max_iterations: v.Positive | None = key("The same as `stop_when.max_iterations`, which wins over it.")
+    launch_delay_seconds: v.Amount = key("The least time between two starts.", 0)
+    setup: v.Command | None = key(
+        "A command that installs dependencies: once, on the base commit, with public network. Every job "
+        "starts with a private copy of what it left. In worktrees only. A grant."
+    )
+    setup_inputs: v.Words | None = key(
+        "Globs. Where a commit changes a match, `setup` runs again, with `allow_hosts` as its only network.",
+        shown="the usual manifests and lock files",
+    )
+    copy_: v.Words | None = Field(
+        None,
+        alias="copy",
+        description="Globs of ignored files to copy into worktrees. They are never committed. "
+        "In worktrees only. A grant. Default: what `.worktreeinclude` lists.",
+    )
+    gate: v.Command | None = key("A command that the combined work must pass, at every merge and round.")
+    untrusted_input: Annotated[Policy, v.choice(get_args(Policy))] = key(
+        "What becomes of a worker with a shell that reads untrusted text. `label`: it starts if it is "
+        "sandboxed and has no `pass_env`, `allow_hosts`, `allow_ports` or `write`, and otherwise waits for "
+        "`fleet approve`. `approve`: it always waits. `refuse`: the plan is invalid.",
+        "label",
+    )
+    trust_repo: v.Flag = key("false labels every worker that sees the repository as untrusted.", True)
+    keep_panes_open: v.Flag = key("Whether a job's tmux window stays open after it ends.", False)
+
+
+class WorkerKeys(Settings):
+    """One worker, or with `for_each` one for each item."""
+
+    ignored = ("status", "session_name", "started_at", "killed_at")
+    obsolete = {"sandbox": "the worker's type decides what it may touch"}  # noqa: RUF012
+
+    id: v.Name = key("The worker's name, unique in any letter case.", ...)
+    task: v.Text = key("The prompt, unless `workers/<id>/prompt.md` exists. It also names the commit.", "")
+    depends_on: v.Words = key("Workers that must be done first. Their results are handed to this one.", ())
+    type: WorkerType | None = key(
+        "What the worker may do. `orchestrator` is `code-run`.",
+        shown="`read-only`, or `code-run` in a worktree fleet and for provider `command`",
+    )
+    for_each: v.Items | None = key(
+        'A list of items, or `{"glob": "packages/*"}`: one worker an item, named `<id>-<item as a slug>`.'
+    )
+    outputs: v.Words = key("Files that must exist in its output folder afterwards.", ())
+    output_schema: v.Schema = key(
+        "A JSON Schema, inline or as a path, with no remote references. The final message must match, "
+        "and only that JSON moves on."
+    )
+    target_files: v.Words = key(
+        "Globs of what it may change, from the repository's top. Required for a worker that edits in a "
+        "worktree fleet.",
+        (),
+    )
+    branch: v.Word | None = key("The branch for its work.", shown="`fleet/<fleet_name>/workers/<id>`")
+    role: Annotated[Literal["reviewer"], v.choice(["reviewer"])] | None = key(
+        "Names the iterative reviewer, where no worker or more than one has that type."
+    )
+    hide_repo: v.Flag = key("true: it sees only `shared/` and its dependencies' outputs.", False)
+
+
+class StopKeys(Section):
+    """When a loop ends."""
+
+    max_iterations: v.Positive | None = key("The most rounds or attempts.", shown="10, or 50 in autoresearch")
+    max_seconds: v.Amount = key("The longest that the loop may run; 0 is no limit.", 0)
+    cost_cap_usd: v.Amount = key("The same as `config.max_budget_fleet`. The lowest cap wins.", 0)
+    reviewer_lgtm_count: v.Positive = key("Iterative: the approvals in a row that end the loop.", 1)
+    target_metric: v.Number | None = key("Autoresearch: stop once the best metric reaches this.")
+    max_plateau: v.Count = key("Autoresearch: stop after so many attempts without a keep; 0 is no limit.", 0)
+
+
+class ProblemKeys(Section):
+    """What an autoresearch fleet improves, and how fleet measures it."""
+
+    workdir: v.Word | None = key(
+        "The folder to improve. Outside any repository, fleet starts one.",
+        shown="the fleet folder, or the top of a `repo` that does not hold it",
+    )
+    program_md: v.Word = key(
+        "The instructions; looked for in `workdir`, then the fleet folder.", "program.md"
+    )
+    eval_command: v.Command = key("Prints the metric on stdout and exits 0.", ...)
+    metric_regex: v.Text | None = key(
+        "A regular expression with one capture group, matched line by line.",
+        shown="a line that is a number, or `METRIC name=number`",
+    )
+    metric_direction: Annotated[Direction, v.choice(get_args(Direction))] = key(
+        "Which is better.", "minimize"
+    )
+    mutable_files: v.Words = key("Globs of what may change, from `workdir`.", (), "all but the protected")
+    mutable_file: v.Words = key("The same as `mutable_files`.", ())
+    protected_files: v.Words = key(
+        "Globs of what may not change, added to `program_md` and the files that the commands here name.", ()
+    )
+    check_command: v.Command | None = key("A test of correctness, run before the eval.")
+    run_command: v.Command | None = key(
+        "Runs the candidate, which writes into `$FLEET_ARTIFACTS`. `eval_command` then runs in another "
+        "sandbox, on the base commit, and reads only those files."
+    )
+    holdout_command: v.Command | None = key("Scores the baseline and the final best. No agent sees it.")
+    eval_timeout_seconds: v.Amount = key("Wall-clock time for one eval; 0 lifts it to a year.", 3600)
+    eval_memory_mb: v.Count = key("The most memory for one eval; 0 is no limit.", 0)
+    min_gain: v.Amount = key("A gain must exceed this to be kept.", 0)
+    eval_repeats: v.Repeats = key(
+        "A fixed number of runs a commit; 1 turns noise handling off.", shown="`auto`"
+    )
+    max_concurrent_evals: v.Positive = key("The most evals at once. They disturb each other's timings.", 1)
+    results_file: v.Word = key("The table of attempts, in `workdir`. Only fleet writes it.", "results.tsv")
+
+
+class SearchKeys(Section):
+    """Web research when an autoresearch fleet is stuck."""
+
+    enabled: v.Flag = key("Whether a `research` worker named `search` briefs the next attempts.", True)
+    plateau_threshold: v.Positive = key("It runs after so many attempts in a row without a keep.", 3)
+
+
+class File(Section):
+    """A plan for fleet."""
+
+    ignored = (
+        *("fleet_id", "status", "stop_reason"),
+        *("launched_at", "killed_at", "paused_at", "resumed_at", "completed_at"),
+    )
+    obsolete = {"max_concurrent": "move it into config"}  # noqa: RUF012
+
+    fleet_name: v.Name | None = key("The name in commands and branches.", shown="the folder's name")
+    type: Annotated[FleetType, v.choice(get_args(FleetType))] | None = key(
+        "How the fleet runs.",
+        shown="`autoresearch` with `problem`; else `iterative` with `stop_when` or `config.max_iterations`; "
+        "else `worktree` if a worker has `branch` or `target_files`; else `dag`",
+    )
+    repo: v.Word | None = key(
+        "The git repository to work on. With it, any fleet runs in worktrees.",
+        shown="the one that holds the fleet folder, else the current folder",
+    )
+    base: v.Word | None = key("The commit that worktrees start from.", shown="HEAD at first launch")
+    config: Config = key("Settings for the whole fleet, and defaults for its workers.")
+    workers: list[WorkerKeys] = key("The workers. Autoresearch has none: fleet makes its own.", [])
+    stop_when: StopKeys = key("When an iterative or autoresearch fleet ends.")
+    problem: ProblemKeys | None = key("What an autoresearch fleet improves.")
+    search: SearchKeys = key("Web research when an autoresearch fleet is stuck.")
+    on_complete_hook: v.Command | None = key(
+        "A command run outside the sandbox, in the fleet folder, each time a run ends, with `FLEET_STATUS` "
+        "and `FLEET_RESULT_BRANCH`. If it fails, the run exits 1. A grant."
+    )
+
+
+def keys_of(model: type[Section]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]

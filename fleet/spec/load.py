@@ -1,0 +1,185 @@
+"""fleet.json to a Plan. Loading reads files; it starts no process and writes nothing."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fleet.agents import provider
+from fleet.agents.types import TYPES
+from fleet.base.layout import Layout
+from fleet.spec import conflicts, graph, names, reader, research, settings, trust
+from fleet.spec.context import Context, refuse_keys
+from fleet.spec.keys import SETUP_INPUTS, WorkerKeys
+from fleet.spec.location import Recorded, locate
+from fleet.spec.paths import checked_globs, named_files
+from fleet.spec.placement import check_placement
+from fleet.spec.plan import FleetType, Plan, StopWhen, Worker
+from fleet.spec.problems import Findings, Unfit, quoted
+from fleet.spec.roster import roster
+from fleet.spec.sections import Sections, read_sections
+from fleet.spec.workers import build_workers
+
+__all__ = ["Recorded", "load"]
+
+
+def load(root: Path, *, cwd: Path, recorded: Recorded | None = None) -> Plan:
+    """Raises PlanError with everything that is wrong. `root` is absolute and resolved."""
+    findings = Findings()
+    file = read_sections(_read(root, findings), findings)
+    if "type" in findings.unread:
+        raise findings.error()  # what the other keys mean depends on it
+    type, config = _type(file), file.config
+    in_worktrees, repository, workdir = locate(file, type, root, cwd, recorded, findings)
+    top = repository if in_worktrees and repository else root
+    access = settings.access(config, "config", root, findings)
+    context = Context(root, _name(file, root, findings), type, in_worktrees, top, config, access, findings)
+    check_placement(file, context)
+
+    problem, reviewer = None, None
+    if type != "autoresearch":
+        members, reviewer = roster(file.workers, context)
+        workers = build_workers(members, reviewer, context)
+        places = {member.id: member.place for member in members}
+    elif file.problem:
+        problem = research.build_problem(file.problem, file.search, workdir, context)
+        workers, places = research.research_workers(problem, context), research.PLACES
+    else:
+        raise findings.error()
+
+    max_concurrent = config.max_concurrent or (1 if problem else 5)
+    caps = (config.max_budget_fleet, config.cost_cap_usd, file.stop_when.cost_cap_usd)
+    fleet_cap = min(filter(None, caps), default=None)
+    side_by_side = max_concurrent if problem else min(max_concurrent, _widest_paid_level(workers))
+    workers = {id: _capped(worker, type, fleet_cap, side_by_side) for id, worker in workers.items()}
+    workers = trust.labelled(workers, reviewer, context)
+    _check_workers(workers, places, reviewer, context)
+
+    def config_globs(key: str, written: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return written and checked_globs(written, top, f"config.{key}", findings)
+
+    setup_inputs = config_globs("setup_inputs", config.setup_inputs)
+    copy = config_globs("copy", config.copy_)
+    if findings.problems:
+        raise findings.error()
+    return Plan(
+        root=root,
+        name=context.name,
+        type=type,
+        in_worktrees=in_worktrees,
+        repository=repository,
+        base=file.top.base,
+        workers=workers,
+        reviewer=reviewer,
+        access=access,
+        timeout_seconds=config.timeout_seconds or None,
+        max_concurrent=max_concurrent,
+        max_budget_fleet=fleet_cap,
+        launch_delay_seconds=config.launch_delay_seconds,
+        setup=config.setup,
+        setup_inputs=SETUP_INPUTS if setup_inputs is None else setup_inputs,
+        copy=copy,
+        gate=config.gate,
+        untrusted_input=config.untrusted_input,
+        keep_panes_open=config.keep_panes_open,
+        on_complete_hook=file.top.on_complete_hook,
+        hook_files=tuple(named_files(file.top.on_complete_hook, root)),
+        stop_when=_stop_when(file, type),
+        problem=problem,
+        resolver=_resolver(workers, fleet_cap, context),
+        warnings=tuple(findings.warnings),
+    )
+
+
+def _read(root: Path, findings: Findings) -> Any:
+    try:
+        return reader.parse(reader.read_file(Layout(root).plan, reader.MAX_FILE), findings)
+    except reader.BadSyntax as bad:
+        findings.refuse(bad.position, bad.message, bad.fix)
+    except Unfit as unfit:
+        findings.refuse("fleet.json", unfit.message, unfit.fix)
+    raise findings.error()
+
+
+def _type(file: Sections) -> FleetType:
+    if file.top.type:
+        return file.top.type
+    if "problem" in file.present:
+        return "autoresearch"
+    if "stop_when" in file.present or file.config.max_iterations:
+        return "iterative"
+    return "worktree" if any(keys.branch or keys.target_files for keys in file.workers.values()) else "dag"
+
+
+def _name(file: Sections, root: Path, findings: Findings) -> str:
+    name = file.top.fleet_name or names.from_folder(root.name)
+    if not names.is_name(name):
+        findings.refuse("fleet_name", f"{quoted(name)} is not a usable name", names.NAME_RULE)
+    return name
+
+
+def _stop_when(file: Sections, type: FleetType) -> StopWhen | None:
+    if type not in ("iterative", "autoresearch"):
+        return None
+    keys = file.stop_when
+    return StopWhen(
+        max_iterations=keys.max_iterations
+        or file.config.max_iterations
+        or (10 if type == "iterative" else 50),
+        max_seconds=keys.max_seconds or None,
+        reviewer_lgtm_count=keys.reviewer_lgtm_count,
+        target_metric=keys.target_metric,
+        max_plateau=keys.max_plateau or None,
+    )
+
+
+def _widest_paid_level(workers: dict[str, Worker]) -> int:
+    depth = graph.depths({id: worker.depends_on for id, worker in workers.items()})
+    levels = Counter(depth[id] for id, worker in workers.items() if worker.provider != "command")
+    return max(levels.values(), default=1)
+
+
+def _capped(worker: Worker, type: FleetType, fleet_cap: float | None, side_by_side: int) -> Worker:
+    """An agent with no cap of its own gets the default, shrunk so that it can run beside the others."""
+    if worker.max_budget_usd or worker.provider == "command":
+        return worker
+    cap = 2.0 if type == "iterative" else 1.0
+    return replace(worker, max_budget_usd=min(cap, fleet_cap / side_by_side) if fleet_cap else cap)
+
+
+def _check_workers(
+    workers: dict[str, Worker], places: dict[str, str], reviewer: str | None, context: Context
+) -> None:
+    findings, config = context.findings, context.config
+    conflicts.check_branches(workers, places, context)
+    conflicts.check_overlaps(workers, places, findings)
+    conflicts.check_providers(workers, places, findings)
+    trust.check_policy(workers, places, context)
+    providers = {config.provider, *(worker.provider for worker in workers.values())}
+    if "command" not in providers and not any(place.endswith(".provider") for place in findings.unread):
+        fix = 'set "provider": "command", or remove it'
+        refuse_keys(config, ("command",), "config", "while no worker is on provider command", fix, findings)
+    if config.provider == "command":
+        for key in config.given(*settings.MODEL_KEYS):
+            findings.warn(f"config.{key}", "ignored; the fleet-wide provider is command, which has no model")
+    if reviewer and not any(TYPES[w.type].writes_workspace for w in workers.values() if w.id != reviewer):
+        findings.warn("workers", 'no builder may edit the workspace; give one the type "write" or "code-run"')
+
+
+def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Context) -> Worker | None:
+    """None where there is nothing to merge, or the fleet-wide settings alone make no worker."""
+    if not context.in_worktrees or context.type not in ("dag", "worktree"):
+        return None
+    taken = "resolve" in (id.lower() for id in workers)
+    keys = WorkerKeys.model_validate({"id": names.hashed("resolve", context.name) if taken else "resolve"})
+    own = context._replace(findings=Findings())
+    worker = _capped(settings.configured(keys, "code-run", "config", own), context.type, fleet_cap, 1)
+    worker = trust.labelled({worker.id: worker}, None, own)[worker.id]
+    if source := next((other.id for other in workers.values() if other.untrusted and other.branch), None):
+        worker = replace(
+            worker, untrusted=worker.untrusted or f"merges the work of {source}, which is labelled"
+        )
+    trust.check_policy({worker.id: worker}, {worker.id: "config"}, own)
+    if own.findings.problems or (worker.provider == "command" and not worker.command):
+        return None
+    return None if provider(worker.provider).refusal(conflicts.request_for(worker)) else worker

@@ -1,0 +1,90 @@
+"""A worker's `output_schema`. jsonschema is slow to import, so only a plan that has one pays for it."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fleet.base.text import one_line
+from fleet.spec.problems import Unfit, quoted
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+Schema = Mapping[str, Any] | bool
+
+_FENCED = re.compile(r"(`{3,}+|~{3,}+)[^\n]*+\n(.*)\1", re.DOTALL)
+
+
+def check_output(schema: Schema, message: str) -> str:
+    """The message as canonical JSON. Raises ValueError, with a short reason, unless it matches."""
+    from jsonschema.exceptions import best_match
+
+    text = message.strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced.group(2)
+    try:
+        value = json.loads(text)
+        canonical = json.dumps(value, ensure_ascii=False, allow_nan=False, sort_keys=True)
+        canonical.encode()  # fails on half of a surrogate pair
+    except (ValueError, RecursionError) as fault:
+        raise ValueError(f"the final message is not JSON: {one_line(str(fault))}") from None
+    try:
+        error = best_match(_validator(schema).iter_errors(value))
+    except (RecursionError, OverflowError):
+        raise ValueError("the final message is too deep or too large to check against the schema") from None
+    if error:
+        where = one_line(error.json_path, 80)
+        raise ValueError(f"the final message does not match the schema at {where}: {one_line(error.message)}")
+    return canonical
+
+
+def check_schema(schema: Any) -> None:
+    """Raises Unfit unless `schema` is a JSON Schema that is complete in itself."""
+    from jsonschema.exceptions import SchemaError
+
+    if not isinstance(schema, dict | bool) or (
+        isinstance(schema, dict) and not isinstance(schema.get("$schema", ""), str)
+    ):
+        raise Unfit("this is not a JSON Schema", 'write an object such as {"type": "object"}')
+    try:
+        _dialect(schema).check_schema(schema)
+        _check_references(schema)
+        _validator(schema).is_valid(None)
+    except SchemaError as error:
+        raise Unfit(f"not a valid JSON Schema at {error.json_path}: {error.message}", "correct it") from None
+    except RecursionError:
+        raise Unfit("the schema refers to itself without end", "remove the circular $ref") from None
+
+
+def _check_references(schema: Schema) -> None:
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    dialect = schema.get("$schema", "") if isinstance(schema, Mapping) else ""
+    top: Resource[Any] = specification_with(dialect, default=DRAFT202012).create_resource(schema)
+    pending = [(top, Registry[Any]().resolver_with_root(top))]
+    while pending:
+        resource, resolver = pending.pop()
+        for keyword in ("$ref", "$dynamicRef"):
+            if isinstance(resource.contents, dict) and keyword in resource.contents:
+                reference = resource.contents[keyword]
+                try:
+                    resolver.lookup(str(reference))
+                except (Unresolvable, ValueError, TypeError):
+                    message = f"the reference {quoted(reference)} leads to nothing in this schema"
+                    raise Unfit(message, "fleet fetches no schemas: put its target under $defs") from None
+        pending += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+
+
+def _dialect(schema: Schema) -> "type[Validator]":
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    return validator_for(schema, default=Draft202012Validator)
+
+
+def _validator(schema: Schema) -> "Validator":
+    from referencing import Registry
+
+    return _dialect(schema)(schema, registry=Registry())  # an empty registry retrieves nothing

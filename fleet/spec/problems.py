@@ -1,0 +1,87 @@
+"""What is wrong with a plan: gathered while it is read, and reported all at once."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.base.text import count, one_line
+
+API_KEY = re.compile(
+    r"(?<![A-Za-z0-9])(?:sk-(?:ant|proj|or|svcacct|admin)-[\w-]{8,}|sk-[A-Za-z0-9]{20,}|AIza[\w-]{35}"
+    r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|(?:gsk_|xai-|hf_)[A-Za-z0-9]{30,})"
+)
+_MOST_SHOWN = 50
+
+
+class Problem(NamedTuple):
+    place: str  # such as workers[2].depends_on
+    message: str
+    fix: str
+
+
+class PlanError(FleetError):
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        lines = [f"fleet.json has {count(len(self.problems), 'problem')}:"]
+        for place, message, fix in self.problems[:_MOST_SHOWN]:
+            lines += [f"  {place}: {message}", f"    Fix: {fix}"]
+        if len(self.problems) > _MOST_SHOWN:
+            lines.append(f"  and {len(self.problems) - _MOST_SHOWN} more")
+        return "\n".join(lines)
+
+
+class Unfit(ValueError):
+    """A value that cannot be used. Whoever catches it knows its place."""
+
+    def __init__(self, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+
+
+class Findings:
+    """Problems and warnings, each kept once, safe to print and free of API keys."""
+
+    def __init__(self) -> None:
+        self.problems: dict[Problem, None] = {}
+        self.warnings: dict[str, None] = {}
+        self.unread: set[str] = set()  # places whose value was dropped: more about them is only noise
+
+    def refuse(self, place: str, message: str, fix: str) -> None:
+        if place not in self.unread:
+            self.problems[Problem(_safe(place), _safe(message), _safe(fix))] = None
+
+    def drop(self, place: str, message: str, fix: str) -> None:
+        self.refuse(place, message, fix)
+        self.unread.add(place)
+
+    def warn(self, place: str, message: str) -> None:
+        self.warnings[_safe(f"{place}: {message}")] = None
+
+    def error(self) -> PlanError:
+        return PlanError(list(self.problems))
+
+
+def within(place: str, key: str | int) -> str:
+    if isinstance(key, int):
+        return f"{place}[{key}]"
+    return f"{place}.{key}" if place else key
+
+
+def quoted(value: object) -> str:
+    return '"' + one_line(API_KEY.sub("[redacted]", str(value)), 120) + '"'
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {name.lower(): name for name in known}
+    found = difflib.get_close_matches(word.strip().lower()[:100], by_lower_case, n=1, cutoff=0.7)
+    return by_lower_case[found[0]] if found else None
+
+
+def _safe(text: str) -> str:
+    return one_line(API_KEY.sub("[redacted]", text), 600)

@@ -1,0 +1,150 @@
+"""An autoresearch fleet's `problem`, and the two workers that fleet makes for it."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from fleet.base.layout import Layout
+from fleet.spec import globs, reader
+from fleet.spec.context import Context
+from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
+from fleet.spec.overlap import witness
+from fleet.spec.paths import checked_globs, named_files, resolve
+from fleet.spec.plan import Problem, Worker
+from fleet.spec.problems import Findings, Unfit
+from fleet.spec.settings import configured
+
+PLACES = {"experiment": "config", "search": "search"}
+_YEAR = 365 * 24 * 3600.0
+
+
+def build_problem(keys: ProblemKeys, search: SearchKeys, workdir: Path, context: Context) -> Problem:
+    findings = context.findings
+    program_file, program = _program(keys.program_md, workdir, context)
+    results_file = resolve(keys.results_file, workdir)
+    written = (*keys.mutable_files, *keys.mutable_file)
+    mutable = checked_globs(written, workdir, "problem.mutable_files", findings)
+    implied = _implied(keys, program_file, workdir, mutable)
+    problem = Problem(
+        workdir=workdir,
+        program=program,
+        eval_command=keys.eval_command,
+        metric_regex=keys.metric_regex,
+        metric_direction=keys.metric_direction,
+        mutable_files=mutable or ("**",),
+        protected_files=(
+            *checked_globs(keys.protected_files, workdir, "problem.protected_files", findings),
+            *(globs.escape(name) for name in implied if workdir / name != results_file),
+        ),
+        check_command=keys.check_command,
+        run_command=keys.run_command,
+        holdout_command=keys.holdout_command,
+        eval_timeout_seconds=keys.eval_timeout_seconds or _YEAR,
+        eval_memory_mb=keys.eval_memory_mb or None,
+        min_gain=keys.min_gain,
+        eval_repeats=keys.eval_repeats,
+        max_concurrent_evals=keys.max_concurrent_evals,
+        results_file=results_file,
+        plateau_threshold=search.plateau_threshold if search.enabled else None,
+    )
+    _check_regex(keys.metric_regex, findings)
+    _check_results_file(problem, program_file, context)
+    if "problem.workdir" not in findings.unread and not _can_change(problem, mutable, context.root):
+        findings.refuse(
+            "problem.mutable_files",
+            f"nothing in {workdir} is mutable (protected: {', '.join(problem.protected_files) or 'nothing'})",
+            "name here the files that the agent may change or create, and leave them out of protected_files",
+        )
+    return problem
+
+
+def research_workers(problem: Problem, context: Context) -> dict[str, Worker]:
+    def worker(id: str, type: str) -> Worker:
+        return configured(WorkerKeys.model_validate({"id": id}), type, "config", context)
+
+    workers = {"experiment": replace(worker("experiment", "code-run"), prompt=problem.program)}
+    if problem.plateau_threshold:
+        workers["search"] = replace(worker("search", "research"), prompt=problem.program, check=None)
+    if context.config.provider == "command" and not context.config.command:
+        context.findings.refuse("config.command", "provider command needs a command", "add it")
+    return workers
+
+
+def _program(name: str, workdir: Path, context: Context) -> tuple[Path, str]:
+    candidates = list(dict.fromkeys(resolve(name, folder) for folder in (workdir, context.root)))
+    path = next(filter(os.path.exists, candidates), None)
+    try:
+        if not path:
+            missing = " or ".join(map(str, candidates))
+            raise Unfit(f"there is no {missing}", "write the agent's instructions there")
+        program = reader.read_file(path, reader.MAX_PROMPT)
+        if not program.strip() and context.config.provider != "command":
+            raise Unfit(f"{path} is empty", "write the agent's instructions there")
+    except Unfit as unfit:
+        context.findings.refuse("problem.program_md", unfit.message, unfit.fix)
+        return candidates[0], ""
+    return path, program
+
+
+def _implied(keys: ProblemKeys, program_file: Path, workdir: Path, mutable: tuple[str, ...]) -> list[str]:
+    """Files that are protected without being listed.
+
+    A wildcard in `mutable_files` frees the candidate that `run_command` names. What judges the candidate is
+    freed only by its own name, so that "*.py" does not hand over eval.py.
+    """
+
+    def inside(paths: list[Path]) -> list[str]:
+        return [path.relative_to(workdir).as_posix() for path in paths if path.is_relative_to(workdir)]
+
+    judges = (keys.eval_command, keys.check_command, keys.holdout_command)
+    judging = inside([program_file, *(path for command in judges for path in named_files(command, workdir))])
+    by_name = {globs.literal(simple) for pattern in mutable for simple in globs.alternatives(pattern)}
+    is_mutable = globs.matcher(mutable)
+    running = [name for name in inside(named_files(keys.run_command, workdir)) if not is_mutable(name)]
+    return [name for name in dict.fromkeys(judging + running) if name not in by_name]
+
+
+def _can_change(problem: Problem, written: tuple[str, ...], root: Path) -> bool:
+    """Whether a file that exists may change, or `mutable_files` invites a new one."""
+    is_mutable, is_protected = globs.matcher(problem.mutable_files), globs.matcher(problem.protected_files)
+
+    def is_open(name: str | None) -> bool:
+        return bool(name and not is_protected(name) and problem.workdir / name != problem.results_file)
+
+    if any(is_open(witness(simple, simple)) for pattern in written for simple in globs.alternatives(pattern)):
+        return True
+    return any(is_mutable(name) and is_open(name) for name in _files(problem.workdir, root))
+
+
+def _files(workdir: Path, root: Path) -> Iterator[str]:
+    own = Layout(root).entries
+    for parent, folders, files in os.walk(workdir):
+        for names in (folders, files):
+            names[:] = [n for n in names if n not in (".git", "__pycache__") and Path(parent, n) not in own]
+        yield from (Path(parent, name).relative_to(workdir).as_posix() for name in files)
+
+
+def _check_regex(pattern: str | None, findings: Findings) -> None:
+    if pattern is None:
+        return
+    fix = 'capture the number alone, as in "loss: ([0-9.]+)"; (?:...) groups without capturing'
+    try:
+        if (groups := re.compile(pattern).groups) != 1:
+            findings.refuse("problem.metric_regex", f"this needs one capture group, and has {groups}", fix)
+    except (re.error, RecursionError, OverflowError) as error:
+        findings.refuse("problem.metric_regex", f"not a regular expression: {error}", fix)
+
+
+def _check_results_file(problem: Problem, program_file: Path, context: Context) -> None:
+    path = problem.results_file
+    taken = (program_file, *Layout(context.root).entries)
+    if (
+        not path.parent.is_relative_to(problem.workdir)
+        or os.path.isdir(path)
+        or ".git" in path.relative_to(problem.workdir).parts
+        or any(map(path.is_relative_to, taken))
+    ):
+        fix = 'name a file of its own in workdir, such as "results.tsv"'
+        context.findings.refuse("problem.results_file", f"fleet cannot keep its results in {path}", fix)

@@ -1,0 +1,203 @@
+"""The kinds of value in fleet.json. Each reads what people type, and shows its clean form in the schema."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from fleet.spec.names import NAME
+from fleet.spec.problems import Unfit, closest, quoted
+
+FLEET_VARIABLES = (
+    *("FLEET_ROOT", "FLEET_SLOT", "FLEET_ITEM", "FLEET_ITERATION", "FLEET_SEED", "FLEET_ARTIFACTS"),
+    *(
+        "FLEET_STATUS",
+        "FLEET_RESULT_BRANCH",
+        "WORKER_ID",
+        "WORKER_TYPE",
+        "WORKER_OUTPUT_DIR",
+        "WORKER_BRANCH",
+    ),
+)
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+
+
+def _text(value: Any) -> str:
+    """A fraction is refused: 3.10 would silently become "3.1"."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str | int):
+        return str(value)
+    raise Unfit(f"expected text, found {describe(value)}", "write it in double quotes")
+
+
+def _word(value: Any) -> str:
+    if not (word := _text(value).strip()):
+        raise Unfit("this is empty", "fill it in, or remove it")
+    return word
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise Unfit(f"expected a number, found {describe(value)}", "write a number")
+    return value.strip() if isinstance(value, str) else value
+
+
+def _list(value: Any) -> list[Any]:
+    """One value stands for a list of one. Blank entries are skipped."""
+    return [item for item in (value if isinstance(value, list) else [value]) if not is_blank(item)]
+
+
+def _command(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return "sh", "-c", value
+    if isinstance(value, list) and value and not is_blank(value[0]):
+        return tuple(map(_text, value))
+    raise Unfit(
+        f"expected a command, found {describe(value)}",
+        'write a shell command such as "make test", or a list such as ["make", "test"]',
+    )
+
+
+def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise Unfit(f"{quoted(text.partition('=')[0])} is not {what}", fix)
+        return text
+
+    return AfterValidator(check)
+
+
+def _not_fleets_own(name: str) -> str:
+    if name in FLEET_VARIABLES:
+        raise Unfit(f"fleet sets {name} itself", "remove it, or choose another name")
+    return name
+
+
+def _model(name: str) -> str:
+    return name.lower() if name.lower() in ("sonnet", "haiku", "opus") else name
+
+
+def _environment(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise Unfit(f"expected an object, found {describe(value)}", 'write {"NAME": "value"}')
+    return {name: text for name, text in value.items() if text is not None}
+
+
+def _items(value: Any) -> tuple[str, ...] | str:
+    """The items of a `for_each`, or its glob."""
+    if isinstance(value, dict):
+        if [key for key in value if not is_comment(key)] == ["glob"]:
+            return _word(value["glob"])
+    elif not (isinstance(value, str) and "*" in value):
+        return tuple(map(_word, _list(value)))
+    raise Unfit("expected a list of items or a glob", 'write ["a", "b"], or {"glob": "packages/*"}')
+
+
+def _repeats(value: Any) -> int | None:
+    word = str(value).strip().lower()
+    if word == "auto":
+        return None
+    if re.fullmatch(r"[1-9][0-9]{0,5}(\.0+)?", word):
+        return int(float(word))
+    raise Unfit(f"cannot use {describe(value)}", 'write "auto", or a whole number from 1')
+
+
+def _schema(value: Any) -> Any:
+    if isinstance(value, dict | bool | str):
+        return value
+    raise Unfit(f"expected a JSON Schema, found {describe(value)}", "write an object, or the path of a file")
+
+
+def choice(names: Iterable[str], **aliases: str) -> BeforeValidator:
+    meanings = {name: name for name in names} | aliases
+
+    def read(value: Any) -> str:
+        word = _word(value).lower()
+        if meaning := meanings.get(re.sub("[ _]", "-", word)):
+            return meaning
+        guess = closest(word, meanings)
+        options = f"write one of: {', '.join(meanings)}"
+        raise Unfit(
+            f"{quoted(value)} is not a choice", f'did you mean "{guess}"? Or {options}' if guess else options
+        )
+
+    return BeforeValidator(read)
+
+
+def listed(names: Iterable[str]) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "enum": list(names)})
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_comment(key: str) -> bool:
+    return key in ("$schema", "description") or key.startswith("_")
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return ("a " if value else "an empty ") + "list" if isinstance(value, list) else "an object"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return quoted(value) if isinstance(value, str) else f"the number {value}"
+
+
+_NUMBER = BeforeValidator(_number)
+_LIST = BeforeValidator(_list)
+
+Text = Annotated[str, BeforeValidator(_text)]
+Word = Annotated[str, BeforeValidator(_word)]
+Words = Annotated[tuple[Word, ...], _LIST]
+Name = Annotated[Word, WithJsonSchema({"type": "string", "pattern": NAME})]
+Flag = Annotated[bool, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)]
+Number = Annotated[float, Field(allow_inf_nan=False), _NUMBER]
+Amount = Annotated[float, Field(ge=0, le=10**12, allow_inf_nan=False), _NUMBER]
+Count = Annotated[int, Field(ge=0, le=10**12), _NUMBER]
+Positive = Annotated[int, Field(ge=1, le=10**12), _NUMBER]
+Ports = Annotated[tuple[Annotated[int, Field(ge=1, le=65535), _NUMBER], ...], _LIST]
+Model = Annotated[
+    Word,
+    _matching(
+        r"[A-Za-z0-9][\w./:@\[\]-]{0,255}",
+        "a model name",
+        "use letters, digits and . _ - / : @ [ ], starting with a letter or digit",
+    ),
+    AfterValidator(_model),
+]
+Effort = Annotated[
+    Word, AfterValidator(str.lower), _matching("[a-z]+", "a level of effort", 'write a level such as "high"')
+]
+Variable = Annotated[
+    Word,
+    _matching(r"[A-Za-z_]\w*", "a variable's name", "write the name alone: letters, digits and _"),
+    AfterValidator(_not_fleets_own),
+]
+Variables = Annotated[tuple[Variable, ...], _LIST]
+Environment = Annotated[dict[Variable, Text], BeforeValidator(_environment)]
+Host = Annotated[
+    Word,
+    AfterValidator(str.lower),
+    _matching(
+        r"((\*\.)?[\w-]+(\.[\w-]+)*\.?|\[[0-9a-f:.]+\])(:\d{1,5})?",
+        "a host",
+        'write a name such as "mirror.example.com", with no scheme and no path',
+    ),
+]
+Hosts = Annotated[tuple[Host, ...], _LIST]
+Command = Annotated[
+    tuple[str, ...],
+    BeforeValidator(_command),
+    WithJsonSchema({"anyOf": [{"type": "string"}, _TEXTS | {"minItems": 1}]}),
+]
+_GLOB = {"type": "object", "properties": {"glob": {"type": "string"}}, "required": ["glob"]}
+Items = Annotated[tuple[str, ...] | str, BeforeValidator(_items), WithJsonSchema({"anyOf": [_TEXTS, _GLOB]})]
+Repeats = Annotated[
+    int | None,
+    BeforeValidator(_repeats),
+    WithJsonSchema({"anyOf": [{"const": "auto"}, {"type": "integer", "minimum": 1}]}),
+]
+Schema = Annotated[Any, BeforeValidator(_schema), WithJsonSchema({"type": ["object", "boolean", "string"]})]
