@@ -1,0 +1,94 @@
+"""results.tsv: one row an attempt, written by fleet alone. Git holds the record; this is a view of it."""
+
+import codecs
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.base.files import write_atomic
+from fleet.base.text import one_line
+
+HEADER = b"commit\tmetric\tstatus\tdescription"
+
+
+def row(commit: str, metric: float | None, status: str, description: str) -> str:
+    """One line, without its ending. An attempt that was not measured has an empty metric."""
+    number = "" if metric is None else f"{metric + 0.0:.15g}"  # adding zero turns -0 into 0
+    return "\t".join((_cell(commit), number, _cell(status), _cell(description)))
+
+
+def write_all(path: Path, rows: Sequence[str]) -> None:
+    """Make the file end with exactly these rows, after whatever else it held."""
+    ours = [line.encode() for line in rows]
+    try:
+        before = _read(path)
+        lines = _with_header(_other_lines(before, ours)) + ours
+        if (after := b"\n".join(lines) + b"\n") != before:
+            write_atomic(path, after)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def append(path: Path, row: str) -> None:
+    """Add a row, at a cost that does not grow with the file."""
+    try:
+        if not _is_regular(path) or not path.lstat().st_size:
+            write_all(path, [row])
+            return
+        with open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW), "r+b") as file:
+            file.seek(-1, os.SEEK_END)
+            start = b"" if file.read(1) == b"\n" else b"\n"
+            file.write(start + row.encode() + b"\n")
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def _cell(text: str) -> str:
+    """A double quote would open a field that swallows later rows; `=`, `+`, `-` and `@` start formulas."""
+    cell = one_line(text).replace('"', "'")
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
+def _is_regular(path: Path) -> bool:
+    try:
+        return stat.S_ISREG(path.lstat().st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def _read(path: Path) -> bytes:
+    """The bytes as they are, but for UTF-16, which cannot share a file with fleet's UTF-8."""
+    if not _is_regular(path):
+        return b""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+        data = file.read()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace").encode()
+    return data
+
+
+def _other_lines(data: bytes, ours: list[bytes]) -> list[bytes]:
+    *lines, unfinished = data.split(b"\n")
+    if not any(line.startswith(unfinished) for line in (HEADER, *ours)):
+        lines.append(unfinished)
+    known = set(ours)
+    return [line for line in lines if line.rstrip(b"\r") not in known]
+
+
+def _with_header(lines: list[bytes]) -> list[bytes]:
+    """Fleet's header goes on top, unless the file has another there: then it goes above fleet's rows."""
+    bare = [line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r") for line in lines]
+    if HEADER in bare:
+        return lines
+    if bare and bare[0].lower().startswith(b"commit"):
+        return [*lines, HEADER]
+    return [HEADER, *lines]
+
+
+def _unwritable(path: Path, error: OSError) -> FleetError:
+    return FleetError(
+        f"Cannot write the results file {path}: {error.strerror}. "
+        "Make it writable, or name another in `problem.results_file`."
+    )
