@@ -14,12 +14,14 @@ class Layout:
         self.paused = root / ".paused"
         self.private = root / ".fleet"
         self.archive = self.private / "archive"
+        self.kept_repository = self.private / "repository"
         self.launch_lock = self.private / "launch.lock"
         self.supervisor_lock = self.private / "supervisor.lock"
         self.supervisor_log = self.private / "supervisor.log"
         self.run = self.private / "run"  # all that `reset` takes away
         self.journal = self.run / "journal.jsonl"
-        self.inbox = self.run / "inbox"
+        self.kills = self.run / "kills"
+        self.seeds = self.run / "seeds"
         self.jobs = self.run / "jobs"
 
     @property

@@ -1,0 +1,52 @@
+"""Liveness is a held `flock`, never a saved pid: the kernel drops the lock when its holder dies."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def take(path: Path) -> int:
+    """Wait for the lock. It lasts until the descriptor, which no program inherits, is closed."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return descriptor
+
+
+@contextlib.contextmanager
+def held(path: Path) -> Iterator[int]:
+    descriptor = take(path)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def sign(descriptor: int, pid: int) -> None:
+    """Name the process to signal while the lock is held."""
+    os.pwrite(descriptor, f"{pid:<12}".encode(), 0)
+
+
+def holder(path: Path) -> int | None:
+    """None when the lock is free; else the pid that signed it, or 0 when none has."""
+    try:
+        with open(path, "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return int(file.read().strip() or 0)
+    except FileNotFoundError:
+        pass
+    return None
+
+
+def signal_holder(path: Path, number: int) -> None:
+    if pid := holder(path):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def wait_until_free(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)

@@ -1,0 +1,31 @@
+"""Reasons for which no further job may start."""
+
+from collections.abc import Iterable
+
+from fleet.engine.state import Stop, StopReason
+
+
+class Halt(Exception):
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.reason)
+        self.stop = stop
+
+
+def paused(reason: str) -> Halt:
+    return Halt(Stop("paused", None, reason))
+
+
+def failed(stop_reason: StopReason, reason: str) -> Halt:
+    return Halt(Stop("failed", stop_reason, reason))
+
+
+def killed(reason: str = "the fleet was killed") -> Halt:
+    return Halt(Stop("killed", "killed", reason))
+
+
+def gravest(halts: Iterable[Halt | None]) -> Halt | None:
+    """The one that says most about why the run ended."""
+    order = ["killed", "max_seconds", None, "budget"]
+    ranked = [halt for halt in halts if halt]
+    ranked.sort(key=lambda halt: order.index(r) if (r := halt.stop.stop_reason) in order else len(order))
+    return ranked[0] if ranked else None

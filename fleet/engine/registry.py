@@ -1,0 +1,56 @@
+"""The fleets that this user has launched, and what the user agreed to for each.
+
+Consent is kept here and not in the fleet's folder, which an agent or a cloned repository may have supplied.
+"""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from fleet.base.digest import digest
+from fleet.base.files import write_atomic
+
+
+class Entry(NamedTuple):
+    root: Path
+    name: str
+    run: str | None  # consent ends with the run that it was given for
+    grants: list[str]
+    unsandboxed: bool
+
+
+def folder() -> Path:
+    return platformdirs.user_state_path("fleet")
+
+
+def entries() -> list[Entry]:
+    found = (_read(path) for path in folder().glob("*.json"))
+    return sorted(entry for entry in found if entry and entry.root.is_dir())
+
+
+def consent(root: Path, run: str | None) -> Entry | None:
+    entry = _read(_path(root))
+    return entry if entry and run and entry.run == run else None
+
+
+def record(entry: Entry) -> None:
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomic(_path(entry.root), json.dumps(entry._asdict(), default=str), mode=0o600)
+
+
+def forget(root: Path) -> None:
+    _path(root).unlink(missing_ok=True)
+
+
+def _path(root: Path) -> Path:
+    return folder() / f"{digest(root)}.json"
+
+
+def _read(path: Path) -> Entry | None:
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        fields = json.loads(path.read_bytes())
+        return Entry(**fields | {"root": Path(fields["root"])})
+    return None

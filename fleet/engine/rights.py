@@ -1,0 +1,96 @@
+"""What each job may see, write and reach: the table of worker types, as mounts and a network."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fleet.agents.types import TYPES
+from fleet.base.layout import Layout
+from fleet.engine import registry
+from fleet.engine.order import Order
+from fleet.hosts.runtime import RUNTIME
+from fleet.runner.job import JobFolder
+from fleet.sandbox.rights import Mount, Network, Rights
+from fleet.spec.plan import Plan, Worker
+
+
+class Policy:
+    def __init__(self, plan: Plan, git_dir: Path | None) -> None:
+        self._plan, self._layout, self._git_dir = plan, Layout(plan.root), git_dir
+        self._labelled = {worker.id for worker in plan.workers.values() if worker.untrusted}
+        others = (Layout(entry.root).private for entry in registry.entries())
+        self._hidden = (self._layout.private, RUNTIME, registry.folder(), *others)
+
+    def in_place(self, order: Order) -> list[Mount]:
+        """The user's own working tree, less what is not a worker's to change."""
+        top = self._plan.workspace
+        fixed = [top / ".git", self._git_dir] if self._plan.repository else []
+        return [_mount(top, order.writes_workspace), *(_mount(path) for path in fixed if path)]
+
+    def rights(self, order: Order, folder: JobFolder, cwd: Path, workspace: list[Mount]) -> Rights:
+        access, layout, agent = order.access, self._layout, order.agent
+        mounts = [*map(_mount, (*access.read, *order.read)), *workspace]
+        mounts += [_mount(path, writable=True) for path in access.write]
+        hidden = [*self._hidden, *order.hide]
+        if self._plan.in_worktrees:
+            hidden.append(layout.worktrees)
+
+        # After the grants, so that none of them makes fleet's own files writable.
+        writable = [Path(mount.source) for mount in mounts if mount.writable]
+        own = (layout.plan, layout.iterations, layout.paused, *self._plan.hook_files)
+        mounts += [_mount(path) for path in own if any(map(path.is_relative_to, writable))]
+        mounts.append(_mount(layout.shared))
+        outputs, unseen = self._outputs(order.worker)
+        mounts += map(_mount, outputs)
+        mounts += [_mount(path, writable=True) for path in self.own_folders(order)]
+
+        public = order.public_network or bool(agent and TYPES[agent.type].public_network)
+        return Rights(
+            cwd=str(cwd),
+            home=str(folder.home),
+            tmp=str(folder.tmp),
+            mounts=tuple(mounts),
+            hidden=tuple(map(str, hidden + unseen)),
+            network=Network(public, access.allow_hosts, access.allow_ports),
+            gpu=access.gpu,
+            memory_mb=order.memory_mb,
+        )
+
+    def own_folders(self, order: Order) -> tuple[Path, ...]:
+        """Where a job may save files outside its workspace."""
+        worker = order.worker
+        if worker and (order.command or TYPES[worker.type].writes_output):
+            return self._layout.output(worker.id), *order.write
+        return order.write
+
+    def _outputs(self, viewer: Worker | None) -> tuple[list[Path], list[Path]]:
+        """The workers' folders to show, and to hide. Only its dependents see a labelled worker's."""
+        layout, workers = self._layout, self._plan.workers
+        if viewer is None or not (self._labelled or viewer.hide_repo):
+            return [layout.workers], []
+        upstream = {worker.id: self._shown(worker) for worker in self._upstream(viewer)}
+        upstream[viewer.id] = layout.output(viewer.id)
+        if viewer.hide_repo:
+            return list(upstream.values()), [layout.workers]
+        if 2 * len(self._labelled) > len(workers):  # whichever takes fewer mounts
+            free = (layout.workers / name for name in workers if name not in self._labelled)
+            return [*free, *upstream.values()], [layout.workers]
+        shown = (path for name, path in upstream.items() if name in self._labelled)
+        return [layout.workers, *shown], [layout.workers / name for name in self._labelled]
+
+    def _shown(self, worker: Worker) -> Path:
+        """Of a worker with an `output_schema`, only the validated JSON moves on."""
+        return (self._layout.output if worker.output_schema is None else self._layout.result)(worker.id)
+
+    def _upstream(self, viewer: Worker) -> Iterator[Worker]:
+        """Its dependencies and theirs, up to any that passes on only validated JSON."""
+        seen, pending = set(viewer.depends_on), list(viewer.depends_on)
+        while pending:
+            worker = self._plan.workers[pending.pop()]
+            yield worker
+            if worker.output_schema is None:
+                pending += set(worker.depends_on) - seen
+                seen.update(worker.depends_on)
+
+
+def _mount(path: Path, writable: bool = False) -> Mount:
+    return Mount(str(path), str(path), writable)

@@ -1,0 +1,56 @@
+"""Set-up: paid for once, and again only for a commit that changes its inputs."""
+
+import asyncio
+from pathlib import Path
+
+from fleet.base.digest import digest
+from fleet.engine.order import Order
+from fleet.engine.run import Run
+from fleet.runner import log
+from fleet.spec.globs import matcher
+
+
+class SetupFailed(Exception):
+    def __init__(self, reason: str, output: str) -> None:
+        super().__init__(reason)
+        self.output = output
+
+
+async def seed_for(run: Run, commit: str | None) -> Path | None:
+    """What set-up leaves for a job on that commit."""
+    plan = run.plan
+    if not (plan.setup and commit):
+        return None
+    base = run.git.base
+    name = digest(plan.setup, plan.access.env, base)
+    first = await run.shared(f"setup-{name}", lambda: _set_up(run, name, base, None))
+    if commit == base or not (inputs := await asyncio.to_thread(_changed_inputs, run, commit)):
+        return first
+    later = digest(name, plan.access.allow_hosts, inputs)
+    return await run.shared(f"setup-{later}", lambda: _set_up(run, later, commit, first))
+
+
+def _changed_inputs(run: Run, commit: str) -> dict[str, bytes | None]:
+    repository, is_input = run.git.repository, matcher(run.plan.setup_inputs)
+    changed = (change.path for change in repository.changes(run.git.base, commit))
+    return {path: repository.read(commit, path) for path in changed if is_input(path)}
+
+
+async def _set_up(run: Run, name: str, commit: str, first: Path | None) -> Path:
+    """Only the base commit is the user's own, so only its set-up has the public network."""
+    plan, seed = run.plan, run.layout.seeds / name
+    order = Order(
+        "setup",
+        plan.access,
+        plan.timeout_seconds,
+        command=plan.setup,
+        commit=commit,
+        seed=first,
+        saves_seed=seed,
+        public_network=first is None,
+    )
+    step = await run.command(f"setup-{name}", order)
+    if step.end and step.end.cause != "ok":
+        which = "setup" if first is None else "setup, run again for changed setup_inputs,"
+        raise SetupFailed(f"{which} failed: {step.end.reason}", log.printed(run.folder(step).log, 20_000))
+    return seed

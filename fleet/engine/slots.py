@@ -1,0 +1,154 @@
+"""Admission: which waiting job starts next, in which slot and with how much money."""
+
+import asyncio
+import heapq
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleet.base.text import dollars
+from fleet.engine import halt
+from fleet.engine.halt import Halt
+
+_ROUNDING = 1e-9
+_LOOK_AGAIN = 0.5  # seconds: people create and remove `.paused` by hand, and a laptop sleeps through timers
+
+
+class Seat(NamedTuple):
+    slot: int
+    cap: float
+
+
+class Need(NamedTuple):
+    priority: int = 0  # the highest goes first
+    cap: float = 0.0
+    worker: str | None = None  # None for fleet's own jobs, which no launch delay holds back
+    account: str | None = None  # whose rate limits and login it shares
+
+
+@dataclass(order=True)
+class _Waiter:
+    rank: tuple[int, int]
+    need: Need = field(compare=False)
+    seat: asyncio.Future[Seat] = field(compare=False)
+
+
+@dataclass
+class Slots:
+    size: int
+    budget: float | None
+    delay: float
+    spent: Callable[[], float]
+    is_paused: Callable[[], bool]
+    on_wait: Callable[[str, str], None]  # a worker, and what it waits for
+
+    def __post_init__(self) -> None:
+        self.halted: Halt | None = None
+        self._taken: dict[int, float] = {}
+        self._queue: list[_Waiter] = []
+        self._arrivals = itertools.count()
+        self._limited: dict[str, float] = {}
+        self._refused: dict[str, Halt] = {}  # by account, or by worker
+        self._last_start = 0.0
+        self._timer: asyncio.Handle | None = None
+
+    async def take(self, need: Need) -> Seat:
+        """Wait for a seat, or raise the Halt that says why there will be none."""
+        if refusal := self.refusal(need):
+            raise refusal
+        waiter = _Waiter((-need.priority, next(self._arrivals)), need, asyncio.Future())
+        heapq.heappush(self._queue, waiter)
+        self._dispatch_soon()
+        return await waiter.seat
+
+    def adopt(self, seat: Seat) -> None:
+        """Count a job that an earlier supervisor started."""
+        self._taken[seat.slot] = seat.cap
+
+    def release(self, seat: Seat) -> None:
+        del self._taken[seat.slot]
+        self._dispatch_soon()
+
+    def limit(self, account: str, until: float) -> None:
+        self._limited[account] = max(until, self._limited.get(account, 0))
+
+    def halt(self, why: Halt, *, account: str | None = None, worker: str | None = None) -> None:
+        """Start nothing more: on one account, of one worker, or at all."""
+        if account or worker:
+            self._refused[f"account {account}" if account else f"worker {worker}"] = why
+        else:
+            self.halted = halt.gravest([self.halted, why])
+        waiting, self._queue = self._queue, []
+        for waiter in waiting:
+            if not (refusal := self.refusal(waiter.need)):
+                heapq.heappush(self._queue, waiter)
+            elif not waiter.seat.done():
+                waiter.seat.set_exception(refusal)
+
+    def refusal(self, need: Need) -> Halt | None:
+        refused = self._refused
+        return self.halted or refused.get(f"worker {need.worker}") or refused.get(f"account {need.account}")
+
+    def _dispatch_soon(self) -> None:
+        """Two turns of the loop from now: by then the dependents of a job that just ended are queued too."""
+        loop = asyncio.get_running_loop()
+        if self._timer:
+            self._timer.cancel()
+        self._timer = loop.call_soon(loop.call_soon, self._dispatch)
+
+    def _dispatch(self) -> None:
+        if self._queue and self.is_paused():
+            if self._taken:
+                self._dispatch_in(_LOOK_AGAIN)
+            else:
+                self.halt(halt.paused("the fleet is paused"))
+            return
+        held: list[_Waiter] = []
+        while self._queue and len(self._taken) < self.size:
+            waiter = heapq.heappop(self._queue)
+            if not waiter.seat.done() and not self._admit(waiter):
+                held.append(waiter)
+        for waiter in held:
+            heapq.heappush(self._queue, waiter)
+        if held:
+            due = self._last_start + self.delay - time.time()
+            self._dispatch_in(due if 0 < due < _LOOK_AGAIN else _LOOK_AGAIN)
+
+    def _dispatch_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._dispatch)
+
+    def _admit(self, waiter: _Waiter) -> bool:
+        """Answer a waiter, unless it has to go on waiting."""
+        need, now = waiter.need, time.time()
+        cap = need.cap
+        if need.worker:
+            if (until := self._limited.get(need.account or "", 0)) > now:
+                when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(until))
+                self.on_wait(need.worker, f"{need.account} hit a rate limit: waiting until {when}")
+                return False
+            if cap and self.budget is not None:
+                reserved = sum(self._taken.values())
+                left = self.budget - self.spent() - reserved
+                if cap > left + _ROUNDING:
+                    if reserved:
+                        self.on_wait(need.worker, "waiting for budget that running attempts may not need")
+                        return False
+                    if left + _ROUNDING < cap / 4:
+                        waiter.seat.set_exception(self.out_of_budget())
+                        return True
+                    cap = left
+            if now < self._last_start + self.delay:
+                return False
+            self._last_start = now
+        seat = Seat(next(slot for slot in itertools.count() if slot not in self._taken), cap)
+        self._taken[seat.slot] = cap
+        waiter.seat.set_result(seat)
+        return True
+
+    def out_of_budget(self) -> Halt:
+        spent = f"{dollars(self.spent())} of {dollars(self.budget or 0)}"
+        return halt.failed("budget", f"the fleet's budget is spent ({spent}); raise max_budget_fleet to go on")

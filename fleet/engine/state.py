@@ -1,0 +1,207 @@
+"""What has happened in a fleet: a pure fold over its journal. Each kind of event is one `_on_` method."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from fleet.runner.job import End
+
+WorkerStatus = Literal["PENDING", "WAITING", "RUNNING", "DONE", "FAILED", "SKIPPED", "KILLED"]
+StopReason = Literal[
+    "done",
+    "workers_failed",
+    "merge_incomplete",
+    "approved",
+    "max_iterations",
+    "budget",
+    "max_seconds",
+    "stalled",
+    "plateau",
+    "target_metric",
+    "baseline_failed",
+    "killed",
+]
+Outcome = Literal[
+    "lgtm", "iterate", "escalate", "invalid", "gate_failed", "failed",
+    "baseline", "keep", "discard", "crash", "rejected",
+]  # fmt: skip
+
+
+class Stop(NamedTuple):
+    """How a run ended."""
+
+    status: Literal["completed", "failed", "killed", "paused", "interrupted"]
+    stop_reason: StopReason | None
+    reason: str = ""
+
+    @property
+    def exit_code(self) -> int:
+        return {"completed": 0, "paused": 3}.get(self.status, 1)
+
+
+class Iteration(NamedTuple):
+    """A decided round or attempt."""
+
+    n: int
+    commit: str
+    outcome: Outcome
+    reason: str | None = None
+    metric: float | None = None
+    cost: float = 0.0
+    seconds: float | None = None
+    files: int = 0
+    added: int = 0
+    deleted: int = 0
+    description: str = ""
+
+
+@dataclass
+class Step:
+    key: str  # its series, then the attempt's number
+    title: str
+    worker: str | None  # None for fleet's own jobs: set-up, checks, gates and evals
+    cap: float
+    slot: int
+    pins: dict[str, Any]  # what was decided before it started
+    started_at: float
+    epoch: int
+    end: End | None = None
+    commit: str | None = None  # its work, on top of pins["parent"]
+    checks: str | None = None  # a digest of the checks that judged it
+    failure: str | None = None  # what they found
+
+    @property
+    def series(self) -> str:
+        return self.key.rpartition("/")[0]
+
+    def charge(self, end: End | None) -> float:
+        """What counts against the fleet's cap: a cost that cannot be priced counts as the attempt's cap."""
+        return 0.0 if end is None else self.cap if end.cost is None else end.cost
+
+
+@dataclass
+class WorkerState:
+    status: WorkerStatus = "PENDING"
+    reason: str | None = None
+    commit: str | None = None
+    steps: list[Step] = field(default_factory=list)
+    relaunches: int = 0
+    asks: str | None = None  # what `fleet approve` would approve now
+    approved: str | None = None
+
+
+class State:
+    def __init__(self) -> None:
+        self.run: str | None = None  # a random id, which a reset changes
+        self.launch: dict[str, Any] = {}  # the latest: the plan in outline, the repository, the sandbox
+        self.epoch = 0  # goes up each time that failed workers get another go
+        self.stop: Stop | None = None
+        self.exit_code: int | None = None
+        self.steps: dict[str, Step] = {}
+        self.open: dict[str, Step] = {}
+        self.series: dict[str, list[Step]] = {}  # without the steps that never started
+        self.workers: dict[str, WorkerState] = {}
+        self.iterations: dict[int, Iteration] = {}
+        self.best: dict[str, Any] = {}  # autoresearch: metric, spread, runs, holdout
+        self.landing: dict[str, str | None] = {}  # for each branch's worker, why it was left out
+        self.result_branch: str | None = None  # once there is one
+        self.pins: dict[str, Any] = {}
+        self.notes: list[tuple[float, str]] = []
+        self.notices: list[str] = []  # of the latest launch
+        self.spent = 0.0
+        self.elapsed = 0.0  # while a supervisor ran, up to `updated_at`
+        self.updated_at = 0.0
+
+    def apply(self, event: dict[str, Any]) -> None:
+        fields = dict(event)
+        kind, now = fields.pop("event"), float(fields.pop("t"))
+        if self.launch and self.stop is None and kind != "launched":
+            self.elapsed += max(0.0, now - self.updated_at)
+        self.updated_at = now
+        getattr(self, f"_on_{kind}")(**fields)
+
+    def worker(self, name: str) -> WorkerState:
+        return self.workers.setdefault(name, WorkerState())
+
+    def next_key(self, series: str) -> str:
+        n = len(self.series.get(series, ())) + 1
+        while f"{series}/{n}" in self.steps:
+            n += 1
+        return f"{series}/{n}"
+
+    def _on_created(self, format: int, run: str) -> None:
+        self.run = run
+
+    def _on_launched(self, again: bool, **launch: Any) -> None:
+        self.launch, self.stop, self.exit_code, self.notices = launch, None, None, []
+        self.epoch += again
+        for worker in self.workers.values():
+            if worker.status == "WAITING" or (again and worker.status not in ("DONE", "RUNNING")):
+                worker.status, worker.reason = "PENDING", None
+
+    def _on_intent(self, key: str, title: str, worker: str | None, cap: float, slot: int, pins: Any) -> None:
+        step = Step(key, title, worker, float(cap), int(slot), dict(pins), self.updated_at, self.epoch)
+        self.steps[key] = self.open[key] = step
+        self.series.setdefault(step.series, []).append(step)
+        if worker:
+            self.worker(worker).steps.append(step)
+            self._on_worker(worker, "RUNNING")
+
+    def _on_end(self, key: str, commit: str | None, **end: Any) -> None:
+        step = self.open.pop(key)
+        step.end, step.commit = End(**end), commit
+        self.spent += step.charge(step.end)
+        if step.end.cause == "unstarted":
+            self.series[step.series].remove(step)
+            if step.worker:
+                self.worker(step.worker).steps.remove(step)
+
+    def _on_judged(self, key: str, checks: str, failure: str | None) -> None:
+        step = self.steps[key]
+        if step.checks and not step.failure:  # it was done: a failure is news, and belongs to this run
+            step.epoch = self.epoch
+        step.checks, step.failure = checks, failure
+
+    def _on_worker(
+        self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None
+    ) -> None:
+        worker = self.worker(id)
+        worker.status, worker.reason, worker.commit, worker.asks = status, reason, commit, None
+
+    def _on_asks(self, id: str, token: str, reason: str) -> None:
+        self._on_worker(id, "WAITING", reason)
+        self.worker(id).asks = token
+
+    def _on_approved(self, id: str, token: str) -> None:
+        self.worker(id).approved = token
+
+    def _on_relaunch(self, ids: list[str]) -> None:
+        for name in ids:
+            self.worker(name).relaunches += 1
+            self._on_worker(name, "PENDING")
+
+    def _on_iteration(self, recovered: bool, **fields: Any) -> None:
+        iteration = Iteration(**fields)
+        self.iterations[iteration.n] = iteration
+        if recovered:  # from git alone: no step here holds its cost
+            self.spent += iteration.cost
+
+    def _on_best(self, **best: Any) -> None:
+        self.best |= best
+
+    def _on_landing(self, left_out: dict[str, str | None]) -> None:
+        self.landing = dict(left_out)
+
+    def _on_result(self, branch: str) -> None:
+        self.result_branch = branch
+
+    def _on_pin(self, key: str, value: Any) -> None:
+        self.pins[key] = value
+
+    def _on_note(self, text: str) -> None:
+        self.notes.append((self.updated_at, text))
+
+    def _on_notice(self, text: str) -> None:
+        self.notices.append(text)
+
+    def _on_stopped(self, exit_code: int, **stop: Any) -> None:
+        self.stop, self.exit_code = Stop(**stop), exit_code

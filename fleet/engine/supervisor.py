@@ -1,0 +1,131 @@
+"""The supervisor: a detached process that runs one mode to its end, and holds the fleet's lock meanwhile."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fleet.base import locks
+from fleet.base.errors import FleetError
+from fleet.base.files import remove
+from fleet.engine import halt
+from fleet.engine.control import KILL_WORKERS, KILLED_BY_HAND, STEP_DOWN
+from fleet.engine.halt import Halt
+from fleet.engine.run import Run
+from fleet.engine.state import Stop
+
+Mode = Callable[[Run], Coroutine[Any, Any, Stop]]
+_SIGNALS = {signal.SIGINT, signal.SIGTERM, KILL_WORKERS, STEP_DOWN}
+
+
+def spawn(run: Run, mode: Mode, lock: int, *, hook: bool) -> None:
+    """Fork, so that the plan that runs is the very one that was checked and agreed to."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    log = os.open(run.layout.supervisor_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # until it has its handlers
+    if pid := os.fork():
+        locks.sign(lock, pid)
+        os.close(log)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        return
+    try:
+        os.setsid()
+        os.chdir("/")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.closerange(3, lock)
+        os.closerange(lock + 1, 4096)
+        _live(run, mode, hook)
+    finally:
+        os._exit(0)
+
+
+def _live(run: Run, mode: Mode, hook: bool) -> None:
+    """An error here leaves the fleet interrupted: its workers go on, and the next run takes them over."""
+    try:
+        stop = asyncio.run(_supervise(run, mode))
+    except asyncio.CancelledError:  # it stepped down for another supervisor
+        return
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+        expected = isinstance(error, FleetError | OSError)
+        reason = str(error) if expected else f"a bug in fleet ({error!r}); see {run.layout.supervisor_log}"
+        run.record("stopped", **Stop("interrupted", None, reason)._asdict(), exit_code=1 if expected else 70)
+        return
+    for number in _SIGNALS:  # there is nothing left to stop, and the last words must be written
+        signal.signal(number, lambda *_: None)
+    run.record("stopped", **stop._asdict(), exit_code=stop.exit_code)
+    run.host.close()
+    if hook and (failure := _run_hook(run, stop)):
+        run.notice(f"on_complete_hook failed ({failure}); its output is in {run.layout.supervisor_log}.")
+        run.record("stopped", **stop._asdict(), exit_code=1)
+
+
+async def _supervise(run: Run, mode: Mode) -> Stop:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(16))
+    adopted = run.adopt()
+    task = asyncio.create_task(_to_the_end(run, mode, adopted))
+    loop.add_signal_handler(signal.SIGINT, run.stop, halt.killed())
+    loop.add_signal_handler(signal.SIGTERM, run.stop, halt.killed())
+    loop.add_signal_handler(KILL_WORKERS, _kill_workers, run)
+    loop.add_signal_handler(STEP_DOWN, task.cancel)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+    _kill_workers(run)
+    limits = run.plan.stop_when
+    if limits and limits.max_seconds:
+        out_of_time = halt.failed("max_seconds", f"it ran for max_seconds ({limits.max_seconds:g})")
+        if (left := limits.max_seconds - run.state.elapsed) > 0:
+            loop.call_later(left, run.stop, out_of_time)
+        else:
+            run.stop(out_of_time)
+    return await task
+
+
+async def _to_the_end(run: Run, mode: Mode, adopted: list[asyncio.Task[None]]) -> Stop:
+    try:
+        stop = await mode(run)
+    except Halt as halted:
+        stop = halted.stop
+    for step in run.state.open.values() if stop.status != "paused" else ():
+        run.folder(step).stop()  # an earlier supervisor's, for which this plan has no use
+    await asyncio.gather(*adopted)
+    for name, worker in run.state.workers.items():
+        if worker.status == "RUNNING":
+            run.mark(name, *(("PENDING",) if stop.status == "paused" else ("KILLED", stop.reason)))
+    return stop
+
+
+def _kill_workers(run: Run) -> None:
+    """`fleet kill ID` leaves a file of that name."""
+    for request in run.layout.kills.glob("*"):
+        why = halt.killed(KILLED_BY_HAND)
+        if run.state.worker(request.name).status in ("PENDING", "WAITING"):
+            run.mark(request.name, "KILLED", why.stop.reason)
+        run.stop(why, request.name)
+        remove(request)
+
+
+def _run_hook(run: Run, stop: Stop) -> str | None:
+    plan = run.plan
+    if not plan.on_complete_hook:
+        return None
+    env = {
+        "FLEET_ROOT": str(plan.root),
+        "FLEET_STATUS": stop.status,
+        "FLEET_RESULT_BRANCH": run.state.result_branch or "",
+    }
+    try:
+        done = subprocess.run(plan.on_complete_hook, cwd=plan.root, env=os.environ | env, timeout=plan.timeout_seconds)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    return f"exit {done.returncode}" if done.returncode else None

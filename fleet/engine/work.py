@@ -1,0 +1,118 @@
+"""The fleet's work in git: its base, a checkout for each job, and a commit for what each attempt leaves."""
+
+import os
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.engine.order import Order
+from fleet.engine.state import Step
+from fleet.runner.job import End, JobFolder
+from fleet.sandbox import backend
+from fleet.spec.plan import Plan, Worker
+from fleet.workspace.checkouts import Checkout, Checkouts, UnsafeWork
+from fleet.workspace.messages import message
+from fleet.workspace.refs import Refs
+from fleet.workspace.repository import Repository
+
+
+class Work:
+    def __init__(self, plan: Plan, git_dir: Path | None, sandbox: str) -> None:
+        """Takes the fleet's name in the repository and pins its base. Refuses what would fail later."""
+        self._plan, self._layout = plan, Layout(plan.root)
+        self.repository = self._open(git_dir)
+        self.refs = Refs(self.repository, plan.name, plan.root)
+        self.checkouts = Checkouts(self.repository, self._layout, backend(sandbox), os.environ, plan.copy, self.refs)
+        pinned = self.refs.base()
+        self.base = pinned or (self._requested_base() if plan.in_worktrees else self._present_state())
+        if plan.in_worktrees:
+            self.repository.require_supported(self.base)
+        self.refs.claim([plan.result_branch, *(w.branch for w in plan.workers.values() if w.branch)])
+        if not pinned:
+            self.refs.pin_base(self.base)
+
+    def _open(self, git_dir: Path | None) -> Repository:
+        plan, entries = self._plan, self._layout.entries
+        if plan.repository:
+            return Repository(plan.repository, git_dir)
+        if plan.problem:
+            return Repository.create(plan.workspace, exclude=(*entries, plan.problem.results_file))
+        self._layout.run.mkdir(exist_ok=True)
+        return Repository.create(plan.workspace, self._layout.run / "git", entries)
+
+    def _requested_base(self) -> str:
+        if base := self.repository.resolve(self._plan.base or "HEAD"):
+            return base
+        if self._plan.base:
+            raise FleetError(f"`base` is {self._plan.base!r}, which is no commit in {self.repository.top}.")
+        raise FleetError(f"{self.repository.top} has no commit for workers to start from. Commit your files.")
+
+    def _present_state(self) -> str:
+        """In place, the first round starts from the files as they are, committed or not."""
+        head = self.repository.resolve("HEAD")
+        tree = self.checkouts.snapshot_in_place(head, self._layout.run)
+        if head and tree == self.repository.tree(head):
+            return head
+        text = message("Record uncommitted files before the first round", "", {})
+        return self.repository.commit(tree, [head] if head else [], text, int(time.time()))
+
+    @cached_property
+    def committed_env(self) -> tuple[str, ...]:
+        """Passed variables whose values the base holds already: redacting those would only break code."""
+        names = {name for worker in self._plan.workers.values() for name in worker.access.pass_env}
+        values = {name: os.environ[name] for name in sorted(names) if os.environ.get(name)}
+        return tuple(name for name, value in values.items() if self.repository.holds_text(self.base, value))
+
+    def pins(self, order: Order, slot: int) -> dict[str, Any]:
+        """All that is needed to find a job's checkout again, and to commit it, after a crash."""
+        agent = order.agent
+        pins: dict[str, Any] = {"commit": order.commit, "writable": order.writes_workspace}
+        if order.saves_seed:
+            pins["saves_seed"] = order.saves_seed.name
+        if agent and order.parent:
+            side_by_side = self._plan.problem is not None and slot > 0
+            pins |= {"parent": order.parent, "worktree": f"{agent.id}-{slot}" if side_by_side else agent.id}
+        return pins
+
+    def checkout(self, folder: JobFolder, pins: dict[str, Any]) -> Checkout:
+        name = pins.get("worktree")
+        path = self._layout.worktrees / name if name else folder.path / "checkout"
+        return Checkout(path, folder.path, pins["commit"], pins["writable"], worktree=bool(name))
+
+    def collect(self, step: Step, folder: JobFolder, end: End) -> tuple[End, str | None]:
+        """Keep what an ended job left: set-up's files as a seed, and a worker's as a commit."""
+        checkout = self.checkout(folder, step.pins)
+        if "saves_seed" in step.pins and end.cause == "ok":
+            self.checkouts.keep_setup(checkout, self._layout.seeds / step.pins["saves_seed"])
+        parent = step.pins.get("parent")
+        if not (parent and step.worker) or end.cause == "unstarted":
+            return end, None
+        if not checkout.path.is_dir():
+            return end._replace(cause="failed", reason="its worktree was removed while it ran"), None
+        try:
+            tree = self.checkouts.snapshot(checkout)
+        except UnsafeWork as unsafe:
+            tree = unsafe.tree
+            end = end._replace(cause="failed", reason=str(unsafe)) if end.cause == "ok" else end
+        if tree == self.repository.tree(parent):
+            return end, parent
+        worker = self._plan.workers.get(step.worker)
+        text = _describe(step.worker, worker, self.checkouts.subjects(checkout), folder.final_message())
+        commit = self.repository.commit(tree, [parent], text, int(step.started_at))
+        self.refs.archive(step.key, commit)
+        return end, commit
+
+
+def _describe(name: str, worker: Worker | None, subjects: list[str], report: str) -> str:
+    """The agent's own subject if it made one commit; else its task; else the start of its report."""
+    task = worker.task.strip() if worker else ""
+    choices = (subjects[0] if len(subjects) == 1 else "", task, report.strip(), f"Work of {name}")
+    subject = next(filter(None, choices)).partition("\n")[0]
+    steps = "\n".join(f"- {line}" for line in subjects) if len(subjects) > 1 else ""
+    trailers = {"Fleet-Worker": name}
+    if worker and worker.untrusted:
+        trailers["Fleet-Untrusted"] = worker.untrusted
+    return message(subject, f"{report[:4000]}\n\n{steps}", trailers)

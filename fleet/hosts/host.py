@@ -1,0 +1,16 @@
+"""What the engine needs from a place that runs jobs."""
+
+from typing import Protocol
+
+from fleet.runner.job import JobFolder
+
+
+class Host(Protocol):
+    def start(self, folder: JobFolder, title: str) -> None:
+        """Start a runner for the job in that folder, and block until the job is claimed.
+
+        From then on the folder is the only channel: its lock, its live figures and its end record.
+        """
+
+    def close(self) -> None:
+        """The run has ended, and no job is running."""

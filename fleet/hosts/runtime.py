@@ -1,0 +1,23 @@
+"""A private folder with a short path, for the tmux socket and for runners' tickets."""
+
+import os
+import stat
+from pathlib import Path
+
+from fleet.base.digest import digest
+from fleet.base.errors import FleetError
+
+# Not $TMPDIR: every shell must find the same folder, and a socket's path holds about 100 bytes.
+RUNTIME = Path(f"/tmp/fleet-{os.getuid()}")
+
+
+def runtime_folder(root: Path) -> Path:
+    return RUNTIME / digest(root)
+
+
+def make_runtime_folder(root: Path) -> None:
+    RUNTIME.mkdir(mode=0o700, exist_ok=True)
+    status = RUNTIME.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise FleetError(f"{RUNTIME} must be a folder that only you can open. Remove it, and fleet makes it again.")
+    runtime_folder(root).mkdir(exist_ok=True)

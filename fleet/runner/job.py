@@ -1,0 +1,162 @@
+"""A job, and the folder through which its runner and the supervisor speak."""
+
+import contextlib
+import json
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from fleet.agents.provider import Cause, Request, Resume
+from fleet.base import locks
+from fleet.base.files import read_text, remove, write_atomic
+from fleet.sandbox.rights import Mount, Network, Rights
+
+MESSAGE_LIMIT = 8 * 2**20
+
+
+class Job(NamedTuple):
+    """All that a runner needs. It holds no secret: those come from the launcher's environment."""
+
+    request: Request
+    rights: Rights
+    sandbox: str
+    env: dict[str, str]
+    pass_env: tuple[str, ...]
+    timeout: float | None
+    idle_timeout: float | None
+    session_link: str | None = None  # where the user finds the event stream
+    earlier_home: str | None = None  # of the attempt that this one continues
+    sweep: tuple[str, ...] = ()  # output folders: afterwards they hold plain files and no secret
+    watch: str | None = None  # a folder that will be committed: files there that gain a secret are listed
+    redact_watched: bool = False  # and redacted, which only a checkout of fleet's own allows
+    committed_env: tuple[str, ...] = ()  # pass_env names whose values the repository holds already
+
+
+class End(NamedTuple):
+    """How a job ended. While it runs, the same record says how it would end if its runner died."""
+
+    cause: Cause | Literal["timeout", "stalled", "killed", "lost", "unstarted"]
+    reason: str = ""
+    finished_at: float = 0.0
+    cost: float | None = 0.0  # None: it cannot be priced
+    input_tokens: int = 0
+    output_tokens: int = 0
+    turns: int = 0
+    session: str | None = None
+    retry_at: float | None = None
+    last_msg: str = ""
+    leaks: tuple[str, ...] = ()  # files below `watch` that held a secret
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.prompt = path / "prompt.md"
+        self.message = path / "message.md"
+        self.log = path / "log.jsonl"
+        self.session = path / "session.jsonl"
+        self.home = path / "home"
+        self.tmp = path / "tmp"
+        self._job = path / "job.json"
+        self._live = path / "live.json"
+        self._end = path / "end.json"
+        self._lock = path / "claim" / "lock"
+
+    def write_job(self, job: Job) -> None:
+        write_atomic(self._job, json.dumps(_plain(job)))
+
+    def job(self) -> Job:
+        job = json.loads(self._job.read_bytes())
+        request, rights = job["request"], job["rights"]
+        request["resume"] = request["resume"] and Resume(**request["resume"])
+        rights["mounts"] = [Mount(**mount) for mount in rights["mounts"]]
+        rights["network"] = Network(**_frozen(rights["network"]))
+        job.update(request=Request(**_frozen(request)), rights=Rights(**_frozen(rights)))
+        return Job(**_frozen(job))
+
+    def claim(self) -> int | None:
+        """Become this job's only runner, ever. Returns the lock that says so, or None if another was first."""
+        mine = self.path / f"claim-{os.urandom(6).hex()}"
+        mine.mkdir()
+        lock = locks.take(mine / self._lock.name)
+        try:
+            locks.sign(lock, os.getpid())
+            mine.rename(self._lock.parent)  # fails on a folder that is not empty
+        except OSError:
+            os.close(lock)
+            remove(mine)
+            if self.claimed:
+                return None
+            raise
+        return lock
+
+    @property
+    def claimed(self) -> bool:
+        return self._lock.exists()
+
+    @property
+    def alive(self) -> bool:
+        return locks.holder(self._lock) is not None
+
+    def withdraw(self) -> None:
+        """Unless a runner has the job already, see to it that none ever does."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not self.claimed and (lock := self.claim()) is not None:
+            self.write_end(End("unstarted", "it never started", time.time()))
+            os.close(lock)
+
+    def stop(self) -> None:
+        self.withdraw()
+        if self.end() is None:
+            locks.signal_holder(self._lock, signal.SIGTERM)
+
+    def wait(self) -> End:
+        """Block until the runner is gone. If it left no end record, its last figures stand."""
+        locks.wait_until_free(self._lock)
+        return self.end() or self.live()
+
+    def clear_up(self) -> None:
+        """Do what a runner that died could not: end its job's processes and make its output safe."""
+        from fleet.runner.secrets import Secrets
+        from fleet.runner.sweep import sweep
+        from fleet.sandbox.strays import end_strays
+
+        end_strays(str(self.tmp))
+        for folder in self.job().sweep if self._job.exists() else ():
+            sweep(Path(folder), Secrets(()))
+
+    def write_live(self, end: End) -> None:
+        write_atomic(self._live, json.dumps(end._asdict()))
+
+    def write_end(self, end: End) -> None:
+        write_atomic(self._end, json.dumps(end._asdict()), sync=end.cost != 0)
+
+    def live(self) -> End:
+        return _read_end(self._live) or End("lost", LOST, time.time())
+
+    def end(self) -> End | None:
+        return _read_end(self._end)
+
+    def final_message(self) -> str:
+        return read_text(self.message, MESSAGE_LIMIT) or ""
+
+
+LOST = "its runner died"
+
+
+def _read_end(path: Path) -> End | None:
+    with contextlib.suppress(FileNotFoundError, ValueError):  # a power cut can leave an empty file
+        return End(**_frozen(json.loads(path.read_bytes())))
+    return None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {name: _plain(field) for name, field in value._asdict().items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

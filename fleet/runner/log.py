@@ -1,0 +1,90 @@
+"""A job's readable log: written to a file and to the pane, and read back by the views."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.base.files import read_text
+from fleet.base.text import visible
+
+LOG_LIMIT = 16 * 2**20
+ENTRY_LIMIT = 20_000
+_STYLES = {  # kind: (mark, ANSI style)
+    "say": ("", "0"),
+    "tool": ("→ ", "36"),
+    "result": ("  ", "2"),
+    "note": ("· ", "33"),
+    "error": ("✗ ", "31"),
+    "stderr": ("", "2"),
+    "reached": ("· reached ", "2"),
+    "refused": ("✗ ", "31"),
+}
+KINDS = tuple(_STYLES)
+
+
+class Entry(NamedTuple):
+    time: float
+    kind: str
+    text: str
+
+    def render(self, *, colour: bool = False, label: str = "") -> str:
+        mark, style = _STYLES[self.kind]
+        head = f"{time.strftime('%H:%M:%S', time.localtime(self.time))} {label}"
+        text = (mark + visible(self.text)).replace("\n", "\n" + " " * len(head))
+        return f"\x1b[2m{head}\x1b[0m\x1b[{style}m{text}\x1b[0m" if colour else head + text
+
+
+class CappedFile:
+    """Takes lines up to a size, and then one that says that the rest is missing."""
+
+    def __init__(self, path: Path, limit: int, notice: str) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._room = limit
+        self._notice = notice
+        self.full = False
+
+    def write(self, line: str) -> None:
+        if self.full:
+            return
+        self._room -= len(line)
+        self.full = self._room < 0
+        data = ((self._notice if self.full else line) + "\n").encode(errors="replace")
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+
+class Log:
+    def __init__(self, path: Path) -> None:
+        notice = Entry(time.time(), "note", f"the log stops here, at {LOG_LIMIT // 2**20} MB")
+        self._file = CappedFile(path, LOG_LIMIT, json.dumps(notice))
+
+    def add(self, kind: str, text: str) -> None:
+        if self._file.full:
+            return
+        entry = Entry(round(time.time(), 3), kind, text if len(text) <= ENTRY_LIMIT else text[:ENTRY_LIMIT] + "…")
+        self._file.write(json.dumps(entry))
+        with contextlib.suppress(OSError):  # a pane that is gone or frozen must not hold up the job
+            os.write(1, (entry.render(colour=True) + "\n").encode())
+
+
+def parse(text: str) -> Iterator[Entry]:
+    for line in text.split("\n"):
+        with contextlib.suppress(ValueError, TypeError):  # cut by a crash, or by reading only the tail
+            if (entry := Entry(*json.loads(line))).kind in _STYLES:
+                yield entry
+
+
+def read(path: Path, limit: int = 2 * LOG_LIMIT) -> list[Entry]:
+    """The entries in the last `limit` bytes."""
+    return list(parse(read_text(path, limit, tail=True) or ""))
+
+
+def printed(path: Path, limit: int) -> str:
+    """The last `limit` characters of what a command printed, stdout and stderr as they came."""
+    entries = read(path, 8 * limit + 8 * ENTRY_LIMIT)
+    text = "\n".join(entry.text for entry in entries if entry.kind not in ("note", "reached"))
+    return text if len(text) <= limit else "[…]\n" + text[-limit:]

@@ -1,0 +1,160 @@
+"""Watching a running job: its events, its cost and its limits."""
+
+import json
+import os
+import selectors
+import signal
+import threading
+import time
+from collections.abc import Iterable
+
+from fleet.agents.provider import Event, Reader
+from fleet.base.text import dollars, duration, one_line
+from fleet.runner.job import LOST, End, Job, JobFolder
+from fleet.runner.lines import Lines
+from fleet.runner.log import CappedFile, Log
+from fleet.runner.secrets import Secrets
+from fleet.sandbox.rights import Connection, Process
+
+SESSION_LIMIT = 64 * 2**20
+GRACE_SECONDS = 3.0  # to exit after its result, and again after SIGINT
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+_STDERR_TAIL = 8000
+
+
+class Meter:
+    def __init__(self, job: Job, folder: JobFolder, reader: Reader, log: Log, secrets: Secrets) -> None:
+        self._job, self._folder, self._reader, self._log, self._secrets = job, folder, reader, log, secrets
+        self._session = CappedFile(folder.session, SESSION_LIMIT, json.dumps({"type": "truncated"}))
+        self._connections: set[Connection] = set()
+        self._started = self._last_output = self._last_saved = self._last_polled = time.monotonic()
+        self._tick = min(reader.poll_seconds or 0.5, 0.5)
+        self._saved = self._figures()
+        self._finished_at: float | None = None
+        self._interrupted_at: float | None = None
+        self._stopped: End | None = None  # fleet's reason for stopping it, which overrides the CLI's account
+        self._exit_code: int | None = None
+        self._last_msg = ""
+        self.stderr = ""
+
+    @property
+    def refused(self) -> list[Connection]:
+        return [connection for connection in list(self._connections) if connection.refusal]
+
+    def connected(self, connection: Connection) -> None:
+        if connection not in self._connections and len(self._connections) < 10_000:
+            self._connections.add(connection)
+            text = self._secrets.redact_text(connection.refusal or f"{connection.host}:{connection.port}")
+            self._log.add("refused" if connection.refusal else "reached", text)
+
+    def watch(self, process: Process, stdout: int, stderr: int) -> End:
+        """Follow the job until it, and all that it started, is gone."""
+        streams = {stdout: (Lines(self._secrets), self._on_stdout), stderr: (Lines(self._secrets), self._on_stderr)}
+        woken, wake = os.pipe()
+        for descriptor in (*streams, woken, wake):
+            os.set_blocking(descriptor, False)
+        signal.set_wakeup_fd(wake)
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: self._stop(End("killed", "it was killed")))
+        threading.Thread(target=self._reap, args=(process, wake), daemon=True).start()
+
+        with selectors.DefaultSelector() as selector:
+            for descriptor in (*streams, woken):
+                selector.register(descriptor, selectors.EVENT_READ)
+            while True:
+                exited = self._exit_code is not None
+                ready = selector.select(0 if exited else self._tick)
+                for key, _ in ready:
+                    data = os.read(key.fd, 65536)
+                    if key.fd in streams:
+                        lines, take = streams[key.fd]
+                        self._last_output = time.monotonic()
+                        take(lines.feed(data))
+                    if not data:
+                        selector.unregister(key.fd)
+                drained = exited and not ready
+                if drained or time.monotonic() - self._last_polled >= self._tick:
+                    self._last_polled = time.monotonic()
+                    self._record(self._reader.poll())
+                if not exited:
+                    self._enforce(process)
+                self._save()
+                if drained:
+                    return self._conclude()
+
+    def _reap(self, process: Process, wake: int) -> None:
+        self._exit_code = process.wait()
+        os.write(wake, b"\0")
+
+    def _on_stdout(self, lines: list[str]) -> None:
+        plain = self._job.request.provider == "command"
+        for line in lines:
+            if not self._session.full:
+                self._session.write(json.dumps({"type": "stdout", "text": line}) if plain else line.rstrip("\n"))
+            self._record(self._reader.feed(line))
+
+    def _on_stderr(self, lines: list[str]) -> None:
+        self.stderr = (self.stderr + "".join(lines))[-_STDERR_TAIL:]
+        for line in lines:
+            self._log.add("stderr", line.rstrip("\n"))
+
+    def _record(self, events: Iterable[Event]) -> None:
+        for kind, text in events:
+            clean = self._secrets.redact_text(text)
+            self._log.add(kind, clean)
+            if kind in ("say", "tool") and clean.strip():
+                self._last_msg = clean
+
+    def _stop(self, why: End) -> None:
+        if not (self._stopped or self._reader.finished or self._exit_code is not None):
+            self._stopped = why
+
+    def _enforce(self, process: Process) -> None:
+        now, job, reader = time.monotonic(), self._job, self._reader
+        if job.request.cap and (reader.cost or 0) >= job.request.cap:
+            self._stop(End("budget", f"it reached its cap of {dollars(job.request.cap)}"))
+        if job.request.max_turns and reader.turns >= job.request.max_turns:
+            self._stop(End("turns", f"it reached max_turns ({job.request.max_turns})"))
+        if job.timeout and now - self._started >= job.timeout:
+            self._stop(End("timeout", f"it timed out after {duration(job.timeout)}"))
+        if job.idle_timeout and now - self._last_output >= job.idle_timeout:
+            self._stop(End("stalled", f"it stalled: no output for {duration(job.idle_timeout)}"))
+
+        self._finished_at = (self._finished_at or now) if reader.finished else None
+        lingers = self._finished_at is not None and now - self._finished_at >= GRACE_SECONDS
+        if self._interrupted_at is None and (self._stopped or reader.hopeless or lingers):
+            self._interrupted_at = now
+            process.interrupt()
+        elif self._interrupted_at is not None and now - self._interrupted_at >= GRACE_SECONDS:
+            process.kill()
+
+    def _figures(self) -> End:
+        reader = self._reader
+        return End(
+            "lost",
+            LOST,
+            cost=reader.cost,
+            input_tokens=reader.input_tokens,
+            output_tokens=reader.output_tokens,
+            turns=reader.turns,
+            session=reader.session,
+        )
+
+    def _save(self) -> None:
+        """Money is written down at once, so that it counts even if this process is killed. Words can wait."""
+        figures = self._figures()
+        moved = figures != self._saved._replace(last_msg="")
+        if moved or (time.monotonic() - self._last_saved >= 0.5 and self._last_msg != self._saved.last_msg):
+            self._saved, self._last_saved = figures._replace(last_msg=self._last_msg), time.monotonic()
+            self._folder.write_live(figures._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
+
+    def _conclude(self) -> End:
+        exit_code = self._exit_code if self._interrupted_at is None else None
+        cause, reason, retry_at = self._reader.conclude(exit_code, self.stderr)
+        why = self._stopped or End(cause, reason, retry_at=retry_at)
+        return self._figures()._replace(
+            cause=why.cause,
+            reason=one_line(self._secrets.redact_text(why.reason), 1000),
+            retry_at=why.retry_at,
+            last_msg=one_line(self._secrets.redact_text(self._reader.message) or self._last_msg),
+        )

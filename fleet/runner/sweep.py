@@ -1,0 +1,75 @@
+"""Making a job's files safe to use, once nothing of the job is left running."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from fleet.runner.secrets import Secrets
+
+_CHUNK = 2**20
+
+
+def sweep(folder: Path, secrets: Secrets) -> list[str]:
+    """Leave only folders and regular files, readable and free of secrets. Returns what it removed."""
+    removed = []
+    pending = [folder] if folder.is_dir() else []
+    while pending:
+        path = pending.pop()
+        mode = path.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            _permit(path, mode, 0o700)
+            pending += path.iterdir()
+        elif stat.S_ISREG(mode):
+            _permit(path, mode, 0o400)
+            if _holds(path, secrets):
+                redact_file(path, secrets)
+        else:
+            path.unlink()
+            removed.append(str(path.relative_to(folder)))
+    return sorted(removed)
+
+
+def leaks(folder: Path, since: float, secrets: Secrets) -> Iterator[Path]:
+    """The regular files that changed since that time and hold a secret."""
+    if not secrets.longest:
+        return
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in (".git", ".fleet")]
+        for path in (Path(parent, name) for name in files):
+            try:
+                status = path.lstat()
+                if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and _holds(path, secrets):
+                    yield path
+            except (FileNotFoundError, PermissionError):  # in place, others are at work too
+                continue
+
+
+def redact_file(path: Path, secrets: Secrets) -> None:
+    clean = path.with_name(f".redacted-{os.urandom(6).hex()}")
+    with path.open("rb") as source, clean.open("xb") as target:
+        rest = b""
+        while chunk := source.read(_CHUNK):
+            data = secrets.redact(rest + chunk)
+            target.write(data[: -secrets.longest])
+            rest = data[-secrets.longest :]
+        target.write(rest)
+    clean.chmod(path.stat().st_mode & 0o777)
+    clean.replace(path)
+
+
+def _holds(path: Path, secrets: Secrets) -> bool:
+    if not secrets.longest:
+        return False
+    with path.open("rb") as file:
+        rest = b""
+        while chunk := file.read(_CHUNK):
+            if secrets.found_in(rest + chunk):
+                return True
+            rest = chunk[-secrets.longest :]
+    return False
+
+
+def _permit(path: Path, mode: int, needed: int) -> None:
+    if mode & needed != needed:
+        path.chmod(mode & 0o777 | needed)
