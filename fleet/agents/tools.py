@@ -1,9 +1,11 @@
 """From a worker's tools and `deny_tools` to the exact list that a CLI may offer the model."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from fleet.agents.provider import Request
+from fleet.agents.home import AgentFolder
+from fleet.agents.provider import Request, Site
 from fleet.agents.types import Tool
 
 
@@ -16,9 +18,9 @@ class Toolbox(NamedTuple):
     def allowed(self, request: Request) -> list[str]:
         denied = set(request.deny_tools)
         names = (name for tool in request.tools if tool not in denied for name in self.names[tool])
-        return [name for name in dict.fromkeys(names) if name not in denied]
+        return [name for name in names if name not in denied]
 
-    def refusal(self, provider: str, deny_tools: tuple[str, ...]) -> str | None:
+    def refusal(self, provider: str, deny_tools: Collection[str]) -> str | None:
         """A misspelt name would leave the tool in the worker's hands."""
         own = [name for names in self.names.values() for name in names]
         known = list(dict.fromkeys([*self.names, *own]))
@@ -26,3 +28,16 @@ class Toolbox(NamedTuple):
             if name not in known and name not in self.never:
                 return f"{provider} has no tool {name!r} to deny; `deny_tools` takes {', '.join(known)}"
         return None
+
+
+def serve(allowed: Collection[str], site: Site, folder: AgentFolder) -> list[str]:
+    """Set up the tool server with those of the allowed tools that are its own, and return its command."""
+    from fleet.agents import tool_server
+
+    settings = {
+        "tools": [tool_server.describe(name) for name in allowed if hasattr(tool_server.Tools, name)],
+        "cwd": site.cwd,
+        "readable": [site.cwd, *site.readable],
+        "writable": site.writable,
+    }
+    return [sys.executable, "-I", "-S", tool_server.__file__, folder.write("tools.json", settings)]

@@ -1,8 +1,33 @@
-"""The claude CLI."""
+"""Claude Code."""
 
+import re
 from collections.abc import Mapping
 
+from fleet.agents import options
+from fleet.agents.claude.login import ClaudeAccess
+from fleet.agents.claude.reader import ClaudeReader
+from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.tools import Toolbox
+
+TOOLS = Toolbox(
+    {
+        "read": ("Read",),
+        "search": ("Grep", "Glob"),
+        "write": ("Write",),
+        "edit": ("Edit", "NotebookEdit"),
+        "shell": ("Bash",),
+        "web": ("WebFetch", "WebSearch"),
+    },
+    never=("Agent", "Task", "Workflow", "Skill", "Monitor", "MultiEdit", "TodoWrite", "EnterWorktree"),
+)
+RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
+QUIET = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
+}
 
 
 class Claude(Provider):
@@ -10,13 +35,73 @@ class Claude(Provider):
     install = "npm install -g @anthropic-ai/claude-code"
 
     def refusal(self, request: Request) -> str | None:
-        return None
+        names = [rule[1] if (rule := RULE.fullmatch(name)) else name for name in request.deny_tools]
+        for name in request.deny_tools:
+            if (rule := RULE.fullmatch(name)) and rule[1] in TOOLS.names:
+                return f"a rule takes claude's own name for a tool, as in Bash(git push *), not {name!r}"
+        return TOOLS.refusal("claude", names) or options.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        raise NotImplementedError
+        return ClaudeAccess(environ).login
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        raise NotImplementedError
+        access = ClaudeAccess(site.environ)
+        folder = AgentFolder(site, keep="projects" if request.resume else None)
+        request = request._replace(model=request.model or "sonnet")
+        tools = TOOLS.allowed(request)
+        confine_shell = "Bash" in tools and not site.sandboxed
+        own_sandbox = confine_shell and options.own_sandbox_works()
+        settings = {
+            **access.settings,
+            "disableAllHooks": True,
+            "permissions": _permissions(request, tools, site, folder),
+            "sandbox": {
+                "enabled": own_sandbox,
+                "allowUnsandboxedCommands": False,
+                "filesystem": {"allowWrite": site.writable},
+                "network": {"allowedDomains": []},
+            },
+        }
+        argv = ["claude", "-p", "--output-format=stream-json", "--verbose", "--include-partial-messages"]
+        argv += ["--setting-sources=", "--strict-mcp-config", "--disable-slash-commands"]
+        argv += ["--settings", folder.write("fleet.json", settings), f"--tools={','.join(tools)}"]
+        if site.sandboxed:  # any other mode refuses ordinary work, such as a change to .husky/ or .vscode/
+            argv += ["--permission-mode=bypassPermissions"]
+        else:
+            argv += ["--permission-mode=dontAsk", "--restricted"]
+        argv += [f"--add-dir={path}" for path in dict.fromkeys((*site.readable, *site.writable))]
+        if request.instructions:
+            argv += ["--append-system-prompt-file", folder.write("instructions.md", request.instructions)]
+        flags = {
+            "model": request.model,
+            "fallback-model": options.fallback(request),
+            "effort": options.effort(request, {"none": "low", "minimal": "low"}),
+            "max-budget-usd": request.cap,  # it also sees its side requests, which the stream does not show
+            "max-turns": request.max_turns,
+            "resume": request.resume and request.resume.session,
+        }
+        argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
+        argv += ["--allow-account-switch"] if request.resume else []  # the login may have been renewed
+        env = {
+            "CLAUDE_CONFIG_DIR": str(folder.inside),
+            "CLAUDE_ENV_FILE": folder.write("shell.sh", access.unset),
+        }
+        notes = [options.NO_OWN_SANDBOX] if confine_shell and not own_sandbox else []
+        reader = ClaudeReader(request, subscription=access.subscription, notes=notes)
+        return access.launch(argv, QUIET | env, folder), reader
+
+
+def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFolder) -> dict[str, list[str]]:
+    deny = [name for name in request.deny_tools if RULE.fullmatch(name)]
+    deny += ["Read(//proc/**/environ)", f"Read({_pattern(str(folder.inside))}/*.json)"]  # where the login is
+    allow = [name for name in tools if name in ("Bash", "WebFetch", "WebSearch")]
+    allow += [f"Edit({_pattern(path)}{below})" for path in site.writable for below in ("", "/**")]
+    return {"allow": allow, "deny": deny}
+
+
+def _pattern(path: str) -> str:
+    """In a rule, an absolute path starts with two slashes, and the rest is a glob."""
+    return "/" + re.sub(r"([*?\[\]\\])", r"\\\1", path)
 
 
 PROVIDER = Claude()

@@ -1,8 +1,34 @@
-"""The codex CLI."""
+"""OpenAI's Codex CLI."""
 
+import json
 from collections.abc import Mapping
 
+from fleet.agents import options
+from fleet.agents.codex.login import CodexAccess
+from fleet.agents.codex.reader import CodexReader
+from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.tools import Toolbox, serve
+
+# Codex reads and searches through its shell. A worker without one gets the tool server's tools.
+TOOLS = Toolbox(
+    {
+        "read": ("read_file", "view_image"),
+        "search": ("list_files", "search_files"),
+        "write": ("write_file",),
+        "edit": ("edit_file", "apply_patch"),
+        "shell": ("exec_command",),
+        "web": ("web_search", "fetch_url"),
+    },
+    never=("spawn_agent",),
+)
+PATCHING = {"write_file", "edit_file", "apply_patch"}  # apply_patch both creates and changes files
+FEATURES_OFF = (
+    *("apps", "plugins", "hooks", "goals", "memories", "tool_suggest", "image_generation", "sleep_tool"),
+    *("browser_use", "computer_use", "unbounded_connection_retries"),
+    "shell_snapshot",  # it would save the environment, key included
+)
+NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE")
 
 
 class Codex(Provider):
@@ -10,13 +36,97 @@ class Codex(Provider):
     install = "npm install -g @openai/codex"
 
     def refusal(self, request: Request) -> str | None:
-        return None
+        tools = set(TOOLS.allowed(request))
+        if "exec_command" in tools and not tools >= PATCHING | {"read_file", "list_files", "search_files"}:
+            return "codex works on files through its shell; to deny it a file tool, deny `shell` too"
+        return (
+            TOOLS.refusal("codex", request.deny_tools)
+            or options.effort_refusal(request)
+            or options.fallback_refusal(request)
+        )
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        raise NotImplementedError
+        return CodexAccess(environ).login
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        raise NotImplementedError
+        access = CodexAccess(site.environ)
+        folder = AgentFolder(site, keep="sessions" if request.resume else None)
+        tools = TOOLS.allowed(request)
+        shell = "exec_command" in tools
+        mode = _sandbox_mode(tools, site)
+        chosen = {"model": request.model, "model_reasoning_effort": request.reasoning_effort}
+        config = {
+            **access.config,
+            **{key: value for key, value in chosen.items() if value},
+            "developer_instructions": "\n\n".join(filter(None, (_guidance(tools), request.instructions))),
+            "approval_policy": "never",
+            "sandbox_mode": mode,
+            "sandbox_workspace_write": {"writable_roots": site.writable, "exclude_slash_tmp": True},
+            "include_permissions_instructions": shell,  # they speak of the shell, not of the tool server
+            "allow_login_shell": False,  # /etc/profile would replace PATH
+            "shell_environment_policy": {"ignore_default_excludes": True, "exclude": access.hidden},
+            "web_search": "live" if "web_search" in tools else "disabled",
+            "project_doc_max_bytes": 0,
+            "projects": {site.cwd: {"trust_level": "untrusted"}},
+            "cli_auth_credentials_store": "file",
+            "check_for_update_on_startup": False,
+            "analytics": {"enabled": False},
+            "agents": {"enabled": False},
+            "skills": {"include_instructions": False, "bundled": {"enabled": False}},
+            "tools": {"experimental_request_user_input": {"enabled": False}},
+            "features": dict.fromkeys(FEATURES_OFF, False)
+            | {"shell_tool": shell, "view_image": "view_image" in tools},
+        }
+        if not shell:
+            config["mcp_servers"] = {"fleet": _tool_server(serve(tools, site, folder))}
+        # The user's provider entry may hold a key.
+        folder.write("config.toml", "".join(f"{key} = {_toml(config[key])}\n" for key in config), login=True)
+        if access.tokens:
+            folder.write("auth.json", access.tokens, login=True)
+        argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
+        argv += ["resume", "--", request.resume.session, "-"] if request.resume else ["-"]
+        notes = [options.NO_OWN_SANDBOX] if mode == "danger-full-access" and not site.sandboxed else []
+        reader = CodexReader(folder.path / "sessions", subscription=access.subscription, notes=notes)
+        return access.launch(argv, {"CODEX_HOME": str(folder.inside)}, folder), reader
+
+
+def _sandbox_mode(tools: list[str], site: Site) -> str:
+    """Codex offers apply_patch whatever its settings say; in its read-only mode, it refuses every patch."""
+    if not PATCHING.issubset(tools):
+        return "read-only"
+    if site.sandboxed:
+        return "danger-full-access"
+    if options.own_sandbox_works():
+        return "workspace-write"
+    return "danger-full-access" if "exec_command" in tools else "read-only"
+
+
+def _guidance(tools: list[str]) -> str:
+    """Codex's own instructions take a shell for granted."""
+    if "exec_command" in tools:
+        return ""
+    refused = "" if PATCHING.issubset(tools) else " apply_patch is refused here."
+    return f"You have no shell. Work on files with the tools of the `fleet` MCP server.{refused}"
+
+
+def _tool_server(command: list[str]) -> dict[str, object]:
+    return {
+        "command": command[0],
+        "args": command[1:],
+        "env_vars": NETWORK,
+        "required": True,
+        "startup_timeout_sec": 120,
+        "default_tools_approval_mode": "approve",
+        "omit_tools_from": ["deferred", "code_mode"],  # offer them directly, to every model
+    }
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
 
 
 PROVIDER = Codex()

@@ -1,22 +1,92 @@
-"""The pi CLI."""
+"""The pi coding agent."""
 
+import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 
+from fleet.agents import options
+from fleet.agents.home import AgentFolder
+from fleet.agents.pi.login import PiAccess
+from fleet.agents.pi.reader import PiReader
 from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.tools import Toolbox, serve
+
+TOOLS = Toolbox(
+    {
+        "read": ("read",),
+        "search": ("grep", "find", "ls"),
+        "write": ("write",),
+        "edit": ("edit",),
+        "shell": ("bash",),
+        "web": ("fetch_url",),  # the tool server's
+    },
+    never=("powershell", "codemode"),
+)
+# The programs that a tool needs one of, and the tool server's stand-in for when there is none.
+NEEDS = {"grep": (("rg",), "search_files"), "find": (("fd", "fdfind"), "list_files")}
+EXTENSION = Path(__file__).with_name("extension.js")
 
 
 class Pi(Provider):
     program = "pi"
-    install = "npm install -g @earendil-works/pi-coding-agent"
+    install = "npm install -g @earendil-works/pi-coding-agent (it needs Node 22.19 or later)"
 
     def refusal(self, request: Request) -> str | None:
-        return None
+        return (
+            TOOLS.refusal("pi", request.deny_tools)
+            or options.effort_refusal(request)
+            or options.fallback_refusal(request)
+        )
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        raise NotImplementedError
+        return PiAccess(environ, request.model).login
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        raise NotImplementedError
+        access = PiAccess(site.environ, request.model)
+        folder = AgentFolder(site, keep="sessions" if request.resume else None)
+        tools = [_available(name, site.environ) for name in TOOLS.allowed(request)]
+        # Cache warming sends requests that the event stream does not show.
+        folder.write(
+            "settings.json", access.settings | {"shellCommandPrefix": access.unset, "cacheWarming": "off"}
+        )
+        for name, content in access.files.items():
+            folder.write(name, content, login=True)
+        argv = ["pi", "-p", "--mode", "json", "--offline", "--no-approve", "--no-extensions", "--no-mcp"]
+        argv += ["--no-skills", "--no-prompt-templates", "--no-themes", "--no-context-files"]
+        argv += ["--extension", str(EXTENSION), "--session-dir", str(folder.inside / "sessions")]
+        argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
+        if access.model:
+            argv += ["--provider", access.provider, "--model", access.model]
+        if effort := options.effort(request, {"none": "off"}):
+            argv += ["--thinking", effort]
+        if request.instructions:
+            argv += ["--append-system-prompt", folder.write("instructions.md", request.instructions)]
+        if request.resume:
+            argv += ["--session", _conversation(folder, request.resume.session)]
+        env = {
+            "PI_CODING_AGENT_DIR": str(folder.inside),
+            "FLEET_TOOLS": json.dumps(serve(tools, site, folder)),
+        }
+        notes = ["pi has no sandbox of its own: its shell is not confined."] * (
+            "bash" in tools and not site.sandboxed
+        )
+        reader = PiReader(access.priced, subscription=access.subscription, notes=notes)
+        return access.launch(argv, env, folder), reader
+
+
+def _available(tool: str, environ: Mapping[str, str]) -> str:
+    if tool not in NEEDS:
+        return tool
+    programs, stand_in = NEEDS[tool]
+    paths = (Path(folder, program) for folder in os.get_exec_path(environ) for program in programs)
+    return tool if any(os.access(path, os.X_OK) for path in paths) else stand_in
+
+
+def _conversation(folder: AgentFolder, session: str) -> str:
+    """By its file: given an id from another working directory, pi would stop and ask."""
+    files = (path.name for path in folder.path.glob("sessions/*.jsonl") if path.stem.endswith(session))
+    return next((str(folder.inside / "sessions" / name) for name in files), session)
 
 
 PROVIDER = Pi()

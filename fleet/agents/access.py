@@ -1,0 +1,114 @@
+"""How a worker reaches its model, and the parts of that which several CLIs share: clouds and certificates."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from fleet.agents.home import AgentFolder, read_settings, user_folder
+from fleet.agents.provider import Launch, Login
+from fleet.base.errors import FleetError
+
+CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE")
+_SECRET = re.compile("(KEY|KEY_ID|TOKEN|SECRET|HEADERS|BEDROCK)$")
+_AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+class Access:
+    """What a provider has found in the user's set-up. Building it writes nothing."""
+
+    def __init__(self, environ: Mapping[str, str], fix: str) -> None:
+        self.environ = environ
+        self.login = Login(None, fix)
+        self.subscription = False
+        self.env = {name: environ[name] for name in CERTIFICATES if environ.get(name)}
+        self.read = list(self.env.values())
+        self.hidden: list[str] = []  # the variables to keep out of the agent's shell
+        self.secrets: list[str] = []
+        self.endpoints: list[str] = []
+        self._service_account: Mapping[str, object] = {}
+
+    def found(self, source: str) -> None:
+        """Name the login's source, unless one that takes precedence has been found."""
+        self.login = self.login._replace(source=self.login.source or source)
+
+    def subscribe(self, source: str, fix: str, expires_at: float) -> None:
+        self.login = Login(source, fix, expires_at or None)
+        self.subscription = True
+
+    def set_secret(self, name: str, value: str) -> None:
+        self.env[name] = value
+        self.hidden.append(name)
+        self.secrets.append(value)
+
+    def take(self, names: Iterable[str]) -> None:
+        """Pass on those of the user's variables that are set."""
+        for name in filter(self.environ.get, names):
+            if _SECRET.search(name) and "_USE_" not in name:
+                self.set_secret(name, self.environ[name])
+            else:
+                self.env[name] = self.environ[name]
+
+    def use_bedrock(self) -> None:
+        """Pass on one profile's keys, and not the file that holds every profile's."""
+        self.take(
+            ("AWS_BEARER_TOKEN_BEDROCK",) if self.environ.get("AWS_BEARER_TOKEN_BEDROCK") else _AWS_KEYS
+        )
+        name = self.environ.get("AWS_PROFILE") or "default"
+        profile = self._aws_section(
+            "AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}"
+        )
+        profile |= self._aws_section("AWS_SHARED_CREDENTIALS_FILE", "credentials", name)
+        if not any(variable.startswith("AWS_") for variable in self.hidden):
+            for variable in _AWS_KEYS:
+                if profile.get(variable.lower()):
+                    self.set_secret(variable, profile[variable.lower()])
+            if "aws_access_key_id" not in profile:  # single sign-on or a role, which work if granted
+                self.take(("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"))
+        region = (
+            self.environ.get("AWS_REGION") or self.environ.get("AWS_DEFAULT_REGION") or profile.get("region")
+        )
+        self.env["AWS_REGION"] = region = region or "us-east-1"
+        self.endpoints += [
+            f"https://{host}.{region}.amazonaws.com" for host in ("bedrock-runtime", "bedrock")
+        ]
+        self.found("Amazon Bedrock credentials")
+
+    def _aws_section(self, variable: str, file: str, section: str) -> dict[str, str]:
+        import configparser
+
+        path = user_folder(self.environ, variable, f".aws/{file}")
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read(path, encoding="utf-8")
+        except (configparser.Error, ValueError):  # its message would quote the line, which may hold a key
+            raise FleetError(f"Cannot read {path}. Repair that file, or move it away.") from None
+        return dict(parser[section]) if parser.has_section(section) else {}
+
+    def use_vertex(self, regions: Iterable[str]) -> None:
+        """Copy a service account's key. A person's own Google login holds a refresh token, so it needs a grant."""
+        self.take(("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GOOGLE_APPLICATION_CREDENTIALS"))
+        default = ".config/gcloud/application_default_credentials.json"
+        account = read_settings(user_folder(self.environ, "GOOGLE_APPLICATION_CREDENTIALS", default))
+        if account["type"].text == "service_account":
+            self._service_account = account.table
+            self.secrets += [line for line in account["private_key"].text.split("\n") if len(line) > 40]
+        for region in regions:
+            host = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}.get(region)
+            self.endpoints.append(f"https://{host or region + '-aiplatform'}.googleapis.com")
+        self.endpoints += ["https://oauth2.googleapis.com", "https://www.googleapis.com"]
+        self.found("Google Cloud credentials")
+
+    def launch(self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder) -> Launch:
+        env = {**self.env, **env}
+        if self._service_account:
+            env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write(
+                "google.json", self._service_account, login=True
+            )
+        secrets = tuple(dict.fromkeys(filter(None, self.secrets)))
+        endpoints = tuple(dict.fromkeys(filter(None, self.endpoints)))
+        return Launch(tuple(argv), env, secrets, endpoints, tuple(self.read), tuple(folder.login_files))
+
+    @property
+    def unset(self) -> str:
+        """A shell command that drops the secret variables."""
+        names = [name for name in dict.fromkeys(self.hidden) if name.isascii() and name.isidentifier()]
+        return f"unset {' '.join(names)}" if names else ":"

@@ -1,0 +1,77 @@
+"""The user's Claude Code login and endpoint, from their variables and their settings."""
+
+import re
+from collections.abc import Mapping
+
+from fleet.agents.access import Access
+from fleet.agents.home import read_settings, user_folder
+
+FIX = "set ANTHROPIC_API_KEY, or run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN"
+RENEW = "run `claude` once to renew it, or set CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`, which lasts"
+KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
+MODEL_VARIABLES = re.compile(
+    r"ANTHROPIC_(CUSTOM_HEADERS|BETAS|DEFAULT_\w+|SMALL_FAST_MODEL\w*)|API_TIMEOUT_MS|MAX_THINKING_TOKENS"
+    r"|DISABLE_PROMPT_CACHING\w*|CLAUDE_CODE_(MAX_OUTPUT_TOKENS|MAX_RETRIES|DISABLE_EXPERIMENTAL_BETAS)"
+)
+
+
+class ClaudeAccess(Access):
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._folder = user_folder(environ, "CLAUDE_CONFIG_DIR", ".claude")
+        theirs = read_settings(self._folder / "settings.json")
+        super().__init__(
+            {**{name: str(value) for name, value in theirs["env"].table.items()}, **environ}, FIX
+        )
+        self.settings = {key: theirs[key].value for key in ("apiKeyHelper", "modelOverrides") if theirs[key]}
+        self.take(filter(MODEL_VARIABLES.fullmatch, self.environ))
+        self.secrets += re.findall(r":\s*(?:Bearer )?(.+)", self.env.get("ANTHROPIC_CUSTOM_HEADERS", ""))
+        for cloud in ("BEDROCK", "VERTEX", "FOUNDRY"):
+            if self.environ.get(f"CLAUDE_CODE_USE_{cloud}", "").lower() in ("1", "true", "yes", "on"):
+                self._use_cloud(cloud)
+                return
+        self._use_anthropic()
+
+    def _use_cloud(self, cloud: str) -> None:
+        self.take(
+            name for name in self.environ if name.startswith((f"ANTHROPIC_{cloud}_", f"{cloud}_REGION_"))
+        )
+        self.take((f"CLAUDE_CODE_USE_{cloud}", f"CLAUDE_CODE_SKIP_{cloud}_AUTH", "ANTHROPIC_AUTH_TOKEN"))
+        self.endpoints.append(self.env.get(f"ANTHROPIC_{cloud}_BASE_URL", ""))
+        if cloud == "BEDROCK":
+            self.use_bedrock()
+        elif cloud == "VERTEX":
+            self.take(("CLOUD_ML_REGION",))
+            regions = [value for name, value in self.env.items() if name.startswith("VERTEX_REGION_")]
+            self.use_vertex([self.env.get("CLOUD_ML_REGION", "us-east5"), *regions])
+        else:
+            if resource := self.env.get("ANTHROPIC_FOUNDRY_RESOURCE"):
+                self.endpoints.append(f"https://{resource}.services.ai.azure.com")
+            if "ANTHROPIC_FOUNDRY_API_KEY" not in self.env:
+                self.take(("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"))
+                self.endpoints.append("https://login.microsoftonline.com")
+            self.found("Microsoft Foundry credentials")
+
+    def _use_anthropic(self) -> None:
+        self.take(("ANTHROPIC_BASE_URL", *KEYS))
+        self.endpoints.append(self.env.get("ANTHROPIC_BASE_URL", "https://api.anthropic.com"))
+        for name in filter(self.env.get, KEYS):
+            self.found(name)
+        if "apiKeyHelper" in self.settings:
+            self.found(f"apiKeyHelper in {self._folder / 'settings.json'}")
+        if not self.login.source:
+            self._use_saved_login()
+        if not self.login.source and "ANTHROPIC_BASE_URL" in self.env:
+            self.env["ANTHROPIC_AUTH_TOKEN"] = "none"  # claude will not start without one
+            self.found("ANTHROPIC_BASE_URL, with no key")
+
+    def _use_saved_login(self) -> None:
+        path = self._folder / ".credentials.json"
+        saved = read_settings(path)["claudeAiOauth"]
+        if saved["accessToken"].text:
+            self.set_secret("CLAUDE_CODE_OAUTH_TOKEN", saved["accessToken"].text)
+            self.subscribe(f"the subscription login in {path}", RENEW, saved["expiresAt"].number / 1000)
+            return
+        path = user_folder(self.environ, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
+        if key := read_settings(path)["primaryApiKey"].text:
+            self.set_secret("ANTHROPIC_API_KEY", key)
+            self.found(f"the API key in {path}")

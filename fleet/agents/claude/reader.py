@@ -1,0 +1,141 @@
+"""Reads `claude --output-format stream-json --include-partial-messages`."""
+
+import time
+from collections.abc import Iterable
+
+from fleet.agents import options
+from fleet.agents.failures import diagnose
+from fleet.agents.prices import Prices, Usage
+from fleet.agents.provider import Conclusion, Event, Request
+from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
+
+
+class ClaudeReader(StreamReader):
+    def __init__(self, request: Request, *, subscription: bool = False, notes: Iterable[str] = ()) -> None:
+        super().__init__(subscription=subscription, notes=notes)
+        self._request = request
+        self._prices = Prices()
+        self._model = ""
+        self._usage = Usage()  # of the latest response, as charged so far
+        self._response = ""  # that response's id
+        self._said_in = ""  # the id of the response that `message` is from
+        self._turn_in = ""  # the id of the latest response that counted as a turn
+        self._streamed = False
+        self._resets_at: float | None = None
+
+    def read(self, event: Data) -> list[Event]:
+        match event["type"].text, event["subtype"].text:
+            case "system", "init":
+                self._prices.rates(event["model"].text)
+            case "system", "api_retry":
+                return self._retry(event)
+            case "rate_limit_event", _:
+                limit = event["rate_limit_info"]
+                self._resets_at = limit["resetsAt"].number if limit["status"].text == "rejected" else None
+            case "stream_event", _:
+                self._stream(event["event"])
+            case "assistant", _ if event["message"]["model"].text != "<synthetic>":
+                self.session = event["session_id"].text or self.session
+                return self._assistant(event["message"])
+            case "user", _:
+                blocks = [block for block in event["message"]["content"].items if block["tool_use_id"]]
+                return [e for b in blocks for e in tool_result(b["content"].prose, bool(b["is_error"]))]
+            case "result", _:
+                return self._result(event)
+        return []
+
+    def _stream(self, event: Data) -> None:
+        if event["type"].text == "message_start":
+            self._begin(event["message"], streamed=True)
+        elif event["type"].text == "message_delta":
+            self._meter(event["usage"])
+            if event["delta"]["stop_reason"].text == "tool_use":
+                self._count_turn()
+
+    def _begin(self, message: Data, *, streamed: bool) -> None:
+        self.recover()
+        self._response, self._model = message["id"].text, message["model"].text
+        self._usage, self._streamed = Usage(), streamed
+        self._meter(message["usage"])
+
+    def _meter(self, usage: Data) -> None:
+        """Each report of a response's usage replaces the last, and may leave fields out."""
+        before = self._usage
+        hour = max(usage["cache_creation"]["ephemeral_1h_input_tokens"].count, before.cache_write_1h)
+        written = max(usage["cache_creation_input_tokens"].count - hour, 0)
+        reported = (usage[f"{kind}_tokens"].count for kind in ("input", "output", "cache_read_input"))
+        self._usage = Usage(*map(max, before, (*reported, written, hour)))
+        old, new = (self._prices.cost(self._model, tokens) for tokens in (before, self._usage))
+        more = Usage(*(now - then for now, then in zip(self._usage, before, strict=True)))
+        self.charge(more, None if old is None or new is None else new - old)
+
+    def _count_turn(self) -> None:
+        if self._turn_in != self._response:
+            self._turn_in = self._response
+            self.turns += 1
+
+    def _assistant(self, message: Data) -> list[Event]:
+        """One event for each block of a response."""
+        if message["id"].text != self._response:  # after a broken stream, claude asks again without streaming
+            self._begin(message, streamed=False)
+        events = []
+        for block in message["content"].items:
+            if text := block["text"].text:
+                self.message = (self.message if self._said_in == self._response else "")[-1_000_000:] + text
+                self._said_in = self._response
+                events.append(Event("say", text))
+            elif block["type"].text == "tool_use":
+                events.append(tool_call(block["name"].text, block["input"]))
+                if not self._streamed:
+                    self._count_turn()
+        return events
+
+    def _retry(self, event: Data) -> list[Event]:
+        status, attempt = event["error_status"].count, event["attempt"].count
+        failure = diagnose(f"{status or 'no answer'} from the model provider: {event['error'].text}", status)
+        if failure.cause == "rate_limit":
+            wait = event["retry_delay_ms"].number / 1000
+            if (
+                wait > 2 and attempt == 1
+            ):  # longer than claude's own first back-off, so the provider asked for it
+                failure = failure._replace(retry_at=time.time() + wait)
+            # Claude turns to its fallback model after three overloads.
+            self.hopeless |= status == 429 or not options.fallback(self._request) or attempt > 3
+        elif failure.cause == "login":
+            self.hopeless |= attempt > 1  # its first retry asks an apiKeyHelper for a new key
+        return self.fail(failure)
+
+    def _result(self, event: Data) -> list[Event]:
+        self.finished = True
+        self._settle(event)
+        subtype, said = event["subtype"].text, event["result"].text
+        answered = event["stop_reason"].text == "end_turn" and self._said_in == self._response != ""
+        if subtype == "error_max_budget_usd" and not answered:
+            return self.fail(Conclusion("budget", "reached its cap"))
+        if subtype == "error_max_turns":
+            return self.fail(Conclusion("turns", "reached its turn limit"))
+        if event["is_error"] and subtype != "error_max_budget_usd":
+            if self.hopeless:  # this result only tells of being interrupted
+                return []
+            if event["terminal_reason"].text.startswith("aborted"):
+                return self.fail(Conclusion("failed", "interrupted"))
+            errors = "; ".join(error.text for error in event["errors"].items)
+            failure = diagnose(said or errors, event["api_error_status"].count)
+            if failure.cause == "rate_limit" and self._resets_at:
+                failure = failure._replace(retry_at=self._resets_at)
+            return self.fail(failure)
+        if not self._response:
+            return self.fail(Conclusion("failed", f"claude never asked the model. {said}"))
+        self.message = said or self.message
+        self.succeed()
+        return []
+
+    def _settle(self, result: Data) -> None:
+        """Claude's own figure includes requests that the stream does not show, such as summaries of web pages."""
+        models = result["modelUsage"].items
+        if any(model["costBasis"].text == "unknown" for model in models):
+            return  # it has made up a price
+        # After a resume the figure includes earlier attempts, but not one that was killed outright.
+        own = result["total_cost_usd"].number - (self._request.resume.cost if self._request.resume else 0)
+        if own > (self.cost or 0):
+            self.cost = own

@@ -1,0 +1,69 @@
+"""The two sides of a CLI's settings: the user's own, which fleet only reads, and the worker's, which it writes."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.agents.provider import Site
+from fleet.agents.stream import Data
+from fleet.base.errors import FleetError
+from fleet.base.files import remove, write_atomic
+
+# Not ~/.claude or ~/.codex: a CLI may be installed there, and is then mounted read-only over the private home.
+FOLDER = ".fleet-agent"
+_STRING = r'("(?:[^"\\]|\\.)*")'
+
+
+def user_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
+    """The folder that `variable` names, else `default` in the user's home."""
+    home = Path(environ.get("HOME") or Path.home())
+    named = environ.get(variable) or f"~/{default}"
+    return home / named[2:] if named.startswith("~/") else Path(named)
+
+
+def read_settings(path: Path) -> Data:
+    """One of the user's TOML or JSON files, which may have comments. A missing file is empty."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if path.suffix == ".toml":
+            import tomllib
+
+            return Data(tomllib.loads(text))
+        for extra in (r"//[^\n]*|/\*[\s\S]*?\*/", r",(?=\s*[}\]])"):
+            text = re.sub(f"{_STRING}|{extra}", lambda found: found[1] or "", text)
+        return Data(json.loads(text) if text.strip() else None)
+    except (FileNotFoundError, NotADirectoryError):
+        return Data()
+    except (OSError, ValueError) as error:
+        raise FleetError(f"Cannot read {path}: {error}. Repair that file, or move it away.") from None
+
+
+class AgentFolder:
+    """The CLI's settings folder in the private home.
+
+    An earlier attempt or `setup` may have left anything there, links included. All of it goes, but for the
+    conversations when one is resumed.
+    """
+
+    def __init__(self, site: Site, keep: str | None) -> None:
+        self.path = site.home / FOLDER
+        self.inside = site.home_inside / FOLDER
+        self.login_files: list[Path] = []
+        if self.path.is_symlink() or not self.path.is_dir():
+            remove(self.path)
+            self.path.mkdir(mode=0o700, parents=True)
+        self.path.chmod(0o700)
+        for name in os.listdir(self.path):
+            if name != keep or (self.path / name).is_symlink():
+                remove(self.path / name)
+
+    def write(self, name: str, content: str | Mapping[str, object], *, login: bool = False) -> str:
+        """Write text, or a table as JSON, and return the path that the agent sees."""
+        write_atomic(
+            self.path / name, content if isinstance(content, str) else json.dumps(content), mode=0o600
+        )
+        if login:
+            self.login_files.append(self.path / name)
+        return str(self.inside / name)

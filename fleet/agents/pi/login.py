@@ -1,0 +1,128 @@
+"""The one model provider that a pi worker uses, from the user's variables and pi's own files."""
+
+import re
+from collections.abc import Mapping
+
+from fleet.agents.access import Access
+from fleet.agents.home import read_settings, user_folder
+from fleet.agents.pi.built_in import BUILT_IN, FAMILIES
+from fleet.agents.stream import Data
+from fleet.base.errors import FleetError
+
+FIX = "run `pi` and use /login, or set your model provider's API key"
+NEVER = (
+    4e12  # as an expiry, in milliseconds: pi then uses a token for as long as it works, and never renews it
+)
+VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+
+
+class PiAccess(Access):
+    def __init__(self, environ: Mapping[str, str], model: str | None) -> None:
+        super().__init__(environ, FIX)
+        self._folder = user_folder(environ, "PI_CODING_AGENT_DIR", ".pi/agent")
+        self._entries = read_settings(self._folder / "models.json")["providers"]
+        self._logins = read_settings(self._folder / "auth.json")
+        theirs = read_settings(self._folder / "settings.json")
+        self.provider, self.model = self._choose(model, theirs)
+        self.settings = {key: theirs[key].value for key in ("defaultThinkingLevel", "retry") if theirs[key]}
+        self.files: dict[str, Mapping[str, object]] = {}
+        entry = self._entries[self.provider]
+        # The models that the user has priced, perhaps at nothing.
+        self.priced = {model["id"].text for model in entry["models"].items if model["cost"]}
+        self.priced |= {
+            name for name in entry["modelOverrides"].table if entry["modelOverrides"][name]["cost"]
+        }
+        if self.provider:
+            self._use_login(self._logins[self.provider])
+            self._use_entry(entry)
+
+    def _choose(self, model: str | None, theirs: Data) -> tuple[str, str]:
+        """The provider, which is empty if there is none, and the model, which is empty for pi's own choice."""
+        default = theirs["defaultProvider"].text
+        model = (
+            model or theirs["defaultModel"].text and f"{default}/{theirs['defaultModel'].text}".lstrip("/")
+        )
+        known = [*self._entries.table, *self._logins.table, *BUILT_IN]
+        prefix, slash, rest = model.partition("/")
+        usable = [name for name in [default, *known] if name and self._has_login(name)]
+        for name in usable:
+            if any(model == listed["id"].text for listed in self._entries[name]["models"].items):
+                return (prefix, rest) if slash and prefix in usable else (name, model)
+        if slash and prefix in known:
+            return prefix, rest
+        makers = next((names for family, names in FAMILIES.items() if re.match(family, model)), ())
+        return next(iter([name for name in makers if name in usable] + usable + list(makers)), ""), model
+
+    def _has_login(self, name: str) -> bool:
+        keys = BUILT_IN[name].keys if name in BUILT_IN else ()
+        return bool(self._entries[name] or self._logins[name] or any(map(self.environ.get, keys)))
+
+    def _use_login(self, saved: Data) -> None:
+        path = self._folder / "auth.json"
+        if saved["type"].text == "oauth":
+            kept = {key: value for key, value in saved.table.items() if "refresh" not in key.lower()}
+            self.files["auth.json"] = {self.provider: {**kept, "refresh": "", "expires": NEVER}}
+            self.secrets.append(saved["access"].text)
+            renew = f"run `pi auth print-bearer-token --provider {self.provider} >/dev/null` to renew it"
+            self.subscribe(f"the subscription login in {path}", renew, saved["expires"].number / 1000)
+        elif saved:
+            self.files["auth.json"] = {self.provider: saved.table}
+            self.environ = {**self.environ, **{name: saved["env"][name].text for name in saved["env"].table}}
+            if self._resolve(saved["key"].text):
+                self.found(f"the API key in {path}")
+
+    def _use_entry(self, entry: Data) -> None:
+        path = self._folder / "models.json"
+        models = [*entry["models"].items, *entry["modelOverrides"].items]
+        self.endpoints += [part["baseUrl"].text for part in (entry, *models)]
+        for part in (entry, *models):
+            for header in part["headers"].strings():
+                self._resolve(header)
+        if entry:
+            self.files["models.json"] = {"providers": {self.provider: entry.table}}
+        if entry["apiKey"].text and self._resolve(entry["apiKey"].text):
+            self.found(f"the provider {self.provider} in {path}")
+        if self.provider in BUILT_IN:
+            self._use_built_in(redirected=bool(entry["baseUrl"]))
+        elif not any(self.endpoints):
+            raise FleetError(
+                f"Fleet does not know where pi's provider {self.provider!r} is. Give its `baseUrl` in {path}."
+            )
+        elif not entry["apiKey"]:  # a local server; pi hides the models of a provider that has no key
+            self.files["models.json"] = {"providers": {self.provider: {**entry.table, "apiKey": "none"}}}
+            self.found(f"the provider {self.provider} in {path}, with no key")
+
+    def _use_built_in(self, *, redirected: bool) -> None:
+        built_in = BUILT_IN[self.provider]
+        if not redirected:
+            self.endpoints += [f"https://{host}" for host in built_in.hosts]
+        if not self.login.source and built_in.keys:
+            self.login = self.login._replace(fix=f"set {built_in.keys[-1]}, or run `pi` and use /login")
+            self.take(built_in.keys)
+            for name in filter(self.environ.get, built_in.keys):
+                self.found(name)
+        self.take(built_in.settings)
+        if self.provider == "amazon-bedrock":
+            self.use_bedrock()
+        elif self.provider == "google-vertex":
+            self.use_vertex([self.env.get("GOOGLE_CLOUD_LOCATION", "global")])
+        elif self.provider == "azure":
+            resource = self.env.get("AZURE_OPENAI_RESOURCE_NAME")
+            default = f"https://{resource}.openai.azure.com" if resource else ""
+            self.endpoints.append(self.env.get("AZURE_OPENAI_BASE_URL", default))
+
+    def _resolve(self, value: str) -> bool:
+        """Pass on what a key or a header needs. It is a literal, names `$VARIABLES`, or is a `!command`."""
+        names = VARIABLE.findall(value.replace("$$", ""))
+        if not names:
+            self.secrets.append(value)
+        if value.startswith("!"):
+            return True
+        for name in names:
+            if not self.environ.get(name):
+                self.login = self.login._replace(
+                    fix=f"set {name}, which pi's settings in {self._folder} name"
+                )
+                return False
+            self.set_secret(name, self.environ[name])
+        return True

@@ -1,0 +1,73 @@
+"""Reads `pi --mode json`. Pi exits 0 after an API error, so only its last message tells how it went."""
+
+from collections.abc import Collection, Iterable
+
+from fleet.agents.failures import diagnose
+from fleet.agents.prices import Prices, Usage
+from fleet.agents.provider import Conclusion, Event
+from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
+
+
+class PiReader(StreamReader):
+    def __init__(
+        self, priced: Collection[str], *, subscription: bool = False, notes: Iterable[str] = ()
+    ) -> None:
+        super().__init__(subscription=subscription, notes=notes)
+        self._priced = priced  # by the user, so that a cost of 0 means free and not unknown
+        self._prices = Prices()
+        self._id: str | None = None
+        self._model = ""
+        self._under_way = Data()  # the usage of a response that has begun
+
+    def read(self, event: Data) -> list[Event]:
+        message = event["message"]
+        match event["type"].text, message["role"].text:
+            case "session", _:
+                self._id = event["id"].text or None
+            case "message_start", "assistant":
+                self._model, self._under_way = message["model"].text, message["usage"]
+            case "message_end", "assistant":
+                self._model, self._under_way = message["model"].text, Data()
+                self._meter(message["usage"])
+                return self._response(message)
+            case "tool_execution_end", _:
+                return tool_result(event["result"]["content"].prose, bool(event["isError"]))
+            case "compaction_end", _:
+                self._meter(event["result"]["usage"])
+            case "agent_settled", _:
+                self.finished = True
+        return []
+
+    def _meter(self, reported: Data) -> None:
+        usage = Usage(*(reported[kind].count for kind in ("input", "output", "cacheRead", "cacheWrite")))
+        cost = reported["cost"]["total"].number
+        self.charge(
+            usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage)
+        )
+
+    def _response(self, message: Data) -> list[Event]:
+        stop = message["stopReason"].text
+        if stop in ("error", "aborted"):
+            failure = diagnose(message["errorMessage"].text)
+            self.hopeless |= failure.cause != "failed"
+            return self.fail(failure)
+        self.recover()
+        self.session = self._id
+        said = message["content"].prose
+        self.message = said or self.message
+        events = [Event("say", said)] if said else []
+        calls = [block for block in message["content"].items if block["type"].text == "toolCall"]
+        if calls:
+            self.turns += 1
+        elif stop == "stop":
+            self.succeed()
+        else:
+            events += self.fail(Conclusion("failed", f"the model's answer was cut short ({stop})"))
+        return events + [tool_call(call["name"].text, call["arguments"]) for call in calls]
+
+    def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
+        self._meter(self._under_way)  # the input of an interrupted response is paid for too
+        self._under_way = Data()
+        if "No API key found" in stderr and not self._model:
+            self.fail(Conclusion("login", stderr.strip().partition("\n")[0]))
+        return super().conclude(exit_code, stderr)

@@ -1,0 +1,99 @@
+"""The price of one model request, from the data that genai-prices ships.
+
+That library is too large for a runner to hold, so a short-lived process, this same file, looks up a model's rates.
+"""
+
+import json
+import re
+import sys
+from typing import NamedTuple
+
+MAX_MODELS = 8  # in one attempt; a stream that names more cannot keep the runner busy with look-ups
+
+# For each field of Usage: (threshold, dollars for a million tokens), ascending. The highest threshold that the
+# request's input exceeds sets the rate for all of its tokens.
+Rates = dict[str, list[tuple[int, float]]]
+
+
+class Usage(NamedTuple):
+    """The tokens of one request. No token is in two fields."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+
+    @property
+    def sent(self) -> int:
+        return sum(self) - self.output
+
+
+class Prices:
+    def __init__(self) -> None:
+        self._rates: dict[str, Rates | None] = {}
+
+    def rates(self, model: str) -> Rates | None:
+        """Takes most of a second the first time, so a reader calls it while the model is still thinking."""
+        if model not in self._rates and len(self._rates) < MAX_MODELS:
+            self._rates[model] = _ask(model)
+        return self._rates.get(model)
+
+    def cost(self, model: str, usage: Usage) -> float | None:
+        if not any(usage):
+            return 0.0
+        rates = self.rates(model)
+        if rates is None:
+            return None
+        total = 0.0
+        for kind, tokens in zip(Usage._fields, usage, strict=True):
+            total += tokens * [rate for threshold, rate in rates[kind] if usage.sent > threshold][-1]
+        return total / 1e6
+
+
+def _ask(model: str) -> Rates | None:
+    import subprocess
+
+    if not re.fullmatch(r"[\w./:@\[\]-]{1,200}", model):
+        return None
+    try:
+        answer = subprocess.run(
+            [sys.executable, "-P", __file__, model], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+        )
+        rates: Rates | None = json.loads(answer.stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+    return rates
+
+
+def look_up(model: str) -> Rates | None:
+    """The rates of a model, also under the name that a gateway or a cloud gives it."""
+    import genai_prices
+    from genai_prices.types import TieredPrices
+
+    bare = re.sub(r"^.*/|\[.*\]$", "", model)
+    for name, seller in ((bare, None), (bare, "aws"), (model, "openrouter")):
+        try:
+            listed = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), name, provider_id=seller)
+        except LookupError:
+            continue
+        rates: Rates = {}
+        for kind in Usage._fields:
+            price = getattr(listed.model_price, f"{kind}_mtok", None)
+            if isinstance(price, TieredPrices):
+                rates[kind] = [
+                    (-1, float(price.base)),
+                    *((tier.start, float(tier.price)) for tier in price.tiers),
+                ]
+            elif price is not None:
+                rates[kind] = [(-1, float(price))]
+            elif kind.startswith("cache"):
+                rates[kind] = rates.get("cache_write", rates["input"])
+            else:
+                return None
+        return rates
+    return None
+
+
+if __name__ == "__main__":
+    print(json.dumps(look_up(sys.argv[1])))

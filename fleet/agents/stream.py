@@ -1,0 +1,124 @@
+"""What the readers of JSON event streams share: forgiving access to an event, metering, and the conclusion."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterable
+
+from fleet.agents.prices import Usage
+from fleet.agents.provider import Conclusion, Event, Reader
+from fleet.base.text import one_line
+
+LARGEST = 1e15  # of any count, time or amount
+
+
+class Data:
+    """A JSON value of unknown shape. What is missing, or of another type, reads as empty."""
+
+    def __init__(self, value: object = None) -> None:
+        self.value = value
+
+    @classmethod
+    def parse(cls, text: str | bytes) -> "Data":
+        try:
+            return cls(json.loads(text))
+        except (ValueError, RecursionError):
+            return cls()
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __getitem__(self, key: str) -> "Data":
+        return Data(self.table.get(key))
+
+    @property
+    def table(self) -> dict[str, object]:
+        return self.value if isinstance(self.value, dict) else {}
+
+    @property
+    def items(self) -> list["Data"]:
+        """The members of a list, or the values of an object."""
+        return [Data(item) for item in (self.value if isinstance(self.value, list) else self.table.values())]
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    @property
+    def number(self) -> float:
+        return float(self.value) if isinstance(self.value, int | float) and 0 < self.value < LARGEST else 0.0
+
+    @property
+    def count(self) -> int:
+        return int(self.number)
+
+    @property
+    def prose(self) -> str:
+        """A string, or the text of a list of content blocks."""
+        return self.text or "\n".join(block["text"].text for block in self.items if block["text"].text)
+
+    def strings(self) -> list[str]:
+        """Every string within, at any depth."""
+        found, pending = [], [self]
+        while pending:
+            data = pending.pop()
+            found += [data.text] if data.text else []
+            pending += data.items
+        return found
+
+
+def tool_call(name: str, arguments: Data) -> Event:
+    """One short line, such as `Bash: pytest -q`."""
+    subjects = (arguments[key].text for key in ("command", "pattern", "url", "query", "file_path", "path"))
+    subject = arguments.text or next(filter(None, subjects), "")
+    return Event("tool", one_line(f"{name}: {subject}" if subject else name))
+
+
+def tool_result(text: str, failed: bool) -> list[Event]:
+    line = one_line(f"failed: {text}" if failed else text)
+    return [Event("result", line)] if line else []
+
+
+class StreamReader(Reader):
+    """Reads one JSON object a line. A subclass reports the outcome through `succeed` and `fail`."""
+
+    def __init__(self, *, subscription: bool = False, notes: Iterable[str] = ()) -> None:
+        super().__init__()
+        self._subscription = subscription
+        self._notes = [Event("note", note) for note in notes]
+        self._outcome: Conclusion | None = None
+
+    @abstractmethod
+    def read(self, event: Data) -> list[Event]: ...
+
+    def feed(self, line: str) -> list[Event]:
+        notes, self._notes = self._notes, []
+        event = Data.parse(line)
+        if event.table:
+            return notes + self.read(event)
+        return [*notes, Event("note", one_line(line))] if line.strip() else notes
+
+    def charge(self, usage: Usage, cost: float | None) -> None:
+        self.input_tokens += usage.sent
+        self.output_tokens += usage.output
+        self.cost = None if cost is None or self.cost is None else self.cost + cost
+
+    def succeed(self) -> None:
+        self._outcome = Conclusion("ok")
+
+    def fail(self, failure: Conclusion) -> list[Event]:
+        """Record an error. It is the outcome unless the CLI recovers."""
+        cause = "expired" if failure.cause == "login" and self._subscription else failure.cause
+        self._outcome = Conclusion(cause, one_line(failure.reason, 400), failure.retry_at)
+        return [Event("error", self._outcome.reason)]
+
+    def recover(self) -> None:
+        """The model is answering, so whatever came before is not the outcome."""
+        self._outcome = None
+
+    def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
+        if self._outcome:
+            return self._outcome
+        said = [line for line in stderr.split("\n") if line.strip() and not line.startswith("WARNING")]
+        ended = "ended" if exit_code is None else f"exit {exit_code}"
+        detail = f": {one_line(' '.join(said[-5:]), 400)}" if said else ""
+        return Conclusion("failed", f"{ended} without a result{detail}")

@@ -1,0 +1,132 @@
+"""The real agent CLIs, pointed at the scripted model server.
+
+    agent = AGENTS["codex"]
+    environ |= agent.set_up(home, server)          # the user's side: variables, and files in a scratch HOME
+    worker = {"id": "a", "task": "TASK-A", "type": "code-run", **agent.plan}
+    server.script(agent.shell("echo hi > a.txt"), agent.say("Done."), marker="TASK-A")
+
+A scripted model answers at once, so a CLI can take further steps before fleet has stopped it. To test a cap, a turn
+limit or a kill, end the script with `hang()`.
+"""
+
+import json
+import socket
+
+from tests.support.model_server import Call, Step, Usage
+
+KEY = "dummy-key-for-the-scripted-model"
+
+
+def require_offline():
+    """Fail unless loopback is the only network, so that a real CLI can reach nothing but the test's servers."""
+    with open("/proc/net/route") as table:
+        routes = [line for line in table.readlines()[1:] if not line.startswith("lo\t")]
+    # A kernel with tunnel modules puts their unconfigured devices into every namespace.
+    tunnels = ("tunl", "sit", "gre", "erspan", "ip6", "ip_vti")
+    devices = [name for _, name in socket.if_nameindex() if not name.startswith(tunnels)]
+    assert devices == ["lo"] and not routes, "Real agent CLIs run only under scripts/offline."
+
+
+class Agent:
+    name: str
+    model: str
+    rates: tuple[float, float]  # dollars for a million input tokens, and for a million output tokens
+
+    @property
+    def plan(self):
+        """The keys for a worker, or for `config`."""
+        return {"provider": self.name, "model": self.model}
+
+    def set_up(self, home, server, key=KEY):
+        """Write the CLI's settings into `home`, and return the variables to add to the launcher's."""
+        require_offline()
+        return self._set_up(home, server.url, key)
+
+    def cost(self, *steps):
+        """What these responses cost. Prices rise above 200,000 input tokens in one request, so stay below."""
+        return sum(s.usage.input * self.rates[0] + s.usage.output * self.rates[1] for s in steps) / 1e6
+
+    def costing(self, dollars, step):
+        """The step, with as many output tokens as cost that much."""
+        return step._replace(usage=Usage(input=0, output=round(dollars * 1e6 / self.rates[1])))
+
+    def say(self, text):
+        return Step(text)
+
+    def bad_key(self):
+        return Step(status=401)
+
+    def rate_limit(self):
+        return Step(status=429)
+
+
+def _call(name, namespace=None, **arguments):
+    return Step(tools=[Call(name, arguments, namespace)])
+
+
+def _write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+class Claude(Agent):
+    name, model, rates = "claude", "claude-sonnet-4-5", (3, 15)
+
+    def _set_up(self, home, url, key):
+        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": key}
+
+    def shell(self, command):
+        return _call("Bash", command=command)
+
+    def read(self, path):
+        return _call("Read", file_path=str(path))
+
+    def write(self, path, content):
+        """A new file: claude replaces one only after reading it."""
+        return _call("Write", file_path=str(path), content=content)
+
+
+class Codex(Agent):
+    """`read` and `write` are for the types without a shell."""
+
+    name, model, rates = "codex", "gpt-5.5", (5, 30)
+
+    def _set_up(self, home, url, key):
+        entry = f'name = "scripted"\nbase_url = "{url}/v1"\nenv_key = "SCRIPTED_CODEX_KEY"\n'
+        _write(home / ".codex/config.toml", f'model_provider = "scripted"\n[model_providers.scripted]\n{entry}')
+        return {"SCRIPTED_CODEX_KEY": key}
+
+    def shell(self, command):
+        return _call("exec_command", cmd=command, yield_time_ms=30_000)
+
+    def read(self, path):
+        return _call("read_file", "mcp__fleet", path=str(path))
+
+    def write(self, path, content):
+        return _call("write_file", "mcp__fleet", path=str(path), content=content)
+
+    def patch(self, path, line):
+        """Add a file of one line with codex's own tool, in a `write` or `code-run` worker."""
+        return Step(tools=[Call("apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\n")])
+
+
+class Pi(Agent):
+    name, model, rates = "pi", "scripted/model", (3, 15)
+
+    def _set_up(self, home, url, key):
+        model = {"id": "model", "cost": {"input": 3, "output": 15, "cacheRead": 0.3, "cacheWrite": 3.75}}
+        entry = {"baseUrl": url, "api": "anthropic-messages", "apiKey": "$SCRIPTED_PI_KEY", "models": [model]}
+        _write(home / ".pi/agent/models.json", json.dumps({"providers": {"scripted": entry}}))
+        return {"SCRIPTED_PI_KEY": key}
+
+    def shell(self, command):
+        return _call("bash", command=command)
+
+    def read(self, path):
+        return _call("read", path=str(path))
+
+    def write(self, path, content):
+        return _call("write", path=str(path), content=content)
+
+
+AGENTS = {agent.name: agent for agent in (Claude(), Codex(), Pi())}

@@ -1,0 +1,242 @@
+"""A scripted model on loopback, for driving the real agent CLIs. It speaks the Anthropic Messages API and
+OpenAI's Responses and Chat Completions APIs.
+
+    with ModelServer() as server:
+        server.script(Step(tools=[Call("Bash", {"command": "ls"})]), Step("Done."), marker="worker-a")
+        ...
+        assert "Bash" in server.requests("worker-a")[0].tools
+
+Each request takes the next step of its script, and the last step repeats.
+"""
+
+import contextlib
+import itertools
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+ERRORS = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error"}
+ERRORS |= {404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
+IDS = itertools.count(1)
+
+
+class Call(NamedTuple):
+    name: str
+    input: dict | str  # a string is the input of a free-form tool of the Responses API
+    namespace: str | None = None
+
+
+class Usage(NamedTuple):
+    input: int = 100  # without the cached tokens
+    output: int = 20
+    cache_read: int = 0
+
+
+class Step(NamedTuple):
+    """One response: text, tool calls or both; or, with `status`, an HTTP error whose message is the text."""
+
+    text: str | None = None
+    tools: Sequence[Call] = ()
+    usage: Usage = Usage()
+    status: int = 200
+    headers: Mapping[str, str] = {}
+    error: Mapping[str, object] = {}  # more fields for the error object
+    wait: threading.Event | None = None  # answer only once this is set
+
+    def using(self, input=100, output=20, cache_read=0):
+        return self._replace(usage=Usage(input, output, cache_read))
+
+
+def hang():
+    """A step that never answers."""
+    return Step("Too late.", wait=threading.Event())
+
+
+class Received(NamedTuple):
+    marker: str | None  # of the script that answered
+    path: str
+    headers: dict[str, str]  # names in lower case
+    body: dict
+
+    @property
+    def text(self):
+        """All the text in the request: instructions, prompt and tool results."""
+        return "\n".join(_strings(self.body))
+
+    @property
+    def key(self):
+        return self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+
+    @property
+    def tools(self):
+        """The names of the tools on offer."""
+        extra = [tool for item in self.body.get("input", []) for tool in item.get("tools", [])]
+        return set(_tool_names([*self.body.get("tools", []), *extra]))
+
+
+def _tool_names(tools):
+    for tool in tools:
+        if tool.get("type") == "namespace":
+            yield from _tool_names(tool["tools"])
+        else:
+            yield tool.get("function", tool).get("name") or tool["type"]
+
+
+def _strings(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _messages(step, model):
+    blocks = [] if step.text is None else [({"type": "text", "text": ""}, {"type": "text_delta", "text": step.text})]
+    for call in step.tools:
+        start = {"type": "tool_use", "id": f"toolu_{next(IDS)}", "name": call.name, "input": {}}
+        blocks.append((start, {"type": "input_json_delta", "partial_json": json.dumps(call.input)}))
+    # As in the real API, the first event holds a placeholder for the output count.
+    usage = {"input_tokens": step.usage.input, "cache_read_input_tokens": step.usage.cache_read}
+    usage |= {"cache_creation_input_tokens": 0, "output_tokens": 1}
+    message = {"id": f"msg_{next(IDS)}", "type": "message", "role": "assistant", "model": model}
+    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": usage}}
+    for index, (start, delta) in enumerate(blocks):
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    delta = {"stop_reason": "tool_use" if step.tools else "end_turn", "stop_sequence": None}
+    yield {"type": "message_delta", "delta": delta, "usage": {"output_tokens": step.usage.output}}
+    yield {"type": "message_stop"}
+
+
+def _responses(step, model):
+    items = []
+    if step.text is not None:
+        content = [{"type": "output_text", "text": step.text, "annotations": []}]
+        items.append({"type": "message", "id": f"msg_{next(IDS)}", "role": "assistant", "content": content})
+    for call in step.tools:
+        item = {"id": f"fc_{next(IDS)}", "call_id": f"call_{next(IDS)}", "name": call.name}
+        if call.namespace:
+            item["namespace"] = call.namespace
+        if isinstance(call.input, str):
+            items.append({**item, "type": "custom_tool_call", "input": call.input})
+        else:
+            items.append({**item, "type": "function_call", "arguments": json.dumps(call.input)})
+    response = {"id": f"resp_{next(IDS)}", "model": model}
+    yield {"type": "response.created", "response": response}
+    for index, item in enumerate(items):
+        yield {"type": "response.output_item.added", "output_index": index, "item": item}
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    sent = step.usage.input + step.usage.cache_read
+    usage = {"input_tokens": sent, "input_tokens_details": {"cached_tokens": step.usage.cache_read}}
+    usage |= {"output_tokens": step.usage.output, "total_tokens": sent + step.usage.output}
+    response = {**response, "status": "completed", "output": items, "usage": usage}
+    yield {"type": "response.completed", "response": response}
+
+
+def _chat(step, model):
+    chunk = {"id": f"chatcmpl-{next(IDS)}", "object": "chat.completion.chunk", "model": model}
+    delta = {"role": "assistant", "content": step.text or "", "tool_calls": []}
+    for index, call in enumerate(step.tools):
+        function = {"name": call.name, "arguments": json.dumps(call.input)}
+        delta["tool_calls"].append({"index": index, "id": f"call_{next(IDS)}", "function": function})
+    yield {**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    end = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if step.tools else "stop"}
+    usage = {"prompt_tokens": step.usage.input, "completion_tokens": step.usage.output}
+    yield {**chunk, "choices": [end], "usage": usage}
+
+
+DIALECTS = {"messages": _messages, "responses": _responses, "completions": _chat}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def reply(self, status, kind, text, headers=None):
+        with contextlib.suppress(ConnectionError):  # the agent was stopped
+            self.send_response(status)
+            for name, value in {"content-type": kind, **(headers or {})}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self.reply(404 if page is None else 200, "text/html", page or "")
+
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers.get("content-length", 0)))
+        dialect = DIALECTS.get(self.path.partition("?")[0].rpartition("/")[2])
+        if dialect is None:
+            return self.reply(404, "application/json", "{}")
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        body = json.loads(data)
+        step = self.server.take(Received(None, self.path, headers, body))
+        while step.wait and not step.wait.wait(0.05):
+            if self.server.closing:
+                return None
+        if step.status != 200:
+            kind = ERRORS.get(step.status, "api_error")
+            error = {"type": "error", "error": {"type": kind, "message": step.text or kind, **step.error}}
+            return self.reply(step.status, "application/json", json.dumps(error), step.headers)
+        stream = ""
+        for event in dialect(step, body["model"]):
+            stream += f"event: {event['type']}\n" if "type" in event else ""
+            stream += f"data: {json.dumps(event)}\n\n"
+        return self.reply(200, "text/event-stream", stream, step.headers)
+
+
+class ModelServer(ThreadingHTTPServer):
+    """Serves while it is open as a context manager."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.pages = {}  # path -> HTML, for GET requests
+        self.closing = False
+        self._scripts = {}
+        self._received = []
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing = True
+        self.shutdown()
+        self._thread.join()
+        self.server_close()
+
+    def script(self, *steps, marker=""):
+        """Set the steps for requests that hold `marker`; with none, for all others.
+
+        Of several markers in a request the earliest wins, so a hand-off may quote another worker's.
+        """
+        with self._changed:
+            self._scripts[marker] = list(steps)
+
+    def requests(self, marker=None):
+        """The model requests so far: all, or those that one script answered."""
+        with self._changed:
+            return [request for request in self._received if marker in (None, request.marker)]
+
+    def wait_for(self, count, marker=None):
+        """Block until `count` requests have arrived."""
+        with self._changed:
+            arrived = self._changed.wait_for(lambda: len(self.requests(marker)) >= count, timeout=120)
+        assert arrived, f"{len(self.requests(marker))} requests arrived, not {count}"
+
+    def take(self, request):
+        text = request.text
+        with self._changed:
+            found = [marker for marker in self._scripts if marker and marker in text]
+            marker = min(found, key=lambda marker: (text.index(marker), -len(marker)), default="")
+            self._received.append(request._replace(marker=marker))
+            self._changed.notify_all()
+            steps = self._scripts.get(marker) or [Step("No script matches this request.", status=400)]
+            return steps.pop(0) if len(steps) > 1 else steps[0]
