@@ -1,12 +1,13 @@
 """The folders in which jobs work: made from a commit, turned back into a tree, and removed."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ from fleet.workspace.messages import message
 from fleet.workspace.paths import Paths, is_cache
 from fleet.workspace.refs import SAVED, Refs
 from fleet.workspace.repository import Repository
-from fleet.workspace.snapshots import Snapshots, UnsafeWork, files_in, readable, sweep
+from fleet.workspace.snapshots import Snapshots, UnsafeWork
+from fleet.workspace.survey import files_in, make_readable, stamps, survey
 
 __all__ = ["Checkout", "Checkouts", "Prepared", "UnsafeWork"]
 
@@ -47,11 +49,11 @@ class Prepared(NamedTuple):
 
 
 class _Origin(NamedTuple):
-    """How a checkout began. It is kept, with the checkout's first index, out of the job's reach."""
+    """How a checkout began. It is kept out of the job's reach."""
 
     commit: str
+    stamps: dict[str, str]  # of the commit's files
     withheld: list[str]  # copied files, and what set-up left
-    tree: str | None = None  # of the latest snapshot
 
     @classmethod
     def load(cls, folder: Path) -> "_Origin | None":
@@ -60,6 +62,14 @@ class _Origin(NamedTuple):
 
     def store(self, folder: Path) -> None:
         write_atomic(folder / "origin.json", json.dumps(self._asdict()))
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FleetError(f"Fleet could not read or write a checkout: {one_line(str(error), 400)}") from error
 
 
 class Checkouts:
@@ -76,12 +86,14 @@ class Checkouts:
         self._layout = layout
         self._isolates = sandbox.isolates
         self._refs = refs
+        self._worktrees = refs.worktrees
         self._snapshots = Snapshots(repository, sandbox, launcher)
         self._entries = Paths.below(repository.top, layout.entries)
         self._copy = copy
         self._copied: list[str] | None = None
         self._lock = threading.Lock()
 
+    @_explained()
     def prepare(self, checkout: Checkout) -> Prepared:
         """Make the checkout afresh, in the place of whatever was there."""
         path, private = checkout.path, checkout.scratch / "git"
@@ -96,16 +108,16 @@ class Checkouts:
         record.mkdir()
         gitdirs = self._snapshots.gitdirs
         gitdirs.make(private, checkout.commit, "work", ())
-        self._check_out(checkout, private, record / "index")
-        withheld = self._add_extras(checkout)
-        gitdirs.make(private, checkout.commit, checkout.branch or "work", [*withheld, *self._entries])
-        shutil.copy2(record / "index", private / "index")
-        if checkout.worktree:
-            shutil.copy2(record / "index", record.parent / "index")
+        index = record.parent / "index" if checkout.worktree else record / "index"
+        self._check_out(checkout, private, index)
+        origin = _Origin(checkout.commit, stamps(path), self._add_extras(checkout))
+        gitdirs.make(
+            private, checkout.commit, checkout.branch or "work", [*origin.withheld, *self._entries], index
+        )
         git_dir = gitdirs.mount(private, "git", checkout.writable)
         if not (checkout.worktree and self._isolates):
             write_atomic(path / ".git", pointer(git_dir.target))
-        _Origin(checkout.commit, withheld).store(record)
+        origin.store(record)
 
         cwd = str(self._repository.top if self._isolates else path)
         mounts = (Mount(str(path), cwd, checkout.writable), git_dir, *gitdirs.object_mounts)
@@ -116,31 +128,33 @@ class Checkouts:
         real = self._repository.git_dir  # outside the top, a grant to read a folder above it would show it
         return Prepared(cwd, mounts, () if real.is_relative_to(cwd) else (str(real),))
 
+    @_explained()
     def keep_setup(self, checkout: Checkout, seed: Path) -> None:
         """Save what the set-up job left in its checkout and its home."""
         if seed.exists():
             return
-        record, origin = self._begun(checkout)
+        _, origin = self._begun(checkout)
         not_its_own = Paths([*self._files_to_copy(), *self._entries])
-        sweep(checkout.path, is_cache)
-        index = record / "index"
-        with self._snapshots.reading(checkout.path, origin.commit, index, (), checkout.scratch) as reader:
+        survey(checkout.path, origin.stamps, is_cache)
+        with self._snapshots.reading(checkout.path, origin.commit, (), checkout.scratch) as reader:
             found, untracked = reader.leftovers()
         paths = (path for path in untracked if path not in not_its_own)
         extras.save_seed(seed, checkout.path, paths, [*found.new, *found.ignored], checkout.scratch / "home")
 
+    @_explained()
     def snapshot(self, checkout: Checkout) -> str:
         """The tree of what the job left. Its processes must have ended."""
         record, origin = self._begun(checkout)
         if checkout.worktree:
-            self._reconnect(checkout.path)
+            self._worktrees.reconnect(checkout.path)
         shown = record.parent / "index" if checkout.worktree else None
-        tree, nested = self._read(checkout.path, origin, record / "index", checkout.scratch, shown)
-        origin._replace(tree=tree).store(record)
+        tree, nested = self._read(checkout.path, origin, checkout.scratch, shown)
+        write_atomic(record / "snapshot", tree)
         if nested:
             raise UnsafeWork(nested, tree)
         return tree
 
+    @_explained()
     def snapshot_in_place(self, parent: str | None, scratch: Path) -> str:
         """The tree of the user's own working tree, with the files in workers' output folders."""
         _hide(self._layout.private)
@@ -157,21 +171,21 @@ class Checkouts:
             subjects.append(one_line(subject))
         return subjects
 
+    @_explained()
     def discard(self, checkout: Checkout) -> None:
         """Remove the private git folder, and the checkout too unless it is a worktree."""
         if checkout.worktree:
-            self._reconnect(checkout.path)
+            self._worktrees.reconnect(checkout.path)
         for folder in checkout.scratch.glob("git*"):
             remove(folder)
         if not checkout.worktree:
             remove(checkout.path)
 
+    @_explained()
     def cleanup(self, force: bool) -> list[str]:
         """Remove the fleet's worktrees, and say where their uncommitted work went."""
-        folder = self._layout.worktrees.resolve()
-        paths = {path for path in self._repository.registrations() if path.parent == folder}
         said = []
-        for path in sorted(paths | {file.parent for file in folder.glob("*/.git")}):
+        for path in self._worktrees.ours():
             try:
                 ref = self._save(path, self._layout.private / "cleanup", trust_snapshot=False)
             except (FleetError, OSError) as error:
@@ -181,8 +195,9 @@ class Checkouts:
                 said.append(f"Removed {path}, whose work could not be saved: {error}")
             else:
                 said.append(f"Removed {path}." + (f" Its uncommitted work is in {ref}." if ref else ""))
-            self._remove_worktree(path)
+            self._worktrees.remove(path)
         remove(self._layout.private / "cleanup")
+        folder = self._layout.worktrees
         if folder.is_dir() and os.listdir(folder) == [".gitignore"]:
             remove(folder)
         return said
@@ -191,8 +206,8 @@ class Checkouts:
         """Where the origin is kept. A worktree's outlives the job, in git's own folder for that worktree."""
         if not checkout.worktree:
             return checkout.scratch / "git-origin"
-        if registration := self._repository.registration(checkout.path):
-            return registration / "fleet"
+        if record := self._worktrees.record(checkout.path):
+            return record
         raise FleetError(f"{checkout.path} is no longer a worktree. Run the worker again.")
 
     def _begun(self, checkout: Checkout) -> tuple[Path, _Origin]:
@@ -228,24 +243,28 @@ class Checkouts:
         return copied + extras.plant_seed(checkout.seed, checkout.path, checkout.scratch / "home")
 
     def _read(
-        self, path: Path, origin: _Origin, index: Path, scratch: Path, shown: Path | None = None
+        self, path: Path, origin: _Origin, scratch: Path, shown: Path | None = None
     ) -> tuple[str, list[str]]:
         """A checkout's tree and its nested repositories. The index `shown` is set to that tree."""
         left_out = Paths([*origin.withheld, *self._entries])
-        with_git = sweep(path, lambda folder: is_cache(folder) or folder in left_out)
-        with self._snapshots.reading(path, origin.commit, index, left_out, scratch) as reader:
-            found = reader.compare() if index.exists() else reader.reset_and_compare()
-            new = [name for name in found.new if name not in left_out and not is_cache(name)]
+
+        def skip(name: str) -> bool:
+            return name in left_out or is_cache(name)
+
+        found = survey(path, origin.stamps, skip)
+        deleted = [name for name in found.deleted if name not in self._entries]
+        with self._snapshots.reading(path, origin.commit, left_out, scratch) as reader:
+            new = [name for name in reader.new_files(deleted) if not skip(name)]
             nested = [name for name in new if name.endswith("/")]
-            present = [name for name in found.edited if name not in self._entries]
+            present = [name for name in found.touched if name not in self._entries]
             present += (name for name in new if not name.endswith("/"))
-            present += (name for folder in nested for name in files_in(path, folder, left_out))
-            readable(path, present)
-            tree = reader.record(present, [name for name in found.deleted if name not in self._entries])
+            present += (name for folder in nested for name in files_in(path, folder, skip))
+            make_readable(path, present)
+            tree = reader.record(present, deleted)
             if shown:
                 shutil.copy2(reader.index, shown.with_name("fleet-index"))
                 os.replace(shown.with_name("fleet-index"), shown)
-        if unlisted := set(with_git) - set(nested):  # git overlooks a .git in a folder that it tracks
+        if unlisted := set(found.with_git) - set(nested):  # git overlooks a .git in a folder that it tracks
             files = self._repository.files(tree)
             nested += (folder for folder in unlisted if any(name.startswith(folder) for name in files))
         return tree, sorted(nested)
@@ -253,48 +272,25 @@ class Checkouts:
     def _replace_worktree(self, checkout: Checkout) -> None:
         _hide(self._layout.worktrees)
         self._save(checkout.path, checkout.scratch, trust_snapshot=True)
-        self._remove_worktree(checkout.path)
-        with self._refs.lock:
-            on_branch = checkout.branch and self._refs.can_show(checkout.branch, checkout.commit)
-            start = (checkout.branch or "",) if on_branch else ("--detach", checkout.commit)
-            self._repository.git("worktree", "add", "--force", "--no-checkout", str(checkout.path), *start)
-
-    def _remove_worktree(self, path: Path) -> None:
-        """By hand: `git worktree remove` would run git in the worker's folder."""
-        remove(path)
-        with self._refs.lock:
-            if registration := self._repository.registration(path):
-                remove(registration)
-
-    def _reconnect(self, path: Path) -> None:
-        """Give a worktree its real .git back. Without a sandbox, the job had a private one there."""
-        registration = self._repository.registration(path)
-        if registration and path.is_dir() and not path.is_symlink():
-            remove(path / ".git")
-            write_atomic(path / ".git", pointer(registration))
+        self._worktrees.remove(checkout.path)
+        shown = checkout.branch and self._refs.can_show(checkout.branch, checkout.commit)
+        self._worktrees.add(checkout.path, checkout.commit, checkout.branch if shown else None)
 
     def _save(self, path: Path, scratch: Path, trust_snapshot: bool) -> str | None:
         """Archive what a worktree holds that is kept nowhere else, and return the ref."""
-        if path.is_symlink() or not path.is_dir() or set(os.listdir(path)) <= {".git"}:
+        record = self._worktrees.record(path)
+        origin = _Origin.load(record) if record else None  # none until `prepare` has finished
+        if record is None or origin is None or path.is_symlink() or not path.is_dir():
             return None
-        repository, head, origin, index = self._repository, None, None, scratch / "git-no-index"
-        if registration := repository.registration(path):
-            head = repository.resolve(f"worktrees/{registration.name}/HEAD")
-            if origin := _Origin.load(registration / "fleet"):
-                index = registration / "fleet" / "index"
-        start = origin.commit if origin else head or self._refs.base() or repository.resolve("HEAD")
-        if start is None:
-            raise FleetError(f"There is no commit to compare {path} with. Move the folder away.")
-        origin = origin or _Origin(start, self._files_to_copy())
-        tree, _ = self._read(path, origin, index, scratch)
-        if (
-            (trust_snapshot and tree == origin.tree)
-            or tree == repository.tree(start)
-            or self._refs.holds(tree)
-        ):
+        self._worktrees.reconnect(path)
+        tree, _ = self._read(path, origin, scratch)
+        if trust_snapshot and tree == read_text(record / "snapshot", 100):
+            return None
+        if tree == self._repository.tree(origin.commit) or self._refs.holds(tree):
             return None
         text = message(f"Save uncommitted work from the worktree {path.name}", "", {})
-        commit = repository.commit(tree, [head or start], text, int(time.time()))
+        parent = self._worktrees.head(record) or origin.commit
+        commit = self._repository.commit(tree, [parent], text, int(time.time()))
         return self._refs.archive(f"{SAVED}/{path.name}/{tree[:12]}", commit)
 
 

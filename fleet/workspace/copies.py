@@ -1,4 +1,4 @@
-"""Copying and walking folders that a worker may have shaped. No link is ever followed."""
+"""Copying to and from folders that a worker may have shaped. No link is ever followed."""
 
 import contextlib
 import fcntl
@@ -6,13 +6,12 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _FICLONE = 0x40049409
 
 
-def make_folders(top: Path, relative: Path) -> bool:
+def _make_folders(top: Path, relative: Path) -> bool:
     """Make `top`/`relative` a real folder. False if a file or a link stands in the way."""
     for part in relative.parts:
         top /= part
@@ -31,7 +30,7 @@ class Copier:
 
     def place(self, source: Path, top: Path, relative: str) -> None:
         """Copy a file or folder to `top`/`relative`. Whatever is there already stays."""
-        if make_folders(top, Path(relative).parent):
+        if _make_folders(top, Path(relative).parent):
             self._copy(str(source), str(top / relative))
 
     def _copy(self, source: str, target: str) -> None:
@@ -64,16 +63,3 @@ class Copier:
                 new.flush()
             os.chmod(new.fileno(), status.st_mode & 0o777)
             os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))  # build tools compare times
-
-
-def walk(top: Path, skip: Callable[[str], bool], folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each entry below `top`/`folder`, with its path from `top`. No .git and no skipped folder is entered."""
-    folders = [folder]
-    while folders:
-        folder = folders.pop()
-        with os.scandir(top / folder) as found:
-            entries = list(found)
-        for entry in entries:
-            yield folder + entry.name, entry
-            if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and not skip(folder + entry.name):
-                folders.append(f"{folder}{entry.name}/")

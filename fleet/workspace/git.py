@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from subprocess import PIPE
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.text import visible
@@ -87,7 +87,7 @@ class Git:
         except ImportError as error:
             raise FleetError("git was not found on PATH. Install git 2.38 or later.") from error
         try:
-            running = cmd.Git(self._cwd).execute(  # type: ignore[call-overload]
+            running: Any = cmd.Git(self._cwd).execute(
                 [*(["env", *unset] if unset else []), "git", *args],
                 istream=PIPE if isinstance(stdin, bytes) else stdin,
                 as_process=True,

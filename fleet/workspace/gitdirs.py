@@ -18,8 +18,6 @@ _CONFIG = """\
     repositoryFormatVersion = 1
     bare = false
     logAllRefUpdates = true
-    # A sandbox shows files under another owner, which must not make git read them all again.
-    checkStat = minimal
     safecrlf = false
 [user]
     name = fleet worker
@@ -39,7 +37,7 @@ _INHERITED = (
     "extensions.objectformat",
 )
 # This overrules every .gitattributes: but for line endings, a commit holds a file's very bytes.
-_ATTRIBUTES = "* -filter -ident -working-tree-encoding\n"
+_ATTRIBUTES = "* -ident -working-tree-encoding\n"
 
 
 class GitDirs:
@@ -56,9 +54,13 @@ class GitDirs:
         """A mount whose target is the path at which the job finds `source`, with or without a sandbox."""
         return Mount(str(source), f"{INSIDE}/{name}" if self._isolates else str(source), writable)
 
-    def make(self, folder: Path, commit: str | None, branch: str, ignored: Iterable[str]) -> None:
-        """Start afresh at `folder`. It has no index yet."""
+    def make(
+        self, folder: Path, commit: str | None, branch: str, ignored: Iterable[str], index: Path | None = None
+    ) -> None:
+        """Start afresh at `folder`, with a copy of the host's `index` or with none."""
         config = _CONFIG
+        if index:  # a sandbox may show files under another owner, which must not make git read them all again
+            config += "[core]\n    checkStat = minimal\n"
         for key in _INHERITED:
             if (value := self._repository.config.get(key, "")).isalnum():
                 section, name = key.split(".")
@@ -78,6 +80,8 @@ class GitDirs:
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(os.fsencode(f"{text}\n"))
+        if index:
+            shutil.copy2(index, folder / "index")
         with contextlib.suppress(FileNotFoundError):
             shutil.copyfile(self._repository.git_dir / "shallow", folder / "shallow")
 

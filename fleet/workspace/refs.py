@@ -3,15 +3,14 @@
 refs/fleet-state/<fleet>/owner, run     blobs: the fleet's folder, and the number of this run
 refs/fleet-state/<fleet>/base           the pinned base commit
 refs/fleet-state/<fleet>/tips/*         where each branch belongs
-refs/fleet-state/<fleet>/placed/*       where fleet last set it: a branch that is elsewhere was moved by the user
-refs/fleet-archive/<fleet>/run-<n>/*    all other work; a name that is used again goes under run-<n>.2 and so on
+refs/fleet-state/<fleet>/placed/*       where fleet last set it: if it is elsewhere, the user moved it
+refs/fleet-archive/<fleet>/run-<n>/*    all other work; a name used again goes under run-<n>.2 and so on
 """
 
 import itertools
 import os
 import re
 import shlex
-import threading
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +20,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import count
 from fleet.workspace.git import GitError, join
 from fleet.workspace.repository import Repository
+from fleet.workspace.worktrees import Worktrees
 
 SAVED = "saved"  # the part of the archive that may hold a person's edits
 _HEADS = "refs/heads/"
@@ -35,11 +35,12 @@ class Refs:
         self._layout = Layout(root.resolve())
         self._state = f"{_STATE}{fleet_name}/"
         self._archive = f"refs/fleet-archive/{fleet_name}/"
-        self.lock = threading.RLock()  # also for adding a worktree: git cannot list them meanwhile
+        self.worktrees = Worktrees(repository, self._layout.worktrees)
+        self._lock = self.worktrees.lock
 
     def claim(self, branches: Iterable[str]) -> None:
         """Record that the name belongs to this folder, if the name and these branches are free."""
-        with self.lock:
+        with self._lock:
             owner = self._owner()
             if owner not in (None, self._layout.root):
                 raise self._taken(owner)
@@ -62,7 +63,7 @@ class Refs:
     def advance(self, branch: str, commit: str) -> str | None:
         """Record the tip and move the branch there, or return a sentence on why it stays."""
         head, tip, placed = _HEADS + branch, f"{self._state}tips/{branch}", f"{self._state}placed/{branch}"
-        with self.lock:
+        with self._lock:
             refs = self._list(head, tip, placed)
             if tip in refs and not self._repository.is_ancestor(refs[tip], commit):
                 self.archive(f"abandoned/{branch}/{refs[tip][:12]}", refs[tip])
@@ -77,12 +78,12 @@ class Refs:
 
     def can_show(self, branch: str, commit: str) -> bool:
         """Whether one of fleet's worktrees of `commit` may be on this branch."""
-        with self.lock:
+        with self._lock:
             return self._get(_HEADS + branch) == commit and not self._obstacle(branch, commit, commit)
 
     def archive(self, name: str, commit: str) -> str:
         """Keep a commit reachable, and return its ref."""
-        with self.lock:
+        with self._lock:
             for use in itertools.count(1):
                 shelf = f"{self._archive}run-{self._run}{f'.{use}' if use > 1 else ''}/"
                 ref = shelf + name
@@ -113,7 +114,7 @@ class Refs:
 
     def retire(self, hard: bool) -> list[str]:
         """End this run in one transaction, give up the name, and say what became of the branches."""
-        with self.lock:
+        with self._lock:
             owner = self._owner()
             if owner and owner != self._layout.root and Layout(owner).plan.exists():
                 return [f"The name {self._name} belongs to the fleet in {owner}, whose branches stay."]
@@ -132,7 +133,8 @@ class Refs:
                     )
                 elif now:
                     updates[_HEADS + branch] = None
-                    self._detach(branch, now)
+                    for record in filter(None, map(self.worktrees.record, self.worktrees.on_branch(branch))):
+                        self.worktrees.detach(record, now)
                     if hard:
                         said.append(f"Deleted the branch {branch}, which was at {now[:12]}.")
             if hard and (old := [ref for _, name, ref, _ in self._shelved() if not _clash(name, SAVED)]):
@@ -172,22 +174,10 @@ class Refs:
 
     def _obstacle(self, branch: str, now: str | None, placed: str | None) -> str | None:
         """Why the branch is the user's to move, and not fleet's."""
-        for folder in self._checked_out(branch):
-            if folder.parent != self._layout.worktrees.resolve():
+        for folder in self.worktrees.on_branch(branch):
+            if not self.worktrees.record(folder):
                 return f"is checked out in {folder}"
         return "was moved by someone else" if now not in (None, placed) else None
-
-    def _checked_out(self, branch: str) -> list[Path]:
-        listing = self._git("worktree", "list", "--porcelain", "-z").text
-        records = (record.split("\0") for record in listing.split("\0\0"))
-        line = f"branch {_HEADS}{branch}"
-        return [Path(record[0].removeprefix("worktree ")) for record in records if line in record]
-
-    def _detach(self, branch: str, commit: str) -> None:
-        """Take fleet's own worktrees off a branch that is about to go."""
-        for folder in self._checked_out(branch):
-            if registration := self._repository.registration(folder):
-                self._git("update-ref", "--no-deref", "HEAD", commit, env={"GIT_DIR": str(registration)})
 
     def _shelved(self) -> list[tuple[int, str, str, str]]:
         """This run's archive as (use, name, ref, commit), earlier uses of a name first."""

@@ -92,7 +92,10 @@ class Repository:
 
     @cached_property
     def config(self) -> dict[str, str]:
-        entries = (entry.partition("\n") for entry in self.git("config", "--list", "-z").fields)
+        """The user's settings, without those that fleet passes to each command."""
+        fields = self.git("config", "--list", "--show-scope", "-z").fields
+        scoped = zip(fields[::2], fields[1::2], strict=True)
+        entries = (entry.partition("\n") for scope, entry in scoped if scope != "command")
         return {key: value if separator else "true" for key, separator, value in entries}
 
     def registration(self, worktree: Path) -> Path | None:
@@ -172,6 +175,13 @@ class Repository:
     def files(self, commit: str) -> list[str]:
         return self.git("ls-tree", "-r", "-z", "--name-only", commit).fields
 
+    def holds_text(self, commit: str, text: str) -> bool:
+        """Whether a file of the commit holds `text`, which may be a secret and so stays out of argv."""
+        wanted = os.fsencode(text)
+        line = max(wanted.split(b"\n"), key=len)  # git searches line by line
+        found = self.git("grep", "--no-color", "-lzF", "-f", "-", commit, "--", stdin=line, ok=(0, 1)).fields
+        return any(wanted in self.git("cat-file", "blob", name).data for name in found)
+
     def is_ancestor(self, a: str, b: str) -> bool:
         return a == b or self.git("merge-base", "--is-ancestor", a, b, ok=(0, 1)).code == 0
 
@@ -240,7 +250,7 @@ class Repository:
         version = self.git("version").text
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
             raise FleetError(f"Fleet needs git 2.38 or later, and found {version}. Install a newer git.")
-        fix = "Run the fleet in place (a dag or iterative fleet without `repo`), or on a `base` without them."
+        fix = "Use a `base` without them, or a dag fleet without `repo`, which runs in place."
         for entry in self.git("ls-tree", "-r", "-z", commit).fields:
             details, path = entry.split("\t", 1)
             if details.startswith("160000"):

@@ -1,0 +1,88 @@
+"""Which files of a checkout a job touched, told from stamps that it cannot forge.
+
+Git's index will not do: it counts whole seconds, so it has git read every file of a fresh checkout again.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Survey(NamedTuple):
+    touched: list[str]
+    deleted: list[str]
+    with_git: list[str]  # folders below the top that hold a .git; each ends in a slash
+
+
+def stamps(folder: Path) -> dict[str, str]:
+    """Something for each file and folder that differs once a file is written or another takes its place."""
+    found = {path: entry.stat(follow_symlinks=False) for path, entry in _walk(folder, lambda path: False)}
+    os.utime(folder)
+    now = folder.stat().st_ctime_ns  # a file from this tick of the clock could change and keep its time
+    return {
+        path: "folder" if stat.S_ISDIR(status.st_mode) else _stamp(status) if status.st_ctime_ns < now else ""
+        for path, status in found.items()
+        if path != ".git"
+    }
+
+
+def survey(folder: Path, before: Mapping[str, str], skip: Callable[[str], bool]) -> Survey:
+    """Compare with earlier stamps, and make the folder fit for git. `skip` names new folders to pass over.
+
+    Git overlooks a folder that it may not read, and waits for ever on a FIFO named .gitignore.
+    """
+    missing = {path for path, stamp in before.items() if stamp != "folder"}
+    touched, with_git = [], []
+    _permit(folder, stat.S_IRWXU)
+    for path, entry in _walk(folder, lambda path: path not in before and skip(path)):
+        if entry.name == ".git":
+            with_git.append(path.removesuffix(".git"))
+        elif entry.is_dir(follow_symlinks=False):
+            _permit(entry, stat.S_IRWXU)
+        elif not entry.is_file(follow_symlinks=False) and not entry.is_symlink():
+            os.unlink(entry)
+        elif path in missing:
+            missing.remove(path)
+            if _stamp(entry.stat(follow_symlinks=False)) != before[path]:
+                touched.append(path)
+    return Survey(touched, sorted(missing), [path for path in with_git if path])
+
+
+def files_in(folder: Path, nested: str, skip: Callable[[str], bool]) -> list[str]:
+    """The files of a nested repository, which git will not list."""
+    return [
+        path
+        for path, entry in _walk(folder, skip, nested)
+        if entry.name != ".git" and not entry.is_dir(follow_symlinks=False) and not skip(path)
+    ]
+
+
+def make_readable(folder: Path, paths: Iterable[str]) -> None:
+    for path in paths:
+        _permit(folder / path, stat.S_IRUSR)
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ino} {status.st_ctime_ns}"
+
+
+def _permit(path: os.PathLike[str], bits: int) -> None:
+    mode = os.lstat(path).st_mode
+    if mode & bits != bits and not stat.S_ISLNK(mode):
+        os.chmod(path, mode | bits)
+
+
+def _walk(top: Path, skip: Callable[[str], bool], folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each entry below `top`/`folder`, with its path from `top`. Enters no link, .git or skipped folder."""
+    folders = [folder]
+    while folders:
+        folder = folders.pop()
+        with os.scandir(f"{top}/{folder}") as found:
+            entries = list(found)
+        for entry in entries:
+            path = folder + entry.name
+            yield path, entry
+            if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and not skip(path):
+                folders.append(f"{path}/")

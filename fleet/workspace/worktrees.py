@@ -1,0 +1,82 @@
+"""Git's register of worktrees, and which of them are this fleet's. No git command runs inside one."""
+
+import os
+import stat
+import threading
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text, remove, write_atomic
+from fleet.workspace.gitdirs import pointer
+from fleet.workspace.repository import Repository
+
+_RECORD = "fleet"  # a folder of fleet's own in git's folder for the worktree, which also marks it as fleet's
+
+
+class Worktrees:
+    def __init__(self, repository: Repository, folder: Path) -> None:
+        self._repository = repository
+        self._folder = folder.resolve()
+        self.lock = threading.RLock()  # git cannot list worktrees while it adds one
+
+    def ours(self) -> list[Path]:
+        """The user may keep worktrees of their own in the same folder."""
+        paths = {*self._repository.registrations(), *self._folder.glob("*")}
+        return sorted(path for path in paths if path.parent == self._folder and self.record(path))
+
+    def record(self, path: Path) -> Path | None:
+        """Where fleet keeps what it knows of a worktree; None unless the worktree is fleet's."""
+        registration = self._repository.registration(path) or self._follow_move(path)
+        if registration is None:
+            return None
+        cut_off = path.parent.resolve() == self._folder and not (registration / "index").exists()
+        return registration / _RECORD if cut_off or (registration / _RECORD).exists() else None
+
+    def on_branch(self, branch: str) -> list[Path]:
+        """The worktrees that have the branch checked out, the user's included."""
+        listing = self._repository.git("worktree", "list", "--porcelain", "-z").text
+        entries = (entry.split("\0") for entry in listing.split("\0\0"))
+        line = f"branch refs/heads/{branch}"
+        return [Path(entry[0].removeprefix("worktree ")) for entry in entries if line in entry]
+
+    def add(self, path: Path, commit: str, branch: str | None) -> None:
+        """Register a worktree with no files yet."""
+        if path.is_symlink() or (path.exists() and any(path.iterdir())):
+            raise FleetError(f"{path} is in the way, and is not one of fleet's worktrees. Move it elsewhere.")
+        start = (branch,) if branch else ("--detach", commit)
+        with self.lock:
+            self._repository.git("worktree", "add", "--force", "--no-checkout", str(path), *start)
+
+    def head(self, record: Path) -> str | None:
+        return self._repository.resolve(f"worktrees/{record.parent.name}/HEAD")
+
+    def detach(self, record: Path, commit: str) -> None:
+        self._repository.git("update-ref", "--no-deref", "HEAD", commit, env={"GIT_DIR": str(record.parent)})
+
+    def reconnect(self, path: Path) -> None:
+        """Give a worktree its real .git back. Without a sandbox, the job had a private one there."""
+        if (record := self.record(path)) and path.is_dir() and not path.is_symlink():
+            path.chmod(path.stat().st_mode | stat.S_IRWXU)
+            if (path / ".git").is_dir():
+                remove(path / ".git")
+            write_atomic(path / ".git", pointer(record.parent))
+
+    def remove(self, path: Path) -> None:
+        """By hand: `git worktree remove` would run git in the worker's folder."""
+        if record := self.record(path):
+            remove(path)
+            with self.lock:
+                remove(record.parent / "gitdir")  # from here on git passes over the rest
+                remove(record.parent)
+
+    def _follow_move(self, path: Path) -> Path | None:
+        """Register a worktree at its new place, after the fleet's folder or the repository has moved."""
+        if path.parent.resolve() != self._folder or path.is_symlink():
+            return None
+        name = (read_text(path / ".git", 10_000) or "").rstrip("\n").rpartition("/")[2]
+        for old, registration in self._repository.registrations().items():
+            if registration.name == name and (registration / _RECORD).exists() and not old.exists():
+                write_atomic(registration / "gitdir", os.fsencode(f"{self._folder / path.name}/.git\n"))
+                write_atomic(path / ".git", pointer(registration))
+                return registration
+        return None
