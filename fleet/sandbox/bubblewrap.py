@@ -39,9 +39,10 @@ class Bubblewrap(Sandbox):
         launcher: Mapping[str, str],
         on_connection: Callable[[Connection], None] = lambda connection: None,
     ) -> Process:
-        bwrap = find_bwrap(launcher, workspaces(rights))
+        trees = _workspaces(rights)
+        bwrap = _find_bwrap(launcher, trees)
         home = real_home(launcher)
-        toolchains = Toolchains(launcher, workspaces(rights))
+        toolchains = Toolchains(launcher, trees, next(iter(program.argv), ""))
         own = {**toolchains.variables, "HOME": home, "TMPDIR": "/tmp"}
         process = _Confined()
         try:
@@ -78,13 +79,13 @@ class Bubblewrap(Sandbox):
         return process
 
 
-def workspaces(rights: Rights) -> list[str]:
+def _workspaces(rights: Rights) -> list[str]:
     """The trees that some worker may have written, under both their names."""
     paths = {clean(path) for mount in rights.mounts for path in (mount.source, mount.target)}
     return [path for path in paths if path != "/" and not within_any(path, system.FOLDERS)]
 
 
-def find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str] = ()) -> str:
+def _find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str]) -> str:
     for folder in search_path(launcher):
         if is_program(f"{folder}/bwrap") and not within_any(folder, untrusted):
             return f"{folder}/bwrap"

@@ -1,5 +1,6 @@
 """Finds the installations that the launcher's PATH belongs to, and the variables that they need."""
 
+import functools
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -51,26 +52,37 @@ PYTHON = os.path.realpath(sys.executable)
 
 
 class Toolchains:
-    """`workspaces` are trees that workers write: a link in one leads only to a marked installation."""
+    """`workspaces` are trees that workers write: a link in one may lead only to a Python."""
 
-    def __init__(self, launcher: Mapping[str, str], workspaces: Sequence[str] = ()) -> None:
+    def __init__(
+        self, launcher: Mapping[str, str], workspaces: Sequence[str] = (), command: str = ""
+    ) -> None:
         self.paths: set[str] = set()  # to show read-only
         self.hidden: set[str] = set()
         self.version_files: list[str] = []  # relative to the home folder
         self.variables = {name: launcher[name] for name in _VERSION_VARIABLES if name in launcher}
         self._launcher = launcher
         self._home = real_home(launcher)
-        self._workspaces = workspaces
+        self._workspaces = set(workspaces)
+        self._real = functools.cache(os.path.realpath)
         self._seen: set[str] = set()
         self._too_wide = self._wide_folders()
 
         folders = search_path(launcher)
         for folder in folders:
             self._add_programs(folder)
+        self._add_command(command, folders)
         self._add_variables()
         self._add_rustup(folders)
         self._add_uv(folders)
         self.own = self._add_own()
+
+    def _add_command(self, name: str, folders: Sequence[str]) -> None:
+        """/usr/bin is too big to search for links at every start, but the job's own program may be one."""
+        for folder in folders:
+            if "/" not in name and is_program(f"{folder}/{name}"):
+                self._follow(f"{folder}/{name}")
+                return
 
     def _wide_folders(self) -> set[str]:
         """Folders that are never shown whole, and every folder above them."""
@@ -81,10 +93,10 @@ class Toolchains:
         return {*folders, *(above for folder in folders for above in parents(folder))}
 
     def _show(self, path: str) -> bool:
-        """Show a path under its own name and its real one. False if it is missing or too wide."""
-        if not os.path.exists(path):
+        """Show a path under its own name and its real one. False if it is missing or unsafe."""
+        if not os.path.exists(path) or self._is_diverted(path):
             return False
-        names = {path, os.path.realpath(path)}
+        names = {path, self._real(path)}
         if names & self._too_wide:
             return False
         self.paths |= {name for name in names if not within_any(name, system.FOLDERS)}
@@ -111,12 +123,15 @@ class Toolchains:
         if not os.path.isdir(f"{prefix}/Cellar"):  # thousands of links, none of which leaves it
             self._follow_links(folder)
 
+    def _trees_around(self, path: str) -> set[str]:
+        return self._workspaces.intersection((path, *parents(path)))
+
+    def _in_workspace(self, folder: str) -> bool:
+        return bool(self._trees_around(folder) or self._trees_around(self._real(folder)))
+
     def _is_diverted(self, path: str) -> bool:
         """Whether a link in a workspace takes `path` out of that workspace."""
-        return any(
-            within(path, tree) and not within(os.path.realpath(path), os.path.realpath(tree))
-            for tree in self._workspaces
-        )
+        return any(not within(self._real(path), self._real(tree)) for tree in self._trees_around(path))
 
     def _add_prefix(self, prefix: str) -> None:
         if prefix in self._seen or within_any(prefix, system.FOLDERS):
@@ -125,11 +140,11 @@ class Toolchains:
         if not (_is_installation(prefix) and self._show(prefix)):
             if prefix == f"{self._home}/.local":
                 self.variables["PYTHONUSERBASE"] = prefix
-            for part in () if prefix == self._home else (*_PARTS, "pyvenv.cfg"):
-                if not self._is_diverted(f"{prefix}/{part}"):
-                    self._show(f"{prefix}/{part}")
+            is_project = os.path.exists(f"{prefix}/.git") and not os.path.exists(f"{prefix}/pyvenv.cfg")
+            for part in () if is_project or prefix == self._home else (*_PARTS, "pyvenv.cfg"):
+                self._show(f"{prefix}/{part}")
             return
-        for root in {prefix, os.path.realpath(prefix)}:
+        for root in {prefix, self._real(prefix)}:
             self.hidden |= {f"{root}/{name}" for name in _PRIVATE if os.path.exists(f"{root}/{name}")}
         manager = os.path.basename(prefix).lstrip(".")
         for name, variable in _ROOT_VARIABLES.items():
@@ -139,22 +154,24 @@ class Toolchains:
                     self.version_files.append(_VERSION_FILES[name])
 
     def _follow_links(self, folder: str) -> None:
-        trusted = not within_any(folder, self._workspaces)
         for entry in entries(folder):
             if entry.is_symlink() and is_program(entry.path):
-                self._follow(entry.path, trusted)
+                self._follow(entry.path)
 
-    def _follow(self, link: str, trusted: bool) -> None:
+    def _follow(self, link: str) -> None:
         """Show every stop on the way from a link to its program."""
+        trusted = True
         for _ in range(8):
             if not os.path.islink(link):
                 return
+            trusted = trusted and not self._in_workspace(os.path.dirname(link))
             link = clean(os.path.join(os.path.dirname(link), os.readlink(link)))
             folder = os.path.dirname(link)
             if folder in self._seen or within_any(link, system.FOLDERS):
                 continue
             if not trusted:
-                if _is_python(os.path.dirname(folder)) and os.path.basename(folder) == "bin":
+                prefix, name = os.path.split(folder)
+                if name == "bin" and _is_python(prefix) and not self._in_workspace(prefix):
                     self._add_programs(folder)
             elif "/node_modules/" in link:
                 self._show(link[: link.index("/node_modules/")] + "/node_modules")
@@ -170,7 +187,7 @@ class Toolchains:
             paths = [clean(path) for path in value.split(os.pathsep) if os.path.isabs(path)]
             if paths:
                 self.variables[name] = os.pathsep.join(paths)
-            for path in (path for path in paths if not self._is_diverted(path)):
+            for path in paths:
                 if name in _PREFIX_VARIABLES:
                     self._add_prefix(path)
                 else:
@@ -200,8 +217,9 @@ class Toolchains:
         package = clean(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         self._show(package)
         self._add_prefix(clean(sys.base_prefix))
-        for python in (sys.executable, PYTHON):
-            self._add_programs(clean(os.path.dirname(python)))
+        programs = clean(os.path.dirname(sys.executable))
+        for folder in (programs, self._real(programs), os.path.dirname(PYTHON)):
+            self._add_programs(folder)
         roots = (package, clean(sys.prefix), clean(sys.base_prefix))
         return sorted(path for path in self.paths if within_any(path, roots))
 

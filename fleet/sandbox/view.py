@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from fleet.base.errors import FleetError
@@ -38,7 +39,7 @@ class View:
         for path in sorted(toolchains.hidden):
             if self._holder(path) not in self._granted:
                 self._hide(path)
-        for path in sorted(map(clean, rights.hidden)):
+        for path in sorted(self._every_name(rights.hidden)):
             self._hide(path)
         self._make_room()
 
@@ -129,6 +130,18 @@ class View:
                 return
         self.nodes[path] = Node("bind", path)
 
+    def _every_name(self, paths: Sequence[str]) -> set[str]:
+        """A grant that is itself a link shows what lies below it under a second name."""
+        names = set(map(clean, paths))
+        aliases: dict[str, list[str]] = {}
+        for target in self._granted if names else ():
+            if self.nodes[target].source == target:
+                aliases.setdefault(os.path.realpath(target), []).append(target)
+        for path in [os.path.realpath(name) for name in names]:
+            for above in (path, *parents(path)):
+                names |= {os.path.join(alias, *steps(above, path)) for alias in aliases.get(above, ())}
+        return names
+
     def _hide(self, path: str) -> None:
         source = self.on_host(path)
         if source is not None and os.path.lexists(source):
@@ -143,7 +156,7 @@ class View:
             if holder is None or self.nodes[holder].kind != "bind":
                 continue
             above, names = self.nodes[holder], steps(holder, target)
-            is_folder = os.path.isdir(node.source) if node.kind == "bind" else node.kind != "empty file"
+            is_folder = os.path.isdir(node.source) if node.source else node.kind != "empty file"
             found = _existing_steps(above.source, names, is_folder, target)
             if not above.writable:
                 if found < len(names):

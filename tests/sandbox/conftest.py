@@ -1,0 +1,157 @@
+import http.server
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from fleet.sandbox import backend
+from fleet.sandbox.rights import Program, Rights
+from tests.support.users import USERS, as_user
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+class Machine:
+    """A user's home folder and environment, and a job's private folders."""
+
+    def __init__(self, top):
+        self.top, self.home = top, top / "home"
+        self.private_home, self.private_tmp = top / "private/home", top / "private/tmp"
+        for folder in (self.home, self.private_home, self.private_tmp):
+            folder.mkdir(parents=True)
+        self.launcher = {"HOME": str(self.home), "PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
+        self.backend = "bwrap"
+        self.user = None  # the job is started by this very process
+        self.connections = []
+
+    def file(self, name, text="", mode=0o644):
+        path = self.top / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        return path
+
+    def program(self, name, script):
+        return self.file(name, f"#!/bin/sh\n{script}\n", 0o755)
+
+    def on_path(self, *folders):
+        self.launcher["PATH"] = ":".join([*(str(self.top / name) for name in folders), self.launcher["PATH"]])
+
+    def rights(self, cwd=None, **fields):
+        cwd = cwd or ("/tmp" if self.backend == "bwrap" else self.private_tmp)
+        return Rights(str(cwd), str(self.private_home), str(self.private_tmp), **fields)
+
+    def start(self, script, stdout, stderr=2, env=None, **rights):
+        with open(os.devnull) as nothing:
+            program = Program(_argv(script), env or {}, nothing.fileno(), stdout, stderr)
+            sandbox = backend(self.backend)
+            return sandbox.start(program, self.rights(**rights), self.launcher, self.connections.append)
+
+    def caller(self, script, **rights):
+        """The command line of a separate process that runs the job."""
+        job = json.dumps([self.backend, _argv(script), self.rights(**rights)])
+        argv = [sys.executable, str(Path(__file__).with_name("caller.py")), job]
+        return as_user(self.user, argv, self.top) if self.user else argv
+
+    def run(self, script, **rights):
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            if self.user:
+                argv = self.caller(script, **rights)
+                code = subprocess.call(
+                    argv, env=self.launcher, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+                )
+            else:
+                code = self.start(script, out.fileno(), err.fileno(), **rights).wait()
+            out.seek(0)
+            err.seek(0)
+            return Ran(code, out.read(), err.read())
+
+    def output(self, script, **rights):
+        ran = self.run(script, **rights)
+        assert ran.code == 0, ran
+        return ran.out.strip()
+
+    def check(self, allowed, refused, **rights):
+        """In one job, each shell command in `allowed` must succeed and each in `refused` must fail."""
+        commands = [*allowed, *refused]
+        script = "\n".join(f"if ({command}) >&2; then echo yes; else echo no; fi" for command in commands)
+        ran = self.run(script, **rights)
+        expected = ["yes"] * len(allowed) + ["no"] * len(refused)
+        assert list(zip(commands, ran.out.split(), strict=False)) == list(
+            zip(commands, expected, strict=True)
+        ), ran.err
+
+
+def _argv(script):
+    return ["sh", "-c", script] if isinstance(script, str) else list(map(str, script))
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+@pytest.fixture(params=USERS)
+def anyone(request, machine):
+    """The machine, with jobs started by root and by an ordinary user in turn."""
+    machine.user = request.param
+    return machine
+
+
+@pytest.fixture(params=["bwrap", "none"])
+def either(request, machine):
+    """The machine, on each back end in turn."""
+    machine.backend = request.param
+    return machine
+
+
+class _Echo(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        self.server.requests.append((self.requestline, self.headers))
+        self._send(b"hello")
+
+    def do_POST(self):
+        self.server.requests.append((self.requestline, self.headers))
+        self._send(self.rfile.read(int(self.headers["Content-Length"])))
+
+    def do_CONNECT(self):
+        """As a company's proxy would, except that it answers the tunnelled request itself."""
+        self.server.requests.append((self.requestline, self.headers))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        self.close_connection = False
+
+    def _send(self, body):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def serve():
+    """Starts loopback servers that say hello, echo what is posted, and keep each request's head."""
+    servers = []
+
+    def start(address="127.0.0.1"):
+        server = http.server.ThreadingHTTPServer((address, 0), _Echo)
+        server.requests, server.port = [], server.server_address[1]
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,78 @@
+"""Hints, from what real programs print when the sandbox stops them."""
+
+import sys
+
+import pytest
+
+from fleet.sandbox.hints import hint
+from fleet.sandbox.rights import Connection, Mount, Network
+
+
+def hint_for(machine, script, **rights):
+    ran = machine.run(script, **rights)
+    assert ran.code != 0
+    return hint(ran.out + ran.err, machine.rights(**rights), machine.connections, machine.launcher)
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def test_a_path_that_is_not_mounted(machine):
+    data = machine.file("home/my data/train.csv")
+    for script in (["cat", data], python(f"open('{data}')")):
+        advice = hint_for(machine, script)
+        assert str(data) in advice and "`read`" in advice
+    assert hint_for(machine, ["cat", data.with_name("absent")]) is None
+    assert hint_for(machine, ["cat", data], hidden=(str(data.parent),)) is None
+
+
+def test_a_read_only_path(machine):
+    repo, cache = str(machine.file("repo/x").parent), str(machine.file("cache/x").parent)
+    mounts = (Mount(repo, repo), Mount(cache, cache))
+    assert "`code-run`" in hint_for(machine, "/usr/bin/touch x", cwd=repo, mounts=mounts)
+    advice = hint_for(machine, f"touch {cache}/y", cwd=repo, mounts=mounts)
+    assert f"{cache}/y" in advice and "`write`" in advice
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_refused_host(machine, scheme):
+    advice = hint_for(machine, f"curl -fsS {scheme}://b.invalid", network=Network(hosts=("a.invalid",)))
+    assert "b.invalid" in advice and "allow_hosts" in advice
+
+
+def test_a_loopback_port_only_if_something_listens_there(machine, serve):
+    server = serve()
+    assert f"add {server.port} to `allow_ports`" in hint_for(machine, f"curl -sS localhost:{server.port}")
+    assert hint_for(machine, "curl -sS localhost:19") is None
+
+
+def test_a_variable_only_if_the_launcher_has_it(machine):
+    scripts = (python("import os; os.environ['DATABASE_URL']"), "set -u; echo $DATABASE_URL")
+    assert [hint_for(machine, script) for script in scripts] == [None, None]
+    machine.launcher["DATABASE_URL"] = "canary"
+    for script in scripts:
+        advice = hint_for(machine, script)
+        assert "DATABASE_URL" in advice and "`pass_env`" in advice and "canary" not in advice
+
+
+def test_a_gpu_only_if_it_was_not_granted(machine):
+    text = "RuntimeError: No CUDA GPUs are available"
+    assert '"gpu": true' in hint(text, machine.rights(), [], machine.launcher)
+    assert hint(text, machine.rights(gpu=True), [], machine.launcher) is None
+
+
+def test_ordinary_failures_raise_no_alarm(machine):
+    repo, tree = machine.file("repo/deleted.py").parent, machine.file("tree/x").parent
+    rights = machine.rights(repo, mounts=(Mount(str(tree), str(repo), True),))
+    telemetry = [Connection("stats.invalid", 443, "stats.invalid is refused: allow_hosts")]
+    for text in (
+        "",
+        "FAILED tests/test_a.py::test_b - assert 1 == 2",
+        f"FileNotFoundError: [Errno 2] No such file or directory: '{repo}/deleted.py'",
+        "/bin/sh: 1: mke: not found",
+        f"config not found in / or {machine.home} or /tmp",
+        "KeyError: 'PATH' is missing; LANG and HOME are required",
+        "GET /etc 404 Not Found \0 /\0",
+    ):
+        assert hint(text, rights, telemetry, machine.launcher) is None, text
