@@ -9,6 +9,7 @@ from fleet.base.errors import FleetError
 
 CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE")
 _SECRET = re.compile("(KEY|KEY_ID|TOKEN|SECRET|HEADERS|BEDROCK)$")
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
@@ -38,6 +39,11 @@ class Access:
         self.env[name] = value
         self.hidden.append(name)
         self.secrets.append(value)
+
+    def note_headers(self, headers: Mapping[str, object]) -> None:
+        """Have the values of those headers redacted that look like a login."""
+        values = (str(value) for name, value in headers.items() if _SECRET_HEADER.search(name))
+        self.secrets += [value.strip().removeprefix("Bearer ") for value in values]
 
     def take(self, names: Iterable[str]) -> None:
         """Pass on those of the user's variables that are set."""
@@ -84,7 +90,7 @@ class Access:
         return dict(parser[section]) if parser.has_section(section) else {}
 
     def use_vertex(self, regions: Iterable[str]) -> None:
-        """Copy a service account's key. A person's own Google login holds a refresh token, so it needs a grant."""
+        """Copy a service account's key. A person's own login holds a refresh token, so it needs a grant."""
         self.take(("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GOOGLE_APPLICATION_CREDENTIALS"))
         default = ".config/gcloud/application_default_credentials.json"
         account = read_settings(user_folder(self.environ, "GOOGLE_APPLICATION_CREDENTIALS", default))

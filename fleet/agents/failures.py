@@ -1,4 +1,4 @@
-"""What an error from a model provider means. Only a CLI's own error fields come here, never an agent's words."""
+"""What a model provider's error means. Only a CLI's error fields come here, never an agent's words."""
 
 import re
 import time

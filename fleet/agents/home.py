@@ -1,4 +1,4 @@
-"""The two sides of a CLI's settings: the user's own, which fleet only reads, and the worker's, which it writes."""
+"""A CLI's settings: the user's own, which fleet only reads, and the worker's, which it writes."""
 
 import json
 import os
@@ -11,16 +11,18 @@ from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 
-# Not ~/.claude or ~/.codex: a CLI may be installed there, and is then mounted read-only over the private home.
+# Not ~/.claude or ~/.codex: a CLI that is installed there is mounted read-only over the private home.
 FOLDER = ".fleet-agent"
 _STRING = r'("(?:[^"\\]|\\.)*")'
 
 
 def user_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
     """The folder that `variable` names, else `default` in the user's home."""
-    home = Path(environ.get("HOME") or Path.home())
-    named = environ.get(variable) or f"~/{default}"
-    return home / named[2:] if named.startswith("~/") else Path(named)
+    return expand(environ.get(variable) or f"~/{default}", environ)
+
+
+def expand(path: str, environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or Path.home(), path[2:]) if path.startswith("~/") else Path(path)
 
 
 def read_settings(path: Path) -> Data:

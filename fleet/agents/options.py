@@ -24,11 +24,6 @@ def fallback(request: Request) -> str | None:
     return None if request.fallback_model == request.model else request.fallback_model
 
 
-def fallback_refusal(request: Request) -> str | None:
-    """For a CLI that cannot change its model."""
-    return f"{request.provider} has no fallback model; remove `fallback_model`" if fallback(request) else None
-
-
 def own_sandbox_works() -> bool:
     """On Linux the CLIs use bubblewrap too. Where that cannot start, they would fail every command."""
     if sys.platform == "darwin":

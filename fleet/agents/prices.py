@@ -1,6 +1,6 @@
 """The price of one model request, from the data that genai-prices ships.
 
-That library is too large for a runner to hold, so a short-lived process, this same file, looks up a model's rates.
+That library is too large for a runner to hold, so this file runs as a short-lived process to look up rates.
 """
 
 import json
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 MAX_MODELS = 8  # in one attempt; a stream that names more cannot keep the runner busy with look-ups
 
-# For each field of Usage: (threshold, dollars for a million tokens), ascending. The highest threshold that the
-# request's input exceeds sets the rate for all of its tokens.
+# For each field of Usage: (threshold, dollars for a million tokens), ascending. The highest threshold
+# that the request's input exceeds sets the rate for all of its tokens.
 Rates = dict[str, list[tuple[int, float]]]
 
 

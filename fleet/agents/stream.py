@@ -1,11 +1,11 @@
-"""What the readers of JSON event streams share: forgiving access to an event, metering, and the conclusion."""
+"""What the readers of JSON event streams share: forgiving access to an event, metering, the conclusion."""
 
 import json
 from abc import abstractmethod
 from collections.abc import Iterable
 
-from fleet.agents.prices import Usage
-from fleet.agents.provider import Conclusion, Event, Reader
+from fleet.agents.prices import Prices, Usage
+from fleet.agents.provider import Conclusion, Event, Reader, Request
 from fleet.base.text import one_line
 
 LARGEST = 1e15  # of any count, time or amount
@@ -56,15 +56,6 @@ class Data:
         """A string, or the text of a list of content blocks."""
         return self.text or "\n".join(block["text"].text for block in self.items if block["text"].text)
 
-    def strings(self) -> list[str]:
-        """Every string within, at any depth."""
-        found, pending = [], [self]
-        while pending:
-            data = pending.pop()
-            found += [data.text] if data.text else []
-            pending += data.items
-        return found
-
 
 def tool_call(name: str, arguments: Data) -> Event:
     """One short line, such as `Bash: pytest -q`."""
@@ -81,8 +72,10 @@ def tool_result(text: str, failed: bool) -> list[Event]:
 class StreamReader(Reader):
     """Reads one JSON object a line. A subclass reports the outcome through `succeed` and `fail`."""
 
-    def __init__(self, *, subscription: bool = False, notes: Iterable[str] = ()) -> None:
+    def __init__(self, request: Request, subscription: bool, notes: Iterable[str]) -> None:
         super().__init__()
+        self._request = request
+        self._prices = Prices()
         self._subscription = subscription
         self._notes = [Event("note", note) for note in notes]
         self._outcome: Conclusion | None = None

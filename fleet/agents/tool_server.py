@@ -1,7 +1,7 @@
 """File and web tools for an agent whose CLI lacks them, served over MCP on stdin and stdout.
 
-It runs beside the agent, by path, with the standard library alone. Its one argument is a JSON file that says which
-tools to offer and which paths they may read and write.
+It runs beside the agent, by path, with the standard library alone. Its one argument is a JSON file that
+says which tools to offer and which paths they may read and write.
 """
 
 import fnmatch

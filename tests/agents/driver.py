@@ -40,7 +40,9 @@ class Bench:
     def start(self, name, type="code-run", sandboxed=True, **keys):
         kind = TYPES[type]
         writable = [str(self.work)] * kind.writes_workspace + [str(self.output)] * kind.writes_output
-        site = Site(self.environ, self.home, self.home, str(self.work), (str(self.inputs),), (*writable,), sandboxed)
+        site = Site(
+            self.environ, self.home, self.home, str(self.work), (str(self.inputs),), (*writable,), sandboxed
+        )
         request = Request(name, kind.tools, **keys)
         assert provider(name).refusal(request) is None
         return provider(name).start(request, site)
@@ -56,7 +58,12 @@ class Bench:
     def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, **keys):
         require_offline()
         launch, reader = self.start(name, type, **keys)
-        base = {"PATH": self.environ["PATH"], "HOME": str(self.home), "TMPDIR": str(self.temp), "LANG": "C.UTF-8"}
+        base = {
+            "PATH": self.environ["PATH"],
+            "HOME": str(self.home),
+            "TMPDIR": str(self.temp),
+            "LANG": "C.UTF-8",
+        }
         env = {**base, "WORKER_OUTPUT_DIR": str(self.output), **(env or {}), **launch.env}
         box = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--gid", "1000"]
         box += ["--unshare-pid", "--proc", "/proc", "--die-with-parent"]

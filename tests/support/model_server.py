@@ -93,7 +93,11 @@ def _strings(value):
 
 
 def _messages(step, model):
-    blocks = [] if step.text is None else [({"type": "text", "text": ""}, {"type": "text_delta", "text": step.text})]
+    blocks = (
+        []
+        if step.text is None
+        else [({"type": "text", "text": ""}, {"type": "text_delta", "text": step.text})]
+    )
     for call in step.tools:
         start = {"type": "tool_use", "id": f"toolu_{next(IDS)}", "name": call.name, "input": {}}
         blocks.append((start, {"type": "input_json_delta", "partial_json": json.dumps(call.input)}))
@@ -101,7 +105,10 @@ def _messages(step, model):
     usage = {"input_tokens": step.usage.input, "cache_read_input_tokens": step.usage.cache_read}
     usage |= {"cache_creation_input_tokens": 0, "output_tokens": 1}
     message = {"id": f"msg_{next(IDS)}", "type": "message", "role": "assistant", "model": model}
-    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": usage}}
+    yield {
+        "type": "message_start",
+        "message": {**message, "content": [], "stop_reason": None, "usage": usage},
+    }
     for index, (start, delta) in enumerate(blocks):
         yield {"type": "content_block_start", "index": index, "content_block": start}
         yield {"type": "content_block_delta", "index": index, "delta": delta}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from fleet.agents import options
 from fleet.agents.claude.login import ClaudeAccess
@@ -58,7 +59,7 @@ class Claude(Provider):
             "sandbox": {
                 "enabled": own_sandbox,
                 "allowUnsandboxedCommands": False,
-                "filesystem": {"allowWrite": site.writable},
+                "filesystem": {"allowWrite": site.writable, "denyWrite": _only_readable(site)},
                 "network": {"allowedDomains": []},
             },
         }
@@ -87,7 +88,7 @@ class Claude(Provider):
             "CLAUDE_ENV_FILE": folder.write("shell.sh", access.unset),
         }
         notes = [options.NO_OWN_SANDBOX] if confine_shell and not own_sandbox else []
-        reader = ClaudeReader(request, subscription=access.subscription, notes=notes)
+        reader = ClaudeReader(request, access.subscription, notes)
         return access.launch(argv, QUIET | env, folder), reader
 
 
@@ -97,6 +98,11 @@ def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFo
     allow = [name for name in tools if name in ("Bash", "WebFetch", "WebSearch")]
     allow += [f"Edit({_pattern(path)}{below})" for path in site.writable for below in ("", "/**")]
     return {"allow": allow, "deny": deny}
+
+
+def _only_readable(site: Site) -> list[str]:
+    """Claude's sandbox would let the shell write in every folder that the file tools may read."""
+    return [path for path in site.readable if not any(Path(w).is_relative_to(path) for w in site.writable)]
 
 
 def _pattern(path: str) -> str:

@@ -24,7 +24,7 @@ class ClaudeAccess(Access):
         )
         self.settings = {key: theirs[key].value for key in ("apiKeyHelper", "modelOverrides") if theirs[key]}
         self.take(filter(MODEL_VARIABLES.fullmatch, self.environ))
-        self.secrets += re.findall(r":\s*(?:Bearer )?(.+)", self.env.get("ANTHROPIC_CUSTOM_HEADERS", ""))
+        self.note_headers(dict(re.findall("(.+?):(.*)", self.env.get("ANTHROPIC_CUSTOM_HEADERS", ""))))
         for cloud in ("BEDROCK", "VERTEX", "FOUNDRY"):
             if self.environ.get(f"CLAUDE_CODE_USE_{cloud}", "").lower() in ("1", "true", "yes", "on"):
                 self._use_cloud(cloud)

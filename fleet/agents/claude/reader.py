@@ -5,16 +5,14 @@ from collections.abc import Iterable
 
 from fleet.agents import options
 from fleet.agents.failures import diagnose
-from fleet.agents.prices import Prices, Usage
+from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
 from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
 
 
 class ClaudeReader(StreamReader):
-    def __init__(self, request: Request, *, subscription: bool = False, notes: Iterable[str] = ()) -> None:
-        super().__init__(subscription=subscription, notes=notes)
-        self._request = request
-        self._prices = Prices()
+    def __init__(self, request: Request, subscription: bool = False, notes: Iterable[str] = ()) -> None:
+        super().__init__(request, subscription, notes)
         self._model = ""
         self._usage = Usage()  # of the latest response, as charged so far
         self._response = ""  # that response's id
@@ -26,6 +24,8 @@ class ClaudeReader(StreamReader):
     def read(self, event: Data) -> list[Event]:
         match event["type"].text, event["subtype"].text:
             case "system", "init":
+                if self._request.resume:
+                    self.session = event["session_id"].text or None
                 self._prices.rates(event["model"].text)
             case "system", "api_retry":
                 return self._retry(event)
@@ -131,11 +131,13 @@ class ClaudeReader(StreamReader):
         return []
 
     def _settle(self, result: Data) -> None:
-        """Claude's own figure includes requests that the stream does not show, such as summaries of web pages."""
+        """Claude's own figure includes requests that the stream does not show, such as compactions."""
         models = result["modelUsage"].items
         if any(model["costBasis"].text == "unknown" for model in models):
             return  # it has made up a price
-        # After a resume the figure includes earlier attempts, but not one that was killed outright.
-        own = result["total_cost_usd"].number - (self._request.resume.cost if self._request.resume else 0)
+        if result["model_usage_since_last_result"]:
+            own = sum(model["costUSD"].number for model in result["model_usage_since_last_result"].items)
+        else:  # after a resume the total includes earlier attempts, though not one that was killed outright
+            own = result["total_cost_usd"].number - (self._request.resume.cost if self._request.resume else 0)
         if own > (self.cost or 0):
             self.cost = own

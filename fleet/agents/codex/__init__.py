@@ -39,11 +39,7 @@ class Codex(Provider):
         tools = set(TOOLS.allowed(request))
         if "exec_command" in tools and not tools >= PATCHING | {"read_file", "list_files", "search_files"}:
             return "codex works on files through its shell; to deny it a file tool, deny `shell` too"
-        return (
-            TOOLS.refusal("codex", request.deny_tools)
-            or options.effort_refusal(request)
-            or options.fallback_refusal(request)
-        )
+        return TOOLS.refusal("codex", request.deny_tools) or options.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return CodexAccess(environ).login
@@ -86,7 +82,7 @@ class Codex(Provider):
         argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
         argv += ["resume", "--", request.resume.session, "-"] if request.resume else ["-"]
         notes = [options.NO_OWN_SANDBOX] if mode == "danger-full-access" and not site.sandboxed else []
-        reader = CodexReader(folder.path / "sessions", subscription=access.subscription, notes=notes)
+        reader = CodexReader(request, folder.path / "sessions", access.subscription, notes)
         return access.launch(argv, {"CODEX_HOME": str(folder.inside)}, folder), reader
 
 

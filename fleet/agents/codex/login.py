@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from fleet.agents.access import Access
-from fleet.agents.home import read_settings, user_folder
+from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 
@@ -34,7 +34,7 @@ class CodexAccess(Access):
         self.config = {key: theirs[key].value for key in MODEL_KEYS if theirs[key]}
         self.tokens: dict[str, object] = {}  # for the private auth.json
         if catalog := theirs["model_catalog_json"].text:
-            self.read.append(str(self._folder / user_folder({**environ, "FILE": catalog}, "FILE", "")))
+            self.read.append(str(self._folder / expand(catalog, environ)))
             self.config["model_catalog_json"] = self.read[-1]
         name = theirs["model_provider"].text or "openai"
         entry = theirs["model_providers"][name]
@@ -45,7 +45,9 @@ class CodexAccess(Access):
         elif url := environ.get("OPENAI_BASE_URL") or theirs["openai_base_url"].text:
             # As an entry of its own: the built-in one would first try WebSockets, for seconds.
             self._use_openai_login()
-            entry = Data({"name": "OpenAI", "base_url": url, "requires_openai_auth": bool(self.login.source)})
+            entry = Data(
+                {"name": "gateway", "base_url": url, "requires_openai_auth": bool(self.login.source)}
+            )
             self.config |= {"model_provider": "gateway", "model_providers": {"gateway": entry.table}}
             self.endpoints.append(url)
             self.found(f"{url}, with no key")
@@ -72,8 +74,9 @@ class CodexAccess(Access):
                 f"{self._path} selects the provider {name!r}. Add [model_providers.{name}] there."
             )
         self.endpoints.append(entry["base_url"].text)
-        self.secrets += entry["experimental_bearer_token"].strings() + entry["http_headers"].strings()
-        for variable in filter(self.environ.get, entry["env_http_headers"].strings()):
+        self.secrets.append(entry["experimental_bearer_token"].text)
+        self.note_headers(entry["http_headers"].table | entry["query_params"].table)
+        for variable in filter(self.environ.get, (header.text for header in entry["env_http_headers"].items)):
             self.set_secret(variable, self.environ[variable])
         if variable := entry["env_key"].text:
             self.login = self.login._replace(fix=f"set {variable}, which {self._path} names")

@@ -7,23 +7,25 @@ from pathlib import Path
 
 from fleet.agents.codex.rollout import Rollout
 from fleet.agents.failures import diagnose
-from fleet.agents.prices import Prices, Usage
-from fleet.agents.provider import Conclusion, Event
+from fleet.agents.prices import Usage
+from fleet.agents.provider import Conclusion, Event, Request
 from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 THREAD = re.compile("[0-9a-f-]{36}")  # given anything else to resume, codex starts afresh
 SHELL = re.compile(r"""\S*sh -l?c (['"]?)(.*)\1""", re.DOTALL)
+RETRYING = re.compile(r"Reconnecting\.\.\. \d+/\d+ \((.*)\)", re.DOTALL)
 TRY_AGAIN = re.compile(r"try again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\d [AP]M)", re.IGNORECASE)
 
 
 class CodexReader(StreamReader):
     poll_seconds = 0.2
 
-    def __init__(self, sessions: Path, *, subscription: bool = False, notes: Iterable[str] = ()) -> None:
-        super().__init__(subscription=subscription, notes=notes)
+    def __init__(
+        self, request: Request, sessions: Path, subscription: bool = False, notes: Iterable[str] = ()
+    ) -> None:
+        super().__init__(request, subscription, notes)
         self._rollout = Rollout(sessions)
-        self._prices = Prices()
         self._thread: str | None = None
         self._model = ""
         self._called = False  # the response under way has asked for a tool
@@ -85,7 +87,7 @@ class CodexReader(StreamReader):
                     self.charge(usage, self._prices.cost(payload["model"].text or self._model, usage))
                     self.turns += self._called
                     self._called = False
-        if self.input_tokens:
+        if self.input_tokens or self._request.resume:
             self.session = self._thread
         return []
 
@@ -112,7 +114,8 @@ def _usage(usage: Data) -> Usage:
 
 def _diagnose(message: str) -> Conclusion:
     """Codex gives the end of a usage limit in local time, to the minute, with a date unless it is today."""
-    failure = diagnose(message)
+    retrying = RETRYING.fullmatch(message)
+    failure = diagnose(retrying[1] if retrying else message)
     found = TRY_AGAIN.search(failure.reason)
     if failure.cause != "rate_limit" or not found:
         return failure

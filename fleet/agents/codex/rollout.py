@@ -1,4 +1,4 @@
-"""Follows the file in which codex records a conversation: the only place where it reports usage as it goes."""
+"""Follows codex's record of a conversation: the only place where it reports usage as it goes."""
 
 import os
 import stat

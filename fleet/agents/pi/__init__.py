@@ -33,11 +33,7 @@ class Pi(Provider):
     install = "npm install -g @earendil-works/pi-coding-agent (it needs Node 22.19 or later)"
 
     def refusal(self, request: Request) -> str | None:
-        return (
-            TOOLS.refusal("pi", request.deny_tools)
-            or options.effort_refusal(request)
-            or options.fallback_refusal(request)
-        )
+        return TOOLS.refusal("pi", request.deny_tools) or options.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return PiAccess(environ, request.model).login
@@ -71,7 +67,7 @@ class Pi(Provider):
         notes = ["pi has no sandbox of its own: its shell is not confined."] * (
             "bash" in tools and not site.sandboxed
         )
-        reader = PiReader(access.priced, subscription=access.subscription, notes=notes)
+        reader = PiReader(request, access.priced, access.subscription, notes)
         return access.launch(argv, env, folder), reader
 
 

@@ -1,4 +1,4 @@
-"""The model providers that pi knows by itself. Any other works through a `baseUrl` in the user's models.json."""
+"""The model providers that pi knows by itself. Any other needs a `baseUrl` in the user's models.json."""
 
 from typing import NamedTuple
 

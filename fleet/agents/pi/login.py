@@ -37,11 +37,11 @@ class PiAccess(Access):
             self._use_entry(entry)
 
     def _choose(self, model: str | None, theirs: Data) -> tuple[str, str]:
-        """The provider, which is empty if there is none, and the model, which is empty for pi's own choice."""
+        """The provider (empty if there is none) and the model (empty for pi's own choice)."""
         default = theirs["defaultProvider"].text
-        model = (
-            model or theirs["defaultModel"].text and f"{default}/{theirs['defaultModel'].text}".lstrip("/")
-        )
+        if default and not model:
+            return default, theirs["defaultModel"].text
+        model = model or theirs["defaultModel"].text
         known = [*self._entries.table, *self._logins.table, *BUILT_IN]
         prefix, slash, rest = model.partition("/")
         usable = [name for name in [default, *known] if name and self._has_login(name)]
@@ -76,8 +76,9 @@ class PiAccess(Access):
         models = [*entry["models"].items, *entry["modelOverrides"].items]
         self.endpoints += [part["baseUrl"].text for part in (entry, *models)]
         for part in (entry, *models):
-            for header in part["headers"].strings():
-                self._resolve(header)
+            self.note_headers(part["headers"].table)
+            for header in part["headers"].items:
+                self._pass_variables(header.text)
         if entry:
             self.files["models.json"] = {"providers": {self.provider: entry.table}}
         if entry["apiKey"].text and self._resolve(entry["apiKey"].text):
@@ -112,13 +113,12 @@ class PiAccess(Access):
             self.endpoints.append(self.env.get("AZURE_OPENAI_BASE_URL", default))
 
     def _resolve(self, value: str) -> bool:
-        """Pass on what a key or a header needs. It is a literal, names `$VARIABLES`, or is a `!command`."""
-        names = VARIABLE.findall(value.replace("$$", ""))
-        if not names:
-            self.secrets.append(value)
-        if value.startswith("!"):
-            return True
-        for name in names:
+        """Whether a key has a value. It is a literal, names `$VARIABLES`, or is a `!command`."""
+        self.secrets += [] if VARIABLE.search(value) else [value]
+        return self._pass_variables(value) or value.startswith("!")
+
+    def _pass_variables(self, value: str) -> bool:
+        for name in VARIABLE.findall(value.replace("$$", "")):
             if not self.environ.get(name):
                 self.login = self.login._replace(
                     fix=f"set {name}, which pi's settings in {self._folder} name"

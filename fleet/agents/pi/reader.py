@@ -3,18 +3,17 @@
 from collections.abc import Collection, Iterable
 
 from fleet.agents.failures import diagnose
-from fleet.agents.prices import Prices, Usage
-from fleet.agents.provider import Conclusion, Event
+from fleet.agents.prices import Usage
+from fleet.agents.provider import Conclusion, Event, Request
 from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
 
 
 class PiReader(StreamReader):
     def __init__(
-        self, priced: Collection[str], *, subscription: bool = False, notes: Iterable[str] = ()
+        self, request: Request, priced: Collection[str], subscription: bool = False, notes: Iterable[str] = ()
     ) -> None:
-        super().__init__(subscription=subscription, notes=notes)
+        super().__init__(request, subscription, notes)
         self._priced = priced  # by the user, so that a cost of 0 means free and not unknown
-        self._prices = Prices()
         self._id: str | None = None
         self._model = ""
         self._under_way = Data()  # the usage of a response that has begun
@@ -24,6 +23,7 @@ class PiReader(StreamReader):
         match event["type"].text, message["role"].text:
             case "session", _:
                 self._id = event["id"].text or None
+                self.session = self._id if self._request.resume else None
             case "message_start", "assistant":
                 self._model, self._under_way = message["model"].text, message["usage"]
             case "message_end", "assistant":
