@@ -1,6 +1,7 @@
 """The folders in which jobs work: made from a commit, turned back into a tree, and removed."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
@@ -9,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
@@ -99,6 +100,8 @@ class Checkouts:
         path, private = checkout.path, checkout.scratch / "git"
         _hide(self._layout.private)
         checkout.scratch.mkdir(parents=True, exist_ok=True)
+        with _git_lock(checkout):
+            pass  # waits for a git that a killed supervisor left writing here
         if checkout.worktree:
             self._replace_worktree(checkout)
         else:
@@ -226,7 +229,9 @@ class Checkouts:
             "GIT_OBJECT_DIRECTORY": str(self._repository.git_dir / "objects"),
             **NO_USER_CONFIG,
         }
-        Git(checkout.path, env, {"checkout.workers": "0"})("read-tree", "--reset", "-u", checkout.commit)
+        git = Git(checkout.path, env, {"checkout.workers": "0"})
+        with _git_lock(checkout) as lock:
+            git("read-tree", "--reset", "-u", checkout.commit, stdin=lock)
 
     def _files_to_copy(self) -> list[str]:
         with self._lock:
@@ -292,6 +297,14 @@ class Checkouts:
         parent = self._worktrees.head(record) or origin.commit
         commit = self._repository.commit(tree, [parent], text, int(time.time()))
         return self._refs.archive(f"{SAVED}/{path.name}/{tree[:12]}", commit)
+
+
+@contextlib.contextmanager
+def _git_lock(checkout: Checkout) -> Iterator[BinaryIO]:
+    """A locked file. A program that gets it as its input holds the lock for as long as it lives."""
+    with open(checkout.scratch / "git-lock", "w+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
 
 
 def _hide(folder: Path) -> None:

@@ -64,6 +64,8 @@ class Worktrees:
     def remove(self, path: Path) -> None:
         """By hand: `git worktree remove` would run git in the worker's folder."""
         if record := self.record(path):
+            for file in sorted(record.glob("*")):  # or a half-removed worktree would pass for edited
+                remove(file)
             remove(path)
             with self.lock:
                 remove(record.parent / "gitdir")  # from here on git passes over the rest
