@@ -1,6 +1,8 @@
 """The one translation from a job's rights to bubblewrap's options."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import os
+from collections.abc import Mapping
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import system
@@ -14,8 +16,27 @@ _CONFINEMENT = (
 )
 
 
-def options(view: View, cwd: str, environment: Mapping[str, str], pipe_of: Callable[[str], int]) -> list[str]:
-    """`pipe_of` returns a descriptor from which bubblewrap can read the given text."""
+class Descriptors(contextlib.ExitStack):
+    """Descriptors for bubblewrap to inherit, closed here once it has them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.numbers: list[int] = []
+
+    def add(self, descriptor: int) -> int:
+        self.callback(os.close, descriptor)
+        self.numbers.append(descriptor)
+        return descriptor
+
+    def pipe_of(self, text: str) -> int:
+        """For a short text only: nobody reads it yet."""
+        reader, writer = os.pipe()
+        with open(writer, "wb") as file:
+            file.write(os.fsencode(text))
+        return self.add(reader)
+
+
+def options(view: View, cwd: str, environment: Mapping[str, str], passed: Descriptors) -> list[str]:
     uid, gid = system.user_ids()
     words = [*_CONFINEMENT, "--uid", str(uid), "--gid", str(gid), "--hostname", system.USER]
     sealed = [] if "/" in view.nodes else ["/"]
@@ -27,10 +48,12 @@ def options(view: View, cwd: str, environment: Mapping[str, str], pipe_of: Calla
                 words += ["--dev-bind", node.source, target]
             case "link":
                 words += ["--symlink", node.source, target]
+            case "copy":
+                words += ["--file", str(passed.add(os.open(node.source, os.O_RDONLY))), target]
             case "text":
-                words += ["--file", str(pipe_of(node.source)), target]
+                words += ["--file", str(passed.pipe_of(node.source)), target]
             case "empty file":
-                words += ["--ro-bind-data", str(pipe_of("")), target]
+                words += ["--ro-bind-data", str(passed.pipe_of("")), target]
             case "empty folder":
                 words += ["--tmpfs", target]
                 sealed.append(target)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import system
-from fleet.sandbox.arguments import MOST_ARGUMENTS, options
+from fleet.sandbox.arguments import MOST_ARGUMENTS, Descriptors, options
 from fleet.sandbox.environment import job_environment, real_home, search_path
 from fleet.sandbox.memory import limit_memory
 from fleet.sandbox.paths import clean, is_program, within_any
@@ -58,8 +58,8 @@ class Bubblewrap(Sandbox):
             process.cleanup.callback(view.remove_mount_points)
             view.make_mount_points()
             environment = job_environment(program, rights, launcher, own)
-            with _Descriptors() as passed:
-                words = options(view, rights.cwd, environment, passed.pipe_of)
+            with Descriptors() as passed:
+                words = options(view, rights.cwd, environment, passed)
                 ready, report = os.pipe()
                 process.cleanup.callback(os.close, ready)
                 prepare = exit_.prepare(passed.add) if exit_ else ":"
@@ -95,26 +95,6 @@ def _find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str]) -> str:
     )
 
 
-class _Descriptors(contextlib.ExitStack):
-    """Descriptors for bubblewrap to inherit, closed here once it has them."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.numbers: list[int] = []
-
-    def add(self, descriptor: int) -> int:
-        self.callback(os.close, descriptor)
-        self.numbers.append(descriptor)
-        return descriptor
-
-    def pipe_of(self, text: str) -> int:
-        """For a short text only: nobody reads it yet."""
-        reader, writer = os.pipe()
-        with open(writer, "wb") as file:
-            file.write(os.fsencode(text))
-        return self.add(reader)
-
-
 class _Confined(Process):
     def __init__(self) -> None:
         self.cleanup = contextlib.ExitStack()
@@ -122,7 +102,7 @@ class _Confined(Process):
         self._lock = threading.Lock()
 
     def launch(
-        self, bwrap: str, words: list[str], command: list[str], program: Program, passed: _Descriptors
+        self, bwrap: str, words: list[str], command: list[str], program: Program, passed: Descriptors
     ) -> None:
         """Options and variables go through a pipe, so that no argv shows them.
 

@@ -137,7 +137,7 @@ class Toolchains:
         if prefix in self._seen or within_any(prefix, system.FOLDERS):
             return
         self._seen.add(prefix)
-        if not (_is_installation(prefix) and self._show(prefix)):
+        if not ((_is_installation(prefix) or _is_python(prefix)) and self._show(prefix)):
             if prefix == f"{self._home}/.local":
                 self.variables["PYTHONUSERBASE"] = prefix
             is_project = os.path.exists(f"{prefix}/.git") and not os.path.exists(f"{prefix}/pyvenv.cfg")
@@ -227,8 +227,11 @@ class Toolchains:
 def _is_installation(folder: str) -> bool:
     if os.path.exists(f"{folder}/pyvenv.cfg") and os.path.exists(f"{folder}/.git"):
         return False  # a project that is its own virtual environment
-    return any(all(os.path.exists(f"{folder}/{name}") for name in row) for row in _MARKS)
+    return any(all(os.access(f"{folder}/{name}", os.F_OK) for name in row) for row in _MARKS)
 
 
 def _is_python(prefix: str) -> bool:
-    return any(os.path.exists(f"{entry.path}/os.py") for entry in entries(f"{prefix}/lib"))
+    libraries = (
+        entry.path for entry in entries(f"{prefix}/lib") if entry.name.startswith(("python", "pypy"))
+    )
+    return any(os.path.exists(f"{library}/os.py") for library in libraries)

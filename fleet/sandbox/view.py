@@ -14,7 +14,7 @@ from fleet.sandbox.toolchains import Toolchains
 
 
 class Node(NamedTuple):
-    kind: Literal["bind", "device", "link", "text", "empty folder", "empty file", "proc", "dev"]
+    kind: Literal["bind", "device", "link", "copy", "text", "empty folder", "empty file", "proc", "dev"]
     source: str = ""  # a path on the host; for a link, where it leads; for text, the text
     writable: bool = False
 
@@ -97,7 +97,9 @@ class View:
             for path in system.FOLDERS
             if os.path.exists(path)
         }
-        nodes |= {path: Node("bind", path) for path in system.readable_paths(gpu) if os.path.exists(path)}
+        for path in system.readable_paths(gpu):
+            if os.access(path, os.R_OK):  # a small file is quicker to copy than to mount
+                nodes[path] = Node("copy" if os.path.isfile(path) else "bind", path)
         nodes |= {path: Node("text", text) for path, text in system.generated_files(home).items()}
         for path, node in nodes.items():
             if self._holder(path) is None:

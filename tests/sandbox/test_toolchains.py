@@ -144,10 +144,11 @@ def test_a_jobs_program_may_be_a_link_from_a_system_folder(machine, monkeypatch)
 def test_fleets_own_code_is_always_there_and_never_writable(machine):
     package = os.path.dirname(fleet.__file__)
     checkout = os.path.dirname(package)
+    mounted_writable = "findmnt --options rw --target"
     machine.check([f"{sys.executable} -c 'import fleet.sandbox'"], [f"ls {checkout}/tests"])
     machine.check(
-        allowed=[f"test -w {checkout}"],
-        refused=[f"test -w {package}", f"test -w {sys.prefix}"],
+        allowed=[f"{mounted_writable} {checkout}"],
+        refused=[f"{mounted_writable} {package}", f"{mounted_writable} {sys.prefix}"],
         mounts=(Mount(checkout, checkout, True),),
     )
 
