@@ -60,19 +60,21 @@ def check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], fin
 
 
 def check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], findings: Findings) -> None:
-    asked = set()
+    asked: dict[Request, str | None] = {}
     for worker in workers.values():
         place, request = places[worker.id], request_for(worker)
         if request in asked or not findings.unread.isdisjoint((f"{place}.provider", "config.provider")):
             continue
-        asked.add(request)
         if worker.provider == "command" and not worker.command:
             continue  # refused already, at its key
-        if refusal := provider(worker.provider).refusal(request):
-            fix = "change this worker's provider or settings"
-            if place == "search":
-                fix = 'set "search": {"enabled": false}, or choose another provider'
-            findings.refuse(place, refusal, fix)
+        refusal = provider(worker.provider).refusal(request)
+        if place == "search" and "web" in worker.deny_tools:
+            refusal = refusal or "a search needs the web, which deny_tools takes away"
+        if refusal and place != "search":
+            findings.refuse(place, refusal, f"change that setting, or the provider of {worker.id}")
+        elif refusal and refusal not in asked.values():
+            findings.refuse(place, refusal, 'set "search": {"enabled": false}, or change config')
+        asked[request] = refusal
 
 
 def request_for(worker: Worker) -> Request:

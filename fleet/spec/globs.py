@@ -1,4 +1,4 @@
-"""Globs over paths in a repository: `*` stops at `/`, `**` crosses it, dotfiles match, `dir/` is all below."""
+"""Globs over files: `*` stops at `/`, `**` crosses it, dotfiles match, `dir/` is all below."""
 
 import re
 from collections.abc import Callable, Iterable

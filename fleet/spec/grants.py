@@ -25,7 +25,7 @@ def grants(plan: Plan) -> list[str]:
         "evals": plan.problem,
         "merge --resolve": plan.resolver,
     }
-    others = dict.fromkeys(_granted(plan.access), [name for name, job in jobs.items() if job])
+    others = {grant: [name for name, job in jobs.items() if job] for grant in _granted(plan.access)}
     lines = [
         f"{key} {_shown(value)}: for {', '.join(who)}"
         for key, value in sorted({*holders, *others}, key=lambda grant: (_ACCESS_KEYS.index(grant[0]), grant))

@@ -77,7 +77,7 @@ class Settings(Section):
 class Config(Settings):
     """Settings for the whole fleet."""
 
-    obsolete = {"record": "every worker's events are always kept"}  # noqa: RUF012
+    obsolete = {"record": "every worker's events are always kept"}
 
     max_concurrent: v.Positive | None = key("The most workers at once.", shown="5, or 1 in autoresearch")
     max_budget_fleet: v.Amount = key("The cap in dollars for everything since the last reset; 0 is none.", 0)
@@ -113,7 +113,7 @@ class WorkerKeys(Settings):
     """One worker, or with `for_each` one for each item."""
 
     ignored = ("status", "session_name", "started_at", "killed_at")
-    obsolete = {"sandbox": "the worker's type decides what it may touch"}  # noqa: RUF012
+    obsolete = {"sandbox": "the worker's type decides what it may touch"}
 
     id: v.Name = key("The worker's name, unique in any letter case.", ...)
     task: v.Text = key("The prompt, unless `workers/<id>/prompt.md` exists. It also names the commit.", "")
@@ -193,7 +193,7 @@ class ProblemKeys(Section):
 
 
 class SearchKeys(Section):
-    """Web research when an autoresearch fleet is stuck."""
+    """What an autoresearch fleet does on a plateau."""
 
     enabled: v.Flag = key("Whether a `research` worker named `search` briefs the next attempts.", True)
     plateau_threshold: v.Positive = key("It runs after so many attempts in a row without a keep.", 3)
@@ -206,7 +206,7 @@ class File(Section):
         *("fleet_id", "status", "stop_reason"),
         *("launched_at", "killed_at", "paused_at", "resumed_at", "completed_at"),
     )
-    obsolete = {"max_concurrent": "move it into config"}  # noqa: RUF012
+    obsolete = {"max_concurrent": "move it into config"}
 
     fleet_name: v.Name | None = key("The name in commands and branches.", shown="the folder's name")
     type: Annotated[FleetType, v.choice(get_args(FleetType))] | None = key(
@@ -228,6 +228,16 @@ class File(Section):
         "A command run outside the sandbox, in the fleet folder, each time a run ends, with `FLEET_STATUS` "
         "and `FLEET_RESULT_BRANCH`. If it fails, the run exits 1. A grant."
     )
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "at the top level": File,
+    "in config": Config,
+    "on a worker": WorkerKeys,
+    "in stop_when": StopKeys,
+    "in problem": ProblemKeys,
+    "in search": SearchKeys,
+}
 
 
 def keys_of(model: type[Section]) -> list[str]:

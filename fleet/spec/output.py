@@ -43,9 +43,9 @@ def check_schema(schema: Any) -> None:
     """Raises Unfit unless `schema` is a JSON Schema that is complete in itself."""
     from jsonschema.exceptions import SchemaError
 
-    if not isinstance(schema, dict | bool) or (
-        isinstance(schema, dict) and not isinstance(schema.get("$schema", ""), str)
-    ):
+    if isinstance(schema, bool):
+        return
+    if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
         raise Unfit("this is not a JSON Schema", 'write an object such as {"type": "object"}')
     try:
         _dialect(schema).check_schema(schema)
@@ -57,24 +57,32 @@ def check_schema(schema: Any) -> None:
         raise Unfit("the schema refers to itself without end", "remove the circular $ref") from None
 
 
-def _check_references(schema: Schema) -> None:
-    from referencing import Registry, Resource
+def _check_references(schema: dict[str, Any]) -> None:
+    """Visit each subschema, and whatever a reference leads to."""
+    from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012, specification_with
 
-    dialect = schema.get("$schema", "") if isinstance(schema, Mapping) else ""
-    top: Resource[Any] = specification_with(dialect, default=DRAFT202012).create_resource(schema)
-    pending = [(top, Registry[Any]().resolver_with_root(top))]
+    as_resource = specification_with(schema.get("$schema", ""), default=DRAFT202012).create_resource
+    pending = [(as_resource(schema), Registry[Any]().resolver_with_root(as_resource(schema)))]
+    seen = set()
     while pending:
         resource, resolver = pending.pop()
-        for keyword in ("$ref", "$dynamicRef"):
-            if isinstance(resource.contents, dict) and keyword in resource.contents:
-                reference = resource.contents[keyword]
-                try:
-                    resolver.lookup(str(reference))
-                except (Unresolvable, ValueError, TypeError):
-                    message = f"the reference {quoted(reference)} leads to nothing in this schema"
-                    raise Unfit(message, "fleet fetches no schemas: put its target under $defs") from None
+        contents = resource.contents
+        if not isinstance(contents, dict) or id(contents) in seen:
+            continue
+        seen.add(id(contents))
+        for reference in (contents[key] for key in ("$ref", "$dynamicRef") if key in contents):
+            try:
+                target = resolver.lookup(str(reference))
+                if not isinstance(target.contents, dict | bool):
+                    raise Unresolvable(reference)
+            except (Unresolvable, ValueError, TypeError):
+                message = f"the reference {quoted(reference)} leads to nothing in this schema"
+                raise Unfit(message, "fleet fetches no schemas: put its target under $defs") from None
+            if isinstance(target.contents, dict) and id(target.contents) not in seen:
+                _dialect(schema).check_schema(target.contents)
+                pending.append((as_resource(target.contents), target.resolver))
         pending += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
 
 

@@ -5,6 +5,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 from fleet.base.layout import Layout
@@ -66,7 +67,7 @@ def named_files(command: Command | None, folder: Path) -> list[Path]:
     words = _words(command or ())
     folders = [
         folder,
-        *(folder / after for word, after in zip(words, words[1:], strict=False) if word == "cd"),
+        *(folder / after for word, after in pairwise(words) if word == "cd"),
     ]
     files: dict[Path, None] = {}
     for word in words:

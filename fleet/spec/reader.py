@@ -105,6 +105,8 @@ def _without_extras(text: str) -> str:
         if token == '"':
             fix = 'end it with ", and write a line break as \\n'
             raise BadSyntax(text, found.start(), "this string is not closed on its line", fix)
+        if token.startswith("```"):
+            raise BadSyntax(text, found.start(), "this is a Markdown code fence", "remove the lines with ```")
         if token == "/*":
             raise BadSyntax(text, found.start(), "this comment is never closed", "end it with */")
         if token in ("[", "{"):

@@ -1,4 +1,4 @@
-"""Parsed JSON into the file's models. A bad value is reported and dropped, so that the rest is still checked."""
+"""Parsed JSON into the file's models. A bad value is reported and dropped, and the rest still checked."""
 
 from typing import Any, NamedTuple, TypeVar
 
@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from fleet.spec.keys import (
     MAX_WORKERS,
+    SECTIONS,
     Config,
     File,
     ProblemKeys,
@@ -20,14 +21,6 @@ from fleet.spec.values import describe, is_blank, is_comment
 
 S = TypeVar("S", bound=Section)
 
-_HOMES: dict[str, type[Section]] = {
-    "at the top level": File,
-    "in config": Config,
-    "on a worker": WorkerKeys,
-    "in stop_when": StopKeys,
-    "in problem": ProblemKeys,
-    "in search": SearchKeys,
-}
 _OTHER_WORDS = {
     "prompt": "task",
     "needs": "depends_on",
@@ -130,7 +123,7 @@ def _section(model: type[S], data: Any, place: str, findings: Findings) -> S | N
 
 
 def _unknown(key: str, known: list[str], place: str, findings: Findings) -> None:
-    homes = [home for home, model in _HOMES.items() if key in keys_of(model)]
+    homes = [home for home, model in SECTIONS.items() if key in keys_of(model)]
     meant = (_OTHER_WORDS.get(key), "id" if key == "name" else None, "fleet_name" if key == "name" else None)
     if homes:
         fix = f"move it: it belongs {' or '.join(homes)}"

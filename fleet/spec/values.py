@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from fleet.sandbox.network.policy import as_address, split_authority
 from fleet.spec.names import NAME
 from fleet.spec.problems import Unfit, closest, quoted
 
@@ -50,6 +51,9 @@ def _list(value: Any) -> list[Any]:
 
 
 def _command(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str) and "\u00a0" in value:
+        fix = "type a plain space; if it is meant, write the command as a list"
+        raise Unfit("this holds a no-break space, which a shell does not split words at", fix)
     if isinstance(value, str):
         return "sh", "-c", value
     if isinstance(value, list) and value and not is_blank(value[0]):
@@ -73,6 +77,17 @@ def _not_fleets_own(name: str) -> str:
     if name in FLEET_VARIABLES:
         raise Unfit(f"fleet sets {name} itself", "remove it, or choose another name")
     return name
+
+
+def _host(entry: str) -> str:
+    try:
+        if not as_address(entry):
+            split_authority(entry.removeprefix("*."))
+    except ValueError:  # the entry is not shown: a URL may hold a password
+        raise Unfit(
+            "this is not a host", "write name, name:port or *.suffix, with no scheme and no path"
+        ) from None
+    return entry.lower()
 
 
 def _model(name: str) -> str:
@@ -140,7 +155,7 @@ def is_comment(key: str) -> bool:
 
 def describe(value: Any) -> str:
     if isinstance(value, list | dict):
-        return ("a " if value else "an empty ") + "list" if isinstance(value, list) else "an object"
+        return "an object" if isinstance(value, dict) else "a list" if value else "an empty list"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     return quoted(value) if isinstance(value, str) else f"the number {value}"
@@ -178,16 +193,7 @@ Variable = Annotated[
 ]
 Variables = Annotated[tuple[Variable, ...], _LIST]
 Environment = Annotated[dict[Variable, Text], BeforeValidator(_environment)]
-Host = Annotated[
-    Word,
-    AfterValidator(str.lower),
-    _matching(
-        r"((\*\.)?[\w-]+(\.[\w-]+)*\.?|\[[0-9a-f:.]+\])(:\d{1,5})?",
-        "a host",
-        'write a name such as "mirror.example.com", with no scheme and no path',
-    ),
-]
-Hosts = Annotated[tuple[Host, ...], _LIST]
+Hosts = Annotated[tuple[Annotated[Word, AfterValidator(_host)], ...], _LIST]
 Command = Annotated[
     tuple[str, ...],
     BeforeValidator(_command),

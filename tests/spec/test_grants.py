@@ -1,0 +1,132 @@
+import pytest
+
+from fleet.spec.grants import grants, needs_approval, worst_case_cost
+from tests.spec.plans import fleet, research, worker
+
+SCOUT = worker("scout", type="research")
+
+
+def test_each_grant_is_a_line_that_says_who_gets_it(repo):
+    repo.write("data/x", "notify.sh")
+    config = {"pass_env": "TOKEN", "setup": "npm ci\nnpm run build", "copy": ".env"}
+    own = worker("b", pass_env=[], read="data", write="data/x", allow_hosts="Mirror.test", allow_ports=5432)
+    plan = repo.load(fleet(worker("a"), own, repo=".", config=config, on_complete_hook="sh notify.sh"))
+    assert grants(plan) == [
+        "pass_env TOKEN: for worker a, set-up, merge --resolve",
+        f"read {repo.root}/data: for worker b",
+        f"write {repo.root}/data/x: for worker b",
+        "allow_hosts mirror.test: for worker b",
+        "allow_ports 5432: for worker b",
+        r"setup `'npm ci\nnpm run build'`: runs in the sandbox, with public network",
+        "copy .env: ignored files, into every worktree",
+        "on_complete_hook `sh notify.sh`: runs as you, outside the sandbox",
+    ]
+    assert plan.hook_files == (repo.root / "notify.sh",)
+
+
+def test_worktreeinclude_is_a_grant_where_it_applies(repo):
+    repo.write(".worktreeinclude", text="# secrets\n.env\n")
+    assert grants(repo.load(fleet(worker("a"), repo="."))) == [
+        "copy .env (.worktreeinclude): ignored files, into every worktree"
+    ]
+    assert grants(repo.load(fleet(worker("a"), repo=".", config={"copy": []}))) == []
+    assert grants(repo.load(fleet(worker("a")))) == []
+
+
+def test_many_workers_share_a_line_that_changes_with_any_of_them(folder):
+    def lines(items):
+        return grants(folder.load(fleet(worker("w", for_each=items, pass_env="TOKEN"))))
+
+    items = [f"i{n}" for n in range(120)]
+    (line,) = lines(items)
+    assert line.startswith("pass_env TOKEN: for 120 workers")
+    assert lines(items[::-1]) == [line]
+    assert lines([*items[:-1], "other"]) != [line]
+
+
+@pytest.mark.parametrize("key", ["read", "write"])
+@pytest.mark.parametrize("path", ["/", "~", "~/..", "/tmp", "to-home", ".fleet", ".fleet/run", "missing"])
+def test_a_path_that_would_defeat_the_sandbox_is_refused(folder, tmp_path, key, path):
+    folder.write(".fleet/run/x", "../home/cache/x")
+    (folder.root / "to-home").symlink_to(tmp_path / "home")
+    assert list(folder.refused(fleet(worker("a"), config={key: path}))) == [f"config.{key}"]
+    plan = folder.load(fleet(worker("a"), config={key: "~/cache"}))
+    assert getattr(plan.access, key) == (tmp_path / "home/cache",)
+
+
+def labels(plan):
+    return {id: worker.untrusted for id, worker in plan.workers.items() if worker.untrusted}
+
+
+def test_the_label_follows_dependencies(folder):
+    plan = folder.load(
+        fleet(SCOUT, worker("a", depends_on="scout"), worker("b", depends_on="a"), worker("c"))
+    )
+    downstream = "depends on research worker scout"
+    assert labels(plan) == {"scout": "reads the web", "a": downstream, "b": downstream}
+
+
+def test_the_label_follows_rounds(folder):
+    workers = SCOUT, worker("a", type="write")
+    assert labels(folder.load(fleet(*workers, worker("review"), type="iterative"))).keys() == {
+        "scout",
+        "a",
+        "review",
+    }
+    apart = fleet(*workers, worker("review", depends_on="a"), type="iterative")
+    assert labels(folder.load(apart)).keys() == {"scout"}
+
+
+def test_an_untrusted_repository_labels_those_who_see_it(folder):
+    blind = worker("blind", hide_repo=True)
+    told = worker("told", hide_repo=True, depends_on="a")
+    assert labels(folder.load(fleet(worker("a"), blind, told, config={"trust_repo": False}))).keys() == {
+        "a",
+        "told",
+    }
+
+
+@pytest.mark.parametrize(
+    "shell", [{"type": "code-run"}, {"provider": "command", "command": "x", "type": "write"}]
+)
+def test_refuse_forbids_a_labelled_shell(folder, shell):
+    config = {"untrusted_input": "refuse"}
+    plan = fleet(SCOUT, worker("a", depends_on="scout", **shell), config=config)
+    assert list(folder.refused(plan)) == ["workers[1]"]
+    assert folder.load(fleet(SCOUT, worker("a", **shell), worker("b", depends_on="scout"), config=config))
+
+
+@pytest.mark.parametrize(
+    ("keys", "policy", "sandboxed", "reason"),
+    [
+        ({}, "label", True, None),
+        ({"read": "."}, "label", True, None),
+        ({"type": "write", "pass_env": "A"}, "approve", False, None),
+        ({"depends_on": [], "pass_env": "A"}, "approve", False, None),
+        ({}, "label", False, "no sandbox"),
+        ({}, "approve", True, '"approve"'),
+        ({"pass_env": "A"}, "label", True, "pass_env"),
+        ({"write": "."}, "label", True, "write"),
+        ({"allow_hosts": "a.test", "allow_ports": 1}, "label", True, "allow_hosts and allow_ports"),
+    ],
+)
+def test_who_waits_for_approval(folder, keys, policy, sandboxed, reason):
+    builder = worker("a", type="code-run", depends_on="scout") | keys
+    plan = folder.load(fleet(SCOUT, builder, config={"untrusted_input": policy}))
+    found = needs_approval(plan, plan.workers["a"], sandboxed)
+    assert found.endswith(reason) if reason else found is None
+
+
+@pytest.mark.parametrize(
+    ("plan", "cost"),
+    [
+        (fleet(worker("a", retries=2), worker("b", max_budget_usd=0.5)), 3.5),
+        (fleet(worker("a", retries=2), config={"max_budget_fleet": 2}), 2),
+        (fleet(worker("a", provider="command", command="x"), config={"max_budget_fleet": 2}), 0),
+        (fleet(worker("a"), worker("review"), stop_when={"max_iterations": 3}), 3 * (2 + 2 * 2)),
+        (research(stop_when={"max_iterations": 7}), 7 + 2),
+    ],
+)
+def test_worst_case_cost(folder, plan, cost):
+    folder.write("program.md", "model.py")
+    assert worst_case_cost(folder.load(plan)) == cost
