@@ -1,4 +1,4 @@
-"""Runs one attempt as the runner would, with bubblewrap only to be an ordinary user and to leave no process."""
+"""Runs an attempt like the runner. Bubblewrap only makes it an ordinary user's, and leaves no process."""
 
 import contextlib
 import os
@@ -52,7 +52,7 @@ class Bench:
 
     def private_text(self):
         """Everything in the private home."""
-        files = (path for path in self.home.rglob("*") if path.is_file())
+        files = (path for path in self.home.rglob("*") if path.is_file() and not path.is_symlink())
         return "\n".join(path.read_text(errors="replace") for path in files)
 
     def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, **keys):

@@ -5,8 +5,8 @@
     worker = {"id": "a", "task": "TASK-A", "type": "code-run", **agent.plan}
     server.script(agent.shell("echo hi > a.txt"), agent.say("Done."), marker="TASK-A")
 
-A scripted model answers at once, so a CLI can take further steps before fleet has stopped it. To test a cap, a turn
-limit or a kill, end the script with `hang()`.
+A scripted model answers at once, so a CLI can take further steps before fleet has stopped it. To test a
+cap, a turn limit or a kill, end the script with `hang()`.
 """
 
 import json
@@ -18,7 +18,7 @@ KEY = "dummy-key-for-the-scripted-model"
 
 
 def require_offline():
-    """Fail unless loopback is the only network, so that a real CLI can reach nothing but the test's servers."""
+    """Fail unless loopback is the only network, so that a real CLI reaches only the test's servers."""
     with open("/proc/net/route") as table:
         routes = [line for line in table.readlines()[1:] if not line.startswith("lo\t")]
     # A kernel with tunnel modules puts their unconfigured devices into every namespace.

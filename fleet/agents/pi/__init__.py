@@ -53,7 +53,7 @@ class Pi(Provider):
         argv += ["--extension", str(EXTENSION), "--session-dir", str(folder.inside / "sessions")]
         argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
         if access.model:
-            argv += ["--provider", access.provider, "--model", access.model]
+            argv += ["--model", f"{access.provider}/{access.model}".lstrip("/")]
         if effort := options.effort(request, {"none": "off"}):
             argv += ["--thinking", effort]
         if request.instructions:

@@ -1,0 +1,173 @@
+"""What each provider refuses, and what it takes from the user's set-up. No CLI runs here."""
+
+import json
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from fleet.agents import PROVIDERS, provider
+from fleet.agents.home import FOLDER
+from fleet.agents.provider import Request, Resume
+from fleet.agents.types import TYPES
+from fleet.base.errors import FleetError
+
+CLIS = ("claude", "codex", "pi")
+KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GROQ_API_KEY")}
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "refusal"),
+    [
+        ("claude", {"deny_tools": ("web", "Bash", "Agent", "Bash(git push *)")}, None),
+        ("claude", {"deny_tools": ("bash",)}, "no tool 'bash'"),
+        ("claude", {"deny_tools": ("shell(rm *)",)}, "claude's own name"),
+        ("codex", {"deny_tools": ("edit", "shell")}, None),
+        ("codex", {"deny_tools": ("edit",)}, "deny `shell` too"),
+        ("pi", {"deny_tools": ("bash",), "reasoning_effort": "none"}, None),
+        ("pi", {"deny_tools": ("Bash",)}, "no tool 'Bash'"),
+        ("pi", {"reasoning_effort": "lots"}, "use one of"),
+        ("command", {"command": ("true",)}, None),
+        ("command", {}, "needs a `command`"),
+    ],
+)
+def test_refusals(name, keys, refusal):
+    said = provider(name).refusal(Request(name, TYPES["code-run"].tools, **keys))
+    assert refusal in said if refusal else said is None
+
+
+def test_providers_import_the_standard_library_only():
+    code = "import sys; before = set(sys.modules); import " + ", ".join(PROVIDERS.values())
+    code += "; print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert set(loaded.split()) - sys.stdlib_module_names == {"fleet"}
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "key", "endpoint"),
+    [
+        ("claude", None, "ANTHROPIC_API_KEY", "https://api.anthropic.com"),
+        ("codex", None, "OPENAI_API_KEY", "https://api.openai.com"),
+        ("pi", None, "ANTHROPIC_API_KEY", "https://api.anthropic.com"),
+        ("pi", "gpt-5.5", "OPENAI_API_KEY", "https://api.openai.com"),
+        ("pi", "groq/openai/gpt-oss-120b", "GROQ_API_KEY", "https://api.groq.com"),
+    ],
+)
+def test_a_worker_gets_one_providers_key_and_endpoint(bench, name, model, key, endpoint):
+    assert bench.login(name, model=model).source is None
+    bench.environ |= KEYS | {"CLAUDECODE": "1", "ANTHROPIC_ADMIN_KEY": "value-of-more"}
+    assert bench.login(name, model=model).source == key
+    launch, _ = bench.start(name, model=model)
+    assert [value for value in launch.env.values() if value.startswith("value-of")] == [KEYS[key]]
+    assert (launch.secrets, launch.endpoints) == ((KEYS[key],), (endpoint,))
+    assert "CLAUDECODE" not in launch.env and "value-of" not in bench.private_text()
+
+
+def test_claude_takes_only_model_variables_from_the_users_settings(bench):
+    env = {"ANTHROPIC_BASE_URL": "http://localhost:4000", "ANTHROPIC_DEFAULT_SONNET_MODEL": "a", "OTHER": "b"}
+    bench.save(bench.user / "elsewhere/settings.json", json.dumps({"env": env, "hooks": {"Stop": "planted"}}))
+    bench.environ["CLAUDE_CONFIG_DIR"] = "~/elsewhere"
+    assert "no key" in bench.login("claude").source
+    launch, _ = bench.start("claude")
+    assert (
+        launch.endpoints == ("http://localhost:4000",) and launch.env["ANTHROPIC_DEFAULT_SONNET_MODEL"] == "a"
+    )
+    assert "OTHER" not in launch.env and "planted" not in bench.private_text()
+
+
+def test_claude_drops_a_fallback_that_is_its_model(bench):
+    assert "--fallback-model=haiku" in bench.start("claude", fallback_model="haiku")[0].argv
+    assert "--fallback-model=sonnet" not in bench.start("claude", fallback_model="sonnet")[0].argv
+
+
+def test_bedrock_gets_one_profile(bench):
+    profiles = [
+        f"[{n}]\naws_access_key_id = id-{n}\naws_secret_access_key = secret-{n}\n" for n in ("a", "b")
+    ]
+    bench.save(bench.user / ".aws/credentials", "".join(profiles))
+    bench.save(bench.user / ".aws/config", "[profile b]\nregion = eu-west-1\n")
+    bench.environ |= KEYS | {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_PROFILE": "b"}
+    launch, _ = bench.start("claude")
+    assert launch.secrets == ("id-b", "secret-b") and launch.read == ()
+    assert "https://bedrock-runtime.eu-west-1.amazonaws.com" in launch.endpoints
+    assert launch.env["CLAUDE_CODE_USE_BEDROCK"] == "1" and "ANTHROPIC_API_KEY" not in launch.env
+
+
+@pytest.mark.parametrize(("kind", "copied"), [("service_account", True), ("authorized_user", False)])
+def test_vertex_gets_a_service_account_but_no_personal_login(bench, kind, copied):
+    path = bench.user / ".config/gcloud/application_default_credentials.json"
+    bench.save(path, json.dumps({"type": kind, "private_key": "MATERIAL"}))
+    bench.environ |= {"CLAUDE_CODE_USE_VERTEX": "1", "CLOUD_ML_REGION": "europe-west1"}
+    launch, _ = bench.start("claude")
+    assert "https://europe-west1-aiplatform.googleapis.com" in launch.endpoints
+    assert ("MATERIAL" in bench.private_text()) == bool(launch.login_files) == copied
+
+
+def test_codex_gets_the_selected_provider_and_nothing_else(bench):
+    bench.save(
+        bench.user / ".codex/config.toml",
+        """
+        model = "theirs"
+        model_provider = "a.b"
+        notify = ["planted"]
+        mcp_servers.x.command = "planted"
+        model_providers.other.experimental_bearer_token = "planted"
+        [model_providers."a.b"]
+        base_url = "https://a.example/v1"
+        env_key = "A_KEY"
+        http_headers = { X-Api-Key = "header-secret", Accept = "text/plain" }
+        """,
+    )
+    login = bench.login("codex")
+    assert login.source is None and "set A_KEY" in login.fix
+    bench.environ |= KEYS | {"A_KEY": "the-key"}
+    launch, _ = bench.start("codex", reasoning_effort="high")
+    config = tomllib.loads((bench.home / FOLDER / "config.toml").read_text())
+    assert (config["model"], config["model_reasoning_effort"]) == ("theirs", "high")
+    assert list(config["model_providers"]) == ["a.b"] and "planted" not in bench.private_text()
+    assert set(launch.secrets) == {"the-key", "header-secret"} and launch.endpoints == (
+        "https://a.example/v1",
+    )
+
+
+def test_pi_gets_the_selected_provider_and_nothing_else(bench):
+    bench.save(
+        bench.user / ".pi/agent/models.json",
+        """{"providers": { // two of them
+            "other": {"baseUrl": "https://other.example", "apiKey": "planted"},
+            "a": {"baseUrl": "https://a.example//v1", "apiKey": "${A_KEY}", "models": [{"id": "org/m"},]},
+        }}""",
+    )
+    bench.save(bench.user / ".pi/agent/auth.json", '{"openai": {"type": "api_key", "key": "planted"}}')
+    login = bench.login("pi", model="org/m")
+    assert login.source is None and "set A_KEY" in login.fix
+    bench.environ["A_KEY"] = "the-key"
+    launch, _ = bench.start("pi", model="org/m")
+    assert "a/org/m" in launch.argv and "planted" not in bench.private_text()
+    assert (launch.secrets, launch.endpoints) == (("the-key",), ("https://a.example//v1",))
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("claude", ".claude/settings.json"), ("codex", ".codex/config.toml"), ("pi", ".pi/agent/models.json")],
+)
+def test_a_broken_settings_file_is_named(bench, name, file):
+    bench.save(bench.user / file, "{ broken")
+    with pytest.raises(FleetError, match=file):
+        bench.start(name)
+
+
+@pytest.mark.parametrize("name", CLIS)
+def test_nothing_that_a_worker_left_in_its_settings_survives_or_is_followed(bench, name):
+    bench.save(bench.user / "real/kept", "the user's")
+    (bench.home / FOLDER).symlink_to(bench.user / "real")
+    bench.start(name)
+    bench.save(bench.home / FOLDER / "hooks.json", "planted")
+    for conversations in ("projects", "sessions"):
+        (bench.home / FOLDER / conversations).symlink_to(bench.user / "real")
+    bench.start(name, resume=Resume("s", 0))
+    assert [path.name for path in (bench.user / "real").iterdir()] == ["kept"]
+    assert not {"hooks.json", "projects", "sessions"} & {
+        path.name for path in (bench.home / FOLDER).iterdir()
+    }
