@@ -1,16 +1,25 @@
 """How a worker reaches its model, and the parts of that which several CLIs share: clouds and certificates."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from fleet.agents.home import AgentFolder, read_settings, user_folder
 from fleet.agents.provider import Launch, Login
 from fleet.base.errors import FleetError
+from fleet.base.files import read_text
 
 CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE")
 _SECRET = re.compile("(KEY|KEY_ID|TOKEN|SECRET|HEADERS|BEDROCK)$")
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+def _holds_certificates(path: str | None) -> bool:
+    """A plan's `env` can name the file, so this must be no way to mount any other without a grant."""
+    text = (read_text(Path(path).resolve(), 8_000_000) if path and os.path.isabs(path) else None) or ""
+    return "BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text
 
 
 class Access:
@@ -20,7 +29,7 @@ class Access:
         self.environ = environ
         self.login = Login(None, fix)
         self.subscription = False
-        self.env = {name: environ[name] for name in CERTIFICATES if environ.get(name)}
+        self.env = {name: environ[name] for name in CERTIFICATES if _holds_certificates(environ.get(name))}
         self.read = list(self.env.values())
         self.hidden: list[str] = []  # the variables to keep out of the agent's shell
         self.secrets: list[str] = []

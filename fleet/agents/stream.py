@@ -100,13 +100,16 @@ class StreamReader(Reader):
 
     def fail(self, failure: Conclusion) -> list[Event]:
         """Record an error. It is the outcome unless the CLI recovers."""
+        if self.hopeless and failure.cause == "failed":
+            return []  # it only tells of being stopped
         cause = "expired" if failure.cause == "login" and self._subscription else failure.cause
         self._outcome = Conclusion(cause, one_line(failure.reason, 400), failure.retry_at)
         return [Event("error", self._outcome.reason)]
 
     def recover(self) -> None:
-        """The model is answering, so whatever came before is not the outcome."""
-        self._outcome = None
+        """The model is answering, so an earlier error is not the outcome, unless fleet stops it for that."""
+        if not self.hopeless:
+            self._outcome = None
 
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
         if self._outcome:

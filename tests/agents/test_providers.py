@@ -76,6 +76,14 @@ def test_claude_takes_only_model_variables_from_the_users_settings(bench):
     assert "OTHER" not in launch.env and "planted" not in bench.private_text()
 
 
+def test_a_certificate_variable_mounts_certificates_only(bench):
+    bench.save(bench.user / "ca.pem", "-----BEGIN CERTIFICATE-----")
+    bench.save(bench.user / "notes", "anything else")
+    for path, mounted in ((bench.user / "ca.pem", True), (bench.user / "notes", False), (bench.user, False)):
+        bench.environ["NODE_EXTRA_CA_CERTS"] = str(path)
+        assert bench.start("claude")[0].read == (str(path),) * mounted
+
+
 def test_claude_drops_a_fallback_that_is_its_model(bench):
     assert "--fallback-model=haiku" in bench.start("claude", fallback_model="haiku")[0].argv
     assert "--fallback-model=sonnet" not in bench.start("claude", fallback_model="sonnet")[0].argv

@@ -129,6 +129,7 @@ def test_claude_is_left_to_retry_only_where_that_may_help(status, attempt, fallb
 def test_claudes_interrupted_result_does_not_hide_the_limit():
     reader, before = ClaudeReader(REQUEST), time.time()
     feed(reader, claude_retry(429, 1, retry_delay_ms=45_000))
+    feed(reader, claude_response({}, "end_turn")[0])  # its retry got through just before it was stopped
     feed(
         reader,
         claude_result(is_error=True, subtype="error_during_execution", terminal_reason="aborted_streaming"),

@@ -206,7 +206,8 @@ def test_a_subscription_login_lends_its_access_token_only(name, bench, server):
         tokens = {"accessToken": access, "refreshToken": "REFRESH-ME", "expiresAt": expires * 1000}
         path, saved = ".claude/.credentials.json", {"claudeAiOauth": tokens}
     elif name == "codex":
-        bench.save(bench.user / ".codex/config.toml", f'openai_base_url = "{server.url}/v1"')
+        urls = f'openai_base_url = "{server.url}/v1"\nchatgpt_base_url = "{server.url}"'
+        bench.save(bench.user / ".codex/config.toml", urls)
         identity = _token(email="a@example.com")
         tokens = {
             "id_token": identity,

@@ -115,8 +115,6 @@ class ClaudeReader(StreamReader):
         if subtype == "error_max_turns":
             return self.fail(Conclusion("turns", "reached its turn limit"))
         if event["is_error"] and subtype != "error_max_budget_usd":
-            if self.hopeless:  # this result only tells of being interrupted
-                return []
             if event["terminal_reason"].text.startswith("aborted"):
                 return self.fail(Conclusion("failed", "interrupted"))
             errors = "; ".join(error.text for error in event["errors"].items)

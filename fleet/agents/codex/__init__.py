@@ -1,6 +1,7 @@
 """OpenAI's Codex CLI."""
 
 import json
+import os
 from collections.abc import Mapping
 
 from fleet.agents import options
@@ -50,6 +51,7 @@ class Codex(Provider):
         tools = TOOLS.allowed(request)
         shell = "exec_command" in tools
         mode = _sandbox_mode(tools, site)
+        folders = [path for path in site.writable if not os.path.isfile(path)]  # a file stops codex's sandbox
         chosen = {"model": request.model, "model_reasoning_effort": request.reasoning_effort}
         config = {
             **access.config,
@@ -57,7 +59,7 @@ class Codex(Provider):
             "developer_instructions": "\n\n".join(filter(None, (_guidance(tools), request.instructions))),
             "approval_policy": "never",
             "sandbox_mode": mode,
-            "sandbox_workspace_write": {"writable_roots": site.writable, "exclude_slash_tmp": True},
+            "sandbox_workspace_write": {"writable_roots": folders, "exclude_slash_tmp": True},
             "include_permissions_instructions": shell,  # they speak of the shell, not of the tool server
             "allow_login_shell": False,  # /etc/profile would replace PATH
             "shell_environment_policy": {"ignore_default_excludes": True, "exclude": access.hidden},

@@ -33,9 +33,12 @@ class CodexAccess(Access):
         theirs = Data(theirs.table | theirs["profiles"][theirs["profile"].text].table)
         self.config = {key: theirs[key].value for key in MODEL_KEYS if theirs[key]}
         self.tokens: dict[str, object] = {}  # for the private auth.json
-        if catalog := theirs["model_catalog_json"].text:
-            self.read.append(str(self._folder / expand(catalog, environ)))
-            self.config["model_catalog_json"] = self.read[-1]
+        if named := theirs["model_catalog_json"].text:
+            catalog = self._folder / expand(named, environ)
+            if not read_settings(catalog)["models"]:
+                raise FleetError(f"{catalog} lists no models. Correct `model_catalog_json` in {self._path}.")
+            self.read.append(str(catalog))
+            self.config["model_catalog_json"] = str(catalog)
         name = theirs["model_provider"].text or "openai"
         entry = theirs["model_providers"][name]
         if name in LOCAL_PORTS:

@@ -48,7 +48,7 @@ class PiAccess(Access):
         for name in usable:
             if any(model == listed["id"].text for listed in self._entries[name]["models"].items):
                 return (prefix, rest) if slash and prefix in usable else (name, model)
-        if slash and prefix in known:
+        if slash:
             return prefix, rest
         makers = next((names for family, names in FAMILIES.items() if re.match(family, model)), ())
         return next(iter([name for name in makers if name in usable] + usable + list(makers)), ""), model
