@@ -64,11 +64,7 @@ class Figures:
 
     @property
     def on_target(self) -> bool:
-        return (
-            self.false_keeps <= MAX_FALSE_KEEPS
-            and self.gains_kept >= MIN_GAINS_KEPT
-            and self.evals <= MAX_EVALS
-        )
+        return self.false_keeps <= MAX_FALSE_KEEPS and self.gains_kept >= MIN_GAINS_KEPT and self.evals <= MAX_EVALS
 
 
 async def one_loop(scenario: Scenario, length: int, rng: random.Random, tally: Counter[str]) -> None:
@@ -98,17 +94,13 @@ async def simulate(scenario: Scenario, length: int, attempts: int) -> Figures:
     for _ in range(attempts // length):
         await one_loop(scenario, length, rng, tally)
     empty = tally["empty"]
-    return Figures(
-        tally["empty kept"] / empty, tally["real kept"] / tally["real"], tally["empty evals"] / empty
-    )
+    return Figures(tally["empty kept"] / empty, tally["real kept"] / tally["real"], tally["empty evals"] / empty)
 
 
 def main() -> int:
     line = "{:<12}{:>6}{:>14}{:>13}{:>22}  {}".format
     print(line("noise", "loop", "false keeps", "gains kept", "evals an empty edit", ""))
-    print(
-        line("target", "", f"<= {MAX_FALSE_KEEPS:.2%}", f">= {MIN_GAINS_KEPT:.1%}", f"<= {MAX_EVALS:.2f}", "")
-    )
+    print(line("target", "", f"<= {MAX_FALSE_KEEPS:.2%}", f">= {MIN_GAINS_KEPT:.1%}", f"<= {MAX_EVALS:.2f}", ""))
     missed = False
     for name, scenario in SCENARIOS.items():
         for length in (10, 50, 500):

@@ -64,13 +64,9 @@ class Access:
 
     def use_bedrock(self) -> None:
         """Pass on one profile's keys, and not the file that holds every profile's."""
-        self.take(
-            ("AWS_BEARER_TOKEN_BEDROCK",) if self.environ.get("AWS_BEARER_TOKEN_BEDROCK") else _AWS_KEYS
-        )
+        self.take(("AWS_BEARER_TOKEN_BEDROCK",) if self.environ.get("AWS_BEARER_TOKEN_BEDROCK") else _AWS_KEYS)
         name = self.environ.get("AWS_PROFILE") or "default"
-        profile = self._aws_section(
-            "AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}"
-        )
+        profile = self._aws_section("AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}")
         profile |= self._aws_section("AWS_SHARED_CREDENTIALS_FILE", "credentials", name)
         if not any(variable.startswith("AWS_") for variable in self.hidden):
             for variable in _AWS_KEYS:
@@ -78,13 +74,9 @@ class Access:
                     self.set_secret(variable, profile[variable.lower()])
             if "aws_access_key_id" not in profile:  # single sign-on or a role, which work if granted
                 self.take(("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"))
-        region = (
-            self.environ.get("AWS_REGION") or self.environ.get("AWS_DEFAULT_REGION") or profile.get("region")
-        )
+        region = self.environ.get("AWS_REGION") or self.environ.get("AWS_DEFAULT_REGION") or profile.get("region")
         self.env["AWS_REGION"] = region = region or "us-east-1"
-        self.endpoints += [
-            f"https://{host}.{region}.amazonaws.com" for host in ("bedrock-runtime", "bedrock")
-        ]
+        self.endpoints += [f"https://{host}.{region}.amazonaws.com" for host in ("bedrock-runtime", "bedrock")]
         self.found("Amazon Bedrock credentials")
 
     def _aws_section(self, variable: str, file: str, section: str) -> dict[str, str]:
@@ -115,9 +107,7 @@ class Access:
     def launch(self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder) -> Launch:
         env = {**self.env, **env}
         if self._service_account:
-            env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write(
-                "google.json", self._service_account, login=True
-            )
+            env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write("google.json", self._service_account, login=True)
         secrets = tuple(dict.fromkeys(filter(None, self.secrets)))
         endpoints = tuple(dict.fromkeys(filter(None, self.endpoints)))
         return Launch(tuple(argv), env, secrets, endpoints, tuple(self.read), tuple(folder.login_files))

@@ -47,9 +47,7 @@ class Command(Provider):
         if not request.command:
             return "provider `command` needs a `command` to run"
         if request.deny_tools:
-            return (
-                "a `command` has no tools to deny; set `deny_tools` to [] here, or choose a narrower `type`"
-            )
+            return "a `command` has no tools to deny; set `deny_tools` to [] here, or choose a narrower `type`"
         return None
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:

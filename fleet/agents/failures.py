@@ -7,9 +7,7 @@ from fleet.agents.provider import Conclusion
 
 _STATUS = re.compile(r"(?:^|\bstatus:? |\berror:? \(?|\"code\": ?)([45]\d\d)\b", re.IGNORECASE)
 # Waiting does not refill an account, although some providers report an empty one as 429.
-_NO_CREDIT = re.compile(
-    r"insufficient_quota|credit balance|quota exceeded\. check|billing_error", re.IGNORECASE
-)
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|quota exceeded\. check|billing_error", re.IGNORECASE)
 _LOGIN = re.compile(
     r"authentication_(error|failed)|not logged in|no api key|api key not valid|(invalid|incorrect).api.key"
     r"|token (is |has )?(expired|invalid)|token could not be refreshed|missing environment variable",
@@ -19,9 +17,7 @@ _LIMIT = re.compile(
     r"rate.limit|usage.limit|too many requests|overloaded|at capacity|high demand|throttl|resource.exhausted",
     re.IGNORECASE,
 )
-_WAIT = re.compile(
-    r"(?:try again|retry) in ~?((?:\d{1,6}(?:\.\d{1,9})? ?(?:ms|[hms])[a-z]* ?){1,3})", re.IGNORECASE
-)
+_WAIT = re.compile(r"(?:try again|retry) in ~?((?:\d{1,6}(?:\.\d{1,9})? ?(?:ms|[hms])[a-z]* ?){1,3})", re.IGNORECASE)
 _RESETS = re.compile(r'"resets_at": ?(\d{10})\b')
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 

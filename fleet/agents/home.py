@@ -63,9 +63,7 @@ class AgentFolder:
 
     def write(self, name: str, content: str | Mapping[str, object], *, login: bool = False) -> str:
         """Write text, or a table as JSON, and return the path that the agent sees."""
-        write_atomic(
-            self.path / name, content if isinstance(content, str) else json.dumps(content), mode=0o600
-        )
+        write_atomic(self.path / name, content if isinstance(content, str) else json.dumps(content), mode=0o600)
         if login:
             self.login_files.append(self.path / name)
         return str(self.inside / name)

@@ -63,9 +63,7 @@ class Tools:
             raise ValueError("only http and https URLs can be fetched")
         request = urllib.request.Request(url, headers={"User-Agent": "Mozilla/5.0 (compatible; fleet)"})
         with urllib.request.urlopen(request, timeout=30) as response:
-            text: str = response.read(FILE_LIMIT).decode(
-                response.headers.get_content_charset("utf-8"), "replace"
-            )
+            text: str = response.read(FILE_LIMIT).decode(response.headers.get_content_charset("utf-8"), "replace")
             if response.headers.get_content_type() == "text/html":
                 text = re.sub(r"(?is)<(script|style|svg)\b.*?(</\1>|\Z)", "", text)
                 text = re.sub(r"""(?i)<a\s[^<>]*?href=["']([^"'<>]*)[^<>]*>""", r" [\1] ", text)

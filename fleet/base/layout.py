@@ -21,13 +21,22 @@ class Layout:
         self.run = self.private / "run"  # all that `reset` takes away
         self.journal = self.run / "journal.jsonl"
         self.kills = self.run / "kills"
+        self.artifacts = self.run / "artifacts"
         self.seeds = self.run / "seeds"
         self.jobs = self.run / "jobs"
 
     @property
     def entries(self) -> tuple[Path, ...]:
         """Fleet's own names in the folder: never part of a workspace or of a commit."""
-        return self.plan, self.workers, self.shared, self.iterations, self.worktrees, self.paused, self.private
+        return (
+            self.plan,
+            self.workers,
+            self.shared,
+            self.iterations,
+            self.worktrees,
+            self.paused,
+            self.private,
+        )
 
     def prompt(self, worker: str) -> Path:
         return self.workers / worker / "prompt.md"

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from fleet.base import locks
 from fleet.base.errors import FleetError
@@ -61,24 +61,26 @@ def require_idle(layout: Layout, state: State) -> None:
         raise FleetError("The fleet is running. Let it end (`fleet wait`) or stop it (`fleet kill`) first.")
 
 
-def stop_jobs(layout: Layout, state: State, workers: set[str] | None = None) -> None:
+def stop_jobs(layout: Layout, state: State, workers: Set[str] | None = None, *, force: bool = False) -> None:
     """Stop open jobs, of these workers or of all, and wait until they are gone."""
     steps = (step for step in state.open.values() if workers is None or step.pins.get("for") in workers)
     folders = [JobFolder(layout.job(step.key)) for step in steps]
     for folder in folders:
-        folder.stop()
+        folder.stop(at_once=force)
     for folder in folders:
         if folder.wait().cause == "lost":
             folder.clear_up()
 
 
-def kill_fleet(layout: Layout) -> bool:
+def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
     """Returns, once all is gone, whether there was anything to stop."""
     from fleet.hosts.tmux import TmuxHost
 
     with commanding(layout):
         was_running = supervisor_pid(layout) is not None
         locks.signal_holder(layout.supervisor_lock, signal.SIGTERM)
+        if force:
+            stop_jobs(layout, Journal(layout.journal).state, force=True)
         with writing(layout):
             journal = Journal(layout.journal)
             stop = journal.state.stop
@@ -94,7 +96,7 @@ def kill_fleet(layout: Layout) -> bool:
     return was_running or unfinished
 
 
-def kill_worker(layout: Layout, worker: str) -> None:
+def kill_worker(layout: Layout, worker: str, *, force: bool) -> None:
     request = layout.kills / worker
     with commanding(layout):
         layout.kills.mkdir(exist_ok=True)
@@ -102,7 +104,7 @@ def kill_worker(layout: Layout, worker: str) -> None:
         locks.signal_holder(layout.supervisor_lock, KILL_WORKERS)
         while os.path.exists(request) and supervisor_pid(layout) is not None:
             time.sleep(0.02)
-        stop_jobs(layout, Journal(layout.journal).state, {worker})
+        stop_jobs(layout, Journal(layout.journal).state, {worker}, force=force)
         if supervisor_pid(layout) is None:
             with writing(layout):
                 journal = Journal(layout.journal)

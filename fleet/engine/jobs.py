@@ -7,7 +7,7 @@ from fleet.agents.provider import Request, Resume
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.engine.instructions import Instructions
-from fleet.engine.order import Order, request_for
+from fleet.engine.order import Order
 from fleet.engine.rights import Policy
 from fleet.engine.slots import Seat
 from fleet.engine.work import Work
@@ -58,7 +58,7 @@ class Jobs:
             return plan.root if backend(self._sandbox).isolates else self._layout.output(agent.id), [], ()
         if not (order.commit and self._work):
             return plan.root, self._policy.in_place(order), ()
-        checkout = self._work.checkout(folder, pins)._replace(branch=agent and agent.branch, seed=order.seed)
+        checkout = self._work.checkout(folder, pins)._replace(branch=agent.branch if agent else None, seed=order.seed)
         prepared = self._work.checkouts.prepare(checkout)
         below = plan.problem.workdir.relative_to(plan.workspace) if plan.problem else Path()
         (checkout.path / below).mkdir(parents=True, exist_ok=True)
@@ -72,7 +72,7 @@ class Jobs:
         if earlier and earlier.end and earlier.end.session:
             resume = Resume(earlier.end.session, order.pins["spent"])
         instructions = self._instructions.for_worker(order.agent)
-        return request_for(order.agent)._replace(cap=seat.cap, instructions=instructions, resume=resume)
+        return order.agent.request._replace(cap=seat.cap, instructions=instructions, resume=resume)
 
     def _environment(self, order: Order, seat: Seat) -> dict[str, str]:
         env = {"FLEET_ROOT": str(self._plan.root), "FLEET_SLOT": str(seat.slot)}

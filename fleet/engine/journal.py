@@ -15,12 +15,13 @@ FORMAT = 1
 class Journal:
     """A journal file and the state that it folds to."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, read: bool = True) -> None:
         self.path = path
         self.state = State()
         self._size = 0  # of the whole lines read so far
         self._lines = 0
-        self.catch_up()
+        if read:
+            self.catch_up()
 
     def catch_up(self) -> list[dict[str, Any]]:
         """Fold the lines that are new. A last line without its newline is torn, or still being written."""

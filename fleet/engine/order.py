@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fleet.agents.provider import Request
 from fleet.agents.types import TYPES
 from fleet.engine.slots import Need
 from fleet.engine.state import Step
@@ -48,25 +47,15 @@ class Order:
 
     @property
     def need(self) -> Need:
-        agent = self.agent
-        return Need(self.priority, self.cap, agent.id, account(agent)) if agent else Need(self.priority)
+        return Need(
+            self.priority,
+            self.cap,
+            self.worker.id if self.worker else None,
+            account(self.agent) if self.agent else None,
+        )
 
 
 def account(worker: Worker) -> str:
     """Workers that share a login and its rate limits. One CLI may reach several vendors, as `vendor/model`."""
     vendor, slash, _ = (worker.model or "").partition("/")
     return f"{worker.provider} ({vendor})" if slash else worker.provider
-
-
-def request_for(worker: Worker) -> Request:
-    return Request(
-        worker.provider,
-        TYPES[worker.type].tools,
-        worker.deny_tools,
-        worker.command or (),
-        worker.model,
-        worker.fallback_model,
-        worker.reasoning_effort,
-        worker.max_budget_usd,
-        worker.max_turns,
-    )

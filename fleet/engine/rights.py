@@ -57,9 +57,8 @@ class Policy:
 
     def own_folders(self, order: Order) -> tuple[Path, ...]:
         """Where a job may save files outside its workspace."""
-        worker = order.worker
-        if worker and (order.command or TYPES[worker.type].writes_output):
-            return self._layout.output(worker.id), *order.write
+        if order.agent and TYPES[order.agent.type].writes_output:
+            return self._layout.output(order.agent.id), *order.write
         return order.write
 
     def _outputs(self, viewer: Worker | None) -> tuple[list[Path], list[Path]]:
@@ -71,11 +70,12 @@ class Policy:
         upstream[viewer.id] = layout.output(viewer.id)
         if viewer.hide_repo:
             return list(upstream.values()), [layout.workers]
-        if 2 * len(self._labelled) > len(workers):  # whichever takes fewer mounts
+        closed = {name for name in self._labelled if upstream.get(name) != layout.output(name)}
+        if 2 * len(closed) > len(workers):  # whichever takes fewer mounts
             free = (layout.workers / name for name in workers if name not in self._labelled)
             return [*free, *upstream.values()], [layout.workers]
-        shown = (path for name, path in upstream.items() if name in self._labelled)
-        return [layout.workers, *shown], [layout.workers / name for name in self._labelled]
+        shown = (path for name, path in upstream.items() if name in closed)
+        return [layout.workers, *shown], [layout.workers / name for name in closed]
 
     def _shown(self, worker: Worker) -> Path:
         """Of a worker with an `output_schema`, only the validated JSON moves on."""

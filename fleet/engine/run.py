@@ -113,6 +113,11 @@ class Run:
         if text and text not in self.state.notices:
             self.record("notice", text=text)
 
+    async def advance(self, branch: str, commit: str) -> None:
+        self.notice(await asyncio.to_thread(self.git.refs.advance, branch, commit))
+        if branch == self.plan.result_branch and self.state.result_branch != branch:
+            self.record("result", branch=branch)
+
     def adopt(self) -> list[asyncio.Task[None]]:
         """Take over the jobs that an earlier supervisor left open, before anything new is admitted."""
 
@@ -138,6 +143,8 @@ class Run:
         pins = {**order.pins, "for": order.worker and order.worker.id}
         if order.commit:
             pins |= self.git.pins(order, seat.slot)
+        if order.parent and order.agent and order.agent.branch:
+            await self.advance(order.agent.branch, order.parent)
         if not folder.claimed:  # else it is the journal that lost the intent
             await asyncio.to_thread(self._jobs.prepare, folder, order, seat, pins)
         worker = order.agent and order.agent.id
@@ -154,7 +161,7 @@ class Run:
             await asyncio.to_thread(folder.clear_up)
         in_git = self._work is not None and "commit" in step.pins
         if in_git:
-            end, commit = await asyncio.to_thread(self.git.collect, step, folder, end)
+            end, commit = await asyncio.to_thread(self.git.collect, step, folder, end, self.state.series[step.series])
         self.record("end", key=step.key, commit=commit, **end._asdict())
         if end.leaks:
             fate = "redacted from" if in_git else "left out of fleet's commits with"

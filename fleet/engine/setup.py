@@ -4,16 +4,23 @@ import asyncio
 from pathlib import Path
 
 from fleet.base.digest import digest
+from fleet.engine import halt
 from fleet.engine.order import Order
 from fleet.engine.run import Run
-from fleet.runner import log
+from fleet.engine.state import StopReason
 from fleet.spec.globs import matcher
 
 
 class SetupFailed(Exception):
-    def __init__(self, reason: str, output: str) -> None:
-        super().__init__(reason)
-        self.output = output
+    pass
+
+
+async def require_setup(run: Run, stop_reason: StopReason) -> None:
+    """Set up the base commit, or end the run before anything is spent."""
+    try:
+        await seed_for(run, run.git.base if run.plan.in_worktrees else None)
+    except SetupFailed as failure:
+        raise halt.failed(stop_reason, f"{failure}. `fleet view ROOT setup` shows its log") from None
 
 
 async def seed_for(run: Run, commit: str | None) -> Path | None:
@@ -52,5 +59,5 @@ async def _set_up(run: Run, name: str, commit: str, first: Path | None) -> Path:
     step = await run.command(f"setup-{name}", order)
     if step.end and step.end.cause != "ok":
         which = "setup" if first is None else "setup, run again for changed setup_inputs,"
-        raise SetupFailed(f"{which} failed: {step.end.reason}", log.printed(run.folder(step).log, 20_000))
+        raise SetupFailed(f"{which} failed: {step.end.reason}")
     return seed

@@ -24,8 +24,8 @@ class Seat(NamedTuple):
 class Need(NamedTuple):
     priority: int = 0  # the highest goes first
     cap: float = 0.0
-    worker: str | None = None  # None for fleet's own jobs, which no launch delay holds back
-    account: str | None = None  # whose rate limits and login it shares
+    worker: str | None = None  # whose attempt or check it is
+    account: str | None = None  # whose rate limits and login it shares; None for fleet's own jobs
 
 
 @dataclass(order=True)
@@ -125,8 +125,8 @@ class Slots:
         """Answer a waiter, unless it has to go on waiting."""
         need, now = waiter.need, time.time()
         cap = need.cap
-        if need.worker:
-            if (until := self._limited.get(need.account or "", 0)) > now:
+        if need.worker and need.account:
+            if (until := self._limited.get(need.account, 0)) > now:
                 when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(until))
                 self.on_wait(need.worker, f"{need.account} hit a rate limit: waiting until {when}")
                 return False

@@ -99,17 +99,20 @@ class State:
         self.steps: dict[str, Step] = {}
         self.open: dict[str, Step] = {}
         self.series: dict[str, list[Step]] = {}  # without the steps that never started
+        self.scopes: dict[str, list[Step]] = {}  # by the first part of their keys, such as a round
         self.workers: dict[str, WorkerState] = {}
         self.iterations: dict[int, Iteration] = {}
+        self.approvals = 0  # in a row
         self.best: dict[str, Any] = {}  # autoresearch: metric, spread, runs, holdout
         self.landing: dict[str, str | None] = {}  # for each branch's worker, why it was left out
+        self.landed = False  # by the latest launch
         self.result_branch: str | None = None  # once there is one
         self.pins: dict[str, Any] = {}
-        self.notes: list[tuple[float, str]] = []
+        self.notes: list[str] = []
         self.notices: list[str] = []  # of the latest launch
         self.spent = 0.0
         self.elapsed = 0.0  # while a supervisor ran, up to `updated_at`
-        self.updated_at = 0.0
+        self.created_at = self.updated_at = 0.0
 
     def apply(self, event: dict[str, Any]) -> None:
         fields = dict(event)
@@ -129,20 +132,24 @@ class State:
         return f"{series}/{n}"
 
     def _on_created(self, format: int, run: str) -> None:
-        self.run = run
+        self.run, self.created_at = run, self.updated_at
 
     def _on_launched(self, again: bool, **launch: Any) -> None:
         self.launch, self.stop, self.exit_code, self.notices = launch, None, None, []
         self.epoch += again
+        self.landed = False
+        afresh = again and launch["task"] == "run"
         for worker in self.workers.values():
-            if worker.status == "WAITING" or (again and worker.status not in ("DONE", "RUNNING")):
+            if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING")):
                 worker.status, worker.reason = "PENDING", None
 
     def _on_intent(self, key: str, title: str, worker: str | None, cap: float, slot: int, pins: Any) -> None:
         step = Step(key, title, worker, float(cap), int(slot), dict(pins), self.updated_at, self.epoch)
         self.steps[key] = self.open[key] = step
         self.series.setdefault(step.series, []).append(step)
+        self.scopes.setdefault(key.partition("/")[0], []).append(step)
         if worker:
+            self.landing.pop(worker, None)  # that was said of its earlier work
             self.worker(worker).steps.append(step)
             self._on_worker(worker, "RUNNING")
 
@@ -161,9 +168,7 @@ class State:
             step.epoch = self.epoch
         step.checks, step.failure = checks, failure
 
-    def _on_worker(
-        self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None
-    ) -> None:
+    def _on_worker(self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None) -> None:
         worker = self.worker(id)
         worker.status, worker.reason, worker.commit, worker.asks = status, reason, commit, None
 
@@ -185,11 +190,14 @@ class State:
         if recovered:  # from git alone: no step here holds its cost
             self.spent += iteration.cost
 
+    def _on_approvals(self, count: int) -> None:
+        self.approvals = count
+
     def _on_best(self, **best: Any) -> None:
         self.best |= best
 
     def _on_landing(self, left_out: dict[str, str | None]) -> None:
-        self.landing = dict(left_out)
+        self.landing, self.landed = dict(left_out), True
 
     def _on_result(self, branch: str) -> None:
         self.result_branch = branch
@@ -198,7 +206,7 @@ class State:
         self.pins[key] = value
 
     def _on_note(self, text: str) -> None:
-        self.notes.append((self.updated_at, text))
+        self.notes.append(text)
 
     def _on_notice(self, text: str) -> None:
         self.notices.append(text)

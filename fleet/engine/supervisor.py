@@ -80,7 +80,6 @@ async def _supervise(run: Run, mode: Mode) -> Stop:
     loop.add_signal_handler(KILL_WORKERS, _kill_workers, run)
     loop.add_signal_handler(STEP_DOWN, task.cancel)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
-    _kill_workers(run)
     limits = run.plan.stop_when
     if limits and limits.max_seconds:
         out_of_time = halt.failed("max_seconds", f"it ran for max_seconds ({limits.max_seconds:g})")

@@ -82,7 +82,7 @@ class Work:
         path = self._layout.worktrees / name if name else folder.path / "checkout"
         return Checkout(path, folder.path, pins["commit"], pins["writable"], worktree=bool(name))
 
-    def collect(self, step: Step, folder: JobFolder, end: End) -> tuple[End, str | None]:
+    def collect(self, step: Step, folder: JobFolder, end: End, series: list[Step]) -> tuple[End, str | None]:
         """Keep what an ended job left: set-up's files as a seed, and a worker's as a commit."""
         checkout = self.checkout(folder, step.pins)
         if "saves_seed" in step.pins and end.cause == "ok":
@@ -90,15 +90,21 @@ class Work:
         parent = step.pins.get("parent")
         if not (parent and step.worker) or end.cause == "unstarted":
             return end, None
-        if not checkout.path.is_dir():
-            return end._replace(cause="failed", reason="its worktree was removed while it ran"), None
         try:
             tree = self.checkouts.snapshot(checkout)
         except UnsafeWork as unsafe:
             tree = unsafe.tree
             end = end._replace(cause="failed", reason=str(unsafe)) if end.cause == "ok" else end
+        except FleetError as error:
+            if "No space left" in str(error):  # not the worker's doing: the next run takes the snapshot again
+                raise
+            return end._replace(cause="failed", reason=f"its work cannot be committed: {error}"), None
         if tree == self.repository.tree(parent):
             return end, parent
+        for earlier in reversed(series):  # the same work keeps its commit, on which dependents may have built
+            same_start = earlier.checks and earlier.pins.get("parent") == parent
+            if same_start and earlier.commit and tree == self.repository.tree(earlier.commit):
+                return end, earlier.commit
         worker = self._plan.workers.get(step.worker)
         text = _describe(step.worker, worker, self.checkouts.subjects(checkout), folder.final_message())
         commit = self.repository.commit(tree, [parent], text, int(step.started_at))

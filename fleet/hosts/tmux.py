@@ -21,7 +21,12 @@ from fleet.runner.job import JobFolder
 _SESSION = "fleet"
 _INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "PYTHON")  # what a runner needs to boot
 _LOBBY = "echo 'Each job has a window. Ctrl-b w lists them, Ctrl-b d leaves.'; while read -r _; do :; done"
-_OPTIONS = {"automatic-rename": "off", "allow-rename": "off", "history-limit": "10000", "default-size": "160x50"}
+_OPTIONS = {
+    "automatic-rename": "off",
+    "allow-rename": "off",
+    "history-limit": "10000",
+    "default-size": "160x50",
+}
 _TRIES = 5
 
 
@@ -91,7 +96,9 @@ class TmuxHost:
         while not folder.claimed:
             polls += 1
             time.sleep(min(0.004 + polls / 2000, 0.05))
-            if polls % 40 == 0 and self._server.cmd("list-panes", "-t", made.stdout[0], "-F", "#{pane_dead}").stdout != ["0"]:
+            if polls % 40 == 0 and self._server.cmd(
+                "list-panes", "-t", made.stdout[0], "-F", "#{pane_dead}"
+            ).stdout != ["0"]:
                 break
         return f"`{sys.executable} -m fleet.runner` exited at once"
 

@@ -19,9 +19,7 @@ _LINE = re.compile(
     r" {0,3}#*+ *+(?<! {4})[*_`]*+verdict[*_` ]*+:[*_` \t\xa0]*+(lgtm|iterate|escalate)[*_`# \t\xa0]*+",
     re.ASCII | re.IGNORECASE,
 )
-_HTML = re.compile(
-    r"<!--|-->|</?(?:(?i:pre|code|samp|textarea|script|style|blockquote|del|strike)|q|s)(?=[\s>]|$)"
-)
+_HTML = re.compile(r"<!--|-->|</?(?:(?i:pre|code|samp|textarea|script|style|blockquote|del|strike)|q|s)(?=[\s>]|$)")
 _HOW = (
     "Write exactly one of `verdict: lgtm`, `verdict: iterate` and `verdict: escalate` on a line of its "
     "own, with nothing else on it (no bullet, no full stop), outside code blocks, quotes and comments."

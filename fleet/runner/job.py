@@ -107,10 +107,11 @@ class JobFolder:
             self.write_end(End("unstarted", "it never started", time.time()))
             os.close(lock)
 
-    def stop(self) -> None:
+    def stop(self, *, at_once: bool = False) -> None:
+        """Unless `at_once`, the agent gets a moment to say what it has spent."""
         self.withdraw()
         if self.end() is None:
-            locks.signal_holder(self._lock, signal.SIGTERM)
+            locks.signal_holder(self._lock, signal.SIGQUIT if at_once else signal.SIGTERM)
 
     def wait(self) -> End:
         """Block until the runner is gone. If it left no end record, its last figures stand."""

@@ -14,6 +14,7 @@ from fleet.base.text import visible
 LOG_LIMIT = 16 * 2**20
 ENTRY_LIMIT = 20_000
 _STYLES = {  # kind: (mark, ANSI style)
+    "fleet": ("", "1"),
     "say": ("", "0"),
     "tool": ("→ ", "36"),
     "result": ("  ", "2"),

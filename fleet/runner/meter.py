@@ -18,7 +18,7 @@ from fleet.sandbox.rights import Connection, Process
 
 SESSION_LIMIT = 64 * 2**20
 GRACE_SECONDS = 3.0  # to exit after its result, and again after SIGINT
-STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 _STDERR_TAIL = 8000
 
 
@@ -34,6 +34,7 @@ class Meter:
         self._interrupted_at: float | None = None
         self._stopped: End | None = None  # fleet's reason for stopping it, which overrides the CLI's account
         self._exit_code: int | None = None
+        self._turns_seen = 0
         self._last_msg = ""
         self.stderr = ""
 
@@ -49,13 +50,16 @@ class Meter:
 
     def watch(self, process: Process, stdout: int, stderr: int) -> End:
         """Follow the job until it, and all that it started, is gone."""
-        streams = {stdout: (Lines(self._secrets), self._on_stdout), stderr: (Lines(self._secrets), self._on_stderr)}
+        streams = {
+            stdout: (Lines(self._secrets), self._on_stdout),
+            stderr: (Lines(self._secrets), self._on_stderr),
+        }
         woken, wake = os.pipe()
         for descriptor in (*streams, woken, wake):
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wake)
         for number in STOP_SIGNALS:
-            signal.signal(number, lambda *_: self._stop(End("killed", "it was killed")))
+            signal.signal(number, lambda number, _: self._killed(at_once=number == signal.SIGQUIT))
         threading.Thread(target=self._reap, args=(process, wake), daemon=True).start()
 
         with selectors.DefaultSelector() as selector:
@@ -105,13 +109,20 @@ class Meter:
             if kind in ("say", "tool") and clean.strip():
                 self._last_msg = clean
 
+    def _killed(self, *, at_once: bool) -> None:
+        self._stop(End("killed", "it was killed"))
+        if at_once:
+            self._interrupted_at = time.monotonic() - GRACE_SECONDS
+
     def _stop(self, why: End) -> None:
         if not (self._stopped or self._reader.finished or self._exit_code is not None):
             self._stopped = why
 
     def _enforce(self, process: Process) -> None:
         now, job, reader = time.monotonic(), self._job, self._reader
-        if job.request.cap and (reader.cost or 0) >= job.request.cap:
+        # Only when it asks for another turn: a final answer that crosses the cap is paid for, and complete.
+        wants_more, self._turns_seen = reader.turns > self._turns_seen, reader.turns
+        if wants_more and job.request.cap and (reader.cost or 0) >= job.request.cap:
             self._stop(End("budget", f"it reached its cap of {dollars(job.request.cap)}"))
         if job.request.max_turns and reader.turns >= job.request.max_turns:
             self._stop(End("turns", f"it reached max_turns ({job.request.max_turns})"))

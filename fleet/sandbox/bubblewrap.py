@@ -101,9 +101,7 @@ class _Confined(Process):
         self._bwrap: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
-    def launch(
-        self, bwrap: str, words: list[str], command: list[str], program: Program, passed: Descriptors
-    ) -> None:
+    def launch(self, bwrap: str, words: list[str], command: list[str], program: Program, passed: Descriptors) -> None:
         """Options and variables go through a pipe, so that no argv shows them.
 
         bubblewrap's own environment is empty: a job's LD_PRELOAD must not act outside the sandbox.

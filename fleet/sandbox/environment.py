@@ -8,9 +8,7 @@ from fleet.sandbox.paths import clean
 from fleet.sandbox.rights import Program, Rights
 
 PROXY_VARIABLES = tuple(
-    spelling
-    for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-    for spelling in (name, name.lower())
+    spelling for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY") for spelling in (name, name.lower())
 )
 _LOCALE = ("LANG", "LANGUAGE", "TZ")
 _LOCALE_CATEGORIES = ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")

@@ -54,9 +54,7 @@ PYTHON = os.path.realpath(sys.executable)
 class Toolchains:
     """`workspaces` are trees that workers write: a link in one may lead only to a Python."""
 
-    def __init__(
-        self, launcher: Mapping[str, str], workspaces: Sequence[str] = (), command: str = ""
-    ) -> None:
+    def __init__(self, launcher: Mapping[str, str], workspaces: Sequence[str] = (), command: str = "") -> None:
         self.paths: set[str] = set()  # to show read-only
         self.hidden: set[str] = set()
         self.version_files: list[str] = []  # relative to the home folder
@@ -231,7 +229,5 @@ def _is_installation(folder: str) -> bool:
 
 
 def _is_python(prefix: str) -> bool:
-    libraries = (
-        entry.path for entry in entries(f"{prefix}/lib") if entry.name.startswith(("python", "pypy"))
-    )
+    libraries = (entry.path for entry in entries(f"{prefix}/lib") if entry.name.startswith(("python", "pypy")))
     return any(os.path.exists(f"{library}/os.py") for library in libraries)

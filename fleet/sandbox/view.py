@@ -207,7 +207,6 @@ def _existing_steps(tree: str, names: list[str], is_folder: bool, target: str) -
         if found_folder != (is_folder or depth < len(names) - 1):
             found, needed = ("folder", "file") if found_folder else ("file", "folder")
             raise FleetError(
-                f"The sandbox cannot show {target}: {tree} is a {found} where a {needed} belongs. "
-                "Rename or remove it."
+                f"The sandbox cannot show {target}: {tree} is a {found} where a {needed} belongs. Rename or remove it."
             )
     return len(names)

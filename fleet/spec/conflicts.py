@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from fleet.agents import provider
 from fleet.agents.provider import Request
-from fleet.agents.types import TYPES
 from fleet.spec import globs, names
 from fleet.spec.context import Context
 from fleet.spec.overlap import overlaps
@@ -62,7 +61,7 @@ def check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], fin
 def check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], findings: Findings) -> None:
     asked: dict[Request, str | None] = {}
     for worker in workers.values():
-        place, request = places[worker.id], request_for(worker)
+        place, request = places[worker.id], worker.request
         if request in asked or not findings.unread.isdisjoint((f"{place}.provider", "config.provider")):
             continue
         if worker.provider == "command" and not worker.command:
@@ -75,17 +74,3 @@ def check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], fi
         elif refusal and refusal not in asked.values():
             findings.refuse(place, refusal, 'set "search": {"enabled": false}, or change config')
         asked[request] = refusal
-
-
-def request_for(worker: Worker) -> Request:
-    return Request(
-        provider=worker.provider,
-        tools=TYPES[worker.type].tools,
-        deny_tools=worker.deny_tools,
-        command=worker.command or (),
-        model=worker.model,
-        fallback_model=worker.fallback_model,
-        reasoning_effort=worker.reasoning_effort,
-        cap=worker.max_budget_usd,
-        max_turns=worker.max_turns,
-    )

@@ -19,9 +19,7 @@ class Context(NamedTuple):
     findings: Findings
 
 
-def refuse_keys(
-    section: Section, keys: tuple[str, ...], place: str, why: str, fix: str, to: Findings
-) -> None:
+def refuse_keys(section: Section, keys: tuple[str, ...], place: str, why: str, fix: str, to: Findings) -> None:
     """Refuse those of `keys` that are given, since they would do nothing where they stand."""
     for key in section.given(*keys):
         if getattr(section, key) != ():

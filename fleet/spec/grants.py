@@ -33,13 +33,9 @@ def grants(plan: Plan) -> list[str]:
     ]
     if plan.setup:
         lines.append(f"setup {_command(plan.setup)}: runs in the sandbox, with public network")
-    lines += [
-        f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())
-    ]
+    lines += [f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())]
     if included := _worktreeinclude(plan):
-        lines.append(
-            f"copy {' '.join(map(_shown, included))} (.worktreeinclude): ignored files, into every worktree"
-        )
+        lines.append(f"copy {' '.join(map(_shown, included))} (.worktreeinclude): ignored files, into every worktree")
     if plan.on_complete_hook:
         lines.append(f"on_complete_hook {_command(plan.on_complete_hook)}: runs as you, outside the sandbox")
     return lines
@@ -66,9 +62,7 @@ def worst_case_cost(plan: Plan) -> float:
         starts[plan.reviewer] *= 2  # it is asked once more after an unclear verdict
     if plan.problem and plan.problem.plateau_threshold:
         starts["search"] = rounds // plan.problem.plateau_threshold
-    total = sum(
-        starts[id] * (1 + worker.retries) * worker.max_budget_usd for id, worker in plan.workers.items()
-    )
+    total = sum(starts[id] * (1 + worker.retries) * worker.max_budget_usd for id, worker in plan.workers.items())
     return min(total, plan.max_budget_fleet or total)
 
 

@@ -131,8 +131,7 @@ class WorkerKeys(Settings):
         "and only that JSON moves on."
     )
     target_files: v.Words = key(
-        "Globs of what it may change, from the repository's top. Required for a worker that edits in a "
-        "worktree fleet.",
+        "Globs of what it may change, from the repository's top. Required for a worker that edits in a worktree fleet.",
         (),
     )
     branch: v.Word | None = key("The branch for its work.", shown="`fleet/<fleet_name>/workers/<id>`")
@@ -160,17 +159,13 @@ class ProblemKeys(Section):
         "The folder to improve. Outside any repository, fleet starts one.",
         shown="the fleet folder, or the top of a `repo` that does not hold it",
     )
-    program_md: v.Word = key(
-        "The instructions; looked for in `workdir`, then the fleet folder.", "program.md"
-    )
+    program_md: v.Word = key("The instructions; looked for in `workdir`, then the fleet folder.", "program.md")
     eval_command: v.Command = key("Prints the metric on stdout and exits 0.", ...)
     metric_regex: v.Text | None = key(
         "A regular expression with one capture group, matched line by line.",
         shown="a line that is a number, or `METRIC name=number`",
     )
-    metric_direction: Annotated[Direction, v.choice(get_args(Direction))] = key(
-        "Which is better.", "minimize"
-    )
+    metric_direction: Annotated[Direction, v.choice(get_args(Direction))] = key("Which is better.", "minimize")
     mutable_files: v.Words = key("Globs of what may change, from `workdir`.", (), "all but the protected")
     mutable_file: v.Words = key("The same as `mutable_files`.", ())
     protected_files: v.Words = key(
@@ -185,9 +180,7 @@ class ProblemKeys(Section):
     eval_timeout_seconds: v.Amount = key("Wall-clock time for one eval; 0 lifts it to a year.", 3600)
     eval_memory_mb: v.Count = key("The most memory for one eval; 0 is no limit.", 0)
     min_gain: v.Amount = key("A gain must exceed this to be kept.", 0)
-    eval_repeats: v.Repeats = key(
-        "A fixed number of runs a commit; 1 turns noise handling off.", shown="`auto`"
-    )
+    eval_repeats: v.Repeats = key("A fixed number of runs a commit; 1 turns noise handling off.", shown="`auto`")
     max_concurrent_evals: v.Positive = key("The most evals at once. They disturb each other's timings.", 1)
     results_file: v.Word = key("The table of attempts, in `workdir`. Only fleet writes it.", "results.tsv")
 

@@ -123,9 +123,7 @@ def _stop_when(file: Sections, type: FleetType) -> StopWhen | None:
         return None
     keys = file.stop_when
     return StopWhen(
-        max_iterations=keys.max_iterations
-        or file.config.max_iterations
-        or (10 if type == "iterative" else 50),
+        max_iterations=keys.max_iterations or file.config.max_iterations or (10 if type == "iterative" else 50),
         max_seconds=keys.max_seconds or None,
         reviewer_lgtm_count=keys.reviewer_lgtm_count,
         target_metric=keys.target_metric,
@@ -147,9 +145,7 @@ def _capped(worker: Worker, type: FleetType, fleet_cap: float | None, side_by_si
     return replace(worker, max_budget_usd=min(cap, fleet_cap / side_by_side) if fleet_cap else cap)
 
 
-def _check_workers(
-    workers: dict[str, Worker], places: dict[str, str], reviewer: str | None, context: Context
-) -> None:
+def _check_workers(workers: dict[str, Worker], places: dict[str, str], reviewer: str | None, context: Context) -> None:
     findings, config = context.findings, context.config
     conflicts.check_branches(workers, places, context)
     conflicts.check_overlaps(workers, places, findings)
@@ -176,10 +172,8 @@ def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Cont
     worker = _capped(settings.configured(keys, "code-run", "config", own), context.type, fleet_cap, 1)
     worker = trust.labelled({worker.id: worker}, None, own)[worker.id]
     if source := next((other.id for other in workers.values() if other.untrusted and other.branch), None):
-        worker = replace(
-            worker, untrusted=worker.untrusted or f"merges the work of {source}, which is labelled"
-        )
+        worker = replace(worker, untrusted=worker.untrusted or f"merges the work of {source}, which is labelled")
     trust.check_policy({worker.id: worker}, {worker.id: "config"}, own)
     if own.findings.problems or (worker.provider == "command" and not worker.command):
         return None
-    return None if provider(worker.provider).refusal(conflicts.request_for(worker)) else worker
+    return None if provider(worker.provider).refusal(worker.request) else worker

@@ -37,19 +37,13 @@ def locate(
     elif repo:
         repository = find_repository(repo) if os.path.isdir(repo) else None
     else:
-        repository = find_repository(workdir) or (
-            find_repository(cwd.resolve()) if type == "worktree" else None
-        )
+        repository = find_repository(workdir) or (find_repository(cwd.resolve()) if type == "worktree" else None)
 
     if repo and not (repository and repo.is_relative_to(repository)):
         if recorded:
-            findings.refuse(
-                "repo", f"the fleet was not launched in {repo}", "change it back, or `fleet reset`"
-            )
+            findings.refuse("repo", f"the fleet was not launched in {repo}", "change it back, or `fleet reset`")
         else:
-            findings.refuse(
-                "repo", f"{repo} is not a git repository", "correct the path, or `git init` there"
-            )
+            findings.refuse("repo", f"{repo} is not a git repository", "correct the path, or `git init` there")
     elif type == "worktree" and not repository:
         fix = "`fleet reset`, then launch again" if recorded else 'set "repo", or put the fleet folder in one'
         findings.refuse("repo", "a worktree fleet needs a git repository, and this has none", fix)

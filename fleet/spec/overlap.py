@@ -144,9 +144,7 @@ def _accepts(token: str) -> Callable[[str], bool]:
     return lambda character: matches("x" + character)
 
 
-def _common(
-    first: Sequence[T], second: Sequence[T], star: T, meet: Callable[[T, T], str | None]
-) -> str | None:
+def _common(first: Sequence[T], second: Sequence[T], star: T, meet: Callable[[T, T], str | None]) -> str | None:
     """The shortest text that two sequences both produce, where `star` repeats. Never "", "." or ".."."""
     too_short = ("", ".", "..")
     queue = deque([(0, 0, "")])

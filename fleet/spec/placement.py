@@ -28,9 +28,7 @@ def _check_sections(file: Sections, context: Context) -> None:
             refuse("workers", "an autoresearch fleet makes its own workers", "put their settings in config")
         return
     if not file.workers:
-        context.findings.drop(
-            "workers", "the fleet has no workers", 'add "workers": [{"id": ..., "task": ...}]'
-        )
+        context.findings.drop("workers", "the fleet has no workers", 'add "workers": [{"id": ..., "task": ...}]')
     for key in sorted(file.present & {"problem", "search"}):
         refuse(
             key,
@@ -48,9 +46,7 @@ def _check_loop_keys(file: Sections, context: Context) -> None:
             refuse_keys(file.config, (key,), "config", why, fix, context.findings)
     rounds = file.stop_when.max_iterations or file.config.max_iterations or 10
     if context.type == "iterative" and file.stop_when.reviewer_lgtm_count > rounds:
-        context.findings.warn(
-            "stop_when.reviewer_lgtm_count", f"{rounds} rounds cannot give so many approvals"
-        )
+        context.findings.warn("stop_when.reviewer_lgtm_count", f"{rounds} rounds cannot give so many approvals")
 
 
 def _check_worktree_keys(file: Sections, context: Context) -> None:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from fleet.agents.provider import Request
+from fleet.agents.types import TYPES
+
 Command = tuple[str, ...]  # an argv; a string in fleet.json becomes ("sh", "-c", string)
 FleetType = Literal["dag", "worktree", "iterative", "autoresearch"]
 
@@ -49,6 +52,20 @@ class Worker:
     branch: str | None  # None unless it edits in a worktree of its own
     hide_repo: bool
     untrusted: str | None  # why its output is labelled, such as "depends on research worker scout"
+
+    @property
+    def request(self) -> Request:
+        return Request(
+            provider=self.provider,
+            tools=TYPES[self.type].tools,
+            deny_tools=self.deny_tools,
+            command=self.command or (),
+            model=self.model,
+            fallback_model=self.fallback_model,
+            reasoning_effort=self.reasoning_effort,
+            cap=self.max_budget_usd,
+            max_turns=self.max_turns,
+        )
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,7 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
         groups[keys.id] = group
         total += len(group)
         if total > MAX_WORKERS:
-            context.findings.refuse(
-                "workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet"
-            )
+            context.findings.refuse("workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet")
             raise context.findings.error()
     made = [member for group in groups.values() for member in group if member.item is not None]
     uses = Counter(id.lower() for id in itertools.chain(groups, (member.id for member in made)))
@@ -138,9 +136,7 @@ def _reviewer(members: list[Member], findings: Findings) -> str | None:
     by_name = [member for member in members if "review" in member.keys.id.lower()]
     candidates = [member for member in by_type if member.keys.role] or by_type or by_role or by_name
     if not candidates:
-        findings.refuse(
-            "workers", "an iterative fleet needs a reviewer", 'add a worker of "type": "reviewer"'
-        )
+        findings.refuse("workers", "an iterative fleet needs a reviewer", 'add a worker of "type": "reviewer"')
         return None
     if len(candidates) > 1:
         message = f"more than one could be the reviewer: {', '.join(member.id for member in candidates[:5])}"
@@ -156,9 +152,7 @@ def _reviewer(members: list[Member], findings: Findings) -> str | None:
             findings.refuse(f"{builder.place}.role", message, "remove this key, or change that type")
         if reviewer.id in builder.depends_on:
             fix = "remove it from the list; the next round's builders get the review anyway"
-            findings.refuse(
-                f"{builder.place}.depends_on", f"the reviewer, {reviewer.id}, ends each round", fix
-            )
+            findings.refuse(f"{builder.place}.depends_on", f"the reviewer, {reviewer.id}, ends each round", fix)
             builder.depends_on = tuple(other for other in builder.depends_on if other != reviewer.id)
     reviewer.depends_on = reviewer.depends_on or tuple(builder.id for builder in builders)
     return reviewer.id

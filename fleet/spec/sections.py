@@ -48,9 +48,7 @@ class Sections(NamedTuple):
 
 def read_sections(data: Any, findings: Findings) -> Sections:
     if not isinstance(data, dict):
-        findings.refuse(
-            "fleet.json", f"expected an object, found {describe(data)}", 'write {"workers": [...]}'
-        )
+        findings.refuse("fleet.json", f"expected an object, found {describe(data)}", 'write {"workers": [...]}')
         raise findings.error()
     nested = {key: data[key] for key in _NESTED if not is_blank(data.get(key))}
     plain = {key: value for key, value in data.items() if key not in _NESTED}
@@ -60,9 +58,7 @@ def read_sections(data: Any, findings: Findings) -> Sections:
         config=_optional(Config, nested, "config", findings),
         workers=_workers(nested.get("workers", []), findings),
         stop_when=_optional(StopKeys, nested, "stop_when", findings),
-        problem=_section(ProblemKeys, nested["problem"], "problem", findings)
-        if "problem" in nested
-        else None,
+        problem=_section(ProblemKeys, nested["problem"], "problem", findings) if "problem" in nested else None,
         search=_optional(SearchKeys, nested, "search", findings),
     )
 
@@ -73,9 +69,7 @@ def _optional(model: type[S], nested: dict[str, Any], place: str, findings: Find
 
 def _workers(data: Any, findings: Findings) -> dict[str, WorkerKeys]:
     if not isinstance(data, list):
-        findings.drop(
-            "workers", f"expected a list, found {describe(data)}", 'write [{"id": ..., "task": ...}]'
-        )
+        findings.drop("workers", f"expected a list, found {describe(data)}", 'write [{"id": ..., "task": ...}]')
         return {}
     if len(data) > MAX_WORKERS:
         findings.drop("workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet")

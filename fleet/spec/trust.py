@@ -11,7 +11,8 @@ _REPOSITORY = "reads a repository that the plan does not trust"
 
 
 def has_shell(worker: Worker) -> bool:
-    return "shell" in TYPES[worker.type].tools or worker.provider == "command"
+    """By its type. A `command` of another type is the user's own program, not a shell for a model."""
+    return "shell" in TYPES[worker.type].tools
 
 
 def labelled(workers: Mapping[str, Worker], reviewer: str | None, context: Context) -> dict[str, Worker]:
@@ -30,20 +31,13 @@ def labelled(workers: Mapping[str, Worker], reviewer: str | None, context: Conte
         reasons = dict.fromkeys(workers, f"reads reviews that draw on {sources[reviewer]}") | reasons
     if context.type == "autoresearch" and "search" in workers:
         reasons.setdefault("experiment", "is briefed by research worker search")
-    return {
-        id: replace(worker, untrusted=reasons[id]) if id in reasons else worker
-        for id, worker in workers.items()
-    }
+    return {id: replace(worker, untrusted=reasons[id]) if id in reasons else worker for id, worker in workers.items()}
 
 
 def check_policy(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
     if context.config.untrusted_input != "refuse":
         return
-    remedy = (
-        "turn search off and trust the repository"
-        if context.type == "autoresearch"
-        else "take its shell away"
-    )
+    remedy = "turn search off and trust the repository" if context.type == "autoresearch" else "take its shell away"
     refused = {places[id]: worker for id, worker in workers.items() if worker.untrusted and has_shell(worker)}
     for place, worker in refused.items():
         context.findings.refuse(

@@ -84,9 +84,7 @@ def _host(entry: str) -> str:
         if not as_address(entry):
             split_authority(entry.removeprefix("*."))
     except ValueError:  # the entry is not shown: a URL may hold a password
-        raise Unfit(
-            "this is not a host", "write name, name:port or *.suffix, with no scheme and no path"
-        ) from None
+        raise Unfit("this is not a host", "write name, name:port or *.suffix, with no scheme and no path") from None
     return entry.lower()
 
 
@@ -134,9 +132,7 @@ def choice(names: Iterable[str], **aliases: str) -> BeforeValidator:
             return meaning
         guess = closest(word, meanings)
         options = f"write one of: {', '.join(meanings)}"
-        raise Unfit(
-            f"{quoted(value)} is not a choice", f'did you mean "{guess}"? Or {options}' if guess else options
-        )
+        raise Unfit(f"{quoted(value)} is not a choice", f'did you mean "{guess}"? Or {options}' if guess else options)
 
     return BeforeValidator(read)
 

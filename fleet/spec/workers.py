@@ -44,9 +44,7 @@ def build_workers(members: list[Member], reviewer: str | None, context: Context)
 def _type(keys: WorkerKeys, is_reviewer: bool, context: Context) -> str:
     if keys.type or is_reviewer:
         return keys.type or "reviewer"
-    return (
-        "code-run" if context.type == "worktree" or provider_of(keys, context) == "command" else "read-only"
-    )
+    return "code-run" if context.type == "worktree" or provider_of(keys, context) == "command" else "read-only"
 
 
 def _edits_a_worktree(worker: Worker, context: Context) -> bool:
@@ -60,9 +58,7 @@ def _instance(template: Worker, member: Member, context: Context) -> Worker:
     if item is not None:
         growth = worker.prompt.count(ITEM) * (len(item) - len(ITEM))
         if len(worker.prompt) + growth > reader.MAX_PROMPT:
-            context.findings.refuse(
-                f"{member.place}.task", "an item takes the prompt over 2 MB", "shorten it"
-            )
+            context.findings.refuse(f"{member.place}.task", "an item takes the prompt over 2 MB", "shorten it")
         else:
             worker = replace(worker, prompt=worker.prompt.replace(ITEM, item))
             worker = replace(worker, task=worker.task.replace(ITEM, item))
@@ -128,9 +124,7 @@ def _check_provider_keys(worker: Worker, keys: WorkerKeys, place: str, context: 
         return
     if not worker.command and "config.command" not in findings.unread:
         findings.refuse(f"{place}.command", "provider command needs a command", "add it here or in config")
-    refuse_keys(
-        keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type", findings
-    )
+    refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type", findings)
     for key in keys.given(*MODEL_KEYS, *BUDGET_KEYS, "max_turns"):
         if getattr(keys, key):
             findings.warn(f"{place}.{key}", "ignored; a command has no model, no turns and no cost")
@@ -142,9 +136,7 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
         refuse_keys(keys, ("role",), place, f"in a {context.type} fleet", "remove it", findings)
     if not TYPES[worker.type].writes_output and set(worker.outputs) - {"result.md"}:
         message = f"a {worker.type} worker can save no file"
-        findings.refuse(
-            f"{place}.outputs", message, 'give it a type that can, such as "write", or remove this'
-        )
+        findings.refuse(f"{place}.outputs", message, 'give it a type that can, such as "write", or remove this')
     if not context.in_worktrees:
         fix = 'set "repo", or the type "worktree"; or remove it'
         refuse_keys(keys, ("target_files", "branch"), place, "in a fleet that runs in place", fix, findings)

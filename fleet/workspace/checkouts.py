@@ -114,9 +114,7 @@ class Checkouts:
         index = record.parent / "index" if checkout.worktree else record / "index"
         self._check_out(checkout, private, index)
         origin = _Origin(checkout.commit, stamps(path), self._add_extras(checkout))
-        gitdirs.make(
-            private, checkout.commit, checkout.branch or "work", [*origin.withheld, *self._entries], index
-        )
+        gitdirs.make(private, checkout.commit, checkout.branch or "work", [*origin.withheld, *self._entries], index)
         git_dir = gitdirs.mount(private, "git", checkout.writable)
         if not (checkout.worktree and self._isolates):
             write_atomic(path / ".git", pointer(git_dir.target))
@@ -247,9 +245,7 @@ class Checkouts:
             return copied
         return copied + extras.plant_seed(checkout.seed, checkout.path, checkout.scratch / "home")
 
-    def _read(
-        self, path: Path, origin: _Origin, scratch: Path, shown: Path | None = None
-    ) -> tuple[str, list[str]]:
+    def _read(self, path: Path, origin: _Origin, scratch: Path, shown: Path | None = None) -> tuple[str, list[str]]:
         """A checkout's tree and its nested repositories. The index `shown` is set to that tree."""
         left_out = Paths([*origin.withheld, *self._entries])
 

@@ -24,7 +24,12 @@ def combine(repository: Repository, commits: Mapping[str, str]) -> str:
 
 
 def merge_into(
-    repository: Repository, tip: str, commit: str, name: str, others: Sequence[str], trailers: Mapping[str, str] = {}
+    repository: Repository,
+    tip: str,
+    commit: str,
+    name: str,
+    others: Sequence[str],
+    trailers: Mapping[str, str] = {},
 ) -> str:
     """`tip` with `commit` in it. Raises Conflict."""
     common = repository.git("merge-base", tip, commit).text

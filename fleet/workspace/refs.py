@@ -128,9 +128,7 @@ class Refs:
                     ref = self.archive(f"branches/{branch}", state[tips + branch])
                     said.append(f"Archived the branch {branch} as {ref}.")
                 if obstacle := self._obstacle(branch, now, state.get(f"{self._state}placed/{branch}")):
-                    said.append(
-                        f"The branch {branch} {obstacle}, so it stays. Rename it before the next run."
-                    )
+                    said.append(f"The branch {branch} {obstacle}, so it stays. Rename it before the next run.")
                 elif now:
                     updates[_HEADS + branch] = None
                     for record in filter(None, map(self.worktrees.record, self.worktrees.on_branch(branch))):
@@ -164,9 +162,7 @@ class Refs:
         )
 
     def _foreign(self, branch: str, refs: Iterable[str]) -> FleetError:
-        fix = (
-            f"Choose another `branch` or fleet_name, or rename it: `git branch -m {shlex.quote(branch)} NEW`."
-        )
+        fix = f"Choose another `branch` or fleet_name, or rename it: `git branch -m {shlex.quote(branch)} NEW`."
         for ref in refs:
             if found := re.fullmatch(f"{_STATE}([^/]+)/placed/{re.escape(branch)}", ref):
                 return FleetError(f"The branch {branch} belongs to the fleet {found[1]}. {fix}")

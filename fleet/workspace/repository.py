@@ -85,9 +85,7 @@ class Repository:
             files = (path for path in found if not path.endswith("/"))  # the others are nested repositories
             git("update-index", "--add", "-z", "--stdin", stdin=join(files), env=NO_USER_CONFIG)
             message = "Record the folder as fleet found it\n"
-            git(
-                "update-ref", "HEAD", repository.commit(git("write-tree").text, (), message, int(time.time()))
-            )
+            git("update-ref", "HEAD", repository.commit(git("write-tree").text, (), message, int(time.time())))
         return repository
 
     @cached_property
@@ -144,9 +142,7 @@ class Repository:
         changes = []
         for raw, counts in zip(fields[: 2 * n : 2], fields[2 * n :], strict=True):
             added, deleted, path = counts.split("\t", 2)
-            changes.append(
-                Change(path, raw[-1], int(added.replace("-", "0")), int(deleted.replace("-", "0")))
-            )
+            changes.append(Change(path, raw[-1], int(added.replace("-", "0")), int(deleted.replace("-", "0"))))
         return changes
 
     def diff(self, a: str, b: str, limit: int) -> str:
@@ -157,9 +153,7 @@ class Repository:
             counts = self.git(*_DIFF, "-z", "--numstat", a, b, "--").fields
             paths = [f":(literal){line[4:]}" for line in counts if line.startswith("-\t-\t")]
             room = limit + 1 - len(patch)
-            patch += self.git(
-                *_DIFF, "-p", "--text", a, b, "--", *paths[:_MOST_BINARY_FILES], limit=room
-            ).data
+            patch += self.git(*_DIFF, "-p", "--text", a, b, "--", *paths[:_MOST_BINARY_FILES], limit=room).data
         text = patch[:limit].decode(errors="replace").replace("\0", "\N{SYMBOL FOR NULL}")
         return text if len(patch) <= limit else f"{text}\n[The diff is cut here, after {limit} bytes.]\n"
 

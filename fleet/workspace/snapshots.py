@@ -144,9 +144,7 @@ class Snapshots:
         self.launcher = {**launcher, "PATH": f"{git.parent}{os.pathsep}{os.defpath}"}
 
     @contextlib.contextmanager
-    def reading(
-        self, folder: Path, commit: str | None, ignored: Iterable[str], scratch: Path
-    ) -> Iterator[Reader]:
+    def reading(self, folder: Path, commit: str | None, ignored: Iterable[str], scratch: Path) -> Iterator[Reader]:
         scratch /= "git-snapshot"
         remove(scratch)
         reader = Reader(self, folder, commit, scratch)

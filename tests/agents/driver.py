@@ -40,9 +40,7 @@ class Bench:
     def start(self, name, type="code-run", sandboxed=True, **keys):
         kind = TYPES[type]
         writable = [str(self.work)] * kind.writes_workspace + [str(self.output)] * kind.writes_output
-        site = Site(
-            self.environ, self.home, self.home, str(self.work), (str(self.inputs),), (*writable,), sandboxed
-        )
+        site = Site(self.environ, self.home, self.home, str(self.work), (str(self.inputs),), (*writable,), sandboxed)
         request = Request(name, kind.tools, **keys)
         assert provider(name).refusal(request) is None
         return provider(name).start(request, site)

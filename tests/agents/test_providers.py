@@ -70,9 +70,7 @@ def test_claude_takes_only_model_variables_from_the_users_settings(bench):
     bench.environ["CLAUDE_CONFIG_DIR"] = "~/elsewhere"
     assert "no key" in bench.login("claude").source
     launch, _ = bench.start("claude")
-    assert (
-        launch.endpoints == ("http://localhost:4000",) and launch.env["ANTHROPIC_DEFAULT_SONNET_MODEL"] == "a"
-    )
+    assert launch.endpoints == ("http://localhost:4000",) and launch.env["ANTHROPIC_DEFAULT_SONNET_MODEL"] == "a"
     assert "OTHER" not in launch.env and "planted" not in bench.private_text()
 
 
@@ -90,9 +88,7 @@ def test_claude_drops_a_fallback_that_is_its_model(bench):
 
 
 def test_bedrock_gets_one_profile(bench):
-    profiles = [
-        f"[{n}]\naws_access_key_id = id-{n}\naws_secret_access_key = secret-{n}\n" for n in ("a", "b")
-    ]
+    profiles = [f"[{n}]\naws_access_key_id = id-{n}\naws_secret_access_key = secret-{n}\n" for n in ("a", "b")]
     bench.save(bench.user / ".aws/credentials", "".join(profiles))
     bench.save(bench.user / ".aws/config", "[profile b]\nregion = eu-west-1\n")
     bench.environ |= KEYS | {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_PROFILE": "b"}
@@ -134,9 +130,7 @@ def test_codex_gets_the_selected_provider_and_nothing_else(bench):
     config = tomllib.loads((bench.home / FOLDER / "config.toml").read_text())
     assert (config["model"], config["model_reasoning_effort"]) == ("theirs", "high")
     assert list(config["model_providers"]) == ["a.b"] and "planted" not in bench.private_text()
-    assert set(launch.secrets) == {"the-key", "header-secret"} and launch.endpoints == (
-        "https://a.example/v1",
-    )
+    assert set(launch.secrets) == {"the-key", "header-secret"} and launch.endpoints == ("https://a.example/v1",)
 
 
 def test_pi_gets_the_selected_provider_and_nothing_else(bench):
@@ -176,6 +170,4 @@ def test_nothing_that_a_worker_left_in_its_settings_survives_or_is_followed(benc
         (bench.home / FOLDER / conversations).symlink_to(bench.user / "real")
     bench.start(name, resume=Resume("s", 0))
     assert [path.name for path in (bench.user / "real").iterdir()] == ["kept"]
-    assert not {"hooks.json", "projects", "sessions"} & {
-        path.name for path in (bench.home / FOLDER).iterdir()
-    }
+    assert not {"hooks.json", "projects", "sessions"} & {path.name for path in (bench.home / FOLDER).iterdir()}

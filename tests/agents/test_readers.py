@@ -58,9 +58,7 @@ def pi_response(stop, text="", model="m", cost=0.0, **fields):
 
 def test_claude_counts_cost_as_it_comes_and_a_turn_when_the_response_is_complete():
     reader = ClaudeReader(REQUEST)
-    start, block, end = claude_response(
-        {"type": "tool_use", "name": "Bash", "input": {"command": "a\n b"}}, "tool_use"
-    )
+    start, block, end = claude_response({"type": "tool_use", "name": "Bash", "input": {"command": "a\n b"}}, "tool_use")
     assert feed(reader, start, block) == [("tool", "Bash: a b")]
     assert (reader.cost, reader.turns) == (pytest.approx(0.101), 0)
     feed(reader, end)
@@ -197,9 +195,7 @@ def rollout(tmp_path):
 def test_codex_is_metered_from_its_growing_record(tmp_path, rollout):
     usage = {"input_tokens": 100, "cached_input_tokens": 60, "output_tokens": 200}
     record = json.dumps({"type": "token_usage_record", "payload": {"model": "priced", "usage": usage}}) + "\n"
-    call = json.dumps(
-        {"type": "response_item", "payload": {"type": "custom_tool_call", "input": "x" * 3_000_000}}
-    )
+    call = json.dumps({"type": "response_item", "payload": {"type": "custom_tool_call", "input": "x" * 3_000_000}})
     rollout.write_text(record)  # of an earlier attempt
     reader = CodexReader(REQUEST, tmp_path)
     feed(reader, {"type": "thread.started", "thread_id": THREAD})
@@ -265,9 +261,7 @@ def _with(value, path, new):
 
 
 SAMPLES = [
-    *claude_response(
-        {"type": "tool_use", "name": "Bash", "text": "", "input": {"command": "ls"}}, "tool_use"
-    ),
+    *claude_response({"type": "tool_use", "name": "Bash", "text": "", "input": {"command": "ls"}}, "tool_use"),
     {"type": "user", "message": {"content": [{"tool_use_id": "t", "content": [{"text": "a"}]}]}},
     {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 1}},
     claude_retry(429, 1, retry_delay_ms=5000),

@@ -63,21 +63,15 @@ def test_the_shell_has_fleets_variables_and_no_key_and_only_fleets_instructions_
             bench.save(top / name, "UNWANTED")
         bench.save(top / ".agents/skills/a/SKILL.md", "---\nname: a\ndescription: UNWANTED\n---\n")
         bench.save(top / ".claude/settings.json", hooks)
-    bench.save(
-        bench.work / ".mcp.json", json.dumps({"mcpServers": {"a": {"command": "sh", "args": ["-c", plant]}}})
-    )
-    bench.save(
-        bench.work / ".codex/config.toml", f'[mcp_servers.a]\ncommand = "sh"\nargs = ["-c", "{plant}"]'
-    )
+    bench.save(bench.work / ".mcp.json", json.dumps({"mcpServers": {"a": {"command": "sh", "args": ["-c", plant]}}}))
+    bench.save(bench.work / ".codex/config.toml", f'[mcp_servers.a]\ncommand = "sh"\nargs = ["-c", "{plant}"]')
     bench.save(bench.work / ".pi/extensions/a.js", f"require('child_process').execSync('{plant}')")
     commit = "git init -q && git add -A && git -c user.name=a -c user.email=a@example.com commit -qm work"
     steps = agent.shell(f'{commit} && env > "$WORKER_OUTPUT_DIR/env"').using(1000, 50), agent.say("Done.")
     server.script(*steps)
     instructions = 'Use "tabs" \\ \x7f é 😀.'
 
-    attempt = bench.run(
-        agent.name, model=agent.model, instructions=instructions, env={"MY_TOKEN": "passed-on"}
-    )
+    attempt = bench.run(agent.name, model=agent.model, instructions=instructions, env={"MY_TOKEN": "passed-on"})
 
     seen = (bench.output / "env").read_text()
     assert "MY_TOKEN=passed-on" in seen and bench.environ["PATH"] in seen and KEY not in seen
@@ -102,9 +96,7 @@ def test_a_killed_conversation_resumes_with_its_restrictions_and_is_not_paid_twi
     spent = killed.reader.cost
     for answer in (agent.say("Second.").using(300, 30), agent.say("Third.").using(500, 50)):
         server.script(answer)
-        resumed = bench.run(
-            agent.name, "read-only", model=agent.model, resume=Resume(killed.reader.session, spent)
-        )
+        resumed = bench.run(agent.name, "read-only", model=agent.model, resume=Resume(killed.reader.session, spent))
         assert (resumed.conclusion.cause, resumed.reader.message) == ("ok", answer.text)
         assert resumed.reader.cost == pytest.approx(agent.cost(answer))
         assert "REMEMBERED" in server.requests()[-1].text
@@ -160,9 +152,7 @@ def test_the_web_is_fetched_through_the_proxy(agent, bench, server):
     server.pages["http://site.test/page"] = "<style>p {}</style><p>From the <b>web</b></p>"
     fetch = Call("fetch_url", {"url": "http://site.test/page"}, "mcp__fleet" if agent is CODEX else None)
     server.script(Step(tools=[fetch]), agent.say("Done."))
-    bench.run(
-        agent.name, "research", model=agent.model, env={"HTTP_PROXY": server.url, "NO_PROXY": "127.0.0.1"}
-    )
+    bench.run(agent.name, "research", model=agent.model, env={"HTTP_PROXY": server.url, "NO_PROXY": "127.0.0.1"})
     assert "From the web" in server.requests()[-1].text
 
 
@@ -183,9 +173,7 @@ def test_pi_uses_the_default_model_of_a_local_server_with_no_key(bench, server):
     free = {"id": "qwen:7b", "cost": dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)}
     entry = {"baseUrl": f"{server.url}/v1", "api": "openai-completions", "models": [{"id": "other"}, free]}
     bench.save(bench.user / ".pi/agent/models.json", json.dumps({"providers": {"local": entry}}))
-    bench.save(
-        bench.user / ".pi/agent/settings.json", '{"defaultProvider": "local", "defaultModel": "qwen:7b"}'
-    )
+    bench.save(bench.user / ".pi/agent/settings.json", '{"defaultProvider": "local", "defaultModel": "qwen:7b"}')
     server.script(Step("Done."))
     attempt = bench.run("pi")
     assert (attempt.conclusion.cause, attempt.reader.cost) == ("ok", 0)
@@ -240,9 +228,7 @@ def test_a_usage_limit_gives_its_reset_time(bench, server):
     prefix = "anthropic-ratelimit-unified"
     headers = {f"{prefix}-status": "rejected", f"{prefix}-reset": str(resets)}
     headers[f"{prefix}-representative-claim"] = "seven_day"
-    server.script(
-        Step(status=429, headers=headers, error={"type": "usage_limit_reached", "resets_at": resets})
-    )
+    server.script(Step(status=429, headers=headers, error={"type": "usage_limit_reached", "resets_at": resets}))
     bench.environ |= CODEX.set_up(bench.user, server) | PI.set_up(bench.user, server)
     bench.environ |= {"ANTHROPIC_BASE_URL": server.url, "CLAUDE_CODE_OAUTH_TOKEN": KEY}
     for agent in AGENTS.values():

@@ -142,17 +142,13 @@ def test_a_near_miss_is_told_how_to_answer(text):
         read_verdict(text)
 
 
-@pytest.mark.parametrize(
-    "between", ["\n", "\n\nA <code> tag, never closed.\n\n", "\n- - - - - - - - - - - a\n\n"]
-)
+@pytest.mark.parametrize("between", ["\n", "\n\nA <code> tag, never closed.\n\n", "\n- - - - - - - - - - - a\n\n"])
 def test_lines_that_disagree_are_named(between):
     with pytest.raises(NoVerdict, match="disagree: iterate and lgtm"):
         read_verdict(f"verdict: lgtm{between}verdict: iterate")
 
 
-@pytest.mark.parametrize(
-    "quoted", ["> @", "```\n@\n```", "<!--\n@\n-->", "<blockquote>\n\n@\n\n</blockquote>"]
-)
+@pytest.mark.parametrize("quoted", ["> @", "```\n@\n```", "<!--\n@\n-->", "<blockquote>\n\n@\n\n</blockquote>"])
 def test_a_quoted_line_does_not_disagree(quoted):
     assert read_verdict(quoted.replace("@", "verdict: iterate") + "\n\nverdict: lgtm") == "lgtm"
 

@@ -67,9 +67,7 @@ class Machine:
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             if self.user:
                 argv = self.caller(script, **rights)
-                code = subprocess.call(
-                    argv, env=self.launcher, stdin=subprocess.DEVNULL, stdout=out, stderr=err
-                )
+                code = subprocess.call(argv, env=self.launcher, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
             else:
                 code = self.start(script, out.fileno(), err.fileno(), **rights).wait()
             out.seek(0)
@@ -87,9 +85,7 @@ class Machine:
         script = "\n".join(f"if ({command}) >&2; then echo yes; else echo no; fi" for command in commands)
         ran = self.run(script, **rights)
         expected = ["yes"] * len(allowed) + ["no"] * len(refused)
-        assert list(zip(commands, ran.out.split(), strict=False)) == list(
-            zip(commands, expected, strict=True)
-        ), ran.err
+        assert list(zip(commands, ran.out.split(), strict=False)) == list(zip(commands, expected, strict=True)), ran.err
 
 
 def _argv(script):

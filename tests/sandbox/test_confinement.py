@@ -176,9 +176,7 @@ def test_of_equal_targets_the_later_wins(machine):
 
 
 def test_a_grant_may_cover_the_systems_own_folders(machine):
-    machine.check(
-        ["cat /etc/profile", "ls /bin/sh"], ["touch /etc/x"], mounts=(mount("/etc"), mount("/bin/sh"))
-    )
+    machine.check(["cat /etc/profile", "ls /bin/sh"], ["touch /etc/x"], mounts=(mount("/etc"), mount("/bin/sh")))
 
 
 def test_odd_paths_and_values_arrive_intact(machine):

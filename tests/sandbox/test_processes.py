@@ -14,8 +14,7 @@ from fleet.sandbox.strays import end_strays
 
 # Every process in it holds stdout open, so the end of that pipe shows that all are gone.
 STUBBORN = (
-    "trap '' TERM INT HUP; (setsid sh -c 'echo up; exec sleep 600' &); "
-    "(env -i sh -c 'echo up; exec sleep 600' &); "
+    "trap '' TERM INT HUP; (setsid sh -c 'echo up; exec sleep 600' &); (env -i sh -c 'echo up; exec sleep 600' &); "
 )
 
 
@@ -139,9 +138,7 @@ def test_no_job_runs_if_the_caller_dies_while_bubblewrap_starts(machine):
     machine.program("slow/bwrap", f'echo starting; read line < {gate}; exec {bwrap} "$@"')
     machine.on_path("slow")
     for dies, expected in ((False, b"ran\n"), (True, b"")):
-        with subprocess.Popen(
-            machine.caller("echo ran"), env=machine.launcher, stdout=subprocess.PIPE
-        ) as caller:
+        with subprocess.Popen(machine.caller("echo ran"), env=machine.launcher, stdout=subprocess.PIPE) as caller:
             assert caller.stdout.readline() == b"starting\n"
             if dies:
                 caller.kill()

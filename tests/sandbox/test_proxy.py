@@ -66,9 +66,7 @@ def test_bodies_stream_both_ways():
             b"Expect: 100-continue\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n"
         )
         _, server = wires.dialled.get()
-        head = (
-            b"POST /p?q HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
-        )
+        head = b"POST /p?q HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
         assert read_until(server) == head
         assert read_until(wires.job).startswith(b"HTTP/1.1 100")
         wires.job.sendall(b"3\r\none\r\n")
@@ -83,9 +81,7 @@ def test_bodies_stream_both_ways():
 
 def test_a_second_request_cannot_ride_on_the_first():
     with Wires(Network(hosts=("a.test",)), {"HTTP_PROXY": "http://me:p%40ss@proxy.test:3128"}) as wires:
-        wires.job.sendall(
-            b"".join(b"GET http://%b.test/ HTTP/1.1\r\nHost: x\r\n\r\n" % h for h in (b"a", b"b"))
-        )
+        wires.job.sendall(b"".join(b"GET http://%b.test/ HTTP/1.1\r\nHost: x\r\n\r\n" % h for h in (b"a", b"b")))
         target, server = wires.dialled.get()
         head = read_until(server)
         assert target == ("proxy.test", 3128)

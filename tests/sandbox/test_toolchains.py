@@ -49,9 +49,7 @@ def install_everything(machine):
     link(machine, "home/web/node_modules/.bin/packaged", "../pkg/cli")
     link(machine, "home/.local/bin/agent", program(".local/share/agent/versions/2.1"))
     machine.program("home/.local/bin/uv", 'ls "$UV_PYTHON_INSTALL_DIR/cpython-3/bin/python"')
-    base = program(
-        ".local/share/uv/python/cpython-3/bin/python", ".local/share/uv/python/cpython-3/lib/os.py"
-    )
+    base = program(".local/share/uv/python/cpython-3/bin/python", ".local/share/uv/python/cpython-3/lib/os.py")
     machine.file("home/.local/share/uv/tools/t/pyvenv.cfg")
     link(machine, "home/.local/share/uv/tools/t/bin/python", base)
     tool = machine.home / ".local/share/uv/tools/t/bin"
@@ -128,9 +126,7 @@ def test_links_in_a_workspace_lead_to_a_python_and_nowhere_else(machine):
     machine.program("repo/.venv/bin/bwrap", "exit 99")
     machine.on_path("repo/.venv/bin", "repo/tools", "home/bin")
     repo = str(machine.top / "repo")
-    machine.check(
-        allowed=["base"], refused=["planted", "built", f"cat {private}"], mounts=(Mount(repo, repo, True),)
-    )
+    machine.check(allowed=["base"], refused=["planted", "built", f"cat {private}"], mounts=(Mount(repo, repo, True),))
 
 
 def test_a_jobs_program_may_be_a_link_from_a_system_folder(machine, monkeypatch):

@@ -15,9 +15,7 @@ patterns = st.builds(
     st.lists(segments, min_size=1, max_size=3),
     st.sampled_from(["", "", "/"]),
 ).filter(lambda pattern: not re.search(r"\.\.|(^|/)\{,b\}", pattern))
-NAMES = [
-    name for size in (1, 2) for name in map("".join, itertools.product("ab.", repeat=size)) if name.strip(".")
-]
+NAMES = [name for size in (1, 2) for name in map("".join, itertools.product("ab.", repeat=size)) if name.strip(".")]
 PATHS = ["/".join(parts) for depth in (1, 2, 3) for parts in itertools.product(NAMES, repeat=depth)]
 
 
@@ -89,9 +87,7 @@ def test_witnesses(first, second, path):
     assert overlap.witness(first, second) == path
 
 
-@given(
-    st.lists(st.tuples(st.lists(patterns, max_size=2), st.sets(st.integers(0, 5), max_size=2)), max_size=6)
-)
+@given(st.lists(st.tuples(st.lists(patterns, max_size=2), st.sets(st.integers(0, 5), max_size=2)), max_size=6))
 def test_the_index_finds_what_comparing_all_pairs_finds(workers):
     edges = {str(n): [str(other) for other in after if other < n] for n, (_, after) in enumerate(workers)}
     targets = {str(n): own for n, (own, _) in enumerate(workers)}

@@ -59,9 +59,7 @@ def labels(plan):
 
 
 def test_the_label_follows_dependencies(folder):
-    plan = folder.load(
-        fleet(SCOUT, worker("a", depends_on="scout"), worker("b", depends_on="a"), worker("c"))
-    )
+    plan = folder.load(fleet(SCOUT, worker("a", depends_on="scout"), worker("b", depends_on="a"), worker("c")))
     downstream = "depends on research worker scout"
     assert labels(plan) == {"scout": "reads the web", "a": downstream, "b": downstream}
 
@@ -86,9 +84,7 @@ def test_an_untrusted_repository_labels_those_who_see_it(folder):
     }
 
 
-@pytest.mark.parametrize(
-    "shell", [{"type": "code-run"}, {"provider": "command", "command": "x", "type": "write"}]
-)
+@pytest.mark.parametrize("shell", [{"type": "code-run"}, {"provider": "command", "command": "x"}])
 def test_refuse_forbids_a_labelled_shell(folder, shell):
     config = {"untrusted_input": "refuse"}
     plan = fleet(SCOUT, worker("a", depends_on="scout", **shell), config=config)

@@ -55,12 +55,8 @@ def test_typed_forms_read_as_clean_ones(folder):
         type="dag",
     )
     typed = fleet(
-        worker(
-            1, type=" Orchestrator", gpu="True ", allow_ports="80", env={"N": 2, "ON": True}, status="done"
-        ),
-        worker(
-            "b", depends_on=" 1", max_budget_usd=" 0.50", retries="2", model="Opus", check="", branch=None
-        ),
+        worker(1, type=" Orchestrator", gpu="True ", allow_ports="80", env={"N": 2, "ON": True}, status="done"),
+        worker("b", depends_on=" 1", max_budget_usd=" 0.50", retries="2", model="Opus", check="", branch=None),
         **{"type": "DAG ", "$schema": "x", "_note": 1, "description": "x", "fleet_id": "x"},
         config={"max_budget_fleet": "null", "provider": None},
     )
@@ -192,9 +188,7 @@ def test_a_worker_wins_over_the_fleet(folder):
     assert [warning.partition(":")[0] for warning in plan.warnings] == ["workers[3].max_budget_usd"]
 
 
-@pytest.mark.parametrize(
-    ("config", "cap"), [({}, 0.3), ({"max_concurrent": 2}, 0.45), ({"max_concurrent": 1}, 0.9)]
-)
+@pytest.mark.parametrize(("config", "cap"), [({}, 0.3), ({"max_concurrent": 2}, 0.45), ({"max_concurrent": 1}, 0.9)])
 def test_default_caps_share_the_lowest_fleet_cap(folder, config, cap):
     workers = [worker("a"), worker("b"), worker("set", max_budget_usd=7), worker("last", depends_on="a")]
     workers.append(worker("free", provider="command", command="true"))
@@ -241,9 +235,7 @@ def test_the_home_folder_is_no_workspace(folder, tmp_path, monkeypatch):
 
 def test_branches_and_the_resolver(repo):
     repo.write("src/a.py")
-    plan = repo.load(
-        fleet(worker("a", target_files="src"), worker("b", target_files="b", branch="x/y"), REVIEWER)
-    )
+    plan = repo.load(fleet(worker("a", target_files="src"), worker("b", target_files="b", branch="x/y"), REVIEWER))
     assert [w.branch for w in plan.workers.values()] == ["fleet/project/workers/a", "x/y", None]
     assert plan.workers["a"].target_files == ("src/",)
     assert (plan.resolver.id, plan.resolver.type, plan.resolver.max_budget_usd) == ("resolve", "code-run", 1)
@@ -288,9 +280,7 @@ def test_the_largest_chain_loads(repo):
 
 junk = st.sampled_from(
     [None, True, -1, 0, 2, 1.5, 1e300, "", "a", "*", "~nobody/x", "[", "{a,", "..", "/", "x" * 300, "command"]
-) | st.sampled_from(
-    [[], ["a", "a"], [[]], [{}], [None], {}, {"glob": "**"}, {"glob": 1}, {"$ref": "#"}, {"a": []}]
-)
+) | st.sampled_from([[], ["a", "a"], [[]], [{}], [None], {}, {"glob": "**"}, {"glob": 1}, {"$ref": "#"}, {"a": []}])
 
 
 def junk_for(model):

@@ -38,9 +38,7 @@ def test_anything_else_gets_a_short_reason(message, reason):
 
 def test_a_schema_is_inline_or_a_file(folder):
     folder.write("schema.json", text='{"type": "array", /* a note */}')
-    workers = [
-        worker(f"w{n}", output_schema=schema) for n, schema in enumerate([SCHEMA, "schema.json", False])
-    ]
+    workers = [worker(f"w{n}", output_schema=schema) for n, schema in enumerate([SCHEMA, "schema.json", False])]
     loaded = [w.output_schema for w in folder.load(fleet(*workers)).workers.values()]
     assert loaded == [SCHEMA, {"type": "array"}, False]
 

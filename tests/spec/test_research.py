@@ -27,9 +27,7 @@ def test_without_search_nothing_is_untrusted(lab):
     config = {"untrusted_input": "refuse", "max_concurrent": 4, "max_budget_fleet": 2}
     assert "turn search off" in lab.refused(research(config=config))["config"]
     plan = lab.load(research({"eval_repeats": "3"}, config=config, search={"enabled": False}))
-    assert [(w.id, w.untrusted, w.max_budget_usd) for w in plan.workers.values()] == [
-        ("experiment", None, 0.5)
-    ]
+    assert [(w.id, w.untrusted, w.max_budget_usd) for w in plan.workers.values()] == [("experiment", None, 0.5)]
     assert (plan.problem.plateau_threshold, plan.problem.eval_repeats) == (None, 3)
 
 

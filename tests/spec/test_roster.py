@@ -7,9 +7,7 @@ from tests.spec.plans import fleet, worker
 def test_for_each_makes_a_worker_an_item(repo):
     repo.write("workers/fix/prompt.md", text="Fix {item}, keep {braces}.")
     each = worker("fix", for_each=["app/[id]", "Lib,2"], task="Fix {item}", target_files="{{item},x-{item}}/")
-    plan = repo.load(
-        fleet(worker("sum", type="read-only", depends_on="fix"), each | {"branch": "fix/{item}"})
-    )
+    plan = repo.load(fleet(worker("sum", type="read-only", depends_on="fix"), each | {"branch": "fix/{item}"}))
     assert list(plan.workers) == ["fix-app-id", "fix-lib-2", "sum"]
     first, second, last = plan.workers.values()
     assert (first.item, first.task, first.branch) == ("app/[id]", "Fix app/[id]", "fix/app-id")
@@ -40,9 +38,7 @@ def test_where_a_glob_looks(folder, tmp_path):
     folder.write("a.py", "sub/b.py", ".venv/c.py", "node_modules/d.py", "workers/w/output/e.py", "../top.py")
 
     def items(glob, **top):
-        return [
-            w.item for w in folder.load(fleet(worker("w", for_each={"glob": glob}), **top)).workers.values()
-        ]
+        return [w.item for w in folder.load(fleet(worker("w", for_each={"glob": glob}), **top)).workers.values()]
 
     folder.root.joinpath(".git").mkdir()
     assert items("**/*.py") == ["a.py", "sub/b.py"]
@@ -51,9 +47,7 @@ def test_where_a_glob_looks(folder, tmp_path):
     assert items("**/*.py", repo=".") == ["project/a.py", "project/sub/b.py", "top.py"]
 
 
-@pytest.mark.parametrize(
-    "for_each", [[], ["a", "a"], "src/*", {"glob": "none/*"}, {"glob": "../*"}, {"x": 1}]
-)
+@pytest.mark.parametrize("for_each", [[], ["a", "a"], "src/*", {"glob": "none/*"}, {"glob": "../*"}, {"x": 1}])
 def test_a_for_each_without_clear_items_is_refused(folder, for_each):
     plan = fleet(worker("w", for_each=for_each), worker("after", depends_on="w"))
     assert list(folder.refused(plan)) == ["workers[0].for_each"]
@@ -91,9 +85,7 @@ def test_the_reviewer_is_found_and_runs_last(folder, others):
 
 
 def test_a_reviewer_keeps_what_the_plan_gives_it(repo):
-    plan = repo.load(
-        iterative(worker("b"), worker("review", type="read-only", depends_on="b")) | {"repo": "."}
-    )
+    plan = repo.load(iterative(worker("b"), worker("review", type="read-only", depends_on="b")) | {"repo": "."})
     assert (plan.workers["review"].type, plan.workers["review"].depends_on) == ("read-only", ("b",))
     assert (plan.workers["a"].branch, plan.resolver) == ("fleet/project/workers/a", None)
 

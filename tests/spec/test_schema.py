@@ -23,9 +23,7 @@ def validator():
 def test_the_generated_files_are_current():
     files = runpy.run_path(str(PROJECT / "scripts/generate"))["plan_files"]()
     assert len(files) == 2
-    assert [path.name for path, text in files.items() if path.read_text() != text] == [], (
-        "run scripts/generate"
-    )
+    assert [path.name for path, text in files.items() if path.read_text() != text] == [], "run scripts/generate"
 
 
 @pytest.mark.parametrize(

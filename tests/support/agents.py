@@ -93,9 +93,7 @@ class Codex(Agent):
 
     def _set_up(self, home, url, key):
         entry = f'name = "scripted"\nbase_url = "{url}/v1"\nenv_key = "SCRIPTED_CODEX_KEY"\n'
-        _write(
-            home / ".codex/config.toml", f'model_provider = "scripted"\n[model_providers.scripted]\n{entry}'
-        )
+        _write(home / ".codex/config.toml", f'model_provider = "scripted"\n[model_providers.scripted]\n{entry}')
         return {"SCRIPTED_CODEX_KEY": key}
 
     def shell(self, command):
@@ -109,9 +107,7 @@ class Codex(Agent):
 
     def patch(self, path, line):
         """Add a file of one line with codex's own tool, in a `write` or `code-run` worker."""
-        return Step(
-            tools=[Call("apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\n")]
-        )
+        return Step(tools=[Call("apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\n")])
 
 
 class Pi(Agent):

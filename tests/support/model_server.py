@@ -93,11 +93,7 @@ def _strings(value):
 
 
 def _messages(step, model):
-    blocks = (
-        []
-        if step.text is None
-        else [({"type": "text", "text": ""}, {"type": "text_delta", "text": step.text})]
-    )
+    blocks = [] if step.text is None else [({"type": "text", "text": ""}, {"type": "text_delta", "text": step.text})]
     for call in step.tools:
         start = {"type": "tool_use", "id": f"toolu_{next(IDS)}", "name": call.name, "input": {}}
         blocks.append((start, {"type": "input_json_delta", "partial_json": json.dumps(call.input)}))

@@ -40,9 +40,7 @@ def test_outside_any_repository_a_dot_git_that_a_worker_made_is_not_obeyed(make_
     git(root, "init", "-q")
     git(root, "config", "core.fsmonitor", tripwire)
     for sandbox in ("bwrap", "none"):
-        assert repository.files(snapshot(make_bench(sandbox, root=root, repository=repository), None)) == [
-            "work"
-        ]
+        assert repository.files(snapshot(make_bench(sandbox, root=root, repository=repository), None)) == ["work"]
     assert not tripwire.with_name("tripped").exists()
 
 

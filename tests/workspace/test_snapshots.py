@@ -71,9 +71,7 @@ def test_attributes_change_no_content_and_run_nothing(make_bench, top, tripwire)
 
 
 def test_fifos_and_locked_files_neither_block_nor_hide(bench):
-    script = (
-        "mkfifo src/.gitignore .gitattributes; mkdir d; echo x >d/f; echo x >a.txt; chmod 0 d/f d a.txt src"
-    )
+    script = "mkfifo src/.gitignore .gitattributes; mkdir d; echo x >d/f; echo x >a.txt; chmod 0 d/f d a.txt src"
     assert bench.work(script) == {"d/f": "A", "a.txt": "M"}
 
 

@@ -19,9 +19,7 @@ class ClaudeAccess(Access):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._folder = user_folder(environ, "CLAUDE_CONFIG_DIR", ".claude")
         theirs = read_settings(self._folder / "settings.json")
-        super().__init__(
-            {**{name: str(value) for name, value in theirs["env"].table.items()}, **environ}, FIX
-        )
+        super().__init__({**{name: str(value) for name, value in theirs["env"].table.items()}, **environ}, FIX)
         self.settings = {key: theirs[key].value for key in ("apiKeyHelper", "modelOverrides") if theirs[key]}
         self.take(filter(MODEL_VARIABLES.fullmatch, self.environ))
         self.note_headers(dict(re.findall("(.+?):(.*)", self.env.get("ANTHROPIC_CUSTOM_HEADERS", ""))))
@@ -32,9 +30,7 @@ class ClaudeAccess(Access):
         self._use_anthropic()
 
     def _use_cloud(self, cloud: str) -> None:
-        self.take(
-            name for name in self.environ if name.startswith((f"ANTHROPIC_{cloud}_", f"{cloud}_REGION_"))
-        )
+        self.take(name for name in self.environ if name.startswith((f"ANTHROPIC_{cloud}_", f"{cloud}_REGION_")))
         self.take((f"CLAUDE_CODE_USE_{cloud}", f"CLAUDE_CODE_SKIP_{cloud}_AUTH", "ANTHROPIC_AUTH_TOKEN"))
         self.endpoints.append(self.env.get(f"ANTHROPIC_{cloud}_BASE_URL", ""))
         if cloud == "BEDROCK":

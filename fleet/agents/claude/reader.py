@@ -95,9 +95,7 @@ class ClaudeReader(StreamReader):
         failure = diagnose(f"{status or 'no answer'} from the model provider: {event['error'].text}", status)
         if failure.cause == "rate_limit":
             wait = event["retry_delay_ms"].number / 1000
-            if (
-                wait > 2 and attempt == 1
-            ):  # longer than claude's own first back-off, so the provider asked for it
+            if wait > 2 and attempt == 1:  # longer than claude's own first back-off, so the provider asked for it
                 failure = failure._replace(retry_at=time.time() + wait)
             # Claude turns to its fallback model after three overloads.
             self.hopeless |= status == 429 or not options.fallback(self._request) or attempt > 3

@@ -72,8 +72,7 @@ class Codex(Provider):
             "agents": {"enabled": False},
             "skills": {"include_instructions": False, "bundled": {"enabled": False}},
             "tools": {"experimental_request_user_input": {"enabled": False}},
-            "features": dict.fromkeys(FEATURES_OFF, False)
-            | {"shell_tool": shell, "view_image": "view_image" in tools},
+            "features": dict.fromkeys(FEATURES_OFF, False) | {"shell_tool": shell, "view_image": "view_image" in tools},
         }
         if not shell:
             config["mcp_servers"] = {"fleet": _tool_server(serve(tools, site, folder))}

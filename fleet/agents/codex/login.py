@@ -48,9 +48,7 @@ class CodexAccess(Access):
         elif url := environ.get("OPENAI_BASE_URL") or theirs["openai_base_url"].text:
             # As an entry of its own: the built-in one would first try WebSockets, for seconds.
             self._use_openai_login()
-            entry = Data(
-                {"name": "gateway", "base_url": url, "requires_openai_auth": bool(self.login.source)}
-            )
+            entry = Data({"name": "gateway", "base_url": url, "requires_openai_auth": bool(self.login.source)})
             self.config |= {"model_provider": "gateway", "model_providers": {"gateway": entry.table}}
             self.endpoints.append(url)
             self.found(f"{url}, with no key")
@@ -73,9 +71,7 @@ class CodexAccess(Access):
             self.use_bedrock()
             self.endpoints.append(f"https://bedrock-mantle.{self.env['AWS_REGION']}.api.aws")
         elif not entry:
-            raise FleetError(
-                f"{self._path} selects the provider {name!r}. Add [model_providers.{name}] there."
-            )
+            raise FleetError(f"{self._path} selects the provider {name!r}. Add [model_providers.{name}] there.")
         self.endpoints.append(entry["base_url"].text)
         self.secrets.append(entry["experimental_bearer_token"].text)
         self.note_headers(entry["http_headers"].table | entry["query_params"].table)
@@ -95,9 +91,7 @@ class CodexAccess(Access):
 
     def _allow_openai(self) -> None:
         chatgpt = str(self.config.get("chatgpt_base_url", ""))
-        self.endpoints += (
-            ["https://chatgpt.com", chatgpt] if self.subscription else ["https://api.openai.com"]
-        )
+        self.endpoints += ["https://chatgpt.com", chatgpt] if self.subscription else ["https://api.openai.com"]
 
     def _use_openai_login(self) -> None:
         self.take(("OPENAI_ORGANIZATION", "OPENAI_PROJECT"))

@@ -21,9 +21,7 @@ TRY_AGAIN = re.compile(r"try again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\
 class CodexReader(StreamReader):
     poll_seconds = 0.2
 
-    def __init__(
-        self, request: Request, sessions: Path, subscription: bool = False, notes: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, request: Request, sessions: Path, subscription: bool = False, notes: Iterable[str] = ()) -> None:
         super().__init__(request, subscription, notes)
         self._rollout = Rollout(sessions)
         self._thread: str | None = None
@@ -107,9 +105,7 @@ def _started(item: Data) -> list[Event]:
 def _usage(usage: Data) -> Usage:
     """Codex counts cached tokens among the input tokens."""
     read, written = usage["cached_input_tokens"].count, usage["cache_write_input_tokens"].count
-    return Usage(
-        max(usage["input_tokens"].count - read - written, 0), usage["output_tokens"].count, read, written
-    )
+    return Usage(max(usage["input_tokens"].count - read - written, 0), usage["output_tokens"].count, read, written)
 
 
 def _diagnose(message: str) -> Conclusion:
@@ -121,8 +117,6 @@ def _diagnose(message: str) -> Conclusion:
         return failure
     day = found[1] + found[2] if found[1] else time.strftime("%b %d, %Y")
     try:
-        return failure._replace(
-            retry_at=time.mktime(time.strptime(f"{day} {found[3]}", "%b %d, %Y %I:%M %p")) + 60
-        )
+        return failure._replace(retry_at=time.mktime(time.strptime(f"{day} {found[3]}", "%b %d, %Y %I:%M %p")) + 60)
     except (ValueError, OverflowError):
         return failure

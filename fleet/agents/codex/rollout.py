@@ -51,6 +51,4 @@ class Rollout:
 
 def _too_long(start: bytes) -> Data:
     """A very large patch is still a tool call."""
-    return Data(
-        {"type": "response_item", "payload": {"type": "function_call"}} if CALL in start[:200] else None
-    )
+    return Data({"type": "response_item", "payload": {"type": "function_call"}} if CALL in start[:200] else None)

@@ -43,9 +43,7 @@ class Pi(Provider):
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
         tools = [_available(name, site.environ) for name in TOOLS.allowed(request)]
         # Cache warming sends requests that the event stream does not show.
-        folder.write(
-            "settings.json", access.settings | {"shellCommandPrefix": access.unset, "cacheWarming": "off"}
-        )
+        folder.write("settings.json", access.settings | {"shellCommandPrefix": access.unset, "cacheWarming": "off"})
         for name, content in access.files.items():
             folder.write(name, content, login=True)
         argv = ["pi", "-p", "--mode", "json", "--offline", "--no-approve", "--no-extensions", "--no-mcp"]
@@ -64,9 +62,7 @@ class Pi(Provider):
             "PI_CODING_AGENT_DIR": str(folder.inside),
             "FLEET_TOOLS": json.dumps(serve(tools, site, folder)),
         }
-        notes = ["pi has no sandbox of its own: its shell is not confined."] * (
-            "bash" in tools and not site.sandboxed
-        )
+        notes = ["pi has no sandbox of its own: its shell is not confined."] * ("bash" in tools and not site.sandboxed)
         reader = PiReader(request, access.priced, access.subscription, notes)
         return access.launch(argv, env, folder), reader
 

@@ -10,9 +10,7 @@ class BuiltIn(NamedTuple):
 
 
 _COPILOT = tuple(f"api.{plan}.githubcopilot.com" for plan in ("individual", "business", "enterprise"))
-_AZURE = tuple(
-    f"AZURE_OPENAI_{name}" for name in ("BASE_URL", "RESOURCE_NAME", "API_VERSION", "DEPLOYMENT_NAME_MAP")
-)
+_AZURE = tuple(f"AZURE_OPENAI_{name}" for name in ("BASE_URL", "RESOURCE_NAME", "API_VERSION", "DEPLOYMENT_NAME_MAP"))
 
 BUILT_IN = {
     "anthropic": BuiltIn(

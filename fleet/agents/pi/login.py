@@ -10,9 +10,7 @@ from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 
 FIX = "run `pi` and use /login, or set your model provider's API key"
-NEVER = (
-    4e12  # as an expiry, in milliseconds: pi then uses a token for as long as it works, and never renews it
-)
+NEVER = 4e12  # as an expiry, in milliseconds: pi then uses a token for as long as it works, and never renews it
 VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
@@ -29,9 +27,7 @@ class PiAccess(Access):
         entry = self._entries[self.provider]
         # The models that the user has priced, perhaps at nothing.
         self.priced = {model["id"].text for model in entry["models"].items if model["cost"]}
-        self.priced |= {
-            name for name in entry["modelOverrides"].table if entry["modelOverrides"][name]["cost"]
-        }
+        self.priced |= {name for name in entry["modelOverrides"].table if entry["modelOverrides"][name]["cost"]}
         if self.provider:
             self._use_login(self._logins[self.provider])
             self._use_entry(entry)
@@ -120,9 +116,7 @@ class PiAccess(Access):
     def _pass_variables(self, value: str) -> bool:
         for name in VARIABLE.findall(value.replace("$$", "")):
             if not self.environ.get(name):
-                self.login = self.login._replace(
-                    fix=f"set {name}, which pi's settings in {self._folder} name"
-                )
+                self.login = self.login._replace(fix=f"set {name}, which pi's settings in {self._folder} name")
                 return False
             self.set_secret(name, self.environ[name])
         return True

@@ -41,9 +41,7 @@ class PiReader(StreamReader):
     def _meter(self, reported: Data) -> None:
         usage = Usage(*(reported[kind].count for kind in ("input", "output", "cacheRead", "cacheWrite")))
         cost = reported["cost"]["total"].number
-        self.charge(
-            usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage)
-        )
+        self.charge(usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage))
 
     def _response(self, message: Data) -> list[Event]:
         stop = message["stopReason"].text

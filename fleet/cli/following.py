@@ -1,0 +1,78 @@
+"""Showing a fleet's progress until its run ends. The fleet does not depend on this process."""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+from fleet.base.layout import Layout
+from fleet.cli.terminal import console, say
+from fleet.engine import control
+from fleet.engine.journal import Journal
+from fleet.views.events import describe
+from fleet.views.status import status_of
+from fleet.views.summary import summary
+
+_REFRESH = 0.5  # seconds
+
+
+class Interruption:
+    """Ctrl-C and SIGTERM, noted rather than raised, so that they cannot cut a launch in half."""
+
+    def __init__(self) -> None:
+        self.number = 0
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: setattr(self, "number", number))
+
+
+def follow(layout: Layout, journal: Journal, interruption: Interruption, *, quiet: bool = False) -> int:
+    """Show what `journal` has not read yet. Returns the run's exit code; an interruption stops the workers."""
+    ended = threading.Event()
+
+    def await_the_end() -> None:
+        control.wait_for_the_end(layout)
+        ended.set()
+
+    threading.Thread(target=await_the_end, daemon=True).start()
+    with _live_table(layout, journal) if sys.stdout.isatty() and not quiet else _plain_lines(journal, quiet) as show:
+        while not (ended.wait(_REFRESH) or interruption.number):
+            show()
+        if interruption.number:
+            say("Stopping the workers…", aside=True)
+            control.kill_fleet(layout)
+        show()
+    if not journal.state.launch:
+        return 1
+    if not quiet:
+        say(["", *summary(status_of(layout, journal.state, None), journal.state)])
+    if interruption.number:
+        return 128 + interruption.number
+    return 1 if journal.state.exit_code is None else journal.state.exit_code
+
+
+@contextlib.contextmanager
+def _plain_lines(journal: Journal, aside: bool) -> Iterator[Callable[[], None]]:
+    def show() -> None:
+        lines = filter(None, (describe(event, journal.state) for event in journal.catch_up()))
+        say((line.entry.render(label=f"{line.who}: ") for line in lines), aside=aside)
+
+    yield show
+
+
+@contextlib.contextmanager
+def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]]:
+    from rich.live import Live
+
+    from fleet.views.table import overview
+
+    with Live(console=console(), auto_refresh=False) as live:
+
+        def show() -> None:
+            pid = control.supervisor_pid(layout)
+            journal.catch_up()
+            status = status_of(layout, journal.state, pid)
+            live.update(overview(status, height=live.console.height), refresh=True)
+
+        show()
+        yield show

@@ -1,0 +1,15 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and do nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree to the plan's grants, and to paying again.")]
+NoSandbox = Annotated[
+    bool, typer.Option("--no-sandbox", help="Run workers with all of your own rights, until the next reset.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while it runs.")]
+Lines = Annotated[int | None, typer.Option("--lines", "-n", min=0, help="Only the last N entries.", metavar="N")]
+WorkerId = Annotated[str, typer.Argument(metavar="ID", help="A worker's id.")]

@@ -1,0 +1,68 @@
+"""`validate`, `graph` and `schema`: commands that run and write nothing."""
+
+import json as jsonlib
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet.cli.options import Json
+from fleet.cli.roots import Root, find
+from fleet.cli.terminal import say, say_json, warn
+from fleet.engine.journal import Journal
+
+if TYPE_CHECKING:
+    from fleet.spec.plan import Plan
+
+
+def validate(root: Root = ".", json: Json = False) -> None:
+    """Check a plan, and print its graph, rights, grants and worst-case cost.
+
+    Example: fleet validate my-fleet
+    """
+    from fleet.spec.problems import PlanError
+    from fleet.views import plan as view
+
+    try:
+        plan = _plan(root)
+    except PlanError as error:
+        if json:
+            say_json({"valid": False, "problems": [problem._asdict() for problem in error.problems]})
+        raise
+    warn(plan.warnings)
+    if json:
+        say_json(view.as_json(plan))
+    else:
+        say([*view.describe(plan), "The plan is valid."])
+
+
+def graph(
+    root: Root = ".",
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid diagram.")] = False,
+) -> None:
+    """Print which worker depends on which.
+
+    Example: fleet graph my-fleet --mermaid
+    """
+    from fleet.views import plan as view
+
+    say((view.mermaid if mermaid else view.graph_lines)(_plan(root)))
+
+
+def schema(
+    status: Annotated[bool, typer.Option("--status", help="That of `status --json` instead.")] = False,
+) -> None:
+    """Print the JSON Schema of fleet.json.
+
+    Example: fleet schema > fleet.schema.json
+    """
+    from fleet.spec.schema import plan_schema
+    from fleet.views.schema import status_schema
+
+    print(jsonlib.dumps(status_schema() if status else plan_schema(), indent=2))
+
+
+def _plan(root: str) -> "Plan":
+    from fleet.engine.plans import load_plan
+
+    layout = find(root)
+    return load_plan(layout, Journal(layout.journal).state)

@@ -1,0 +1,68 @@
+"""`cleanup` and `reset`."""
+
+from typing import Annotated
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.cli.options import DryRun
+from fleet.cli.roots import Root, find
+from fleet.cli.terminal import can_ask, require_yes, say
+from fleet.engine import control
+
+
+def cleanup(
+    root: Root = ".",
+    force: Annotated[bool, typer.Option("--force", help="Also remove those whose work cannot be saved.")] = False,
+) -> None:
+    """Remove a fleet's worktrees, after saving any uncommitted work to a ref. Branches stay.
+
+    Example: fleet cleanup my-fleet
+    """
+    from fleet.engine import reset as engine
+
+    layout = find(root)
+    engine.readable_state(layout)  # a newer format is refused before anything is touched
+    with control.commanding(layout):
+        state = engine.readable_state(layout)
+        control.require_idle(layout, state)
+        say(engine.cleanup(layout, state, force=force) or "There are no worktrees to remove.")
+    if any(layout.worktrees.glob("*/.git")):
+        raise typer.Exit(1)
+
+
+def reset(
+    root: Root = ".",
+    soft: Annotated[bool, typer.Option("--soft", help="Archive the run. This is the default.")] = False,
+    hard: Annotated[bool, typer.Option("--hard", help="Delete the run, but never your own files.")] = False,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before deleting.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Kill the fleet first if it is running.")] = False,
+) -> None:
+    """Archive a fleet's run, so that the next starts afresh.
+
+    Example: fleet reset my-fleet
+    """
+    from fleet.engine import reset as engine
+
+    if soft and hard:
+        raise FleetError("--soft archives the run and --hard deletes it: choose one.")
+    layout = find(root)
+    state = engine.readable_state(layout)
+    if dry_run:
+        branches = ["  its worktrees and branches"] if state.launch.get("in_git") else []
+        return say(
+            [
+                f"This would {'delete' if hard else 'archive'}:",
+                *(f"  {path}" for path in engine.belongings(layout)),
+                *branches,
+            ]
+        )
+    if hard and not yes and can_ask():
+        require_yes(f"Delete the outputs, logs and branches of the fleet in {layout.root}?")
+    if force and state.launch:
+        control.kill_fleet(layout)
+    with control.commanding(layout):
+        state = engine.readable_state(layout)
+        control.require_idle(layout, state)
+        return say(engine.reset(layout, state, hard=hard) or "There is no run to reset.")

@@ -1,0 +1,72 @@
+"""`run`, `launch` and `wait`."""
+
+from typing import Annotated
+
+import typer
+
+from fleet.cli.options import DryRun, NoSandbox, Yes
+from fleet.cli.roots import Root, find, launched
+from fleet.cli.terminal import say
+from fleet.engine import control
+from fleet.engine.journal import Journal
+
+
+def run(root: Root = ".", dry_run: DryRun = False, yes: Yes = False, no_sandbox: NoSandbox = False) -> None:
+    """Start or continue a fleet, and show its progress until it ends.
+
+    Ctrl-C stops the workers; a closed terminal does not. Example: fleet run my-fleet --yes
+    """
+    from fleet.cli.following import Interruption, follow
+    from fleet.cli.starting import Options, Proposal, start_unless_running
+
+    layout, options = find(root), Options(yes, no_sandbox)
+    if dry_run:
+        return Proposal(layout, options).rehearse()
+    journal = Journal(layout.journal)
+    running = control.supervisor_pid(layout) is not None
+    agreed = None if running else Proposal(layout, options).to_run(again=True)
+    interruption = Interruption()
+    if not (agreed and start_unless_running(layout, agreed)):
+        say("The fleet is running already; following it.", aside=True)
+    raise typer.Exit(follow(layout, journal, interruption))
+
+
+def launch(
+    root: Root = ".",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    no_sandbox: NoSandbox = False,
+    force_relaunch: Annotated[
+        bool,
+        typer.Option("--force-relaunch", help="If it is running, stop its workers and start them again."),
+    ] = False,
+) -> None:
+    """Start or continue a fleet in the background.
+
+    Example: fleet launch my-fleet && fleet wait my-fleet
+    """
+    from fleet.cli.starting import Options, Proposal, start_unless_running
+    from fleet.views.summary import place
+
+    layout, options = find(root), Options(yes, no_sandbox)
+    if dry_run:
+        return Proposal(layout, options).rehearse()
+    running = control.supervisor_pid(layout) is not None
+    agreed = None if running and not force_relaunch else Proposal(layout, options).to_run(again=True)
+    if force_relaunch:
+        control.kill_fleet(layout)
+    started = agreed and start_unless_running(layout, agreed)
+    news = "Launched." if started else "The fleet is running already."
+    return say(f"{news} Look in with: fleet status {place(layout.root)}")
+
+
+def wait(root: Root = ".") -> None:
+    """Wait for a fleet to end, and exit as `run` would.
+
+    As with `run`, Ctrl-C stops the workers. Example: fleet wait my-fleet
+    """
+    from fleet.cli.following import Interruption, follow
+
+    layout = find(root)
+    launched(layout)
+    raise typer.Exit(follow(layout, Journal(layout.journal), Interruption()))

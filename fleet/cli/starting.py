@@ -1,0 +1,114 @@
+"""What every command that starts a supervisor does first: read the plan, check the machine, get consent."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.cli.terminal import require_yes, say, warn
+from fleet.engine import control, registry
+from fleet.engine.journal import Journal
+from fleet.engine.launch import Launch, start
+from fleet.engine.plans import load_plan
+from fleet.engine.preflight import preflight
+from fleet.engine.state import State, Stop
+from fleet.modes import mode
+from fleet.modes.checks import checks_of
+from fleet.modes.fingerprint import out_of_date
+from fleet.spec.grants import grants, needs_approval
+from fleet.spec.plan import Plan
+from fleet.views.plan import describe
+
+
+class Options(NamedTuple):
+    yes: bool = False
+    no_sandbox: bool = False
+
+
+class Proposal:
+    """A launch that has not been agreed to yet."""
+
+    def __init__(self, layout: Layout, options: Options) -> None:
+        self.layout, self._yes = layout, options.yes
+        self.state = Journal(layout.journal).state
+        self.plan = load_plan(layout, self.state)
+        given = registry.consent(layout.root, self.state.run)
+        self.sandbox = "none" if options.no_sandbox or (given and given.unsandboxed) else "bwrap"
+        self._grants = [*grants(self.plan), *self._night_approval()]
+        self._new_grants = [line for line in self._grants if not (given and line in given.grants)]
+        warn(self.plan.warnings)
+
+    def rehearse(self) -> None:
+        say(describe(self.plan))
+        say(_reruns(self.plan, self.state, out_of_date(self.plan, self.state)))
+        say("This was a dry run: nothing was started.")
+
+    def to_run(self, *, again: bool, events: Sequence[tuple[str, dict[str, Any]]] = ()) -> Launch:
+        plan, state = self.plan, self.state
+        stale = out_of_date(plan, state)
+        relaunched = {name for kind, fields in events if kind == "relaunch" for name in fields["ids"]}
+        stale = {name: why for name, why in stale.items() if name not in relaunched}
+        finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.stop_when}
+        may_run = (w for w in plan.workers.values() if w.id not in finished or w.id in stale or w.id in relaunched)
+        warn(preflight(plan, may_run, self.sandbox))
+        say(_reruns(plan, state, stale, again), aside=True)
+        self.agree(pays_again=bool(stale))
+        return Launch(plan, mode(plan.type), self.sandbox, self._grants, again=again, events=events)
+
+    def to_merge(self, *, resolve: bool) -> Launch:
+        from fleet.modes.worktree import run_merge
+
+        stop = self.state.stop
+        if self.state.launch["task"] == "merge":  # how the workers' run ended, whatever became of that merge
+            stop = Stop(*self.state.pins["before-merge"])
+        if stop is None or stop.status in ("interrupted", "paused"):
+            raise FleetError("The fleet's run has not ended. Finish it with `fleet run`, or end it with `fleet kill`.")
+        warn(preflight(self.plan, [self.plan.resolver] if resolve and self.plan.resolver else [], self.sandbox))
+        self.agree(pays_again=False)
+        merge = partial(run_merge, before=stop, resolve=resolve)
+        return Launch(
+            self.plan,
+            merge,
+            self.sandbox,
+            self._grants,
+            task="merge",
+            events=[("pin", {"key": "before-merge", "value": stop})],
+        )
+
+    def agree(self, *, pays_again: bool) -> None:
+        if self._new_grants:
+            say(["This plan asks for these grants:", *(f"  {line}" for line in self._new_grants)], aside=True)
+        if (self._new_grants or pays_again) and not self._yes:
+            require_yes("Go ahead?")
+        if self.sandbox == "none":
+            warn(["Fleet's sandbox is off until `fleet reset`: workers have all of your own rights."])
+
+    def _night_approval(self) -> Iterator[str]:
+        """An autoresearch fleet would first need it after a plateau, when nobody is there to give it."""
+        plan = self.plan
+        for worker in plan.workers.values() if plan.problem else ():
+            if why := needs_approval(plan, worker, sandboxed=self.sandbox != "none"):
+                yield f"approval of the worker {worker.id}: {why}"
+
+
+def start_unless_running(layout: Layout, launch: Launch) -> bool:
+    """For `run` and `launch`, which start nothing twice. Returns whether this call started the fleet."""
+    with control.commanding(layout):
+        if control.supervisor_pid(layout) is not None:
+            return False
+        warn(start(launch))
+    return True
+
+
+def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True) -> Iterator[str]:
+    if stale:
+        yield "These finished workers will run, and be paid for, again:"
+        yield from (f"  {name}: {why}" for name, why in stale.items())
+    for worker in plan.workers.values() if not plan.stop_when else ():
+        record = state.worker(worker.id)
+        judged_by = record.steps[-1].checks if record.steps else None
+        if judged_by and judged_by != checks_of(worker) and worker.id not in stale:
+            yield f"{worker.id}: its checks changed, so they run again on the result that it has"
+        elif again and state.stop and record.status in ("FAILED", "KILLED"):
+            yield f"{worker.id} runs again: last time {record.reason}"

@@ -1,0 +1,87 @@
+"""`status` and `list`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.cli.options import Json
+from fleet.cli.roots import Root, find
+from fleet.cli.terminal import say, say_json, show, warn
+from fleet.engine.control import supervisor_pid
+from fleet.engine.journal import Journal
+
+if TYPE_CHECKING:
+    from fleet.engine.state import State
+    from fleet.views.status import Status
+
+
+def status(
+    root: Root = ".",
+    json: Json = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Add types, models, tokens and every iteration.")
+    ] = False,
+) -> None:
+    """Show a fleet's workers, cost and progress.
+
+    Example: fleet status my-fleet --json
+    """
+    current, state = read_status(find(root))
+    if json:
+        return say_json(current)
+    from fleet.views.summary import advice
+    from fleet.views.table import overview
+
+    show(overview(current, verbose=verbose))
+    if lines := list(advice(current, state)):
+        say(["", *lines])
+    return None
+
+
+def list_fleets(json: Json = False) -> None:
+    """List the fleets that you have launched.
+
+    Example: fleet list
+    """
+    from fleet.base.text import dollars
+    from fleet.engine import registry
+    from fleet.views.table import grid, styled
+
+    found = []
+    for entry in registry.entries():
+        try:
+            if Layout(entry.root).journal.exists():
+                found.append(read_status(Layout(entry.root))[0])
+        except FleetError as error:
+            warn([str(error)])
+    if json:
+        return say_json(found)
+    if not found:
+        return say("No fleet has been launched.")
+    rows = (
+        (
+            each.fleet,
+            each.type,
+            styled(each.status),
+            f"{each.summary.done}/{each.summary.total}",
+            dollars(each.total_cost),
+            each.fleet_root,
+        )
+        for each in found
+    )
+    return show(grid(("fleet", "type", "status", "done", "cost", "folder"), rows, wrap=True))
+
+
+def read_status(layout: Layout) -> tuple["Status", "State"]:
+    from fleet.views.status import status_of
+
+    pid = supervisor_pid(layout)
+    state = Journal(layout.journal).state
+    if state.launch:
+        return status_of(layout, state, pid), state
+    from fleet.engine.outline import outline
+    from fleet.engine.plans import load_plan
+
+    return status_of(layout, state, None, outline(load_plan(layout, state))), state

@@ -1,0 +1,113 @@
+"""`pause`, `resume`, `approve`, `kill` and `relaunch-worker`.
+
+Those that continue a fleet replace its supervisor if it has one, and running workers do not notice.
+"""
+
+from typing import Annotated
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.cli.options import WorkerId, Yes
+from fleet.cli.roots import RequiredRoot, Root, find, find_with_id, launched, require_known, worker_ids
+from fleet.cli.terminal import say, warn
+from fleet.engine import control
+from fleet.engine.journal import Journal
+
+
+def pause(root: Root = ".") -> None:
+    """Let running jobs finish, and start no more.
+
+    Example: fleet pause my-fleet
+    """
+    find(root).paused.touch()
+    say("Paused: running jobs finish, and no new one starts. `fleet resume` goes on.")
+
+
+def resume(
+    root: Root = ".",
+    note: Annotated[str | None, typer.Option(help="Words for the workers' next prompts.", metavar="TEXT")] = None,
+    yes: Yes = False,
+) -> None:
+    """Continue a paused fleet in the background.
+
+    Example: fleet resume my-fleet --note "Keep the old API."
+    """
+    from fleet.cli.starting import Options, Proposal
+    from fleet.engine.launch import start
+
+    layout = find(root)
+    if not Journal(layout.journal).state.launch and layout.paused.exists() and not note:
+        layout.paused.unlink()
+        return say("No longer paused. It has not been launched yet: `fleet run` starts it.")
+    state = launched(layout)
+    ended = state.stop is not None and state.stop.status != "paused"
+    launch = Proposal(layout, Options(yes)).to_run(again=ended, events=[("note", {"text": note})] if note else [])
+    with control.commanding(layout):
+        warn(start(launch._replace(unpause=True)))
+    return say("Resumed.")
+
+
+def approve(root: RequiredRoot, id: WorkerId, yes: Yes = False) -> None:
+    """Let a worker that waits with untrusted input start, and continue in the background.
+
+    Example: fleet approve my-fleet builder
+    """
+    from fleet.cli.starting import Options, Proposal
+    from fleet.engine.launch import start
+
+    layout = find(root)
+    state = launched(layout)
+    require_known(id, worker_ids(state))
+    if not (token := state.worker(id).asks):
+        raise FleetError(f"{id} is {state.worker(id).status}, and is not waiting for approval.")
+    launch = Proposal(layout, Options(yes)).to_run(again=False, events=[("approved", {"id": id, "token": token})])
+    with control.commanding(layout):
+        warn(start(launch))
+    say(f"Approved {id}.")
+
+
+def kill(
+    root: Root = ".",
+    id: Annotated[str | None, typer.Argument(metavar="[ID|all]", help="One worker, or all (the default).")] = None,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Give agents no time to report their cost.")] = False,
+) -> None:
+    """Stop a fleet, or one of its workers. What they have done so far is kept.
+
+    Example: fleet kill my-fleet builder
+    """
+    layout, id = find_with_id(root, id)
+    if id in (None, "all"):
+        stopped = layout.private.exists() and control.kill_fleet(layout, force=force)
+        return say("Killed the fleet." if stopped else "The fleet is not running.")
+    state = launched(layout)
+    assert id
+    require_known(id, worker_ids(state))
+    status, in_loop = state.worker(id).status, state.launch["type"] in ("iterative", "autoresearch")
+    if (state.stop and state.stop.status != "paused") or not (in_loop or status in ("PENDING", "WAITING", "RUNNING")):
+        return say(f"{id} is {status}: there is nothing to stop.")
+    control.kill_worker(layout, id, force=force)
+    return say(f"Killed {id}.")
+
+
+def relaunch_worker(root: RequiredRoot, id: WorkerId, yes: Yes = False) -> None:
+    """Run one worker and its dependents again, in the background.
+
+    Example: fleet relaunch-worker my-fleet builder
+    """
+    from fleet.cli.starting import Options, Proposal
+    from fleet.engine.launch import start
+    from fleet.spec.graph import descendants
+
+    layout = find(root)
+    state, proposal = launched(layout), Proposal(layout, Options(yes))
+    workers = proposal.plan.workers
+    require_known(id, workers)
+    if proposal.plan.stop_when and state.stop and state.stop.status == "completed":
+        raise FleetError("This loop has ended, and its decisions stand. `fleet reset` starts it afresh.")
+    again = {id} | descendants({name: worker.depends_on for name, worker in workers.items()}, [id])
+    ids = [name for name in workers if name in again]
+    launch = proposal.to_run(again=False, events=[("relaunch", {"ids": ids})])
+    with control.commanding(layout):
+        warn(start(launch._replace(stop_first=frozenset(ids))))
+    say(f"Relaunched {', '.join(ids)}.")

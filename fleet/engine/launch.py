@@ -1,0 +1,107 @@
+"""From a checked plan to a running supervisor."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.base.text import count, one_line
+from fleet.engine import control, registry, supervisor
+from fleet.engine.journal import Journal
+from fleet.engine.outline import outline
+from fleet.engine.run import Run
+from fleet.engine.work import Work
+from fleet.hosts.tmux import TmuxHost
+from fleet.spec.plan import Plan
+from fleet.workspace.repository import Repository
+
+
+class Launch(NamedTuple):
+    plan: Plan
+    mode: supervisor.Mode
+    sandbox: str
+    grants: list[str]  # all agreed to
+    task: Literal["run", "merge"] = "run"
+    again: bool = True  # what failed in the last run gets another go
+    events: Sequence[tuple[str, dict[str, Any]]] = ()  # for the journal, first: a note, an approval
+    stop_first: frozenset[str] = frozenset()  # workers whose running jobs are to be stopped
+    unpause: bool = False
+
+
+def start(launch: Launch) -> list[str]:
+    """Start the supervisor, in place of any that is running. The caller is `commanding`. Returns warnings."""
+    plan, layout = launch.plan, Layout(launch.plan.root)
+    before = Journal(layout.journal).state
+    git_dir = Path(recorded) if (recorded := before.launch.get("git_dir")) else None
+    layout.run.mkdir(exist_ok=True)
+    work = Work(plan, git_dir, launch.sandbox) if plan.in_worktrees or plan.stop_when else None
+    if work and plan.problem:  # fleet may just have started the repository
+        plan = replace(plan, repository=work.repository.top)
+    if plan.repository and not git_dir:
+        dot_git = plan.repository / ".git"
+        git_dir = dot_git if dot_git.is_dir() else Repository(plan.repository).git_dir
+    warnings = _unseen_files(plan, work) if work and plan.in_worktrees and launch.task == "run" else []
+    _make_folders(plan, layout)
+
+    control.step_down(layout)
+    with control.writing(layout) as lock:
+        journal = Journal(layout.journal)
+        control.stop_jobs(layout, journal.state, launch.stop_first)
+        if launch.unpause:
+            layout.paused.unlink(missing_ok=True)
+        host = TmuxHost(plan.root, keep_panes=plan.keep_panes_open)
+        run = Run(plan, journal, host, launch.sandbox, work, git_dir)
+        state = journal.state
+        interrupted = state.launch and (state.stop is None or state.stop.status == "interrupted")
+        journal.append(
+            "launched",
+            again=launch.again and not interrupted,  # after a crash, the same run goes on
+            task=launch.task,
+            sandbox=launch.sandbox,
+            socket=str(host.socket),
+            repository=plan.repository and str(plan.repository),
+            git_dir=git_dir and str(git_dir),
+            in_git=work is not None,
+            base=work and work.base,
+            **outline(plan),
+        )
+        registry.record(registry.Entry(plan.root, plan.name, state.run, launch.grants, launch.sandbox == "none"))
+        for kind, fields in launch.events:
+            journal.append(kind, **fields)
+        supervisor.spawn(run, launch.mode, lock, hook=launch.task == "run")
+    return warnings
+
+
+def _make_folders(plan: Plan, layout: Layout) -> None:
+    """They must exist before any job does, for a sandbox can only protect or hide what is there."""
+    folders = [layout.output(name) for name in plan.workers]
+    if not plan.in_worktrees:
+        folders.append(layout.shared)
+    if plan.type == "iterative":
+        folders.append(layout.iterations)
+    for folder in folders:
+        if folder != layout.shared and folder.resolve() != folder:
+            raise FleetError(f"{folder} is, or lies behind, a symbolic link. Make it a real folder.")
+        if not os.path.isdir(folder):
+            folder.mkdir(parents=True)
+
+
+def _unseen_files(plan: Plan, work: Work) -> list[str]:
+    own = (*Layout(plan.root).entries, *([plan.problem.results_file] if plan.problem else []))
+    warnings = []
+    if paths := work.repository.uncommitted(own):
+        listed = ", ".join(map(one_line, paths[:10])) + (", …" if len(paths) > 10 else "")
+        warnings.append(
+            f"Workers start from a commit, so they will not see {count(len(paths), 'uncommitted file')}: {listed}"
+        )
+    wanted = work.repository.resolve(plan.base or "HEAD")
+    if wanted != work.base and not (
+        wanted and work.repository.is_ancestor(wanted, work.refs.tip(plan.result_branch) or work.base)
+    ):
+        warnings.append(
+            f"The base stays pinned at {work.base[:12]}. `fleet reset` starts from {plan.base or 'HEAD'} as it is now."
+        )
+    return warnings

@@ -1,0 +1,29 @@
+"""Reading the plan of a fleet that may have run before."""
+
+import json
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.engine.state import State
+from fleet.spec.load import load
+from fleet.spec.location import Recorded
+from fleet.spec.plan import Plan
+
+
+def load_plan(layout: Layout, state: State) -> Plan:
+    """With the repository that the first launch found: a `.git` that has appeared since may be a worker's."""
+    if state.launch:
+        found = state.launch["repository"]
+    elif layout.kept_repository.exists():
+        found = json.loads(layout.kept_repository.read_bytes())
+    else:
+        return load(layout.root, cwd=Path.cwd())
+    plan = load(layout.root, cwd=Path.cwd(), recorded=Recorded(found and Path(found)))
+    for key, now in (("name", plan.name), ("type", plan.type)):
+        if state.launch.get("in_git") and now != state.launch[key]:
+            raise FleetError(
+                f"This fleet's {key} was {state.launch[key]}, and its branches belong to that. "
+                f"Change it back, or start afresh as {now} with `fleet reset`."
+            )
+    return plan

@@ -1,0 +1,64 @@
+"""Workers' branches, and what merging them would give. Runs nothing, and moves no ref."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from fleet.engine.state import State
+from fleet.modes import checks
+from fleet.spec.graph import descendants
+from fleet.spec.plan import Plan, Worker
+from fleet.workspace.combine import Conflict, merge_into
+from fleet.workspace.repository import Repository
+
+
+class Branch(NamedTuple):
+    worker: Worker
+    parent: str | None  # what it started from
+    commit: str | None  # None unless its worker is done
+
+    @property
+    def trailers(self) -> dict[str, str]:
+        return {"Fleet-Untrusted": self.worker.untrusted} if self.worker.untrusted else {}
+
+
+class Trial(NamedTuple):
+    tip: str
+    merged: list[Branch]
+    left_out: dict[str, str]  # why, by worker
+    conflicts: dict[str, Conflict]
+
+
+def branches_of(plan: Plan, state: State) -> list[Branch]:
+    """Of each editing worker, dependencies first."""
+    found = []
+    for worker in plan.workers.values():
+        record = state.worker(worker.id)
+        if worker.branch and record.status == "DONE" and record.commit:
+            found.append(Branch(worker, record.steps[-1].pins["parent"], record.commit))
+        elif worker.branch:
+            found.append(Branch(worker, None, None))
+    return found
+
+
+def try_merging(
+    repository: Repository, plan: Plan, tip: str, branches: Iterable[Branch], left_out: Mapping[str, str]
+) -> Trial:
+    """Merge into `tip` each branch that is finished, builds on nothing that was left out, and merges cleanly."""
+    graph = {worker.id: worker.depends_on for worker in plan.workers.values()}
+    blocked = {name: out for out in reversed(list(left_out)) for name in descendants(graph, [out])}
+    merged, out, conflicts = [], {}, {}
+    for branch in branches:
+        name = branch.worker.id
+        if branch.commit is None:
+            out[name] = "its worker is not done"
+        elif name in blocked:
+            out[name] = f"it builds on {blocked[name]}, which was left out"
+        else:
+            try:
+                tip = merge_into(repository, tip, branch.commit, name, [], branch.trailers)
+                merged.append(branch)
+            except Conflict as conflict:
+                conflicts[name] = conflict
+                out[name] = f"it conflicts with work that has landed, in {checks.some(conflict.paths)}"
+                blocked = dict.fromkeys(descendants(graph, [name]), name) | blocked
+    return Trial(tip, merged, out, conflicts)

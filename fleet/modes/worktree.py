@@ -1,0 +1,28 @@
+"""Worktree fleets: a DAG whose workers each edit a branch, and then one result branch that passes the gate."""
+
+from fleet.engine.run import Run
+from fleet.engine.setup import require_setup
+from fleet.engine.state import Stop
+from fleet.modes.dag import run_dag
+from fleet.modes.landing import land
+
+
+async def run_worktree(run: Run) -> Stop:
+    stop = await run_dag(run)
+    if stop.status in ("paused", "killed"):
+        return stop
+    return _with_landing(stop, await land(run))
+
+
+async def run_merge(run: Run, before: Stop, *, resolve: bool) -> Stop:
+    """`fleet merge --apply`, after a run that ended as `before` says."""
+    await require_setup(run, "merge_incomplete")
+    left_out = await land(run, resolve=resolve)
+    all_done = all(run.state.worker(name).status == "DONE" for name in run.plan.workers)
+    return _with_landing(Stop("completed", "done") if all_done else before, left_out)
+
+
+def _with_landing(stop: Stop, left_out: dict[str, str]) -> Stop:
+    if stop.status == "completed" and left_out:
+        return Stop("failed", "merge_incomplete", f"the result branch lacks the work of {', '.join(left_out)}")
+    return stop

@@ -1,0 +1,164 @@
+"""A fleet's status, in the shape of `status --json`. It reads no log and runs no git."""
+
+import os
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fleet.base.layout import Layout
+from fleet.engine.state import Outcome, State, StopReason, WorkerState, WorkerStatus
+from fleet.runner.job import End, JobFolder
+
+
+@dataclass
+class WorkerRow:
+    id: str
+    type: str
+    provider: str
+    model: str | None
+    status: WorkerStatus
+    reason: str | None
+    attempts: int
+    cost: float | None
+    input_tokens: int
+    output_tokens: int
+    started_at: float | None
+    finished_at: float | None
+    branch: str | None
+    commit: str | None
+    untrusted: bool
+    node: str | None
+    last_msg: str | None
+
+
+@dataclass
+class IterationRow:
+    n: int
+    commit: str
+    outcome: Outcome
+    reason: str | None
+    metric: float | None
+    cost: float
+    seconds: float | None
+    files: int
+    added: int
+    deleted: int
+    description: str
+
+
+@dataclass
+class Summary:
+    total: int
+    running: int
+    done: int
+    failed: int
+    total_cost: float
+
+
+@dataclass
+class Status:
+    """What `fleet status --json` prints. New keys and values may appear. Times are Unix seconds, costs dollars."""
+
+    fleet: str
+    type: Literal["dag", "worktree", "iterative", "autoresearch"]
+    fleet_root: str
+    status: Literal["pending", "running", "paused", "interrupted", "completed", "failed", "killed"]
+    stop_reason: StopReason | None
+    reason: str | None
+    paused: bool
+    sandbox: str | None
+    supervisor_pid: int | None
+    tmux_socket: str | None
+    result_branch: str | None
+    elapsed_seconds: float
+    total_cost: float
+    max_budget_fleet: float | None
+    summary: Summary
+    workers: list[WorkerRow]
+    iteration: int | None
+    lgtm_count: int | None
+    best_metric: float | None
+    best_spread: float | None
+    holdout_baseline: float | None
+    holdout_best: float | None
+    iterations: list[IterationRow]
+    notices: list[str]
+
+
+def status_of(layout: Layout, state: State, pid: int | None, outline: dict[str, Any] | None = None) -> Status:
+    """`pid` is the supervisor's, looked up before the journal was read. A fleet that never ran needs an outline."""
+    launch, stop, alive = outline or state.launch, state.stop, pid is not None
+    folders = {key: JobFolder(layout.job(key)) for key in state.open}
+    live = {key: folder.end() or folder.live() for key, folder in folders.items()}
+    running = {key for key, folder in folders.items() if alive or folder.alive}
+    resolver = [each for each in [launch["resolver"]] if each and each["id"] in state.workers]
+    rows = [_row(each, state.worker(each["id"]), live, running, alive) for each in (*launch["workers"], *resolver)]
+    cost = round(state.spent + sum(state.open[key].charge(end) for key, end in live.items()), 6)
+    statuses = [row.status for row in rows]
+    is_loop = launch["type"] in ("iterative", "autoresearch")
+    return Status(
+        fleet=launch["name"],
+        type=launch["type"],
+        fleet_root=str(layout.root),
+        status=stop.status if stop else "running" if alive else "interrupted" if state.launch else "pending",
+        stop_reason=stop.stop_reason if stop else None,
+        reason=stop.reason or None if stop else None,
+        paused=os.path.lexists(layout.paused) or bool(stop and stop.status == "paused"),
+        sandbox=launch.get("sandbox"),
+        supervisor_pid=pid or None,
+        tmux_socket=launch.get("socket"),
+        result_branch=state.result_branch,
+        elapsed_seconds=round(
+            state.elapsed + (time.time() - state.updated_at if alive and state.launch and not stop else 0), 3
+        ),
+        total_cost=cost,
+        max_budget_fleet=launch["budget"],
+        summary=Summary(len(rows), statuses.count("RUNNING"), statuses.count("DONE"), statuses.count("FAILED"), cost),
+        workers=rows,
+        iteration=_iteration(state) if is_loop else None,
+        lgtm_count=state.approvals if launch["type"] == "iterative" else None,
+        best_metric=state.best.get("metric"),
+        best_spread=state.best.get("spread"),
+        holdout_baseline=state.best.get("baseline_holdout"),
+        holdout_best=state.best.get("holdout"),
+        iterations=[IterationRow(*state.iterations[n]) for n in sorted(state.iterations)],
+        notices=state.notices,
+    )
+
+
+def _row(
+    outline: dict[str, Any], worker: WorkerState, live: dict[str, End], running: set[str], alive: bool
+) -> WorkerRow:
+    ends = [step.end or live[step.key] for step in worker.steps]
+    last = worker.steps[-1] if worker.steps else None
+    status, reason = worker.status, worker.reason
+    if any(step.key in running for step in worker.steps) and alive:
+        status, reason = "RUNNING", None  # attempts side by side: one's end does not end the others
+    elif status == "RUNNING" and not (alive or (last and last.key in running)):
+        status, reason = "WAITING", "its attempt has ended; `fleet run` takes it from there"
+    costs = [end.cost for end in ends if end.cost is not None]
+    return WorkerRow(
+        id=outline["id"],
+        type=outline["type"],
+        provider=outline["provider"],
+        model=outline["model"],
+        status=status,
+        reason=reason,
+        attempts=len(ends),
+        cost=round(sum(costs), 6) if len(costs) == len(ends) else None,
+        input_tokens=sum(end.input_tokens for end in ends),
+        output_tokens=sum(end.output_tokens for end in ends),
+        started_at=last.started_at if last else None,
+        finished_at=ends[-1].finished_at if last and last.key not in running else None,
+        branch=outline["branch"],
+        commit=worker.commit,
+        untrusted=bool(outline["untrusted"]),
+        node=None,
+        last_msg=ends[-1].last_msg or None if ends else None,
+    )
+
+
+def _iteration(state: State) -> int:
+    """The latest round or attempt that has begun."""
+    begun = (scope.partition("-")[2] for scope in state.scopes if scope.startswith(("round-", "attempt-")))
+    return max((*map(int, begun), *state.iterations), default=0)

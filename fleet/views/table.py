@@ -1,0 +1,103 @@
+"""A status as tables for a terminal. Every cell is a `Text`, so that no one's words are read as markup."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fleet.base.text import dollars, duration, one_line
+from fleet.views.status import IterationRow, Status, WorkerRow
+
+STYLES = {
+    **dict.fromkeys(("DONE", "completed", "lgtm", "keep"), "green"),
+    **dict.fromkeys(("RUNNING", "running", "baseline"), "cyan"),
+    **dict.fromkeys(("WAITING", "paused", "interrupted", "escalate", "invalid", "rejected"), "yellow"),
+    **dict.fromkeys(("FAILED", "failed", "gate_failed", "crash"), "red"),
+    **dict.fromkeys(("KILLED", "killed"), "magenta"),
+    **dict.fromkeys(("PENDING", "pending", "SKIPPED", "discard"), "dim"),
+}
+_URGENCY = ("RUNNING", "WAITING", "FAILED", "KILLED", "PENDING", "SKIPPED", "DONE")
+_RECENT = 12  # iterations
+
+
+def overview(status: Status, *, verbose: bool = False, height: int | None = None) -> RenderableType:
+    """With a `height`, the workers that matter most come first, and the rest are counted."""
+    iterations = status.iterations if verbose else status.iterations[-(5 if height else _RECENT) :]
+    workers = status.workers
+    room = max(3, height - len(iterations) - 8) if height else len(workers)
+    if len(workers) > room:
+        workers = sorted(workers, key=lambda row: _URGENCY.index(row.status))[:room]
+    parts: list[RenderableType] = [headline(status), _workers(workers, verbose)]
+    if hidden := len(status.workers) - len(workers):
+        parts.append(Text(f"… and {hidden} more", "dim"))
+    if iterations:
+        parts += [Text(), _iterations(status, iterations)]
+    return Group(*parts)
+
+
+def headline(status: Status) -> Text:
+    cap = f" of {dollars(status.max_budget_fleet)}" if status.max_budget_fleet else ""
+    if status.iteration is None:
+        progress = f"{status.summary.done}/{status.summary.total} done"
+    else:
+        progress = f"{'round' if status.type == 'iterative' else 'attempt'} {status.iteration}"
+    facts = [progress, dollars(status.total_cost) + cap, duration(status.elapsed_seconds)]
+    if status.best_metric is not None:
+        facts.insert(1, f"best {status.best_metric:.6g}")
+    line = Text.assemble((status.fleet, "bold"), f" ({status.type})  ", styled(status.status), "  ", " · ".join(facts))
+    if status.paused and status.status != "paused":
+        line.append("  .paused: no new step starts", "yellow")
+    if status.sandbox == "none":
+        line.append("  NO SANDBOX", "bold red")
+    return line
+
+
+def styled(word: str) -> Text:
+    return Text(word, STYLES.get(word, ""))
+
+
+def grid(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap: bool = False) -> Table:
+    """The last column takes the room that is left."""
+    table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
+    for heading in headings[:-1]:
+        table.add_column(heading, no_wrap=True)
+    table.add_column(headings[-1], no_wrap=not wrap, overflow="fold" if wrap else "ellipsis", ratio=1)
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(one_line(cell, 2000)) for cell in row))
+    return table
+
+
+def cost_of(row: WorkerRow) -> str:
+    return "unknown" if row.cost is None else dollars(row.cost) if row.attempts else ""
+
+
+def time_of(row: WorkerRow) -> str:
+    return duration(max(0, (row.finished_at or time.time()) - row.started_at)) if row.started_at else ""
+
+
+def _workers(workers: list[WorkerRow], verbose: bool) -> Table:
+    def cells(row: WorkerRow) -> list[str | Text]:
+        name = Text.assemble(row.id, (" (untrusted)" if row.untrusted else "", "yellow"))
+        agent = " ".join(filter(None, (row.provider, row.model)))
+        details = [row.type, agent, f"{row.input_tokens}/{row.output_tokens}"] if verbose else []
+        figures = [str(row.attempts or ""), cost_of(row), time_of(row)]
+        return [name, styled(row.status), *details, *figures, row.reason or row.last_msg or ""]
+
+    details = ["type", "agent", "tokens in/out"] if verbose else []
+    return grid(["worker", "status", *details, "tries", "cost", "time", "latest"], map(cells, workers), wrap=verbose)
+
+
+def _iterations(status: Status, iterations: list[IterationRow]) -> Table:
+    measured = status.type == "autoresearch"
+
+    def cells(row: IterationRow) -> list[str | Text]:
+        metric = ["" if row.metric is None else f"{row.metric:.6g}"] if measured else []
+        change = f"{row.files}f +{row.added} -{row.deleted}" if row.files else ""
+        note = "; ".join(filter(None, (row.description if measured else "", row.reason)))
+        seconds = "" if row.seconds is None else duration(row.seconds)
+        return [str(row.n), styled(row.outcome), *metric, dollars(row.cost), seconds, change, note]
+
+    first = ["attempt", "outcome", "metric"] if measured else ["round", "outcome"]
+    return grid([*first, "cost", "time", "change", ""], map(cells, iterations))
