@@ -60,6 +60,7 @@ def start(launch: Launch) -> list[str]:
             "launched",
             again=launch.again and not interrupted,  # after a crash, the same run goes on
             task=launch.task,
+            grants=launch.grants,
             sandbox=launch.sandbox,
             socket=str(host.socket),
             repository=plan.repository and str(plan.repository),
