@@ -8,8 +8,11 @@ from collections.abc import Iterable
 from fleet.agents import provider
 from fleet.agents.provider import Login
 from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
 from fleet.base.text import duration
+from fleet.runner.steering import provider_environ
 from fleet.sandbox.probe import probe
+from fleet.spec.paths import named_scripts
 from fleet.spec.plan import Plan, Worker
 
 _SOON = 4 * 3600  # seconds
@@ -22,6 +25,7 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str) -> list[str]:
             raise FleetError(f"{tool} is not installed. Install it with your package manager, then run this again.")
     if sandbox != "none":
         probe(os.environ)
+    _check_hook(plan)
     warnings: dict[str, None] = {}
     checked = set()
     for worker in workers:
@@ -35,7 +39,19 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str) -> list[str]:
 
 
 def login_of(worker: Worker) -> Login:
-    return provider(worker.provider).login(worker.request, {**os.environ, **worker.access.env})
+    return provider(worker.provider).login(worker.request, provider_environ(os.environ, worker.access.env))
+
+
+def _check_hook(plan: Plan) -> None:
+    """The hook runs outside the sandbox, and only a file that exists can be made read-only to workers."""
+    writable = [Layout(plan.root).workers, *([] if plan.in_worktrees else [plan.workspace]), *plan.access.write]
+    writable += [path for worker in plan.workers.values() for path in worker.access.write]
+    for script in named_scripts(plan.on_complete_hook, plan.root):
+        if not os.path.exists(script) and any(map(script.is_relative_to, writable)):
+            raise FleetError(
+                f"on_complete_hook runs {script}, which does not exist, so a worker could supply it. "
+                "Create it, or correct the path."
+            )
 
 
 def _check_agent(worker: Worker) -> list[str]:

@@ -1,5 +1,6 @@
 """What each job may see, write and reach: the table of worker types, as mounts and a network."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,25 +20,29 @@ class Policy:
         self._labelled = {worker.id for worker in plan.workers.values() if worker.untrusted}
         others = (Layout(entry.root).private for entry in registry.entries())
         self._hidden = (self._layout.private, RUNTIME, registry.folder(), *others)
+        self._git = [path for path in (plan.workspace / ".git", git_dir) if path and plan.repository]
+        self._fixed = [self._layout.plan, self._layout.iterations, self._layout.paused, *self._git, *plan.hook_files]
+        if plan.problem:
+            self._fixed.append(plan.problem.results_file)
 
     def in_place(self, order: Order) -> list[Mount]:
         """The user's own working tree, less what is not a worker's to change."""
-        top = self._plan.workspace
-        fixed = [top / ".git", self._git_dir] if self._plan.repository else []
-        return [_mount(top, order.writes_workspace), *(_mount(path) for path in fixed if path)]
+        return [_mount(self._plan.workspace, order.writes_workspace), *map(_mount, self._git)]
 
     def rights(self, order: Order, folder: JobFolder, cwd: Path, workspace: list[Mount]) -> Rights:
         access, layout, agent = order.access, self._layout, order.agent
-        mounts = [*map(_mount, (*access.read, *order.read)), *workspace]
-        mounts += [_mount(path, writable=True) for path in access.write]
+        mounts = [*map(_mount, (*access.read, *order.read))]
+        granted = [_mount(path, writable=True) for path in access.write]
+        # Of equal targets the later wins, and no grant may put the user's checkout in the place of a worktree.
+        mounts += [*granted, *workspace] if order.commit else [*workspace, *granted]
         hidden = [*self._hidden, *order.hide]
         if self._plan.in_worktrees:
             hidden.append(layout.worktrees)
 
         # After the grants, so that none of them makes fleet's own files writable.
-        writable = [Path(mount.source) for mount in mounts if mount.writable]
-        own = (layout.plan, layout.iterations, layout.paused, *self._plan.hook_files)
-        mounts += [_mount(path) for path in own if any(map(path.is_relative_to, writable))]
+        if _is_writable(layout.root, mounts):
+            self._occupy()
+        mounts += [_mount(path) for path in self._fixed if _is_writable(path, mounts)]
         mounts.append(_mount(layout.shared))
         outputs, unseen = self._outputs(order.worker)
         mounts += map(_mount, outputs)
@@ -53,7 +58,14 @@ class Policy:
             network=Network(public, access.allow_hosts, access.allow_ports),
             gpu=access.gpu,
             memory_mb=order.memory_mb,
+            installs=order.saves_seed is not None,
         )
+
+    def _occupy(self) -> None:
+        """A mount protects only what exists, and a job must not supply a folder that fleet or other jobs will use."""
+        for folder in (self._layout.shared, *([self._layout.worktrees] if self._plan.in_worktrees else [])):
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
 
     def own_folders(self, order: Order) -> tuple[Path, ...]:
         """Where a job may save files outside its workspace."""
@@ -90,6 +102,13 @@ class Policy:
             if worker.output_schema is None:
                 pending += set(worker.depends_on) - seen
                 seen.update(worker.depends_on)
+
+
+def _is_writable(path: Path, mounts: list[Mount]) -> bool:
+    """Whether the job could change the host's own `path`, and not a worktree's file of that name."""
+    around = [mount for mount in reversed(mounts) if path.is_relative_to(mount.target)]
+    nearest = max(around, key=lambda mount: len(mount.target), default=None)
+    return nearest is not None and nearest.writable and nearest.source == nearest.target
 
 
 def _mount(path: Path, writable: bool = False) -> Mount:

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 
 SHORTEST = 8  # a shorter value would match ordinary text
 MARK = b"[redacted]"
+_TELLING = 4  # characters: the start of a secret is redacted from this length on
+_MOST_FIELDS = 1000
 
 
 class Secrets:
     def __init__(self, values: Iterable[str]) -> None:
-        forms = {form for value in values for form in _forms(value) if len(form) >= SHORTEST}
-        encoded = sorted((form.encode(errors="surrogateescape") for form in forms), key=len, reverse=True)
+        self.forms = {form for value in values for form in _forms(value) if len(form) >= SHORTEST}
+        encoded = sorted((form.encode(errors="surrogateescape") for form in self.forms), key=len, reverse=True)
         self.longest = len(encoded[0]) if encoded else 0
         self._pattern = re.compile(b"|".join(map(re.escape, encoded))) if encoded else None
 
@@ -25,9 +27,63 @@ class Secrets:
         return bool(self._pattern and self._pattern.search(data))
 
 
+class Deltas:
+    """Redacts a secret that a CLI streams in pieces, one JSON event each, so that no line holds it whole.
+
+    Nothing is held back: each field remembers how much of a secret its text has spelt so far.
+    """
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._forms = secrets.forms
+        self._begun: dict[tuple[str, ...], str] = {}
+
+    def redact(self, line: str) -> str:
+        if not self._forms or "delta" not in line.lower():
+            return line
+        try:
+            event = json.loads(line)
+            clean = self._value(event, ())
+            return line if clean == event else json.dumps(clean)
+        except (ValueError, RecursionError):
+            return line
+
+    def _value(self, value: object, field: tuple[str, ...]) -> object:
+        if isinstance(value, dict):
+            return {key: self._value(item, (*field, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item, (*field, str(index))) for index, item in enumerate(value)]
+        return self._piece(value, field) if isinstance(value, str) and value else value
+
+    def _piece(self, piece: str, field: tuple[str, ...]) -> str:
+        before = self._begun.pop(field, "")
+        text = before + piece
+        begun = max((_start_of(form, text) for form in self._forms), key=len)
+        if begun and len(self._begun) < _MOST_FIELDS:
+            self._begun[field] = begun
+        ends = [at + len(form) for form in self._forms for at in range(len(before)) if text.startswith(form, at)]
+        first = max([len(before), *ends])
+        last = len(text) - len(begun) if len(begun) >= _TELLING else len(text)
+        head, tail = (MARK.decode() if cut else "" for cut in (first > len(before), last < len(text)))
+        return head + text[first:last] + tail if first < last else head or tail
+
+
+def _start_of(secret: str, text: str) -> str:
+    """The longest end of `text` with which the secret starts, short of all of it."""
+    at = max(0, len(text) - len(secret) + 1)
+    while (at := text.find(secret[0], at)) >= 0:
+        if secret.startswith(text[at:]):
+            return text[at:]
+        at += 1
+    return ""
+
+
 def _forms(value: str) -> set[str]:
-    """A value as it is, as JSON spells it, and line by line, since output is read in lines."""
+    """A value as it is, as JSON spells it, also inside JSON, and line by line, since output is read in lines."""
     if len(value) < SHORTEST:
         return set()
-    spelt = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
-    return {value, *spelt, *(line.strip() for line in value.splitlines())}
+    spelt = _in_json(value)
+    return {value, *spelt, *(twice for once in spelt for twice in _in_json(once)), *map(str.strip, value.splitlines())}
+
+
+def _in_json(text: str) -> set[str]:
+    return {json.dumps(text, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}

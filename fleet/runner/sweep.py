@@ -19,7 +19,7 @@ def sweep(folder: Path, secrets: Secrets) -> list[str]:
         mode = path.lstat().st_mode
         if stat.S_ISDIR(mode):
             _permit(path, mode, 0o700)
-            pending += path.iterdir()
+            pending += [_renamed(entry, secrets) for entry in list(path.iterdir())]
         elif stat.S_ISREG(mode):
             _permit(path, mode, 0o400)
             if _holds(path, secrets):
@@ -46,6 +46,8 @@ def leaks(folder: Path, since: float, secrets: Secrets) -> Iterator[Path]:
 
 
 def redact_file(path: Path, secrets: Secrets) -> None:
+    folder = path.parent
+    _permit(folder, folder.stat().st_mode, 0o700)
     clean = path.with_name(f".redacted-{os.urandom(6).hex()}")
     with path.open("rb") as source, clean.open("xb") as target:
         rest = b""
@@ -56,6 +58,14 @@ def redact_file(path: Path, secrets: Secrets) -> None:
         target.write(rest)
     clean.chmod(path.stat().st_mode & 0o777)
     clean.replace(path)
+
+
+def _renamed(path: Path, secrets: Secrets) -> Path:
+    """The path, moved to a name with no secret in it."""
+    name = os.fsencode(path.name)
+    if not secrets.found_in(name):
+        return path
+    return path.rename(path.with_name(f"{os.urandom(4).hex()}-{os.fsdecode(secrets.redact(name)[:200])}"))
 
 
 def _holds(path: Path, secrets: Secrets) -> bool:

@@ -57,6 +57,7 @@ class Bubblewrap(Sandbox):
             view = View(rights, home, toolchains)
             process.cleanup.callback(view.remove_mount_points)
             view.make_mount_points()
+            own["PATH"] = os.pathsep.join(view.with_aside(search_path(launcher)))
             environment = job_environment(program, rights, launcher, own)
             with Descriptors() as passed:
                 words = options(view, rights.cwd, environment, passed)

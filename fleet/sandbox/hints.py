@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line
 from fleet.sandbox import system
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
+from fleet.sandbox.mirrors import mirror_grants
 from fleet.sandbox.paths import clean, within, within_any
 from fleet.sandbox.rights import Connection, Program, Rights
 from fleet.sandbox.toolchains import Toolchains
@@ -31,8 +32,10 @@ _NEVER_SUGGESTED = ("/proc", "/dev", "/sys")
 _ALWAYS_SET = {"HOME", "TMPDIR", "PWD", *PROXY_VARIABLES}
 
 
-def hint(text: str, rights: Rights, refused: Sequence[Connection], launcher: Mapping[str, str]) -> str | None:
-    """One sentence or two for the user; None when nothing points at the sandbox."""
+def hint(
+    text: str, rights: Rights, refused: Sequence[Connection], launcher: Mapping[str, str], env: Collection[str] = ()
+) -> str | None:
+    """One sentence or two for the user; None when nothing points at the sandbox. `env` names what the job got."""
     lines = [line[:1000] for line in text[-16_000:].splitlines()][::-1]  # the last words count most
     refusals = [connection for connection in refused if connection.refusal]
     toolchains = Toolchains(launcher)
@@ -40,14 +43,15 @@ def hint(text: str, rights: Rights, refused: Sequence[Connection], launcher: Map
         view = View(rights, real_home(launcher), toolchains)
     except FleetError:  # the job changed its tree so that it could not be mounted again
         return None
-    given = job_environment(Program((), {}, 0, 1, 2), rights, launcher, toolchains.variables)
+    given = {*env, *job_environment(Program((), {}, 0, 1, 2), rights, launcher, toolchains.variables)}
     for candidates in (
+        _mirrors(text, launcher, given, view),
         (_refusal(connection) for connection in reversed(refusals) if connection.host in text),
         _gpu(lines, rights),
         _writes(lines, rights, view),
         _reads(lines, rights, view),
         _ports(lines, rights),
-        _variables(lines, launcher.keys() - given.keys() - _ALWAYS_SET),
+        _variables(lines, launcher.keys() - given - _ALWAYS_SET),
         (_refusal(connection) for connection in reversed(refusals) if re.search(r"\b403\b|[Tt]unnel", text)),
         _routes(lines),
     ):
@@ -62,6 +66,11 @@ def _refusal(connection: Connection) -> str:
 
 def _paths(line: str) -> list[str]:
     return [clean(quoted or bare.rstrip(".")) for quoted, bare in _PATH.findall(line) if "\0" not in line]
+
+
+def _mirrors(text: str, launcher: Mapping[str, str], given: set[str], view: View) -> Iterator[str]:
+    if keys := mirror_grants(text, launcher, given, view.shows):
+        yield f"Jobs do not get your package mirror's settings. To use them, add {keys}"
 
 
 def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
@@ -88,8 +97,7 @@ def _reads(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
         for path in _paths(line):
             if within_any(path, [*ruled_out, *system.FOLDERS]) or not os.path.exists(path):
                 continue
-            shown = view.on_host(path)
-            if not (shown and os.path.exists(shown)) and not any(within(node, path) for node in view.nodes):
+            if not view.shows(path) and not any(within(node, path) for node in view.nodes):
                 yield f"{path} exists on this machine but not in the sandbox. To show it, add it to `read`."
 
 

@@ -27,6 +27,7 @@ class Rights(NamedTuple):
     network: Network = Network()
     gpu: bool = False
     memory_mb: int | None = None
+    installs: bool = False  # it makes the workspace's own toolchains, so the user's must not stand in their place
 
 
 class Connection(NamedTuple):

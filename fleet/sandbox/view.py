@@ -12,6 +12,8 @@ from fleet.sandbox.paths import clean, entries, parents, steps, within_any
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
 
+ASIDE = "/.yours"  # below this, a job that installs finds the toolchains of the user's checkout
+
 
 class Node(NamedTuple):
     kind: Literal["bind", "device", "link", "copy", "text", "empty folder", "empty file", "proc", "dev"]
@@ -39,6 +41,7 @@ class View:
         for path in sorted(toolchains.hidden):
             if self._holder(path) not in self._granted:
                 self._hide(path)
+            self._hide(ASIDE + path)
         for path in sorted(self._every_name(rights.hidden)):
             self._hide(path)
         self._make_room()
@@ -52,6 +55,14 @@ class View:
         if holder is None or self.nodes[holder].kind not in ("bind", "device"):
             return None
         return os.path.join(self.nodes[holder].source, *steps(holder, path))
+
+    def shows(self, path: str) -> bool:
+        shown = self.on_host(path)
+        return shown is not None and os.path.exists(shown)
+
+    def with_aside(self, folders: Sequence[str]) -> list[str]:
+        """PATH's entries, each followed by the place that it was moved to, if it was."""
+        return [name for folder in folders for name in (folder, ASIDE + folder) if name == folder or self.shows(name)]
 
     def is_writable(self, path: str) -> bool:
         holder = path if path in self.nodes else self._holder(path)
@@ -129,6 +140,9 @@ class View:
             own = os.path.join(above.source, *steps(holder, path))
             is_there = found == len(steps(holder, path)) and (os.path.isfile(own) or entries(own))
             if holder in self._granted and is_there:
+                return
+            if holder in self._granted and rights.installs:
+                self.nodes[ASIDE + path] = Node("bind", path)
                 return
         self.nodes[path] = Node("bind", path)
 

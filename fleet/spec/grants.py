@@ -2,8 +2,10 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 
 from fleet.base.files import read_text
+from fleet.runner.steering import steering
 from fleet.spec.names import digest
 from fleet.spec.plan import Access, Command, Plan, Worker
 from fleet.spec.reader import MB
@@ -31,6 +33,7 @@ def grants(plan: Plan) -> list[str]:
         for key, value in sorted({*holders, *others}, key=lambda grant: (_ACCESS_KEYS.index(grant[0]), grant))
         if (who := _workers(holders[key, value]) + others.get((key, value), []))
     ]
+    lines += _steering(plan)
     if plan.setup:
         lines.append(f"setup {_command(plan.setup)}: runs in the sandbox, with public network")
     lines += [f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())]
@@ -68,6 +71,19 @@ def worst_case_cost(plan: Plan) -> float:
 
 def _granted(access: Access) -> list[tuple[str, str]]:
     return [(key, str(value)) for key in _ACCESS_KEYS for value in getattr(access, key)]
+
+
+def _steering(plan: Plan) -> Iterator[str]:
+    """Only an agent has a login to lose."""
+    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for worker in plan.workers.values():
+        for variable in steering(worker.access.env).items() if worker.provider != "command" else ():
+            holders[variable].append(worker.id)
+    resolver = plan.resolver
+    resolving = steering(resolver.access.env).items() if resolver and resolver.provider != "command" else ()
+    for name, value in sorted({*holders, *resolving}):
+        who = _workers(holders[name, value]) + (["merge --resolve"] if (name, value) in resolving else [])
+        yield f"env {name}={_shown(value)}: can redirect the model's traffic and your login, for {', '.join(who)}"
 
 
 def _workers(ids: list[str]) -> list[str]:

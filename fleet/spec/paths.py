@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile, groupby, pairwise
 from pathlib import Path
 
 from fleet.base.layout import Layout
@@ -14,6 +14,8 @@ from fleet.spec.plan import Command
 from fleet.spec.problems import Findings, Unfit, quoted
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|fish|source|\.|python[\d.]*|node|tsx|ruby|perl|php|Rscript")
+_LEADS_IN = re.compile(r"\w+=.*|-.*|\d+[smh]?|[!{]|if|then|else|do|env|exec|nice|nohup|sudo|time|timeout|uv|run")
 
 
 def resolve(text: str, folder: Path) -> Path:
@@ -38,9 +40,17 @@ def granted(texts: Iterable[str], root: Path, place: str, findings: Findings) ->
             findings.refuse(place, f"granting {path} would defeat the sandbox", "name a folder inside it")
         elif path.is_relative_to(resolve(str(Layout(root).private), root)):
             findings.refuse(place, f"{path} is fleet's own state, which is hidden from workers", "remove it")
+        elif place.endswith("write") and _is_fixed(path, Layout(root)):
+            findings.refuse(place, f"{path} is read-only to workers, whatever they are granted", "name another folder")
         elif not os.path.exists(path):
             findings.refuse(place, f"{path} does not exist", "create it, or correct the path")
     return tuple(paths)
+
+
+def _is_fixed(path: Path, layout: Layout) -> bool:
+    """Of fleet's own entries, only something inside shared/ is the user's to give away."""
+    own = any(path == entry if entry == layout.shared else path.is_relative_to(entry) for entry in layout.entries)
+    return own or ".git" in path.parts
 
 
 def checked_globs(patterns: Iterable[str], top: Path, place: str, findings: Findings) -> tuple[str, ...]:
@@ -71,7 +81,7 @@ def named_files(command: Command | None, folder: Path) -> list[Path]:
     ]
     files: dict[Path, None] = {}
     for word in words:
-        word = re.sub(r"^\$\{?(?:PWD|FLEET_ROOT)\}?/", "", word)
+        word = _from_here(word)
         for name in dict.fromkeys((word, word.partition("=")[2], word.partition("::")[0])):
             for path in (base / os.path.expanduser(name) for base in folders):
                 if os.path.isfile(path):
@@ -80,10 +90,32 @@ def named_files(command: Command | None, folder: Path) -> list[Path]:
     return list(files)
 
 
+def named_scripts(command: Command | None, folder: Path) -> Iterator[Path]:
+    """The files that a command, run in `folder`, would execute or hand to an interpreter, whether they exist or not."""
+    for is_operator, part in groupby(_words(command or ()), key=lambda word: not word.strip(";&|()\n")):
+        words = [] if is_operator else list(dropwhile(_LEADS_IN.fullmatch, part))
+        if not words:
+            continue
+        program, *arguments = words
+        operands = [word for word in arguments if not word.startswith("-")][:1]
+        scripts = [program] if "/" in program or program.endswith(".py") else []
+        if program == "cd" and operands:
+            folder = resolve(_from_here(operands[0]), folder)
+        elif _INTERPRETER.fullmatch(os.path.basename(program)) and operands:
+            is_code = {"-c", "-m"} & set(arguments[: arguments.index(operands[0])])
+            scripts += [] if is_code else operands
+        yield from (resolve(name, folder) for name in map(_from_here, scripts) if not re.search("[$`*<>(]", name))
+
+
+def _from_here(word: str) -> str:
+    return re.sub(r"^\$\{?(?:PWD|FLEET_ROOT)\}?/", "", word)
+
+
 def _words(command: Command) -> list[str]:
     if len(command) < 3 or Path(command[0]).name not in _SHELLS or not re.fullmatch("-[a-z]*c", command[1]):
         return list(command)
-    lexer = shlex.shlex(command[2], posix=True, punctuation_chars=True)
+    lexer = shlex.shlex(command[2].replace("\\\n", ""), posix=True, punctuation_chars="();<>|&\n")
+    lexer.whitespace = " \t\r"  # a newline ends a command
     lexer.whitespace_split = True
     try:
         words = list(lexer)

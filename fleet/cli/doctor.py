@@ -1,0 +1,109 @@
+"""`doctor`: what this machine has of what fleet needs, and how to get the rest."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from functools import partial
+from typing import NamedTuple
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.base.text import duration, one_line
+from fleet.cli.terminal import say
+
+_PATIENCE = 60  # seconds, for a program to say its version
+_PACKAGE = "`sudo apt install {0}`, `sudo dnf install {0}` or `brew install {0}`"
+
+
+class Finding(NamedTuple):
+    name: str
+    found: str
+    fix: str | None = None  # None: all is well
+
+
+def doctor() -> None:
+    """Check tmux, git, the sandbox, and each agent CLI with its login.
+
+    Exits 1 if tmux, git or the sandbox is unusable. No model is called. Example: fleet doctor
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from fleet.agents import PROVIDERS, provider
+
+    needed = [partial(_tool, "tmux", "-V", (3, 0)), partial(_tool, "git", "--version", (2, 38)), _sandbox]
+    agents = [partial(_agent, name) for name in PROVIDERS if provider(name).program]
+    with ThreadPoolExecutor() as pool:
+        findings = list(pool.map(lambda check: check(), [*needed, *agents]))
+    width = max(len(finding.name) for finding in findings)
+    for index, (name, found, fix) in enumerate(findings):
+        mark = "ok" if fix is None else "FAILED" if index < len(needed) else "note"
+        say(f"{mark:<6}  {name:<{width}}  {found}")
+        if fix:
+            say(f"{'':<6}  {'':<{width}}  fix: {fix}")
+    if broken := [finding.name for finding in findings[: len(needed)] if finding.fix]:
+        say(f"Fleet needs a working {' and '.join(broken)}.")
+        raise typer.Exit(1)
+    ready = [finding.name for finding in findings[len(needed) :] if not finding.fix]
+    say(f"Fleet can run workers on: {', '.join([*ready, 'command'])}.")
+
+
+def _tool(name: str, flag: str, oldest: tuple[int, int]) -> Finding:
+    fix = f"install {name} {oldest[0]}.{oldest[1]} or later: {_PACKAGE.format(name)}"
+    try:
+        version = _version(name, flag)
+    except FleetError as error:
+        return Finding(name, str(error), fix)
+    numbers = re.search(r"(\d+)\.(\d+)", version)  # a build from source may have none
+    if numbers and (int(numbers[1]), int(numbers[2])) < oldest:
+        return Finding(name, f"{version}, which is too old", fix)
+    return Finding(name, version)
+
+
+def _sandbox() -> Finding:
+    from fleet.sandbox.probe import probe
+
+    try:
+        probe(os.environ)
+        return Finding("sandbox", f"{_version('bwrap', '--version')}; a test job ran in it")
+    except FleetError as error:
+        return Finding("sandbox", "it does not start", str(error))
+
+
+def _agent(name: str) -> Finding:
+    from fleet.agents import provider
+    from fleet.agents.provider import Request
+
+    cli = provider(name)
+    try:
+        version = _version(cli.program or name, "--version")
+    except FleetError as error:
+        return Finding(name, str(error), cli.install)
+    try:
+        login = cli.login(Request(name), os.environ)
+    except FleetError as error:
+        return Finding(name, f"{version}; its settings are unusable", str(error))
+    if login.source is None:
+        return Finding(name, f"{version}; no login", login.fix)
+    found = f"{version}; login: {login.source}"
+    if login.expires_at is None:
+        return Finding(name, found)
+    if (left := login.expires_at - time.time()) <= 0:
+        return Finding(name, f"{found}, which has expired", login.fix)
+    return Finding(name, f"{found}, which expires in {duration(left)}")
+
+
+def _version(program: str, flag: str) -> str:
+    if not (path := shutil.which(program)):
+        raise FleetError("not on PATH")
+    try:
+        done = subprocess.run(
+            [path, flag], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_PATIENCE
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise FleetError(f"{path} does not run: {error}") from None
+    if done.returncode:
+        raise FleetError(f"{path} does not run: {one_line(done.stderr or done.stdout) or f'exit {done.returncode}'}")
+    return one_line((done.stdout.strip() or done.stderr.strip()).partition("\n")[0])
