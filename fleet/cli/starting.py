@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.cli.terminal import require_yes, say, warn
-from fleet.engine import control, registry
+from fleet.engine import control, notify, registry
 from fleet.engine.journal import Journal
 from fleet.engine.launch import Launch, start
 from fleet.engine.plans import load_plan
 from fleet.engine.preflight import preflight
+from fleet.engine.provenance import with_inherited_labels
 from fleet.engine.state import State, Stop
 from fleet.modes import mode
 from fleet.modes.checks import checks_of
@@ -32,7 +33,7 @@ class Proposal:
     def __init__(self, layout: Layout, options: Options) -> None:
         self.layout, self._yes = layout, options.yes
         self.state = Journal(layout.journal).state
-        self.plan = load_plan(layout, self.state)
+        self.plan = with_inherited_labels(load_plan(layout, self.state), self.state)
         given = registry.consent(layout.root, self.state.run)
         self.sandbox = "none" if options.no_sandbox or (given and given.unsandboxed) else "bwrap"
         self._grants = [*grants(self.plan), *self._night_approval()]
@@ -52,6 +53,7 @@ class Proposal:
         finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.stop_when}
         may_run = (w for w in plan.workers.values() if w.id not in finished or w.id in stale or w.id in relaunched)
         warn(preflight(plan, may_run, self.sandbox))
+        notify.services()
         say(_reruns(plan, state, stale, again), aside=True)
         self.agree(pays_again=bool(stale))
         return Launch(plan, mode(plan.type), self.sandbox, self._grants, again=again, events=events)

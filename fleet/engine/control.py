@@ -76,6 +76,7 @@ def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
     """Returns, once all is gone, whether there was anything to stop."""
     from fleet.hosts.tmux import TmuxHost
 
+    Journal(layout.journal)  # a newer format is refused before anything is touched
     with commanding(layout):
         was_running = supervisor_pid(layout) is not None
         locks.signal_holder(layout.supervisor_lock, signal.SIGTERM)

@@ -40,7 +40,9 @@ def start(launch: Launch) -> list[str]:
     work = Work(plan, git_dir, launch.sandbox) if plan.in_worktrees or plan.stop_when else None
     if work and plan.problem:  # fleet may just have started the repository
         plan = replace(plan, repository=work.repository.top)
-    if plan.repository and not git_dir:
+    if work:
+        git_dir = work.repository.git_dir
+    elif plan.repository and not git_dir:
         dot_git = plan.repository / ".git"
         git_dir = dot_git if dot_git.is_dir() else Repository(plan.repository).git_dir
     warnings = _unseen_files(plan, work) if work and plan.in_worktrees and launch.task == "run" else []
@@ -72,7 +74,7 @@ def start(launch: Launch) -> list[str]:
         registry.record(registry.Entry(plan.root, plan.name, state.run, launch.grants, launch.sandbox == "none"))
         for kind, fields in launch.events:
             journal.append(kind, **fields)
-        supervisor.spawn(run, launch.mode, lock, hook=launch.task == "run")
+        supervisor.spawn(run, launch.mode, lock, announce=launch.task == "run")
     return warnings
 
 

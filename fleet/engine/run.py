@@ -45,6 +45,7 @@ class Run:
             is_paused=lambda: os.path.lexists(self.layout.paused),
             on_wait=lambda worker, reason: self.mark(worker, "WAITING", reason),
         )
+        self.on_ask: Callable[[str], object] = lambda worker: None
         self._work = work
         self._jobs = Jobs(plan, sandbox, work, Policy(plan, git_dir), Instructions(plan, work))
         self._shared: dict[str, asyncio.Future[Any]] = {}
@@ -107,6 +108,11 @@ class Run:
         worker = self.state.worker(id)
         if (worker.status, worker.reason, worker.commit) != (status, reason, commit):
             self.record("worker", id=id, status=status, reason=reason, commit=commit)
+
+    def ask(self, id: str, token: str, reason: str) -> None:
+        """Leave a worker waiting for `fleet approve`, which will cover `token`."""
+        self.record("asks", id=id, token=token, reason=reason)
+        self.on_ask(id)
 
     def notice(self, text: str | None) -> None:
         """Something for the user to read in the summary."""

@@ -17,14 +17,16 @@ from fleet.base.files import remove
 from fleet.engine import halt
 from fleet.engine.control import KILL_WORKERS, KILLED_BY_HAND, STEP_DOWN
 from fleet.engine.halt import Halt
+from fleet.engine.notify import notify
 from fleet.engine.run import Run
 from fleet.engine.state import Stop
 
 Mode = Callable[[Run], Coroutine[Any, Any, Stop]]
+_ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so
 _SIGNALS = {signal.SIGINT, signal.SIGTERM, KILL_WORKERS, STEP_DOWN}
 
 
-def spawn(run: Run, mode: Mode, lock: int, *, hook: bool) -> None:
+def spawn(run: Run, mode: Mode, lock: int, *, announce: bool) -> None:
     """Fork, so that the plan that runs is the very one that was checked and agreed to."""
     sys.stdout.flush()
     sys.stderr.flush()
@@ -43,12 +45,12 @@ def spawn(run: Run, mode: Mode, lock: int, *, hook: bool) -> None:
         os.dup2(log, 2)
         os.closerange(3, lock)
         os.closerange(lock + 1, 4096)
-        _live(run, mode, hook)
+        _live(run, mode, announce)
     finally:
         os._exit(0)
 
 
-def _live(run: Run, mode: Mode, hook: bool) -> None:
+def _live(run: Run, mode: Mode, announce: bool) -> None:
     """An error here leaves the fleet interrupted: its workers go on, and the next run takes them over."""
     try:
         stop = asyncio.run(_supervise(run, mode))
@@ -60,12 +62,15 @@ def _live(run: Run, mode: Mode, hook: bool) -> None:
         expected = isinstance(error, FleetError | OSError)
         reason = str(error) if expected else f"a bug in fleet ({error!r}); see {run.layout.supervisor_log}"
         run.record("stopped", **Stop("interrupted", None, reason)._asdict(), exit_code=1 if expected else 70)
+        notify(run.state)
         return
     for number in _SIGNALS:  # there is nothing left to stop, and the last words must be written
         signal.signal(number, lambda *_: None)
     run.record("stopped", **stop._asdict(), exit_code=stop.exit_code)
     run.host.close()
-    if hook and (failure := _run_hook(run, stop)):
+    if announce and not notify(run.state):
+        run.notice("A service in FLEET_NOTIFY could not be reached.")
+    if announce and (failure := _run_hook(run, stop)):
         run.notice(f"on_complete_hook failed ({failure}); its output is in {run.layout.supervisor_log}.")
         run.record("stopped", **stop._asdict(), exit_code=1)
 
@@ -74,6 +79,7 @@ async def _supervise(run: Run, mode: Mode) -> Stop:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(16))
     adopted = run.adopt()
+    run.on_ask = lambda worker: loop.call_later(_ASK_DELAY, loop.run_in_executor, None, notify, run.state, worker)
     task = asyncio.create_task(_to_the_end(run, mode, adopted))
     loop.add_signal_handler(signal.SIGINT, run.stop, halt.killed())
     loop.add_signal_handler(signal.SIGTERM, run.stop, halt.killed())

@@ -170,7 +170,7 @@ def _await_approval(run: Run, assignment: Assignment) -> Result | None:
     if not why or run.plan.problem or run.state.worker(worker.id).approved == assignment.approval:
         return None
     reason = f"waiting for approval: {why}"
-    run.record("asks", id=worker.id, token=assignment.approval, reason=reason)
+    run.ask(worker.id, assignment.approval, reason)
     return Result("WAITING", reason, halt=halt.paused(f"{worker.id} is {reason}"))
 
 

@@ -119,6 +119,6 @@ class Fleet:
     def close(self):
         for child in self._children:
             child.kill()
-            child.communicate()
+            child.wait()
         if holder(self.root / ".fleet/supervisor.lock") is not None or runtime_folder(self.root).exists():
             self("kill", "--force", code=None)

@@ -1,0 +1,50 @@
+"""Notifications through Apprise. They carry only words of fleet's own, never an agent's."""
+
+import os
+from typing import TYPE_CHECKING
+
+from fleet.base.errors import FleetError
+from fleet.base.text import dollars, duration
+from fleet.engine.state import State
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+_TITLES = {"completed": "finished", "paused": "needs a person"}
+
+
+def services() -> "Apprise | None":
+    """Those that FLEET_NOTIFY names. A launch calls this first, so that a bad URL shows now and not at night."""
+    urls = os.environ.get("FLEET_NOTIFY", "").split()
+    if not urls:
+        return None
+    try:
+        from apprise import Apprise
+    except ImportError:
+        raise FleetError(
+            "FLEET_NOTIFY is set, but Apprise is not installed. Install fleet with its extra: "
+            '`pip install ".[notify]"` in its folder.'
+        ) from None
+    found = Apprise()
+    for n, url in enumerate(urls, 1):
+        if not found.add(url):  # it is not shown, since it holds a token
+            raise FleetError(f"Apprise does not accept URL {n} in FLEET_NOTIFY. Separate the URLs with spaces.")
+    return found
+
+
+def notify(state: State, asking: str | None = None) -> bool:
+    """Say how the run ended, or that a worker waits for approval. Returns False if a service could not be told."""
+    if not (targets := services()):
+        return True
+    stop = state.stop
+    status = "paused" if asking or not stop else stop.status
+    if asking:
+        detail = f"{asking} waits for approval"
+    else:
+        done = sum(worker.status == "DONE" for worker in state.workers.values())
+        progress = f"{done} of {len(state.launch['workers'])} workers done"
+        if state.iterations:
+            progress = f"{max(state.iterations)} iterations"
+        detail = ", ".join(filter(None, (stop and stop.stop_reason, progress)))
+    title = f"fleet {state.launch['name']} {_TITLES.get(status, status)}"
+    return bool(targets.notify(title=title, body=f"{detail}; {dollars(state.spent)}, {duration(state.elapsed)}"))
