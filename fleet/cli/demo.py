@@ -1,0 +1,81 @@
+"""`demo`."""
+
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.base.text import dollars
+from fleet.cli.init import agent_named
+from fleet.cli.options import NoSandbox
+from fleet.cli.terminal import require_yes, say
+
+_FELL_SHORT = (1, 3)  # exit codes of `run` after which the next fleet may still do well
+
+
+def demo(
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this agent CLI, which costs money, and not scripts.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The provider's model.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Agree to the cost of --provider.")] = False,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Show all four types of fleet in a scratch folder. Needs no key.
+
+    Example: fleet demo
+    """
+    from fleet.demo import FLEET_CAP, SCENES, stage
+    from fleet.views.summary import place
+
+    if provider:
+        provider, most = agent_named(provider), dollars(FLEET_CAP * len(SCENES))
+        say(f"The demo runs {provider} on your login, capped at {dollars(FLEET_CAP)} a fleet and {most} in all.")
+        if not yes:
+            require_yes("Go ahead?")
+    elif model:
+        raise FleetError("Scripted workers have no model. Add --provider, or leave out --model.")
+    else:
+        say("The workers in this demo are scripted, not agents: it needs no key and costs nothing.")
+    folder = Path(tempfile.mkdtemp(prefix="fleet-demo-")).resolve()
+    say(f"Its files are in {folder}")
+
+    short = []
+    for n, scene in enumerate(SCENES, 1):
+        say(["", f"── {n} of {len(SCENES)}, {scene.type}: {scene.task}", ""])
+        code = _run(stage(scene, folder, provider, model), no_sandbox)
+        if code in _FELL_SHORT:
+            short.append(scene.type)
+        elif code:
+            raise typer.Exit(code)
+        elif not provider:
+            say(["", f"→ {scene.shows}"])
+
+    say(["", f"These fell short: {', '.join(short)}." if short else "All four reached their goals.", ""])
+    say(f"Look closer:      fleet status {place(folder / SCENES[-1].type)}")
+    say("Start your own:   fleet init iterative fleets/first   (in your repository)")
+    say(f"Remove the demo:  rm -rf {place(folder)}")
+    raise typer.Exit(1 if short else 0)
+
+
+def _run(root: Path, no_sandbox: bool) -> int:
+    """`fleet run`, as the user would start it. It gets our signals, so that it stops its workers."""
+    import subprocess
+
+    argv = [sys.executable, "-P", "-m", "fleet", "run", str(root), *(["--no-sandbox"] if no_sandbox else [])]
+    received: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        received.append(number)
+        child.send_signal(number)
+
+    with subprocess.Popen(argv) as child:
+        before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+        code = child.wait()
+    for number, handler in before.items():
+        signal.signal(number, handler)
+    return 128 + received[0] if received else 128 - code if code < 0 else code

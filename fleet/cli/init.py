@@ -1,0 +1,47 @@
+"""`init`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.cli.terminal import say
+
+
+def init(
+    type: Annotated[str, typer.Argument(metavar="TYPE", help="dag, worktree, iterative or autoresearch.")],
+    root: Annotated[str, typer.Argument(metavar="[ROOT]", help="The folder for the fleet; made if missing.")] = ".",
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The agent CLI. By default, the first that is installed.")
+    ] = None,
+) -> None:
+    """Write a working starter, with this repository's set-up and test commands.
+
+    Example: fleet init iterative fleets/fix
+    """
+    from fleet.starters.write import CAP, write_starter
+    from fleet.views.summary import place
+
+    folder = Path(os.path.expanduser(root)).resolve()
+    if folder.name == "fleet.json":
+        folder = folder.parent
+    starter = write_starter(type.strip().lower(), folder, Path.cwd(), provider and agent_named(provider))
+    config = starter.plan["config"]
+    say([f"Wrote a starter: {starter.does}.", *(f"  {place(folder / name)}" for name in starter.files), ""])
+    say(f"Provider: {config['provider']}, with a cap of ${CAP} for the fleet")
+    say(f"{label}: {config[key]}" for key, label in (("setup", "Set-up"), ("gate", "Gate")) if key in config)
+    say(starter.notes)
+    here = "" if folder == Path.cwd() else f" {place(folder)}"
+    say(["", "Put your own task in those files, or keep this one. Then:", f"  fleet validate{here}"])
+    say(f"  fleet run{here}")
+
+
+def agent_named(name: str) -> str:
+    from fleet.agents import PROVIDERS
+
+    agents = [each for each in PROVIDERS if each != "command"]
+    if name.strip().lower() not in agents:
+        raise FleetError(f"There is no agent CLI {name!r}. Use one of: {', '.join(agents)}.")
+    return name.strip().lower()

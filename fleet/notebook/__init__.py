@@ -1,0 +1,1 @@
+"""`fleet doc`: an experiment notebook, as plain files under the repository's docs/."""

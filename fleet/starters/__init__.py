@@ -1,0 +1,1 @@
+"""`fleet init`: a first plan that fits the project."""

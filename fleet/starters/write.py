@@ -1,0 +1,66 @@
+"""Writing a starter: all of it or none, and never over a file."""
+
+import contextlib
+import json
+import os
+import shutil
+from pathlib import Path
+
+from fleet.agents import PROVIDERS, provider
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.spec import names
+from fleet.spec.load import load
+from fleet.spec.paths import find_repository
+from fleet.starters.detect import detect
+from fleet.starters.plans import STARTERS, Project, Starter
+
+CAP = 5  # dollars
+
+
+def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Starter:
+    """Returns the starter as written, with fleet.json among its files."""
+    if type not in STARTERS:
+        raise FleetError(f"There is no type of fleet {type!r}. Use one of: {', '.join(STARTERS)}.")
+    repository = find_repository(root) or find_repository(cwd)
+    starter = STARTERS[type](Project(root, repository, detect(repository or root)))
+    config = {"provider": agent or _installed_agent(), "max_budget_fleet": CAP, **starter.plan.get("config", {})}
+    top = {key: starter.plan[key] for key in ("repo",) if key in starter.plan}
+    plan = {"fleet_name": names.from_folder(root.name), "type": type, **top, "config": config}
+    plan |= {key: value for key, value in starter.plan.items() if key not in plan}
+    files = {"fleet.json": json.dumps(plan, indent=2, ensure_ascii=False) + "\n", **starter.files}
+
+    if taken := [name for name in files if os.path.lexists(root / name)]:
+        raise FleetError(f"{root} already has {', '.join(taken)}. Nothing was written; name a new folder.")
+    if root == repository and (clash := _clashes(root)):
+        raise FleetError(
+            f"The repository has its own {', '.join(clash)}, which a fleet here would take over. "
+            f"Give it a folder: fleet init {type} fleets/{type}"
+        )
+    with contextlib.ExitStack() as undo:
+        for name, text in files.items():
+            _create(root / name, text, undo)
+        load(root, cwd=cwd)
+        undo.pop_all()
+    return starter._replace(plan=plan, files=files)
+
+
+def _installed_agent() -> str:
+    installed = (name for name in PROVIDERS if (program := provider(name).program) and shutil.which(program))
+    return next(installed, "claude")
+
+
+def _clashes(root: Path) -> list[str]:
+    layout = Layout(root)
+    folders = (layout.workers, layout.shared, layout.iterations, layout.worktrees)
+    return [f"{folder.name}/" for folder in folders if os.path.lexists(folder)]
+
+
+def _create(path: Path, text: str, undo: contextlib.ExitStack) -> None:
+    for folder in reversed(path.parents):
+        if not folder.is_dir():
+            folder.mkdir()
+            undo.callback(folder.rmdir)
+    with path.open("x", encoding="utf-8", errors="backslashreplace") as file:
+        undo.callback(path.unlink)
+        file.write(text)
