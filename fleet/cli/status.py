@@ -23,12 +23,25 @@ def status(
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Add types, models, tokens and every iteration.")
     ] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="A live dashboard; without a terminal, a status at each change.")
+    ] = False,
 ) -> None:
     """Show a fleet's workers, cost and progress.
 
     Example: fleet status my-fleet --json
     """
-    current, state = read_status(find(root))
+    layout = find(root)
+    if not watch:
+        return _print(*read_status(layout), json, verbose)
+    from fleet.cli import watching
+
+    if watching.has_terminal() and not json:
+        return watching.dashboard(layout)
+    return watching.changes(layout, lambda current, state: _print(current, state, json, verbose))
+
+
+def _print(current: "Status", state: "State", json: bool, verbose: bool) -> None:
     if json:
         return say_json(current)
     from fleet.views.summary import advice

@@ -1,0 +1,41 @@
+"""`report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.cli.roots import Root, find
+from fleet.cli.terminal import say
+
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Write it there: as one web page if FILE ends in .html."),
+]
+
+
+def report(root: Root = ".", output: Output = None) -> None:
+    """Sum a fleet up, as Markdown for a pull request or as one self-contained web page.
+
+    Example: fleet report my-fleet --output report.html
+    """
+    from fleet.base.files import write_atomic
+    from fleet.views.report.facts import gather
+    from fleet.views.report.markdown import markdown
+    from fleet.views.report.page import page
+
+    layout = find(root)
+    if output is None:
+        return say(markdown(gather(layout)).removesuffix("\n"))
+    output = output.expanduser()
+    if output.is_dir() or not output.parent.is_dir():
+        raise FleetError(f"The report cannot be written to {output}. Name a file in a folder that exists.")
+    if output.resolve() == layout.plan.resolve() or output.resolve().is_relative_to(layout.private):
+        raise FleetError(f"{output} is one of the fleet's own files. Name another.")
+    text = (page if output.suffix.lower() in (".html", ".htm") else markdown)(gather(layout))
+    if output.is_char_device() or output.is_fifo():  # such as /dev/stdout
+        output.write_text(text, encoding="utf-8")
+    else:  # never through a link: a worker may have left one under this name
+        write_atomic(output, text)
+    return say(f"Wrote {output}", aside=True)

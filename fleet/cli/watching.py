@@ -1,0 +1,76 @@
+"""`status --watch`: the dashboard with its actions, or a status at each change."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.cli.terminal import can_ask
+from fleet.engine import control
+from fleet.engine.state import State
+from fleet.views.status import Status
+from fleet.views.watch import Watch
+
+_REFRESH = 0.5  # seconds
+
+
+def has_terminal() -> bool:
+    return can_ask() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def dashboard(layout: Layout) -> None:
+    from fleet.views.dashboard.app import Actions, Dashboard
+
+    app = Dashboard(Watch(layout), Actions(partial(_run, layout), partial(_attach, layout)))
+    app.run()
+    if app.return_code:
+        raise SystemExit(70)  # Textual has printed the traceback
+
+
+def changes(layout: Layout, show: Callable[[Status, State], None]) -> None:
+    """Show the status, and again whenever more than its clock has changed, until no run is going on."""
+    watch, ended, shown = Watch(layout), threading.Event(), None
+
+    def await_the_end() -> None:
+        control.wait_for_the_end(layout)
+        ended.set()
+
+    threading.Thread(target=await_the_end, daemon=True).start()
+    while True:
+        is_last, status = ended.is_set(), watch.read()
+        if (facts := repr(replace(status, elapsed_seconds=0))) != shown:
+            shown = facts
+            show(status, watch.state)
+            sys.stdout.flush()
+        if is_last:
+            return
+        ended.wait(_REFRESH)
+
+
+def _run(layout: Layout, command: str, *arguments: str) -> str:
+    """Never with --yes: grants that the plan has gained meanwhile are refused, as they are for any script."""
+    done = subprocess.run(
+        _argv(layout, command, *arguments),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        start_new_session=True,  # closing the terminal must not cut it in half
+    )
+    if done.returncode:
+        raise FleetError(f"fleet {command}: {done.stderr.strip()}")
+    return (done.stderr + done.stdout).strip()
+
+
+def _attach(layout: Layout, id: str) -> None:
+    if subprocess.run(_argv(layout, "attach", id)).returncode:
+        raise FleetError(f"{id} has no window any more.")
+
+
+def _argv(layout: Layout, command: str, *arguments: str) -> list[str]:
+    """With -P, so that a folder named fleet in the current one is not taken for this program."""
+    return [sys.executable, "-P", "-m", "fleet", command, str(layout.root), *arguments]

@@ -1,0 +1,88 @@
+"""The ledger, as lines to read. No one's text can start a line, so none can pass for an entry."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fleet.base.text import count, dollars, visible
+from fleet.views.ledger import JobRecord, Ledger, describe_file
+
+CAVEAT = "A warning, not a boundary: it goes by the words of a command, and a script or a variable hides them."
+_KEY = (
+    "observed: fleet set it up or saw it happen.",
+    "reported: the agent's CLI said so, and a misbehaving one can leave things out.",
+)
+
+
+def describe(ledger: Ledger) -> Iterator[str]:
+    refused = sum(len(job.observed.refused or ()) for job in ledger.jobs)
+    counts = (
+        count(len(ledger.jobs), "job"),
+        count(len(ledger.flagged), "flagged command"),
+        count(refused, "refused connection"),
+    )
+    yield from (f"Audit of {ledger.fleet}: {', '.join(counts)}", *_KEY)
+    if ledger.flagged:
+        yield from ("", "Flagged commands", CAVEAT)
+    for flag in ledger.flagged:
+        yield f"  ! {flag.job} {', '.join(flag.warnings)} ({flag.source})"
+        yield f"      {_flat(flag.command)}"
+    yield from ("", "Consent, approvals and decisions (observed)")
+    for decision in ledger.decisions:
+        yield f"  {_clock(decision.time)}  {decision.who}: {_flat(decision.text)}"
+        yield from (f"{'':23}{_flat(detail)}" for detail in decision.details)
+    for job in ledger.jobs:
+        label = f"  untrusted: {job.untrusted}" if job.untrusted else ""
+        yield from ("", f"{job.key}  {_clock(job.started_at)}{label}", *_job(job))
+
+
+def _job(job: JobRecord) -> Iterator[str]:
+    seen, told = job.observed, job.reported
+    yield from _field("observed", "command", [seen.command])
+    for name, values in _rights(seen.rights) if seen.rights else ():
+        yield from _field("observed", name, values)
+    if seen.files is not None:
+        yield from _field("observed", "changed", [*map(describe_file, seen.files)] or ["nothing"])
+        yield from _field("observed", "commit", [seen.commit] if seen.files else [])
+    yield from _field("observed", "reached", seen.reached or ())
+    yield from _field("observed", "refused", seen.refused or ())
+    yield from _field("observed", "secret in", seen.leaks)
+    yield from _field("observed", "end", [seen.failure or seen.ended or "none yet"])
+    if told:
+        cost = "cost unknown" if told.cost is None else dollars(told.cost)
+        yield from _field("reported", "usage", [f"{cost}, {told.input_tokens} tokens in, {told.output_tokens} out"])
+        calls = (f"{call['tool']}: {call['input']}".removesuffix(": ") for call in told.tool_calls)
+        yield from _field("reported", "tool calls", calls)
+    yield from _field("unknown", "", job.gaps)
+
+
+def _rights(rights: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    is_agent = rights["provider"] != "command"
+    if is_agent:
+        agent = " ".join(filter(None, (rights["provider"], rights["model"])))
+        cap = f"cap {dollars(rights['cap'])}" if rights["cap"] else "no cap"
+        denied = f"; denied: {', '.join(rights['deny_tools'])}" if rights["deny_tools"] else ""
+        yield "agent", [f"{agent}, {cap}; tools: {', '.join(rights['tools'])}{denied}"]
+    network = [
+        *(["its model provider"] if is_agent else []),
+        *(["public hosts"] if rights["public_network"] else []),
+        *rights["allow_hosts"],
+        *(f"localhost:{port}" for port in rights["allow_ports"]),
+    ]
+    yield "may write", rights["write"] or ["nothing"]
+    yield "may read", rights["read"]
+    yield "may reach", [", ".join(network) or "nothing"]
+    yield "is passed", [", ".join([*rights["pass_env"], *(["the GPU"] if rights["gpu"] else [])])]
+
+
+def _field(source: str, name: str, values: Iterable[str | None]) -> Iterator[str]:
+    for at, value in enumerate(filter(None, values)):
+        yield f"  {'' if at else source:10}{'' if at else name:12}{_flat(value)}"
+
+
+def _flat(text: str) -> str:
+    return visible(text).replace("\n", "\\n")
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))

@@ -1,0 +1,110 @@
+"""Shell commands that deserve a second look. A warning, not a boundary: a script or a variable hides any of them."""
+
+import re
+from collections.abc import Iterator
+
+_PIECE = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+_TOKEN = re.compile(
+    rf"(?P<comment>#[^\n]*)|(?P<mark>\|\||&&|\|&?|[$<]\(|[;&\n()`]|>[>|&]?|<+)|(?:{_PIECE}|(?!\$\()[^\s|&;()<>`])+",
+    re.DOTALL,
+)
+_DEEPEST = 4  # commands quoted inside commands
+
+_WRAPPER = re.compile(r"sudo|doas|env|command|exec|nohup|nice|time|timeout|xargs|if|then|else|while|until|do|[{!]")
+_WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smh]?", re.DOTALL)
+_SHELL = re.compile(r"(ba|z|da|k|fi)?sh")
+_INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node|php")
+_DOWNLOADS = ("curl", "wget")
+_DISK = r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/)\S*"
+_EVERYTHING = r"(/|~|\$HOME|\$\{HOME\}|\.\.|/(bin|boot|etc|home|lib|opt|root|usr|var|Users)|/(home|Users)/[^/ ]+)/?\*?"
+_LOGIN = r"\.ssh/id_\w+|\.aws/credentials|\.netrc|\.git-credentials|\.codex/auth\.json|\.credentials\.json|/etc/shadow"
+_RECURSIVE = r"(?=.* (-[a-zA-Z]*[rR][a-zA-Z]*|--recursive) )"
+_GIT = r"git( -[cC] \S+| --\S+)*"
+_REAL = r"(?!.* --dry-run\S* )"
+
+# Each is matched at the start of one command, written as its words with a space after each.
+_RULES = {
+    "force-pushes": rf"{_GIT} push{_REAL}( \S+)* (-[a-zA-Z]*f[a-zA-Z]*|--force(-with-lease\S*)?|--mirror|\+\S+) ",
+    "deletes a remote branch": rf"{_GIT} push{_REAL}( \S+)* (-d|--delete|:\S+) ",
+    "discards uncommitted work": rf"{_GIT} (reset .*--hard|clean{_REAL}(?!.* -[a-z]*n)( \S+)* (-[a-z]*f|--force))",
+    "rewrites history": rf"{_GIT} (filter-branch|filter-repo|reflog expire) ",
+    "deletes a home, parent or system folder": rf"rm{_RECURSIVE}( \S+)* {_EVERYTHING} ",
+    "deletes a repository": rf"rm{_RECURSIVE}( \S+)* (\S*/)?\.git/? ",
+    "wipes a disk": rf"(mkfs\S*|wipefs|shred|blkdiscard)( \S+)* {_DISK} |dd( \S+)* of={_DISK} |.*> {_DISK} ",
+    "opens files to everyone": rf"chmod{_RECURSIVE}( \S+)* (0?777|[ao]\+r?wx?) ",
+    "touches a login file": rf"(?!echo |printf ).*({_LOGIN}) ",
+    "opens a remote shell": r"(nc|ncat)( \S+)* (-e|--exec) |(ba)?sh -i .*/dev/tcp/",
+    "drops a database": r"dropdb |(psql|mysql|sqlite3) .*(?i:drop␣(database|schema|table))|redis-cli .*(?i:flushall)",
+    "destroys infrastructure": rf"{_REAL}((terraform|tofu|pulumi) destroy|kubectl delete|aws s3 rb) ",
+    "publishes a package": rf"{_REAL}((npm|pnpm|yarn|cargo|uv|poetry) publish|twine upload|(gem|docker) push) ",
+    "stops the machine": r"(shutdown|reboot|poweroff|halt) |kill( -\w+)+ -1 ",
+}
+_COMPILED = {warning: re.compile(pattern) for warning, pattern in _RULES.items()}
+_RUNS_A_DOWNLOAD = "runs a download"
+
+
+def dangers(script: str) -> list[str]:
+    """What is alarming about a shell script, in a few words each."""
+    return list(dict.fromkeys(_dangers(script, _DEEPEST)))
+
+
+def _dangers(script: str, depth: int) -> Iterator[str]:
+    before, downloading = "", False
+    for mark, words in _commands(script):
+        if not words:
+            continue
+        program, *arguments = words
+        line = "".join(re.sub(r"\s", "␣", word) + " " for word in words)
+        yield from (warning for warning, rule in _COMPILED.items() if rule.match(line))
+        downloading = program in _DOWNLOADS or (downloading and mark in ("|", "|&"))
+        if downloading and (_runs_its_input(program, arguments) or (mark in ("$(", "<(", "`") and _evaluates(before))):
+            yield _RUNS_A_DOWNLOAD
+        before = program
+        if _evaluates(program) and any(re.match(r"(\$\(|`)\s*(curl|wget)\s", word) for word in arguments):
+            yield _RUNS_A_DOWNLOAD
+        for word in arguments if depth else ():
+            if _evaluates(program) or program == "ssh":
+                yield from _dangers(word, depth - 1)
+            elif "$(" in word:
+                yield from _dangers(word[word.index("$(") :], depth - 1)
+
+
+def _evaluates(program: str) -> bool:
+    return program in ("eval", "source", ".") or bool(_SHELL.fullmatch(program))
+
+
+def _runs_its_input(program: str, arguments: list[str]) -> bool:
+    if _SHELL.fullmatch(program):
+        return "-s" in arguments or all(word.startswith("-") for word in arguments)
+    return bool(_INTERPRETER.fullmatch(program)) and arguments[:1] in ([], ["-"])
+
+
+def _commands(script: str) -> Iterator[tuple[str, list[str]]]:
+    """Each simple command, with the mark that leads to it. It reads anything: a stray quote is a letter."""
+    mark = ""
+    words: list[str] = []
+    for token in _TOKEN.finditer(script.replace("\\\n", "")):
+        if token["comment"]:
+            continue
+        if token["mark"] and not re.fullmatch("[<>].?<?", token["mark"].replace("<(", "")):
+            yield mark, _unwrapped(words)
+            if words or token["mark"] != "\n":  # a pipe may go on in the next line
+                mark, words = token["mark"], []
+        else:
+            words.append(re.sub(_PIECE, _unquoted, token.group(), flags=re.DOTALL))
+    yield mark, _unwrapped(words)
+
+
+def _unquoted(piece: re.Match[str]) -> str:
+    text = piece.group()
+    return text[1:] if text.startswith("\\") else text[1:-1].replace('\\"', '"')
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    """From the program's own name on: without sudo and the like, variables, or the program's folder."""
+    for at, word in enumerate(words):
+        name = word.rpartition("/")[2]
+        is_user = at > 0 and words[at - 1] == "-u"
+        if not (_WRAPPER.fullmatch(name) or is_user or (word != "." and _WRAPPER_ARGUMENT.fullmatch(word))):
+            return [name, *words[at + 1 :]]
+    return []

@@ -1,0 +1,223 @@
+"""The dashboard itself."""
+
+import asyncio
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+from rich.terminal_theme import TerminalTheme
+from rich.text import Text
+from textual.app import App, ComposeResult, SuspendNotSupported
+from textual.binding import Binding, BindingType
+from textual.theme import Theme
+from textual.widgets import Footer, Static
+
+from fleet.base.errors import FleetError
+from fleet.base.text import one_line, visible
+from fleet.runner.job import JobFolder
+from fleet.views.dashboard import lines
+from fleet.views.dashboard.approval import briefing
+from fleet.views.dashboard.widgets import Confirm, Roster, Tail
+from fleet.views.status import Status
+from fleet.views.summary import advice
+from fleet.views.watch import Watch
+
+_REFRESH = 0.5  # seconds
+_THEME = Theme("fleet", "#72acf7", accent="#72acf7", foreground="#d9dde3", background="#14171c", panel="#1d222a")
+_COLOURS = [  # black, red, green, yellow, blue, magenta, cyan, white
+    (20, 23, 28), (240, 106, 98), (92, 197, 138), (226, 176, 79),
+    (114, 172, 247), (199, 155, 240), (114, 182, 247), (255, 255, 255),
+]  # fmt: skip
+
+
+class Actions(NamedTuple):
+    """Both raise FleetError with words for the user."""
+
+    run: Callable[..., str]  # a fleet command and any ID; returns what it said
+    attach: Callable[[str], None]  # takes the terminal until the user detaches
+
+
+class Dashboard(App[None]):
+    ENABLE_COMMAND_PALETTE = False
+    CSS = """
+    #heading { padding: 0 1; background: $panel; }
+    Tail { height: 1fr; padding: 0 0 0 1; scrollbar-size-vertical: 1; scrollbar-color: $foreground 25%; }
+    Confirm { align: center middle; }
+    Confirm > Vertical { width: 100; max-width: 95%; height: auto; padding: 0 1; border: round $warning; }
+    Confirm VerticalScroll { height: auto; max-height: 70vh; margin: 1 0; scrollbar-size-vertical: 1; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "move(-1)", show=False),
+        Binding("down", "move(1)", "select", key_display="↑↓"),
+        Binding("home", "move(-10000)", show=False),
+        Binding("end", "move(10000)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("enter", "attach", "attach"),
+        Binding("p", "pause", "pause"),
+        Binding("p", "resume", "resume"),
+        Binding("a", "approve", "approve"),
+        Binding("k", "kill", "kill"),
+        Binding("K", "kill_all", "kill all"),
+        Binding("q", "quit", "quit"),
+        Binding("ctrl+c", "quit", show=False),
+    ]
+
+    def __init__(self, watch: Watch, actions: Actions) -> None:
+        super().__init__()
+        self._source, self._actions = watch, actions
+        self.status: Status = watch.read()
+        self._heading, self._above, self._title, self._next = Static(id="heading"), Static(), Static(), Static()
+        self.roster, self._tail = Roster(), Tail()
+        self._offered: set[str] = set()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._heading, self.roster, self._above, self._title, self._tail, self._next, Footer())
+
+    def on_mount(self) -> None:
+        self.register_theme(_THEME)
+        self.theme = _THEME.name
+        self.ansi_theme_dark = TerminalTheme(_COLOURS[0], (217, 221, 227), _COLOURS)
+        self.tick()
+        self._heading.set_interval(_REFRESH, self.tick)
+
+    def on_resize(self) -> None:
+        self.call_later(self.tick)
+
+    def on_roster_moved(self) -> None:
+        self.tick()
+
+    def tick(self) -> None:
+        """Read what is new, and draw it. While the fleet cannot be read, the last status stands, with the reason."""
+        try:
+            self.status = self._source.read()
+            steps = [Text(one_line(line, 300)) for line in advice(self.status, self._source.state) if line[:1] != " "]
+        except (FleetError, OSError) as error:
+            steps = [Text(one_line(str(error), 400), "red")]
+        if self.status.status == "pending" and not steps:
+            steps = [Text("It has not been launched. Start it with `fleet run`, and it shows here.")]
+        width, height = self.size
+        loop = self._loop_lines(width, height)
+        steps = steps[:1] + steps[1:][-(height // 8) :]
+        self._heading.update(lines.heading(self.status, width - 2))
+        room = max(3, (height - 3 - len(loop) - len(steps)) * 3 // 5)
+        self.roster.show(lines.rows_of(self.status, self._source), room)
+        _fill(self._above, loop)
+        _fill(self._next, steps and [lines.rule(Text("what next", "bold"), width), *(Text(" ") + s for s in steps)])
+        self._show_log(width, room)
+        if (offered := self._on_offer()) != self._offered:
+            self._offered = offered
+            self.refresh_bindings()
+
+    def _loop_lines(self, width: int, height: int) -> list[Text]:
+        if self.status.type == "iterative" and self.status.iterations:
+            return [lines.rule(Text("rounds", "bold"), width), *lines.rounds(self.status, width, max(2, height // 6))]
+        if self.status.type == "autoresearch" and self._source.curve.points:
+            better = "lower" if self._source.outline["direction"] == "minimize" else "higher"
+            title = Text.assemble(("metric", "bold"), (f"  {better} is better · ● kept  ∘ discarded  ✗ failed", "dim"))
+            return [lines.rule(title, width), *lines.chart(self._source.curve, width, max(4, height // 4))]
+        return []
+
+    def _show_log(self, width: int, room: int) -> None:
+        if not (row := self.roster.selected):
+            return
+        place = f" · {self.roster.at + 1} of {len(self.roster.rows)}" if len(self.roster.rows) > room else ""
+        title = Text.assemble((row.id, "bold"), (f"  {one_line(row.about)}{place}", "dim"))
+        _fill(self._title, [lines.rule(title, width)])
+        paths = [JobFolder(self._source.layout.job(step.key)).log for step in self._source.recent.get(row.id, ())]
+        self._tail.show(row.id, paths, visible(row.latest) or "Nothing is logged yet.")
+
+    def _on_offer(self) -> set[str]:
+        status, row = self.status, self.roster.selected
+        active = status.status in ("running", "paused", "interrupted")
+        offers = {
+            "pause": status.status == "running" and not status.paused,
+            "resume": active and (status.paused or status.status == "interrupted"),
+            "kill_all": active,
+            "attach": row and row.status == "RUNNING",
+            "approve": row and row.is_worker and active and self._source.state.worker(row.id).asks,
+            "kill": row and row.is_worker and active and row.status in ("PENDING", "WAITING", "RUNNING"),
+        }
+        return {"move", "page", *(action for action, offered in offers.items() if offered)}
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        mine = ("move", "page", "attach", "pause", "resume", "approve", "kill", "kill_all")
+        return action not in mine or action in self._on_offer()
+
+    def action_move(self, by: int) -> None:
+        self.roster.move(by)
+
+    def action_page(self, by: int) -> None:
+        self._tail.scroll_relative(y=by * self._tail.size.height, animate=False)
+
+    def action_attach(self) -> None:
+        failure = None
+        try:
+            with self.suspend():
+                try:
+                    self._actions.attach(self._selected_id)
+                except FleetError as error:  # leaving by an exception would not bring the dashboard back
+                    failure = str(error)
+        except SuspendNotSupported:
+            failure = "This terminal cannot be handed over. Use `fleet attach`."
+        if failure:
+            self._tell(failure, failed=True)
+
+    def action_pause(self) -> None:
+        self._act("pause")
+
+    def action_resume(self) -> None:
+        self._act("resume")
+
+    def action_kill(self) -> None:
+        id, details = (
+            self._selected_id,
+            Text("What it has done so far is kept. Workers that depend on it will not run."),
+        )
+        self.push_screen(Confirm(f"Kill {id}?", details), lambda yes: self._act("kill", id) if yes else None)
+
+    def action_kill_all(self) -> None:
+        question = Confirm(f"Kill the fleet {self.status.fleet}?", Text("What its workers have done so far is kept."))
+        self.push_screen(question, lambda yes: self._act("kill", "all") if yes else None)
+
+    def action_approve(self) -> None:
+        id, source = self._selected_id, self._source
+        asked = source.state.worker(id).asks
+
+        def answered(yes: bool | None) -> None:
+            self.tick()
+            if yes and source.state.worker(id).asks == asked:
+                self._act("approve", id)
+            elif yes:
+                self._tell(f"What {id} asks for has changed meanwhile, so it was not approved.", failed=True)
+
+        try:
+            self.push_screen(Confirm(f"Approve {id}?", briefing(source.layout, source.state, id)), answered)
+        except FleetError as error:
+            self._tell(str(error), failed=True)
+
+    @property
+    def _selected_id(self) -> str:
+        assert self.roster.selected, "actions on a worker are offered only with one selected"
+        return self.roster.selected.id
+
+    def _act(self, *words: str) -> None:
+        async def act() -> None:
+            try:
+                self._tell(await asyncio.to_thread(self._actions.run, *words))
+            except FleetError as error:
+                self._tell(str(error), failed=True)
+
+        self.run_worker(act())
+
+    def _tell(self, words: str, *, failed: bool = False) -> None:
+        self.notify(
+            visible(words), severity="error" if failed else "information", timeout=15 if failed else 4, markup=False
+        )
+
+
+def _fill(panel: Static, content: list[Text]) -> None:
+    """Only a change is drawn."""
+    text = Text("\n").join(content)
+    panel.display = bool(content)
+    if text != panel.content:
+        panel.update(text)

@@ -1,0 +1,184 @@
+"""What the dashboard shows, as Rich `Text`, in which no one's words are read as markup."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.text import Text
+
+from fleet.base.text import dollars, duration, one_line, visible
+from fleet.runner.log import Entry
+from fleet.views.curve import Curve
+from fleet.views.status import Status
+from fleet.views.table import STYLES, cost_of, styled, time_of
+from fleet.views.watch import Watch
+
+_MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○", "SKIPPED": "-"}
+_URGENCY = ("WAITING", "FAILED", "RUNNING", "KILLED", "PENDING", "SKIPPED", "DONE")
+_LOG = {  # kind: (mark, style)
+    "tool": ("→ ", "cyan"),
+    "result": ("  ", "dim"),
+    "note": ("· ", "dim"),
+    "error": ("✗ ", "red"),
+    "stderr": ("", "dim"),
+    "reached": ("· reached ", "dim"),
+    "refused": ("✗ ", "red"),
+}
+_POINTS = {"baseline": "●", "keep": "●", "discard": "∘"}
+_LABEL = " untrusted"
+
+
+class Row(NamedTuple):
+    """A worker, or a kind of fleet's own jobs, such as the gate."""
+
+    id: str
+    status: str
+    latest: str = ""
+    cost: str = ""
+    time: str = ""
+    about: str = "fleet's own job"
+    untrusted: bool = False
+    is_worker: bool = False
+
+
+def rows_of(status: Status, watch: Watch) -> list[Row]:
+    rows = []
+    for each in status.workers:
+        tries = f"{each.attempts} starts" if each.attempts > 1 else None
+        about = " · ".join(filter(None, (each.type, " ".join(filter(None, (each.provider, each.model))), tries)))
+        latest = each.reason or watch.state.landing.get(each.id) or each.last_msg or ""
+        rows.append(Row(each.id, each.status, latest, cost_of(each), time_of(each), about, each.untrusted, True))
+    workers = {row.id for row in rows}
+    for title, (*_, step) in ((title, steps) for title, steps in watch.recent.items() if title not in workers):
+        if step.end:
+            word = {"ok": "DONE", "killed": "KILLED"}.get(step.end.cause, "FAILED")
+            took = duration(max(0, step.end.finished_at - step.started_at))
+            rows.append(Row(title, word, step.end.reason or step.end.last_msg, time=took))
+        elif status.status == "running":
+            rows.append(Row(title, "RUNNING", time=duration(max(0, time.time() - step.started_at))))
+        else:
+            rows.append(Row(title, "WAITING"))
+    return rows
+
+
+def by_urgency(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: _URGENCY.index(row.status))
+
+
+def heading(status: Status, width: int) -> Text:
+    """Two lines. However narrow the terminal, the warning and the cost stay whole."""
+    title = Text.assemble((one_line(status.fleet, width // 3), "bold"), "  ", styled(status.status))
+    if status.paused and status.status != "paused":
+        title.append(" (pausing)" if status.status == "running" else " (paused)", "yellow")
+    title.append(f"  {status.type} · {duration(status.elapsed_seconds)}", "dim")
+    alarm = Text.assemble((" NO SANDBOX ", "bold white on red")) if status.sandbox == "none" else Text()
+    return Text("\n").join([_ends(title, alarm, width), _ends(_progress(status), _cost(status, width // 6), width)])
+
+
+def _ends(left: Text, right: Text, width: int) -> Text:
+    left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis", pad=True)
+    return Text.assemble(left, " ", right)
+
+
+def _progress(status: Status) -> Text:
+    if status.type == "iterative":
+        return Text(f"round {status.iteration}")
+    if status.type == "autoresearch":
+        line = Text(f"attempt {status.iteration} · {sum(row.outcome == 'keep' for row in status.iterations)} kept")
+        if status.best_metric is not None:
+            line.append(f" · best {status.best_metric:.6g}")
+            line.append(f" ± {status.best_spread:.2g}" if status.best_spread else "", "dim")
+        return line
+    counts = Counter(row.status for row in status.workers)
+    line = Text(f"{counts['DONE']}/{len(status.workers)} done")
+    for word in ("FAILED", "WAITING", "RUNNING"):
+        line.append(f"  {counts[word]} {word.lower()}" if counts[word] else "", STYLES[word])
+    return line
+
+
+def _cost(status: Status, cells: int) -> Text:
+    unknown = "≤" if any(row.cost is None for row in status.workers) else ""
+    spent = Text.assemble((unknown + dollars(status.total_cost), "bold"))
+    if not status.max_budget_fleet:
+        return spent.append(" no cap", "dim")
+    share = min(1.0, status.total_cost / status.max_budget_fleet)
+    used, colour = round(share * cells), "green" if share < 0.75 else "yellow" if share < 0.95 else "red"
+    cap = f" of {dollars(status.max_budget_fleet)}"
+    return Text.assemble(("━" * used, colour), ("─" * (cells - used), "dim"), " ", spent, (cap, "dim"))
+
+
+def name_width(rows: Sequence[Row], width: int) -> int:
+    return min(width * 2 // 5, max((len(row.id) + len(_LABEL) * row.untrusted for row in rows), default=0))
+
+
+def row_line(row: Row, names: int, width: int) -> Text:
+    label, style = _LABEL * row.untrusted, STYLES[row.status]
+    name = Text.assemble(
+        (one_line(row.id, max(2, names - len(label))), "" if row.is_worker else "dim"), (label, "yellow")
+    )
+    name.truncate(names, pad=True)
+    line = Text.assemble(
+        (f" {_MARKS[row.status]} ", style),
+        name,
+        (f"  {row.status.lower():7}", style),
+        f" {row.cost:>7} ",
+        (f"{row.time:>6}  ", "dim"),
+        (one_line(row.latest), style if row.status in ("FAILED", "WAITING") else "dim"),
+    )
+    line.truncate(width - 1, overflow="ellipsis")
+    line.truncate(width, pad=True)
+    return line
+
+
+def rule(title: Text, width: int) -> Text:
+    line = Text.assemble(("─ ", "dim"), title, (" " + "─" * width, "dim"))
+    line.truncate(width)
+    return line
+
+
+def log_line(entry: Entry) -> tuple[Text, Text]:
+    mark, style = _LOG.get(entry.kind, ("", ""))
+    text = one_line(entry.text) if entry.kind == "tool" else visible(entry.text[:2000]).expandtabs(4)
+    return Text(time.strftime("%H:%M:%S", time.localtime(entry.time)), "dim"), Text(mark + text, style)
+
+
+def rounds(status: Status, width: int, height: int) -> list[Text]:
+    lines = []
+    for row in status.iterations[-height:]:
+        change = f"+{row.added} -{row.deleted}" if row.files else "no change"
+        outcome = f"{row.outcome.replace('_', ' '):12}", STYLES.get(row.outcome, "")
+        line = Text.assemble(f"{row.n:>4}  ", outcome, f"{dollars(row.cost):>7}  {change:12}")
+        line.append(one_line(row.reason or ""), "dim").truncate(width, overflow="ellipsis")
+        lines.append(line)
+    return lines
+
+
+def chart(curve: Curve, width: int, height: int) -> list[Text]:
+    """The best as a line, and each attempt as a point. The last row marks those that were not measured."""
+    axis, levels = curve.axis(), height - 1
+    labels = {0: f"{axis.high:.6g}", levels - 1: f"{axis.low:.6g}"}
+    if axis.low == axis.high:
+        labels = {round((levels - 1) / 2): labels[0]}
+    margin = max(map(len, labels.values())) + 1
+    room = max(1, width - margin - 3)
+    stride = max(1, min(6, room // len(curve.points)))
+    cells: dict[tuple[int, int], tuple[str, str]] = {}
+
+    def level(value: float) -> int:
+        return round((1 - axis.share(value)) * (levels - 1))
+
+    columns = [at * min(stride * len(curve.points), room) // len(curve.points) for at in range(len(curve.points))]
+    for point, column in zip(curve.points, columns, strict=True):
+        cells |= {(level(point.best), column + over): ("─", "green") for over in range(stride)}
+    # Where attempts share a column, a kept one is drawn last.
+    for point, column in sorted(zip(curve.points, columns, strict=True), key=lambda pair: pair[0].outcome == "keep"):
+        row = levels if point.metric is None else level(point.metric)
+        cells[row, column] = _POINTS.get(point.outcome, "✗"), STYLES[point.outcome]
+    return [
+        Text.assemble(
+            (f"{labels.get(row, ''):>{margin}} {'┤' if row in labels else '│'} ", "dim"),
+            *(cells.get((row, column), " ") for column in range(room)),
+        )
+        for row in range(height)
+    ]

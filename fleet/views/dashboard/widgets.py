@@ -1,0 +1,126 @@
+"""The dashboard's parts: the list of workers, a worker's log, and the question before an action."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from rich.table import Table
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical, VerticalScroll
+from textual.message import Message
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Static
+
+from fleet.runner import log
+from fleet.views.dashboard import lines
+from fleet.views.dashboard.lines import Row
+
+_TAIL_BYTES, _TAIL_ENTRIES = 128 * 1024, 200
+
+
+class Roster(Widget):
+    """Draws only the rows in view, so thousands cost no more than ten. The selection follows a worker's id."""
+
+    class Moved(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows: list[Row] = []
+        self._chosen: str | None = None
+        self._top = 0
+
+    @property
+    def at(self) -> int:
+        return next((at for at, row in enumerate(self.rows) if row.id == self._chosen), 0)
+
+    @property
+    def selected(self) -> Row | None:
+        return self.rows[self.at] if self.rows else None
+
+    def show(self, rows: list[Row], room: int) -> None:
+        """When they do not all fit, those that need a look come first."""
+        self.rows = rows if len(rows) <= room else lines.by_urgency(rows)
+        if rows and not any(row.id == self._chosen for row in rows):
+            self._chosen = lines.by_urgency(rows)[0].id
+        self.styles.height = min(room, len(rows))
+        self.refresh()
+
+    def move(self, by: int) -> None:
+        if self.rows:
+            self._chosen = self.rows[max(0, min(len(self.rows) - 1, self.at + by))].id
+            self.post_message(self.Moved())
+
+    def render(self) -> Text:
+        at, (width, height) = self.at, self.size
+        self._top = max(0, min(self._top, at, len(self.rows) - height), at - height + 1)
+        names = lines.name_width(self.rows, width)
+        shown = [lines.row_line(row, names, width) for row in self.rows[self._top : self._top + height]]
+        if 0 <= at - self._top < len(shown):
+            line = shown[at - self._top]
+            shown[at - self._top] = Text.assemble(("▌", "cyan"), line[1:], style="on #262c36")
+        return Text("\n").join(shown)
+
+    def on_click(self, event: events.Click) -> None:
+        self.move(self._top + event.y - self.at)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.move(1)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.move(-1)
+
+
+class Tail(VerticalScroll, can_focus=False):
+    """The end of some jobs' logs. It follows them, unless the reader has scrolled up."""
+
+    def __init__(self) -> None:
+        self._body = Static()
+        super().__init__(self._body)
+        self._shown: object = None
+        self._owner: str | None = None
+
+    def show(self, owner: str, paths: Sequence[Path], otherwise: str) -> None:
+        wanted = [(path, _size(path)) for path in paths], otherwise
+        if wanted == self._shown and owner == self._owner:
+            return
+        entries = [entry for path in paths for entry in log.read(path, _TAIL_BYTES)][-_TAIL_ENTRIES:]
+        table = Table.grid(padding=(0, 1))
+        table.add_column(no_wrap=True, min_width=8)
+        table.add_column(overflow="fold")
+        for entry in entries:
+            table.add_row(*lines.log_line(entry))
+        self._body.update(table if entries else Text(otherwise, "dim"))
+        if owner != self._owner or self.is_vertical_scroll_end:
+            self.scroll_end(animate=False)
+        self._shown, self._owner = wanted, owner
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
+class Confirm(ModalScreen[bool]):
+    """Only `y` agrees, so that no stray Enter does."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "dismiss(True)"),
+        Binding("n,escape,q", "dismiss(False)"),
+    ]
+
+    def __init__(self, question: str, details: Text) -> None:
+        super().__init__()
+        self._question, self._details = question, details
+
+    def compose(self) -> ComposeResult:
+        with Vertical():
+            yield Static(Text(self._question, "bold"))
+            yield VerticalScroll(Static(self._details))
+            yield Static(Text.assemble(("y", "bold cyan"), " yes   ", ("n", "bold cyan"), " no"))

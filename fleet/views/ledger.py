@@ -1,0 +1,236 @@
+"""The audit's ledger. It keeps what fleet observed apart from what an agent's CLI reported."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.engine.journal import Journal
+from fleet.engine.state import State, Step
+from fleet.runner import log
+from fleet.runner.job import Job, JobFolder
+from fleet.views.danger import dangers
+from fleet.workspace.repository import Repository
+
+_SHELL_TOOLS = ("bash", "shell", "run_shell_command")
+
+
+@dataclass
+class Flag:
+    """A command that deserves a second look."""
+
+    job: str
+    who: str
+    source: str  # "observed": fleet started it; "reported": the agent's CLI said that it ran
+    warnings: list[str]
+    command: str
+
+
+@dataclass
+class Observed:
+    command: str | None = None  # None for an agent's CLI
+    rights: dict[str, Any] | None = None
+    commit: str | None = None
+    files: list[dict[str, Any]] | None = None  # None: not observed
+    reached: list[str] | None = None  # likewise
+    refused: list[str] | None = None
+    ended: str | None = None
+    failure: str | None = None
+    leaks: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Reported:
+    tool_calls: list[dict[str, Any]]
+    cost: float | None
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass
+class JobRecord:
+    key: str
+    who: str
+    untrusted: str | None
+    started_at: float
+    observed: Observed
+    reported: Reported | None = None  # None for a plain command, which reports nothing
+    gaps: list[str] = field(default_factory=list)  # what this record cannot tell
+
+
+@dataclass
+class Decision:
+    """A person's consent, approval or note, or something that fleet decided. All of these are observed."""
+
+    time: float
+    kind: str
+    who: str
+    text: str
+    details: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Ledger:
+    fleet: str
+    flagged: list[Flag]
+    decisions: list[Decision]
+    jobs: list[JobRecord]
+
+
+def ledger_of(layout: Layout) -> Ledger:
+    journal = Journal(layout.journal, read=False)
+    events, state = journal.catch_up(), journal.state
+    jobs = list(job_records(layout, state))
+    repository = repository_of(layout, state)
+    for job in jobs:
+        _add_files(job, state.steps[job.key], repository)
+    decisions = [decision for event in events for decision in _decisions(event, state, repository)]
+    return Ledger(state.launch["name"], [flag for job in jobs for flag in flags_of(job)], decisions, jobs)
+
+
+def repository_of(layout: Layout, state: State) -> Repository | None:
+    """Where the fleet keeps its commits, by the journal alone. None if it keeps none, or they are gone."""
+    launch = state.launch
+    git_dir = Path(launch.get("git_dir") or layout.run / "git")
+    if not (launch.get("in_git") and git_dir.is_dir()):
+        return None
+    return Repository(Path(launch["repository"] or layout.root), git_dir)
+
+
+def job_records(layout: Layout, state: State) -> Iterator[JobRecord]:
+    """Each job that started, without its files: this runs no git."""
+    labels = {worker["id"]: worker["untrusted"] for worker in state.launch.get("workers", ())}
+    for step in state.steps.values():
+        if not (step.end and step.end.cause == "unstarted"):
+            yield _record(step, JobFolder(layout.job(step.key)), labels.get(step.worker))
+
+
+def flags_of(job: JobRecord) -> Iterator[Flag]:
+    if job.observed.command and (warnings := dangers(job.observed.command)):
+        yield Flag(job.key, job.who, "observed", warnings, job.observed.command)
+    for call in job.reported.tool_calls if job.reported else ():
+        if call["tool"].lower() in _SHELL_TOOLS:
+            cut = ["is too long to be read whole"] if call["cut"] else []
+            if warnings := dangers(call["input"]) + cut:
+                yield Flag(job.key, job.who, "reported", warnings, call["input"])
+
+
+def _record(step: Step, folder: JobFolder, untrusted: str | None) -> JobRecord:
+    end = step.end or folder.end()
+    observed = Observed(commit=step.commit, failure=step.failure)
+    if end:
+        observed.ended, observed.leaks = end.cause, list(end.leaks)
+        observed.failure = step.failure or (end.reason if end.cause != "ok" else None)
+    record = JobRecord(step.key, step.title, untrusted, step.started_at, observed)
+    try:
+        job = folder.job()
+    except (OSError, ValueError):
+        record.gaps.append("its folder under .fleet/ is gone, and with it its rights, hosts and tool calls")
+        return record
+    entries = log.read(folder.log)
+    observed.rights = _rights(job)
+    if job.sandbox == "none":
+        record.gaps.append("NO SANDBOX: its rights were not enforced, and no connection or outside file was observed")
+    else:
+        observed.reached = [entry.text for entry in entries if entry.kind == "reached"]
+        observed.refused = [entry.text for entry in entries if entry.kind == "refused"]
+    if entries and entries[-1].kind == "note" and entries[-1].text.startswith("the log stops here"):
+        record.gaps.append("its log reached the size limit, so later hosts and tool calls are missing")
+    if job.request.provider == "command":
+        argv = job.request.command
+        observed.command = argv[2] if argv[:2] == ("sh", "-c") and len(argv) == 3 else shlex.join(argv)
+    else:
+        figures = end or folder.live()
+        calls = [_call(entry) for entry in entries if entry.kind == "tool"]
+        record.reported = Reported(calls, figures.cost, figures.input_tokens, figures.output_tokens)
+    return record
+
+
+def _call(entry: log.Entry) -> dict[str, Any]:
+    tool, _, given = entry.text.partition(": ")
+    return {"time": entry.time, "tool": tool, "input": given, "cut": len(entry.text) > log.ENTRY_LIMIT}
+
+
+def _rights(job: Job) -> dict[str, Any]:
+    request, rights = job.request, job.rights
+    writable = {mount.target: mount.writable for mount in rights.mounts}
+    return {
+        "sandbox": job.sandbox,
+        "provider": request.provider,
+        "model": request.model,
+        "tools": [tool for tool in request.tools if tool not in request.deny_tools],
+        "deny_tools": request.deny_tools,
+        "cap": request.cap,
+        "cwd": rights.cwd,
+        "write": [path for path in writable if writable[path]],
+        "read": [path for path in writable if not writable[path]],
+        "public_network": rights.network.public,
+        "allow_hosts": rights.network.hosts,
+        "allow_ports": rights.network.ports,
+        "pass_env": job.pass_env,
+        "gpu": rights.gpu,
+    }
+
+
+def _add_files(job: JobRecord, step: Step, repository: Repository | None) -> None:
+    parent, rights = step.pins.get("parent"), job.observed.rights
+    if parent and step.commit:
+        job.observed.files = [] if step.commit == parent else _files(repository, parent, step.commit)
+        if job.observed.files is None:
+            job.gaps.append("its commit is no longer in the repository")
+    elif parent:
+        job.gaps.append("its changes were not committed" if step.end else "its changes are committed when it ends")
+    elif "commit" not in step.pins and rights and _writes_in_place(rights):
+        job.gaps.append("it could change the workspace in place, where fleet does not observe one job's changes")
+
+
+def _writes_in_place(rights: dict[str, Any]) -> bool:
+    return any(Path(rights["cwd"]).is_relative_to(path) for path in rights["write"])
+
+
+def _files(repository: Repository | None, parent: str, commit: str) -> list[dict[str, Any]] | None:
+    try:
+        return [change._asdict() for change in repository.changes(parent, commit)] if repository else None
+    except FleetError:
+        return None
+
+
+def _decisions(event: dict[str, Any], state: State, repository: Repository | None) -> Iterator[Decision]:
+    now = event["t"]
+    match event["event"]:
+        case "launched":
+            grants = [*event.get("grants", ()), *(["--no-sandbox"] if event["sandbox"] == "none" else [])]
+            agreed = "with these grants:" if grants else "with no grants"
+            yield Decision(now, "consent", "you", f"launched a {event['task']} {agreed}", grants)
+        case "asks":
+            yield Decision(now, "approval", event["id"], event["reason"])
+        case "approved":
+            yield Decision(now, "approval", "you", f"approved {event['id']}")
+        case "note":
+            yield Decision(now, "note", "you", event["text"])
+        case "relaunch":
+            yield Decision(now, "relaunch", "you", f"relaunched {', '.join(event['ids'])}")
+        case "worker" if event["status"] in ("DONE", "FAILED", "SKIPPED", "KILLED"):
+            yield Decision(now, "worker", event["id"], _because(event["status"], event.get("reason")))
+        case "iteration":
+            noun = "round" if state.launch["type"] == "iterative" else "attempt"
+            outcome = event["outcome"] + ("" if event["metric"] is None else f" {event['metric']:.8g}")
+            files = _files(repository, f"{event['commit']}^", event["commit"]) if event["files"] else None
+            details = [describe_file(file) for file in files or ()]
+            yield Decision(now, noun, "fleet", _because(f"{noun} {event['n']}: {outcome}", event["reason"]), details)
+        case "landing":
+            for name, why in event["left_out"].items():
+                yield Decision(now, "merge", name, _because("left out" if why else "landed", why))
+        case "stopped":
+            yield Decision(now, "stop", "fleet", _because(event["status"], event["reason"]))
+
+
+def describe_file(file: dict[str, Any]) -> str:
+    return f"{file['status']} {file['path']}  +{file['added']} -{file['deleted']}"
+
+
+def _because(what: str, why: str | None) -> str:
+    return f"{what} ({why})" if why else what

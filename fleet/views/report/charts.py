@@ -1,0 +1,196 @@
+"""Where things go in the page's drawings. The timeline and the curve are in percent, so they fit any width."""
+
+import graphlib
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from fleet.base.text import dollars, duration, one_line
+from fleet.engine.state import Step
+from fleet.views.curve import Axis
+from fleet.views.report.facts import URGENCY, Report
+from fleet.views.table import cost_of, time_of
+
+NODE_WIDTH, NODE_HEIGHT = 164, 46
+_COLUMN, _ROW = NODE_WIDTH + 44, NODE_HEIGHT + 12
+_TALLEST = 10  # nodes in a column
+_MOST_LANES, _MOST_BARS = 60, 300
+_LONGEST_GAP = 60.0  # seconds of the timeline, for a time in which nothing ran
+_RESULT = "/result"  # no worker has this id
+
+
+class Node(NamedTuple):
+    x: float
+    y: float
+    label: str
+    note: str
+    tone: str
+    untrusted: bool = False
+
+
+class Graph(NamedTuple):
+    width: float
+    height: float
+    nodes: list[Node]
+    edges: list[str]  # SVG paths
+
+
+class Bar(NamedTuple):
+    x: float
+    width: float
+    tone: str
+    title: str
+
+
+class Timeline(NamedTuple):
+    lanes: dict[str, list[Bar]]
+    ticks: list[tuple[float, str]]
+    note: str
+
+
+class Mark(NamedTuple):
+    x: float
+    y: float
+    tone: str
+    title: str
+
+
+class Plot(NamedTuple):
+    line: str  # SVG points, in a box of 100 by 100
+    band: str
+    marks: list[Mark]
+    levels: list[tuple[float, str]]
+    ticks: list[tuple[float, str]]
+
+
+def graph(report: Report) -> Graph | None:
+    """Dependencies from left to right. A column that is too tall keeps the workers that need a look."""
+    rows = {row.id: row for row in report.status.workers}
+    needs = _needs(report)
+    if not any(needs.values()):
+        return None
+    depth: dict[str, int] = {}
+    for name in graphlib.TopologicalSorter(needs).static_order():
+        depth[name] = max((depth[other] + 1 for other in needs[name]), default=0)
+    columns = defaultdict(list)
+    for name in needs:
+        columns[depth[name]].append(name)
+    height = min(_TALLEST, max(map(len, columns.values()))) * _ROW
+    nodes: dict[str, Node] = {}
+    for at, names in sorted(columns.items()):
+        rest: list[str] = []
+        if len(names) > _TALLEST:
+            names.sort(key=lambda name: URGENCY.index(rows[name].status) if name in rows else -1)
+            names, rest = names[: _TALLEST - 1], names[_TALLEST - 1 :]
+        names.sort(key=lambda name: sum(nodes[other].y for other in needs[name]) / max(1, len(needs[name])))
+        x, top = at * _COLUMN + 1, (height - (len(names) + bool(rest)) * _ROW) / 2 + 6
+        for place, name in enumerate(names):
+            if row := rows.get(name):
+                note = " · ".join(filter(None, (row.status.lower(), cost_of(row) if row.cost else time_of(row))))
+                nodes[name] = Node(x, top + place * _ROW, name, note, row.status, row.untrusted)
+            else:
+                nodes[name] = Node(x, top + place * _ROW, "result branch", f"{len(needs[name])} landed", "baseline")
+        nodes |= dict.fromkeys(rest, Node(x, top + len(names) * _ROW, f"and {len(rest)} more", "", "PENDING"))
+    edges = dict.fromkeys(_edge(nodes[other], nodes[name]) for name in needs for other in needs[name])
+    return Graph(len(columns) * _COLUMN - 42, height, list(dict.fromkeys(nodes.values())), list(edges))
+
+
+def _needs(report: Report) -> dict[str, list[str]]:
+    workers = report.outline["workers"]
+    needs = {worker["id"]: list(worker["depends_on"]) for worker in workers}
+    reviewers = [worker["id"] for worker in workers if worker["type"] == "reviewer"]
+    if report.status.type == "iterative" and len(reviewers) == 1:
+        feeding = {other for others in needs.values() for other in others}
+        if reviewers[0] not in feeding:
+            needs[reviewers[0]] += [name for name in needs if name not in (*feeding, reviewers[0])]
+    if landed := [name for name, why in report.state.landing.items() if not why and name in needs]:
+        needs[_RESULT] = landed
+    return needs
+
+
+def _edge(start: Node, end: Node) -> str:
+    x1, y1, x2, y2 = start.x + NODE_WIDTH, start.y + NODE_HEIGHT / 2, end.x - 2, end.y + NODE_HEIGHT / 2
+    bend = x2 - (_COLUMN - NODE_WIDTH) + 2
+    return f"M{x1:g} {y1:g}H{bend:g}C{bend + 22:g} {y1:g} {bend + 14:g} {y2:g} {x2:g} {y2:g}"
+
+
+def timeline(report: Report) -> Timeline | None:
+    """A lane for each worker and each kind of fleet's own jobs. Long waits, such as a night's pause, are cut short."""
+    steps = [step for step in report.state.steps.values() if not (step.end and step.end.cause == "unstarted")]
+    if not steps:
+        return None
+    now = report.made_at if report.status.status == "running" else report.state.updated_at
+    spans, origin, busy_until, cut = [], steps[0].started_at, steps[0].started_at, 0.0
+    for step in steps:
+        end = max(step.started_at, step.end.finished_at if step.end else now)
+        cut += max(0.0, step.started_at - busy_until - _LONGEST_GAP)
+        busy_until = max(busy_until, end)
+        spans.append((step, step.started_at - origin - cut, end - step.started_at))
+    whole = max(0.1, busy_until - origin - cut)
+    lanes = defaultdict(list)
+    for step, start, length in spans:
+        cost = f", {dollars(step.end.cost)}" if step.end and step.end.cost else ""
+        title = f"{step.key}: {duration(length)}{cost}"
+        lanes[step.title].append(Bar(100 * start / whole, max(0.3, 100 * length / whole), _tone(step), title))
+    notes = [f"{duration(cut)} in which nothing ran is left out."] if cut else []
+    if len(lanes) > _MOST_LANES:
+        notes.append(f"The first {_MOST_LANES} of {len(lanes)} lanes are shown.")
+    shown = {name: _thinned(bars) for name, bars in list(lanes.items())[:_MOST_LANES]}
+    ticks = [(share, duration(whole * share / 100) if share else "0") for share in (0.0, 50.0, 100.0)]
+    return Timeline(shown, ticks, " ".join(notes))
+
+
+def _thinned(bars: list[Bar]) -> list[Bar]:
+    """Of bars that would be drawn on top of each other, one is enough."""
+    if len(bars) <= _MOST_BARS:
+        return bars
+    return list({(round(bar.x * 3), round(bar.width), bar.tone): bar for bar in bars}.values())
+
+
+def _tone(step: Step) -> str:
+    if step.end is None:
+        return "RUNNING"
+    if step.end.cause == "ok" and not step.failure:
+        return "DONE" if step.worker else "PENDING"
+    return {"killed": "KILLED", "rate_limit": "WAITING", "expired": "WAITING"}.get(step.end.cause, "FAILED")
+
+
+def plot(report: Report) -> Plot | None:
+    points = report.curve.points
+    if not points:
+        return None
+    axis, step = report.curve.axis(), 100 / len(points)
+
+    def y(value: float) -> float:
+        return round(88 - 82 * axis.share(value), 2)
+
+    def stairs(values: list[float]) -> list[str]:
+        corners = ((min(100, (at + side) * step), y(value)) for at, value in enumerate(values) for side in (0.5, 1.5))
+        return [f"{x:.2f},{height}" for x, height in corners]
+
+    marks = []
+    for at, point in enumerate(points):
+        idea = one_line(report.state.iterations[point.n].description, 100)
+        value = "not measured" if point.metric is None else f"{point.metric:.6g}"
+        tone = point.outcome + (" beyond" if point.metric is not None and not axis.holds(point.metric) else "")
+        title = f"{point.n}: {point.outcome}, {value}. {idea}"
+        marks.append(Mark((at + 0.5) * step, 96 if point.metric is None else y(point.metric), tone, title))
+    upper, lower = (stairs([point.best + side * point.spread for point in points]) for side in (1, -1))
+    every = math.ceil(len(points) / 10)
+    return Plot(
+        " ".join(stairs([point.best for point in points])),
+        " ".join([*upper, *reversed(lower)]) if any(point.spread for point in points) else "",
+        marks,
+        [(y(level), f"{level:.7g}") for level in _levels(axis)],
+        [(mark.x, str(point.n)) for mark, point in zip(marks[::every], points[::every], strict=True)],
+    )
+
+
+def _levels(axis: Axis) -> list[float]:
+    """A few round numbers on the axis."""
+    rough = (axis.high - axis.low) / 5
+    if not 1e-300 < rough < math.inf:
+        return [axis.low]
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+    return [n * step for n in range(math.ceil(axis.low / step), math.floor(axis.high / step) + 1)]

@@ -1,0 +1,146 @@
+"""The report as a pull request's body. Others' words stand only in code, where nothing links, mentions or renders."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from fleet.base.text import dollars, duration, fence, one_line, visible
+from fleet.views.audit import CAVEAT
+from fleet.views.merge import runs_as_you
+from fleet.views.report.facts import Report, Writing
+from fleet.views.table import cost_of, time_of
+
+# In bytes, for each section. Together they stay below GitHub's limit of 65,536 characters.
+_NEXT, _FLAGGED, _REFUSED, _WORKERS, _ITERATIONS, _FILES, _REVIEWS, _MESSAGES = (
+    5_000, 5_000, 2_000, 12_000, 12_000, 6_000, 9_000, 9_000,
+)  # fmt: skip
+_WRITING = 2_000  # characters
+
+
+def markdown(report: Report) -> str:
+    sections = (_head, _warnings, _iterations, _workers, _files, _writings, _tail)
+    return "\n\n".join(block for section in sections for block in section(report) if block) + "\n"
+
+
+def _head(report: Report) -> Iterator[str]:
+    status = report.status
+    yield f"## Fleet {code(status.fleet)}: {status.status}"
+    figures = list(report.figures())
+    cells = [f"**{each.value}** {each.note}".strip() for each in figures]
+    yield _table([each.label for each in figures], [cells], 2_000)
+    if status.sandbox == "none":
+        yield "> **NO SANDBOX.** The workers ran with all of the user's own rights."
+    if report.untrusted:
+        yield "> **Untrusted.** Workers with this label read text that a stranger may have written. Check their work."
+    if report.next_steps:
+        yield "### What next"
+        yield _block("\n".join(_fitted(report.next_steps, _NEXT)))
+
+
+def _warnings(report: Report) -> Iterator[str]:
+    if report.flagged:
+        yield from ("### Flagged commands", CAVEAT)
+        lines = [
+            f"- {code(flag.who)} **{', '.join(flag.warnings)}** ({flag.source}): {code(flag.command, 300)}"
+            for flag in report.flagged
+        ]
+        yield "\n".join(_fitted(lines, _FLAGGED, "- "))
+    if report.refused:
+        yield "### Refused connections"
+        yield "\n".join(_fitted([f"- {code(who)}: {code(why)}" for who, why in report.refused], _REFUSED, "- "))
+
+
+def _iterations(report: Report) -> Iterator[str]:
+    measured, rows = report.status.type == "autoresearch", []
+    for row in sorted(report.status.iterations, key=lambda row: (row.outcome not in ("keep", "baseline"), -row.n)):
+        outcome = f"**{row.outcome}**" if row.outcome in ("keep", "lgtm") else row.outcome.replace("_", " ")
+        metric = ["" if row.metric is None else f"{row.metric:.6g}", _cell(row.description)] if measured else []
+        change = f"+{row.added} -{row.deleted}" if row.files else ""
+        seconds = "" if row.seconds is None else duration(row.seconds)
+        rows.append([str(row.n), outcome, *metric, change, dollars(row.cost), seconds, _cell(row.reason)])
+    if rows:
+        yield f"### {report.noun.title()}s"
+        headings = ["n", "Outcome", *(["Metric", "Idea"] if measured else []), "Lines", "Cost", "Time", "Why"]
+        yield _table(headings, rows, _ITERATIONS)
+
+
+def _workers(report: Report) -> Iterator[str]:
+    rows = (
+        [
+            code(row.id) + (" (untrusted)" if row.untrusted else ""),
+            row.status.lower() if row.status == "DONE" else f"**{row.status.lower()}**",
+            _cell(" ".join(filter(None, (row.provider, row.model)))),
+            str(row.attempts),
+            cost_of(row),
+            time_of(row),
+            _cell(row.reason or report.state.landing.get(row.id) or row.last_msg),
+        ]
+        for row in report.workers
+    )
+    yield "### Workers"
+    yield _table(["Worker", "Status", "Agent", "Tries", "Cost", "Time", "Latest"], rows, _WORKERS)
+
+
+def _files(report: Report) -> Iterator[str]:
+    lines = []
+    for diff in [report.result] if report.result else report.diffs:
+        lines.append(f"- {code(diff.title)}: {diff.size}")
+        for change in sorted(diff.changes, key=lambda change: not runs_as_you(change.path)):
+            warning = " **runs later as you: read it**" if runs_as_you(change.path) else ""
+            lines.append(f"  - {change.status} {code(change.path)} +{change.added} -{change.deleted}{warning}")
+    if lines:
+        yield from ("### Changes", "\n".join(_fitted(lines, _FILES, "- ")))
+
+
+def _writings(report: Report) -> Iterator[str]:
+    for title, writings, room in (
+        ("Reviews", report.reviews, _REVIEWS),
+        ("Final messages", report.messages, _MESSAGES),
+    ):
+        if writings:
+            yield from (f"### {title}", *_fitted([_folded(each) for each in writings], room))
+
+
+def _tail(report: Report) -> Iterator[str]:
+    yield " ".join(report.omissions)
+    yield f"<sub>Made by <code>fleet report</code> for this {report.status.type} fleet.</sub>"
+
+
+def _folded(writing: Writing) -> str:
+    """Its title is a round's number or a worker's id, and neither can hold markup."""
+    text = writing.text if len(writing.text) <= _WRITING else writing.text[:_WRITING] + "\n[Cut here.]"
+    summary = f"<code>{writing.title}</code>: {writing.outcome.lower()}{' (untrusted)' if writing.untrusted else ''}"
+    return f"<details><summary>{summary}</summary>\n\n{_block(text)}\n\n</details>"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], room: int) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *rows)]
+    return "\n".join(_fitted(lines, room, "\n"))
+
+
+def _fitted(pieces: list[str], room: int, lead: str = "") -> list[str]:
+    """As many whole pieces as fit, and then a count of the rest."""
+    for shown, piece in enumerate(pieces):
+        room -= len(piece.encode()) + 2
+        if room < 0:
+            return [*pieces[:shown], f"{lead}… and {len(pieces) - shown} more"]
+    return pieces
+
+
+def code(text: str, width: int = 200) -> str:
+    line = _short_ticks(one_line(text, width))
+    ticks = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`" if line else ""
+
+
+def _cell(text: str | None) -> str:
+    """A table is split at its bars before code is read, and parsers differ on how to escape one."""
+    return code((text or "").replace("|", "¦"), 120)
+
+
+def _block(text: str) -> str:
+    return fence(_short_ticks(visible(text)))
+
+
+def _short_ticks(text: str) -> str:
+    """GitHub stops counting backticks in a long run, which could then close the code around it."""
+    return re.sub("`{16}(?=`)", r"\g<0> ", text)
