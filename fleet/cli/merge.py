@@ -41,28 +41,20 @@ def merge(
         raise FleetError("This fleet ran in place, so it has no branches. Set `repo` to run it in worktrees.")
     if resolve and not plan.resolver:
         raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
-    applied = apply or resolve
-    code = _apply(layout, resolve=resolve, yes=yes) if applied else 0
+    code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
-    repository = Repository(Path(state.launch["repository"]), Path(state.launch["git_dir"]))
-    merged = merge_plan(plan, state, repository, applied=applied and not code)
+    merged = merge_plan(plan, state, Repository(Path(state.launch["repository"]), Path(state.launch["git_dir"])))
     if json:
         say_json(merged)
-    elif applied:
+    elif apply or resolve or merged["applied"]:
         say([*describe(merged), "", *advice(status_of(layout, state, None), state)])
     else:
-        say(
-            [
-                *describe(merged),
-                "",
-                "Nothing was changed. `--apply` builds the result branch, and runs the gate.",
-            ]
-        )
-    raise typer.Exit(code or int(applied and not all(row["lands"] for row in merged["branches"])))
+        say([*describe(merged), "", "Nothing was changed. `--apply` runs the gate, and builds the result branch."])
+    raise typer.Exit(code)
 
 
 def _apply(layout: Layout, *, resolve: bool, yes: bool) -> int:
-    """Returns an exit code if the merge did not run to its end."""
+    """Returns the exit code. A failed worker without a branch takes nothing from a merge."""
     from fleet.cli.following import Interruption, follow
     from fleet.cli.starting import Options, Proposal
     from fleet.engine.launch import start
@@ -75,4 +67,7 @@ def _apply(layout: Layout, *, resolve: bool, yes: bool) -> int:
         control.require_idle(layout, Journal(layout.journal).state)
         warn(start(launch))
     code = follow(layout, journal, interruption, quiet=True)
-    return 0 if journal.state.landed else code or 1
+    state = journal.state
+    if not state.landed:
+        return code or 1
+    return int(any(state.landing.values()) or bool(state.stop and state.stop.stop_reason == "merge_incomplete"))

@@ -10,6 +10,8 @@ from fleet.cli.roots import Root, find
 from fleet.cli.terminal import can_ask, require_yes, say
 from fleet.engine import control
 
+_NO_RUN = "There is no run to reset."
+
 
 def cleanup(
     root: Root = ".",
@@ -26,9 +28,9 @@ def cleanup(
     with control.commanding(layout):
         state = engine.readable_state(layout)
         control.require_idle(layout, state)
-        say(engine.cleanup(layout, state, force=force) or "There are no worktrees to remove.")
-    if any(layout.worktrees.glob("*/.git")):
-        raise typer.Exit(1)
+        said, all_gone = engine.cleanup(layout, state, force=force)
+    say(said or "There are no worktrees to remove.")
+    raise typer.Exit(0 if all_gone else 1)
 
 
 def reset(
@@ -50,14 +52,8 @@ def reset(
     layout = find(root)
     state = engine.readable_state(layout)
     if dry_run:
-        branches = ["  its worktrees and branches"] if state.launch.get("in_git") else []
-        return say(
-            [
-                f"This would {'delete' if hard else 'archive'}:",
-                *(f"  {path}" for path in engine.belongings(layout)),
-                *branches,
-            ]
-        )
+        lines = [f"  {thing}" for thing in engine.affected(layout, state)]
+        return say([f"This would {'delete' if hard else 'archive'}:", *lines] if lines else _NO_RUN)
     if hard and not yes and can_ask():
         require_yes(f"Delete the outputs, logs and branches of the fleet in {layout.root}?")
     if force and state.launch:
@@ -65,4 +61,4 @@ def reset(
     with control.commanding(layout):
         state = engine.readable_state(layout)
         control.require_idle(layout, state)
-        return say(engine.reset(layout, state, hard=hard) or "There is no run to reset.")
+        return say(engine.reset(layout, state, hard=hard) or _NO_RUN)

@@ -1,8 +1,10 @@
 """`cleanup` and `reset`, which save before they remove."""
 
+import contextlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,41 +36,75 @@ def readable_state(layout: Layout) -> State:
         return State()
 
 
-def cleanup(layout: Layout, state: State, *, force: bool) -> list[str]:
+def cleanup(layout: Layout, state: State, *, force: bool) -> tuple[list[str], bool]:
+    """What it did, and whether all of the fleet's worktrees are gone."""
     git = _open_git(layout, state)
-    return git.checkouts.cleanup(force) if git else []
+    return (git.checkouts.cleanup(force), not git.refs.worktrees.ours()) if git else ([], True)
 
 
-def belongings(layout: Layout) -> list[Path]:
-    """What a run leaves in the fleet's folder. The journal's folder is last: until it goes, a reset can be redone."""
-    outputs = (path for path in layout.workers.glob("*/output") if path.is_dir() and any(path.iterdir()))
-    paths = (*outputs, *layout.workers.glob("*/session.jsonl"), layout.iterations, layout.paused, layout.run)
-    return [path for path in paths if os.path.lexists(path)]
+def affected(layout: Layout, state: State) -> list[str]:
+    """All that a reset would take away."""
+    found = []
+    if git := _open_git(layout, state):
+        found += [f"the worktree {path}" for path in git.refs.worktrees.ours()]
+        found += [f"the branch {branch}" for branch in git.refs.branches()]
+    return [*found, *map(str, _belongings(layout, state))]
 
 
 def reset(layout: Layout, state: State, *, hard: bool) -> list[str]:
     said = []
     if git := _open_git(layout, state):
         said += git.checkouts.cleanup(force=False)
-        if layout.worktrees.exists() and any(layout.worktrees.glob("*/.git")):
+        if git.refs.worktrees.ours():
             raise FleetError("\n".join([*said, "Nothing was reset. `fleet cleanup --force` gives that work up."]))
         said += git.refs.retire(hard)
     said += _keep_repository(layout, state)
     TmuxHost(layout.root).close()
-    paths = belongings(layout)
-    if hard:
-        for path in paths:
-            _delete(path, since=0 if path in (layout.run, layout.paused) else state.created_at)
-        said.append("Deleted the run.")
-    elif paths:
-        archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{state.run or os.urandom(8).hex()}"
-        for path in paths:
-            target = archive / (path.name if path == layout.run else path.relative_to(layout.root))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.rename(target)
-        said.append(f"Archived the run in {archive}.")
+    if paths := _belongings(layout, state):
+        if hard and state.launch:
+            for path in paths:
+                remove(path)
+            said.append("Deleted the run.")
+        else:
+            said.append(f"Archived the run in {_archive(layout, state, paths)}.")
+            if hard:
+                said.append("Without its journal, fleet cannot tell its files from yours, so it deleted none.")
+        with contextlib.suppress(OSError):
+            layout.iterations.rmdir()  # only if it is empty
     registry.forget(layout.root)
     return said
+
+
+def _belongings(layout: Layout, state: State) -> list[Path]:
+    """What a run leaves in the fleet's folder. The journal's folder is last: until it goes, a reset can be redone.
+
+    The folder may be a repository's top, whose own `workers/` and `iterations/` are not to be touched.
+    """
+    ran = {name for name, worker in state.workers.items() if worker.steps}
+    ran |= {session.parent.name for session in layout.workers.glob("*/session.jsonl")}
+    folders = [*map(layout.output, sorted(ran)), *(path for path in layout.iterations.glob("*") if path.name.isdigit())]
+    made = [path for folder in folders if folder.resolve() == folder for path in _made_since(state.created_at, folder)]
+    paths = (*made, *map(layout.session, sorted(ran)), layout.paused, layout.run)
+    return [path for path in paths if os.path.lexists(path)]
+
+
+def _made_since(start: float, path: Path) -> Iterator[Path]:
+    """`path`, or as much of it as was not there before the run: that is the user's own."""
+    if path.is_dir() and not path.is_symlink():
+        children = sorted(path.iterdir())
+        made = [found for child in children for found in _made_since(start, child)]
+        yield from [path] if made == children else made
+    elif os.path.lexists(path) and path.lstat().st_ctime >= start:
+        yield path
+
+
+def _archive(layout: Layout, state: State, paths: list[Path]) -> Path:
+    archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{state.run or os.urandom(8).hex()}"
+    for path in paths:
+        target = archive / (path.name if path == layout.run else path.relative_to(layout.root))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)
+    return archive
 
 
 def _open_git(layout: Layout, state: State) -> _Git | None:
@@ -81,7 +117,9 @@ def _open_git(layout: Layout, state: State) -> _Git | None:
     else:
         try:
             plan = load_plan(layout, state)
-        except PlanError:
+        except PlanError as error:
+            if any(layout.worktrees.glob("*/.git")):
+                raise FleetError(f"With no journal, only fleet.json leads to this fleet's branches. {error}") from None
             return None
         if not (plan.repository and (plan.in_worktrees or plan.stop_when)):
             return None
@@ -96,23 +134,11 @@ def _keep_repository(layout: Layout, state: State) -> list[str]:
     if not state.launch or state.launch["in_worktrees"]:
         return []
     recorded = state.launch["repository"]
-    above = (layout.root, *layout.root.parents)
-    inside = (
-        [path for path in above if path.is_relative_to(recorded) and path != Path(recorded)] if recorded else above[:1]
-    )
-    new = next((path / ".git" for path in inside if os.path.lexists(path / ".git")), None)
+    folders = [layout.root]
+    if recorded:
+        folders = [path for path in (layout.root, *layout.root.parents) if Path(recorded) in path.parents]
+    new = next((path / ".git" for path in folders if os.path.lexists(path / ".git")), None)
     if new is None:
         return []
     write_atomic(layout.kept_repository, json.dumps(recorded))
     return [f"Fleet ignores {new}, which a worker may have made. If it is yours, delete {layout.kept_repository}."]
-
-
-def _delete(path: Path, since: float) -> None:
-    """All but the files that were there before the run: those are the user's own."""
-    if since and path.is_dir() and not path.is_symlink():
-        for child in path.iterdir():
-            _delete(child, since)
-        if not any(path.iterdir()):
-            path.rmdir()
-    elif path.lstat().st_ctime >= since:
-        remove(path)

@@ -1,6 +1,7 @@
 """Set-up: paid for once, and again only for a commit that changes its inputs."""
 
 import asyncio
+import shlex
 from pathlib import Path
 
 from fleet.base.digest import digest
@@ -20,7 +21,8 @@ async def require_setup(run: Run, stop_reason: StopReason) -> None:
     try:
         await seed_for(run, run.git.base if run.plan.in_worktrees else None)
     except SetupFailed as failure:
-        raise halt.failed(stop_reason, f"{failure}. `fleet view ROOT setup` shows its log") from None
+        log = shlex.join(["fleet", "view", str(run.plan.root), "setup"])
+        raise halt.failed(stop_reason, f"{failure}. Read its log: {log}") from None
 
 
 async def seed_for(run: Run, commit: str | None) -> Path | None:
@@ -29,7 +31,7 @@ async def seed_for(run: Run, commit: str | None) -> Path | None:
     if not (plan.setup and commit):
         return None
     base = run.git.base
-    name = digest(plan.setup, plan.access.env, base)
+    name = digest(plan.setup, plan.access.env, base, run.sandbox)  # a seed names the paths that its sandbox showed
     first = await run.shared(f"setup-{name}", lambda: _set_up(run, name, base, None))
     if commit == base or not (inputs := await asyncio.to_thread(_changed_inputs, run, commit)):
         return first
@@ -58,6 +60,6 @@ async def _set_up(run: Run, name: str, commit: str, first: Path | None) -> Path:
     )
     step = await run.command(f"setup-{name}", order)
     if step.end and step.end.cause != "ok":
-        which = "setup" if first is None else "setup, run again for changed setup_inputs,"
+        which = "setup" if first is None else "setup, run again for changed setup_inputs with only allow_hosts,"
         raise SetupFailed(f"{which} failed: {step.end.reason}")
     return seed

@@ -8,6 +8,7 @@ from typing import Any
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.base.text import one_line
 from fleet.engine.order import Order
 from fleet.engine.state import Step
 from fleet.runner.job import End, JobFolder
@@ -15,6 +16,7 @@ from fleet.sandbox import backend
 from fleet.spec.plan import Plan, Worker
 from fleet.workspace.checkouts import Checkout, Checkouts, UnsafeWork
 from fleet.workspace.messages import message
+from fleet.workspace.paths import Paths
 from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Repository
 
@@ -30,6 +32,7 @@ class Work:
         self.base = pinned or (self._requested_base() if plan.in_worktrees else self._present_state())
         if plan.in_worktrees:
             self.repository.require_supported(self.base)
+            self._refuse_own_targets()
         self.refs.claim([plan.result_branch, *(w.branch for w in plan.workers.values() if w.branch)])
         if not pinned:
             self.refs.pin_base(self.base)
@@ -49,6 +52,16 @@ class Work:
         if self._plan.base:
             raise FleetError(f"`base` is {self._plan.base!r}, which is no commit in {self.repository.top}.")
         raise FleetError(f"{self.repository.top} has no commit for workers to start from. Commit your files.")
+
+    def _refuse_own_targets(self) -> None:
+        """Fleet's own entries are in no commit, so a worker that is meant to edit one would be paid for nothing."""
+        entries = Paths.below(self.repository.top, self._layout.entries)
+        for worker in self._plan.workers.values():
+            if glob := next((glob for glob in worker.target_files if glob in entries), None):
+                raise FleetError(
+                    f"The worker {worker.id} is to change {one_line(glob)}, but in the fleet's folder that name is "
+                    "fleet's own. Move the fleet into a folder of its own, such as fleets/NAME."
+                )
 
     def _present_state(self) -> str:
         """In place, the first round starts from the files as they are, committed or not."""

@@ -10,6 +10,8 @@ from fleet.spec.plan import Plan, Worker
 from fleet.workspace.combine import Conflict, merge_into
 from fleet.workspace.repository import Repository
 
+RESOLVED = "resolved"  # the pin that holds the resolutions in the result branch, by worker
+
 
 class Branch(NamedTuple):
     worker: Worker
@@ -23,7 +25,6 @@ class Branch(NamedTuple):
 
 class Trial(NamedTuple):
     tip: str
-    merged: list[Branch]
     left_out: dict[str, str]  # why, by worker
     conflicts: dict[str, Conflict]
 
@@ -46,7 +47,7 @@ def try_merging(
     """Merge into `tip` each branch that is finished, builds on nothing that was left out, and merges cleanly."""
     graph = {worker.id: worker.depends_on for worker in plan.workers.values()}
     blocked = {name: out for out in reversed(list(left_out)) for name in descendants(graph, [out])}
-    merged, out, conflicts = [], {}, {}
+    out, conflicts = {}, {}
     for branch in branches:
         name = branch.worker.id
         if branch.commit is None:
@@ -56,9 +57,8 @@ def try_merging(
         else:
             try:
                 tip = merge_into(repository, tip, branch.commit, name, [], branch.trailers)
-                merged.append(branch)
             except Conflict as conflict:
                 conflicts[name] = conflict
                 out[name] = f"it conflicts with work that has landed, in {checks.some(conflict.paths)}"
                 blocked = dict.fromkeys(descendants(graph, [name]), name) | blocked
-    return Trial(tip, merged, out, conflicts)
+    return Trial(tip, out, conflicts)

@@ -1,5 +1,6 @@
 """The gate: the command that combined work must pass."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -29,3 +30,9 @@ async def run_gate(run: Run, series: str, commit: str | None, env: Mapping[str, 
     step = await run.command(f"{series}/_gate-{digest(plan.gate, plan.setup, plan.access.env)}", order)
     failed = f"the gate failed: {step.end.reason}" if step.end and step.end.cause != "ok" else None
     return Gated(failed, log.printed(run.folder(step).log, OUTPUT_LIMIT))
+
+
+async def gate_merge(run: Run, commit: str) -> Gated:
+    """The same files are gated once, whichever merges led to them."""
+    tree = await asyncio.to_thread(run.git.repository.tree, commit)
+    return await run_gate(run, f"merge-{tree}", commit)

@@ -1,128 +1,93 @@
 """Building the result branch: workers' branches in dependency order, and only what passes the gate."""
 
 import asyncio
-import re
-from dataclasses import replace
 
-from fleet.base.digest import digest
 from fleet.engine.run import Run
-from fleet.modes import checks, prompt
-from fleet.modes.attempts import Assignment, work
-from fleet.modes.branches import Branch, Trial, branches_of, try_merging
-from fleet.modes.gate import Gated, run_gate
-from fleet.modes.prompt import Handoff
-from fleet.spec.grants import needs_approval
-from fleet.workspace.combine import merge_commit
-from fleet.workspace.messages import message
+from fleet.modes import resolver
+from fleet.modes.branches import RESOLVED, Branch, Trial, branches_of, try_merging
+from fleet.modes.gate import Gated, gate_merge
 
-_MARKER = re.compile(rb"^(<{7}|>{7}) [0-9a-f]{40}", re.MULTILINE)
+_MOST_SUSPECTS = 10  # to try leaving out in turn: each costs a run of the gate
 
 
 async def land(run: Run, *, resolve: bool = False) -> dict[str, str]:
     """Returns why each branch that was left out was, by worker."""
     branches, landing = branches_of(run.plan, run.state), _Landing(run)
-    await landing.take(branches)
-    for branch in branches:
-        if branch.commit and branch.worker.id in landing.left_out:
-            await landing.try_again(branch, resolve)
+    finished = [branch for branch in branches if branch.commit]
+    resolver.stand_by(run)
+    await landing.sift(branches)
+    await landing.regroup([branch for branch in finished if branch.worker.id in landing.left_out])
+    for branch in finished:
+        if branch.worker.id in landing.left_out:
+            await landing.reconsider(branch, resolve)
+    if finished and landing.tip == run.git.base:
+        await landing.gate_the_base(finished)
     await run.advance(run.plan.result_branch, landing.tip)
+    run.record("pin", key=RESOLVED, value=landing.resolved)
     run.record("landing", left_out={branch.worker.id: landing.left_out.get(branch.worker.id) for branch in branches})
     return landing.left_out
 
 
 class _Landing:
     def __init__(self, run: Run) -> None:
-        self._run, self._repository = run, run.git.repository
-        self.tip = run.git.base
+        self._run = run
+        self.tip = run.git.base  # moves only to a commit that has passed the gate
         self.left_out: dict[str, str] = {}
+        self.resolved: dict[str, resolver.Resolution] = {}
 
-    async def take(self, branches: list[Branch]) -> tuple[Trial, Gated]:
+    async def sift(self, branches: list[Branch]) -> None:
         """Gate them all at once, which usually passes; if not, halve them until the culprits stand alone."""
-        trial = await asyncio.to_thread(
-            try_merging, self._repository, self._run.plan, self.tip, branches, self.left_out
-        )
-        gated = await self._gate(trial.tip)
-        if not gated.failure:
-            self.tip = trial.tip
-            self.left_out |= trial.left_out
-        elif len(branches) == 1:
+        _, gated = await self._offer(branches)
+        if gated.failure and len(branches) > 1:
+            await self.sift(branches[: len(branches) // 2])
+            await self.sift(branches[len(branches) // 2 :])
+        elif gated.failure:
             self.left_out[branches[0].worker.id] = f"with it merged, {gated.failure}"
-        else:
-            await self.take(branches[: len(branches) // 2])
-            await self.take(branches[len(branches) // 2 :])
+
+    async def regroup(self, suspects: list[Branch]) -> None:
+        """Halving parts branches that pass only together, such as a rename and its callers. Try all but one."""
+        for spared in reversed(suspects) if 2 < len(suspects) <= _MOST_SUSPECTS else ():
+            before = self.tip
+            await self._offer([branch for branch in suspects if branch is not spared])
+            if self.tip != before:
+                return
+
+    async def reconsider(self, branch: Branch, resolve: bool) -> None:
+        """As an earlier `merge --resolve` mended it; else on top of all that has landed since; else mended now."""
+        name, earlier = branch.worker.id, resolver.earlier_resolution(self._run, branch)
+        if earlier and await self._offer_resolved(branch, earlier):
+            return
+        trial, gated = await self._offer([branch])
+        if gated.failure:
+            self.left_out[name] = f"with it merged, {gated.failure}"
+        if resolve and (trial.conflicts or gated.failure):
+            try:
+                await self._offer_resolved(branch, await resolver.resolve(self._run, branch, self.tip, trial, gated))
+            except resolver.Unresolved as why:
+                self.left_out[name] += f"; it was not resolved, since {why}"
+
+    async def gate_the_base(self, branches: list[Branch]) -> None:
+        """When nothing has landed, the fault may be none of the workers', and the result has yet to pass."""
+        if failure := (await gate_merge(self._run, self.tip)).failure:
+            self._run.notice(f"On the base commit too, without any worker's changes, {failure}")
+            for branch in branches:
+                self.left_out.setdefault(branch.worker.id, f"it changed nothing, and {failure}")
+
+    async def _offer(self, branches: list[Branch]) -> tuple[Trial, Gated]:
+        """Land those of the branches that merge, if together they pass the gate. Otherwise nothing changes."""
+        run, names = self._run, {branch.worker.id for branch in branches}
+        others = {name: why for name, why in self.left_out.items() if name not in names}
+        trial = await asyncio.to_thread(try_merging, run.git.repository, run.plan, self.tip, branches, others)
+        gated = Gated() if trial.tip == self.tip else await gate_merge(run, trial.tip)
+        if not gated.failure:
+            self.tip, self.left_out = trial.tip, others | trial.left_out
         return trial, gated
 
-    async def try_again(self, branch: Branch, resolve: bool) -> None:
-        """On top of all that has landed since, or as an earlier `merge --resolve` mended it."""
-        name, pin = branch.worker.id, f"resolved/{branch.commit}"
-        if mended := self._run.state.pins.get(pin):
-            await self._retake(branch._replace(commit=mended))
+    async def _offer_resolved(self, branch: Branch, resolution: resolver.Resolution) -> bool:
+        """Returns whether it landed."""
+        name = branch.worker.id
+        if commit := await asyncio.to_thread(resolver.replay, self._run, resolution, branch, self.tip):
+            await self._offer([branch._replace(commit=commit)])
         if name not in self.left_out:
-            return
-        trial, gated = await self._retake(branch)
-        if not (resolve and (trial.conflicts or gated.failure)):
-            return
-        problem = self.left_out[name]
-        try:
-            mended = await self._mend(branch, trial, gated)
-        except _Unresolved as why:
-            self.left_out[name] = f"{problem}; it was not resolved, since {why}"
-            return
-        await self._retake(branch._replace(commit=mended))
-        if name in self.left_out:
-            self.left_out[name] = f"{problem}; after the resolver's changes, {self.left_out[name]}"
-        else:
-            self._run.record("pin", key=pin, value=mended)
-
-    async def _retake(self, branch: Branch) -> tuple[Trial, Gated]:
-        del self.left_out[branch.worker.id]
-        return await self.take([branch])
-
-    async def _gate(self, commit: str) -> Gated:
-        if commit == self.tip or not self._run.plan.gate:
-            return Gated()
-        return await run_gate(self._run, f"merge-{await asyncio.to_thread(self._repository.tree, commit)}", commit)
-
-    async def _mend(self, branch: Branch, trial: Trial, gated: Gated) -> str:
-        """Give the failed merge to a worker. Its result is a merge commit with no conflict markers in it."""
-        run, repository, name = self._run, self._repository, branch.worker.id
-        assert run.plan.resolver and branch.commit
-        labelled = next((w for w in run.plan.workers.values() if w.branch and w.untrusted), None)
-        label = f"reads the work of {labelled.id}, which is untrusted" if labelled else None
-        resolver = replace(run.plan.resolver, untrusted=run.plan.resolver.untrusted or label)
-        if why := needs_approval(run.plan, resolver, sandboxed=run.sandbox != "none"):
-            raise _Unresolved(f"the resolver would need approval ({why}): merge it by hand")
-        parents, conflict, start = [self.tip, branch.commit], trial.conflicts.get(name), trial.tip
-        handoffs = [
-            Handoff(f"The task of `{name}`, whose work is being merged", prompt.clip(branch.worker.prompt, 20_000))
-        ]
-        if conflict:
-            unresolved = message(f"Merge the work of {name}, with its conflicts", "", {})
-            start = await asyncio.to_thread(merge_commit, repository, conflict.tree, parents, unresolved)
-            handoffs.append(Handoff("The files in conflict", "\n".join(conflict.paths)))
-        else:
-            handoffs.append(Handoff("What the gate printed", f"{gated.failure}\n{gated.output}"))
-        fingerprint = {"prompt": digest(resolver.prompt, resolver.command, resolver.provider, resolver.model)}
-        series = f"resolve-{start[:12]}/{resolver.id}"
-        result = await work(run, Assignment(resolver, series, fingerprint, start, handoffs=lambda: handoffs))
-        if result.halt:
-            raise result.halt
-        if result.status != "DONE" or not result.commit:
-            raise _Unresolved(f"the resolver failed: {result.reason}")
-        paths = conflict.paths if conflict else []
-        marked = [path for path in paths if _MARKER.search(repository.read(result.commit, path) or b"")]
-        if marked and result.step:
-            failure = f"conflict markers remain in {checks.some(marked)}"
-            run.record("judged", key=result.step.key, checks=result.step.checks, failure=failure)
-            run.mark(resolver.id, "FAILED", failure)
-            raise _Unresolved(failure)
-        trailers = {
-            "Fleet-Worker": resolver.id,
-            **({"Fleet-Untrusted": resolver.untrusted} if resolver.untrusted else {}),
-        }
-        text = message(f"Merge the work of {name}, and resolve it", self.left_out[name], trailers)
-        return merge_commit(repository, repository.tree(result.commit), parents, text)
-
-
-class _Unresolved(Exception):
-    pass
+            self.resolved[name] = resolution
+        return name in self.resolved

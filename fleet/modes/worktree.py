@@ -3,6 +3,7 @@
 from fleet.engine.run import Run
 from fleet.engine.setup import require_setup
 from fleet.engine.state import Stop
+from fleet.modes import checks
 from fleet.modes.dag import run_dag
 from fleet.modes.landing import land
 
@@ -11,7 +12,7 @@ async def run_worktree(run: Run) -> Stop:
     stop = await run_dag(run)
     if stop.status in ("paused", "killed"):
         return stop
-    return _with_landing(stop, await land(run))
+    return _with_landing(run, stop, await land(run))
 
 
 async def run_merge(run: Run, before: Stop, *, resolve: bool) -> Stop:
@@ -19,10 +20,14 @@ async def run_merge(run: Run, before: Stop, *, resolve: bool) -> Stop:
     await require_setup(run, "merge_incomplete")
     left_out = await land(run, resolve=resolve)
     all_done = all(run.state.worker(name).status == "DONE" for name in run.plan.workers)
-    return _with_landing(Stop("completed", "done") if all_done else before, left_out)
+    return _with_landing(run, Stop("completed", "done") if all_done else before, left_out)
 
 
-def _with_landing(stop: Stop, left_out: dict[str, str]) -> Stop:
-    if stop.status == "completed" and left_out:
-        return Stop("failed", "merge_incomplete", f"the result branch lacks the work of {', '.join(left_out)}")
+def _with_landing(run: Run, stop: Stop, left_out: dict[str, str]) -> Stop:
+    if stop.status != "completed":
+        return stop
+    if left_out:
+        return Stop("failed", "merge_incomplete", f"the result branch lacks the work of {checks.some(list(left_out))}")
+    if run.git.refs.lags(run.plan.result_branch):
+        return Stop("failed", "merge_incomplete", "the result branch could not be brought up to date")
     return stop

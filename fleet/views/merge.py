@@ -1,14 +1,14 @@
 """The merge plan: what each branch changes, what would conflict, and what deserves a second look."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleet.base.text import count, one_line
 from fleet.engine.state import State
-from fleet.modes.branches import branches_of, try_merging
+from fleet.modes.branches import RESOLVED, branches_of, try_merging
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
-from fleet.workspace.repository import Repository
+from fleet.workspace.repository import Change, Repository
 
 # Files that a tool runs, or obeys, with the user's own rights once they are merged.
 runs_as_you = matcher(
@@ -26,44 +26,53 @@ runs_as_you = matcher(
 )
 
 
-def merge_plan(plan: Plan, state: State, repository: Repository, *, applied: bool) -> dict[str, Any]:
-    """After `applied`, what did land. Before, what merges cleanly: only applying runs the gate."""
+def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, Any]:
+    """What did land, if the result branch is up to date. Otherwise what merges cleanly: only applying gates."""
     base, branches = state.launch["base"], branches_of(plan, state)
+    applied = state.landed and set(state.landing) == {branch.worker.id for branch in branches}
     trial = try_merging(repository, plan, base, branches, {})
+    reasons = state.landing if applied else trial.left_out
+    resolved = state.pins[RESOLVED] if applied else {}
     rows = []
-    for branch in branches:
-        worker = branch.worker
-        changes = repository.changes(branch.parent, branch.commit) if branch.parent and branch.commit else []
-        conflict = trial.conflicts.get(worker.id)
-        reason = state.landing[worker.id] if worker.id in state.landing else trial.left_out.get(worker.id)
+    for worker, parent, commit in branches:
+        reason, conflict, resolution = reasons.get(worker.id), trial.conflicts.get(worker.id), resolved.get(worker.id)
         rows.append(
             {
                 "id": worker.id,
                 "branch": worker.branch,
-                "commit": branch.commit,
+                "commit": commit,
                 "untrusted": bool(worker.untrusted),
                 "lands": reason is None,
                 "reason": reason,
                 "conflicts": conflict.paths if conflict and reason else [],
-                "files": [change._asdict() | {"runs_as_you": runs_as_you(change.path)} for change in changes],
+                "files": _files(repository.changes(parent, commit) if parent and commit else []),
+                "resolver_files": _files(map(Change._make, resolution["files"])) if resolution else None,
             }
         )
-    return {
-        "fleet": plan.name,
-        "base": base,
-        "result_branch": plan.result_branch,
-        "applied": applied,
-        "branches": rows,
-    }
+    return {"fleet": plan.name, "base": base, "result_branch": plan.result_branch, "applied": applied, "branches": rows}
 
 
 def describe(merge: dict[str, Any]) -> Iterator[str]:
-    yield f"Merging into {merge['result_branch']}, from {merge['base'][:12]}"
+    yield f"{'Merged' if merge['applied'] else 'Merging'} into {merge['result_branch']}, from {merge['base'][:12]}"
     for row in merge["branches"]:
-        files = row["files"]
-        size = f"{count(len(files), 'file')}, +{sum(f['added'] for f in files)} -{sum(f['deleted'] for f in files)}"
         fate = ("landed" if merge["applied"] else "merges") if row["lands"] else f"LEFT OUT: {row['reason']}"
-        yield from ("", f"{row['id']}{' (untrusted)' if row['untrusted'] else ''}: {size}; {fate}")
-        for file in files:
-            warning = "  ! runs later as you: read it" if file["runs_as_you"] else ""
-            yield f"  {file['status']} {one_line(file['path'], 500)}  +{file['added']} -{file['deleted']}{warning}"
+        yield ""
+        yield f"{row['id']}{' (untrusted)' if row['untrusted'] else ''}: {_size(row['files'])}; {fate}"
+        yield from map(_line, row["files"])
+        if row["resolver_files"] is not None:
+            yield f"  then the resolver: {_size(row['resolver_files'])}"
+            yield from map(_line, row["resolver_files"])
+
+
+def _files(changes: Iterable[Change]) -> list[dict[str, Any]]:
+    return [change._asdict() | {"runs_as_you": runs_as_you(change.path)} for change in changes]
+
+
+def _size(files: list[dict[str, Any]]) -> str:
+    added, deleted = (sum(file[key] for file in files) for key in ("added", "deleted"))
+    return f"{count(len(files), 'file')}, +{added} -{deleted}"
+
+
+def _line(file: dict[str, Any]) -> str:
+    warning = "  ! runs later as you: read it" if file["runs_as_you"] else ""
+    return f"  {file['status']} {one_line(file['path'], 500)}  +{file['added']} -{file['deleted']}{warning}"

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 import shutil
 import threading
 import time
@@ -17,7 +16,7 @@ from fleet.base.files import read_text, remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.sandbox.rights import Mount, Sandbox
-from fleet.workspace import extras, in_place
+from fleet.workspace import extras, in_place, reflog
 from fleet.workspace.copies import Copier
 from fleet.workspace.git import NO_USER_CONFIG, Git
 from fleet.workspace.gitdirs import pointer
@@ -29,8 +28,6 @@ from fleet.workspace.snapshots import Snapshots, UnsafeWork
 from fleet.workspace.survey import files_in, make_readable, stamps, survey
 
 __all__ = ["Checkout", "Checkouts", "Prepared", "UnsafeWork"]
-
-_REFLOG_COMMIT = re.compile(r"^[^\t\n]*\tcommit(?: \((\w+)\))?: (.+)$", re.MULTILINE)
 
 
 class Checkout(NamedTuple):
@@ -140,7 +137,8 @@ class Checkouts:
         with self._snapshots.reading(checkout.path, origin.commit, (), checkout.scratch) as reader:
             found, untracked = reader.leftovers()
         paths = (path for path in untracked if path not in not_its_own)
-        extras.save_seed(seed, checkout.path, paths, [*found.new, *found.ignored], checkout.scratch / "home")
+        withheld, home = [*found.new, *found.ignored], checkout.scratch / "home"
+        extras.save_seed(seed, checkout.path, paths, withheld, home, moves=not self._isolates)
 
     @_explained()
     def snapshot(self, checkout: Checkout) -> str:
@@ -162,15 +160,8 @@ class Checkouts:
         return in_place.snapshot(self._snapshots, self._layout, parent, scratch)
 
     def subjects(self, checkout: Checkout) -> list[str]:
-        """The subjects of the commits that the agent made, oldest first. They are the agent's text."""
-        logs = checkout.scratch / "git" / "logs"
-        reflog = None if logs.is_symlink() else read_text(logs / "HEAD", 100_000, tail=True)
-        subjects: list[str] = []
-        for kind, subject in _REFLOG_COMMIT.findall(reflog or ""):
-            if kind == "amend":
-                del subjects[-1:]
-            subjects.append(one_line(subject))
-        return subjects
+        """The subjects of the commits that the agent made and kept, oldest first. They are the agent's text."""
+        return reflog.subjects(checkout.scratch / "git")
 
     @_explained()
     def discard(self, checkout: Checkout) -> None:

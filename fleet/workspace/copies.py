@@ -11,7 +11,7 @@ from pathlib import Path
 _FICLONE = 0x40049409
 
 
-def _make_folders(top: Path, relative: Path) -> bool:
+def make_folders(top: Path, relative: Path) -> bool:
     """Make `top`/`relative` a real folder. False if a file or a link stands in the way."""
     for part in relative.parts:
         top /= part
@@ -30,7 +30,7 @@ class Copier:
 
     def place(self, source: Path, top: Path, relative: str) -> None:
         """Copy a file or folder to `top`/`relative`. Whatever is there already stays."""
-        if _make_folders(top, Path(relative).parent):
+        if make_folders(top, Path(relative).parent):
             self._copy(str(source), str(top / relative))
 
     def _copy(self, source: str, target: str) -> None:

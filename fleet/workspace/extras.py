@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fleet.base.files import remove
 from fleet.spec.globs import matcher
+from fleet.workspace import relocation
 from fleet.workspace.copies import Copier
 from fleet.workspace.git import join, split
 from fleet.workspace.paths import Paths
@@ -29,8 +30,10 @@ def files_to_copy(repository: Repository, globs: tuple[str, ...] | None, entries
     return [path for path in listed("--exclude-standard") if not path.endswith("/") and wanted(path)]
 
 
-def save_seed(seed: Path, checkout: Path, paths: Iterable[str], withheld: Iterable[str], home: Path) -> None:
-    """A seed appears whole or not at all."""
+def save_seed(
+    seed: Path, checkout: Path, paths: Iterable[str], withheld: Iterable[str], home: Path, *, moves: bool
+) -> None:
+    """A seed appears whole or not at all. `moves` if each job will see its checkout and home at other paths."""
     partial = seed.with_name(f"{seed.name}.partial")
     remove(partial)
     (partial / "files").mkdir(parents=True)
@@ -39,13 +42,16 @@ def save_seed(seed: Path, checkout: Path, paths: Iterable[str], withheld: Iterab
         copier.place(checkout / path, partial / "files", path)
     copier.place(home, partial, "home")
     (partial / "withheld").write_bytes(join(withheld))
+    if moves:
+        relocation.record(partial, {"files": checkout, "home": home})
     os.rename(partial, seed)
 
 
 def plant_seed(seed: Path, checkout: Path, home: Path) -> list[str]:
     """Copy the seed into a checkout and a home, and return the paths that must stay out of commits."""
-    copier = Copier()
+    copier, places = Copier(), {"files": checkout, "home": home}
     home.mkdir(parents=True, exist_ok=True)
-    copier.place(seed / "files", checkout, ".")
-    copier.place(seed / "home", home, ".")
+    relocation.plant(seed, places)  # first, for a copy leaves alone what is there
+    for part, place in places.items():
+        copier.place(seed / part, place, ".")
     return split((seed / "withheld").read_bytes())

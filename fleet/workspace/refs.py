@@ -60,6 +60,16 @@ class Refs:
         """Where fleet last advanced the branch to, whatever the user has done with it since."""
         return self._get(f"{self._state}tips/{branch}")
 
+    def lags(self, branch: str) -> bool:
+        """Whether the branch lacks its tip, because it was the user's to move."""
+        tip, now = self.tip(branch), self._get(_HEADS + branch)
+        return tip is not None and not (now and self._repository.is_ancestor(tip, now))
+
+    def branches(self) -> list[str]:
+        """Of this run; none if the name is another fleet's."""
+        tips = f"{self._state}tips/"
+        return [] if self._other_owner() else [ref.removeprefix(tips) for ref in self._list(tips)]
+
     def advance(self, branch: str, commit: str) -> str | None:
         """Record the tip and move the branch there, or return a sentence on why it stays."""
         head, tip, placed = _HEADS + branch, f"{self._state}tips/{branch}", f"{self._state}placed/{branch}"
@@ -115,17 +125,17 @@ class Refs:
     def retire(self, hard: bool) -> list[str]:
         """End this run in one transaction, give up the name, and say what became of the branches."""
         with self._lock:
-            owner = self._owner()
-            if owner and owner != self._layout.root and Layout(owner).plan.exists():
+            if owner := self._other_owner():
                 return [f"The name {self._name} belongs to the fleet in {owner}, whose branches stay."]
             state, heads = self._list(self._state), self._list(_HEADS)
+            if set(state) <= {f"{self._state}run"}:  # nothing has run since the last time
+                return []
             updates: dict[str, str | None] = dict.fromkeys(state)
-            tips = f"{self._state}tips/"
             said = []
-            for branch in (ref.removeprefix(tips) for ref in state if ref.startswith(tips)):
+            for branch in self.branches():
                 now = heads.get(_HEADS + branch)
                 if not hard:
-                    ref = self.archive(f"branches/{branch}", state[tips + branch])
+                    ref = self.archive(f"branches/{branch}", state[f"{self._state}tips/{branch}"])
                     said.append(f"Archived the branch {branch} as {ref}.")
                 if obstacle := self._obstacle(branch, now, state.get(f"{self._state}placed/{branch}")):
                     said.append(f"The branch {branch} {obstacle}, so it stays. Rename it before the next run.")
@@ -150,6 +160,11 @@ class Refs:
     def _owner(self) -> Path | None:
         folder = self._read("owner")
         return (self._repository.git_dir / folder).resolve() if folder else None
+
+    def _other_owner(self) -> Path | None:
+        """The folder of another fleet that holds the name, and is still there."""
+        owner = self._owner()
+        return owner if owner and owner != self._layout.root and Layout(owner).plan.exists() else None
 
     def _taken(self, owner: Path | None) -> FleetError:
         problem = f"In this repository the name {self._name} belongs to the fleet in {owner}"
