@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 from fleet.base.files import write_atomic
 from fleet.base.text import one_line
@@ -47,22 +47,24 @@ class History:
         """`noun` names each iteration's steps: `round` for `round-3/builder/1`."""
         self._run, self._noun, self._git = run, noun, run.git
         self.decided: list[Decided] = []  # in the order of their decisions
-        self._inherited = 0
+        self._inherited = 0  # how many of them an earlier run made
 
     def scope(self, n: int) -> str:
         return f"{self._noun}-{n}"
 
-    async def load(self) -> None:
+    @classmethod
+    async def load(cls, run: Run, noun: str) -> Self:
         """Read git, and tell the journal whatever it lacks: the last decision, or with .fleet/ gone, all."""
-        run, git = self._run, self._git
+        history, git = cls(run, noun), run.git
         tip = git.refs.tip(run.plan.result_branch)
         heads = [*([tip] if tip else []), *git.refs.archived(_ARCHIVE).values()]
         entries = [entry for entry in git.repository.log(heads, [git.base]) if "Fleet-Iteration" in entry.trailers]
         for entry in sorted(entries, key=lambda entry: int(entry.trailers["Fleet-Sequence"])):
-            await self._add(entry)
+            await history._add(entry)
         if tip:
             await run.advance(run.plan.result_branch, tip)
-        self._inherited = await run.once(f"epoch-{run.state.epoch}/decided", lambda: len(self.decided))
+        history._inherited = await run.once(f"epoch-{run.state.epoch}/decided", lambda: len(history.decided))
+        return history
 
     async def decide(self, n: int, parent: str, decision: Decision, *, lands: bool) -> Decided:
         """Commit a decision: onto the result branch if it `lands`, else into the archive. One at a time."""

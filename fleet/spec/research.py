@@ -9,9 +9,10 @@ from pathlib import Path
 from fleet.base.layout import Layout
 from fleet.spec import globs, reader
 from fleet.spec.context import Context
+from fleet.spec.holdout import holdout_files
 from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
-from fleet.spec.paths import checked_globs, named_files, resolve
+from fleet.spec.paths import checked_globs, find_repository, named_files, resolve
 from fleet.spec.plan import Problem, Worker
 from fleet.spec.problems import Findings, Unfit
 from fleet.spec.settings import configured
@@ -51,6 +52,7 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, workdir: Path, context:
     )
     _check_regex(keys.metric_regex, findings)
     _check_results_file(problem, program_file, context)
+    _check_holdout(problem, context)
     if "problem.workdir" not in findings.unread and not _can_change(problem, mutable, context.root):
         findings.refuse(
             "problem.mutable_files",
@@ -148,3 +150,14 @@ def _check_results_file(problem: Problem, program_file: Path, context: Context) 
     ):
         fix = 'name a file of its own in workdir, such as "results.tsv"'
         context.findings.refuse("problem.results_file", f"fleet cannot keep its results in {path}", fix)
+
+
+def _check_holdout(problem: Problem, context: Context) -> None:
+    top = find_repository(problem.workdir) or problem.workdir
+    for path in holdout_files(problem, context.root, top, context.access).inside:
+        if path != Layout(context.root).plan:
+            context.findings.warn(
+                "problem.holdout_command",
+                f"{path.relative_to(top)} is hidden from agents, but once it is committed they can dig it out of "
+                "git. Move it to shared/, or out of the repository with a `read` grant",
+            )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.modes.metric import read_metric
+from fleet.modes.autoresearch.metric import read_metric
 
 SCORER = Path(__file__).parents[2] / "examples/circle-packing/score.py"
 TOUCHING = [[(n % 8 * 2 + 1) / 16, (n // 8 * 2 + 1) / 16, 1 / 16] for n in range(26)]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.modes.metric import NoMetric, read_metric
+from fleet.modes.autoresearch.metric import NoMetric, read_metric
 
 SCORE = r"score: (\S+)"
 

@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.noise import SCENARIOS, simulate
-from fleet.modes.noise import Belief, baseline, judge
+from benchmarks.noise import CAVEATS, MAX_FALSE_KEEPS, MIN_GAINS_KEPT, SCENARIOS, simulate
+from fleet.modes.autoresearch.noise import Belief, baseline, judge
 
 NOISY = Belief(mean=10, runs=6, spread=1, dof=5)
-EXACT = Belief(mean=1, runs=1, spread=0, dof=0, exact=True)
+EXACT = Belief(mean=1, runs=1, spread=0, dof=0)
 
 
 def start(values, repeats=None):
@@ -51,20 +51,22 @@ def test_a_belief_survives_a_commit_trailer():
     assert "\n" not in belief.to_json()
 
 
-def test_a_deterministic_eval_costs_one_run_an_attempt_but_for_its_first_gain():
+def test_a_deterministic_eval_costs_one_run_an_attempt():
     belief, best, seen = start([0.1]), 0.1, []
     for value in (0.1, 0.0, 0.3, 0.3, 0.7, 0.5, 0.7000001):
         judgement, runs = attempt(belief, [value], [best])
         assert judgement.metric == value
         belief, best = judgement.belief, max(best, value)
         seen.append((judgement.keep, runs.total()))
-    assert seen == [(False, 1), (False, 1), (True, 7), (False, 1), (True, 1), (False, 1), (True, 1)]
+    assert seen == [(False, 1), (False, 1), (True, 1), (False, 1), (True, 1), (False, 1), (True, 1)]
 
 
-def test_a_baseline_that_agreed_by_chance_does_not_let_one_run_decide():
-    judgement, _ = attempt(start([12]), [13, 12, 12, 12], [12])
-    assert not judgement.keep
-    assert judgement.belief.spread > 0
+def test_fixed_repeats_protect_a_coarse_metric_whose_baseline_agreed_by_chance():
+    assert attempt(start([12]), [13, 12, 12, 12], [12])[0].keep
+    assert not attempt(start([12], repeats=5), [13, 12, 12, 12], [12], repeats=5)[0].keep
+    figures = asyncio.run(simulate(CAVEATS["coarse, 5 repeats"], 50, attempts=4000))
+    assert figures.false_keeps <= MAX_FALSE_KEEPS
+    assert figures.gains_kept >= MIN_GAINS_KEPT
 
 
 def test_a_lucky_run_is_not_kept_and_a_real_gain_is():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.base.errors import FleetError
-from fleet.modes.results_file import append, row, write_all
+from fleet.modes.autoresearch.results_file import append, row, write_all
 
 HEADER = b"commit\tmetric\tstatus\tdescription\n"
 ROWS = [row("aaa", 1.5, "baseline", "start"), row("bbb", None, "crash", "caf\u00e9")]

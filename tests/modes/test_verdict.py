@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.modes.verdict import NoVerdict, read_verdict
+from fleet.modes.iterative.verdict import NoVerdict, read_verdict
 
 # In these tables, @ stands for a bare verdict line.
 REAL = [

@@ -8,15 +8,14 @@ from fleet.engine.run import Run
 from fleet.engine.setup import require_setup
 from fleet.engine.state import Stop
 from fleet.modes.history import MOST_FAILURES, Decided, Decision, History
-from fleet.modes.review import review
-from fleet.modes.rounds import Round
+from fleet.modes.iterative.review import review
+from fleet.modes.iterative.rounds import CHANGED, Round
 
 _STALL = 3  # builder rounds in a row that change nothing
 
 
 async def run_iterative(run: Run) -> Stop:
-    history = History(run, "round")
-    await history.load()
+    history = await History.load(run, "round")
     while not (stop := _stop(run, history)):
         await require_setup(run, "workers_failed")
         this = Round(run, history)
@@ -25,9 +24,8 @@ async def run_iterative(run: Run) -> Stop:
 
 
 async def _play(this: Round) -> Decision:
-    failure = await this.build()
-    if failure:
-        return this.decision("failed", failure)
+    if failure := await this.build():
+        return failure
     gated = await this.gate()
     if gated.failure:
         return this.decision("gate_failed", gated.failure, gated.output)
@@ -35,22 +33,22 @@ async def _play(this: Round) -> Decision:
 
 
 def _stop(run: Run, history: History) -> Stop | None:
+    """Why the loop ends after its latest round, if it does. Raises Halt to pause."""
     rounds, limits = history.decided, run.plan.stop_when
     assert limits
-    approvals = _approvals(rounds)
-    if approvals != run.state.approvals:
-        run.record("approvals", count=approvals)
     if not rounds:
         return None
-    last = rounds[-1]
+    last, approvals = rounds[-1], _approvals(rounds)
+    if approvals != run.state.approvals:
+        run.record("approvals", count=approvals)
     if approvals >= limits.reviewer_lgtm_count:
         return Stop("completed", "approved", f"the reviewer approved round {last.n}")
     if last.outcome in ("escalate", "invalid"):
         review_file = run.layout.round(last.n) / "review.md"
         history.pause_after(last, f"round {last.n}: {last.reason}. The review is in {review_file}")
-    if history.streak(lambda each: each.outcome == "failed", MOST_FAILURES):
+    if history.streak(_failed, MOST_FAILURES):
         return Stop("failed", "workers_failed", f"{MOST_FAILURES} rounds in a row failed; the last: {last.reason}")
-    if last.outcome != "lgtm" and history.streak(_changed_nothing, _STALL, among=_is_builder_round):
+    if last.outcome in ("iterate", "gate_failed") and history.streak(_changed_nothing, _STALL, among=_had_builders):
         return Stop("failed", "stalled", f"the builders changed nothing in {_STALL} rounds in a row")
     if last.n >= limits.max_iterations:
         return Stop("failed", "max_iterations", f"not approved after {count(last.n, 'round')}")
@@ -59,14 +57,18 @@ def _stop(run: Run, history: History) -> Stop | None:
 
 def _approvals(rounds: list[Decided]) -> int:
     """In a row, and all of the same files."""
-    tree = rounds[-1].entry.tree if rounds else None
+    tree = rounds[-1].entry.tree
     approved = itertools.takewhile(lambda each: each.outcome == "lgtm" and each.entry.tree == tree, reversed(rounds))
     return sum(1 for _ in approved)
 
 
-def _is_builder_round(each: Decided) -> bool:
-    return "Fleet-Changed" in each.entry.trailers
+def _failed(each: Decided) -> bool:
+    return each.outcome == "failed"
+
+
+def _had_builders(each: Decided) -> bool:
+    return CHANGED in each.entry.trailers
 
 
 def _changed_nothing(each: Decided) -> bool:
-    return each.outcome != "failed" and each.entry.trailers["Fleet-Changed"] == "no"
+    return not _failed(each) and each.entry.trailers[CHANGED] == "no"

@@ -1,6 +1,7 @@
 """Telling a gain from luck in few evals. Higher is better throughout.
 
-A candidate is screened against what is known of the incumbent. That only saves evals: a seeming gain is
+An eval whose baseline runs all agree is deterministic, and costs one run an attempt.
+Otherwise a candidate is screened against what is known of the incumbent. That only saves evals: a seeming gain is
 decided by a sequential t-test on fresh runs of both, taken in turns, so neither a lucky screening run nor
 a machine that has changed speed can win. Every choice depends on the values alone, so a replay of the same
 values asks for the same runs. `benchmarks/noise.py` measures the error rates that these constants give.
@@ -35,9 +36,8 @@ class Belief:
 
     mean: float
     runs: int  # behind the mean
-    spread: float  # the standard deviation of one run, pooled over `dof` degrees of freedom
+    spread: float  # the standard deviation of one run, pooled over `dof` degrees of freedom; 0 if deterministic
     dof: int
-    exact: bool = False  # the eval is taken to be deterministic
     unchecked: int = 0  # attempts since the incumbent last ran
 
     def to_json(self) -> str:
@@ -69,10 +69,9 @@ async def judge(measure: Measure, belief: Belief, min_gain: float, repeats: int 
     if repeats is not None:
         return await _judge_fixed(measure, belief, min_gain, repeats)
     screened = [await measure("candidate")]
-    if belief.exact:
+    if not belief.spread:
         return _compare(screened, belief, min_gain)
-    if belief.spread:
-        belief = await _watch_for_drift(measure, belief, screened[0])
+    belief = await _watch_for_drift(measure, belief, screened[0])
     margin = min_gain + _PROMISING * belief.spread
     if margin < screened[0] - belief.mean < min_gain + _WORTH_FINDING * belief.spread:
         screened.append(await measure("candidate"))  # cheaper than a pair, and it ends most luck
@@ -93,11 +92,7 @@ async def _watch_for_drift(measure: Measure, belief: Belief, candidate: float) -
 
 
 async def _confirm(measure: Measure, belief: Belief, min_gain: float, screened: list[float]) -> Judgement:
-    """Fresh pairs of runs until the gain is clear or hopeless.
-
-    The first gain of an eval that has only ever agreed with itself comes here too: a coarse noisy metric
-    can do that by chance.
-    """
+    """Fresh pairs of runs until the gain is clear or hopeless."""
     new: list[float] = []
     old: list[float] = []
     for pairs in range(1, _MAX_PAIRS + 1):
@@ -110,15 +105,11 @@ async def _confirm(measure: Measure, belief: Belief, min_gain: float, screened: 
         spread, dof = _pool((belief.spread, belief.dof), _noise(old), _noise(screened + new))
         error = spread * math.sqrt(2 / pairs)
         if pairs >= _MIN_PAIRS and _is_clear(gain, min_gain, error, dof) and _is_broad(new, old):
-            if not spread and old[0] == belief.mean:
-                return _compare(screened + new, replace(belief, exact=True), min_gain)
             winner = await _measure_winner(measure, screened + new, spread)
             return Judgement(True, winner.mean, _confirmed(gain, error, pairs), winner)
         hope = _mean(screened + new) - _mean(old)  # flattered by the screen, so fit only for giving up
         if hope - min_gain + _PATIENCE * error <= _WORTH_FINDING * spread:
             break
-    if not belief.spread:  # whichever side showed noise, the eval can no longer pass for exact
-        belief = replace(belief, spread=spread)
     return _discard(screened + new, gain, _updated(belief, old), min_gain)
 
 
@@ -155,7 +146,7 @@ def _compare(values: Sequence[float], belief: Belief, min_gain: float) -> Judgem
     """The decision where there is no noise to allow for."""
     gain = values[0] - belief.mean
     if _exceeds(gain, min_gain):
-        winner = replace(_belief_from(values), exact=belief.exact)
+        winner = _belief_from(values)
         return Judgement(True, winner.mean, f"better by {gain:.4g}", winner)
     return _discard(values, gain, belief, min_gain)
 

@@ -1,0 +1,120 @@
+"""Deciding one autoresearch attempt: its scope, its correctness, and whether it truly beats the best."""
+
+import asyncio
+import json
+from pathlib import PurePosixPath
+
+from fleet.base.text import one_line
+from fleet.engine.state import Outcome
+from fleet.modes import checks
+from fleet.modes.attempts import Result
+from fleet.modes.autoresearch import noise
+from fleet.modes.autoresearch.evals import Crash
+from fleet.modes.autoresearch.ledger import Incumbent, Ledger, Ruling
+from fleet.modes.history import Decided, Decision
+from fleet.spec.globs import matcher
+from fleet.workspace.combine import merge_commit
+
+_AGENT, _REJECTED = "Fleet-Agent", "Fleet-Rejected"  # trailers
+_TRAILER_ROOM = 900
+
+
+def agent_failed(each: Decided) -> bool:
+    return _AGENT in each.entry.trailers
+
+
+def rejected_files(each: Decided) -> set[str]:
+    return set(json.loads(each.entry.trailers.get(_REJECTED, "[]")))
+
+
+class Trial:
+    """An attempt's work, as a commit on the incumbent that it is measured against."""
+
+    def __init__(self, ledger: Ledger, n: int) -> None:
+        run, self._scope = ledger.run, ledger.history.scope(n)
+        self._ledger, self._problem, self._repository, self._n = ledger, ledger.problem, run.git.repository, n
+        self._against = ledger.pin_best(f"{self._scope}/against")
+        if (key := f"{self._scope}/start") not in run.state.pins:
+            run.record("pin", key=key, value=self._against.commit)
+        self.start: str = run.state.pins[key]  # what the agent works on
+        self._parent = self._commit = self._tree = self.start
+        self._description = f"Attempt {n}"
+
+    async def judge(self, result: Result) -> Ruling:
+        await self._take(result)
+        if result.status != "DONE":
+            return self._ruling("crash", f"the agent failed: {result.reason}", {_AGENT: "failed"})
+        changes = await asyncio.to_thread(self._repository.changes, self.start, self._tree)
+        if not changes:
+            return self._ruling("discard", "it changed nothing")
+        if forbidden := self._forbidden([change.path for change in changes]):
+            reason = f"it changed {checks.some(forbidden)}, which it may not"
+            return self._ruling("rejected", reason, {_REJECTED: _as_trailer(forbidden)})
+        # These differ if the eval has changed since it began: nothing is known of its start any more.
+        if self._against.commit != self.start:
+            return await self._judge_on(self._against)
+        return await self._measure()
+
+    async def judge_on_the_best(self) -> Ruling:
+        return await self._judge_on(self._ledger.pin_best(f"{self._scope}/onto-{self._ledger.best.commit}"))
+
+    async def _judge_on(self, best: Incumbent) -> Ruling:
+        """Apply the change to a newer best, and measure that as it stands."""
+        applied = await asyncio.to_thread(self._repository.apply, self._commit, best.commit)
+        if applied.conflicts:
+            return self._ruling("discard", f"it conflicts with a newer best, in {checks.some(applied.conflicts)}")
+        self._against = best
+        await self._become(applied.tree, best.commit)
+        if applied.tree == await asyncio.to_thread(self._repository.tree, best.commit):
+            return self._ruling("discard", "a newer best has the same change")
+        return await self._measure()
+
+    async def _take(self, result: Result) -> None:
+        """The agent's work, less whatever it wrote to the results file."""
+        step, results_file = result.step, self._problem.results_file.relative_to(self._repository.top)
+        lines = self._ledger.run.folder(step).final_message().splitlines() if step else []
+        self._description = next(filter(None, (line.strip("#* \t") for line in lines)), self._description)
+        work = (step and step.commit) or self.start
+        tree = await asyncio.to_thread(self._repository.restore, work, self.start, [str(results_file)])
+        await self._become(tree, self.start)
+
+    def _forbidden(self, paths: list[str]) -> list[str]:
+        """Those of these paths, from the repository's top, that an attempt may not change."""
+        workdir = self._problem.workdir.relative_to(self._repository.top)
+        is_mutable, is_protected = matcher(self._problem.mutable_files), matcher(self._problem.protected_files)
+
+        def allowed(path: PurePosixPath) -> bool:
+            name = str(path.relative_to(workdir)) if path.is_relative_to(workdir) else None
+            return name is not None and is_mutable(name) and not is_protected(name)
+
+        return [path for path in paths if not allowed(PurePosixPath(path))]
+
+    async def _measure(self) -> Ruling:
+        evals, problem, series = self._ledger.evals, self._problem, f"{self._scope}/{self._commit[:12]}"
+        sides = {
+            "candidate": evals.scorer(f"{series}/_candidate", self._commit, self._n),
+            "incumbent": evals.scorer(f"{series}/_incumbent", self._against.commit, self._n),
+        }
+        belief = self._against.belief
+        try:
+            await evals.check(series, self._commit, self._n)
+            judged = await noise.judge(lambda side: sides[side](), belief, problem.min_gain, problem.eval_repeats)
+        except Crash as crash:
+            return Ruling(Decision("crash", self._tree, self._description, str(crash), crash.output), self._parent)
+        decision = self._ruling("keep" if judged.keep else "discard", judged.reason).decision
+        return Ruling(decision._replace(metric=evals.metric(judged.metric)), self._parent, judged.belief)
+
+    def _ruling(self, outcome: Outcome, reason: str, trailers: dict[str, str] | None = None) -> Ruling:
+        return Ruling(Decision(outcome, self._tree, self._description, reason, trailers=trailers or {}), self._parent)
+
+    async def _become(self, tree: str, parent: str) -> None:
+        self._tree, self._parent = tree, parent
+        self._commit = await asyncio.to_thread(merge_commit, self._repository, tree, [parent], "Candidate\n")
+
+
+def _as_trailer(paths: list[str]) -> str:
+    """As many of the paths as a trailer has room for."""
+    names = [one_line(path, 10_000)[-70:] for path in paths[:20]]
+    while len(text := json.dumps(names)) > _TRAILER_ROOM:
+        names.pop()
+    return text

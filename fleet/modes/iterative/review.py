@@ -1,0 +1,136 @@
+"""A round's review. Only what this round's reviewer wrote, in this very attempt, can be a verdict."""
+
+import asyncio
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.base.files import read_text, remove, write_atomic
+from fleet.engine.state import Step
+from fleet.modes import prompt
+from fleet.modes.attempts import Assignment, work
+from fleet.modes.gate import Gated
+from fleet.modes.history import Decision
+from fleet.modes.iterative.rounds import Round
+from fleet.modes.iterative.verdict import NoVerdict, Verdict, read_verdict
+from fleet.modes.prompt import Handoff
+
+_REVIEW_LIMIT = 2**20
+_TASKS_LIMIT = 60_000
+_OWN_WORDS_LIMIT = 60_000  # of an earlier answer, as the reviewer is reminded of it
+_REASONS = {"escalate": "the reviewer asks for a person"}
+
+
+class _Unclear(NamedTuple):
+    text: str
+    problem: NoVerdict
+
+
+async def review(this: Round, gated: Gated) -> Decision:
+    """Ask for a verdict, and once more if there is none."""
+    name, unclear = this.reviewer.id, None
+    for series in (f"{this.scope}/{name}", f"{this.scope}/_again/{name}"):
+        result = await work(this.run, _assignment(this, series, gated, unclear))
+        this.settle({name: result})
+        if result.status != "DONE" or not result.step:
+            return this.decision("failed", f"{name} failed: {result.reason}")
+        text = _written(this, result.step)
+        # A second answer may be the bare verdict, and the builders still need the reasons.
+        whole = f"{unclear.text}\n\n{text}" if unclear and unclear.text.strip() not in text else text
+        try:
+            verdict = await asyncio.to_thread(_verdict, this, result.step, text)
+        except NoVerdict as problem:
+            unclear = _Unclear(text, problem)
+        else:
+            return this.decision(verdict, _REASONS.get(verdict), whole)
+    return this.decision("invalid", "the reviewer gave no clear verdict, though it was asked twice", whole)
+
+
+def _assignment(this: Round, series: str, gated: Gated, unclear: _Unclear | None) -> Assignment:
+    rules = [
+        f"You are the reviewer of round {this.n}. Write your review to {this.folder / 'review.md'}, "
+        "or give it as your final message. The builders read it in full.",
+        "End it with a line that holds only your verdict, with no bullet or full stop: "
+        "`verdict: lgtm` if the work is complete and right, "
+        "`verdict: iterate` if the builders should go on, or `verdict: escalate` if it needs a person.",
+    ]
+    if unclear:
+        rules.append(f"Your first answer had no verdict that fleet can use. {unclear.problem}")
+    return Assignment(
+        this.reviewer,
+        series,
+        this.fingerprint(this.reviewer) | {"tree": this.tree},
+        this.commit,
+        rules,
+        lambda: _handoffs(this, gated, unclear),
+        lambda: _set_aside(this),
+        edits=False,
+        keeps_output=True,
+        env=this.env,
+        write=(this.folder,),
+    )
+
+
+def _handoffs(this: Round, gated: Gated, unclear: _Unclear | None) -> Iterator[Handoff]:
+    run, reviewer, earlier = this.run, this.reviewer, this.last_review
+    builders = [worker for worker in this.builders if reviewer.untrusted or not worker.untrusted]
+    for builder in builders:
+        yield Handoff(f"The task of `{builder.id}`", prompt.clip(builder.prompt, _TASKS_LIMIT // len(builders)))
+    yield from prompt.reports(run.layout, builders)
+    if not reviewer.hide_repo:
+        diff = run.git.repository.diff(run.git.base, this.tree, prompt.DIFF_LIMIT)
+        yield Handoff("All changes since the first round began", diff or "(none)", "diff")
+    if gated.output:
+        yield Handoff("The gate passed. What it printed", gated.output)
+    if earlier and earlier.outcome != "lgtm":  # a further approval is worth having only as a fresh opinion
+        yield Handoff(f"Your review of round {earlier.n}", prompt.clip(earlier.entry.body, _OWN_WORDS_LIMIT))
+    if unclear:
+        yield Handoff("Your first answer", prompt.clip(unclear.text, _OWN_WORDS_LIMIT))
+
+
+def _review_files(this: Round) -> tuple[Path, Path]:
+    return this.folder / "review.md", this.run.layout.output(this.reviewer.id) / "review.md"
+
+
+def _set_aside(this: Round) -> None:
+    """Whatever stands there before the reviewer starts is not its verdict, and is never overwritten."""
+    for path in _review_files(this):
+        if path.exists() or path.is_symlink():
+            names = (path.with_name(f"review-earlier-{this.n}.{k}.md") for k in itertools.count(1))
+            path.rename(next(name for name in names if not name.exists()))
+
+
+def _written(this: Round, step: Step) -> str:
+    """The review.md that this attempt wrote, else its final message. It is kept with the attempt."""
+    folder, files = this.run.folder(step), _review_files(this)
+    kept = folder.path / "review.md"
+    if not kept.exists():
+        texts = [(read_text(path, _REVIEW_LIMIT + 1) or "").rstrip() for path in files]
+        text = (next(filter(None, texts), None) or folder.final_message().rstrip()) + "\n"
+        if not texts[0]:
+            remove(files[0])
+            write_atomic(files[0], text)
+        write_atomic(kept, text)
+    return kept.read_text(encoding="utf-8")
+
+
+def _verdict(this: Round, step: Step, text: str) -> Verdict:
+    """Repeating the prompt, which may show a verdict line, gives no verdict; nor does repeating a builder."""
+    run = this.run
+    if (run.folder(step).path / "review.md").stat().st_size > _REVIEW_LIMIT:
+        raise NoVerdict("It is longer than 1 MB: shorten it.")
+    text = _without(text, [run.folder(step).prompt.read_text(encoding="utf-8"), this.reviewer.prompt])
+    verdict = read_verdict(text)
+    if verdict == "lgtm":  # a builder's words may only ever take an approval away
+        reports = [read_text(run.layout.result(worker.id), _REVIEW_LIMIT) or "" for worker in this.builders]
+        read_verdict(_without(text, reports))
+    return verdict
+
+
+def _without(text: str, echoes: list[str]) -> str:
+    """A single line cannot be told from the reviewer's own."""
+    for echo in (each.strip().replace("\r\n", "\n") for each in echoes):
+        if "\n" in echo:
+            text = text.replace(echo, "(repeated text)")
+    return text

@@ -1,0 +1,154 @@
+"""One round of an iterative fleet, up to its review: the builders, their combined work, and the gate."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from fleet.base.files import remove, write_atomic
+from fleet.base.text import one_line
+from fleet.engine import halt
+from fleet.engine.run import Run
+from fleet.engine.state import Outcome
+from fleet.modes import checks, prompt
+from fleet.modes.attempts import Assignment, Result
+from fleet.modes.gate import Gated, run_gate
+from fleet.modes.graph import describe, merged, run_graph
+from fleet.modes.history import Decision, History
+from fleet.modes.prompt import Handoff
+from fleet.runner import log
+from fleet.spec.plan import Worker
+from fleet.workspace.checkouts import UnsafeWork
+from fleet.workspace.combine import Conflict
+
+CHANGED = "Fleet-Changed"  # a trailer of the rounds in which the builders ran: yes or no
+_REMEMBERED = 9  # earlier rounds in a prompt
+_UNREVIEWED = {
+    "gate_failed": "The last round's work failed the gate, so it was not reviewed",
+    "failed": "The last round failed",
+}
+
+
+class Round:
+    def __init__(self, run: Run, history: History) -> None:
+        self.run, self._recent = run, history.decided[-_REMEMBERED:]
+        last = self._recent[-1] if self._recent else None
+        self.n = last.n + 1 if last else 1
+        self.scope, self.folder = history.scope(self.n), run.layout.round(self.n)
+        self.env = {"FLEET_ITERATION": str(self.n)}
+        self.reviewer = run.plan.workers[run.plan.reviewer or ""]
+        self.builders = [worker for worker in run.plan.workers.values() if worker is not self.reviewer]
+        self.last_review = next((each for each in reversed(self._recent) if each.outcome not in _UNREVIEWED), None)
+        self.parent = last.entry.commit if last else run.git.base
+        self.tree = self._parent_tree = run.git.repository.tree(self.parent)
+        self.commit = self.parent if run.plan.in_worktrees else None  # the work, for the gate and the reviewer
+        # After an approval that is not yet enough, only the reviewer runs again.
+        self._builds = not (last and last.outcome == "lgtm")
+        self._changed = False
+
+    async def build(self) -> Decision | None:
+        """Run the builders and take in their work. Returns a decision if that fails the round."""
+        run = self.run
+        self.folder.mkdir(parents=True, exist_ok=True)
+        results = await run_graph(run, self.builders, self.commit, self._assign) if self._builds else {}
+        self.settle(results)
+        if run.plan.in_worktrees:
+            failure = await self._merge(results)
+        else:
+            failure = await self._snapshot("built", seen_by=("gate", self.reviewer.id))
+        self._changed = self.tree != self._parent_tree
+        for name, result in results.items():
+            if result.status == "FAILED":
+                output = checks.check_output_of(run, result.step) if result.step else ""
+                return self.decision("failed", f"{name} failed: {result.reason}", output)
+        return self.decision("failed", failure) if failure else None
+
+    async def gate(self) -> Gated:
+        """Work that was approved as it stands has passed already."""
+        if not self.run.plan.gate or not (self._builds or self._changed):
+            return Gated()
+        gated = await run_gate(self.run, f"{self.scope}/{self.tree[:12]}", self.commit, self.env)
+        write_atomic(self.folder / "_gate.log", f"{gated.output}\n{gated.failure or 'the gate passed'}\n")
+        if self.run.plan.in_worktrees:
+            return gated
+        # In place, what the gate wrote is this round's too, or it would pass for the next builders' progress.
+        unsafe = await self._snapshot("gated", seen_by=(self.reviewer.id,))
+        return gated._replace(failure=gated.failure or unsafe)
+
+    def decision(self, outcome: Outcome, reason: str | None, feedback: str = "") -> Decision:
+        if outcome in _UNREVIEWED:
+            feedback = f"{reason}\n\n{feedback}"
+        trailers = {CHANGED: "yes" if self._changed else "no"} if self._builds else {}
+        if label := next(filter(None, (worker.untrusted for worker in self.builders)), None):
+            trailers["Fleet-Untrusted"] = label
+        return Decision(outcome, self.tree, f"Round {self.n}: {outcome}", reason, feedback, trailers=trailers)
+
+    def fingerprint(self, worker: Worker) -> dict[str, Any]:
+        """Within a round, only `relaunch-worker` makes finished work run again."""
+        return {"relaunches": self.run.state.worker(worker.id).relaunches}
+
+    def settle(self, results: dict[str, Result]) -> None:
+        """Write the workers' logs, and leave the round undecided if something has stopped the fleet."""
+        for name in results:
+            self._write_log(name)
+        kills = (halt.killed(f"{name} was killed") for name, result in results.items() if result.status == "KILLED")
+        if halted := halt.gravest(result.halt for result in results.values()) or next(kills, None):
+            raise halted
+
+    def _assign(self, worker: Worker, start: str | None) -> Assignment:
+        def handoffs() -> Iterator[Handoff]:
+            yield from prompt.reports(self.run.layout, [self.run.plan.workers[name] for name in worker.depends_on])
+            yield from self._feedback()
+
+        rule = f"This is round {self.n} of a loop. Earlier rounds' work is in place, and a reviewer will judge yours."
+        series = f"{self.scope}/{worker.id}"
+        return Assignment(
+            worker, series, self.fingerprint(worker), start, [rule], handoffs, keeps_output=True, env=self.env
+        )
+
+    def _feedback(self) -> Iterator[Handoff]:
+        """The last review and any failure since in full, and a line for each other recent round."""
+        in_full = [each for each in self._recent if each is self.last_review or each is self._recent[-1]]
+        for each in in_full:
+            yield Handoff(_UNREVIEWED.get(each.outcome, f"The review of round {each.n}"), each.entry.body)
+        if others := [each for each in self._recent if each not in in_full]:
+            lines = (f"Round {each.n}, {each.outcome}: {one_line(each.entry.body, 300)}" for each in others)
+            yield Handoff("Earlier rounds, in brief", "\n".join(lines))
+
+    async def _merge(self, results: dict[str, Result]) -> str | None:
+        try:
+            self.commit = await merged(self.run, self.parent, results)
+        except Conflict as conflict:
+            return f"the builders' work conflicts, so none of it was taken: {describe(conflict)}"
+        self.tree = await asyncio.to_thread(self.run.git.repository.tree, self.commit or self.parent)
+        return None
+
+    async def _snapshot(self, stage: str, seen_by: Collection[str]) -> str | None:
+        """Take the files in place as they are now. Returns why they cannot be committed, if so.
+
+        Once a job has begun to judge a snapshot, that one stands, so a crash cannot slip other files under a verdict.
+        """
+        state, key = self.run.state, f"{self.scope}/tree-{stage}"
+        last = state.scopes.get(self.scope, [])[-1:]
+        if not (key in state.pins and any(step.title in seen_by and step.epoch == state.epoch for step in last)):
+            steps = (step for worker in self.builders for step in state.worker(worker.id).steps)
+            leaks = [path for step in steps if step.end for path in step.end.leaks]
+            self.run.record("pin", key=key, value=await asyncio.to_thread(self._read_tree, leaks))
+        self.tree, failure = state.pins[key]
+        return str(failure) if failure else None
+
+    def _read_tree(self, leaks: list[str]) -> tuple[str, str | None]:
+        """Without files that hold a secret, and without the reviewer's, which are not the builders' work."""
+        git, layout = self.run.git, self.run.layout
+        try:
+            tree, failure = git.checkouts.snapshot_in_place(self.parent, layout.run), None
+        except UnsafeWork as unsafe:
+            tree, failure = unsafe.tree, str(unsafe)
+        reviewers = layout.output(self.reviewer.id).relative_to(git.repository.top)
+        return git.repository.restore(tree, self.parent, [*leaks, str(reviewers)]), failure
+
+    def _write_log(self, name: str) -> None:
+        steps = [step for step in self.run.state.scopes.get(self.scope, []) if step.pins["for"] == name]
+        if steps:
+            entries = (entry for step in steps for entry in log.read(self.run.folder(step).log))
+            remove(path := self.folder / f"{name}.log")
+            write_atomic(path, "".join(entry.render() + "\n" for entry in entries))
