@@ -60,19 +60,31 @@ def reset(layout: Layout, state: State, *, hard: bool) -> list[str]:
         said += git.refs.retire(hard)
     said += _keep_repository(layout, state)
     TmuxHost(layout.root).close()
-    if paths := _belongings(layout, state):
-        if hard and state.launch:
-            for path in paths:
-                remove(path)
-            said.append("Deleted the run.")
-        else:
-            said.append(f"Archived the run in {_archive(layout, state, paths)}.")
-            if hard:
-                said.append("Without its journal, fleet cannot tell its files from yours, so it deleted none.")
-        with contextlib.suppress(OSError):
-            layout.iterations.rmdir()  # only if it is empty
+    said += _clear_folder(layout, state, hard=hard)
     registry.forget(layout.root)
     return said
+
+
+def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
+    paths, deletes = _belongings(layout, state), hard and bool(state.launch)
+    if not paths:
+        return []
+    archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{state.run or os.urandom(8).hex()}"
+    for path in paths:
+        if path == layout.run:
+            _give_back(layout, state)
+        if deletes:
+            remove(path)
+        else:
+            target = archive / (path.name if path == layout.run else path.relative_to(layout.root))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(target)
+    with contextlib.suppress(OSError):
+        layout.iterations.rmdir()  # only if it is empty
+    if deletes:
+        return ["Deleted the run."]
+    why = " Without its journal, fleet cannot tell its files from yours, so it deleted none." if hard else ""
+    return [f"Archived the run in {archive}.{why}"]
 
 
 def _belongings(layout: Layout, state: State) -> list[Path]:
@@ -98,13 +110,15 @@ def _made_since(start: float, path: Path) -> Iterator[Path]:
         yield path
 
 
-def _archive(layout: Layout, state: State, paths: list[Path]) -> Path:
-    archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{state.run or os.urandom(8).hex()}"
-    for path in paths:
-        target = archive / (path.name if path == layout.run else path.relative_to(layout.root))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        path.rename(target)
-    return archive
+def _give_back(layout: Layout, state: State) -> None:
+    """A second attempt sets the first one's output folder aside, and with it any file of the user's that was there."""
+    for name, worker in state.workers.items():
+        for aside in (layout.job(step.key) / "output" for step in worker.steps):
+            for path in aside.rglob("*"):
+                target = layout.output(name) / path.relative_to(aside)
+                if path.is_file() and path.lstat().st_ctime < state.created_at and not os.path.lexists(target):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    path.rename(target)
 
 
 def _open_git(layout: Layout, state: State) -> _Git | None:

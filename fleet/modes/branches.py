@@ -10,7 +10,7 @@ from fleet.spec.plan import Plan, Worker
 from fleet.workspace.combine import Conflict, merge_into
 from fleet.workspace.repository import Repository
 
-RESOLVED = "resolved"  # the pin that holds the resolutions in the result branch, by worker
+DETAILS = "landing"  # the pin that holds the latest landing's `resolver_files` and `gate_output`, each by worker
 
 
 class Branch(NamedTuple):

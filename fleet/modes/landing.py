@@ -4,10 +4,12 @@ import asyncio
 
 from fleet.engine.run import Run
 from fleet.modes import resolver
-from fleet.modes.branches import RESOLVED, Branch, Trial, branches_of, try_merging
+from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, try_merging
 from fleet.modes.gate import Gated, gate_merge
+from fleet.workspace.repository import Change
 
 _MOST_SUSPECTS = 10  # to try leaving out in turn: each costs a run of the gate
+_OUTPUT_KEPT = 2000  # characters from the end of what a failed gate printed
 
 
 async def land(run: Run, *, resolve: bool = False) -> dict[str, str]:
@@ -23,7 +25,7 @@ async def land(run: Run, *, resolve: bool = False) -> dict[str, str]:
     if finished and landing.tip == run.git.base:
         await landing.gate_the_base(finished)
     await run.advance(run.plan.result_branch, landing.tip)
-    run.record("pin", key=RESOLVED, value=landing.resolved)
+    run.record("pin", key=DETAILS, value={"resolver_files": landing.resolver_files, "gate_output": landing.gate_output})
     run.record("landing", left_out={branch.worker.id: landing.left_out.get(branch.worker.id) for branch in branches})
     return landing.left_out
 
@@ -33,7 +35,8 @@ class _Landing:
         self._run = run
         self.tip = run.git.base  # moves only to a commit that has passed the gate
         self.left_out: dict[str, str] = {}
-        self.resolved: dict[str, resolver.Resolution] = {}
+        self.resolver_files: dict[str, list[Change]] = {}
+        self.gate_output: dict[str, str] = {}
 
     async def sift(self, branches: list[Branch]) -> None:
         """Gate them all at once, which usually passes; if not, halve them until the culprits stand alone."""
@@ -42,7 +45,7 @@ class _Landing:
             await self.sift(branches[: len(branches) // 2])
             await self.sift(branches[len(branches) // 2 :])
         elif gated.failure:
-            self.left_out[branches[0].worker.id] = f"with it merged, {gated.failure}"
+            self._blame(branches[0], gated)
 
     async def regroup(self, suspects: list[Branch]) -> None:
         """Halving parts branches that pass only together, such as a rename and its callers. Try all but one."""
@@ -59,7 +62,7 @@ class _Landing:
             return
         trial, gated = await self._offer([branch])
         if gated.failure:
-            self.left_out[name] = f"with it merged, {gated.failure}"
+            self._blame(branch, gated)
         if resolve and (trial.conflicts or gated.failure):
             try:
                 await self._offer_resolved(branch, await resolver.resolve(self._run, branch, self.tip, trial, gated))
@@ -72,6 +75,10 @@ class _Landing:
             self._run.notice(f"On the base commit too, without any worker's changes, {failure}")
             for branch in branches:
                 self.left_out.setdefault(branch.worker.id, f"it changed nothing, and {failure}")
+
+    def _blame(self, branch: Branch, gated: Gated) -> None:
+        self.left_out[branch.worker.id] = f"with it merged, {gated.failure}"
+        self.gate_output[branch.worker.id] = gated.output[-_OUTPUT_KEPT:]
 
     async def _offer(self, branches: list[Branch]) -> tuple[Trial, Gated]:
         """Land those of the branches that merge, if together they pass the gate. Otherwise nothing changes."""
@@ -88,6 +95,6 @@ class _Landing:
         name = branch.worker.id
         if commit := await asyncio.to_thread(resolver.replay, self._run, resolution, branch, self.tip):
             await self._offer([branch._replace(commit=commit)])
-        if name not in self.left_out:
-            self.resolved[name] = resolution
-        return name in self.resolved
+        if landed := name not in self.left_out:
+            self.resolver_files[name] = resolution["files"]
+        return landed

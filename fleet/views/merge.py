@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fleet.base.text import count, one_line
+from fleet.base.text import count, one_line, visible
 from fleet.engine.state import State
-from fleet.modes.branches import RESOLVED, branches_of, try_merging
+from fleet.modes.branches import DETAILS, branches_of, try_merging
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
 from fleet.workspace.repository import Change, Repository
+
+_GATE_LINES = 15
 
 # Files that a tool runs, or obeys, with the user's own rights once they are merged.
 runs_as_you = matcher(
@@ -32,10 +34,11 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, An
     applied = state.landed and set(state.landing) == {branch.worker.id for branch in branches}
     trial = try_merging(repository, plan, base, branches, {})
     reasons = state.landing if applied else trial.left_out
-    resolved = state.pins[RESOLVED] if applied else {}
+    details = state.pins.get(DETAILS, {}) if applied else {}
     rows = []
     for worker, parent, commit in branches:
-        reason, conflict, resolution = reasons.get(worker.id), trial.conflicts.get(worker.id), resolved.get(worker.id)
+        reason, conflict = reasons.get(worker.id), trial.conflicts.get(worker.id)
+        mended, printed = (details.get(key, {}).get(worker.id) for key in ("resolver_files", "gate_output"))
         rows.append(
             {
                 "id": worker.id,
@@ -46,7 +49,8 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, An
                 "reason": reason,
                 "conflicts": conflict.paths if conflict and reason else [],
                 "files": _files(repository.changes(parent, commit) if parent and commit else []),
-                "resolver_files": _files(map(Change._make, resolution["files"])) if resolution else None,
+                "resolver_files": None if mended is None else _files(map(Change._make, mended)),
+                "gate_output": printed if reason else None,
             }
         )
     return {"fleet": plan.name, "base": base, "result_branch": plan.result_branch, "applied": applied, "branches": rows}
@@ -62,6 +66,9 @@ def describe(merge: dict[str, Any]) -> Iterator[str]:
         if row["resolver_files"] is not None:
             yield f"  then the resolver: {_size(row['resolver_files'])}"
             yield from map(_line, row["resolver_files"])
+        if row["gate_output"]:
+            yield "  the gate's last lines:"
+            yield from (f"  | {visible(line)}" for line in row["gate_output"].splitlines()[-_GATE_LINES:])
 
 
 def _files(changes: Iterable[Change]) -> list[dict[str, Any]]:

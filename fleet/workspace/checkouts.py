@@ -2,9 +2,7 @@
 
 import contextlib
 import fcntl
-import json
 import os
-import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -21,11 +19,12 @@ from fleet.workspace.copies import Copier
 from fleet.workspace.git import NO_USER_CONFIG, Git
 from fleet.workspace.gitdirs import pointer
 from fleet.workspace.messages import message
+from fleet.workspace.origin import Origin, read_tree
 from fleet.workspace.paths import Paths, is_cache
 from fleet.workspace.refs import SAVED, Refs
 from fleet.workspace.repository import Repository
 from fleet.workspace.snapshots import Snapshots, UnsafeWork
-from fleet.workspace.survey import files_in, make_readable, stamps, survey
+from fleet.workspace.survey import stamps, survey
 
 __all__ = ["Checkout", "Checkouts", "Prepared", "UnsafeWork"]
 
@@ -44,22 +43,6 @@ class Prepared(NamedTuple):
     cwd: str
     mounts: tuple[Mount, ...]
     hidden: tuple[str, ...]
-
-
-class _Origin(NamedTuple):
-    """How a checkout began. It is kept out of the job's reach."""
-
-    commit: str
-    stamps: dict[str, str]  # of the commit's files
-    withheld: list[str]  # copied files, and what set-up left
-
-    @classmethod
-    def load(cls, folder: Path) -> "_Origin | None":
-        file = folder / "origin.json"
-        return cls(**json.loads(file.read_bytes())) if file.exists() else None
-
-    def store(self, folder: Path) -> None:
-        write_atomic(folder / "origin.json", json.dumps(self._asdict()))
 
 
 @contextlib.contextmanager
@@ -110,7 +93,7 @@ class Checkouts:
         gitdirs.make(private, checkout.commit, "work", ())
         index = record.parent / "index" if checkout.worktree else record / "index"
         self._check_out(checkout, private, index)
-        origin = _Origin(checkout.commit, stamps(path), self._add_extras(checkout))
+        origin = Origin(checkout.commit, stamps(path), self._add_extras(checkout))
         gitdirs.make(private, checkout.commit, checkout.branch or "work", [*origin.withheld, *self._entries], index)
         git_dir = gitdirs.mount(private, "git", checkout.writable)
         if not (checkout.worktree and self._isolates):
@@ -147,7 +130,7 @@ class Checkouts:
         if checkout.worktree:
             self._worktrees.reconnect(checkout.path)
         shown = record.parent / "index" if checkout.worktree else None
-        tree, nested = self._read(checkout.path, origin, checkout.scratch, shown)
+        tree, nested = read_tree(self._snapshots, checkout.path, origin, self._entries, checkout.scratch, shown)
         write_atomic(record / "snapshot", tree)
         if nested:
             raise UnsafeWork(nested, tree)
@@ -202,9 +185,9 @@ class Checkouts:
             return record
         raise FleetError(f"{checkout.path} is no longer a worktree. Run the worker again.")
 
-    def _begun(self, checkout: Checkout) -> tuple[Path, _Origin]:
+    def _begun(self, checkout: Checkout) -> tuple[Path, Origin]:
         record = self._record(checkout)
-        origin = _Origin.load(record)
+        origin = Origin.load(record)
         if origin is None or checkout.path.is_symlink() or not checkout.path.is_dir():
             raise FleetError(f"The checkout {checkout.path} is gone. Run the worker again.")
         return record, origin
@@ -236,31 +219,6 @@ class Checkouts:
             return copied
         return copied + extras.plant_seed(checkout.seed, checkout.path, checkout.scratch / "home")
 
-    def _read(self, path: Path, origin: _Origin, scratch: Path, shown: Path | None = None) -> tuple[str, list[str]]:
-        """A checkout's tree and its nested repositories. The index `shown` is set to that tree."""
-        left_out = Paths([*origin.withheld, *self._entries])
-
-        def skip(name: str) -> bool:
-            return name in left_out or is_cache(name)
-
-        found = survey(path, origin.stamps, skip)
-        deleted = [name for name in found.deleted if name not in self._entries]
-        with self._snapshots.reading(path, origin.commit, left_out, scratch) as reader:
-            new = [name for name in reader.new_files(deleted) if not skip(name)]
-            nested = [name for name in new if name.endswith("/")]
-            present = [name for name in found.touched if name not in self._entries]
-            present += (name for name in new if not name.endswith("/"))
-            present += (name for folder in nested for name in files_in(path, folder, skip))
-            make_readable(path, present)
-            tree = reader.record(present, deleted)
-            if shown:
-                shutil.copy2(reader.index, shown.with_name("fleet-index"))
-                os.replace(shown.with_name("fleet-index"), shown)
-        if unlisted := set(found.with_git) - set(nested):  # git overlooks a .git in a folder that it tracks
-            files = self._repository.files(tree)
-            nested += (folder for folder in unlisted if any(name.startswith(folder) for name in files))
-        return tree, sorted(nested)
-
     def _replace_worktree(self, checkout: Checkout) -> None:
         _hide(self._layout.worktrees)
         self._save(checkout.path, checkout.scratch, trust_snapshot=True)
@@ -271,11 +229,11 @@ class Checkouts:
     def _save(self, path: Path, scratch: Path, trust_snapshot: bool) -> str | None:
         """Archive what a worktree holds that is kept nowhere else, and return the ref."""
         record = self._worktrees.record(path)
-        origin = _Origin.load(record) if record else None  # none until `prepare` has finished
+        origin = Origin.load(record) if record else None  # none until `prepare` has finished
         if record is None or origin is None or path.is_symlink() or not path.is_dir():
             return None
         self._worktrees.reconnect(path)
-        tree, _ = self._read(path, origin, scratch)
+        tree, _ = read_tree(self._snapshots, path, origin, self._entries, scratch)
         if trust_snapshot and tree == read_text(record / "snapshot", 100):
             return None
         if tree == self._repository.tree(origin.commit) or self._refs.holds(tree):

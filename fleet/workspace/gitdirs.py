@@ -1,9 +1,10 @@
-"""Private git folders: they borrow the repository's objects, and share none of its refs or config."""
+"""Private git folders: they borrow the repository's objects, and share none of its branches or config."""
 
 import contextlib
 import os
 import shutil
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from fleet.base.files import remove
@@ -50,6 +51,12 @@ class GitDirs:
             *(Mount(str(folder), str(folder)) for folder in borrowed),
         )
 
+    @cached_property
+    def _tags(self) -> str:
+        """A job gets a copy, because many projects take their version from `git describe`."""
+        listing = self._repository.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags").text
+        return f"# pack-refs with: sorted\n{listing}".rstrip("\n")
+
     def mount(self, source: Path, name: str, writable: bool = False) -> Mount:
         """A mount whose target is the path at which the job finds `source`, with or without a sandbox."""
         return Mount(str(source), f"{INSIDE}/{name}" if self._isolates else str(source), writable)
@@ -57,7 +64,7 @@ class GitDirs:
     def make(
         self, folder: Path, commit: str | None, branch: str, ignored: Iterable[str], index: Path | None = None
     ) -> None:
-        """Start afresh at `folder`, with a copy of the host's `index` or with none."""
+        """Start afresh at `folder`. A job's folder gets a copy of the host's `index`, and of the tags."""
         config = _CONFIG
         if index:  # a sandbox may show files under another owner, which must not make git read them all again
             config += "[core]\n    checkStat = minimal\n"
@@ -73,6 +80,8 @@ class GitDirs:
             "info/exclude": "\n".join(rules),
             "objects/info/alternates": "\n".join(mount.target for mount in self.object_mounts),
         }
+        if index:
+            files["packed-refs"] = self._tags
         if commit:
             files[f"refs/heads/{branch}"] = commit
         remove(folder)

@@ -48,3 +48,14 @@ def users_state(folder):
     branches = git(folder, "for-each-ref", "refs/heads", "refs/tags", "refs/stash").splitlines()
     files = [(git_dir / name).read_bytes() for name in ("HEAD", "index", "config")]
     return [line for line in branches if "refs/heads/fleet/" not in line], files
+
+
+def files_of(folder, rev):
+    """Each file of a commit, with its text less the last line break."""
+    names = git(folder, "ls-tree", "-r", "-z", "--name-only", rev).split("\0")[:-1]
+    return {name: git(folder, "show", f"{rev}:{name}") for name in names}
+
+
+def refs(folder, prefix):
+    """The names of the refs below `prefix`."""
+    return git(folder, "for-each-ref", "--format=%(refname)", prefix).splitlines()

@@ -1,0 +1,5 @@
+from shop.money import fmt
+
+
+def total(prices):
+    return f"Total: {fmt(sum(prices))}"

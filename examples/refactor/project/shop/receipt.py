@@ -1,0 +1,5 @@
+from shop.money import fmt
+
+
+def line(name, cents):
+    return f"{name:<8}{fmt(cents)}"
