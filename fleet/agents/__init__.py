@@ -10,6 +10,8 @@ PROVIDERS = {
     "claude": "fleet.agents.claude",
     "codex": "fleet.agents.codex",
     "pi": "fleet.agents.pi",
+    "gemini": "fleet.agents.gemini",
+    "opencode": "fleet.agents.opencode",
     "command": "fleet.agents.command",
 }
 

@@ -17,7 +17,9 @@ _LIMIT = re.compile(
     r"rate.limit|usage.limit|too many requests|overloaded|at capacity|high demand|throttl|resource.exhausted",
     re.IGNORECASE,
 )
-_WAIT = re.compile(r"(?:try again|retry) in ~?((?:\d{1,6}(?:\.\d{1,9})? ?(?:ms|[hms])[a-z]* ?){1,3})", re.IGNORECASE)
+_WAIT = re.compile(
+    r"(?:try again in|retry in|reset after) ~?((?:\d{1,6}(?:\.\d{1,9})? ?(?:ms|[hms])[a-z]* ?){1,3})", re.IGNORECASE
+)
 _RESETS = re.compile(r'"resets_at": ?(\d{10})\b')
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -32,6 +34,11 @@ def diagnose(message: str, status: int = 0) -> Conclusion:
     if status in (429, 503, 529) or ((not status or status >= 500) and _LIMIT.search(message)):
         return Conclusion("rate_limit", message, _retry_at(message))
     return Conclusion("login" if _LOGIN.search(message) else "failed", message or "an error with no message")
+
+
+def http_error(status: int, message: str) -> Conclusion:
+    """For a CLI that gives the status, if there was one, apart from the message."""
+    return diagnose(f"{status} {message}" if status else message, status)
 
 
 def _retry_at(message: str) -> float | None:

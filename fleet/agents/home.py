@@ -1,7 +1,6 @@
 """A CLI's settings: the user's own, which fleet only reads, and the worker's, which it writes."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -57,13 +56,21 @@ class AgentFolder:
             remove(self.path)
             self.path.mkdir(mode=0o700, parents=True)
         self.path.chmod(0o700)
-        for name in os.listdir(self.path):
-            if name != keep or (self.path / name).is_symlink():
-                remove(self.path / name)
+        _clear(self.path, Path(keep or "").parts)
 
     def write(self, name: str, content: str | Mapping[str, object], *, login: bool = False) -> str:
         """Write text, or a table as JSON, and return the path that the agent sees."""
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomic(self.path / name, content if isinstance(content, str) else json.dumps(content), mode=0o600)
         if login:
             self.login_files.append(self.path / name)
         return str(self.inside / name)
+
+
+def _clear(folder: Path, keep: tuple[str, ...]) -> None:
+    """Empty the folder, but for the one below it whose path has these parts."""
+    for path in list(folder.iterdir()):
+        if (path.name,) != keep[:1] or path.is_symlink() or not path.is_dir():
+            remove(path)
+        elif keep[1:]:
+            _clear(path, keep[1:])

@@ -9,6 +9,8 @@ from fleet.agents.provider import Conclusion, Event, Reader, Request
 from fleet.base.text import one_line
 
 LARGEST = 1e15  # of any count, time or amount
+SUBJECTS = ("command", "pattern", "url", "query", "file_path", "filePath", "path", "dir_path", "prompt")
+SUBJECT_LIMIT = 8000  # characters; of a longer one, both ends are kept
 
 
 class Data:
@@ -58,10 +60,12 @@ class Data:
 
 
 def tool_call(name: str, arguments: Data) -> Event:
-    """One short line, such as `Bash: pytest -q`."""
-    subjects = (arguments[key].text for key in ("command", "pattern", "url", "query", "file_path", "path"))
-    subject = arguments.text or next(filter(None, subjects), "")
-    return Event("tool", one_line(f"{name}: {subject}" if subject else name))
+    """Such as `Bash: pytest -q`. The subject keeps its line breaks, which part one shell command from the next."""
+    subject = (arguments.text or next(filter(None, (arguments[key].text for key in SUBJECTS)), "")).strip()
+    if (excess := len(subject) - SUBJECT_LIMIT) > 0:
+        half = SUBJECT_LIMIT // 2
+        subject = f"{subject[:half]} [… {excess} characters left out …] {subject[-half:]}"
+    return Event("tool", one_line(name) + (f": {subject}" if subject else ""))
 
 
 def tool_result(text: str, failed: bool) -> list[Event]:

@@ -1,5 +1,6 @@
 """From a worker's tools and `deny_tools` to the exact list that a CLI may offer the model."""
 
+import os
 import sys
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -28,6 +29,12 @@ class Toolbox(NamedTuple):
             if name not in known and name not in self.never:
                 return f"{provider} has no tool {name!r} to deny; `deny_tools` takes {', '.join(known)}"
         return None
+
+
+def installed(programs: Collection[str], environ: Mapping[str, str]) -> bool:
+    """Whether one of them is on PATH. A CLI would download what its search tools need."""
+    paths = (os.path.join(folder, program) for folder in os.get_exec_path(environ) for program in programs)
+    return any(os.access(path, os.X_OK) for path in paths)
 
 
 def serve(allowed: Collection[str], site: Site, folder: AgentFolder) -> list[str]:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.agents.driver import Bench
-from tests.support.agents import AGENTS
+from tests.support.agents import AGENTS, SLOW_AGENTS
 from tests.support.model_server import ModelServer
 
 
@@ -19,6 +19,6 @@ def server():
 @pytest.fixture(params=AGENTS)
 def agent(request, bench, server):
     """Each real CLI in turn, set up to use the scripted model."""
-    agent = AGENTS[request.param]
+    agent = (AGENTS | SLOW_AGENTS)[request.param]
     bench.environ |= agent.set_up(bench.user, server)
     return agent

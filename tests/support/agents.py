@@ -11,6 +11,7 @@ cap, a turn limit or a kill, end the script with `hang()`.
 
 import json
 import socket
+from typing import ClassVar
 
 from tests.support.model_server import Call, Step, Usage
 
@@ -129,4 +130,76 @@ class Pi(Agent):
         return _call("write", path=str(path), content=content)
 
 
+class SlowAgent(Agent):
+    reads: str  # the tools of every type
+    more: ClassVar[dict[str, str]]  # each type's others
+
+    def tools(self, type):
+        """What a worker of this type should be offered."""
+        return {*self.reads.split(), *self.more[type].split()}
+
+    def offered(self, request):
+        """With opencode's stand-ins under the names of its own tools, since a machine may lack ripgrep."""
+        return {{"fleet_list_files": "glob", "fleet_search_files": "grep"}.get(name, name) for name in request.tools}
+
+
+class Gemini(SlowAgent):
+    name, model, rates = "gemini", "gemini-3.1-pro-preview", (2, 12)
+    reads = "read_file grep_search glob list_directory"
+    more: ClassVar = {
+        "read-only": "",
+        "reviewer": "write_file",
+        "research": "write_file mcp_fleet_fetch_url google_web_search",
+        "write": "write_file replace",
+        "code-run": "write_file replace run_shell_command",
+    }
+
+    def _set_up(self, home, url, key):
+        return {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": key}
+
+    def shell(self, command):
+        return _call("run_shell_command", command=command)
+
+    def read(self, path):
+        return _call("read_file", file_path=str(path))
+
+    def write(self, path, content):
+        return _call("write_file", file_path=str(path), content=content)
+
+
+class Opencode(SlowAgent):
+    """`write` is for the types that cannot edit."""
+
+    name, model, rates = "opencode", "scripted/model", (3, 15)
+    reads = "read grep glob"
+    more: ClassVar = {
+        "read-only": "",
+        "reviewer": "fleet_write_file",
+        "research": "fleet_write_file webfetch websearch",
+        "write": "write edit",
+        "code-run": "write edit bash",
+    }
+
+    def _set_up(self, home, url, key):
+        options = {"baseURL": f"{url}/v1", "apiKey": "{env:SCRIPTED_OPENCODE_KEY}"}
+        entry = {
+            "npm": "@ai-sdk/anthropic",
+            "options": options,
+            "models": {"model": {"cost": {"input": 3, "output": 15}}},
+        }
+        _write(home / ".config/opencode/opencode.json", json.dumps({"provider": {"scripted": entry}}))
+        return {"SCRIPTED_OPENCODE_KEY": key}
+
+    def shell(self, command):
+        return _call("bash", command=command, description="A command")
+
+    def read(self, path):
+        return _call("read", filePath=str(path))
+
+    def write(self, path, content):
+        return _call("fleet_write_file", path=str(path), content=content)
+
+
 AGENTS = {agent.name: agent for agent in (Claude(), Codex(), Pi())}
+# These take seconds to start, so they have tests of their own, in which one run shows several things.
+SLOW_AGENTS = {agent.name: agent for agent in (Gemini(), Opencode())}

@@ -1,5 +1,5 @@
-"""A scripted model on loopback, for driving the real agent CLIs. It speaks the Anthropic Messages API and
-OpenAI's Responses and Chat Completions APIs.
+"""A scripted model on loopback, for driving the real agent CLIs. It speaks the Anthropic Messages API,
+OpenAI's Responses and Chat Completions APIs, and the Gemini API.
 
     with ModelServer() as server:
         server.script(Step(tools=[Call("Bash", {"command": "ls"})]), Step("Done."), marker="worker-a")
@@ -67,7 +67,8 @@ class Received(NamedTuple):
 
     @property
     def key(self):
-        return self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+        key = self.headers.get("x-api-key") or self.headers.get("x-goog-api-key")
+        return key or self.headers.get("authorization", "").removeprefix("Bearer ")
 
     @property
     def tools(self):
@@ -80,6 +81,8 @@ def _tool_names(tools):
     for tool in tools:
         if tool.get("type") == "namespace":
             yield from _tool_names(tool["tools"])
+        elif "functionDeclarations" in tool:
+            yield from _tool_names(tool["functionDeclarations"])
         else:
             yield tool.get("function", tool).get("name") or tool["type"]
 
@@ -151,7 +154,18 @@ def _chat(step, model):
     yield {**chunk, "choices": [end], "usage": usage}
 
 
-DIALECTS = {"messages": _messages, "responses": _responses, "completions": _chat}
+def _gemini(step, model):
+    parts = [{"text": piece} for piece in (step.text[:2], step.text[2:])] if step.text else []
+    parts += [{"functionCall": {"name": call.name, "args": call.input}} for call in step.tools]
+    for part in parts[:-1]:
+        yield {"candidates": [{"content": {"role": "model", "parts": [part]}}]}
+    usage = {"promptTokenCount": step.usage.input + step.usage.cache_read, "candidatesTokenCount": step.usage.output}
+    usage |= {"cachedContentTokenCount": step.usage.cache_read, "totalTokenCount": sum(step.usage)}
+    last = {"content": {"role": "model", "parts": parts[-1:]}, "finishReason": "STOP"}
+    yield {"candidates": [last], "usageMetadata": usage}
+
+
+DIALECTS = {"messages": _messages, "responses": _responses, "completions": _chat, "streamGenerateContent": _gemini}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -172,7 +186,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers.get("content-length", 0)))
-        dialect = DIALECTS.get(self.path.partition("?")[0].rpartition("/")[2])
+        dialect = DIALECTS.get(self.path.partition("?")[0].replace(":", "/").rpartition("/")[2])
         if dialect is None:
             return self.reply(404, "application/json", "{}")
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -186,7 +200,7 @@ class _Handler(BaseHTTPRequestHandler):
             error = {"type": "error", "error": {"type": kind, "message": step.text or kind, **step.error}}
             return self.reply(step.status, "application/json", json.dumps(error), step.headers)
         stream = ""
-        for event in dialect(step, body["model"]):
+        for event in dialect(step, body.get("model")):
             stream += f"event: {event['type']}\n" if "type" in event else ""
             stream += f"data: {json.dumps(event)}\n\n"
         return self.reply(200, "text/event-stream", stream, step.headers)

@@ -1,7 +1,6 @@
 """The pi coding agent."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from fleet.agents.home import AgentFolder
 from fleet.agents.pi.login import PiAccess
 from fleet.agents.pi.reader import PiReader
 from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
-from fleet.agents.tools import Toolbox, serve
+from fleet.agents.tools import Toolbox, installed, serve
 
 TOOLS = Toolbox(
     {
@@ -62,7 +61,7 @@ class Pi(Provider):
             "PI_CODING_AGENT_DIR": str(folder.inside),
             "FLEET_TOOLS": json.dumps(serve(tools, site, folder)),
         }
-        notes = ["pi has no sandbox of its own: its shell is not confined."] * ("bash" in tools and not site.sandboxed)
+        notes = [options.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
         reader = PiReader(request, access.priced, access.subscription, notes)
         return access.launch(argv, env, folder), reader
 
@@ -71,8 +70,7 @@ def _available(tool: str, environ: Mapping[str, str]) -> str:
     if tool not in NEEDS:
         return tool
     programs, stand_in = NEEDS[tool]
-    paths = (Path(folder, program) for folder in os.get_exec_path(environ) for program in programs)
-    return tool if any(os.access(path, os.X_OK) for path in paths) else stand_in
+    return tool if installed(programs, environ) else stand_in
 
 
 def _conversation(folder: AgentFolder, session: str) -> str:

@@ -1,15 +1,13 @@
 // Gives pi the tool server's tools, and keeps pi's own file tools to the worker's paths.
 import { execFile } from "node:child_process";
-import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
-import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { refusal } from "../paths.mjs";
 
 const [program, ...args] = JSON.parse(process.env.FLEET_TOOLS);
 const settings = JSON.parse(readFileSync(args.at(-1), "utf8"));
-const readable = [...settings.readable, ...settings.writable];
-const roots = { read: readable, grep: readable, find: readable, ls: readable };
-roots.write = roots.edit = settings.writable;
+const verbs = { read: "read", grep: "read", find: "read", ls: "read", write: "write", edit: "write" };
 
 function call(name, input, signal) {
   return new Promise((done, fail) => {
@@ -23,15 +21,10 @@ function call(name, input, signal) {
   });
 }
 
-// Resolves the links in a path whose last parts may not exist yet.
-function real(path) {
-  return existsSync(path) ? realpathSync(path) : join(real(dirname(path)), basename(path));
-}
-
 // Pi drops a leading @, and takes ~ and file: URLs.
-function absolute(path) {
+function expand(path) {
   const plain = path.replace(/^@/, "").replace(/^~(?=\/|$)/, homedir());
-  return resolve(settings.cwd, plain.startsWith("file://") ? fileURLToPath(plain) : plain);
+  return plain.startsWith("file://") ? fileURLToPath(plain) : plain;
 }
 
 export default function (pi) {
@@ -40,10 +33,8 @@ export default function (pi) {
     pi.registerTool({ name, label: name, description, parameters: inputSchema, execute });
   }
   pi.on("tool_call", ({ toolName, input }) => {
-    const allowed = roots[toolName];
-    if (!allowed || pi.getActiveTools().includes("bash")) return undefined; // a shell reaches further anyway
-    const path = real(absolute(input.path || "."));
-    if (allowed.some((root) => join(path, "/").startsWith(join(real(root), "/")))) return undefined;
-    return { block: true, reason: `this worker may ${toolName} only in: ${allowed.join(", ") || "no folder"}` };
+    if (!verbs[toolName] || pi.getActiveTools().includes("bash")) return undefined; // a shell reaches further anyway
+    const reason = refusal(settings, verbs[toolName], expand(input.path || "."));
+    return reason && { block: true, reason };
   });
 }

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 
 from fleet.agents.access import Access
 from fleet.agents.home import read_settings, user_folder
-from fleet.agents.pi.built_in import BUILT_IN, FAMILIES
 from fleet.agents.stream import Data
+from fleet.agents.vendors import BUILT_IN, FAMILIES, NEVER
 from fleet.base.errors import FleetError
 
 FIX = "run `pi` and use /login, or set your model provider's API key"
-NEVER = 4e12  # as an expiry, in milliseconds: pi then uses a token for as long as it works, and never renews it
 VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 

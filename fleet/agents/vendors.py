@@ -1,6 +1,8 @@
-"""The model providers that pi knows by itself. Any other needs a `baseUrl` in the user's models.json."""
+"""The model providers that pi and opencode know by themselves, under pi's names. Any other needs its URL given."""
 
 from typing import NamedTuple
+
+NEVER = 4e12  # as an expiry, in milliseconds: a CLI then uses a token for as long as it works, and never renews it
 
 
 class BuiltIn(NamedTuple):

@@ -1,0 +1,115 @@
+"""Google's Gemini CLI."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.agents import options
+from fleet.agents.access import CERTIFICATES
+from fleet.agents.gemini.login import GeminiAccess
+from fleet.agents.gemini.reader import GeminiReader
+from fleet.agents.home import AgentFolder
+from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.tools import Toolbox, serve
+
+TOOLS = Toolbox(
+    {
+        "read": ("read_file",),
+        "search": ("grep_search", "glob", "list_directory"),
+        "write": ("write_file",),
+        "edit": ("replace",),
+        "shell": ("run_shell_command",),
+        "web": ("google_web_search", "fetch_url"),  # its own web_fetch needs DNS, which a sandbox lacks
+    },
+    never=("invoke_agent", "activate_skill", "write_todos", "ask_user"),
+)
+# For each reasoning effort: the thinking level of Gemini 3 and later, and the thinking budget of Gemini 2.5.
+THINKING = {
+    **dict.fromkeys(("none", "minimal", "low"), ("LOW", 1024)),
+    "medium": ("MEDIUM", 8192),
+    **dict.fromkeys(("high", "xhigh", "max"), ("HIGH", 24576)),
+}
+HERE = Path(__file__).parent
+USAGE = "usage.json"
+
+
+class Gemini(Provider):
+    program = "gemini"
+    install = "npm install -g @google/gemini-cli"
+
+    def refusal(self, request: Request) -> str | None:
+        unknown = TOOLS.refusal("gemini", request.deny_tools)
+        return unknown or options.effort_refusal(request) or options.fallback_refusal(request)
+
+    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
+        return GeminiAccess(environ).login
+
+    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
+        access = GeminiAccess(site.environ)
+        folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
+        tools = TOOLS.allowed(request)
+        shell = "run_shell_command" in tools
+        settings = _settings(tools, site, folder) | _thinking(request.reasoning_effort)
+        # `useExternal` skips a check of the login that would load the repository's .env files.
+        settings["security"] = {"auth": {"selectedType": access.method, "useExternal": True}}
+        program, *args = serve({"fetch_url"} & {*tools}, site, folder)
+        if "fetch_url" in tools:
+            certificates = {name: access.env[name] for name in CERTIFICATES if name in access.env}
+            settings["mcpServers"] = {"fleet": {"command": program, "args": args, "env": certificates, "trust": True}}
+        if not site.sandboxed and not shell:
+            guard = shlex.join(["node", str(HERE / "guard.mjs"), args[-1]])
+            hook = {"matcher": "write_file|replace", "hooks": [{"type": "command", "command": guard}]}
+            settings["hooks"] = {"BeforeTool": [hook]}
+        folder.write(".gemini/settings.json", settings)
+        if request.instructions:
+            folder.write(".gemini/GEMINI.md", request.instructions)
+        # In a folder that it does not trust, gemini refuses git and many other commands. It reads its settings
+        # before --skip-trust takes effect, and so ignores the repository's, unless it restarts itself.
+        argv = ["gemini", "--output-format=stream-json", "--skip-trust", "--approval-mode=yolo", "--extensions=none"]
+        flags = {"model": request.model or access.model, "resume": request.resume and request.resume.session}
+        argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
+        env = {
+            "GEMINI_CLI_HOME": str(folder.inside),
+            "GEMINI_CLI_NO_RELAUNCH": "true",
+            "GEMINI_FORCE_FILE_STORAGE": "true",  # not the user's keychain
+            "NODE_OPTIONS": f"--import={(HERE / 'preload.mjs').as_uri()} {site.environ.get('NODE_OPTIONS', '')}",
+            "BASH_ENV": folder.write("shell.sh", access.unset),
+        }
+        notes = [options.unconfined_shell(request)] * (shell and not site.sandboxed)
+        reader = GeminiReader(request, folder.path / USAGE, access.subscription, notes)
+        return access.launch(argv, env, folder), reader
+
+
+def _settings(tools: list[str], site: Site, folder: AgentFolder) -> dict[str, object]:
+    offered = [f"mcp_fleet_{name}" if name == "fetch_url" else name for name in tools]
+    return {
+        "tools": {"core": offered, "shell": {"enableInteractiveShell": False}},
+        "context": {
+            "includeDirectories": [
+                path for path in dict.fromkeys((*site.readable, *site.writable)) if path != site.cwd
+            ],
+            # Its tools would refuse to read an ignored file, such as another worker's output.
+            "fileFiltering": {"respectGitIgnore": False, "respectGeminiIgnore": False},
+        },
+        "general": {"enableAutoUpdate": False, "topicUpdateNarration": False, "plan": {"enabled": False}},
+        "advanced": {"ignoreLocalEnv": True},
+        "experimental": {"enableAgents": False},
+        "skills": {"enabled": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        # Only into this file: it is the one record of every request, side requests and refused ones included.
+        "telemetry": {"enabled": True, "target": "local", "outfile": str(folder.inside / USAGE), "logPrompts": False},
+    }
+
+
+def _thinking(effort: str | None) -> dict[str, object]:
+    if not effort:
+        return {}
+    level, budget = THINKING[effort]
+    aliases = {
+        name: {"extends": "chat-base", "modelConfig": {"generateContentConfig": {"thinkingConfig": thinking}}}
+        for name, thinking in (("chat-base-3", {"thinkingLevel": level}), ("chat-base-2.5", {"thinkingBudget": budget}))
+    }
+    return {"modelConfigs": {"customAliases": aliases}}
+
+
+PROVIDER = Gemini()

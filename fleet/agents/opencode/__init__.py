@@ -1,0 +1,89 @@
+"""The opencode agent."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.agents import options
+from fleet.agents.home import AgentFolder
+from fleet.agents.opencode.login import OpencodeAccess
+from fleet.agents.opencode.reader import OpencodeReader
+from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.tools import Toolbox, installed, serve
+
+TOOLS = Toolbox(
+    {
+        "read": ("read",),
+        "search": ("grep", "glob"),
+        "write": ("write",),
+        "edit": ("edit", "apply_patch"),
+        "shell": ("bash",),
+        "web": ("webfetch", "websearch"),
+    },
+    never=("task", "skill", "todowrite", "question", "lsp"),
+)
+EDITING = {"write", "edit", "apply_patch"}  # opencode has one switch for all three
+SWITCHED_OFF = (
+    *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS"),
+    "FFF",  # an index of the files, for its terminal interface
+)
+PLUGIN = Path(__file__).with_name("plugin.js")
+
+
+class Opencode(Provider):
+    program = "opencode"
+    install = "npm install -g opencode-ai"
+
+    def refusal(self, request: Request) -> str | None:
+        unknown = TOOLS.refusal("opencode", request.deny_tools)
+        return unknown or options.effort_refusal(request) or options.fallback_refusal(request)
+
+    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
+        return OpencodeAccess(environ, request.model).login
+
+    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
+        access = OpencodeAccess(site.environ, request.model)
+        folder = AgentFolder(site, keep="data" if request.resume else None)
+        tools = TOOLS.allowed(request)
+        stand_ins = _stand_ins(tools, site.environ)
+        server = serve(stand_ins.values(), site, folder)
+        allowed = [f"fleet_{stand_ins[name]}" if name in stand_ins else name for name in tools if name != "apply_patch"]
+        config = {
+            **access.config,
+            # The last rule that matches wins. The plugin looks after the paths.
+            "permission": {"*": "deny", **dict.fromkeys((*allowed, "external_directory", "doom_loop"), "allow")},
+            "plugin": [PLUGIN.as_uri()],
+            "mcp": {"fleet": {"type": "local", "command": server, "timeout": 120_000}} if stand_ins else {},
+            "instructions": [folder.write("instructions.md", request.instructions)] if request.instructions else [],
+            "share": "disabled",
+            **dict.fromkeys(("snapshot", "lsp", "formatter"), False),
+        }
+        folder.write("config/opencode/opencode.json", config, login=True)  # the user's entry may hold a key
+        # Opencode downloads this package at every start, unless it seems to be installed.
+        lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        folder.write("config/opencode/package-lock.json", lock)
+        (folder.path / "config/opencode/node_modules").mkdir()
+        argv = ["opencode", "run", "--format=json", "--title=fleet"]  # with no title, it asks the model for one
+        flags = {"variant": request.reasoning_effort, "session": request.resume and request.resume.session}
+        argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
+        argv += [f"--model={access.provider}/{access.model}"] if access.model else []
+        env = {f"XDG_{kind.upper()}_HOME": str(folder.inside / kind) for kind in ("config", "data", "state", "cache")}
+        env["npm_config_offline"] = "true"  # for the plugins that the repository names
+        env["FLEET_PLUGIN"] = json.dumps(
+            {"paths": server[-1], "shell": "bash" in tools, "unset": [*access.hidden, *env, "FLEET_PLUGIN"]}
+        )
+        env |= {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
+        env["OPENCODE_TEST_HOME"] = str(folder.inside)  # or it would load ~/.opencode, where it may be installed
+        env["OPENCODE_ENABLE_EXA"] = str(int("websearch" in tools))
+        notes = [options.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
+        return access.launch(argv, env, folder), OpencodeReader(request, access.priced, access.subscription, notes)
+
+
+def _stand_ins(tools: list[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """The tool server's tool for each one that opencode cannot offer alone, or without a download."""
+    names = {} if EDITING.issubset(tools) else {"write": "write_file", "edit": "edit_file"}
+    names |= {} if installed(("rg",), environ) else {"grep": "search_files", "glob": "list_files"}
+    return {name: names[name] for name in tools if name in names}
+
+
+PROVIDER = Opencode()

@@ -1,0 +1,170 @@
+"""The one model provider that an opencode worker uses, from the user's variables and opencode's own files."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from fleet.agents import vendors
+from fleet.agents.access import Access
+from fleet.agents.home import expand, read_settings, user_folder
+from fleet.agents.stream import Data
+from fleet.agents.vendors import FAMILIES, NEVER, BuiltIn
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text
+
+FIX = "run `opencode auth login`, or set your model provider's API key"
+REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
+BUNDLED = ("@ai-sdk/", "@openrouter/")  # the packages that opencode has without a download
+_RENAMED = {"fireworks": "fireworks-ai", "together": "togetherai", "vercel-ai-gateway": "vercel"}
+_VERTEX = BuiltIn((), (), ("GOOGLE_VERTEX_PROJECT", "GOOGLE_VERTEX_LOCATION", "GOOGLE_CLOUD_LOCATION"))
+BUILT_IN = {
+    _RENAMED.get(name, name): vendor
+    for name, vendor in vendors.BUILT_IN.items()
+    if name not in ("openai-codex", "kimi-coding")
+} | {
+    "anthropic": BuiltIn(("api.anthropic.com",), ("ANTHROPIC_API_KEY",), ("ANTHROPIC_BASE_URL",)),
+    "openai": BuiltIn(("api.openai.com",), ("OPENAI_API_KEY",), ("OPENAI_BASE_URL",)),
+    "google": vendors.BUILT_IN["google"]._replace(keys=("GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY")),
+    "github-copilot": BuiltIn(("api.githubcopilot.com",)),
+    "azure": BuiltIn((), ("AZURE_API_KEY",), ("AZURE_RESOURCE_NAME",)),
+    "google-vertex": _VERTEX,
+    "google-vertex-anthropic": _VERTEX,
+    "meta": BuiltIn(("api.meta.ai",), ("META_MODEL_API_KEY",)),
+    "zai": BuiltIn(("api.z.ai",), ("ZHIPU_API_KEY",)),
+}
+
+
+class OpencodeAccess(Access):
+    def __init__(self, environ: Mapping[str, str], model: str | None) -> None:
+        super().__init__(environ, FIX)
+        self._folder = user_folder(environ, "XDG_CONFIG_HOME", ".config") / "opencode"
+        self._auth = user_folder(environ, "XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
+        self._logins = read_settings(self._auth)
+        theirs = self._read_config()
+        self._entries = theirs["provider"]
+        self.provider, self.model = self._choose(model or theirs["model"].text)
+        self._missing = False  # a variable or file that the entry names
+        entry = Data(self._resolve(self._entries[self.provider].table))
+        self.config = {"enabled_providers": [self.provider], "provider": {self.provider: entry.table} if entry else {}}
+        # The models that the user has priced, perhaps at nothing.
+        self.priced = {name for name in entry["models"].table if entry["models"][name]["cost"]}
+        if self.provider:
+            self._use_login(self._logins[self.provider])
+            self._use_entry(entry)
+
+    def _read_config(self) -> Data:
+        paths = [self._folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
+        paths += [expand(path, self.environ)] if (path := self.environ.get("OPENCODE_CONFIG")) else []
+        layers = [*map(read_settings, paths), Data.parse(self.environ.get("OPENCODE_CONFIG_CONTENT", ""))]
+        merged: object = {}
+        for layer in layers:
+            merged = _merge(merged, layer.table)
+        return Data(merged)
+
+    def _choose(self, model: str) -> tuple[str, str]:
+        """The provider (empty if there is none) and the model (empty for opencode's own choice)."""
+        prefix, slash, rest = model.partition("/")
+        if slash:
+            return prefix, rest
+        usable = [name for name in (*self._entries.table, *self._logins.table, *BUILT_IN) if self._has_login(name)]
+        listed = [name for name in usable if model in self._entries[name]["models"].table]
+        makers = next((names[-1:] for family, names in FAMILIES.items() if re.match(family, model)), ())
+        return next(iter([*listed, *(name for name in makers if name in usable), *usable, *makers]), ""), model
+
+    def _has_login(self, name: str) -> bool:
+        keys = BUILT_IN[name].keys if name in BUILT_IN else ()
+        return bool(self._entries[name] or self._logins[name] or any(map(self.environ.get, keys)))
+
+    def _resolve(self, value: object) -> object:
+        """Fill in each {env:NAME} and {file:PATH}, since the worker has neither."""
+        if isinstance(value, dict):
+            return {key: self._resolve(item) for key, item in value.items()}
+        return REFERENCE.sub(self._look_up, value) if isinstance(value, str) else value
+
+    def _look_up(self, reference: re.Match[str]) -> str:
+        kind, name = reference.groups()
+        path = self._folder / expand(name, self.environ)
+        found = self.environ.get(name) if kind == "env" else read_text(path.resolve(), 100_000)
+        if not found:
+            self._missing = True
+            need = f"set {name}" if kind == "env" else f"create {path}"
+            self.login = self.login._replace(fix=f"{need}, which opencode's settings in {self._folder} name")
+        self.hidden += [name] if kind == "env" else []
+        return (found or "").strip()
+
+    def _use_login(self, saved: Data) -> None:
+        if saved["type"].text == "oauth":
+            access = saved["access"].text
+            # Copilot has one token, which never changes, under both names.
+            lent = {**saved.table, "refresh": access if saved["refresh"].text == access else "", "expires": NEVER}
+            self.secrets.append(access)
+            self.endpoints += ["https://chatgpt.com"] if self.provider == "openai" else []
+            renew = "send one prompt with `opencode` to renew it, or run `opencode auth login`"
+            self.subscribe(f"the subscription login in {self._auth}", renew, saved["expires"].number / 1000)
+        elif saved["type"].text == "api":
+            lent = saved.table
+            self.secrets.append(saved["key"].text)
+            self.found(f"the API key in {self._auth}")
+        else:
+            return
+        self.set_secret("OPENCODE_AUTH_CONTENT", json.dumps({self.provider: lent}))
+
+    def _use_entry(self, entry: Data) -> None:
+        settings, models = entry["options"], entry["models"].items
+        for package in (entry["npm"].text, *(model["provider"]["npm"].text for model in models)):
+            if package and not package.startswith(BUNDLED):
+                raise FleetError(
+                    f"opencode would download {package} for the provider {self.provider!r}, and a worker may not. "
+                    f"Set its `npm` to @ai-sdk/openai-compatible in {self._folder}."
+                )
+        urls = [settings["baseURL"].text or settings["endpoint"].text or entry["api"].text]
+        urls += [model["provider"]["api"].text for model in models]
+        self.endpoints += urls
+        for part in (settings, *models):
+            self.note_headers(part["headers"].table)
+        if settings["apiKey"].text:
+            self.secrets.append(settings["apiKey"].text)
+            self.found(f"the provider {self.provider} in {self._folder}")
+        known = BUILT_IN.get(self.provider, BuiltIn(()))
+        if keys := [*known.keys, *(name.text for name in entry["env"].items)]:
+            self._use_key(keys)
+        if self.provider in BUILT_IN:
+            self._use_built_in(known, settings, redirected=bool(urls[0]))
+        elif not any(urls) and not self._missing:
+            raise FleetError(
+                f"Fleet does not know where opencode's provider {self.provider!r} is. "
+                f"Give its `options.baseURL` in {self._folder / 'opencode.json'}."
+            )
+        elif not (self._missing or keys):  # a local server
+            self.found(f"the provider {self.provider} in {self._folder}, with no key")
+
+    def _use_key(self, names: list[str]) -> None:
+        if not (self.login.source or self._missing):
+            self.login = self.login._replace(fix=f"set {names[-1]}, or run `opencode auth login`")
+            if name := next(filter(self.environ.get, names), None):
+                self.set_secret(name, self.environ[name])
+                self.found(name)
+
+    def _use_built_in(self, known: BuiltIn, settings: Data, *, redirected: bool) -> None:
+        self.take(known.settings)
+        urls = [self.env[name] for name in known.settings if name.endswith("_URL") and name in self.env]
+        if not redirected:
+            self.endpoints += urls or [f"https://{host}" for host in known.hosts]
+        if self.provider == "amazon-bedrock":
+            chosen = {f"AWS_{key.upper()}": settings[key].text for key in ("profile", "region") if settings[key]}
+            self.environ = {**self.environ, **chosen}
+            self.use_bedrock()
+            if "AWS_PROFILE" not in self.env:  # the worker has that profile's keys, and not its file
+                settings.table.pop("profile", None)
+        elif known is _VERTEX:
+            places = [settings["location"].text, *(self.env.get(name, "") for name in known.settings[1:])]
+            self.use_vertex([*filter(None, places), "global", "us-central1"])
+        elif self.provider == "azure":
+            resource = settings["resourceName"].text or self.env.get("AZURE_RESOURCE_NAME")
+            self.endpoints += [f"https://{resource}.openai.azure.com"] if resource else []
+
+
+def _merge(below: object, above: object) -> object:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _merge(below.get(key), value) for key, value in above.items()}
+    return above
