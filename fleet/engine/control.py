@@ -63,13 +63,15 @@ def require_idle(layout: Layout, state: State) -> None:
 
 def stop_jobs(layout: Layout, state: State, workers: Set[str] | None = None, *, force: bool = False) -> None:
     """Stop open jobs, of these workers or of all, and wait until they are gone."""
+    from fleet.runner.aftermath import clear_up  # `status` comes through this file, and needs no provider
+
     steps = (step for step in state.open.values() if workers is None or step.pins.get("for") in workers)
     folders = [JobFolder(layout.job(step.key)) for step in steps]
     for folder in folders:
         folder.stop(at_once=force)
     for folder in folders:
         if folder.wait().cause == "lost":
-            folder.clear_up()
+            clear_up(folder, os.environ)
 
 
 def kill_fleet(layout: Layout, *, force: bool = False) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fleet.base.errors import FleetError
+from fleet.base.files import remove
 from fleet.base.layout import Layout
 from fleet.base.text import count, one_line
 from fleet.engine import control, registry, supervisor
@@ -53,7 +54,7 @@ def start(launch: Launch) -> list[str]:
         journal = Journal(layout.journal)
         control.stop_jobs(layout, journal.state, launch.stop_first)
         if launch.unpause:
-            layout.paused.unlink(missing_ok=True)
+            remove(layout.paused)
         host = TmuxHost(plan.root, keep_panes=plan.keep_panes_open)
         run = Run(plan, journal, host, launch.sandbox, work, git_dir)
         state = journal.state

@@ -1,6 +1,7 @@
 """What each job may see, write and reach: the table of worker types, as mounts and a network."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class Policy:
         self._labelled = {worker.id for worker in plan.workers.values() if worker.untrusted}
         others = (Layout(entry.root).private for entry in registry.entries())
         self._hidden = (self._layout.private, RUNTIME, registry.folder(), *others)
+        self._shared = Path(os.path.realpath(self._layout.shared))  # now, while it is what the user agreed to
         self._git = [path for path in (plan.workspace / ".git", git_dir) if path and plan.repository]
         self._fixed = [self._layout.plan, self._layout.iterations, self._layout.paused, *self._git, *plan.hook_files]
         if plan.problem:
@@ -43,7 +45,7 @@ class Policy:
         if _is_writable(layout.root, mounts):
             self._occupy()
         mounts += [_mount(path) for path in self._fixed if _is_writable(path, mounts)]
-        mounts.append(_mount(layout.shared))
+        mounts.append(self._shared_mount(mounts))
         outputs, unseen = self._outputs(order.worker)
         mounts += map(_mount, outputs)
         mounts += [_mount(path, writable=True) for path in self.own_folders(order)]
@@ -60,6 +62,11 @@ class Policy:
             memory_mb=order.memory_mb,
             installs=order.saves_seed is not None,
         )
+
+    def _shared_mount(self, mounts: list[Mount]) -> Mount:
+        """If shared/ is a link that the job sees, what it needs is the folder that the link leads to."""
+        sees_link = _own_mount(self._layout.shared, mounts) is not None
+        return Mount(str(self._shared), str(self._shared if sees_link else self._layout.shared))
 
     def _occupy(self) -> None:
         """A mount protects only what exists, and a job must not supply a folder that fleet or other jobs will use."""
@@ -105,10 +112,14 @@ class Policy:
 
 
 def _is_writable(path: Path, mounts: list[Mount]) -> bool:
-    """Whether the job could change the host's own `path`, and not a worktree's file of that name."""
+    return (mount := _own_mount(path, mounts)) is not None and mount.writable
+
+
+def _own_mount(path: Path, mounts: list[Mount]) -> Mount | None:
+    """The mount that shows the host's own `path`, and not a worktree's file of that name."""
     around = [mount for mount in reversed(mounts) if path.is_relative_to(mount.target)]
     nearest = max(around, key=lambda mount: len(mount.target), default=None)
-    return nearest is not None and nearest.writable and nearest.source == nearest.target
+    return nearest if nearest and nearest.source == nearest.target else None
 
 
 def _mount(path: Path, writable: bool = False) -> Mount:

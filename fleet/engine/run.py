@@ -24,6 +24,7 @@ from fleet.engine.slots import Seat, Slots
 from fleet.engine.state import Step, WorkerStatus
 from fleet.engine.work import Work
 from fleet.hosts.host import Host
+from fleet.runner.aftermath import clear_up
 from fleet.runner.job import End, JobFolder
 from fleet.spec.plan import Plan
 
@@ -164,7 +165,7 @@ class Run:
         folder = self.folder(step)
         end, commit = await _in_own_thread(folder.wait), None
         if end.cause == "lost":
-            await asyncio.to_thread(folder.clear_up)
+            end = end._replace(leaks=await asyncio.to_thread(clear_up, folder, os.environ))
         in_git = self._work is not None and "commit" in step.pins
         if in_git:
             end, commit = await asyncio.to_thread(self.git.collect, step, folder, end, self.state.series[step.series])

@@ -33,6 +33,10 @@ class Job(NamedTuple):
     redact_watched: bool = False  # and redacted, which only a checkout of fleet's own allows
     committed_env: tuple[str, ...] = ()  # pass_env names whose values the repository holds already
 
+    def resuming(self, session: str | None) -> "Job":
+        """The same job, as one that continues that conversation, or none."""
+        return self._replace(request=self.request._replace(resume=Resume(session, 0.0) if session else None))
+
 
 class End(NamedTuple):
     """How a job ended. While it runs, the same record says how it would end if its runner died."""
@@ -97,6 +101,10 @@ class JobFolder:
         return self._lock.exists()
 
     @property
+    def claimed_at(self) -> float:
+        return self._lock.stat().st_mtime
+
+    @property
     def alive(self) -> bool:
         return locks.holder(self._lock) is not None
 
@@ -117,16 +125,6 @@ class JobFolder:
         """Block until the runner is gone. If it left no end record, its last figures stand."""
         locks.wait_until_free(self._lock)
         return self.end() or self.live()
-
-    def clear_up(self) -> None:
-        """Do what a runner that died could not: end its job's processes and make its output safe."""
-        from fleet.runner.secrets import Secrets
-        from fleet.runner.sweep import sweep
-        from fleet.sandbox.strays import end_strays
-
-        end_strays(str(self.tmp))
-        for folder in self.job().sweep if self._job.exists() else ():
-            sweep(Path(folder), Secrets(()))
 
     def write_live(self, end: End) -> None:
         write_atomic(self._live, json.dumps(end._asdict()))

@@ -13,7 +13,7 @@ from fleet.base.text import dollars, duration, one_line
 from fleet.runner.job import LOST, End, Job, JobFolder
 from fleet.runner.lines import Lines
 from fleet.runner.log import CappedFile, Log
-from fleet.runner.secrets import Secrets
+from fleet.runner.secrets import Deltas, Secrets
 from fleet.sandbox.rights import Connection, Process
 
 SESSION_LIMIT = 64 * 2**20
@@ -26,6 +26,7 @@ class Meter:
     def __init__(self, job: Job, folder: JobFolder, reader: Reader, log: Log, secrets: Secrets) -> None:
         self._job, self._folder, self._reader, self._log, self._secrets = job, folder, reader, log, secrets
         self._session = CappedFile(folder.session, SESSION_LIMIT, json.dumps({"type": "truncated"}))
+        self._deltas = Deltas(secrets)
         self._connections: set[Connection] = set()
         self._started = self._last_output = self._last_saved = self._last_polled = time.monotonic()
         self._tick = min(reader.poll_seconds or 0.5, 0.5)
@@ -94,7 +95,8 @@ class Meter:
         plain = self._job.request.provider == "command"
         for line in lines:
             if not self._session.full:
-                self._session.write(json.dumps({"type": "stdout", "text": line}) if plain else line.rstrip("\n"))
+                event = json.dumps({"type": "stdout", "text": line}) if plain else self._deltas.redact(line)
+                self._session.write(event.rstrip("\n"))
             self._record(self._reader.feed(line))
 
     def _on_stderr(self, lines: list[str]) -> None:

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from fleet.base.errors import FleetError
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
@@ -28,8 +28,9 @@ class Unconfined(Sandbox):
     ) -> Process:
         toolchains = Toolchains(launcher)
         own = {name: launcher[name] for name in PROXY_VARIABLES if name in launcher}
-        own |= {**toolchains.variables, "HOME": rights.home, "TMPDIR": rights.tmp}
+        cleanup = contextlib.ExitStack()
         try:
+            own |= {**toolchains.variables, "HOME": rights.home, "TMPDIR": cleanup.enter_context(_short(rights.tmp))}
             for name in toolchains.version_files:
                 _link(os.path.join(real_home(launcher), name), os.path.join(rights.home, name))
             child = subprocess.Popen(
@@ -41,9 +42,24 @@ class Unconfined(Sandbox):
                 cwd=rights.cwd,
                 start_new_session=True,
             )
-        except OSError as error:
-            raise FleetError(f"The job could not start: {error}. Run `fleet doctor`.") from error
-        return _Free(child, rights, program.stderr)
+        except BaseException as error:
+            cleanup.close()
+            if isinstance(error, OSError):
+                raise FleetError(f"The job could not start: {error}. Run `fleet doctor`.") from error
+            raise
+        return _Free(child, rights, program.stderr, cleanup)
+
+
+@contextlib.contextmanager
+def _short(folder: str) -> Iterator[str]:
+    """A short name for a folder. A socket's path holds about 100 bytes, and claude's own sandbox needs sockets."""
+    link = f"/tmp/fleet-job-{os.urandom(6).hex()}"
+    os.symlink(folder, link)
+    try:
+        yield link
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(link)
 
 
 def _link(source: str, link: str) -> None:
@@ -53,12 +69,14 @@ def _link(source: str, link: str) -> None:
 
 
 class _Free(Process):
-    def __init__(self, child: subprocess.Popen[bytes], rights: Rights, stderr: int) -> None:
+    def __init__(
+        self, child: subprocess.Popen[bytes], rights: Rights, stderr: int, cleanup: contextlib.ExitStack
+    ) -> None:
         self._child = child
         self._tmp = rights.tmp
         self._over = False  # from then on the session's number may be somebody else's
         self._lock = threading.Lock()
-        self._cleanup = contextlib.ExitStack()
+        self._cleanup = cleanup
         if rights.memory_mb:
             end = limit_memory(rights.memory_mb, lambda: find_strays(rights.tmp, child.pid), self, stderr)
             self._cleanup.callback(end)

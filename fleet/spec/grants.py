@@ -1,10 +1,12 @@
 """What a person agrees to at launch: grants, approvals and the most that it can cost."""
 
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
 from fleet.base.files import read_text
+from fleet.base.layout import Layout
 from fleet.runner.steering import steering
 from fleet.spec.names import digest
 from fleet.spec.plan import Access, Command, Plan, Worker
@@ -33,6 +35,8 @@ def grants(plan: Plan) -> list[str]:
         for key, value in sorted({*holders, *others}, key=lambda grant: (_ACCESS_KEYS.index(grant[0]), grant))
         if (who := _workers(holders[key, value]) + others.get((key, value), []))
     ]
+    if (shared := Layout(plan.root).shared).is_symlink():
+        lines.append(f"read {_shown(os.path.realpath(shared))}: shared/ is a link to it, for every job")
     lines += _steering(plan)
     if plan.setup:
         lines.append(f"setup {_command(plan.setup)}: runs in the sandbox, with public network")

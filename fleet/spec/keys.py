@@ -63,7 +63,11 @@ class Settings(Section):
         "The longest silence; 0 is no limit.", shown="1800, or no limit for provider `command`"
     )
     retries: v.Count = key("Further attempts after a failure. Each is told why the last one failed.", 0)
-    env: v.Environment = key("Literal environment variables. Not for secrets, or fleet's own variables.", {})
+    env: v.Environment = key(
+        "Literal environment variables. Not for secrets, or fleet's own variables. "
+        "For an agent, one that chooses its endpoint or login is a grant.",
+        {},
+    )
     pass_env: v.Variables = key("Names of the launcher's variables to pass on. A grant.", ())
     check: v.Command | None = key("A command run on the worker's result. If it fails, the attempt fails.")
     read: v.Words = key("Further paths to read. They must exist. A grant.", ())

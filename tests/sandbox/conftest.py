@@ -1,10 +1,9 @@
-import http.server
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import pytest
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Program, Rights
 from tests.support.users import USERS, as_user
+from tests.support.web import web_server
 
 
 class Ran(NamedTuple):
@@ -111,43 +111,8 @@ def either(request, machine):
     return machine
 
 
-class _Echo(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_GET(self):
-        self.server.requests.append((self.requestline, self.headers))
-        self._send(b"hello")
-
-    def do_POST(self):
-        self.server.requests.append((self.requestline, self.headers))
-        self._send(self.rfile.read(int(self.headers["Content-Length"])))
-
-    def do_CONNECT(self):
-        """As a company's proxy would, except that it answers the tunnelled request itself."""
-        self.server.requests.append((self.requestline, self.headers))
-        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        self.close_connection = False
-
-    def _send(self, body):
-        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
-
-    def log_message(self, *args):
-        pass
-
-
 @pytest.fixture
 def serve():
-    """Starts loopback servers that say hello, echo what is posted, and keep each request's head."""
-    servers = []
-
-    def start(address="127.0.0.1"):
-        server = http.server.ThreadingHTTPServer((address, 0), _Echo)
-        server.requests, server.port = [], server.server_address[1]
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        servers.append(server)
-        return server
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+    """Starts loopback servers."""
+    with contextlib.ExitStack() as servers:
+        yield lambda address="127.0.0.1": servers.enter_context(web_server(address))

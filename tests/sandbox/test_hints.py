@@ -56,6 +56,24 @@ def test_a_variable_only_if_the_launcher_has_it(machine):
         assert "DATABASE_URL" in advice and "`pass_env`" in advice and "canary" not in advice
 
 
+def test_a_package_mirror_only_if_the_user_has_one_that_the_job_lacks(machine):
+    def advice(text="ERROR: No matching distribution found for x", env=(), mounts=()):
+        return hint(text, machine.rights(mounts=system_settings + mounts), [], machine.launcher, env)
+
+    system_settings = (Mount("/etc/pip.conf", "/etc/pip.conf"),)  # whatever this machine has there
+    assert advice() is None
+    authority = machine.file("company.pem")
+    lines = f"[global]\n# https://old.invalid\nindex-url = https://me:password@a.invalid/s\ncert = {authority}\n"
+    settings = machine.file("home/.config/pip/pip.conf", lines)
+    machine.launcher["PIP_EXTRA_INDEX_URL"] = "http://localhost:3141/simple"
+    assert advice().endswith(
+        f'"pass_env": ["PIP_EXTRA_INDEX_URL"], "read": ["~/.config/pip/pip.conf", "{authority}"], '
+        '"allow_hosts": ["a.invalid"], "allow_ports": [3141]'
+    )
+    assert advice("pip: SyntaxError in setup.py") is None
+    assert advice(env=["PIP_EXTRA_INDEX_URL"], mounts=(Mount(str(settings), str(settings)),)) is None
+
+
 def test_a_gpu_only_if_it_was_not_granted(machine):
     text = "RuntimeError: No CUDA GPUs are available"
     assert '"gpu": true' in hint(text, machine.rights(), [], machine.launcher)

@@ -62,10 +62,16 @@ def test_the_environment_is_an_allowlist(either):
     seen = dict(line.split("=", 1) for line in either.output(["env"], env={"OWN": "1"}).splitlines())
     assert (seen["OWN"], seen["LC_TIME"], seen["PATH"]) == ("1", "C", "/usr/local/bin:/usr/bin:/bin")
     assert not {"SECRET", "CLAUDECODE"} & seen.keys()
-    assert (seen["HOME"], seen["TMPDIR"], seen.get("https_proxy")) == {
-        "bwrap": (str(either.home), "/tmp", None),
-        "none": (str(either.private_home), str(either.private_tmp), "http://proxy.invalid"),
+    assert (seen["HOME"], seen.get("https_proxy")) == {
+        "bwrap": (str(either.home), None),
+        "none": (str(either.private_home), "http://proxy.invalid"),
     }[either.backend]
+
+
+def test_the_temporary_folder_is_private_and_its_name_leaves_room_for_a_socket(either):
+    name = either.output('touch "$TMPDIR/made"; echo "$TMPDIR"')
+    assert (either.private_tmp / "made").exists() and len(name) < 40
+    assert name == "/tmp" if either.backend == "bwrap" else not os.path.lexists(name)
 
 
 def test_no_value_reaches_an_argv_or_bubblewraps_own_environment(machine):

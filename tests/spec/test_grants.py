@@ -1,6 +1,9 @@
 import pytest
 
+from fleet.agents import PROVIDERS
+from fleet.runner.steering import provider_environ
 from fleet.spec.grants import grants, needs_approval, worst_case_cost
+from fleet.spec.paths import named_scripts
 from tests.spec.plans import fleet, research, worker
 
 SCOUT = worker("scout", type="research")
@@ -52,6 +55,53 @@ def test_a_path_that_would_defeat_the_sandbox_is_refused(folder, tmp_path, key, 
     assert list(folder.refused(fleet(worker("a"), config={key: path}))) == [f"config.{key}"]
     plan = folder.load(fleet(worker("a"), config={key: "~/cache"}))
     assert getattr(plan.access, key) == (tmp_path / "home/cache",)
+
+
+@pytest.mark.parametrize("path", ["fleet.json", "workers/b", "shared", ".git", ".git/hooks"])
+def test_fleets_own_files_and_git_may_be_granted_only_for_reading(folder, path):
+    folder.write("workers/b/x", "shared/cache/x", ".git/hooks/x")
+    assert list(folder.refused(fleet(worker("a", write=path)))) == ["workers[0].write"]
+    assert folder.load(fleet(worker("a", read=path, write=[".", "shared/cache"])))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "PI_CODING_AGENT_DIR", "HOME"),
+        *("CLAUDE_CODE_USE_BEDROCK", "AWS_PROFILE", "CLOUD_ML_REGION", "GOOGLE_APPLICATION_CREDENTIALS"),
+        *("XDG_CONFIG_HOME", "https_proxy", "NODE_OPTIONS", "NODE_EXTRA_CA_CERTS", "PATH", "NEW_VENDOR_BASE_URL"),
+    ],
+)
+def test_a_variable_that_steers_an_agent_is_a_grant_for_that_value(folder, name):
+    def lines(value):
+        return grants(folder.load(fleet(worker("a"), scripted, config={"env": {name: value}})))
+
+    scripted = worker("b", provider="command", command="true")
+    assert lines("/x") == [f"env {name}=/x: can redirect the model's traffic and your login, for worker a"]
+    assert lines("/y") != lines("/x")
+
+
+def test_a_new_providers_variables_are_grants_and_no_provider_sees_any_other(folder, monkeypatch):
+    env = {"NOVA_PROFILE": "x", "DATABASE_URL": "y", "NODE_ENV": "test", "PIP_NO_INPUT": "1"}
+    plan = folder.load(fleet(worker("a", env=env)))
+    assert (grants(plan), provider_environ({"OWN": "z"}, env)) == ([], {"OWN": "z"})
+    monkeypatch.setitem(PROVIDERS, "nova", "")
+    assert [line.partition(":")[0] for line in grants(plan)] == ["env NOVA_PROFILE=x"]
+    assert provider_environ({"OWN": "z"}, env) == {"OWN": "z", "NOVA_PROFILE": "x"}
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        ("./notify done > out/log", ["notify"]),
+        ("A=1 env python3 -u tools/a.py report.md && bash -e b", ["tools/a.py", "b"]),
+        ("cd sub; . ./env.sh\nuv run x.py", ["sub/env.sh", "sub/x.py"]),
+        ('"$FLEET_ROOT/hook" | timeout 5 node a.js', ["hook", "a.js"]),
+        ("echo a/b > c.sh; cp report.md ~/x; python -m http.server; sh -c 'a b'; $EDITOR/x; sh <<END", []),
+    ],
+)
+def test_a_commands_scripts_are_told_from_its_data(tmp_path, command, scripts):
+    assert list(named_scripts(("sh", "-c", command), tmp_path)) == [tmp_path / name for name in scripts]
 
 
 def labels(plan):

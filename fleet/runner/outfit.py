@@ -1,0 +1,40 @@
+"""What a job gets from the launcher's environment: its provider's login, and the values that it may pass on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.agents import provider
+from fleet.agents.provider import Launch, Reader, Site
+from fleet.runner.job import Job, JobFolder
+from fleet.runner.secrets import Secrets
+from fleet.runner.steering import provider_environ
+from fleet.sandbox import backend
+
+
+class Outfit(NamedTuple):
+    launch: Launch
+    reader: Reader
+    passed: dict[str, str]
+
+    def secrets(self, but: tuple[str, ...] = ()) -> Secrets:
+        return Secrets([*self.launch.secrets, *(value for name, value in self.passed.items() if name not in but)])
+
+
+def outfit(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Outfit:
+    """Also fills the job's private home."""
+    folder.home.mkdir(exist_ok=True)
+    folder.tmp.mkdir(exist_ok=True)
+    isolated = backend(job.sandbox).isolates
+    seen = {mount.target if isolated else mount.source: mount.writable for mount in job.rights.mounts}
+    site = Site(
+        environ=provider_environ(launcher, job.env),
+        home=folder.home,
+        home_inside=Path(launcher.get("HOME") or Path.home()) if isolated else folder.home,
+        cwd=job.rights.cwd,
+        readable=tuple(path for path in seen if path != job.rights.cwd),
+        writable=tuple(path for path, writable in seen.items() if writable),
+        sandboxed=isolated,
+    )
+    launch, reader = provider(job.request.provider).start(job.request, site)
+    return Outfit(launch, reader, {name: launcher[name] for name in job.pass_env if name in launcher})
