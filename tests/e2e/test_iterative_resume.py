@@ -1,0 +1,113 @@
+"""A loop that is cut off goes on in the right round, and pays for nothing twice."""
+
+import shutil
+
+import pytest
+
+from tests.support.fakes import answer, fake_claude
+from tests.support.fleets import scripted
+from tests.support.git import files_of, git, make_repository
+from tests.support.loops import crash, outcomes, review_loop
+
+RESULT = "fleet/crew/result"
+WORK = "echo $n >> work.txt"
+ITERATE, LGTM = "echo FINDING-$n; echo 'verdict: iterate'", "echo 'verdict: lgtm'"
+STAGES = ("builder", "gate", "reviewer")
+
+
+def held_in_round_two(fleet, repo, workspace):
+    gate = f'echo "gate $FLEET_ITERATION" >> "$SIGNALS/starts"; [ $FLEET_ITERATION = 1 ] || {{ {fleet.hold("gate")}; }}'
+    builds, reviews = [WORK, f"{fleet.hold('builder')}; {WORK}"], [ITERATE, f"{fleet.hold('reviewer')}; {LGTM}"]
+    keys = {"repo": str(repo)} if workspace == "worktrees" else {}
+    return review_loop(fleet, builds, reviews, config={"gate": gate}, **keys)
+
+
+@pytest.mark.parametrize("workspace", ["in place", "worktrees"])
+def test_a_supervisor_that_dies_at_each_stage_repeats_nothing(make_fleet, tmp_path, workspace):
+    repo = make_repository(tmp_path / "repo")
+    fleet = held_in_round_two(make_fleet("repo/crew"), repo, workspace)
+    for stage in STAGES:
+        fleet.launch()
+        fleet.await_signal(stage)
+        crash(fleet)
+        fleet.release(stage)
+    fleet.run()
+    assert fleet.signalled("starts") == [f"{stage} {n}" for n in (1, 2) for stage in STAGES]
+    assert outcomes(fleet.status()) == ["iterate", "lgtm"]
+    assert "1\n2" in files_of(repo, RESULT).values()
+
+
+@pytest.mark.parametrize("workspace", ["in place", "worktrees"])
+def test_a_kill_at_each_stage_repeats_only_that_stage(make_fleet, tmp_path, workspace):
+    repo = make_repository(tmp_path / "repo")
+    fleet = held_in_round_two(make_fleet("repo/crew"), repo, workspace)
+    for stage in STAGES:
+        fleet.launch()
+        fleet.await_signal(stage)
+        fleet("kill")
+        fleet.release(stage)
+    status = fleet.status()
+    assert (status["status"], outcomes(status)) == ("killed", ["iterate"])
+    fleet.run()
+    assert fleet.signalled("starts")[3:] == [f"{stage} 2" for stage in STAGES for _ in range(2)]
+    assert outcomes(fleet.status()) == ["iterate", "lgtm"]
+    assert "1\n2" in files_of(repo, RESULT).values()
+
+
+def test_an_edit_by_hand_during_a_pause_is_what_gets_reviewed(fleet):
+    review_loop(fleet, [f"{WORK}; {fleet.hold('builder')}"], [LGTM]).launch()
+    fleet.await_signal("builder")
+    fleet("pause")
+    fleet.release("builder")
+    fleet("wait", code=3)
+    fleet.write("work.txt", "by hand\n")
+    fleet("resume")
+    fleet("wait")
+    assert files_of(fleet.root / ".fleet/run/git", RESULT) == {"work.txt": "by hand"}
+
+
+def test_a_relaunched_builders_work_is_gated_again(fleet, tmp_path):
+    repo = make_repository(tmp_path / "repo")
+    build = 'if [ -e "$SIGNALS/reviewer" ]; then echo bad; else echo good; fi > work.txt'
+    keys = {"config": {"gate": "grep good work.txt"}, "stop_when": {"max_iterations": 1}, "repo": str(repo)}
+    review_loop(fleet, [build], [f"{fleet.hold('reviewer')}; {LGTM}"], **keys).launch()
+    fleet.await_signal("reviewer")
+    fleet("relaunch-worker", "builder")
+    fleet.release("reviewer")
+    fleet("wait", code=1)
+    assert outcomes(fleet.status()) == ["gate_failed"]
+
+
+@pytest.mark.parametrize("workspace", ["in place", "worktrees"])
+def test_a_loop_goes_on_from_git_alone(make_fleet, tmp_path, workspace):
+    repo = make_repository(tmp_path / "repo")
+    fleet = make_fleet("repo/crew")
+    fake_claude(fleet, f'echo "$PROMPT" | grep -x FINDING-. >> work.txt; echo x >> work.txt; {answer(cost=0.25)}')
+    builder = {"id": "builder", "type": "code-run", "task": "Build."}
+    reviewer = scripted("reviewer", f"n=$FLEET_ITERATION; if [ $n = 1 ]; then {ITERATE}; else {LGTM}; fi")
+    keys = {"repo": str(repo)} if workspace == "worktrees" else {}
+    fleet.plan(builder, reviewer, stop_when={"max_iterations": 1}, **keys).run(code=1)
+    first = git(repo, "rev-parse", RESULT)
+    shutil.rmtree(fleet.root / ".fleet")
+    fleet.plan(builder, reviewer, stop_when={"max_iterations": 2}, **keys).run()
+    status = fleet.status()
+    assert (outcomes(status), status["total_cost"]) == (["iterate", "lgtm"], 0.5)
+    assert git(repo, "rev-parse", f"{RESULT}^") == first
+    assert "x\nFINDING-1\nx" in files_of(repo, RESULT).values()
+
+
+def test_in_place_the_reviewer_keeps_the_first_instructions_even_with_its_state_gone(make_fleet, tmp_path):
+    make_repository(tmp_path / "repo", {"CLAUDE.md": "BASE-RULE\n"})
+    fleet = make_fleet("repo/crew")
+    # Whichever way the instructions reach the CLI: as an argument, or as a file that one names.
+    given = 'for a; do echo "$a"; [ -f "$a" ] && cat "$a"; done > "$WORKER_OUTPUT_DIR/given"'
+    fake_claude(fleet, f"{given}; {answer('verdict: iterate')}")
+    workers = (
+        scripted("builder", "echo PLANTED > ../CLAUDE.md"),
+        {"id": "reviewer", "type": "reviewer", "task": "Judge."},
+    )
+    for rounds in (1, 2):
+        fleet.plan(*workers, stop_when={"max_iterations": rounds}).run(code=1)
+        instructions = (fleet.root / "workers/reviewer/output/given").read_text()
+        assert "BASE-RULE" in instructions and "PLANTED" not in instructions
+        shutil.rmtree(fleet.root / ".fleet")
