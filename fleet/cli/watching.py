@@ -13,6 +13,7 @@ from fleet.base.layout import Layout
 from fleet.cli.terminal import can_ask
 from fleet.engine import control
 from fleet.engine.state import State
+from fleet.views.dashboard.actions import Actions
 from fleet.views.status import Status
 from fleet.views.watch import Watch
 
@@ -23,10 +24,14 @@ def has_terminal() -> bool:
     return can_ask() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def dashboard(layout: Layout) -> None:
-    from fleet.views.dashboard.app import Actions, Dashboard
+def actions(layout: Layout) -> Actions:
+    return Actions(partial(_run, layout), partial(_attach, layout))
 
-    app = Dashboard(Watch(layout), Actions(partial(_run, layout), partial(_attach, layout)))
+
+def dashboard(layout: Layout) -> None:
+    from fleet.views.dashboard.app import Dashboard
+
+    app = Dashboard(Watch(layout), actions(layout))
     app.run()
     if app.return_code:
         raise SystemExit(70)  # Textual has printed the traceback

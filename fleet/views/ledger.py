@@ -156,7 +156,7 @@ def _call(entry: log.Entry) -> dict[str, Any]:
 
 def _rights(job: Job) -> dict[str, Any]:
     request, rights = job.request, job.rights
-    writable = {mount.target: mount.writable for mount in rights.mounts}
+    mounts = {mount.target: mount for mount in rights.mounts}.values()  # of two at one place, the later counts
     return {
         "sandbox": job.sandbox,
         "provider": request.provider,
@@ -165,8 +165,9 @@ def _rights(job: Job) -> dict[str, Any]:
         "deny_tools": request.deny_tools,
         "cap": request.cap,
         "cwd": rights.cwd,
-        "write": [path for path in writable if writable[path]],
-        "read": [path for path in writable if not writable[path]],
+        "write": [mount.source for mount in mounts if mount.writable],
+        "read": [mount.source for mount in mounts if not mount.writable],
+        "hidden": rights.hidden,
         "public_network": rights.network.public,
         "allow_hosts": rights.network.hosts,
         "allow_ports": rights.network.ports,

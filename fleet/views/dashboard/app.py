@@ -1,8 +1,7 @@
 """The dashboard itself."""
 
 import asyncio
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
@@ -15,6 +14,7 @@ from fleet.base.errors import FleetError
 from fleet.base.text import one_line, visible
 from fleet.runner.job import JobFolder
 from fleet.views.dashboard import lines
+from fleet.views.dashboard.actions import Actions
 from fleet.views.dashboard.approval import briefing
 from fleet.views.dashboard.widgets import Confirm, Roster, Tail
 from fleet.views.status import Status
@@ -29,17 +29,10 @@ _COLOURS = [  # black, red, green, yellow, blue, magenta, cyan, white
 ]  # fmt: skip
 
 
-class Actions(NamedTuple):
-    """Both raise FleetError with words for the user."""
-
-    run: Callable[..., str]  # a fleet command and any ID; returns what it said
-    attach: Callable[[str], None]  # takes the terminal until the user detaches
-
-
 class Dashboard(App[None]):
     ENABLE_COMMAND_PALETTE = False
     CSS = """
-    #heading { padding: 0 1; background: $panel; }
+    #heading, #next { padding: 0 1; background: $panel; }
     Tail { height: 1fr; padding: 0 0 0 1; scrollbar-size-vertical: 1; scrollbar-color: $foreground 25%; }
     Confirm { align: center middle; }
     Confirm > Vertical { width: 100; max-width: 95%; height: auto; padding: 0 1; border: round $warning; }
@@ -66,7 +59,8 @@ class Dashboard(App[None]):
         super().__init__()
         self._source, self._actions = watch, actions
         self.status: Status = watch.read()
-        self._heading, self._above, self._title, self._next = Static(id="heading"), Static(), Static(), Static()
+        self._heading, self._next = Static(id="heading"), Static(id="next")
+        self._above, self._title = Static(), Static()
         self.roster, self._tail = Roster(), Tail()
         self._offered: set[str] = set()
 
@@ -102,7 +96,7 @@ class Dashboard(App[None]):
         room = max(3, (height - 3 - len(loop) - len(steps)) * 3 // 5)
         self.roster.show(lines.rows_of(self.status, self._source), room)
         _fill(self._above, loop)
-        _fill(self._next, steps and [lines.rule(Text("what next", "bold"), width), *(Text(" ") + s for s in steps)])
+        _fill(self._next, steps)
         self._show_log(width, room)
         if (offered := self._on_offer()) != self._offered:
             self._offered = offered

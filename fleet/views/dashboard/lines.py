@@ -162,7 +162,7 @@ def chart(curve: Curve, width: int, height: int) -> list[Text]:
         labels = {round((levels - 1) / 2): labels[0]}
     margin = max(map(len, labels.values())) + 1
     room = max(1, width - margin - 3)
-    stride = max(1, min(6, room // len(curve.points)))
+    stride = max(1, min(8, room // len(curve.points)))
     cells: dict[tuple[int, int], tuple[str, str]] = {}
 
     def level(value: float) -> int:

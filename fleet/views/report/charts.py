@@ -9,10 +9,10 @@ from fleet.base.text import dollars, duration, one_line
 from fleet.engine.state import Step
 from fleet.views.curve import Axis
 from fleet.views.report.facts import URGENCY, Report
-from fleet.views.table import cost_of, time_of
+from fleet.views.table import cost_of
 
 NODE_WIDTH, NODE_HEIGHT = 164, 46
-_COLUMN, _ROW = NODE_WIDTH + 44, NODE_HEIGHT + 12
+_COLUMN, _ROW = NODE_WIDTH + 44, NODE_HEIGHT + 16
 _TALLEST = 10  # nodes in a column
 _MOST_LANES, _MOST_BARS = 60, 300
 _LONGEST_GAP = 60.0  # seconds of the timeline, for a time in which nothing ran
@@ -44,7 +44,7 @@ class Bar(NamedTuple):
 
 class Timeline(NamedTuple):
     lanes: dict[str, list[Bar]]
-    ticks: list[tuple[float, str]]
+    ticks: list[str]
     note: str
 
 
@@ -76,6 +76,7 @@ def graph(report: Report) -> Graph | None:
     for name in needs:
         columns[depth[name]].append(name)
     height = min(_TALLEST, max(map(len, columns.values()))) * _ROW
+    landed = sum(not why for why in report.state.landing.values())
     nodes: dict[str, Node] = {}
     for at, names in sorted(columns.items()):
         rest: list[str] = []
@@ -83,13 +84,13 @@ def graph(report: Report) -> Graph | None:
             names.sort(key=lambda name: URGENCY.index(rows[name].status) if name in rows else -1)
             names, rest = names[: _TALLEST - 1], names[_TALLEST - 1 :]
         names.sort(key=lambda name: sum(nodes[other].y for other in needs[name]) / max(1, len(needs[name])))
-        x, top = at * _COLUMN + 1, (height - (len(names) + bool(rest)) * _ROW) / 2 + 6
+        x, top = at * _COLUMN + 1, (height // _ROW - len(names) - bool(rest)) // 2 * _ROW + 6
         for place, name in enumerate(names):
             if row := rows.get(name):
-                note = " · ".join(filter(None, (row.status.lower(), cost_of(row) if row.cost else time_of(row))))
+                note = " · ".join(filter(None, (row.status.lower(), cost_of(row) if row.cost else report.time_of(row))))
                 nodes[name] = Node(x, top + place * _ROW, name, note, row.status, row.untrusted)
             else:
-                nodes[name] = Node(x, top + place * _ROW, "result branch", f"{len(needs[name])} landed", "baseline")
+                nodes[name] = Node(x, top + place * _ROW, "result branch", f"{landed} landed", "baseline")
         nodes |= dict.fromkeys(rest, Node(x, top + len(names) * _ROW, f"and {len(rest)} more", "", "PENDING"))
     edges = dict.fromkeys(_edge(nodes[other], nodes[name]) for name in needs for other in needs[name])
     return Graph(len(columns) * _COLUMN - 42, height, list(dict.fromkeys(nodes.values())), list(edges))
@@ -104,14 +105,23 @@ def _needs(report: Report) -> dict[str, list[str]]:
         if reviewers[0] not in feeding:
             needs[reviewers[0]] += [name for name in needs if name not in (*feeding, reviewers[0])]
     if landed := [name for name, why in report.state.landing.items() if not why and name in needs]:
-        needs[_RESULT] = landed
+        built_upon = {other for name in landed for other in needs[name]}
+        needs[_RESULT] = [name for name in landed if name not in built_upon]
     return needs
 
 
 def _edge(start: Node, end: Node) -> str:
-    x1, y1, x2, y2 = start.x + NODE_WIDTH, start.y + NODE_HEIGHT / 2, end.x - 2, end.y + NODE_HEIGHT / 2
-    bend = x2 - (_COLUMN - NODE_WIDTH) + 2
-    return f"M{x1:g} {y1:g}H{bend:g}C{bend + 22:g} {y1:g} {bend + 14:g} {y2:g} {x2:g} {y2:g}"
+    """One that skips a column runs between the rows, so that it seems to touch no node on its way."""
+    gap = _COLUMN - NODE_WIDTH
+
+    def bend(x: float, before: float, after: float) -> str:
+        return f"C{x + gap / 2:g} {before:g} {x + gap / 2:g} {after:g} {x + gap:g} {after:g}"
+
+    x, y, target = start.x + NODE_WIDTH, start.y + NODE_HEIGHT / 2, end.y + NODE_HEIGHT / 2
+    if end.x - x <= gap:
+        return f"M{x:g} {y:g}{bend(x, y, target)}"
+    between = y + (_ROW if target >= y else -_ROW) / 2
+    return f"M{x:g} {y:g}{bend(x, y, between)}H{end.x - gap:g}{bend(end.x - gap, between, target)}"
 
 
 def timeline(report: Report) -> Timeline | None:
@@ -119,13 +129,11 @@ def timeline(report: Report) -> Timeline | None:
     steps = [step for step in report.state.steps.values() if not (step.end and step.end.cause == "unstarted")]
     if not steps:
         return None
-    now = report.made_at if report.status.status == "running" else report.state.updated_at
     spans, origin, busy_until, cut = [], steps[0].started_at, steps[0].started_at, 0.0
     for step in steps:
-        end = max(step.started_at, step.end.finished_at if step.end else now)
         cut += max(0.0, step.started_at - busy_until - _LONGEST_GAP)
-        busy_until = max(busy_until, end)
-        spans.append((step, step.started_at - origin - cut, end - step.started_at))
+        busy_until = max(busy_until, step.started_at + report.seconds(step))
+        spans.append((step, step.started_at - origin - cut, report.seconds(step)))
     whole = max(0.1, busy_until - origin - cut)
     lanes = defaultdict(list)
     for step, start, length in spans:
@@ -136,8 +144,7 @@ def timeline(report: Report) -> Timeline | None:
     if len(lanes) > _MOST_LANES:
         notes.append(f"The first {_MOST_LANES} of {len(lanes)} lanes are shown.")
     shown = {name: _thinned(bars) for name, bars in list(lanes.items())[:_MOST_LANES]}
-    ticks = [(share, duration(whole * share / 100) if share else "0") for share in (0.0, 50.0, 100.0)]
-    return Timeline(shown, ticks, " ".join(notes))
+    return Timeline(shown, ["0", duration(whole / 2), duration(whole)], " ".join(notes))
 
 
 def _thinned(bars: list[Bar]) -> list[Bar]:

@@ -11,7 +11,7 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.base.text import count, dollars, duration, one_line
-from fleet.engine.state import State
+from fleet.engine.state import State, Step
 from fleet.runner.job import JobFolder
 from fleet.views.curve import Curve
 from fleet.views.ledger import Flag, flags_of, job_records, repository_of
@@ -88,12 +88,21 @@ class Report:
         diffs = [self.result] if self.result else self.diffs
         return sorted({change.path for diff in diffs for change in diff.changes if runs_as_you(change.path)})
 
+    def time_of(self, row: WorkerRow) -> str:
+        """Of all its attempts, like its cost."""
+        steps = self.state.worker(row.id).steps
+        return duration(sum(map(self.seconds, steps))) if steps else ""
+
+    def seconds(self, step: Step) -> float:
+        now = self.made_at if self.status.status == "running" else self.state.updated_at
+        return max(0.0, (step.end.finished_at if step.end else now) - step.started_at)
+
     def figures(self) -> Iterator[Figure]:
         status = self.status
         if status.best_metric is not None and status.iterations and (first := status.iterations[0].metric) is not None:
-            spread = f" ± {status.best_spread:.2g}" if status.best_spread else ""
+            spread = f"± {status.best_spread:.2g}, " if status.best_spread else ""
             gain = f" ({(status.best_metric - first) / abs(first):+.1%})" if first else ""
-            yield Figure("Best", f"{status.best_metric:.6g}{spread}", f"from {first:.6g}{gain}")
+            yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}from {first:.6g}{gain}")
         if status.holdout_best is not None and status.holdout_baseline is not None:
             yield Figure("Holdout", f"{status.holdout_best:.6g}", f"from {status.holdout_baseline:.6g}")
         if status.iteration is None:

@@ -7,7 +7,7 @@ from fleet.base.text import dollars, duration, fence, one_line, visible
 from fleet.views.audit import CAVEAT
 from fleet.views.merge import runs_as_you
 from fleet.views.report.facts import Report, Writing
-from fleet.views.table import cost_of, time_of
+from fleet.views.table import cost_of
 
 # In bytes, for each section. Together they stay below GitHub's limit of 65,536 characters.
 _NEXT, _FLAGGED, _REFUSED, _WORKERS, _ITERATIONS, _FILES, _REVIEWS, _MESSAGES = (
@@ -71,7 +71,7 @@ def _workers(report: Report) -> Iterator[str]:
             _cell(" ".join(filter(None, (row.provider, row.model)))),
             str(row.attempts),
             cost_of(row),
-            time_of(row),
+            report.time_of(row),
             _cell(row.reason or report.state.landing.get(row.id) or row.last_msg),
         ]
         for row in report.workers

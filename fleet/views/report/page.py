@@ -16,7 +16,7 @@ from fleet.views.audit import CAVEAT
 from fleet.views.merge import runs_as_you
 from fleet.views.report import charts
 from fleet.views.report.facts import Report
-from fleet.views.table import cost_of, time_of
+from fleet.views.table import cost_of
 
 _MOST_ROWS = 500  # of any table or list
 _COMMAND = re.compile(r"(.*?:) ((?:fleet|git) .*)")
@@ -28,8 +28,8 @@ def page(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
     )
-    helpers = (count, dollars, duration, one_line, cost_of, time_of, runs_as_you, patch_runs)
-    environment.filters |= {helper.__name__: helper for helper in helpers}
+    helpers = (count, dollars, duration, one_line, cost_of, patch_runs)
+    environment.filters |= {helper.__name__: helper for helper in helpers} | {"runs_as_you": runs_as_you}
     return environment.from_string(files.joinpath("page.html.j2").read_text(encoding="utf-8")).render(
         report=report,
         status=report.status,

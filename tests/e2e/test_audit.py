@@ -1,0 +1,78 @@
+import http.server
+import json
+import shutil
+import threading
+
+from tests.support.agents import AGENTS
+from tests.support.fleets import scripted
+from tests.support.git import make_repository
+from tests.support.model_server import ModelServer
+
+
+def jobs_of(ledger):
+    return {job["who"]: job for job in ledger["jobs"]}
+
+
+def test_what_fleet_observed(fleet, tmp_path):
+    with (
+        http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as granted,
+        http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as closed,
+    ):
+        threading.Thread(target=granted.serve_forever, daemon=True).start()
+        port, other = granted.server_port, closed.server_port
+        visit = f"curl -s 127.0.0.1:{port}; curl -s --noproxy '' -x $http_proxy 127.0.0.1:{other}"
+        fleet.plan(
+            scripted("web", "echo found", type="research"),
+            scripted("fix", f"{visit}; echo x > \"$(printf 'a\\nb\\033')\"", depends_on=["web"], allow_ports=[port]),
+            repo=str(make_repository(tmp_path / "repo")),
+        )
+        assert "has not been launched" in fleet("audit", code=2).text
+        fleet.run(code=3)
+        fleet("approve", "fix")
+        fleet("wait")
+        granted.shutdown()
+
+    fleet.write("fleet.json", "{broken")
+    ledger = json.loads(fleet("audit", "--json").stdout)
+    web, fix = (jobs_of(ledger)[id] for id in ("web", "fix"))
+    assert web["observed"]["rights"]["public_network"] and not fix["observed"]["rights"]["public_network"]
+    assert str(fleet.root / "worktrees/fix") in fix["observed"]["rights"]["write"]
+    assert str(tmp_path / "repo") not in fix["observed"]["rights"]["write"]
+    assert fix["observed"]["files"] == [{"path": "a\nb\x1b", "status": "A", "added": 1, "deleted": 0}]
+    assert fix["observed"]["reached"] == [f"localhost:{port}"]
+    assert [str(other) in why for why in fix["observed"]["refused"]] == [True]
+    assert fix["untrusted"] and fix["reported"] is None and not fix["gaps"] and not ledger["flagged"]
+    assert f"allow_ports {port}" in ledger["decisions"][0]["details"][0]
+    assert [each["who"] for each in ledger["decisions"] if each["kind"] == "approval"] == ["fix", "you"]
+
+    text = fleet("audit").stdout
+    assert r"observed  changed     A a\nb\x1b  +1 -0" in text and "you: approved fix" in text
+
+
+def test_what_fleet_could_not_observe(fleet):
+    fleet.plan(scripted("edits", "true"), scripted("reads", "true", type="read-only"), scripted("gone", "true"))
+    fleet.run("--no-sandbox")
+    shutil.rmtree(fleet.root / ".fleet/run/jobs/work+gone+1")
+    ledger = json.loads(fleet("audit", "--json").stdout)
+    gaps = {id: " ".join(job["gaps"]) for id, job in jobs_of(ledger).items()}
+    assert "in place" in gaps["edits"] and "in place" not in gaps["reads"] and "is gone" in gaps["gone"]
+    assert "NO SANDBOX" in gaps["reads"] and "--no-sandbox" in ledger["decisions"][0]["details"]
+    assert jobs_of(ledger)["edits"]["observed"]["reached"] is None
+
+
+def test_a_real_clis_long_command_cannot_hide_its_tail(fleet):
+    pi = AGENTS["pi"]
+    never = "exit 0\ngit push --force"  # the shell leaves before it
+    commands = ["echo git push --force", f"echo {'x' * 300}; {never}", f": {'y' * 21_000}; {never}"]
+    with ModelServer() as server:
+        fleet.env |= pi.set_up(fleet.home, server)
+        server.script(*map(pi.shell, commands), pi.say("Done."), marker="TASK-A")
+        fleet.plan({"id": "a", "task": "TASK-A", "type": "code-run", **pi.plan}).run()
+    ledger = json.loads(fleet("audit", "--json").stdout)
+    assert [call["input"] for call in ledger["jobs"][0]["reported"]["tool_calls"]][:2] == commands[:2]
+    assert [(flag["source"], flag["warnings"]) for flag in ledger["flagged"]] == [
+        ("reported", ["force-pushes"]),
+        ("reported", ["is too long to be read whole"]),
+    ]
+    assert "reported  tool calls  bash: echo git push --force" in fleet("audit").stdout
+    assert "`a` **force-pushes** (reported)" in fleet("report").stdout

@@ -1,0 +1,68 @@
+"""`status --watch`, in a real terminal and without one."""
+
+import json
+import subprocess
+import tempfile
+
+import pytest
+
+from tests.support.fleets import scripted, until
+
+
+@pytest.fixture
+def tmux(fleet):
+    """Commands to a tmux server of the test's own."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def tmux(*words):
+            argv = ["tmux", "-u", "-f", "/dev/null", "-S", f"{folder}/socket", *words]
+            return subprocess.run(argv, env=fleet.env, capture_output=True, text=True).stdout
+
+        yield tmux
+        tmux("kill-server")
+
+
+def test_steering_a_fleet_from_a_real_terminal(fleet, tmux):
+    fleet.plan(
+        scripted("web", "echo 'a stranger wrote this'", type="research"),
+        scripted("slow", f"printf 'at \\033[2Jwork\\n'; {fleet.hold('slow')}"),
+        scripted("fix", "echo mended", depends_on=["web"]),
+        signals=True,
+    ).launch()
+    tmux("new-session", "-d", "-x", "80", "-y", "24", *fleet.argv("status", "--watch"))
+
+    def press(*keys, then):
+        tmux("send-keys", *keys)
+        until(lambda: then in tmux("capture-pane", "-p"), f"the screen to show {then!r}")
+
+    press(then="fix untrusted  waiting")
+    press("End", "Up", then=r"at \x1b[2Jwork")
+    press(then="attach")
+    press("Enter", then="slow*")  # tmux's own status line
+    press("C-b", "d", then="kill all")
+    press("p", then="(pausing)")
+    press("p", then="p pause")
+    press("Down", then="a approve")
+    press("a", then="│ a stranger wrote this")
+    press("y", then="fix untrusted  done")
+    press("Up", "k", then="Kill slow?")
+    press("y", then="■ slow")
+    fleet("wait", code=1)
+    assert fleet.statuses() == {"web": "DONE", "slow": "KILLED", "fix": "DONE"}
+    tmux("send-keys", "q")
+    until(lambda: not tmux("list-panes"), "the dashboard to close")
+
+
+def test_without_a_terminal_each_change_is_printed_until_the_end(fleet):
+    fleet.plan(scripted("a", fleet.hold("a")), signals=True)
+    assert "pending" in fleet("status", "--watch").stdout
+    fleet.launch()
+    fleet.await_signal("a")
+    watcher = fleet.spawn("status", "--watch", "--json")
+    seen = [json.loads(watcher.stdout.readline())]
+    fleet.release("a")
+    seen += map(json.loads, watcher.stdout)
+    assert watcher.wait() == 0
+    assert (seen[0]["status"], seen[-1]["status"]) == ("running", "completed")
+    facts = [json.dumps(each | {"elapsed_seconds": 0}) for each in seen]
+    assert len(set(facts)) == len(facts)
