@@ -149,7 +149,8 @@ need_npm_packages() {
     mkdir -p "$prefix"
     : >"$prefix/unfinished"
     # shellcheck disable=SC2086
-    npm install --prefix "$prefix" --save-exact --ignore-scripts --no-audit --no-fund --loglevel error $missing >&2
+    npm install --prefix "$prefix" --save-exact --ignore-scripts --no-audit --no-fund --no-update-notifier \
+        --loglevel error $missing >&2
     # shellcheck disable=SC2086
     "$top/scripts/offline" npm rebuild --prefix "$prefix" --offline --loglevel error $missing >&2
     rm "$prefix/unfinished"

@@ -59,6 +59,8 @@ def install_and_run_hello(fleet, folder, *requirement):
 @pytest.mark.online
 def test_it_runs_from_a_wheel(fleet, wheel, tmp_path):
     install_and_run_hello(fleet, tmp_path, wheel, "--constraint", TOP / "requirements.txt")
+    fleet("skills", "install", root=False)
+    assert (fleet.home / ".claude/skills/doc/SKILL.md").read_text() == (TOP / "skills/doc/SKILL.md").read_text()
 
 
 @pytest.mark.online
@@ -69,7 +71,8 @@ def test_it_runs_from_a_git_url(fleet, source, tmp_path):
 @pytest.mark.online
 def test_the_wheel_holds_every_file_of_the_package(source, wheel):
     wanted = git(source, "ls-files", "fleet").splitlines()
-    assert "fleet/agents/pi/extension.js" in wanted
+    wanted += [f"fleet/skills/bundled/{name}" for name in git(source / "skills", "ls-files").splitlines()]
+    assert {"fleet/agents/pi/extension.js", "fleet/skills/bundled/doc/SKILL.md"} <= set(wanted)
     assert set(wanted) <= set(zipfile.ZipFile(wheel).namelist())
 
 

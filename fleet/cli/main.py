@@ -10,10 +10,11 @@ from typing import Annotated
 import typer
 
 from fleet.base.errors import FleetError
-from fleet.cli import logs, merge, plans, reset, run, status, steer
+from fleet.cli import audit, demo, doc, doctor, init, logs, merge, plans, report, reset, run, skills, status, steer
 from fleet.cli.terminal import say
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+    "Start": {"demo": demo.demo, "init": init.init, "doctor": doctor.doctor},
     "Plan": {"validate": plans.validate, "graph": plans.graph, "schema": plans.schema},
     "Run": {
         "run": run.run,
@@ -31,9 +32,12 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "attach": logs.attach,
         "view": logs.view,
         "feed": logs.feed,
+        "report": report.report,
+        "audit": audit.audit,
     },
     "Finish": {"merge": merge.merge, "cleanup": reset.cleanup, "reset": reset.reset},
 }
+_GROUPS = {"skills": (skills.HELP, skills.COMMANDS), "doc": (doc.HELP, doc.COMMANDS)}
 
 
 def _print_version(asked: bool) -> None:
@@ -58,6 +62,11 @@ def build_app() -> typer.Typer:
     for panel, commands in _COMMANDS.items():
         for name, function in commands.items():
             app.command(name, rich_help_panel=panel)(function)
+    for group, (about, commands) in _GROUPS.items():
+        inner = typer.Typer(help=about, no_args_is_help=True)
+        for name, function in commands.items():
+            inner.command(name)(function)
+        app.add_typer(inner, name=group, rich_help_panel="For agents")
     return app
 
 

@@ -3,11 +3,13 @@
 Those that continue a fleet replace its supervisor if it has one, and running workers do not notice.
 """
 
+import os
 from typing import Annotated
 
 import typer
 
 from fleet.base.errors import FleetError
+from fleet.base.files import remove
 from fleet.cli.options import WorkerId, Yes
 from fleet.cli.roots import RequiredRoot, Root, find, find_with_id, launched, require_known, worker_ids
 from fleet.cli.terminal import say, warn
@@ -20,7 +22,8 @@ def pause(root: Root = ".") -> None:
 
     Example: fleet pause my-fleet
     """
-    find(root).paused.touch()
+    if not os.path.lexists(paused := find(root).paused):  # a worker in place may have left a link of that name
+        paused.touch()
     say("Paused: running jobs finish, and no new one starts. `fleet resume` goes on.")
 
 
@@ -37,8 +40,8 @@ def resume(
     from fleet.engine.launch import start
 
     layout = find(root)
-    if not Journal(layout.journal).state.launch and layout.paused.exists() and not note:
-        layout.paused.unlink()
+    if not Journal(layout.journal).state.launch and os.path.lexists(layout.paused) and not note:
+        remove(layout.paused)
         return say("No longer paused. It has not been launched yet: `fleet run` starts it.")
     state = launched(layout)
     ended = state.stop is not None and state.stop.status != "paused"

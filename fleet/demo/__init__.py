@@ -27,7 +27,7 @@ SCENES = (
     Scene(
         "worktree",
         "translate a greeting three times, each in a git worktree of its own",
-        "Each branch passed the gate and landed on the result branch. The checkout was not touched.",
+        "The three branches passed the gate together and landed on one branch. The checkout was not touched.",
     ),
     Scene(
         "iterative",

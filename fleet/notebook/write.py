@@ -14,7 +14,7 @@ from fleet.workspace.git import Git
 _SECTIONS = ("architecture", "guides", "learnings", "research", "experiments")
 _LONGEST_SLUG = 60
 # For each folder of an experiment: the files that make up one note, as (name prefix, headings).
-_NOTES = {
+_NOTES: dict[str, list[tuple[str, tuple[str, ...]]]] = {
     "plans": [("", ("Goal", "Steps", "Done when"))],
     "findings": [("", ("What was seen", "Evidence", "What follows"))],
     "checkpoints": [("", ("Done", "In progress", "Next"))],

@@ -1,0 +1,54 @@
+import pytest
+
+from fleet.starters.detect import detect
+from tests.support.git import write
+
+PIP = "python3 -m venv .venv && .venv/bin/python -m pip install"
+PYTEST = ".venv/bin/python -m pytest"
+TESTS = {"tests/unit/test_a.py": ""}
+NODE = {"package.json": '{"scripts": {"test": "vitest run"}}'}
+PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pytest"]\ngpu = ["torch"]\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "setup", "test"),
+    [
+        ({}, None, None),
+        ({"pyproject.toml": "[tool.ruff]"}, None, None),
+        ({"pyproject.toml": PROJECT}, f"{PIP} -e '.[test]'", None),
+        ({"pyproject.toml": PROJECT, **TESTS}, f"{PIP} -e '.[test]' pytest", PYTEST),
+        ({"pyproject.toml": '[dependency-groups]\ndev = ["a>=1", {}]', **TESTS}, f"{PIP} 'a>=1' pytest", PYTEST),
+        ({"pyproject.toml": "[broken", "setup.py": "", **TESTS}, f"{PIP} -e . pytest", PYTEST),
+        (
+            {"requirements.txt": "", "requirements-dev.txt": "", "requirements-gpu.txt": "", "test_a.py": ""},
+            f"{PIP} -r requirements-dev.txt -r requirements.txt pytest",
+            PYTEST,
+        ),
+        (
+            {"pyproject.toml": PROJECT, "uv.lock": 'name = "pytest"', **TESTS},
+            "uv sync --frozen --extra test",
+            "uv run --no-sync pytest",
+        ),
+        ({"uv.lock": "", **TESTS}, "uv sync --frozen && uv pip install pytest", "uv run --no-sync pytest"),
+        (
+            {"pyproject.toml": '[tool.poetry.dependencies]\npytest = "*"', **TESTS},
+            "poetry install",
+            "poetry run pytest",
+        ),
+        (NODE, "npm install", "npm test"),
+        ({**NODE, "package-lock.json": ""}, "npm ci", "npm test"),
+        ({**NODE, "pnpm-lock.yaml": ""}, "pnpm install --frozen-lockfile", "pnpm test"),
+        ({**NODE, "yarn.lock": ""}, "yarn install --frozen-lockfile", "yarn test"),
+        ({**NODE, "yarn.lock": "", ".yarnrc.yml": ""}, "yarn install --immutable", "yarn test"),
+        ({"package.json": '{"packageManager": "pnpm@9.0.0"}', "yarn.lock": ""}, "pnpm install", None),
+        ({"package.json": '{"scripts": {"test": "echo Error: no test specified"}}'}, "npm install", None),
+        ({"package.json": "[1"}, "npm install", None),
+        ({"Cargo.toml": ""}, "cargo fetch", "cargo test --offline"),
+        ({"go.mod": "", **NODE}, "npm install && go mod download", "npm test && go test -count=1 ./..."),
+        ({"Makefile": "all:\n\ntest: all\n"}, None, "make test"),
+        ({"Makefile": "test := 1\ncheck:\n"}, None, "make check"),
+    ],
+)
+def test_commands_follow_the_files(tmp_path, files, setup, test):
+    write(tmp_path, files)
+    assert detect(tmp_path) == (setup, test)
