@@ -4,14 +4,16 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli.options import DryRun, NoSandbox, Yes
+from fleet.cli.options import DryRun, NoSandbox, Ray, Yes
 from fleet.cli.roots import Root, find, launched
 from fleet.cli.terminal import say
 from fleet.engine import control
 from fleet.engine.journal import Journal
 
 
-def run(root: Root = ".", dry_run: DryRun = False, yes: Yes = False, no_sandbox: NoSandbox = False) -> None:
+def run(
+    root: Root = ".", dry_run: DryRun = False, yes: Yes = False, no_sandbox: NoSandbox = False, ray: Ray = None
+) -> None:
     """Start or continue a fleet, and show its progress until it ends.
 
     Ctrl-C stops the workers; a closed terminal does not. Example: fleet run my-fleet --yes
@@ -19,7 +21,7 @@ def run(root: Root = ".", dry_run: DryRun = False, yes: Yes = False, no_sandbox:
     from fleet.cli.following import Interruption, follow
     from fleet.cli.starting import Options, Proposal, start_unless_running
 
-    layout, options = find(root), Options(yes, no_sandbox)
+    layout, options = find(root), Options(yes, no_sandbox, ray)
     if dry_run:
         return Proposal(layout, options).rehearse()
     journal = Journal(layout.journal)
@@ -36,6 +38,7 @@ def launch(
     dry_run: DryRun = False,
     yes: Yes = False,
     no_sandbox: NoSandbox = False,
+    ray: Ray = None,
     force_relaunch: Annotated[
         bool,
         typer.Option("--force-relaunch", help="If it is running, stop its workers and start them again."),
@@ -48,7 +51,7 @@ def launch(
     from fleet.cli.starting import Options, Proposal, start_unless_running
     from fleet.views.summary import place
 
-    layout, options = find(root), Options(yes, no_sandbox)
+    layout, options = find(root), Options(yes, no_sandbox, ray)
     if dry_run:
         return Proposal(layout, options).rehearse()
     running = control.supervisor_pid(layout) is not None

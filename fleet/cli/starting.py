@@ -1,5 +1,6 @@
 """What every command that starts a supervisor does first: read the plan, check the machine, get consent."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from fleet.engine.plans import load_plan
 from fleet.engine.preflight import preflight
 from fleet.engine.provenance import with_inherited_labels
 from fleet.engine.state import State, Stop
+from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.modes import mode
 from fleet.modes.checks import checks_of
 from fleet.modes.fingerprint import out_of_date
+from fleet.sandbox import preferred
 from fleet.spec.grants import grants, needs_approval
 from fleet.spec.plan import Plan
 from fleet.views.plan import describe
@@ -25,6 +28,7 @@ from fleet.views.plan import describe
 class Options(NamedTuple):
     yes: bool = False
     no_sandbox: bool = False
+    ray: str | None = None
 
 
 class Proposal:
@@ -35,7 +39,11 @@ class Proposal:
         self.state = Journal(layout.journal).state
         self.plan = with_inherited_labels(load_plan(layout, self.state), self.state)
         given = registry.consent(layout.root, self.state.run)
-        self.sandbox = "none" if options.no_sandbox or (given and given.unsandboxed) else "bwrap"
+        cluster = given.cluster if given and options.ray is None else options.ray
+        self.cluster = None if cluster is None or cluster.strip().lower() == "none" else cluster_address(cluster)
+        self.sandbox = NODE_SANDBOX if self.cluster else preferred(os.environ)
+        if options.no_sandbox or (given and given.unsandboxed):
+            self.sandbox = "none"
         self._grants = [*grants(self.plan), *self._night_approval()]
         self._new_grants = [line for line in self._grants if not (given and line in given.grants)]
         warn(self.plan.warnings)
@@ -52,11 +60,13 @@ class Proposal:
         stale = {name: why for name, why in stale.items() if name not in relaunched}
         finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.stop_when}
         may_run = (w for w in plan.workers.values() if w.id not in finished or w.id in stale or w.id in relaunched)
-        warn(preflight(plan, may_run, self.sandbox))
+        warn(preflight(plan, may_run, self.sandbox, self.cluster))
         notify.services()
         say(_reruns(plan, state, stale, again), aside=True)
         self.agree(pays_again=bool(stale))
-        return Launch(plan, mode(plan.type), self.sandbox, self._grants, again=again, events=events)
+        return Launch(
+            plan, mode(plan.type), self.sandbox, self._grants, again=again, events=events, cluster=self.cluster
+        )
 
     def to_merge(self, *, resolve: bool) -> Launch:
         from fleet.modes.worktree import run_merge
@@ -66,7 +76,8 @@ class Proposal:
             stop = Stop(*self.state.pins["before-merge"])
         if stop is None or stop.status in ("interrupted", "paused"):
             raise FleetError("The fleet's run has not ended. Finish it with `fleet run`, or end it with `fleet kill`.")
-        warn(preflight(self.plan, [self.plan.resolver] if resolve and self.plan.resolver else [], self.sandbox))
+        resolver = [self.plan.resolver] if resolve and self.plan.resolver else []
+        warn(preflight(self.plan, resolver, self.sandbox, self.cluster))
         self.agree(pays_again=False)
         merge = partial(run_merge, before=stop, resolve=resolve)
         return Launch(
@@ -76,6 +87,7 @@ class Proposal:
             self._grants,
             task="merge",
             events=[("pin", {"key": "before-merge", "value": stop})],
+            cluster=self.cluster,
         )
 
     def agree(self, *, pays_again: bool) -> None:
@@ -83,6 +95,8 @@ class Proposal:
             say(["This plan asks for these grants:", *(f"  {line}" for line in self._new_grants)], aside=True)
         if (self._new_grants or pays_again) and not self._yes:
             require_yes("Go ahead?")
+        if self.cluster:
+            say(f"Jobs run on the Ray cluster at {self.cluster}.", aside=True)
         if self.sandbox == "none":
             warn(["Fleet's sandbox is off until `fleet reset`: workers have all of your own rights."])
 

@@ -40,6 +40,7 @@ class Jobs:
             session_link=str(self._layout.session(agent.id)) if agent else None,
             earlier_home=str(JobFolder(self._layout.job(order.continues.key)).home) if order.continues else None,
             sweep=tuple(map(str, self._policy.own_folders(order))),
+            resources=tuple(order.access.cluster_resources.items()),
         )
         if self._work and agent and order.writes_workspace:
             job = job._replace(
@@ -55,11 +56,11 @@ class Jobs:
         """The working directory, the mounts that hold it, and what to hide in them."""
         plan, agent = self._plan, order.agent
         if agent and agent.hide_repo:
-            return plan.root if backend(self._sandbox).isolates else self._layout.output(agent.id), [], ()
+            return plan.root if backend(self._sandbox).remaps else self._layout.output(agent.id), [], ()
         if not (order.commit and self._work):
             return plan.root, self._policy.in_place(order), ()
         checkout = self._work.checkout(folder, pins)._replace(branch=agent.branch if agent else None, seed=order.seed)
-        prepared = self._work.checkouts.prepare(checkout)
+        prepared = self._work.checkouts_for(pins).prepare(checkout)
         below = plan.problem.workdir.relative_to(plan.workspace) if plan.problem else Path()
         (checkout.path / below).mkdir(parents=True, exist_ok=True)
         return prepared.cwd / below, list(prepared.mounts), prepared.hidden

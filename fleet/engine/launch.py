@@ -15,6 +15,7 @@ from fleet.engine.journal import Journal
 from fleet.engine.outline import outline
 from fleet.engine.run import Run
 from fleet.engine.work import Work
+from fleet.hosts.ray import RayHost
 from fleet.hosts.tmux import TmuxHost
 from fleet.spec.plan import Plan
 from fleet.workspace.repository import Repository
@@ -30,6 +31,7 @@ class Launch(NamedTuple):
     events: Sequence[tuple[str, dict[str, Any]]] = ()  # for the journal, first: a note, an approval
     stop_first: frozenset[str] = frozenset()  # workers whose running jobs are to be stopped
     unpause: bool = False
+    cluster: str | None = None  # the address of a Ray cluster
 
 
 def start(launch: Launch) -> list[str]:
@@ -38,7 +40,8 @@ def start(launch: Launch) -> list[str]:
     before = Journal(layout.journal).state
     git_dir = Path(recorded) if (recorded := before.launch.get("git_dir")) else None
     layout.run.mkdir(exist_ok=True)
-    work = Work(plan, git_dir, launch.sandbox) if plan.in_worktrees or plan.stop_when else None
+    in_git = plan.in_worktrees or plan.stop_when
+    work = Work(plan, git_dir, launch.sandbox, ships=bool(launch.cluster)) if in_git else None
     if work and plan.problem:  # fleet may just have started the repository
         plan = replace(plan, repository=work.repository.top)
     if work:
@@ -55,7 +58,7 @@ def start(launch: Launch) -> list[str]:
         control.stop_jobs(layout, journal.state, launch.stop_first)
         if launch.unpause:
             remove(layout.paused)
-        host = TmuxHost(plan.root, keep_panes=plan.keep_panes_open)
+        host = _host(plan, launch.cluster)
         run = Run(plan, journal, host, launch.sandbox, work, git_dir)
         state = journal.state
         interrupted = state.launch and (state.stop is None or state.stop.status == "interrupted")
@@ -65,6 +68,7 @@ def start(launch: Launch) -> list[str]:
             task=launch.task,
             grants=launch.grants,
             sandbox=launch.sandbox,
+            cluster=launch.cluster,
             socket=str(host.socket),
             repository=plan.repository and str(plan.repository),
             git_dir=git_dir and str(git_dir),
@@ -72,11 +76,18 @@ def start(launch: Launch) -> list[str]:
             base=work and work.base,
             **outline(plan),
         )
-        registry.record(registry.Entry(plan.root, plan.name, state.run, launch.grants, launch.sandbox == "none"))
+        unsandboxed = launch.sandbox == "none"
+        registry.record(registry.Entry(plan.root, plan.name, state.run, launch.grants, unsandboxed, launch.cluster))
         for kind, fields in launch.events:
             journal.append(kind, **fields)
         supervisor.spawn(run, launch.mode, lock, announce=launch.task == "run")
     return warnings
+
+
+def _host(plan: Plan, cluster: str | None) -> TmuxHost:
+    if cluster:
+        return RayHost(plan.root, cluster, keep_panes=plan.keep_panes_open)
+    return TmuxHost(plan.root, keep_panes=plan.keep_panes_open)
 
 
 def _make_folders(plan: Plan, layout: Layout) -> None:

@@ -1,45 +1,59 @@
-"""What must be true of this machine before anything starts."""
+"""What must be true of this machine, and of a cluster's nodes, before anything starts."""
 
 import os
 import shutil
-import time
 from collections.abc import Iterable
 
-from fleet.agents import provider
-from fleet.agents.provider import Login
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.base.text import duration
-from fleet.runner.steering import provider_environ
+from fleet.runner.readiness import Needs
 from fleet.sandbox.probe import probe
 from fleet.spec.paths import named_scripts
 from fleet.spec.plan import Plan, Worker
 
-_SOON = 4 * 3600  # seconds
 
-
-def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str) -> list[str]:
+def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str | None = None) -> list[str]:
     """For the workers that may run. Raises on what would fail them all, and returns warnings."""
     for tool in ("tmux", "git") if plan.in_worktrees or plan.stop_when else ("tmux",):
         if not shutil.which(tool):
             raise FleetError(f"{tool} is not installed. Install it with your package manager, then run this again.")
-    if sandbox != "none":
-        probe(os.environ)
     _check_hook(plan)
-    warnings: dict[str, None] = {}
-    checked = set()
-    for worker in workers:
-        for name in worker.access.pass_env:
-            if name not in os.environ:
-                warnings[f"pass_env names {name}, which is not set here."] = None
-        if (setup := (worker.provider, worker.model, *worker.access.env.items())) not in checked:
-            checked.add(setup)
-            warnings |= dict.fromkeys(_check_agent(worker))
-    return list(warnings)
+    alike = {repr((worker.provider, worker.model, worker.access)): worker for worker in reversed(list(workers))}
+    unlike = list(reversed(alike.values()))
+    if cluster:
+        return _check_cluster(plan, unlike, sandbox, cluster)
+    if sandbox != "none":
+        probe(os.environ, sandbox)
+    warnings = [warning for worker in unlike for warning in needs_of(worker).check(os.environ)]
+    if plan.access.resources or any(worker.access.resources for worker in unlike):
+        warnings.append("`resources` counts only on a Ray cluster (--ray ADDRESS); here, max_concurrent is the limit.")
+    return list(dict.fromkeys(warnings))
 
 
-def login_of(worker: Worker) -> Login:
-    return provider(worker.provider).login(worker.request, provider_environ(os.environ, worker.access.env))
+def needs_of(worker: Worker) -> Needs:
+    return Needs(worker.id, worker.request, worker.access.env, worker.access.pass_env)
+
+
+def _check_cluster(plan: Plan, workers: list[Worker], sandbox: str, cluster: str) -> list[str]:
+    from fleet.hosts.ray.survey import Demand, survey
+
+    if not plan.in_worktrees:
+        raise FleetError(
+            "This fleet works in place, and a cluster's nodes do not have this folder. "
+            'Add "repo" to fleet.json, so that its work travels as commits, or leave out --ray.'
+        )
+    if sandbox == "none":
+        raise FleetError(
+            "A node needs the sandbox to show a job its files at their usual paths. "
+            "Leave out --no-sandbox (after `fleet reset`, if the fleet ran with it), or leave out --ray."
+        )
+    jobs = [(f"the worker {worker.id}", worker.access, needs_of(worker)) for worker in workers]
+    has_own_jobs = plan.setup or plan.gate or plan.problem
+    demands = [
+        Demand(title, dict(access.cluster_resources), (*access.read, *access.write), needs)
+        for title, access, needs in [*jobs, *([("set-up, gates and evals", plan.access, None)] if has_own_jobs else [])]
+    ]
+    return survey(cluster, demands, Layout(plan.root).entries)
 
 
 def _check_hook(plan: Plan) -> None:
@@ -52,17 +66,3 @@ def _check_hook(plan: Plan) -> None:
                 f"on_complete_hook runs {script}, which does not exist, so a worker could supply it. "
                 "Create it, or correct the path."
             )
-
-
-def _check_agent(worker: Worker) -> list[str]:
-    cli = provider(worker.provider)
-    if cli.program and not shutil.which(cli.program, path=worker.access.env.get("PATH")):
-        raise FleetError(
-            f"The worker {worker.id} needs `{cli.program}`, which is not on PATH. Install it: {cli.install}"
-        )
-    login = login_of(worker)
-    if login.source is None:
-        raise FleetError(f"The worker {worker.id} needs a login for {worker.provider}, and there is none. {login.fix}")
-    if login.expires_at and 0 < (left := login.expires_at - time.time()) < _SOON:
-        return [f"The {worker.provider} login expires in {duration(left)}, and the fleet pauses then. {login.fix}"]
-    return []

@@ -20,6 +20,7 @@ class Entry(NamedTuple):
     run: str | None  # consent ends with the run that it was given for
     grants: list[str]
     unsandboxed: bool
+    cluster: str | None = None  # a Ray address, which like --no-sandbox only the command line can give
 
 
 def folder() -> Path:

@@ -16,8 +16,9 @@ from fleet.spec.plan import Plan, Worker
 
 
 class Policy:
-    def __init__(self, plan: Plan, git_dir: Path | None) -> None:
+    def __init__(self, plan: Plan, git_dir: Path | None, *, local: bool = True) -> None:
         self._plan, self._layout, self._git_dir = plan, Layout(plan.root), git_dir
+        self._local = local
         self._labelled = {worker.id for worker in plan.workers.values() if worker.untrusted}
         others = (Layout(entry.root).private for entry in registry.entries())
         self._hidden = (self._layout.private, RUNTIME, registry.folder(), *others)
@@ -83,11 +84,13 @@ class Policy:
     def _outputs(self, viewer: Worker | None) -> tuple[list[Path], list[Path]]:
         """The workers' folders to show, and to hide. Only its dependents see a labelled worker's."""
         layout, workers = self._layout, self._plan.workers
-        if viewer is None or not (self._labelled or viewer.hide_repo):
+        if viewer is None:
+            return [layout.workers] if self._local or not self._plan.problem else [], []
+        if self._local and not (self._labelled or viewer.hide_repo):
             return [layout.workers], []
         upstream = {worker.id: self._shown(worker) for worker in self._upstream(viewer)}
         upstream[viewer.id] = layout.output(viewer.id)
-        if viewer.hide_repo:
+        if viewer.hide_repo or not self._local:  # to another machine, only these travel
             return list(upstream.values()), [layout.workers]
         closed = {name for name in self._labelled if upstream.get(name) != layout.output(name)}
         if 2 * len(closed) > len(workers):  # whichever takes fewer mounts

@@ -7,6 +7,7 @@ is calling its mode again: a step that has ended returns at once, and one that i
 import asyncio
 import os
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -14,11 +15,12 @@ from typing import Any, TypeVar, cast
 
 from fleet.base.files import remove
 from fleet.base.layout import Layout
-from fleet.engine.halt import Halt
+from fleet.engine.halt import Halt, paused
 from fleet.engine.instructions import Instructions
 from fleet.engine.jobs import Jobs
 from fleet.engine.journal import Journal
 from fleet.engine.order import Order
+from fleet.engine.preflight import needs_of
 from fleet.engine.rights import Policy
 from fleet.engine.slots import Seat, Slots
 from fleet.engine.state import Step, WorkerStatus
@@ -26,7 +28,7 @@ from fleet.engine.work import Work
 from fleet.hosts.host import Host
 from fleet.runner.aftermath import clear_up
 from fleet.runner.job import End, JobFolder
-from fleet.spec.plan import Plan
+from fleet.spec.plan import Plan, Worker
 
 T = TypeVar("T")
 INTERRUPTED = ("lost", "rate_limit", "expired")  # ends that say nothing about the work, which then goes on
@@ -48,7 +50,7 @@ class Run:
         )
         self.on_ask: Callable[[str], object] = lambda worker: None
         self._work = work
-        self._jobs = Jobs(plan, sandbox, work, Policy(plan, git_dir), Instructions(plan, work))
+        self._jobs = Jobs(plan, sandbox, work, Policy(plan, git_dir, local=host.local), Instructions(plan, work))
         self._shared: dict[str, asyncio.Future[Any]] = {}
         self._adopted: dict[str, asyncio.Task[None]] = {}
 
@@ -104,6 +106,13 @@ class Run:
         if key not in self._shared:
             self._shared[key] = asyncio.ensure_future(start())
         return cast(T, await asyncio.shield(self._shared[key]))
+
+    def require_login(self, worker: Worker) -> None:
+        """Pause the fleet, without using an attempt, if the login that the worker would get has expired."""
+        login = needs_of(worker).login(os.environ) if self.host.local else None
+        if login and login.expires_at and login.expires_at <= time.time():
+            self.slots.halt(why := paused(f"the {worker.provider} login has expired. {login.fix}"))
+            raise why
 
     def mark(self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None) -> None:
         worker = self.state.worker(id)
@@ -164,7 +173,7 @@ class Run:
     async def _finish(self, step: Step) -> None:
         folder = self.folder(step)
         end, commit = await _in_own_thread(folder.wait), None
-        if end.cause == "lost":
+        if end.cause == "lost" and not step.pins.get("shipped"):
             end = end._replace(leaks=await asyncio.to_thread(clear_up, folder, os.environ))
         in_git = self._work is not None and "commit" in step.pins
         if in_git:

@@ -19,15 +19,20 @@ from fleet.workspace.messages import message
 from fleet.workspace.paths import Paths
 from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Repository
+from fleet.workspace.shipping import ShippedCheckouts
 
 
 class Work:
-    def __init__(self, plan: Plan, git_dir: Path | None, sandbox: str) -> None:
-        """Takes the fleet's name in the repository and pins its base. Refuses what would fail later."""
+    def __init__(self, plan: Plan, git_dir: Path | None, sandbox: str, *, ships: bool = False) -> None:
+        """Takes the fleet's name in the repository and pins its base. Refuses what would fail later.
+
+        It `ships` checkouts if jobs run on other machines.
+        """
         self._plan, self._layout = plan, Layout(plan.root)
         self.repository = self._open(git_dir)
         self.refs = Refs(self.repository, plan.name, plan.root)
-        self.checkouts = Checkouts(self.repository, self._layout, backend(sandbox), os.environ, plan.copy, self.refs)
+        parts = (self.repository, self._layout, backend(sandbox), os.environ, plan.copy, self.refs)
+        self.checkouts, self._shipped, self._ships = Checkouts(*parts), ShippedCheckouts(*parts), ships
         pinned = self.refs.base()
         self.base = pinned or (self._requested_base() if plan.in_worktrees else self._present_state())
         if plan.in_worktrees:
@@ -82,13 +87,16 @@ class Work:
     def pins(self, order: Order, slot: int) -> dict[str, Any]:
         """All that is needed to find a job's checkout again, and to commit it, after a crash."""
         agent = order.agent
-        pins: dict[str, Any] = {"commit": order.commit, "writable": order.writes_workspace}
+        pins: dict[str, Any] = {"commit": order.commit, "writable": order.writes_workspace, "shipped": self._ships}
         if order.saves_seed:
             pins["saves_seed"] = order.saves_seed.name
         if agent and order.parent:
             side_by_side = self._plan.problem is not None and slot > 0
             pins |= {"parent": order.parent, "worktree": f"{agent.id}-{slot}" if side_by_side else agent.id}
         return pins
+
+    def checkouts_for(self, pins: dict[str, Any]) -> Checkouts:
+        return self._shipped if pins["shipped"] else self.checkouts
 
     def checkout(self, folder: JobFolder, pins: dict[str, Any]) -> Checkout:
         name = pins.get("worktree")
@@ -97,14 +105,14 @@ class Work:
 
     def collect(self, step: Step, folder: JobFolder, end: End, series: list[Step]) -> tuple[End, str | None]:
         """Keep what an ended job left: set-up's files as a seed, and a worker's as a commit."""
-        checkout = self.checkout(folder, step.pins)
+        checkout, checkouts = self.checkout(folder, step.pins), self.checkouts_for(step.pins)
         if "saves_seed" in step.pins and end.cause == "ok":
-            self.checkouts.keep_setup(checkout, self._layout.seeds / step.pins["saves_seed"])
+            checkouts.keep_setup(checkout, self._layout.seeds / step.pins["saves_seed"])
         parent = step.pins.get("parent")
         if not (parent and step.worker) or end.cause == "unstarted":
             return end, None
         try:
-            tree = self.checkouts.snapshot(checkout)
+            tree = checkouts.snapshot(checkout)
         except UnsafeWork as unsafe:
             tree = unsafe.tree
             end = end._replace(cause="failed", reason=str(unsafe)) if end.cause == "ok" else end
@@ -119,7 +127,7 @@ class Work:
             if same_start and earlier.commit and tree == self.repository.tree(earlier.commit):
                 return end, earlier.commit
         worker = self._plan.workers.get(step.worker)
-        text = _describe(step.worker, worker, self.checkouts.subjects(checkout), folder.final_message())
+        text = _describe(step.worker, worker, checkouts.subjects(checkout), folder.final_message())
         commit = self.repository.commit(tree, [parent], text, int(step.started_at))
         self.refs.archive(step.key, commit)
         return end, commit

@@ -6,6 +6,8 @@ from fleet.runner.job import JobFolder
 
 
 class Host(Protocol):
+    local: bool  # False: its jobs run on machines with their own disks and logins
+
     def start(self, folder: JobFolder, title: str) -> None:
         """Start a runner for the job in that folder, and block until the job is claimed.
 

@@ -31,6 +31,9 @@ _TRIES = 5
 
 
 class TmuxHost:
+    local = True
+    _program = "fleet.runner"
+
     def __init__(self, root: Path, *, keep_panes: bool = False) -> None:
         self._root = root
         self._keep_panes = keep_panes
@@ -45,7 +48,7 @@ class TmuxHost:
             self._ensure_server()
             ticket = self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
             try:
-                write_atomic(ticket, json.dumps({"folder": str(folder.path), "environ": dict(os.environ)}), mode=0o600)
+                write_atomic(ticket, json.dumps(self._ticket(folder)), mode=0o600)
                 complaint = self._boot(folder, title, ticket)
             finally:
                 ticket.unlink(missing_ok=True)
@@ -67,6 +70,9 @@ class TmuxHost:
     def attach_argv(self, window: str) -> list[str]:
         return ["tmux", "-S", str(self.socket), "select-window", "-t", window, ";", "attach-session"]
 
+    def _ticket(self, folder: JobFolder) -> dict[str, object]:
+        return {"folder": str(folder.path), "environ": dict(os.environ)}
+
     def _ensure_server(self) -> None:
         with self._opening:
             if self._open:
@@ -87,7 +93,7 @@ class TmuxHost:
         """Wait for the claim. Returns what went wrong, in case there is none."""
         if self._keep_panes:
             self._close_finished(title)
-        runner = (sys.executable, "-P", "-m", "fleet.runner", str(ticket))
+        runner = (sys.executable, "-P", "-m", self._program, str(ticket))
         # The raw call, since libtmux's own raises when a short job's window has closed already.
         made = self._server.cmd("new-window", "-dP", "-F", "#{window_id}", "-t", f"={_SESSION}:", "-n", title, *runner)
         if made.returncode or not made.stdout:
@@ -100,7 +106,7 @@ class TmuxHost:
                 "list-panes", "-t", made.stdout[0], "-F", "#{pane_dead}"
             ).stdout != ["0"]:
                 break
-        return f"`{sys.executable} -m fleet.runner` exited at once"
+        return f"`{sys.executable} -m {self._program}` exited at once"
 
     def _close_finished(self, title: str) -> None:
         """Keep one pane for each worker, not one for each of its attempts."""

@@ -12,7 +12,6 @@ from fleet.engine import halt
 from fleet.engine.control import KILLED_BY_HAND
 from fleet.engine.halt import Halt
 from fleet.engine.order import Order, account
-from fleet.engine.preflight import login_of
 from fleet.engine.run import INTERRUPTED, Run
 from fleet.engine.setup import SetupFailed, seed_for
 from fleet.engine.state import Step, WorkerStatus
@@ -81,7 +80,7 @@ async def _attempts(run: Run, assignment: Assignment) -> Result:
             raise run.slots.halted or halt.killed(KILLED_BY_HAND)
         if waiting := _await_approval(run, assignment):
             return waiting
-        _require_fresh_login(run, worker)
+        run.require_login(worker)
         order = await _next_order(run, assignment, tries)
         started = await run.step(run.state.next_key(assignment.series), order)
 
@@ -156,13 +155,6 @@ def _retry_time(tries: list[Step]) -> float:
     return end.finished_at + min(_LONGEST_BACKOFF, _FIRST_BACKOFF << (in_a_row - 1))
 
 
-def _require_fresh_login(run: Run, worker: Worker) -> None:
-    login = login_of(worker)
-    if login.expires_at and login.expires_at <= time.time():
-        run.slots.halt(why := halt.paused(f"the {worker.provider} login has expired. {login.fix}"))
-        raise why
-
-
 def _await_approval(run: Run, assignment: Assignment) -> Result | None:
     worker = assignment.worker
     why = needs_approval(run.plan, worker, sandboxed=run.sandbox != "none")
@@ -218,7 +210,7 @@ async def _next_order(run: Run, assignment: Assignment, tries: list[Step]) -> Or
     )
 
 
-_CONTINUE = "You were interrupted at this task. The files that you changed are as you left them: carry on."
+_CONTINUE = "You were interrupted at this task. Whatever could be kept of your changes is in place: carry on."
 
 
 def _last_failure(run: Run, worker: Worker, tries: list[Step]) -> Iterator[Handoff]:

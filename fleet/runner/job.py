@@ -32,6 +32,7 @@ class Job(NamedTuple):
     watch: str | None = None  # a folder that will be committed: files there that gain a secret are listed
     redact_watched: bool = False  # and redacted, which only a checkout of fleet's own allows
     committed_env: tuple[str, ...] = ()  # pass_env names whose values the repository holds already
+    resources: tuple[tuple[str, float], ...] = ()  # what it needs of a cluster
 
     def resuming(self, session: str | None) -> "Job":
         """The same job, as one that continues that conversation, or none."""
@@ -52,6 +53,7 @@ class End(NamedTuple):
     retry_at: float | None = None
     last_msg: str = ""
     leaks: tuple[str, ...] = ()  # files below `watch` that held a secret
+    node: str | None = None  # where in a cluster it ran
 
 
 class JobFolder:
@@ -77,6 +79,7 @@ class JobFolder:
         request["resume"] = request["resume"] and Resume(**request["resume"])
         rights["mounts"] = [Mount(**mount) for mount in rights["mounts"]]
         rights["network"] = Network(**_frozen(rights["network"]))
+        job["resources"] = list(map(tuple, job["resources"]))
         job.update(request=Request(**_frozen(request)), rights=Rights(**_frozen(rights)))
         return Job(**_frozen(job))
 

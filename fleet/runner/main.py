@@ -64,7 +64,7 @@ def _run(folder: JobFolder, launcher: Mapping[str, str]) -> End:
         found = make_safe(job, folder, given)
     for name in found.removed:
         log.add("note", f"removed {name} from its output: only regular files are kept")
-    if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).isolates:
+    if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
         from fleet.sandbox.hints import hint
 
         if advice := hint(logs.printed(folder.log, 8000), rights, meter.refused, launcher, env):

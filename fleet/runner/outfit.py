@@ -25,16 +25,16 @@ def outfit(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Outfit:
     """Also fills the job's private home."""
     folder.home.mkdir(exist_ok=True)
     folder.tmp.mkdir(exist_ok=True)
-    isolated = backend(job.sandbox).isolates
-    seen = {mount.target if isolated else mount.source: mount.writable for mount in job.rights.mounts}
+    sandbox = backend(job.sandbox)
+    seen = {mount.target if sandbox.remaps else mount.source: mount.writable for mount in job.rights.mounts}
     site = Site(
         environ=provider_environ(launcher, job.env),
         home=folder.home,
-        home_inside=Path(launcher.get("HOME") or Path.home()) if isolated else folder.home,
+        home_inside=Path(launcher.get("HOME") or Path.home()) if sandbox.remaps else folder.home,
         cwd=job.rights.cwd,
         readable=tuple(path for path in seen if path != job.rights.cwd),
         writable=tuple(path for path, writable in seen.items() if writable),
-        sandboxed=isolated,
+        sandboxed=sandbox.confines,
     )
     launch, reader = provider(job.request.provider).start(job.request, site)
     return Outfit(launch, reader, {name: launcher[name] for name in job.pass_env if name in launcher})

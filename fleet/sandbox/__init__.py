@@ -1,5 +1,6 @@
 """A job's rights, enforced by the kernel, and its one network exit."""
 
+from collections.abc import Mapping
 from importlib import import_module
 
 from fleet.base.errors import FleetError
@@ -9,6 +10,11 @@ _BACKENDS = {
     "bwrap": ("fleet.sandbox.bubblewrap", "Bubblewrap"),
     "none": ("fleet.sandbox.unconfined", "Unconfined"),
 }
+
+
+def preferred(launcher: Mapping[str, str]) -> str:
+    """The back end for jobs on this machine."""
+    return "bwrap"
 
 
 def backend(name: str) -> Sandbox:

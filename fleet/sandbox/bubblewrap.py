@@ -30,7 +30,8 @@ _INIT = "({prepare} && echo >/proc/self/fd/{ready} || exit 125{exec}); exit $?"
 
 
 class Bubblewrap(Sandbox):
-    isolates = True
+    confines = True
+    remaps = True
 
     def start(
         self,

@@ -41,12 +41,12 @@ _SETTINGS = (  # a kernel setting, the value that blocks the sandbox, and the fi
 )
 
 
-def probe(launcher: Mapping[str, str]) -> None:
+def probe(launcher: Mapping[str, str], name: str = "bwrap") -> None:
     """Raises FleetError, with the cause and the fix, unless a job with a network exit can run."""
     if sys.platform != "linux":
         raise FleetError(f"The sandbox needs Linux. Run fleet in a Linux virtual machine. {_LAST_RESORT}")
     try:
-        code, said = _run_job(launcher)
+        code, said = _run_job(launcher, name)
     except FleetError as error:
         raise FleetError(f"{error} {_LAST_RESORT}") from error
     if code != 0:
@@ -68,7 +68,7 @@ def diagnose(said: str, root: Path = Path("/")) -> str:
     return " ".join(fixes) or _UNKNOWN
 
 
-def _run_job(launcher: Mapping[str, str]) -> tuple[int, str]:
+def _run_job(launcher: Mapping[str, str], name: str) -> tuple[int, str]:
     with tempfile.TemporaryDirectory(prefix="fleet-probe-") as folder:
         home, tmp, log = (Path(folder, name) for name in ("home", "tmp", "log"))
         home.mkdir()
@@ -77,6 +77,6 @@ def _run_job(launcher: Mapping[str, str]) -> tuple[int, str]:
         with open(os.devnull, "rb") as nothing, open(log, "wb") as output:
             argv = ["/bin/sh", "-c", ": >/tmp/ran"]
             program = Program(argv, {}, nothing.fileno(), output.fileno(), output.fileno())
-            code = backend("bwrap").start(program, rights, launcher).wait()
+            code = backend(name).start(program, rights, launcher).wait()
         said = read_text(log, 4096) or ""
         return (code, said) if code or (tmp / "ran").exists() else (1, "the job did not run")

@@ -28,6 +28,7 @@ class Rights(NamedTuple):
     gpu: bool = False
     memory_mb: int | None = None
     installs: bool = False  # it makes the workspace's own toolchains, so the user's must not stand in their place
+    gpu_devices: tuple[str, ...] | None = None  # with `gpu`: only these, where others have the rest
 
 
 class Connection(NamedTuple):
@@ -60,7 +61,8 @@ class Process(ABC):
 
 
 class Sandbox(ABC):
-    isolates: bool  # False: nothing is enforced or remapped, and the job sees each mount at its source
+    confines: bool  # False: nothing is enforced
+    remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
 
     @abstractmethod
     def start(

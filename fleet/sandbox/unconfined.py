@@ -17,7 +17,8 @@ from fleet.sandbox.toolchains import Toolchains
 
 
 class Unconfined(Sandbox):
-    isolates = False
+    confines = False
+    remaps = False
 
     def start(
         self,

@@ -33,7 +33,7 @@ class View:
         self._temporary: list[str] = []
 
         self._add_granted(rights)
-        self._add_system(rights.gpu, home)
+        self._add_system(rights, home)
         for path in toolchains.own:
             self._protect(path)
         for path in sorted(toolchains.paths):
@@ -102,20 +102,20 @@ class View:
             self.nodes[target] = Node("bind", source, mount.writable)
             self._granted.add(target)
 
-    def _add_system(self, gpu: bool, home: str) -> None:
+    def _add_system(self, rights: Rights, home: str) -> None:
         nodes = {
             path: Node("link", os.readlink(path)) if os.path.islink(path) else Node("bind", path)
             for path in system.FOLDERS
             if os.path.exists(path)
         }
-        for path in system.readable_paths(gpu):
+        for path in system.readable_paths(rights.gpu):
             if os.access(path, os.R_OK):  # a small file is quicker to copy than to mount
                 nodes[path] = Node("copy" if os.path.isfile(path) else "bind", path)
         nodes |= {path: Node("text", text) for path, text in system.generated_files(home).items()}
         for path, node in nodes.items():
             if self._holder(path) is None:
                 self.nodes.setdefault(path, node)
-        for device in system.gpu_devices() if gpu else ():
+        for device in (rights.gpu_devices or system.gpu_devices()) if rights.gpu else ():
             self.nodes[device] = Node("device", device)
 
     def _protect(self, path: str) -> None:

@@ -75,6 +75,11 @@ class Settings(Section):
     allow_hosts: v.Hosts = key("Further HTTP(S) hosts, private ones too. A grant.", ())
     allow_ports: v.Ports = key("TCP ports on this machine's loopback. A grant.", ())
     gpu: v.Flag = key("Whether the job gets the GPU devices.", False)
+    resources: v.Resources = key(
+        'On a Ray cluster, what each job needs, such as `{"CPU": 4, "GPU": 1}`; `memory` is in bytes.',
+        {},
+        shown="one CPU, and with `gpu` one GPU",
+    )
     deny_tools: v.Words = key("Tools to take away from the worker's type.", ())
 
 

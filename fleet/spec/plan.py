@@ -23,6 +23,13 @@ class Access:
     allow_hosts: tuple[str, ...]
     allow_ports: tuple[int, ...]
     gpu: bool
+    resources: Mapping[str, float]
+
+    @property
+    def cluster_resources(self) -> Mapping[str, float]:
+        """What to ask a cluster for: one CPU, and with `gpu` one GPU, unless `resources` says otherwise."""
+        wanted = {"CPU": 1.0, "GPU": float(self.gpu), **self.resources}
+        return {name: amount for name, amount in wanted.items() if amount}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One worker's settings: its own keys over the fleet's, over the defaults."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from fleet.spec.problems import Findings
 BUDGET_KEYS = ("max_budget_per_iter", "budget_per_iter", "max_budget_usd")  # the first that is given wins
 MODEL_KEYS = ("model", "fallback_model", "reasoning_effort")
 _IDLE_SECONDS = 1800
-_NO_ACCESS = Access({}, (), (), (), (), (), False)
+_NO_ACCESS = Access({}, (), (), (), (), (), False, {})
 
 
 def access(keys: Settings, place: str, root: Path, findings: Findings, fleet: Access = _NO_ACCESS) -> Access:
@@ -24,7 +25,7 @@ def access(keys: Settings, place: str, root: Path, findings: Findings, fleet: Ac
             return granted(value, root, f"{place}.{key}", findings)
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
 
-    return Access(*map(own, ("env", "pass_env", "read", "write", "allow_hosts", "allow_ports", "gpu")))
+    return Access(*(own(field.name) for field in fields(Access)))
 
 
 def provider_of(keys: WorkerKeys, context: Context) -> str:

@@ -98,6 +98,21 @@ def _environment(value: Any) -> Any:
     return {name: text for name, text in value.items() if text is not None}
 
 
+def _resources(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise Unfit(f"expected an object, found {describe(value)}", 'write {"CPU": 4, "GPU": 1}')
+    known = {"cpu": "CPU", "gpu": "GPU", "memory": "memory"}
+    given = {name: amount for name, amount in value.items() if not (is_blank(amount) or is_comment(name))}
+    return {known.get(name.strip().lower(), name): amount for name, amount in given.items()}
+
+
+def _shareable(resources: dict[str, float]) -> dict[str, float]:
+    for name, amount in resources.items():
+        if amount > 1 and not amount.is_integer():
+            raise Unfit(f"Ray cannot give a job {amount:g} of {quoted(name)}", "write a whole number, or one below 1")
+    return resources
+
+
 def _items(value: Any) -> tuple[str, ...] | str:
     """The items of a `for_each`, or its glob."""
     if isinstance(value, dict):
@@ -189,6 +204,7 @@ Variable = Annotated[
 ]
 Variables = Annotated[tuple[Variable, ...], _LIST]
 Environment = Annotated[dict[Variable, Text], BeforeValidator(_environment)]
+Resources = Annotated[dict[Word, Amount], BeforeValidator(_resources), AfterValidator(_shareable)]
 Hosts = Annotated[tuple[Annotated[Word, AfterValidator(_host)], ...], _LIST]
 Command = Annotated[
     tuple[str, ...],

@@ -153,7 +153,7 @@ def _row(
         branch=outline["branch"],
         commit=worker.commit,
         untrusted=bool(outline["untrusted"]),
-        node=None,
+        node=ends[-1].node if ends else None,
         last_msg=ends[-1].last_msg or None if ends else None,
     )
 

@@ -78,14 +78,18 @@ def time_of(row: WorkerRow) -> str:
 
 
 def _workers(workers: list[WorkerRow], verbose: bool) -> Table:
+    on_nodes = any(row.node for row in workers)
+
     def cells(row: WorkerRow) -> list[str | Text]:
         name = Text.assemble(row.id, (" (untrusted)" if row.untrusted else "", "yellow"))
         agent = " ".join(filter(None, (row.provider, row.model)))
         details = [row.type, agent, f"{row.input_tokens}/{row.output_tokens}"] if verbose else []
+        node = [(row.node or "")[:8]] if on_nodes else []
         figures = [str(row.attempts or ""), cost_of(row), time_of(row)]
-        return [name, styled(row.status), *details, *figures, row.reason or row.last_msg or ""]
+        return [name, styled(row.status), *details, *node, *figures, row.reason or row.last_msg or ""]
 
     details = ["type", "agent", "tokens in/out"] if verbose else []
+    details += ["node"] if on_nodes else []
     return grid(["worker", "status", *details, "tries", "cost", "time", "latest"], map(cells, workers), wrap=verbose)
 
 

@@ -26,7 +26,7 @@ from fleet.workspace.repository import Repository
 from fleet.workspace.snapshots import Snapshots, UnsafeWork
 from fleet.workspace.survey import stamps, survey
 
-__all__ = ["Checkout", "Checkouts", "Prepared", "UnsafeWork"]
+__all__ = ["Checkout", "Checkouts", "Prepared", "UnsafeWork", "explained"]
 
 
 class Checkout(NamedTuple):
@@ -46,7 +46,7 @@ class Prepared(NamedTuple):
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -65,7 +65,7 @@ class Checkouts:
     ) -> None:
         self._repository = repository
         self._layout = layout
-        self._isolates = sandbox.isolates
+        self._remaps = sandbox.remaps
         self._refs = refs
         self._worktrees = refs.worktrees
         self._snapshots = Snapshots(repository, sandbox, launcher)
@@ -74,7 +74,7 @@ class Checkouts:
         self._copied: list[str] | None = None
         self._lock = threading.Lock()
 
-    @_explained()
+    @explained()
     def prepare(self, checkout: Checkout) -> Prepared:
         """Make the checkout afresh, in the place of whatever was there."""
         path, private = checkout.path, checkout.scratch / "git"
@@ -96,20 +96,20 @@ class Checkouts:
         origin = Origin(checkout.commit, stamps(path), self._add_extras(checkout))
         gitdirs.make(private, checkout.commit, checkout.branch or "work", [*origin.withheld, *self._entries], index)
         git_dir = gitdirs.mount(private, "git", checkout.writable)
-        if not (checkout.worktree and self._isolates):
+        if not (checkout.worktree and self._remaps):
             write_atomic(path / ".git", pointer(git_dir.target))
         origin.store(record)
 
-        cwd = str(self._repository.top if self._isolates else path)
+        cwd = str(self._repository.top if self._remaps else path)
         mounts = (Mount(str(path), cwd, checkout.writable), git_dir, *gitdirs.object_mounts)
-        if not self._isolates:
+        if not self._remaps:
             return Prepared(cwd, mounts, ())
         write_atomic(checkout.scratch / "git-pointer", pointer(git_dir.target))
         mounts += (Mount(str(checkout.scratch / "git-pointer"), f"{cwd}/.git"),)
         real = self._repository.git_dir  # outside the top, a grant to read a folder above it would show it
         return Prepared(cwd, mounts, () if real.is_relative_to(cwd) else (str(real),))
 
-    @_explained()
+    @explained()
     def keep_setup(self, checkout: Checkout, seed: Path) -> None:
         """Save what the set-up job left in its checkout and its home."""
         if seed.exists():
@@ -121,9 +121,9 @@ class Checkouts:
             found, untracked = reader.leftovers()
         paths = (path for path in untracked if path not in not_its_own)
         withheld, home = [*found.new, *found.ignored], checkout.scratch / "home"
-        extras.save_seed(seed, checkout.path, paths, withheld, home, moves=not self._isolates)
+        extras.save_seed(seed, checkout.path, paths, withheld, home, moves=not self._remaps)
 
-    @_explained()
+    @explained()
     def snapshot(self, checkout: Checkout) -> str:
         """The tree of what the job left. Its processes must have ended."""
         record, origin = self._begun(checkout)
@@ -136,7 +136,7 @@ class Checkouts:
             raise UnsafeWork(nested, tree)
         return tree
 
-    @_explained()
+    @explained()
     def snapshot_in_place(self, parent: str | None, scratch: Path) -> str:
         """The tree of the user's own working tree, with the files in workers' output folders."""
         _hide(self._layout.private)
@@ -146,7 +146,7 @@ class Checkouts:
         """The subjects of the commits that the agent made and kept, oldest first. They are the agent's text."""
         return reflog.subjects(checkout.scratch / "git")
 
-    @_explained()
+    @explained()
     def discard(self, checkout: Checkout) -> None:
         """Remove the private git folder, and the checkout too unless it is a worktree."""
         if checkout.worktree:
@@ -156,7 +156,7 @@ class Checkouts:
         if not checkout.worktree:
             remove(checkout.path)
 
-    @_explained()
+    @explained()
     def cleanup(self, force: bool) -> list[str]:
         """Remove the fleet's worktrees, and say where their uncommitted work went."""
         said = []

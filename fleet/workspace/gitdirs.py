@@ -42,9 +42,9 @@ _ATTRIBUTES = "* -ident -working-tree-encoding\n"
 
 
 class GitDirs:
-    def __init__(self, repository: Repository, isolates: bool) -> None:
+    def __init__(self, repository: Repository, remaps: bool) -> None:
         self._repository = repository
-        self._isolates = isolates
+        self._remaps = remaps
         own, *borrowed = _object_folders(repository.git_dir / "objects")
         self.object_mounts = (
             self.mount(own, "objects"),
@@ -59,7 +59,7 @@ class GitDirs:
 
     def mount(self, source: Path, name: str, writable: bool = False) -> Mount:
         """A mount whose target is the path at which the job finds `source`, with or without a sandbox."""
-        return Mount(str(source), f"{INSIDE}/{name}" if self._isolates else str(source), writable)
+        return Mount(str(source), f"{INSIDE}/{name}" if self._remaps else str(source), writable)
 
     def make(
         self, folder: Path, commit: str | None, branch: str, ignored: Iterable[str], index: Path | None = None

@@ -138,7 +138,7 @@ class Snapshots:
     def __init__(self, repository: Repository, sandbox: Sandbox, launcher: Mapping[str, str]) -> None:
         self.repository = repository
         self.sandbox = sandbox
-        self.gitdirs = GitDirs(repository, sandbox.isolates)
+        self.gitdirs = GitDirs(repository, sandbox.remaps)
         # Git and the system's tools alone: other folders on PATH may be ones that a worker can write.
         git = Path(shutil.which("git") or "/usr/bin/git")
         self.launcher = {**launcher, "PATH": f"{git.parent}{os.pathsep}{os.defpath}"}

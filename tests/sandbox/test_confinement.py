@@ -213,6 +213,6 @@ def test_gpu_devices_and_variables_need_the_grant(machine, monkeypatch):
 
 
 def test_an_unknown_back_end_is_refused():
-    assert backend("bwrap").isolates and not backend("none").isolates
+    assert backend("bwrap").remaps and not backend("none").remaps
     with pytest.raises(FleetError, match="bwrap, none"):
         backend("docker")
