@@ -63,6 +63,7 @@ class Process(ABC):
 class Sandbox(ABC):
     confines: bool  # False: nothing is enforced
     remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
+    limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
 
     @abstractmethod
     def start(
