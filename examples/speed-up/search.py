@@ -34,9 +34,9 @@ def close_pairs(values, distance):
 """
 
 EXPERIMENTS = [
+    ("Find each value's reach with bisect_left", BISECT.replace("bisect_right", "bisect_left")),  # wrong
     ("Sort, and stop each scan at the first value out of reach", SCAN),
     ("Let itertools make the pairs", ALL_PAIRS),  # slower
-    ("Find each value's reach with bisect_left", BISECT.replace("bisect_right", "bisect_left")),  # wrong
     ("Find each value's reach with bisect_right", BISECT),
 ]
 

@@ -1,5 +1,6 @@
 """Autoresearch loops: their decisions, what agents are told, and their stops."""
 
+import json
 import shutil
 
 import pytest
@@ -53,7 +54,7 @@ def test_only_gains_stay_and_everything_is_on_record(make_fleet, tmp_path):
 
 @pytest.mark.parametrize("key", ["eval_command", "check_command", "holdout_command"])
 def test_a_baseline_that_fails_spends_nothing(fleet, key):
-    done = research(fleet, [score(2)], problem={key: "echo no data >&2; exit 1"}).run(code=1)
+    done = research(fleet, [score(2)], problem={"mutable_files": "score", key: "echo no data >&2; exit 1"}).run(code=1)
     assert f"{key} failed: exit 1: no data" in done.text
     assert (fleet.status()["stop_reason"], fleet.signalled("starts")) == ("baseline_failed", [])
 
@@ -143,20 +144,24 @@ print("val_bpb:", int((pathlib.Path.home() / ".cache/training/data.txt").read_te
     assert set(files_of(fleet.root, RESULT)) == set(files)
 
 
+def run_example(fleet, name, attempts):
+    shutil.copytree(TOP / "examples" / name, fleet.root, dirs_exist_ok=True)
+    plan = json.loads((fleet.root / "fleet.json").read_text())
+    fleet.plan(**plan | {"stop_when": {"max_iterations": attempts}})("run")
+    return fleet.status()
+
+
 def test_the_circle_packing_example_runs_from_a_copy(fleet):
-    shutil.copytree(TOP / "examples/circle-packing", fleet.root, dirs_exist_ok=True)
-    fleet("run")
-    status = fleet.status()
-    assert set(outcomes(status)) == {"baseline", "keep", "discard"}
+    status = run_example(fleet, "circle-packing", attempts=2)
+    assert outcomes(status) == ["baseline", "keep", "discard"]
     assert status["iterations"][0]["metric"] < 2.5 < status["best_metric"] < 2.64
 
 
 def test_the_speed_up_example_runs_from_a_copy(fleet):
-    shutil.copytree(TOP / "examples/speed-up", fleet.root, dirs_exist_ok=True)
-    fleet("run")
-    rows = fleet.status()["iterations"]  # which of the timings are kept depends on the machine
-    assert [row["metric"] is None for row in rows] == [False, False, False, True, False]
-    assert rows[3]["reason"].startswith("check_command failed")
+    status = run_example(fleet, "speed-up", attempts=2)
+    wrong, faster = status["iterations"][1:]
+    assert wrong["outcome"] == "crash" and wrong["reason"].startswith("check_command failed")
+    assert faster["metric"] > 0 and status["best_spread"] > 0  # whether a timing is kept depends on the machine
 
 
 def test_claude_makes_a_keep_and_a_discard_and_searches_on_a_plateau(fleet):

@@ -87,10 +87,11 @@ def test_with_two_sandboxes_the_candidate_cannot_reach_the_scorer(fleet):
 
 
 def test_no_agent_sees_the_holdout_and_no_eval_sees_a_login(make_fleet, tmp_path):
-    fleet, data = make_fleet("repo"), tmp_path / "data"
+    fleet, data = make_fleet(), tmp_path / "data"
     write(data, {"train.txt": "VISIBLE\n", "secret/answers": "700 SECRET\n"})
     files = {"program.md": "Raise it.\n", "model.sh": "echo 1\n", "unseen.sh": "# SECRET\n"}
-    holdout = f"cat unseen.sh shared/key {data}/secret >/dev/null 2>&1; echo $(($(cut -c1-3 {data}/secret/answers) + $(sh model.sh)))"
+    answer = f"$(cut -c1-3 {data}/secret/answers)"
+    holdout = f"cat unseen.sh shared/key {data}/secret >/dev/null 2>&1; echo $(({answer} + $(sh model.sh)))"
     look = f'grep -rs "" . {data} --exclude-dir=.git; git log --all; env'
     attempts = [
         f'{{ {look}; }} > "$SIGNALS/seen"; echo \'grep -r "" {data} shared; env; exit 1\' > model.sh',

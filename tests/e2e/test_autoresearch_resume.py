@@ -71,6 +71,18 @@ def test_a_changed_scorer_outside_the_commits_is_a_changed_eval(fleet):
     assert "1. keep 2 by an earlier eval" in prompt_of(fleet, "experiment", 2)
 
 
+def test_a_changed_check_runs_on_the_best_before_any_spending_and_no_eval_does(fleet):
+    def run(check, attempts, code=0):
+        problem = SUM | {"check_command": f'cat a >> "$SIGNALS/checks"; {check}'}
+        return research(fleet, ["echo 5 > a"] * attempts, files=PARTS, problem=problem).run(code=code)
+
+    run("true", 1)
+    assert "check_command failed" in run("[ $(cat a) -lt 5 ]", 2, code=1).text
+    run("true", 1)
+    assert (fleet.signalled("checks"), fleet.signalled("evals")) == (["1", "5", "5"], ["1 1", "5 1"])
+    assert fleet.signalled("starts") == ["experiment 1"]
+
+
 def test_crashes_repeat_no_eval_and_no_attempt_and_git_alone_rebuilds_the_record(make_fleet):
     def noisy(fleet, **stop_when):
         """Its 2nd eval is the baseline's and its 9th confirms attempt 1. Both wait, as attempt 2 does."""

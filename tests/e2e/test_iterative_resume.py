@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.fakes import answer, fake_claude
 from tests.support.fleets import scripted
-from tests.support.git import files_of, git, make_repository
-from tests.support.loops import crash, outcomes, review_loop
+from tests.support.git import files_of, git, make_repository, refs
+from tests.support.loops import by_iteration, crash, outcomes, review_loop, trailers
 
 RESULT = "fleet/crew/result"
 WORK = "echo $n >> work.txt"
@@ -52,6 +52,27 @@ def test_a_kill_at_each_stage_repeats_only_that_stage(make_fleet, tmp_path, work
     assert fleet.signalled("starts")[3:] == [f"{stage} 2" for stage in STAGES for _ in range(2)]
     assert outcomes(fleet.status()) == ["iterate", "lgtm"]
     assert "1\n2" in files_of(repo, RESULT).values()
+
+
+@pytest.mark.parametrize("committed", [False, True], ids=["before its commit", "after its commit"])
+def test_a_supervisor_that_dies_as_it_decides_a_round_pays_for_nothing_twice(make_fleet, tmp_path, committed):
+    """These moments are too short to aim a signal at, so the test puts back what a death there would leave."""
+    repo, fleet = make_repository(tmp_path / "repo"), make_fleet()
+    verdict = by_iteration(answer("verdict: iterate", 0.25), answer("verdict: lgtm", 0.25))
+    fake_claude(fleet, verdict)
+    workers = scripted("builder", "echo x >> work.txt"), {"id": "judge", "type": "reviewer", "task": "Judge."}
+    fleet.plan(*workers, stop_when={"max_iterations": 3}, repo=str(repo)).run()
+    journal = fleet.root / ".fleet/run/journal.jsonl"
+    journal.write_text(journal.read_text().rpartition('{"event": "iteration"')[0])
+    if not committed:
+        for ref in refs(repo, f"refs/**/{RESULT}"):
+            git(repo, "update-ref", ref, f"{ref}^")
+    assert (fleet.status()["status"], len(trailers(repo, RESULT, "Fleet-Cost"))) == ("interrupted", 1 + committed)
+    fleet.run()
+    status = fleet.status()
+    assert (outcomes(status), status["total_cost"]) == (["iterate", "lgtm"], 0.5)
+    assert trailers(repo, RESULT, "Fleet-Cost") == ["0.25", "0.25"]
+    assert [worker["attempts"] for worker in status["workers"]] == [2, 2]
 
 
 def test_an_edit_by_hand_during_a_pause_is_what_gets_reviewed(fleet):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.noise import CAVEATS, MAX_FALSE_KEEPS, MIN_GAINS_KEPT, SCENARIOS, simulate
+from benchmarks.noise import CAVEATS, MAX_FALSE_KEEPS, MIN_GAINS_KEPT, SCENARIOS, Scenario, normal, simulate
 from fleet.modes.autoresearch.noise import Belief, baseline, judge
 
 NOISY = Belief(mean=10, runs=6, spread=1, dof=5)
@@ -69,6 +69,12 @@ def test_fixed_repeats_protect_a_coarse_metric_whose_baseline_agreed_by_chance()
     assert figures.gains_kept >= MIN_GAINS_KEPT
 
 
+@pytest.mark.parametrize("repeats", [2, 3])
+def test_a_few_fixed_repeats_are_as_hard_to_fool_and_miss_no_more(repeats):
+    figures = asyncio.run(simulate(Scenario(normal, repeats=repeats), 50, attempts=3000))
+    assert figures.false_keeps <= MAX_FALSE_KEEPS and figures.gains_kept >= MIN_GAINS_KEPT
+
+
 def test_a_lucky_run_is_not_kept_and_a_real_gain_is():
     assert not attempt(NOISY, [1000] + [10, 11, 9] * 9, [9, 10, 11])[0].keep
     assert attempt(NOISY, [14, 15, 13], [9, 10, 11])[0].keep
@@ -121,14 +127,14 @@ def test_one_repeat_turns_noise_handling_off():
 
 
 @pytest.mark.parametrize(
-    ("belief", "candidate", "keep", "incumbent_runs"),
+    ("belief", "candidate", "keep", "expected_runs"),
     [
-        (NOISY, [8, 9], False, 0),
-        (NOISY, [10, 11], False, 4),
-        (NOISY, [15, 16], True, 4),
-        (EXACT, [2], True, 0),
+        (NOISY, [8, 9], False, (4, 0)),
+        (NOISY, [10, 10.5], False, (4, 0)),
+        (NOISY, [15, 16], True, (4 + 4 + 4, 4)),  # the screen, fresh pairs, and the winner's score
+        (EXACT, [2], True, (4, 0)),
     ],
 )
-def test_fixed_repeats_run_each_commit_that_often(belief, candidate, keep, incumbent_runs):
+def test_fixed_repeats_screen_each_commit_and_noise_still_needs_fresh_runs(belief, candidate, keep, expected_runs):
     judgement, runs = attempt(belief, candidate, [9, 11], repeats=4)
-    assert (judgement.keep, runs["candidate"], runs["incumbent"]) == (keep, 4, incumbent_runs)
+    assert (judgement.keep, runs["candidate"], runs["incumbent"]) == (keep, *expected_runs)

@@ -23,6 +23,15 @@ async def run_autoresearch(run: Run) -> Stop:
     return stop
 
 
+async def _attempt(ledger: Ledger, n: int) -> None:
+    ideas = await agents.search_if_stuck(ledger, n)
+    trial = Trial(ledger, n)
+    edit = await agents.experiment(ledger, n, trial.start, ideas)
+    ruling = await trial.judge(edit)
+    while not await ledger.enter(n, ruling):  # it beat a best that has since been beaten
+        ruling = await trial.judge_on_the_best()
+
+
 async def _lane(ledger: Ledger, numbers: Iterator[int], halts: list[Halt]) -> None:
     """Attempts, one after another, until this lane or another has a reason to stop."""
     try:
@@ -33,13 +42,3 @@ async def _lane(ledger: Ledger, numbers: Iterator[int], halts: list[Halt]) -> No
             await _attempt(ledger, n)
     except Halt as halted:
         halts.append(halted)
-
-
-async def _attempt(ledger: Ledger, n: int) -> None:
-    ideas = await agents.search_if_stuck(ledger, n)
-    trial = Trial(ledger, n)
-    result = await agents.experiment(ledger, n, trial.start, ideas)
-    ruling = await trial.judge(result)
-    while not await ledger.enter(n, ruling):  # it beat a best that has since been beaten
-        ruling = await trial.judge_on_the_best()
-    await ledger.evals.tidy(ledger.history.scope(n))

@@ -37,7 +37,7 @@ class Evals:
         self._machine = asyncio.Semaphore(problem.max_concurrent_evals)
         self._inherited = [step.series for step in run.state.open.values() if step.title in _JOBS]
         self.holdout_files = holdout_files(problem, run.plan.root, run.plan.workspace, run.plan.access)
-        self._check_version = self._identity(problem.check_command)
+        self.check_version = self._identity(problem.check_command)
         self._holdout_version = self._identity(problem.holdout_command)
         self.sign = 1 if problem.metric_direction == "maximize" else -1
         # When this changes, earlier numbers say nothing about new ones.
@@ -56,7 +56,7 @@ class Evals:
         if command := self._problem.check_command:
             async with self._turn():
                 order = self._order("eval", command, commit, n)
-                await self._job(f"{series}/_check-{self._check_version}", "check_command", order)
+                await self._job(f"{series}/_check-{self.check_version}", "check_command", order)
 
     def scorer(self, series: str, commit: str, n: int) -> Callable[[], Awaitable[float]]:
         """Each call is one fresh eval's score. After a crash they replay in order."""

@@ -1,8 +1,8 @@
 """What an autoresearch loop knows: its decisions and its best so far, in git, the journal and results.tsv."""
 
 import asyncio
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple, Self, TypeVar
 
 from fleet.engine import halt
 from fleet.engine.halt import Halt
@@ -13,7 +13,9 @@ from fleet.modes.autoresearch.evals import Crash, Evals
 from fleet.modes.autoresearch.noise import Belief
 from fleet.modes.history import Decided, Decision, History
 
-EVAL, _BELIEF = "Fleet-Eval", "Fleet-Belief"  # trailers: which eval decided, and what it then knew of the best
+T = TypeVar("T")
+# Trailers: which eval and check decided, and what was then known of the best.
+EVAL, _CHECK, _BELIEF = "Fleet-Eval", "Fleet-Check", "Fleet-Belief"
 
 
 class Incumbent(NamedTuple):
@@ -40,9 +42,11 @@ class Ledger:
     @classmethod
     async def open(cls, run: Run) -> Self:
         ledger = cls(run, await History.load(run, "attempt"))
-        await require_setup(run, "baseline_failed")
         try:
-            await ledger._establish_the_best()
+            if ledger.history.decided:
+                await _despite_the_clock(run, ledger._recall_the_best)
+            else:
+                await ledger._measure_the_baseline()
         except Crash as crash:
             raise halt.failed("baseline_failed", f"{crash}. `fleet view ROOT {crash.job}` shows its log") from None
         ledger._report()
@@ -79,42 +83,44 @@ class Ledger:
             self.best = Incumbent(self.kept[-1].entry.commit, belief)
             self._report()
             results_file.append(self.problem.results_file, _row(decided))
-            return True
+        await self.evals.tidy(self.history.scope(n))
+        return True
 
     async def score_holdout(self) -> None:
-        """It is due however the loop ended, even if that was for lack of time."""
         run, commit = self.run, self.best.commit if len(self.kept) > 1 else self.run.git.base
-        while True:
-            if run.slots.halted and run.slots.halted.stop.stop_reason == "max_seconds":
-                run.slots.halted = None
-            try:
-                return run.record("best", holdout=await self.evals.holdout(commit))
-            except Crash as crash:
-                return run.notice(f"The best has no holdout score: {crash}")
-            except Halt as halted:
-                if halted.stop.stop_reason != "max_seconds":
-                    raise
+        try:
+            run.record("best", holdout=await _despite_the_clock(run, lambda: self.evals.holdout(commit)))
+        except Crash as crash:
+            run.notice(f"The best has no holdout score: {crash}")
 
-    async def _establish_the_best(self) -> None:
-        """Measure the baseline; or the best so far, if the eval has changed since the last decision."""
-        run, evals, decided = self.run, self.evals, self.history.decided
-        commit = self.kept[-1].entry.commit if self.kept else run.git.base
-        if decided and decided[-1].entry.trailers[EVAL] == evals.version:
-            belief = Belief.from_json(decided[-1].entry.trailers[_BELIEF])
-        else:
-            series = f"{self.history.scope(0)}/{commit[:12]}"
+    async def _measure_the_baseline(self) -> None:
+        git = self.run.git
+        belief = await self._establish(git.base, None, checked=False)
+        first = Decision("baseline", git.repository.tree(git.base), "Baseline", metric=self.evals.metric(belief.mean))
+        self.best = Incumbent((await self._commit(0, git.base, first, belief, lands=True)).entry.commit, belief)
+
+    async def _recall_the_best(self) -> None:
+        """As the last decision knew it, unless the check or the eval has changed since."""
+        evals, commit = self.evals, self.kept[-1].entry.commit
+        first, last = self.history.decided[0].entry.trailers, self.history.decided[-1].entry.trailers
+        known = Belief.from_json(last[_BELIEF]) if last[EVAL] == evals.version else None
+        self.best = Incumbent(commit, await self._establish(commit, known, checked=last[_CHECK] == evals.check_version))
+        if first[EVAL] != evals.version:
+            self.run.notice("The eval has changed, and the best was measured again. The baseline is the old eval's.")
+
+    async def _establish(self, commit: str, known: Belief | None, *, checked: bool) -> Belief:
+        """Run whatever attempts will depend on, so that none is paid for in vain."""
+        run, evals, series = self.run, self.evals, f"{self.history.scope(0)}/{commit[:12]}"
+        await require_setup(run, "baseline_failed")
+        if not checked:
             await evals.check(series, commit, 0)
-            belief = await noise.baseline(evals.scorer(f"{series}/_eval", commit, 0), self.problem.eval_repeats)
+        belief = known or await noise.baseline(evals.scorer(f"{series}/_eval", commit, 0), self.problem.eval_repeats)
         run.record("best", baseline_holdout=await evals.holdout(run.git.base))
-        if not decided:
-            first = Decision("baseline", run.git.repository.tree(commit), "Baseline", metric=evals.metric(belief.mean))
-            commit = (await self._commit(0, commit, first, belief, lands=True)).entry.commit
-        elif decided[0].entry.trailers[EVAL] != evals.version:
-            run.notice("The eval has changed, and the best was measured again. The baseline's score is the old eval's.")
-        self.best = Incumbent(commit, belief)
+        return belief
 
     async def _commit(self, n: int, parent: str, decision: Decision, belief: Belief, *, lands: bool) -> Decided:
-        trailers = {**decision.trailers, EVAL: self.evals.version, _BELIEF: belief.to_json()}
+        versions = {EVAL: self.evals.version, _CHECK: self.evals.check_version}
+        trailers = {**decision.trailers, **versions, _BELIEF: belief.to_json()}
         if n and (label := self.run.plan.workers["experiment"].untrusted):
             trailers["Fleet-Untrusted"] = label
         decided = await self.history.decide(n, parent, decision._replace(trailers=trailers), lands=lands)
@@ -125,6 +131,23 @@ class Ledger:
     def _report(self) -> None:
         belief = self.best.belief
         self.run.record("best", metric=self.metric, spread=belief.spread, runs=belief.runs, holdout=None)
+
+
+async def _despite_the_clock(run: Run, measure: Callable[[], Awaitable[T]]) -> T:
+    """`max_seconds` ends the attempts. What is reported of them must still be measured."""
+    out_of_time = None
+    try:
+        while True:
+            if run.slots.halted and run.slots.halted.stop.stop_reason == "max_seconds":
+                out_of_time, run.slots.halted = run.slots.halted, None
+            try:
+                return await measure()
+            except Halt as halted:
+                if halted.stop.stop_reason != "max_seconds":
+                    raise
+    finally:
+        if out_of_time:
+            run.slots.halt(out_of_time)
 
 
 def _row(each: Decided) -> str:

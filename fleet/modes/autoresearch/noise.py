@@ -22,7 +22,7 @@ _WINNER_RUNS = 3  # after the decision, so that the winner's score owes nothing 
 _MIN_PAIRS, _MAX_PAIRS = 3, 10
 _RECHECK_AFTER = 3  # attempts in a row without a run of the incumbent
 _MEMORY_RUNS, _MEMORY_DOF = 4, 30  # older runs fade, since the mean and the noise can both drift
-_CONFIDENCE = 2.5  # as a normal deviate
+_CONFIDENCE, _FIXED_CONFIDENCE = 2.5, 2.8  # normal deviates; under fixed repeats more luck passes the screen
 _PATIENCE = 1.7  # standard errors of benefit of the doubt
 # In standard deviations of one run:
 _PROMISING = 0.9  # a screening run must gain this much
@@ -80,6 +80,18 @@ async def judge(measure: Measure, belief: Belief, min_gain: float, repeats: int 
     return await _confirm(measure, belief, min_gain, screened)
 
 
+async def _judge_fixed(measure: Measure, belief: Belief, min_gain: float, repeats: int) -> Judgement:
+    """The screen is `repeats` runs, so it also finds noise that the baseline did not show."""
+    screened = [await measure("candidate") for _ in range(repeats)]
+    spread = _pool((belief.spread, belief.dof), _noise(screened))[0] if repeats > 1 else 0
+    if not spread:
+        return _compare(screened, belief, min_gain)
+    belief = await _watch_for_drift(measure, belief, _mean(screened))
+    if not _exceeds(gain := _mean(screened) - belief.mean, min_gain + _PROMISING * spread / math.sqrt(repeats)):
+        return _discard(screened, gain, belief, min_gain)
+    return await _confirm(measure, belief, min_gain, screened, repeats)
+
+
 async def _watch_for_drift(measure: Measure, belief: Belief, candidate: float) -> Belief:
     """Run the incumbent now and then, or a machine that has slowed down would hide every gain.
 
@@ -91,11 +103,14 @@ async def _watch_for_drift(measure: Measure, belief: Belief, candidate: float) -
     return _updated(belief, [await measure("incumbent")])
 
 
-async def _confirm(measure: Measure, belief: Belief, min_gain: float, screened: list[float]) -> Judgement:
-    """Fresh pairs of runs until the gain is clear or hopeless."""
+async def _confirm(
+    measure: Measure, belief: Belief, min_gain: float, screened: list[float], repeats: int = 1
+) -> Judgement:
+    """Fresh pairs of runs until the gain is clear or hopeless. More `repeats` ask for more pairs and a smaller gain."""
     new: list[float] = []
     old: list[float] = []
-    for pairs in range(1, _MAX_PAIRS + 1):
+    confidence = _CONFIDENCE if repeats == 1 else _FIXED_CONFIDENCE
+    for pairs in range(1, max(_MAX_PAIRS, 2 * repeats) + 1):
         if pairs % 2:  # each goes first in turn, which cancels a steady drift
             old.append(await measure("incumbent"))
         new.append(await measure("candidate"))
@@ -104,11 +119,12 @@ async def _confirm(measure: Measure, belief: Belief, min_gain: float, screened: 
         gain = _mean(new) - _mean(old)
         spread, dof = _pool((belief.spread, belief.dof), _noise(old), _noise(screened + new))
         error = spread * math.sqrt(2 / pairs)
-        if pairs >= _MIN_PAIRS and _is_clear(gain, min_gain, error, dof) and _is_broad(new, old):
-            winner = await _measure_winner(measure, screened + new, spread)
-            return Judgement(True, winner.mean, _confirmed(gain, error, pairs), winner)
+        is_clear = _exceeds(gain, min_gain + _critical(confidence, dof) * error)
+        if pairs >= max(_MIN_PAIRS, repeats) and is_clear and _is_broad(new, old):
+            winner = await _measure_winner(measure, screened + new, spread, max(_WINNER_RUNS, repeats))
+            return Judgement(True, winner.mean, f"better by {gain:.4g} ± {error:.2g} over {pairs} runs of each", winner)
         hope = _mean(screened + new) - _mean(old)  # flattered by the screen, so fit only for giving up
-        if hope - min_gain + _PATIENCE * error <= _WORTH_FINDING * spread:
+        if hope - min_gain + _PATIENCE * error <= _WORTH_FINDING * spread / math.sqrt(repeats):
             break
     return _discard(screened + new, gain, _updated(belief, old), min_gain)
 
@@ -119,27 +135,11 @@ def _is_broad(new: Sequence[float], old: Sequence[float]) -> bool:
     return _mean(gains[:-1]) > gains[-1] / (2 * len(gains))
 
 
-async def _measure_winner(measure: Measure, earlier: list[float], old_spread: float) -> Belief:
+async def _measure_winner(measure: Measure, earlier: list[float], old_spread: float, runs: int) -> Belief:
     """Noise often scales with the metric, so the winner's is taken from its own runs, unless all agree."""
-    fresh = [await measure("candidate") for _ in range(_WINNER_RUNS)]
+    fresh = [await measure("candidate") for _ in range(runs)]
     spread, dof = _noise(earlier + fresh)
     return Belief(_mean(fresh), len(fresh), spread or old_spread, dof)
-
-
-async def _judge_fixed(measure: Measure, belief: Belief, min_gain: float, repeats: int) -> Judgement:
-    """`repeats` runs of the candidate and, for a seeming gain under noise, as many of the incumbent."""
-    new = [await measure("candidate") for _ in range(repeats)]
-    if repeats == 1 or not (belief.spread or _noise(new)[0]):
-        return _compare(new, belief, min_gain)
-    if not _exceeds(_mean(new) - belief.mean, min_gain):
-        return _discard(new, _mean(new) - belief.mean, belief, min_gain)
-    old = [await measure("incumbent") for _ in range(repeats)]
-    gain = _mean(new) - _mean(old)
-    spread, dof = _pool((belief.spread, belief.dof), _noise(old), _noise(new))
-    error = spread * math.sqrt(2 / repeats)
-    if _is_clear(gain, min_gain, error, dof):
-        return Judgement(True, _mean(new), _confirmed(gain, error, repeats), _belief_from(new))
-    return _discard(new, gain, _updated(belief, old), min_gain)
 
 
 def _compare(values: Sequence[float], belief: Belief, min_gain: float) -> Judgement:
@@ -161,10 +161,6 @@ def _discard(values: Sequence[float], gain: float, belief: Belief, min_gain: flo
     return Judgement(False, _mean(values), reason, belief)
 
 
-def _confirmed(gain: float, error: float, pairs: int) -> str:
-    return f"better by {gain:.4g} ± {error:.2g} over {pairs} runs of each"
-
-
 def _belief_from(values: Sequence[float]) -> Belief:
     return Belief(_mean(values), len(values), *_noise(values))
 
@@ -179,11 +175,10 @@ def _updated(belief: Belief, values: Sequence[float]) -> Belief:
     return Belief(belief.mean + shift * len(values) / runs, runs, spread, min(dof, _MEMORY_DOF))
 
 
-def _is_clear(gain: float, min_gain: float, error: float, dof: int) -> bool:
-    """A one-sided t-test. Its critical value comes from Wallace's approximation."""
-    deviate = _CONFIDENCE * (8 * dof + 3) / (8 * dof + 1)
-    critical = math.sqrt(dof * math.expm1(deviate**2 / dof))
-    return _exceeds(gain, min_gain + critical * error)
+def _critical(confidence: float, dof: int) -> float:
+    """The critical value of a one-sided t-test, by Wallace's approximation."""
+    deviate = confidence * (8 * dof + 3) / (8 * dof + 1)
+    return math.sqrt(dof * math.expm1(deviate**2 / dof))
 
 
 def _exceeds(gain: float, bar: float) -> bool:
