@@ -40,11 +40,23 @@ class Fingerprints:
             "relaunches": self._state.worker(worker.id).relaunches,
         }
 
-    def _result(self, name: str) -> tuple[str, str | None]:
+    def _result(self, name: str) -> tuple[str, list[str]]:
         if name not in self._outputs:
             self._outputs[name] = digest_folder(self._layout.output(name))
-        steps = self._state.worker(name).steps
-        return self._outputs[name], steps[-1].commit or steps[-1].pins.get("commit") if steps else None
+        return self._outputs[name], self._commits(name) if self._plan.in_worktrees else []
+
+    def _commits(self, name: str) -> list[str]:
+        """The code that a worker hands on. One that had no checkout hands on that of its dependencies."""
+        commits, pending, seen = set(), [name], {name}
+        while pending:
+            worker = self._plan.workers[pending.pop()]
+            steps = self._state.worker(worker.id).steps
+            if steps and (commit := steps[-1].commit or steps[-1].pins.get("commit")):
+                commits.add(commit)
+            else:
+                pending += set(worker.depends_on) - seen
+                seen.update(worker.depends_on)
+        return sorted(commits)
 
 
 def out_of_date(plan: Plan, state: State) -> dict[str, str]:
