@@ -158,13 +158,10 @@ class Repository:
         return text if len(patch) <= limit else f"{text}\n[The diff is cut here, after {limit} bytes.]\n"
 
     def read(self, commit: str, path: str) -> bytes | None:
-        """A file's content; None if the commit has no file there."""
-        for entry in self.git("ls-tree", "-z", commit, "--", f":(literal){path}").fields:
-            details, name = entry.split("\t", 1)
-            _, kind, blob = details.split()
-            if kind == "blob" and name == path:
-                return self.git("cat-file", "blob", blob).data
-        return None
+        """A file's content; None if the commit has no file there. A link is followed, inside the commit only."""
+        found = self.git("cat-file", "--batch", "--follow-symlinks", "-z", stdin=join([f"{commit}:{path}"]))
+        header, _, content = found.data.partition(b"\n")
+        return content[:-1] if re.fullmatch(rb"[0-9a-f]+ blob \d+", header) else None
 
     def files(self, commit: str) -> list[str]:
         return self.git("ls-tree", "-r", "-z", "--name-only", commit).fields

@@ -39,7 +39,7 @@ class UnsafeWork(FleetError):
             f"The work holds a nested git repository in {one_line(', '.join(nested))}, which fleet cannot "
             "commit. Delete its .git, or have git ignore the folder."
         )
-        self.tree = tree
+        self.nested, self.tree = tuple(nested), tree
 
 
 class Found(NamedTuple):

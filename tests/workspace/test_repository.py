@@ -169,3 +169,13 @@ def test_submodules_and_lfs_files_are_refused(top, repository):
 def test_holds_text_wants_all_of_it(repository):
     held = [repository.holds_text("HEAD", text) for text in ("hre", "two\nthree", "secret\nthree", "t.o")]
     assert held == [True, True, False, False]
+
+
+def test_read_follows_links_only_inside_the_commit(top, repository, tripwire):
+    links = {"near": "src/b.txt", "far": tripwire, "up": "../tripwire", "loop": "loop", "dangling": "gone"}
+    for name, target in links.items():
+        (top / name).symlink_to(target)
+    git(top, "add", "--", *links)
+    head = commit(top, {"empty": ""})
+    found = {name: repository.read(head, name) for name in (*links, "empty", "src", "absent")}
+    assert found == dict.fromkeys(found) | {"near": b"b\n", "empty": b""}
