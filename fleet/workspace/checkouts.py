@@ -148,13 +148,15 @@ class Checkouts:
 
     @explained()
     def discard(self, checkout: Checkout) -> None:
-        """Remove the private git folder, and the checkout too unless it is a worktree."""
-        if checkout.worktree:
-            self._worktrees.reconnect(checkout.path)
-        for folder in checkout.scratch.glob("git*"):
-            remove(folder)
+        """Remove the private git folder and the checkout. A worktree stays, less the folders that set-up made."""
         if not checkout.worktree:
             remove(checkout.path)
+        elif record := self._worktrees.record(checkout.path):
+            self._worktrees.reconnect(checkout.path)
+            if origin := Origin.load(record):
+                extras.uproot(checkout.path, origin)
+        for folder in checkout.scratch.glob("git*"):
+            remove(folder)
 
     @explained()
     def cleanup(self, force: bool) -> list[str]:

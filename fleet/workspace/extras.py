@@ -9,6 +9,7 @@ from fleet.spec.globs import matcher
 from fleet.workspace import relocation
 from fleet.workspace.copies import Copier
 from fleet.workspace.git import join, split
+from fleet.workspace.origin import Origin
 from fleet.workspace.paths import Paths
 from fleet.workspace.repository import Repository
 
@@ -55,3 +56,11 @@ def plant_seed(seed: Path, checkout: Path, home: Path) -> list[str]:
     for part, place in places.items():
         copier.place(seed / part, place, ".")
     return split((seed / "withheld").read_bytes())
+
+
+def uproot(checkout: Path, origin: Origin) -> None:
+    """Remove the folders that set-up made: a hundred worktrees must not keep a hundred copies of node_modules."""
+    top = checkout.parent.resolve() / checkout.name
+    for name in (path.removesuffix("/") for path in origin.withheld if path.endswith("/")):
+        if name not in origin.stamps and os.path.realpath(top / name) == str(top / name):  # untracked, behind no link
+            remove(top / name)

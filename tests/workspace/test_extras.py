@@ -50,3 +50,15 @@ def test_nothing_is_copied_through_a_committed_link_or_over_a_tracked_file(make_
     assert list(outside.iterdir()) == []
     tracked = commit(top, {"src/made": "tracked"})
     assert bench.run(bench.throwaway(commit=tracked, seed=seed), "cat src/made") == "tracked"
+
+
+def test_a_worktree_does_not_keep_its_copy_of_the_folders_that_set_up_made(bench, top, tmp_path):
+    setup, seed = bench.throwaway("setup"), bench.layout.run / "seed"
+    bench.run(setup, f"{SETUP}\nmkdir -p src/build lib/.venv; touch src/build/out lib/.venv/tool")
+    bench.checkouts.keep_setup(setup, seed)
+    write(tmp_path, {"outside/.venv/precious": ""})
+    checkout = bench.worktree(commit=commit(top, {"src/build/tracked": ""}))._replace(seed=seed)
+    bench.run(checkout, f"test -e .venv/bin/tool; rm -r lib; ln -s {tmp_path}/outside lib; echo mine >docs/mine")
+    bench.checkouts.discard(checkout)
+    assert not any((checkout.path / name).exists() for name in (".venv", "build"))
+    assert all((checkout.path / name).exists() for name in ("docs/mine", "src/build/tracked", "lib/.venv/precious"))
