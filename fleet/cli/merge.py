@@ -47,7 +47,7 @@ def merge(
     if json:
         say_json(merged)
     elif apply or resolve or merged["applied"]:
-        say([*describe(merged), "", *advice(status_of(layout, state, None), state)])
+        say([*describe(merged), "", *advice(status_of(layout, state, None), state, merge_shown=True)])
     else:
         say([*describe(merged), "", "Nothing was changed. `--apply` runs the gate, and builds the result branch."])
     raise typer.Exit(code)

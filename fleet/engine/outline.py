@@ -11,6 +11,7 @@ def outline(plan: "Plan") -> dict[str, Any]:
         "name": plan.name,
         "type": plan.type,
         "in_worktrees": plan.in_worktrees,
+        "gated": bool(plan.gate),
         "budget": plan.max_budget_fleet,
         "direction": plan.problem.metric_direction if plan.problem else None,
         "workers": [_worker(worker) for worker in plan.workers.values()],

@@ -22,6 +22,7 @@ async def land(run: Run, *, resolve: bool = False) -> dict[str, str]:
     for branch in finished:
         if branch.worker.id in landing.left_out:
             await landing.reconsider(branch, resolve)
+            resolve = resolve and await landing.passes()  # or the resolver would be paid to fail at every branch
     if finished and landing.tip == run.git.base:
         await landing.gate_the_base(finished)
     await run.advance(run.plan.result_branch, landing.tip)
@@ -38,18 +39,25 @@ class _Landing:
         self.resolver_files: dict[str, list[Change]] = {}
         self.gate_output: dict[str, str] = {}
 
+    async def passes(self) -> bool:
+        """Only the base can fail. Then a part of the work that fails too proves nothing, and is not worth gating."""
+        return not (await gate_merge(self._run, self.tip)).failure
+
     async def sift(self, branches: list[Branch]) -> None:
         """Gate them all at once, which usually passes; if not, halve them until the culprits stand alone."""
-        _, gated = await self._offer(branches)
-        if gated.failure and len(branches) > 1:
+        trial, gated = await self._offer(branches)
+        if gated.failure and len(branches) > 1 and await self.passes():
             await self.sift(branches[: len(branches) // 2])
             await self.sift(branches[len(branches) // 2 :])
         elif gated.failure:
-            self._blame(branches[0], gated)
+            self.left_out |= trial.left_out
+            for branch in branches:
+                if branch.worker.id not in trial.left_out:
+                    self._blame(branch, gated)
 
     async def regroup(self, suspects: list[Branch]) -> None:
         """Halving parts branches that pass only together, such as a rename and its callers. Try all but one."""
-        for spared in reversed(suspects) if 2 < len(suspects) <= _MOST_SUSPECTS else ():
+        for spared in reversed(suspects) if 1 < len(suspects) <= _MOST_SUSPECTS else ():
             before = self.tip
             await self._offer([branch for branch in suspects if branch is not spared])
             if self.tip != before:
@@ -59,6 +67,8 @@ class _Landing:
         """As an earlier `merge --resolve` mended it; else on top of all that has landed since; else mended now."""
         name, earlier = branch.worker.id, resolver.earlier_resolution(self._run, branch)
         if earlier and await self._offer_resolved(branch, earlier):
+            return
+        if not (resolve or await self.passes()):
             return
         trial, gated = await self._offer([branch])
         if gated.failure:

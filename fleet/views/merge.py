@@ -58,6 +58,7 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, An
 
 def describe(merge: dict[str, Any]) -> Iterator[str]:
     yield f"{'Merged' if merge['applied'] else 'Merging'} into {merge['result_branch']}, from {merge['base'][:12]}"
+    printed = None
     for row in merge["branches"]:
         fate = ("landed" if merge["applied"] else "merges") if row["lands"] else f"LEFT OUT: {row['reason']}"
         yield ""
@@ -66,9 +67,10 @@ def describe(merge: dict[str, Any]) -> Iterator[str]:
         if row["resolver_files"] is not None:
             yield f"  then the resolver: {_size(row['resolver_files'])}"
             yield from map(_line, row["resolver_files"])
-        if row["gate_output"]:
+        if row["gate_output"] and row["gate_output"] != printed:
+            printed = row["gate_output"]
             yield "  the gate's last lines:"
-            yield from (f"  | {visible(line)}" for line in row["gate_output"].splitlines()[-_GATE_LINES:])
+            yield from (f"  | {visible(line)}" for line in printed.splitlines()[-_GATE_LINES:])
 
 
 def _files(changes: Iterable[Change]) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def summary(status: Status, state: State) -> Iterator[str]:
     yield from advice(status, state)
 
 
-def advice(status: Status, state: State) -> Iterator[str]:
+def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterator[str]:
     root = place(Path(status.fleet_root))
     if status.reason:
         yield f"Why: {status.reason}"
@@ -37,9 +38,13 @@ def advice(status: Status, state: State) -> Iterator[str]:
         yield from (f"  {row.id} {word}: {row.reason}" for row in rows[:_MOST_NAMED])
         if len(rows) > _MOST_NAMED:
             yield f"  and {len(rows) - _MOST_NAMED} more {word}"
-    yield from (f"  {name} was left out: {why}" for name, why in state.landing.items() if why)
+    left_out = {} if merge_shown else _left_out(state)
+    for why, (name, *others) in list(left_out.items())[:_MOST_NAMED]:
+        yield f"  {name} was left out{f', like {len(others)} more' if others else ''}: {why}"
     yield from status.notices
     yield from _metric(status, state)
+    if left_out:
+        yield f"See each branch, and what failed: fleet merge {root}"
     if failed := next((row for row in status.workers if row.status == "FAILED" and row.attempts), None):
         yield f"Read a log: fleet view {root} {failed.id}"
     for name, worker in state.workers.items():
@@ -62,6 +67,15 @@ def place(path: Path) -> str:
     return shlex.quote(f"./{text}" if text.startswith("-") else text)
 
 
+def _left_out(state: State) -> dict[str, list[str]]:
+    """For each reason, the finished workers whose work the result branch lacks."""
+    names = defaultdict(list)
+    for name, why in state.landing.items() if state.landed else ():
+        if why and state.worker(name).status == "DONE":
+            names[why].append(name)
+    return names
+
+
 def _metric(status: Status, state: State) -> Iterator[str]:
     if status.best_metric is None or not status.iterations:
         return
@@ -80,11 +94,21 @@ def _results(status: Status, state: State, root: str) -> Iterator[str]:
         yield f"Results: {place(layout.workers)}/<id>/output/result.md"
     if status.type == "iterative" and status.iterations and not launch["in_worktrees"]:
         yield f"The work is in place, in {launch['repository'] or layout.root}"
-    elif status.result_branch:
-        if any(why and "not done" not in why for why in state.landing.values()):
+    elif status.iteration is not None:
+        yield from _take(state)
+    elif state.landed:
+        if _left_out(state):
             yield f"Have a worker mend what was left out: fleet merge {root} --resolve"
-        repository = Path(launch["repository"])
-        elsewhere = "" if Path.cwd().is_relative_to(repository) else f" -C {place(repository)}"
-        yield f"Take the result: git{elsewhere} merge {status.result_branch}"
-    elif any(row.branch and row.status == "DONE" for row in status.workers):
+        if landed := sum(not why for why in state.landing.values()):
+            gated = ", and passes the gate" if launch.get("gated") else ""
+            yield f"The result branch holds the work of {count(landed, 'worker')}{gated}."
+            yield from _take(state)
+    elif any(row.branch and row.status == "DONE" for row in status.workers):  # an earlier result may be out of date
         yield f"Build the result branch: fleet merge {root} --apply"
+
+
+def _take(state: State) -> Iterator[str]:
+    if state.result_branch:
+        repository = Path(state.launch["repository"])
+        elsewhere = "" if Path.cwd().is_relative_to(repository) else f" -C {place(repository)}"
+        yield f"Take the result: git{elsewhere} merge {shlex.quote(state.result_branch)}"

@@ -121,7 +121,25 @@ def test_a_result_without_changes_must_pass_the_gate_too(fleet, top):
     idle = scripted("idle", "true", target_files=["fixed"])
     text = fleet.plan(idle, repo=str(top), config={"gate": "test -e fixed"}).run(code=1).text
     assert "On the base commit too" in text and "idle was left out: it changed nothing" in text
-    fleet.plan(idle, repo=str(top), config={"gate": "test -e notes"})("merge", "--apply")
+    text = fleet.plan(idle, repo=str(top), config={"gate": "test -e notes"})("merge", "--apply").text
+    assert "holds the work of 1 worker, and passes the gate.\nTake the result" in text
+
+
+def test_a_gate_that_fails_on_the_base_too_is_not_searched_or_paid_for_at_every_branch(fleet, top):
+    def plan(gate):
+        config = {"gate": f"{fleet.signal('gated')}; {gate}", **resolver(fleet, "true")}
+        return fleet.plan(*map(adds, "abcd"), repo=str(top), config=config, signals=True)
+
+    text = plan("echo no such fixture; false").run(code=1).text
+    assert "a was left out, like 3 more: with it merged" in text and "On the base commit too" in text
+    assert "Take the result" not in text
+    assert len(fleet.signalled("gated")) == 6  # all of them, the base, and all but one of each
+
+    text = fleet("merge", "--resolve", code=1).text
+    assert len(fleet.signalled("resolver")) == 1 and text.count("| no such fixture") == 1
+
+    plan("test -e a && test -e b && test ! -e c")("merge", "--apply", code=1)
+    assert set(files_of(top, RESULT)) == {"notes", "a", "b", "d"}
 
 
 def test_a_fleet_that_ran_in_place_has_nothing_to_merge(fleet):
