@@ -20,6 +20,7 @@ class Layout:
         self.supervisor_log = self.private / "supervisor.log"
         self.run = self.private / "run"  # all that `reset` takes away
         self.journal = self.run / "journal.jsonl"
+        self.reserve = self.run / "reserve"  # room for the journal's last words on a full disk
         self.kills = self.run / "kills"
         self.artifacts = self.run / "artifacts"
         self.seeds = self.run / "seeds"

@@ -47,6 +47,15 @@ def signal_holder(path: Path, number: int) -> None:
             os.kill(pid, number)
 
 
+@contextlib.contextmanager
+def shared(path: Path) -> Iterator[None]:
+    """Wait until nobody holds the lock, and keep it so. This writes nothing."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(FileNotFoundError):
+            fcntl.flock(stack.enter_context(open(path, "rb")), fcntl.LOCK_SH)
+        yield
+
+
 def wait_until_free(path: Path) -> None:
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
+    with shared(path):
+        pass

@@ -31,16 +31,19 @@ def follow(layout: Layout, journal: Journal, interruption: Interruption, *, quie
     ended = threading.Event()
 
     def await_the_end() -> None:
-        control.wait_for_the_end(layout)
+        journal.limit = control.wait_for_the_end(layout)
         ended.set()
 
-    threading.Thread(target=await_the_end, daemon=True).start()
+    watcher = threading.Thread(target=await_the_end, daemon=True)
+    watcher.start()
     with _live_table(layout, journal) if sys.stdout.isatty() and not quiet else _plain_lines(journal, quiet) as show:
         while not (ended.wait(_REFRESH) or interruption.number):
             show()
         if interruption.number:
             say("Stopping the workers…", aside=True)
             control.kill_fleet(layout)
+            watcher.join()
+            journal.limit = None
         show()
     if not journal.state.launch:
         return 1

@@ -2,42 +2,41 @@
 
 import os
 import sys
-import tempfile
-import traceback
-from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
+from fleet.base.disk import lacks_room
 from fleet.base.errors import FleetError
-from fleet.cli import audit, demo, doc, doctor, init, logs, merge, plans, report, reset, run, skills, status, steer
 from fleet.cli.terminal import say
 
-_COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
-    "Start": {"demo": demo.demo, "init": init.init, "doctor": doctor.doctor},
-    "Plan": {"validate": plans.validate, "graph": plans.graph, "schema": plans.schema},
+# By panel, each command's module and function in this package. Only the one that is asked for is imported.
+_COMMANDS = {
+    "Start": {"demo": "demo.demo", "init": "init.init", "doctor": "doctor.doctor"},
+    "Plan": {"validate": "plans.validate", "graph": "plans.graph", "schema": "plans.schema"},
     "Run": {
-        "run": run.run,
-        "launch": run.launch,
-        "wait": run.wait,
-        "pause": steer.pause,
-        "resume": steer.resume,
-        "approve": steer.approve,
-        "kill": steer.kill,
-        "relaunch-worker": steer.relaunch_worker,
+        "run": "run.run",
+        "launch": "run.launch",
+        "wait": "run.wait",
+        "pause": "steer.pause",
+        "resume": "steer.resume",
+        "approve": "steer.approve",
+        "kill": "steer.kill",
+        "relaunch-worker": "steer.relaunch_worker",
     },
     "Look": {
-        "status": status.status,
-        "list": status.list_fleets,
-        "attach": logs.attach,
-        "view": logs.view,
-        "feed": logs.feed,
-        "report": report.report,
-        "audit": audit.audit,
+        "status": "status.status",
+        "list": "status.list_fleets",
+        "attach": "logs.attach",
+        "view": "logs.view",
+        "feed": "logs.feed",
+        "report": "report.report",
+        "audit": "audit.audit",
     },
-    "Finish": {"merge": merge.merge, "cleanup": reset.cleanup, "reset": reset.reset},
+    "Finish": {"merge": "merge.merge", "cleanup": "reset.cleanup", "reset": "reset.reset"},
 }
-_GROUPS = {"skills": (skills.HELP, skills.COMMANDS), "doc": (doc.HELP, doc.COMMANDS)}
+_GROUPS = ("skills", "doc")  # modules with a HELP and COMMANDS
 
 
 def _print_version(asked: bool) -> None:
@@ -56,17 +55,23 @@ def _fleet(
     """make for coding agents: write a fleet.json, leave, and trust what you find afterwards."""
 
 
-def build_app() -> typer.Typer:
+def build_app(asked: str | None = None) -> typer.Typer:
+    """With every command, unless `asked` names one."""
     settings = {"help_option_names": ["-h", "--help"]}
     app = typer.Typer(callback=_fleet, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=settings)
+    everything = not any(asked in names for names in (*_COMMANDS.values(), _GROUPS))
     for panel, commands in _COMMANDS.items():
-        for name, function in commands.items():
-            app.command(name, rich_help_panel=panel)(function)
-    for group, (about, commands) in _GROUPS.items():
-        inner = typer.Typer(help=about, no_args_is_help=True)
-        for name, function in commands.items():
-            inner.command(name)(function)
-        app.add_typer(inner, name=group, rich_help_panel="For agents")
+        for name, place in commands.items():
+            if everything or name == asked:
+                module, function = place.split(".")
+                app.command(name, rich_help_panel=panel)(getattr(import_module(f"fleet.cli.{module}"), function))
+    for name in _GROUPS:
+        if everything or name == asked:
+            group = import_module(f"fleet.cli.{name}")
+            inner = typer.Typer(help=group.HELP, no_args_is_help=True)
+            for command, run in group.COMMANDS.items():
+                inner.command(command)(run)
+            app.add_typer(inner, name=name, rich_help_panel="For agents")
     return app
 
 
@@ -76,11 +81,15 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        build_app()(prog_name="fleet")
+        build_app(next(iter(sys.argv[1:]), None))(prog_name="fleet")
     except (FleetError, OSError) as error:
-        say(f"error: {error}", aside=True)
+        fix = ". Make room on that disk, then run this again." if lacks_room(error) else ""
+        say(f"error: {error}{fix}", aside=True)
         sys.exit(2)
     except Exception as error:
+        import tempfile
+        import traceback
+
         descriptor, log = tempfile.mkstemp(prefix="fleet-bug-", suffix=".log")
         os.write(descriptor, traceback.format_exc().encode(errors="replace"))
         say(f"error: a bug in fleet ({type(error).__name__}); the traceback is in {log}", aside=True)

@@ -9,14 +9,21 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.engine.journal import Journal
+from fleet.engine.journal import Journal, refuse_newer
 from fleet.engine.state import State
 
-Root = Annotated[str, typer.Argument(metavar="[ROOT]", help="A fleet's folder, its fleet.json, or its name.")]
-RequiredRoot = Annotated[str, typer.Argument(metavar="ROOT", help="A fleet's folder, its fleet.json, or its name.")]
+Root = Annotated[str, typer.Argument(metavar="ROOT", help="A fleet's folder, its fleet.json, or its name.")]
+RequiredRoot = Root
 
 
 def find(root: str) -> Layout:
+    """Every command comes through here, so none touches the state of a newer fleet."""
+    layout = _locate(root)
+    refuse_newer(layout.journal)
+    return layout
+
+
+def _locate(root: str) -> Layout:
     path = Path(os.path.expanduser(root))
     if path.name == "fleet.json" and os.path.lexists(path):
         path = path.parent

@@ -11,7 +11,7 @@ import typer
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.cli.options import WorkerId, Yes
-from fleet.cli.roots import RequiredRoot, Root, find, find_with_id, launched, require_known, worker_ids
+from fleet.cli.roots import Root, find, find_with_id, launched, require_known, worker_ids
 from fleet.cli.terminal import say, warn
 from fleet.engine import control
 from fleet.engine.journal import Journal
@@ -51,7 +51,7 @@ def resume(
     return say("Resumed.")
 
 
-def approve(root: RequiredRoot, id: WorkerId, yes: Yes = False) -> None:
+def approve(root: Root, id: WorkerId, yes: Yes = False) -> None:
     """Let a worker that waits with untrusted input start, and continue in the background.
 
     Example: fleet approve my-fleet builder
@@ -72,7 +72,7 @@ def approve(root: RequiredRoot, id: WorkerId, yes: Yes = False) -> None:
 
 def kill(
     root: Root = ".",
-    id: Annotated[str | None, typer.Argument(metavar="[ID|all]", help="One worker, or all (the default).")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="ID|all", help="One worker, or all (the default).")] = None,
     force: Annotated[bool, typer.Option("--force", "-f", help="Give agents no time to report their cost.")] = False,
 ) -> None:
     """Stop a fleet, or one of its workers. What they have done so far is kept.
@@ -93,7 +93,7 @@ def kill(
     return say(f"Killed {id}.")
 
 
-def relaunch_worker(root: RequiredRoot, id: WorkerId, yes: Yes = False) -> None:
+def relaunch_worker(root: Root, id: WorkerId, yes: Yes = False) -> None:
     """Run one worker and its dependents again, in the background.
 
     Example: fleet relaunch-worker my-fleet builder

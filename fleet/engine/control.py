@@ -8,9 +8,9 @@ from collections.abc import Iterator, Set
 
 from fleet.base import locks
 from fleet.base.errors import FleetError
-from fleet.base.files import write_atomic
+from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
-from fleet.engine import halt
+from fleet.engine import halt, receipts
 from fleet.engine.journal import Journal
 from fleet.engine.state import State
 from fleet.runner.job import JobFolder
@@ -42,13 +42,16 @@ def writing(layout: Layout) -> Iterator[int]:
         yield lock
 
 
-def wait_for_the_end(layout: Layout) -> None:
-    """Block until there is no supervisor. One that steps down for another is not the end."""
+def wait_for_the_end(layout: Layout) -> int:
+    """Block until there is no supervisor. One that steps down for another is not the end.
+
+    Returns the journal's size at that moment, since another command may go on to start the next run.
+    """
     while True:
         locks.wait_until_free(layout.supervisor_lock)
-        locks.wait_until_free(layout.launch_lock)
-        if supervisor_pid(layout) is None:
-            return
+        with locks.shared(layout.launch_lock):
+            if supervisor_pid(layout) is None:
+                return layout.journal.stat().st_size if layout.journal.exists() else 0
 
 
 def step_down(layout: Layout) -> None:
@@ -65,20 +68,26 @@ def stop_jobs(layout: Layout, state: State, workers: Set[str] | None = None, *, 
     """Stop open jobs, of these workers or of all, and wait until they are gone."""
     from fleet.runner.aftermath import clear_up  # `status` comes through this file, and needs no provider
 
-    steps = (step for step in state.open.values() if workers is None or step.pins.get("for") in workers)
+    steps = [step for step in state.open.values() if workers is None or step.pins.get("for") in workers]
     folders = [JobFolder(layout.job(step.key)) for step in steps]
     for folder in folders:
         folder.stop(at_once=force)
-    for folder in folders:
-        if folder.wait().cause == "lost":
+    for step, folder in zip(steps, folders, strict=True):
+        if folder.wait().cause == "lost" and not step.pins.get("shipped"):
             clear_up(folder, os.environ)
+
+
+def _take_up(layout: Layout, journal: Journal) -> None:
+    """Write in a dead supervisor's place, even on a full disk."""
+    remove(layout.reserve)
+    journal.append("taken_up")
+    receipts.restore_intents(layout, journal.state, journal.append)
 
 
 def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
     """Returns, once all is gone, whether there was anything to stop."""
     from fleet.hosts.tmux import TmuxHost
 
-    Journal(layout.journal)  # a newer format is refused before anything is touched
     with commanding(layout):
         was_running = supervisor_pid(layout) is not None
         locks.signal_holder(layout.supervisor_lock, signal.SIGTERM)
@@ -89,6 +98,7 @@ def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
             stop = journal.state.stop
             unfinished = bool(journal.state.launch) and (stop is None or stop.status in ("interrupted", "paused"))
             if unfinished:  # no supervisor has done this for us
+                _take_up(layout, journal)
                 stop_jobs(layout, journal.state)
                 stop = halt.killed().stop
                 for name, worker in list(journal.state.workers.items()):
@@ -112,5 +122,6 @@ def kill_worker(layout: Layout, worker: str, *, force: bool) -> None:
             with writing(layout):
                 journal = Journal(layout.journal)
                 if journal.state.worker(worker).status in ("PENDING", "WAITING", "RUNNING"):
+                    _take_up(layout, journal)
                     journal.append("worker", id=worker, status="KILLED", reason=KILLED_BY_HAND)
                 request.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Reasons for which no further job may start."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from fleet.engine.state import Stop, StopReason
 
@@ -13,6 +14,15 @@ class Halt(Exception):
 
 def paused(reason: str) -> Halt:
     return Halt(Stop("paused", None, reason))
+
+
+def fault(reason: str) -> Halt:
+    """Trouble that says nothing about the work, and that a person must mend."""
+    return Halt(Stop("paused", None, reason, by_fault=True))
+
+
+def disk_full(where: Path | str) -> Halt:
+    return fault(f"the disk of {where} is full. Make room, then go on: no attempt was used up")
 
 
 def failed(stop_reason: StopReason, reason: str) -> Halt:

@@ -1,5 +1,6 @@
 """The journal: append-only JSON lines. Only the holder of the supervisor's lock writes it."""
 
+import contextlib
 import json
 import os
 import time
@@ -20,6 +21,7 @@ class Journal:
         self.state = State()
         self._size = 0  # of the whole lines read so far
         self._lines = 0
+        self.limit: int | None = None  # read no further than this many bytes
         if read:
             self.catch_up()
 
@@ -28,7 +30,7 @@ class Journal:
         try:
             with self.path.open("rb") as file:
                 file.seek(self._size)
-                *lines, _ = file.read().split(b"\n")
+                *lines, _ = file.read(None if self.limit is None else max(0, self.limit - self._size)).split(b"\n")
         except FileNotFoundError:
             return []
         return [self._fold(line) for line in lines]
@@ -47,11 +49,8 @@ class Journal:
     def _fold(self, line: bytes) -> dict[str, Any]:
         try:
             event: dict[str, Any] = json.loads(line)
-            if not self._lines and event["format"] != FORMAT:
-                raise FleetError(
-                    f"{self.path} has format {event['format']!r}, and this fleet reads format {FORMAT}. "
-                    "Upgrade fleet; nothing was changed."
-                )
+            if not self._lines:
+                _require_format(self.path, event["format"])
             self.state.apply(event)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise DamagedJournal(
@@ -65,3 +64,16 @@ class Journal:
 
 class DamagedJournal(FleetError):
     pass
+
+
+def refuse_newer(path: Path) -> None:
+    """Every format begins with a line that names it. Other faults are left to whoever reads the whole journal."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError), path.open("rb") as file:
+        _require_format(path, json.loads(file.readline(65536))["format"])
+
+
+def _require_format(path: Path, found: object) -> None:
+    if found != FORMAT:
+        raise FleetError(
+            f"{path} has format {found!r}, and this fleet reads format {FORMAT}. Upgrade fleet; nothing was changed."
+        )

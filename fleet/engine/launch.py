@@ -61,7 +61,12 @@ def start(launch: Launch) -> list[str]:
         host = _host(plan, launch.cluster)
         run = Run(plan, journal, host, launch.sandbox, work, git_dir)
         state = journal.state
-        interrupted = state.launch and (state.stop is None or state.stop.status == "interrupted")
+        stop = state.stop
+        interrupted = state.launch and (stop is None or stop.status == "interrupted" or stop.by_fault)
+        if state.launch and stop is None:
+            journal.append("taken_up")
+        for kind, fields in launch.events:  # first, so that no launch is ever found without them
+            journal.append(kind, **fields)
         journal.append(
             "launched",
             again=launch.again and not interrupted,  # after a crash, the same run goes on
@@ -78,8 +83,6 @@ def start(launch: Launch) -> list[str]:
         )
         unsandboxed = launch.sandbox == "none"
         registry.record(registry.Entry(plan.root, plan.name, state.run, launch.grants, unsandboxed, launch.cluster))
-        for kind, fields in launch.events:
-            journal.append(kind, **fields)
         supervisor.spawn(run, launch.mode, lock, announce=launch.task == "run")
     return warnings
 

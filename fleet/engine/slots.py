@@ -63,9 +63,11 @@ class Slots:
         self._dispatch_soon()
         return await waiter.seat
 
-    def adopt(self, seat: Seat) -> None:
-        """Count a job that an earlier supervisor started."""
-        self._taken[seat.slot] = seat.cap
+    def adopt(self, seat: Seat) -> Seat:
+        """Count a job that an earlier supervisor started. If the journal lost an end, two may name one slot."""
+        slot = next(slot for slot in itertools.count(seat.slot) if slot not in self._taken)
+        self._taken[slot] = seat.cap
+        return Seat(slot, seat.cap)
 
     def release(self, seat: Seat) -> None:
         del self._taken[seat.slot]

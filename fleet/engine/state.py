@@ -32,6 +32,7 @@ class Stop(NamedTuple):
     status: Literal["completed", "failed", "killed", "paused", "interrupted"]
     stop_reason: StopReason | None
     reason: str = ""
+    by_fault: bool = False  # paused by the machine's trouble: what follows is the same run, as after a crash
 
     @property
     def exit_code(self) -> int:
@@ -117,7 +118,7 @@ class State:
     def apply(self, event: dict[str, Any]) -> None:
         fields = dict(event)
         kind, now = fields.pop("event"), float(fields.pop("t"))
-        if self.launch and self.stop is None and kind != "launched":
+        if self.launch and self.stop is None and kind not in ("launched", "taken_up"):
             self.elapsed += max(0.0, now - self.updated_at)
         self.updated_at = now
         getattr(self, f"_on_{kind}")(**fields)
@@ -133,6 +134,9 @@ class State:
 
     def _on_created(self, format: int, run: str) -> None:
         self.run, self.created_at = run, self.updated_at
+
+    def _on_taken_up(self) -> None:
+        """By a command, after its supervisor died. The time in between was not spent running."""
 
     def _on_launched(self, again: bool, **launch: Any) -> None:
         self.launch, self.stop, self.exit_code, self.notices = launch, None, None, []

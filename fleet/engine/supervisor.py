@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from fleet.base import locks
+from fleet.base import disk, locks
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.engine import halt
@@ -23,6 +23,7 @@ from fleet.engine.state import Stop
 
 Mode = Callable[[Run], Coroutine[Any, Any, Stop]]
 _ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so
+_LAST_WORDS = 65536  # bytes
 _SIGNALS = {signal.SIGINT, signal.SIGTERM, KILL_WORKERS, STEP_DOWN}
 
 
@@ -38,6 +39,7 @@ def spawn(run: Run, mode: Mode, lock: int, *, announce: bool) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
         return
     try:
+        locks.sign(lock, os.getpid())  # both do, since either may be killed, or be slow
         os.setsid()
         os.chdir("/")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -51,23 +53,24 @@ def spawn(run: Run, mode: Mode, lock: int, *, announce: bool) -> None:
 
 
 def _live(run: Run, mode: Mode, announce: bool) -> None:
-    """An error here leaves the fleet interrupted: its workers go on, and the next run takes them over."""
+    """After an error the workers go on, and the next run takes them over."""
     try:
         stop = asyncio.run(_supervise(run, mode))
+        for number in _SIGNALS:  # there is nothing left to stop, and the last words must be written
+            signal.signal(number, lambda *_: None)
+        run.host.close()
+        remove(run.layout.reserve)
+        run.record("stopped", **stop._asdict(), exit_code=stop.exit_code)
     except asyncio.CancelledError:  # it stepped down for another supervisor
         return
     except Exception as error:
+        stop, exit_code = _explain(run, error)
+        remove(run.layout.reserve)
+        run.record("stopped", **stop._asdict(), exit_code=exit_code)
         with contextlib.suppress(OSError):
             traceback.print_exc()
-        expected = isinstance(error, FleetError | OSError)
-        reason = str(error) if expected else f"a bug in fleet ({error!r}); see {run.layout.supervisor_log}"
-        run.record("stopped", **Stop("interrupted", None, reason)._asdict(), exit_code=1 if expected else 70)
         notify(run.state)
         return
-    for number in _SIGNALS:  # there is nothing left to stop, and the last words must be written
-        signal.signal(number, lambda *_: None)
-    run.record("stopped", **stop._asdict(), exit_code=stop.exit_code)
-    run.host.close()
     if announce and not notify(run.state):
         run.notice("A service in FLEET_NOTIFY could not be reached.")
     if announce and (failure := _run_hook(run, stop)):
@@ -75,9 +78,19 @@ def _live(run: Run, mode: Mode, announce: bool) -> None:
         run.record("stopped", **stop._asdict(), exit_code=1)
 
 
+def _explain(run: Run, error: Exception) -> tuple[Stop, int]:
+    if not isinstance(error, FleetError | OSError):
+        return Stop("interrupted", None, f"a bug in fleet ({error!r}); see {run.layout.supervisor_log}"), 70
+    with contextlib.suppress(OSError):
+        if full := run.full_disk(str(error)) or (disk.lacks_room(error) and halt.disk_full(run.layout.root)):
+            return full.stop, full.stop.exit_code
+    return Stop("interrupted", None, str(error)), 1
+
+
 async def _supervise(run: Run, mode: Mode) -> Stop:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(16))
+    disk.reserve(run.layout.reserve, _LAST_WORDS)
     adopted = run.adopt()
     run.on_ask = lambda worker: loop.call_later(_ASK_DELAY, loop.run_in_executor, None, notify, run.state, worker)
     task = asyncio.create_task(_to_the_end(run, mode, adopted))
@@ -93,7 +106,24 @@ async def _supervise(run: Run, mode: Mode) -> Stop:
             loop.call_later(left, run.stop, out_of_time)
         else:
             run.stop(out_of_time)
-    return await task
+    return await _unless_broken(task, adopted)
+
+
+async def _unless_broken(task: asyncio.Task[Stop], adopted: list[asyncio.Task[None]]) -> Stop:
+    """An error in a callback, or in a task that nobody awaits yet, would leave the run waiting for ever."""
+    broken: asyncio.Future[Stop] = asyncio.Future()
+
+    def on_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if "handle" in context and "exception" in context and not broken.done():
+            broken.set_exception(context["exception"])
+        else:
+            loop.default_exception_handler(context)
+
+    asyncio.get_running_loop().set_exception_handler(on_error)
+    for each in adopted:
+        each.add_done_callback(lambda each: each.cancelled() or each.result())
+    await asyncio.wait({task, broken}, return_when=asyncio.FIRST_COMPLETED)
+    return (task if task.done() else broken).result()
 
 
 async def _to_the_end(run: Run, mode: Mode, adopted: list[asyncio.Task[None]]) -> Stop:

@@ -12,9 +12,10 @@ from fleet.engine import halt
 from fleet.engine.control import KILLED_BY_HAND
 from fleet.engine.halt import Halt
 from fleet.engine.order import Order, account
-from fleet.engine.run import INTERRUPTED, Run
+from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, seed_for
 from fleet.engine.state import Step, WorkerStatus
+from fleet.engine.steps import INTERRUPTED
 from fleet.modes import checks, prompt
 from fleet.modes.prompt import Handoff
 from fleet.runner.job import End
@@ -22,7 +23,6 @@ from fleet.spec.grants import needs_approval
 from fleet.spec.plan import Worker
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 900
-_MOST_DEATHS = 10  # of its runner, in a row
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ async def work(run: Run, assignment: Assignment) -> Result:
 
 
 async def _attempts(run: Run, assignment: Assignment) -> Result:
-    worker, started = assignment.worker, None
+    worker, started, deaths = assignment.worker, None, 0
     while True:
         await run.latest(assignment.series)
         series = run.state.series.get(assignment.series, [])
@@ -83,6 +83,8 @@ async def _attempts(run: Run, assignment: Assignment) -> Result:
         run.require_login(worker)
         order = await _next_order(run, assignment, tries)
         started = await run.step(run.state.next_key(assignment.series), order)
+        deaths = deaths + 1 if _end(started).cause == "lost" else 0
+        run.limit_deaths(started, deaths)
 
 
 async def _weigh(run: Run, assignment: Assignment, tries: list[Step], *, just_ran: bool) -> Result | None:
@@ -120,9 +122,8 @@ async def _weigh(run: Run, assignment: Assignment, tries: list[Step], *, just_ra
 
 def _goes_on(worker: Worker, tries: list[Step]) -> bool:
     """Whether the last attempt was cut short by something that was not its own doing."""
-    deaths = _trailing(tries, lambda step: _end(step).cause == "lost" and step.epoch == tries[-1].epoch)
     has_money = not worker.max_budget_usd or _spent(tries) < worker.max_budget_usd
-    return _interrupted(tries[-1]) and has_money and len(deaths) <= _MOST_DEATHS
+    return _interrupted(tries[-1]) and has_money
 
 
 def _interrupted(step: Step) -> bool:
@@ -137,7 +138,7 @@ def _failed(step: Step) -> bool:
 
 def _why_failed(worker: Worker, step: Step) -> str:
     end = _end(step)
-    if end.cause in INTERRUPTED and (end.cost or end.cause != "lost"):
+    if end.cause in INTERRUPTED:
         return f"{end.reason}, and it has spent its cap of {dollars(worker.max_budget_usd)}"
     return step.failure or end.reason
 

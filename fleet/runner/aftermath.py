@@ -1,17 +1,19 @@
 """What is done to a job's files once nothing of it is running: by its runner or, if that died, by whoever finds it."""
 
 import contextlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.base import disk, locks
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
-from fleet.runner.job import Job, JobFolder
+from fleet.base.text import one_line
+from fleet.runner.job import End, Job, JobFolder
 from fleet.runner.outfit import Outfit, outfit
 from fleet.runner.secrets import Secrets
 from fleet.runner.sweep import leaks, redact_file, sweep
-from fleet.sandbox.strays import end_strays
 
 _CLOCK_SLACK = 0.05  # file times lag the clock by up to a kernel tick
 
@@ -41,17 +43,41 @@ def make_safe(job: Job, folder: JobFolder, given: Outfit | None) -> Findings:
 
 
 def clear_up(folder: JobFolder, launcher: Mapping[str, str]) -> tuple[str, ...]:
-    """Do what a runner that died could not. Returns the watched files that held a secret."""
+    """Do what a runner that died could not, up to the end record. Returns the watched files that held a secret."""
+    with locks.held(folder.path / "clearing.lock"):  # `fleet kill` and the supervisor may both find it
+        if not (end := folder.end()):
+            folder.write_end(end := _cleared(folder, launcher))
+    return end.leaks
+
+
+def take_over_home(job: Job, folder: JobFolder) -> Job:
+    """A conversation can be continued only if the home that holds it is still there. This can be done twice."""
+    if job.earlier_home and os.path.isdir(job.earlier_home):
+        remove(folder.home)
+        os.rename(job.earlier_home, folder.home)
+    return job if job.earlier_home and os.listdir(folder.home) else job.resuming(None)
+
+
+def _cleared(folder: JobFolder, launcher: Mapping[str, str]) -> End:
+    from fleet.sandbox.strays import end_strays  # it needs psutil, which would double a runner's start
+
     end_strays(str(folder.tmp))
+    end = folder.outcome() or folder.live()
     try:
-        job = folder.job()
+        job = take_over_home(folder.job(), folder)
     except FileNotFoundError:
-        return ()
+        return end
+    if job.request.resume and end.cause in ("lost", "full") and not end.session:  # too early for the CLI to name it
+        end = end._replace(session=job.request.resume.session)
     given = None
-    with contextlib.suppress(FleetError):
-        session = folder.live().session
-        given = outfit(job.resuming(session), folder, launcher)
-    return make_safe(job, folder, given).leaks
+    try:
+        with contextlib.suppress(FleetError):
+            given = outfit(job.resuming(end.session), folder, launcher)
+        return end._replace(leaks=make_safe(job, folder, given).leaks)
+    except OSError as error:
+        if disk.lacks_room(error):
+            raise
+        return end._replace(cause="failed", reason=one_line(f"fleet could not look through its files: {error}", 1000))
 
 
 def _redact_subjects(git_dir: Path, secrets: Secrets) -> None:

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fleet.agents.provider import Cause, Request, Resume
-from fleet.base import locks
+from fleet.base import disk, locks
 from fleet.base.files import read_text, remove, write_atomic
 from fleet.sandbox.rights import Mount, Network, Rights
 
 MESSAGE_LIMIT = 8 * 2**20
+LOST, FULL = "its runner died", "the disk is full"
+_RECORD_ROOM = 16384
 
 
 class Job(NamedTuple):
@@ -42,7 +44,7 @@ class Job(NamedTuple):
 class End(NamedTuple):
     """How a job ended. While it runs, the same record says how it would end if its runner died."""
 
-    cause: Cause | Literal["timeout", "stalled", "killed", "lost", "unstarted"]
+    cause: Cause | Literal["timeout", "stalled", "killed", "lost", "full", "unstarted"]
     reason: str = ""
     finished_at: float = 0.0
     cost: float | None = 0.0  # None: it cannot be priced
@@ -57,6 +59,8 @@ class End(NamedTuple):
 
 
 class JobFolder:
+    """A runner leaves three records, each of which overrules the last: live figures, the outcome, the end."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.prompt = path / "prompt.md"
@@ -67,7 +71,9 @@ class JobFolder:
         self.tmp = path / "tmp"
         self._job = path / "job.json"
         self._live = path / "live.json"
+        self._outcome = path / "outcome.json"
         self._end = path / "end.json"
+        self._reserve = path / "reserve"
         self._lock = path / "claim" / "lock"
 
     def write_job(self, job: Job) -> None:
@@ -115,7 +121,7 @@ class JobFolder:
         """Unless a runner has the job already, see to it that none ever does."""
         self.path.mkdir(parents=True, exist_ok=True)
         if not self.claimed and (lock := self.claim()) is not None:
-            self.write_end(End("unstarted", "it never started", time.time()))
+            self.write_end(End("unstarted", "it never started"))
             os.close(lock)
 
     def stop(self, *, at_once: bool = False) -> None:
@@ -132,8 +138,27 @@ class JobFolder:
     def write_live(self, end: End) -> None:
         write_atomic(self._live, json.dumps(end._asdict()))
 
+    def reserve_room(self) -> None:
+        """For the outcome, on a disk that fills."""
+        disk.reserve(self._reserve, _RECORD_ROOM)
+
+    def write_outcome(self, end: End) -> None:
+        """How its program ended. From here on the job is not run again, though its files are not yet safe to use."""
+        text = json.dumps(end._replace(finished_at=time.time())._asdict())
+        try:
+            write_atomic(self._outcome, text)
+        except OSError as error:
+            if not (disk.lacks_room(error) and self._reserve.exists()):
+                raise
+            disk.write_into(self._reserve, self._outcome, text)
+
     def write_end(self, end: End) -> None:
-        write_atomic(self._end, json.dumps(end._asdict()), sync=end.cost != 0)
+        self._reserve.unlink(missing_ok=True)
+        text = json.dumps(end._replace(finished_at=end.finished_at or time.time())._asdict())
+        write_atomic(self._end, text, sync=end.cost != 0)
+
+    def outcome(self) -> End | None:
+        return _read_end(self._outcome)
 
     def live(self) -> End:
         return _read_end(self._live) or End("lost", LOST, time.time())
@@ -141,11 +166,15 @@ class JobFolder:
     def end(self) -> End | None:
         return _read_end(self._end)
 
+    def link_session(self, link: Path) -> None:
+        link.unlink(missing_ok=True)
+        try:
+            os.link(self.session, link)
+        except OSError:  # a file system without hard links
+            link.symlink_to(self.session)
+
     def final_message(self) -> str:
         return read_text(self.message, MESSAGE_LIMIT) or ""
-
-
-LOST = "its runner died"
 
 
 def _read_end(path: Path) -> End | None:

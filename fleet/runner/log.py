@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.base import disk
 from fleet.base.files import read_text
 from fleet.base.text import visible
 
@@ -47,6 +48,7 @@ class CappedFile:
         self._room = limit
         self._notice = notice
         self.full = False
+        self.starved = False  # the disk had no room for a line
 
     def write(self, line: str) -> None:
         if self.full:
@@ -54,8 +56,13 @@ class CappedFile:
         self._room -= len(line)
         self.full = self._room < 0
         data = ((self._notice if self.full else line) + "\n").encode(errors="replace")
-        while data:
-            data = data[os.write(self._descriptor, data) :]
+        try:
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+        except OSError as error:
+            if not disk.lacks_room(error):
+                raise
+            self.starved = self.full = True
 
 
 class Log:
@@ -68,8 +75,12 @@ class Log:
             return
         entry = Entry(round(time.time(), 3), kind, text if len(text) <= ENTRY_LIMIT else text[:ENTRY_LIMIT] + "…")
         self._file.write(json.dumps(entry))
-        with contextlib.suppress(OSError):  # a pane that is gone or frozen must not hold up the job
-            os.write(1, (entry.render(colour=True) + "\n").encode())
+        show(entry)
+
+
+def show(entry: Entry) -> None:
+    with contextlib.suppress(OSError):  # a pane that is gone or frozen must not hold up the job
+        os.write(1, (entry.render(colour=True) + "\n").encode())
 
 
 def parse(text: str) -> Iterator[Entry]:

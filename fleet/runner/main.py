@@ -1,55 +1,49 @@
 """One job, from its claim to its end record. It needs no supervisor, no terminal and no tmux server."""
 
+import contextlib
 import json
 import os
-import signal
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from fleet.base import disk
 from fleet.base.errors import FleetError
-from fleet.base.files import remove, write_atomic
 from fleet.base.text import dollars, one_line
 from fleet.runner import log as logs
-from fleet.runner.aftermath import make_safe
-from fleet.runner.job import End, Job, JobFolder
-from fleet.runner.meter import STOP_SIGNALS, Meter
+from fleet.runner.aftermath import make_safe, take_over_home
+from fleet.runner.job import FULL, End, Job, JobFolder
+from fleet.runner.meter import Meter
 from fleet.runner.outfit import outfit
+from fleet.runner.secrets import Secrets
+from fleet.runner.signals import Signals
 from fleet.sandbox import backend
-from fleet.sandbox.rights import Mount, Program, Rights
+from fleet.sandbox.rights import Mount, Program
 
 
 def main(ticket: Path) -> None:
     """The ticket names the job and carries the launcher's environment, so it is read once and deleted."""
-    signal.signal(signal.SIGHUP, lambda *_: None)  # a handler, since children would inherit SIG_IGN
-    for number in STOP_SIGNALS:  # until the meter takes over: come back when there is something to stop
-        signal.signal(number, lambda *_: signal.setitimer(signal.ITIMER_REAL, 0.02))
-    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGTERM))
+    signals = Signals()
     os.set_blocking(1, False)
-
     details = json.loads(ticket.read_bytes())
-    ticket.unlink()
+    ticket.unlink(missing_ok=True)
     folder = JobFolder(Path(details["folder"]))
     if (lock := folder.claim()) is None:
         return
-    reserve = folder.path / "reserve"  # room for the end record on a disk that fills
     try:
-        reserve.write_bytes(bytes(16384))
-        end = _run(folder, details["environ"])
-    except (FleetError, OSError) as error:
-        end = folder.live()._replace(cause="failed", reason=one_line(f"fleet could not run it: {error}", 1000))
-    reserve.unlink(missing_ok=True)
-    folder.write_end(end._replace(finished_at=time.time()))
+        folder.reserve_room()
+        folder.write_end(_run(folder, details["environ"], signals))
+    except Exception as error:
+        _give_up(folder, error, details["environ"])
     os.close(lock)
 
 
-def _run(folder: JobFolder, launcher: Mapping[str, str]) -> End:
-    job, log = _with_earlier_home(folder.job(), folder), logs.Log(folder.log)
+def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> End:
+    job, log = take_over_home(folder.job(), folder), logs.Log(folder.log)
     launch, reader, passed = given = outfit(job, folder, launcher)
     secrets = given.secrets()
     meter = Meter(job, folder, reader, log, secrets)
     if job.session_link:
-        _link(folder.session, Path(job.session_link))
+        folder.link_session(Path(job.session_link))
     rights = job.rights._replace(
         mounts=(*(Mount(path, path) for path in launch.read), *job.rights.mounts),
         network=job.rights.network._replace(endpoints=launch.endpoints),
@@ -57,11 +51,17 @@ def _run(folder: JobFolder, launcher: Mapping[str, str]) -> End:
     env = {**passed, **job.env, **launch.env}
     log.add("note", secrets.redact_text(_title(job)))
 
+    with folder.prompt.open("rb") as prompt:
+        program = Program(launch.argv, env, prompt.fileno(), *meter.outlets)
+        process = backend(job.sandbox).start(program, rights, launcher, meter.connected)
     try:
-        end = _watch(job, folder, meter, Program(launch.argv, env, 0, 1, 2), rights, launcher)
-        write_atomic(folder.message, secrets.redact_text(reader.message), sync=end.cost != 0)
-    finally:
-        found = make_safe(job, folder, given)
+        end = meter.watch(process, signals)
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
+
+    found = make_safe(job, folder, given)
     for name in found.removed:
         log.add("note", f"removed {name} from its output: only regular files are kept")
     if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
@@ -74,29 +74,21 @@ def _run(folder: JobFolder, launcher: Mapping[str, str]) -> End:
     return end._replace(leaks=found.leaks)
 
 
-def _watch(
-    job: Job, folder: JobFolder, meter: Meter, program: Program, rights: Rights, launcher: Mapping[str, str]
-) -> End:
-    (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
-    with folder.prompt.open("rb") as prompt:
-        program = program._replace(stdin=prompt.fileno(), stdout=stdout_end, stderr=stderr_end)
-        process = backend(job.sandbox).start(program, rights, launcher, meter.connected)
-    os.close(stdout_end)
-    os.close(stderr_end)
-    try:
-        return meter.watch(process, stdout, stderr)
-    except BaseException:
-        process.kill()
-        raise
+def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -> None:
+    """Leave an outcome that says why. With no end record, whoever finds it makes the job's files safe."""
+    outcome = folder.outcome()
+    if disk.lacks_room(error) or disk.is_full(folder.path):
+        return None if outcome else folder.write_outcome(folder.live()._replace(cause="full", reason=FULL))
+    reason = str(error)
+    if not isinstance(error, FleetError | OSError):
+        import traceback
 
-
-def _with_earlier_home(job: Job, folder: JobFolder) -> Job:
-    """A conversation can be continued only if the home that holds it is still there."""
-    if not (job.earlier_home and os.path.isdir(job.earlier_home)):
-        return job.resuming(None)
-    remove(folder.home)
-    os.rename(job.earlier_home, folder.home)
-    return job
+        reason = f"a bug in fleet ({type(error).__name__}); the traceback is in the job's log"
+        *trace, message = traceback.format_exception(error)
+        with contextlib.suppress(OSError):  # which of the launcher's values are secrets may not be known yet
+            logs.Log(folder.log).add("error", "".join(trace) + Secrets(launcher.values()).redact_text(message))
+    reason = one_line(f"fleet could not run it: {reason}", 1000)
+    return folder.write_outcome((outcome or folder.live())._replace(cause="failed", reason=reason))
 
 
 def _title(job: Job) -> str:
@@ -105,11 +97,3 @@ def _title(job: Job) -> str:
         return "running " + one_line(" ".join(request.command).removeprefix("sh -c "))
     verb = "continuing" if request.resume else "starting"
     return f"{verb} {request.provider} ({request.model or 'its default model'}), cap {dollars(request.cap)}"
-
-
-def _link(session: Path, link: Path) -> None:
-    link.unlink(missing_ok=True)
-    try:
-        os.link(session, link)
-    except OSError:  # a file system without hard links
-        link.symlink_to(session)

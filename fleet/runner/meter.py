@@ -3,22 +3,24 @@
 import json
 import os
 import selectors
-import signal
 import threading
 import time
 from collections.abc import Iterable
 
 from fleet.agents.provider import Event, Reader
+from fleet.base import disk
+from fleet.base.files import write_atomic
 from fleet.base.text import dollars, duration, one_line
-from fleet.runner.job import LOST, End, Job, JobFolder
+from fleet.runner.job import FULL, LOST, End, Job, JobFolder
 from fleet.runner.lines import Lines
 from fleet.runner.log import CappedFile, Log
 from fleet.runner.secrets import Deltas, Secrets
+from fleet.runner.signals import Signals
 from fleet.sandbox.rights import Connection, Process
 
 SESSION_LIMIT = 64 * 2**20
 GRACE_SECONDS = 3.0  # to exit after its result, and again after SIGINT
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
+_TICK, _QUIET_TICK = 0.5, 5.0  # seconds between looks at a job that says nothing
 _STDERR_TAIL = 8000
 
 
@@ -29,7 +31,7 @@ class Meter:
         self._deltas = Deltas(secrets)
         self._connections: set[Connection] = set()
         self._started = self._last_output = self._last_saved = self._last_polled = time.monotonic()
-        self._tick = min(reader.poll_seconds or 0.5, 0.5)
+        self._tick = min(reader.poll_seconds or _TICK, _TICK)
         self._saved = self._figures()
         self._finished_at: float | None = None
         self._interrupted_at: float | None = None
@@ -37,7 +39,11 @@ class Meter:
         self._exit_code: int | None = None
         self._turns_seen = 0
         self._last_msg = ""
-        self.stderr = ""
+        self._stderr = ""
+        self._disk_filled = False
+        (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
+        self._streams = {stdout: (Lines(secrets), self._on_stdout), stderr: (Lines(secrets), self._on_stderr)}
+        self.outlets = stdout_end, stderr_end  # for the job to write to
 
     @property
     def refused(self) -> list[Connection]:
@@ -49,30 +55,22 @@ class Meter:
             text = self._secrets.redact_text(connection.refusal or f"{connection.host}:{connection.port}")
             self._log.add("refused" if connection.refusal else "reached", text)
 
-    def watch(self, process: Process, stdout: int, stderr: int) -> End:
+    def watch(self, process: Process, signals: Signals) -> End:
         """Follow the job until it, and all that it started, is gone."""
-        streams = {
-            stdout: (Lines(self._secrets), self._on_stdout),
-            stderr: (Lines(self._secrets), self._on_stderr),
-        }
-        woken, wake = os.pipe()
-        for descriptor in (*streams, woken, wake):
-            os.set_blocking(descriptor, False)
-        signal.set_wakeup_fd(wake)
-        for number in STOP_SIGNALS:
-            signal.signal(number, lambda number, _: self._killed(at_once=number == signal.SIGQUIT))
-        threading.Thread(target=self._reap, args=(process, wake), daemon=True).start()
+        for descriptor in self.outlets:
+            os.close(descriptor)
+        threading.Thread(target=self._reap, args=(process, signals), daemon=True).start()
 
         with selectors.DefaultSelector() as selector:
-            for descriptor in (*streams, woken):
+            for descriptor in (*self._streams, signals.woken):
                 selector.register(descriptor, selectors.EVENT_READ)
             while True:
                 exited = self._exit_code is not None
-                ready = selector.select(0 if exited else self._tick)
+                ready = selector.select(0 if exited else self._patience())
                 for key, _ in ready:
                     data = os.read(key.fd, 65536)
-                    if key.fd in streams:
-                        lines, take = streams[key.fd]
+                    if key.fd in self._streams:
+                        lines, take = self._streams[key.fd]
                         self._last_output = time.monotonic()
                         take(lines.feed(data))
                     if not data:
@@ -81,15 +79,24 @@ class Meter:
                 if drained or time.monotonic() - self._last_polled >= self._tick:
                     self._last_polled = time.monotonic()
                     self._record(self._reader.poll())
-                if not exited:
-                    self._enforce(process)
-                self._save()
+                    self._disk_filled |= disk.is_full(self._folder.path)
                 if drained:
-                    return self._conclude()
+                    return self._conclude(self._exit_code if self._interrupted_at is None else None)
+                self._save()
+                if not exited:
+                    self._enforce(process, signals)
 
-    def _reap(self, process: Process, wake: int) -> None:
+    def _reap(self, process: Process, signals: Signals) -> None:
         self._exit_code = process.wait()
-        os.write(wake, b"\0")
+        signals.wake()
+
+    def _patience(self) -> float:
+        """How long nothing needs doing, unless the job speaks."""
+        ending = self._finished_at is not None or self._interrupted_at is not None
+        if ending or self._reader.poll_seconds or self._last_msg != self._saved.last_msg:
+            return self._tick
+        limits = ((self._started, self._job.timeout), (self._last_output, self._job.idle_timeout))
+        return min([_QUIET_TICK, *(since + limit - time.monotonic() for since, limit in limits if limit)])
 
     def _on_stdout(self, lines: list[str]) -> None:
         plain = self._job.request.provider == "command"
@@ -100,7 +107,7 @@ class Meter:
             self._record(self._reader.feed(line))
 
     def _on_stderr(self, lines: list[str]) -> None:
-        self.stderr = (self.stderr + "".join(lines))[-_STDERR_TAIL:]
+        self._stderr = (self._stderr + "".join(lines))[-_STDERR_TAIL:]
         for line in lines:
             self._log.add("stderr", line.rstrip("\n"))
 
@@ -111,17 +118,18 @@ class Meter:
             if kind in ("say", "tool") and clean.strip():
                 self._last_msg = clean
 
-    def _killed(self, *, at_once: bool) -> None:
-        self._stop(End("killed", "it was killed"))
-        if at_once:
-            self._interrupted_at = time.monotonic() - GRACE_SECONDS
-
     def _stop(self, why: End) -> None:
         if not (self._stopped or self._reader.finished or self._exit_code is not None):
             self._stopped = why
 
-    def _enforce(self, process: Process) -> None:
+    def _enforce(self, process: Process, signals: Signals) -> None:
         now, job, reader = time.monotonic(), self._job, self._reader
+        if signals.stop:
+            self._stop(End("killed", "it was killed"))
+        if signals.at_once:
+            self._interrupted_at = now - GRACE_SECONDS - 1
+        if self._disk_filled or self._session.starved:
+            self._stop(End("full", FULL))
         # Only when it asks for another turn: a final answer that crosses the cap is paid for, and complete.
         wants_more, self._turns_seen = reader.turns > self._turns_seen, reader.turns
         if wants_more and job.request.cap and (reader.cost or 0) >= job.request.cap:
@@ -133,7 +141,10 @@ class Meter:
         if job.idle_timeout and now - self._last_output >= job.idle_timeout:
             self._stop(End("stalled", f"it stalled: no output for {duration(job.idle_timeout)}"))
 
-        self._finished_at = (self._finished_at or now) if reader.finished else None
+        if reader.finished and self._finished_at is None:
+            self._finished_at = now
+            if not reader.poll_seconds:  # else its cost is in a file, which is complete only once it has exited
+                self._conclude(None)
         lingers = self._finished_at is not None and now - self._finished_at >= GRACE_SECONDS
         if self._interrupted_at is None and (self._stopped or reader.hopeless or lingers):
             self._interrupted_at = now
@@ -159,15 +170,32 @@ class Meter:
         moved = figures != self._saved._replace(last_msg="")
         if moved or (time.monotonic() - self._last_saved >= 0.5 and self._last_msg != self._saved.last_msg):
             self._saved, self._last_saved = figures._replace(last_msg=self._last_msg), time.monotonic()
-            self._folder.write_live(figures._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
+            try:
+                self._folder.write_live(figures._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
+            except OSError as error:
+                if not disk.lacks_room(error):
+                    raise
+                self._disk_filled = True
 
-    def _conclude(self) -> End:
-        exit_code = self._exit_code if self._interrupted_at is None else None
-        cause, reason, retry_at = self._reader.conclude(exit_code, self.stderr)
+    def _conclude(self, exit_code: int | None) -> End:
+        """Write down its message and its outcome, so that the death of this process no longer loses them."""
+        cause, reason, retry_at = self._reader.conclude(exit_code, self._stderr)
         why = self._stopped or End(cause, reason, retry_at=retry_at)
-        return self._figures()._replace(
+        failed_for_room = why.cause == "failed" and (self._disk_filled or disk.is_full(self._folder.path, self._stderr))
+        if failed_for_room or (self._session.starved and why.cause == "ok"):  # an eval's score is read from there
+            why = End("full", FULL)
+        message = self._secrets.redact_text(self._reader.message)
+        try:
+            write_atomic(self._folder.message, message, sync=self._exit_code is not None and self._reader.cost != 0)
+        except OSError as error:
+            if not disk.lacks_room(error):
+                raise
+            why = End("full", FULL) if why.cause == "ok" else why
+        end = self._figures()._replace(
             cause=why.cause,
             reason=one_line(self._secrets.redact_text(why.reason), 1000),
             retry_at=why.retry_at,
-            last_msg=one_line(self._secrets.redact_text(self._reader.message) or self._last_msg),
+            last_msg=one_line(message or self._last_msg),
         )
+        self._folder.write_outcome(end)
+        return end

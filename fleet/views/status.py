@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fleet.base import disk
 from fleet.base.layout import Layout
 from fleet.engine.state import Outcome, State, StopReason, WorkerState, WorkerStatus
-from fleet.runner.job import End, JobFolder
+from fleet.runner.job import FULL, End, JobFolder
 
 
 @dataclass
@@ -102,7 +103,7 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: dict[str, 
         fleet_root=str(layout.root),
         status=stop.status if stop else "running" if alive else "interrupted" if state.launch else "pending",
         stop_reason=stop.stop_reason if stop else None,
-        reason=stop.reason or None if stop else None,
+        reason=stop.reason or None if stop else _unsaid(layout, state, alive),
         paused=os.path.lexists(layout.paused) or bool(stop and stop.status == "paused"),
         sandbox=launch.get("sandbox"),
         supervisor_pid=pid or None,
@@ -124,6 +125,11 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: dict[str, 
         iterations=[IterationRow(*state.iterations[n]) for n in sorted(state.iterations)],
         notices=state.notices,
     )
+
+
+def _unsaid(layout: Layout, state: State, alive: bool) -> str | None:
+    """A supervisor that found no room at all could not write down why it stopped."""
+    return FULL if state.launch and not alive and disk.is_full(layout.root) else None
 
 
 def _row(
