@@ -21,6 +21,8 @@ def only(ids: Sequence[str], devices: Sequence[str], proc: Path = Path("/proc"))
         device = next((path for path in devices if path.endswith(f"/nvidia{facts.get('Device Minor')}")), None)
         if device:  # in a container, the driver also lists the cards that are not there
             cards.append((facts.get("GPU UUID", ""), device))
+    if not cards:  # another maker's: Ray's variables alone say which are the job's
+        return list(devices), list(ids)
     chosen = []
     for id in ids:
         found = [card for index, card in enumerate(cards) if id == str(index) or card[0].startswith(id)]

@@ -30,8 +30,9 @@ class Consignment(NamedTuple):
     shallow: str
 
     @classmethod
-    def load(cls, scratch: Path) -> "Consignment":
-        return cls(**json.loads((scratch / "git-consignment.json").read_bytes()))
+    def load(cls, scratch: Path) -> "Consignment | None":
+        file = scratch / "git-consignment.json"
+        return cls(**json.loads(file.read_bytes())) if file.exists() else None
 
 
 class Receipt(NamedTuple):
