@@ -160,9 +160,10 @@ need_npm_packages() {
 need_runtime() {
     if on_macos; then
         say "fleet has not been tested on macOS."
-        need_packages tmux git ripgrep
+        have brew || PATH=$PATH:/opt/homebrew/bin:/usr/local/bin
+        have brew || die "Install Homebrew, which also brings git and Python, then run this again."
+        need_packages tmux git
         need_npm_packages "$(pinned sandbox-runtime)"
-        PATH=$PATH:$top/.tools/npm/node_modules/.bin
     else
         need_packages tmux git bubblewrap
     fi

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.runner.readiness import Needs
+from fleet.sandbox import backend
 from fleet.sandbox.probe import probe
 from fleet.spec.paths import named_scripts
 from fleet.spec.plan import Plan, Worker
@@ -22,10 +23,14 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
     unlike = list(reversed(alike.values()))
     if cluster:
         return _check_cluster(plan, unlike, sandbox, cluster)
+    accesses = [plan.access, *(worker.access for worker in unlike)]
+    paths = [plan.root, plan.workspace, *(path for access in accesses for path in (*access.read, *access.write))]
+    if refusal := backend(sandbox).refusal(map(str, paths), gpu=any(access.gpu for access in accesses)):
+        raise FleetError(refusal)
     if sandbox != "none":
         probe(os.environ, sandbox)
     warnings = [warning for worker in unlike for warning in needs_of(worker).check(os.environ)]
-    if plan.access.resources or any(worker.access.resources for worker in unlike):
+    if any(access.resources for access in accesses):
         warnings.append("`resources` counts only on a Ray cluster (--ray ADDRESS); here, max_concurrent is the limit.")
     return list(dict.fromkeys(warnings))
 

@@ -34,7 +34,7 @@ class Cluster:
         self.address = f"127.0.0.2:{_free_port()}"  # Ray would replace 127.0.0.1 by a routed address
 
     def add(self, name, cpus, gpus=0, resource=None, env=None):
-        """The first node is the head. Its variable NODE is `name`, and it offers a `resource`, by default of that name."""
+        """The first node is the head. `name` is its variable NODE, and by default the `resource` that it offers."""
         home, log = self.home(name), self.folder / f"{name}.log"
         home.mkdir(parents=True)
         head = ["--head", f"--port={self.address.partition(':')[2]}", f"--temp-dir={self.folder}/t"]
