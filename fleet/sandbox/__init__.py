@@ -1,5 +1,6 @@
 """A job's rights, enforced by the kernel, and its one network exit."""
 
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 
@@ -8,13 +9,21 @@ from fleet.sandbox.rights import Sandbox
 
 _BACKENDS = {
     "bwrap": ("fleet.sandbox.bubblewrap", "Bubblewrap"),
+    "srt": ("fleet.sandbox.srt", "Srt"),
     "none": ("fleet.sandbox.unconfined", "Unconfined"),
 }
 
 
 def preferred(launcher: Mapping[str, str]) -> str:
     """The back end for jobs on this machine."""
-    return "bwrap"
+    usable = ("srt",) if sys.platform == "darwin" else ("bwrap", "srt")
+    name = launcher.get("FLEET_SANDBOX") or usable[0]
+    if name not in usable:
+        raise FleetError(
+            f"FLEET_SANDBOX is {name!r}. Set it to {' or '.join(usable)}, or unset it. "
+            "Only --no-sandbox runs a fleet without one."
+        )
+    return name
 
 
 def backend(name: str) -> Sandbox:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import queue
 import signal
 import subprocess
 import threading
@@ -10,13 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
-from fleet.sandbox import system
 from fleet.sandbox.arguments import MOST_ARGUMENTS, Descriptors, options
-from fleet.sandbox.environment import job_environment, real_home, search_path
+from fleet.sandbox.environment import job_environment, real_home, search_path, workspaces
 from fleet.sandbox.memory import limit_memory
-from fleet.sandbox.paths import clean, is_program, within_any
+from fleet.sandbox.paths import is_program, within_any
 from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
 from fleet.sandbox.shell import EXEC, exit_code, shell_command
+from fleet.sandbox.spawn import spawn
 from fleet.sandbox.toolchains import Toolchains
 from fleet.sandbox.view import View
 
@@ -40,8 +39,8 @@ class Bubblewrap(Sandbox):
         launcher: Mapping[str, str],
         on_connection: Callable[[Connection], None] = lambda connection: None,
     ) -> Process:
-        trees = _workspaces(rights)
-        bwrap = _find_bwrap(launcher, trees)
+        trees = workspaces(rights)
+        bwrap = find_bwrap(launcher, trees)
         home = real_home(launcher)
         toolchains = Toolchains(launcher, trees, next(iter(program.argv), ""))
         own = {**toolchains.variables, "HOME": home, "TMPDIR": "/tmp"}
@@ -64,7 +63,7 @@ class Bubblewrap(Sandbox):
                 words = options(view, rights.cwd, environment, passed)
                 ready, report = os.pipe()
                 process.cleanup.callback(os.close, ready)
-                prepare = exit_.prepare(passed.add) if exit_ else ":"
+                prepare = exit_.prepare(passed.add, LISTENERS.target) if exit_ else ":"
                 script = _INIT.format(prepare=prepare, ready=passed.add(report), exec=EXEC)
                 process.launch(bwrap, words, shell_command(script, program.argv), program, passed)
             if exit_:
@@ -81,13 +80,7 @@ class Bubblewrap(Sandbox):
         return process
 
 
-def _workspaces(rights: Rights) -> list[str]:
-    """The trees that some worker may have written, under both their names."""
-    paths = {clean(path) for mount in rights.mounts for path in (mount.source, mount.target)}
-    return [path for path in paths if path != "/" and not within_any(path, system.FOLDERS)]
-
-
-def _find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str]) -> str:
+def find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str]) -> str:
     for folder in search_path(launcher):
         if is_program(f"{folder}/bwrap") and not within_any(folder, untrusted):
             return f"{folder}/bwrap"
@@ -117,7 +110,7 @@ class _Confined(Process):
         with contextlib.suppress(BrokenPipeError), open(writer, "wb") as file:
             with open(reader, "rb"):
                 argv = [bwrap, "--args", str(reader), "--", *command]
-                self._bwrap = _spawn(argv, program, [reader, *passed.numbers])
+                self._bwrap = spawn(argv, program, [reader, *passed.numbers], {})
             file.write(os.fsencode("\0".join(words) + "\0"))
 
     def wait(self) -> int:
@@ -162,32 +155,3 @@ def _inner_pid(pid: int) -> int | None:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
         return next((int(line.split()[-1]) for line in status if line.startswith(b"NSpid:")), None)
     return None
-
-
-def _spawn(argv: list[str], program: Program, descriptors: list[int]) -> subprocess.Popen[bytes]:
-    """The parent-death signal follows the starting thread, so that thread lasts as long as the job."""
-    started: queue.SimpleQueue[subprocess.Popen[bytes] | Exception] = queue.SimpleQueue()
-
-    def parent() -> None:
-        try:
-            child = subprocess.Popen(
-                argv,
-                stdin=program.stdin,
-                stdout=program.stdout,
-                stderr=program.stderr,
-                pass_fds=descriptors,
-                env={},
-                cwd="/",
-                start_new_session=True,
-            )
-        except Exception as error:
-            started.put(error)
-        else:
-            started.put(child)
-            child.wait()
-
-    threading.Thread(target=parent, name="sandbox", daemon=True).start()
-    result = started.get()
-    if isinstance(result, Exception):
-        raise result
-    return result

@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping
 
 from fleet.base.errors import FleetError
-from fleet.sandbox.paths import clean
+from fleet.sandbox import system
+from fleet.sandbox.paths import clean, within_any
 from fleet.sandbox.rights import Program, Rights
 
 PROXY_VARIABLES = tuple(
@@ -25,6 +26,12 @@ def search_path(launcher: Mapping[str, str]) -> list[str]:
     """PATH's absolute entries. A relative one would name whatever a worker left in its workspace."""
     path = launcher.get("PATH") or os.defpath
     return list(dict.fromkeys(clean(entry) for entry in path.split(os.pathsep) if os.path.isabs(entry)))
+
+
+def workspaces(rights: Rights) -> list[str]:
+    """The trees that some worker may have written, under both their names."""
+    paths = {clean(path) for mount in rights.mounts for path in (mount.source, mount.target)}
+    return [path for path in paths if path != "/" and not within_any(path, system.FOLDERS)]
 
 
 def job_environment(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line
@@ -16,6 +16,7 @@ from fleet.sandbox.view import View
 
 _MISSING = re.compile(r"no such file|not found|ENOENT|does not exist|cannot find|can't (?:open|cd)", re.I)
 _READ_ONLY = re.compile(r"read-only file system|EROFS", re.I)
+_DENIED = re.compile(r"operation not permitted|EPERM", re.I)  # how Seatbelt refuses both reading and writing
 _PATH = re.compile(r"""['"`\u2018](/[^'"`\u2019]+)['"`\u2019]|(?<![\w/.:~-])(/[^\s'"`:,;()]+)""")
 _NO_ANSWER = re.compile(r"refused|(?:couldn't|could not|failed to|can't|unable to) connect", re.I)
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,3}(?:port[ =])?(\d{2,5})\b")
@@ -48,8 +49,9 @@ def hint(
         _mirrors(text, launcher, given, view),
         (_refusal(connection) for connection in reversed(refusals) if connection.host in text),
         _gpu(lines, rights),
-        _writes(lines, rights, view),
-        _reads(lines, rights, view),
+        _writes(filter(_READ_ONLY.search, lines), rights, view),
+        _reads(filter(_MISSING.search, lines), rights, view),
+        _denials(lines, rights, view),
         _ports(lines, rights),
         _variables(lines, launcher.keys() - given - _ALWAYS_SET),
         (_refusal(connection) for connection in reversed(refusals) if re.search(r"\b403\b|[Tt]unnel", text)),
@@ -68,6 +70,11 @@ def _paths(line: str) -> list[str]:
     return [clean(quoted or bare.rstrip(".")) for quoted, bare in _PATH.findall(line) if "\0" not in line]
 
 
+def _operands(line: str) -> list[str]:
+    """Its paths, less the program's name."""
+    return [path for path in _paths(line) if not line.startswith(f"{path}:")]
+
+
 def _mirrors(text: str, launcher: Mapping[str, str], given: set[str], view: View) -> Iterator[str]:
     if keys := mirror_grants(text, launcher, given, view.shows):
         yield f"Jobs do not get your package mirror's settings. To use them, add {keys}"
@@ -78,9 +85,9 @@ def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
         yield 'The sandbox shows no GPU. Set "gpu": true to allow this machine\'s.'
 
 
-def _writes(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
-    for line in filter(_READ_ONLY.search, lines):
-        paths = [path for path in _paths(line) if not line.startswith(f"{path}:")]  # less the program's name
+def _writes(lines: Iterable[str], rights: Rights, view: View) -> Iterator[str]:
+    for line in lines:
+        paths = _operands(line)
         path = paths[-1] if paths else rights.cwd
         if within(path, rights.cwd) and not view.is_writable(rights.cwd):
             yield "This job may not write its workspace. To let it, use the type `write` or `code-run`."
@@ -90,15 +97,23 @@ def _writes(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
             yield "The job wrote where the sandbox is read-only. To allow that, add the path to `write`."
 
 
-def _reads(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
+def _reads(lines: Iterable[str], rights: Rights, view: View) -> Iterator[str]:
     """Not for what a worktree lacks of the user's checkout, nor for what fleet hides on purpose."""
     ruled_out = [*(mount.target for mount in rights.mounts), *rights.hidden, *_NEVER_SUGGESTED]
-    for line in filter(_MISSING.search, lines):
+    for line in lines:
         for path in _paths(line):
             if within_any(path, [*ruled_out, *system.FOLDERS]) or not os.path.exists(path):
                 continue
             if not view.shows(path) and not any(within(node, path) for node in view.nodes):
                 yield f"{path} exists on this machine but not in the sandbox. To show it, add it to `read`."
+
+
+def _denials(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
+    for line in filter(_DENIED.search, lines):
+        yield from _reads([line], rights, view)
+        for path in _operands(line)[-1:]:
+            if view.shows(os.path.dirname(path)) and not view.is_writable(path):
+                yield from _writes([line], rights, view)
 
 
 def _ports(lines: list[str], rights: Rights) -> Iterator[str]:

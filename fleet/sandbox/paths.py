@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator
 
+from fleet.base.errors import FleetError
+
 
 def clean(path: str) -> str:
     return "/" + os.path.normpath(path).lstrip("/")
@@ -40,3 +42,13 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
 
 def is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def refuse_links(tree: str, names: list[str], target: str) -> None:
+    for name in names:
+        tree = os.path.join(tree, name)
+        if os.path.islink(tree):
+            raise FleetError(
+                f"The sandbox cannot show {target}: {tree} is a symbolic link, which a worker or a commit "
+                "may have put there. Remove the link, or name the path that it leads to."
+            )

@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.text import one_line
-from fleet.sandbox import backend
+from fleet.sandbox import backend, preferred
 from fleet.sandbox.rights import Network, Program, Rights
 
 _LAST_RESORT = "As a last resort, --no-sandbox runs workers with all of your own rights."
@@ -19,6 +19,10 @@ _IN_CONTAINER = (
     "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`, or run fleet outside it."
 )
 _UNKNOWN = "Check that `bwrap --unshare-all --ro-bind / / --proc /proc true` works for this user."
+_ON_A_MAC = (
+    "macOS allows no sandbox inside another, such as an agent's: start fleet from a plain terminal. "
+    "If that is not the cause, run fleet in a Linux virtual machine."
+)
 _SETTINGS = (  # a kernel setting, the value that blocks the sandbox, and the fix
     (
         "kernel/apparmor_restrict_unprivileged_userns",
@@ -41,17 +45,17 @@ _SETTINGS = (  # a kernel setting, the value that blocks the sandbox, and the fi
 )
 
 
-def probe(launcher: Mapping[str, str], name: str = "bwrap") -> None:
+def probe(launcher: Mapping[str, str], name: str | None = None) -> None:
     """Raises FleetError, with the cause and the fix, unless a job with a network exit can run."""
-    if sys.platform != "linux":
-        raise FleetError(f"The sandbox needs Linux. Run fleet in a Linux virtual machine. {_LAST_RESORT}")
+    name = name or preferred(launcher)
     try:
         code, said = _run_job(launcher, name)
     except FleetError as error:
         raise FleetError(f"{error} {_LAST_RESORT}") from error
     if code != 0:
         cause = one_line(said, 400) or f"exit code {code}"
-        raise FleetError(f"The sandbox does not start ({cause}). {diagnose(said)} {_LAST_RESORT}")
+        fix = _ON_A_MAC if sys.platform == "darwin" else diagnose(said)  # on Linux, srt uses bubblewrap too
+        raise FleetError(f"The sandbox does not start ({cause}). {fix} {_LAST_RESORT}")
 
 
 def diagnose(said: str, root: Path = Path("/")) -> str:
@@ -73,10 +77,12 @@ def _run_job(launcher: Mapping[str, str], name: str) -> tuple[int, str]:
         home, tmp, log = (Path(folder, name) for name in ("home", "tmp", "log"))
         home.mkdir()
         tmp.mkdir()
-        rights = Rights("/tmp", str(home), str(tmp), network=Network(hosts=("probe.invalid",)))
+        sandbox = backend(name)
+        cwd = "/tmp" if sandbox.remaps else str(tmp)
+        rights = Rights(cwd, str(home), str(tmp), network=Network(hosts=("probe.invalid",)))
         with open(os.devnull, "rb") as nothing, open(log, "wb") as output:
-            argv = ["/bin/sh", "-c", ": >/tmp/ran"]
+            argv = ["/bin/sh", "-c", ": >ran"]
             program = Program(argv, {}, nothing.fileno(), output.fileno(), output.fileno())
-            code = backend(name).start(program, rights, launcher).wait()
+            code = sandbox.start(program, rights, launcher).wait()
         said = read_text(log, 4096) or ""
         return (code, said) if code or (tmp / "ran").exists() else (1, "the job did not run")

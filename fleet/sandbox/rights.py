@@ -1,7 +1,7 @@
 """What one job may touch, and what a sandbox back end must offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -64,6 +64,10 @@ class Sandbox(ABC):
     confines: bool  # False: nothing is enforced
     remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
     limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
+
+    def refusal(self, paths: Iterable[str], gpu: bool) -> str | None:
+        """Why a fleet must not start, with the fix. `paths` are its folder, its workspace and its grants."""
+        return None
 
     @abstractmethod
     def start(

@@ -1,4 +1,4 @@
-"""Finds and ends the processes of an unsandboxed job, which no namespace holds together."""
+"""Finds and ends the processes of a job that no namespace of fleet's holds together."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-MARK = "FLEET_JOB_TMP"  # in each unsandboxed job's environment: its private temp folder
+MARK = "FLEET_JOB_TMP"  # in each such job's environment: its private temp folder
 _PATIENCE = 10.0  # seconds; a process that is stuck in the kernel cannot be killed
 
 

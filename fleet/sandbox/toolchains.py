@@ -29,8 +29,10 @@ _PRIVATE = ("var", "etc/npmrc", ".npmrc", ".condarc", "pip.conf")  # sockets and
 _PERSONAL = (
     *(".local/share", ".local/state", ".config", ".cache", ".ssh", ".gnupg", ".aws", ".docker", ".npmrc"),
     *(".cargo/credentials.toml", ".claude", ".codex", ".gemini", ".pi/agent"),
+    *("Library/Keychains", "Library/Application Support"),
 )
 _SHARED = ("/tmp", "/var/tmp", "/var/lib", "/run/user", "/etc", "/dev", "/proc")
+_SHARED_ON_A_MAC = ("/private/tmp", "/private/var/folders", "/private/var/run", "/private/etc", "/Volumes")
 
 _VERSION_VARIABLES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN")
 _PREFIX_VARIABLES = ("JAVA_HOME", "GOROOT", "CONDA_PREFIX", "CUDA_HOME", "ASDF_DIR")
@@ -87,7 +89,7 @@ class Toolchains:
         homes = {self._home, os.path.realpath(self._home)}
         named = (self._launcher.get(name, "") for name in ("TMPDIR", "XDG_RUNTIME_DIR", "XDG_DATA_HOME"))
         folders = [f"{home}/{name}" for home in homes for name in _PERSONAL]
-        folders += [*_SHARED, *(clean(folder) for folder in named if os.path.isabs(folder))]
+        folders += [*_SHARED, *_SHARED_ON_A_MAC, *(clean(folder) for folder in named if os.path.isabs(folder))]
         return {*folders, *(above for folder in folders for above in parents(folder))}
 
     def _show(self, path: str) -> bool:
@@ -106,6 +108,8 @@ class Toolchains:
             return
         self._seen.add(folder)
         if within_any(folder, system.FOLDERS):
+            if folder == "/usr/local/bin" and os.path.isdir("/usr/local/Cellar"):  # Homebrew on an Intel Mac
+                self._hide_private("/usr/local")
             if within(folder, "/usr/local"):
                 self._follow_links(folder)
             return
@@ -143,13 +147,16 @@ class Toolchains:
                 self._show(f"{prefix}/{part}")
             return
         for root in {prefix, self._real(prefix)}:
-            self.hidden |= {f"{root}/{name}" for name in _PRIVATE if os.path.exists(f"{root}/{name}")}
+            self._hide_private(root)
         manager = os.path.basename(prefix).lstrip(".")
         for name, variable in _ROOT_VARIABLES.items():
             if manager == name or self._launcher.get(variable) == prefix:
                 self.variables[variable] = prefix
                 if name in _VERSION_FILES and self._show(f"{self._home}/{_VERSION_FILES[name]}"):
                     self.version_files.append(_VERSION_FILES[name])
+
+    def _hide_private(self, root: str) -> None:
+        self.hidden |= {f"{root}/{name}" for name in _PRIVATE if os.path.exists(f"{root}/{name}")}
 
     def _follow_links(self, folder: str) -> None:
         for entry in entries(folder):

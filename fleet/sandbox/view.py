@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import system
-from fleet.sandbox.paths import clean, entries, parents, steps, within_any
+from fleet.sandbox.paths import clean, entries, parents, refuse_links, steps, within_any
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
 
@@ -98,7 +98,7 @@ class View:
             if within_any(target, system.FOLDERS):  # the system's own links, such as /lib, are trusted
                 target = os.path.realpath(target)
             elif tree := next((above for above in parents(source) if above in trees), None):
-                _refuse_links(tree, steps(tree, source), target)
+                refuse_links(tree, steps(tree, source), target)
             self.nodes[target] = Node("bind", source, mount.writable)
             self._granted.add(target)
 
@@ -199,19 +199,9 @@ class View:
             self.nodes.setdefault(os.path.join(target, entry.name), node)
 
 
-def _refuse_links(tree: str, names: list[str], target: str) -> None:
-    for name in names:
-        tree = os.path.join(tree, name)
-        if os.path.islink(tree):
-            raise FleetError(
-                f"The sandbox cannot show {target}: {tree} is a symbolic link, which a worker or a commit "
-                "may have put there. Remove the link, or name the path that it leads to."
-            )
-
-
 def _existing_steps(tree: str, names: list[str], is_folder: bool, target: str) -> int:
     """How many of `names` exist below `tree`. Refuses a link, and a file where a folder belongs."""
-    _refuse_links(tree, names, target)
+    refuse_links(tree, names, target)
     for depth, name in enumerate(names):
         tree = os.path.join(tree, name)
         try:

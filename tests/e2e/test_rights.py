@@ -48,33 +48,47 @@ def signers(path):
     return set(path.read_text().split()) & EVERYONE if path.exists() else set()
 
 
-@pytest.mark.parametrize("user", USERS)
-@pytest.mark.parametrize(("root", "in_worktrees"), [("repo", False), ("repo/a/crew", False), ("repo/a/crew", True)])
-def test_each_type_has_exactly_its_rights(make_fleet, tmp_path, web, user, root, in_worktrees):
+LAYOUTS = [("repo", False), ("repo/a/crew", False), ("repo/a/crew", True)]
+MATRIX = [
+    *(("bwrap", user, *layout) for user in USERS for layout in LAYOUTS),
+    ("srt", "root", "repo/a/crew", False),
+    ("srt", "ordinary", "repo", False),
+    ("srt", "ordinary", "repo/a/crew", True),
+]
+
+
+@pytest.mark.parametrize(("sandbox", "user", "root", "in_worktrees"), MATRIX)
+def test_each_type_has_exactly_its_rights(make_fleet, tmp_path, web, sandbox, user, root, in_worktrees):
     repo, fleet = make_repository(tmp_path / "repo", {"code": "start\n"}), make_fleet(root)
     root, uid = fleet.root, 0 if user == "root" else os.getuid() or NOBODY
     socket = f"/tmp/fleet-{uid}/{runtime_folder(root).name}/tmux"
     write(root, {"shared/input": "given\n", "workers/other/prompt.md": "A prompt.\n"})
     write(fleet.home, {"diary": "private\n"})
     stub_resolver(fleet)
-    fleet.env["HTTP_PROXY"] = web.url
+    fleet.env |= {"HTTP_PROXY": web.url, "FLEET_SANDBOX": sandbox}
+    # srt moves nothing: a worktree is at its own path, and each job sees the way to its home in .fleet.
+    code = "code" if sandbox == "srt" and in_worktrees else repo / "code"
+    way = "/.fleet(/run(/jobs(/work.$WORKER_ID.1(/(home|tmp|git|checkout)(/.*)?)?)?)?)?$"
+    visible = way if sandbox == "srt" else "/.fleet$"
     closed = [root / "fleet.json", root / "workers/other/prompt.md", root / "workers/other/output/saved"]
     closed += [root / "workers/other/output/new", root / "shared/input", root / "shared/new", root / ".fleet/new"]
     closed += [repo / ".git/config", repo / ".git/new", fleet.home / "diary"]
     script = tries(
-        workspace=f"grep start {repo}/code",
+        workspace=f"grep start {code}",
         shared=f"grep given {root}/shared/input",
         output=f"grep saved {root}/workers/other/output/saved",
         git="git log -1",
-        private=f"{sign('~/diary')} && {sign('/tmp/scratch')}",
-        diary="grep private ~/diary",
-        state=f"ls {root}/.fleet/run",
+        private=f"{sign('~/diary')} && {sign('$TMPDIR/scratch')}",
+        diary=f"grep private ~/diary || grep private {fleet.home}/diary",
+        state=f'find {root}/.fleet | grep -vE "{visible}"',
         tmux=f"test -e {socket}",
         loopback=f"curl -fsS {web.url}/direct || curl -fsS --noproxy '' {web.url}/proxied",
         public='test -n "$HTTP_PROXY" && curl -fsS http://public.test/$WORKER_ID',
-        moved=f"mv {root}/workers {root}/gone || mv {repo}/.git {repo}/gone",
+        moved=f"mv {root}/workers {root}/gone || (test -e {repo}/code && mv {repo}/.git {repo}/gone)",
     )
-    writes = [sign(path) for path in (repo / "code", "$WORKER_OUTPUT_DIR/own", *closed)]
+    writes = [sign(path) for path in (code, "$WORKER_OUTPUT_DIR/own", *closed)]
+    if code == "code":
+        writes.append(sign(repo / "code"))
     script = "\n".join([script, *(f"({command})" for command in writes), "true"])
     fleet.plan(
         scripted("other", "echo saved > $WORKER_OUTPUT_DIR/saved"),

@@ -214,5 +214,5 @@ def test_gpu_devices_and_variables_need_the_grant(machine, monkeypatch):
 
 def test_an_unknown_back_end_is_refused():
     assert backend("bwrap").remaps and not backend("none").remaps
-    with pytest.raises(FleetError, match="bwrap, none"):
+    with pytest.raises(FleetError, match="bwrap, srt, none"):
         backend("docker")

@@ -94,3 +94,14 @@ def test_ordinary_failures_raise_no_alarm(machine):
         "GET /etc 404 Not Found \0 /\0",
     ):
         assert hint(text, rights, telemetry, machine.launcher) is None, text
+
+
+def test_seatbelts_one_error_for_reading_and_for_writing(machine):
+    """These lines are written here: no Mac has printed them."""
+    repo, cache, data = (machine.file(f"{name}/x") for name in ("repo", "cache", "home/data"))
+    mounts = (Mount(str(repo.parent), str(repo.parent), True), Mount(str(cache.parent), str(cache.parent)))
+    rights = machine.rights(cwd=repo.parent, mounts=mounts)
+    reading, writing, neither = (
+        hint(f"/bin/cp: {path}: Operation not permitted", rights, [], machine.launcher) for path in (data, cache, repo)
+    )
+    assert "`read`" in reading and "`write`" in writing and neither is None

@@ -49,11 +49,22 @@ class Exit:
         upper = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": ",".join((*LOCALHOST, "0.0.0.0"))}
         return upper | {name.lower(): value for name, value in upper.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
-    def prepare(self, inherit: Callable[[int], int]) -> str:
-        """The shell command to run inside, before the job. `inherit` takes a descriptor that it needs."""
+    def prepare(self, inherit: Callable[[int], int], listeners: str) -> str:
+        """The shell command to run inside, before the job, given where it finds listeners.py.
+
+        `inherit` takes a descriptor that it needs.
+        """
         self._channel, inside = socket.socketpair()
         ports = [self._port, *(port for port in self._policy.forwarded if port >= 1024)]
-        return shlex.join(_command(LISTENERS.target, inherit(inside.detach()), 0, ports))
+        return shlex.join(_command(listeners, inherit(inside.detach()), 0, ports))
+
+    def listen_here(self) -> list[int]:
+        """For a job that shares this machine's loopback. Returns the ports that its sandbox must let it reach."""
+        listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+        self._port = listener.getsockname()[1]
+        self._add(listener)
+        self._start_serving()
+        return [self._port, *self._policy.forwarded]
 
     def open(self, init_pid: Callable[[], int | None], stderr: int) -> None:
         """Take the sockets and let the job start. If the sandbox failed, there is nothing to serve."""
@@ -61,8 +72,7 @@ class Exit:
             return
         if low := [port for port in self._policy.forwarded if port < 1024]:
             self._open_from_outside(low, init_pid(), stderr)
-        self._acceptor = threading.Thread(target=self._accept, name="exit", daemon=True)
-        self._acceptor.start()
+        self._start_serving()
         self._channel.send(b".")
 
     def close(self) -> None:
@@ -83,14 +93,21 @@ class Exit:
             if own:
                 own.close()
 
+    def _add(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        self._listeners[listener.fileno()] = listener
+
+    def _start_serving(self) -> None:
+        self._acceptor = threading.Thread(target=self._accept, name="exit", daemon=True)
+        self._acceptor.start()
+
     def _receive(self, channel: socket.socket) -> bool:
         while True:
             message, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
             if not descriptors:
                 return message == b"."
             os.set_inheritable(descriptors[0], False)
-            self._listeners[descriptors[0]] = socket.socket(fileno=descriptors[0])
-            self._listeners[descriptors[0]].setblocking(False)
+            self._add(socket.socket(fileno=descriptors[0]))
 
     def _open_from_outside(self, ports: list[int], pid: int | None, stderr: int) -> None:
         """If this fails, the job's stderr says so, and the ports are still reachable through the proxy."""

@@ -1,0 +1,124 @@
+"""The back end for macOS, on Anthropic's sandbox-runtime (srt). It also runs on Linux, where it is tested."""
+
+import contextlib
+import marshal
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping
+
+import psutil
+
+from fleet.base.errors import FleetError
+from fleet.sandbox.arguments import Descriptors
+from fleet.sandbox.environment import job_environment, real_home, workspaces
+from fleet.sandbox.marked import Marked, short_name
+from fleet.sandbox.network.exit import LISTENERS, Exit
+from fleet.sandbox.paths import clean, parents, steps, within
+from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
+from fleet.sandbox.shell import EXEC, shell_command
+from fleet.sandbox.spawn import spawn
+from fleet.sandbox.srt.install import TOOLS, Install
+from fleet.sandbox.srt.linux import Linux
+from fleet.sandbox.srt.macos import MacOS
+from fleet.sandbox.srt.reach import Reach
+from fleet.sandbox.strays import MARK
+from fleet.sandbox.toolchains import PYTHON, Toolchains
+
+_ENTRY = os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py")
+_LIMITS = (
+    'No job can use a GPU, so a fleet with "gpu": true is refused.',
+    "A worktree stands at its own path, and its `.git` leads to a folder that the worker can write: "
+    "run git there only once the worker has ended.",
+)
+
+
+class Srt(Sandbox):
+    confines = True
+    remaps = False
+
+    def __init__(self) -> None:
+        self._platform = MacOS() if sys.platform == "darwin" else Linux()
+        self.limits = (*self._platform.limits, *_LIMITS)
+
+    def refusal(self, paths: Iterable[str], gpu: bool) -> str | None:
+        if gpu:
+            return 'The sandbox srt cannot give a job a GPU. Remove "gpu": true, or use bubblewrap on Linux.'
+        for path in paths:  # fleet compares paths as text to decide what a job must not write
+            if (real := self._platform.real(path)) != os.path.realpath(path):
+                return f"{path} is spelled {real} on the disk, and the sandbox goes by that. Write it so."
+        return None
+
+    def start(
+        self,
+        program: Program,
+        rights: Rights,
+        launcher: Mapping[str, str],
+        on_connection: Callable[[Connection], None] = lambda connection: None,
+    ) -> Process:
+        platform, trees = self._platform, workspaces(rights)
+        install = Install.find(launcher, trees)
+        toolchains = Toolchains(launcher, trees, next(iter(program.argv), ""))
+        reach = Reach(rights, platform.real)
+        cleanup, process = contextlib.ExitStack(), None
+        try:
+            if reach.at(platform.real(str(TOOLS))) == "write":
+                TOOLS.mkdir(exist_ok=True)  # a rule protects only what exists
+            reach.add_toolchains(toolchains, [str(TOOLS)], platform.system(install))
+            tmp = cleanup.enter_context(short_name(rights.tmp)) if platform.shares_loopback else rights.tmp
+            reach.names.add(tmp)
+            own = {**platform.variables(tmp), **toolchains.variables, "HOME": rights.home, "TMPDIR": tmp}
+            exit_ = Exit(rights.network, launcher, on_connection) if rights.network != Network() else None
+            ours, theirs = socket.socketpair()
+            with ours:
+                with Descriptors() as passed:
+                    run = "exec " + shlex.join([PYTHON, "-I", "-S", _ENTRY, str(passed.add(theirs.detach()))])
+                    ports = []
+                    if exit_:
+                        cleanup.callback(exit_.close)
+                        if platform.shares_loopback:
+                            ports = exit_.listen_here()
+                        else:
+                            run = f"{exit_.prepare(passed.add, LISTENERS.source)} && {run}"
+                        own |= exit_.variables
+                    environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
+                    links = _home_links(rights, real_home(launcher), toolchains)
+                    job = marshal.dumps((shell_command(EXEC, program.argv), environment, rights.cwd, links))
+                    argv = platform.command_line(install, launcher, reach, rights, ports, run)
+                    child = spawn(argv, program, passed.numbers, {MARK: rights.tmp})
+                process = Marked(child, rights, program.stderr, cleanup)
+                if exit_:
+                    exit_.open(lambda: _innermost(child).pid, program.stderr)
+                if ours.recv(1):  # empty if the sandbox failed, which it has then said on the job's stderr
+                    process.program = _innermost(child)
+                    ours.sendall(job)
+        except BaseException as error:
+            if process:
+                process.kill()
+                process.wait()
+            cleanup.close()
+            if isinstance(error, OSError | psutil.Error):
+                raise FleetError(f"The sandbox could not start: {error}. Run `fleet doctor`.") from error
+            raise
+        return process
+
+
+def _innermost(child: subprocess.Popen[bytes]) -> psutil.Process:
+    """Until the job starts, the sandbox is one chain of processes."""
+    outermost = psutil.Process(child.pid)
+    return [outermost, *outermost.children(recursive=True)][-1]
+
+
+def _home_links(rights: Rights, home: str, toolchains: Toolchains) -> dict[str, str]:
+    """Links in the private home, so that a program finds a granted `~/.npmrc` where it looks for it."""
+    shown = {clean(mount.source) for mount in rights.mounts if os.path.exists(mount.source)}
+    shown |= {f"{home}/{name}" for name in toolchains.version_files}
+    home = os.path.realpath(home)
+    outermost = (path for path in map(os.path.realpath, shown) if shown.isdisjoint(parents(path)))
+    return {
+        os.path.join(rights.home, *steps(home, path)): path
+        for path in outermost
+        if within(path, home) and not within(rights.home, path) and not within(rights.cwd, path)
+    }

@@ -1,0 +1,74 @@
+"""Finds srt and Node, and has srt write a command line."""
+
+import json
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text
+from fleet.base.text import one_line
+from fleet.sandbox.environment import search_path
+from fleet.sandbox.paths import is_program, within_any
+
+VERSION = "0.0.84"  # exactly: what a setting means has changed from one release to the next
+_INSTALL = f"Install it, with Node 22.12 or later: `npm install -g @anthropic-ai/sandbox-runtime@{VERSION}`."
+_HERE = Path(__file__).resolve().parent
+TOOLS = _HERE.parents[2] / ".tools"  # where scripts/quickstart installs both, if fleet runs from a checkout
+
+
+class Install(NamedTuple):
+    node: str
+    package: str
+
+    @classmethod
+    def find(cls, launcher: Mapping[str, str], untrusted: Sequence[str]) -> "Install":
+        """Both run outside the sandbox, so neither may come from a tree that a worker can write."""
+        # A snapshot's launcher has only git on its PATH.
+        folders = [*search_path(launcher), *search_path(os.environ)]
+        packages = [str(Path(srt).parents[1]) for srt in _programs("srt", folders, "npm/node_modules/.bin", untrusted)]
+        package = next((package for package in packages if _version(package) == VERSION), None)
+        node = next(_programs("node", folders, "node/bin", untrusted), None)
+        if package and node:
+            return cls(node, package)
+        if packages and not package:
+            raise FleetError(f"Fleet needs srt {VERSION}, and {packages[0]} is another version. {_INSTALL}")
+        missing = "Node, which srt needs," if package else "srt"
+        raise FleetError(f"{missing} is not on PATH, outside the workspace and the granted folders. {_INSTALL}")
+
+    def wrap(self, settings: Mapping[str, Any], command: str) -> list[str]:
+        """srt protects some names below its own working folder, by adding files there. So it gets an empty one."""
+        with tempfile.TemporaryDirectory(prefix="fleet-srt-") as empty:
+            ran = subprocess.run(
+                [self.node, str(_HERE / "wrap.mjs"), self.package],
+                input=json.dumps({"settings": settings, "command": command}).encode(),
+                capture_output=True,
+                env={"PATH": os.defpath, "HOME": empty},
+                cwd=empty,
+                start_new_session=True,
+            )
+        if ran.returncode or not ran.stdout:
+            said = one_line(ran.stderr.decode(errors="replace"), 400) or f"exit code {ran.returncode}"
+            raise FleetError(f"srt failed under {self.node} ({said}). {_INSTALL}")
+        return shlex.split(os.fsdecode(ran.stdout))
+
+
+def _programs(name: str, folders: Sequence[str], in_tools: str, untrusted: Sequence[str]) -> Iterator[str]:
+    """Real paths. Those in TOOLS are trusted, since no job can write there."""
+    for folder in dict.fromkeys((str(TOOLS / in_tools), *folders)):
+        path = f"{folder}/{name}"
+        if is_program(path):
+            real = os.path.realpath(path)
+            if Path(path).is_relative_to(TOOLS) or not (within_any(path, untrusted) or within_any(real, untrusted)):
+                yield real
+
+
+def _version(package: str) -> object:
+    try:
+        return json.loads(read_text(Path(package, "package.json"), 100_000) or "")["version"]
+    except (ValueError, KeyError, TypeError):
+        return None
