@@ -1,6 +1,8 @@
 """Notifications through Apprise. They carry only words of fleet's own, never an agent's."""
 
 import os
+import subprocess
+import sys
 from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
@@ -34,7 +36,7 @@ def services() -> "Apprise | None":
 
 def notify(state: State, asking: str | None = None) -> bool:
     """Say how the run ended, or that a worker waits for approval. Returns False if a service could not be told."""
-    if not (targets := services()):
+    if not os.environ.get("FLEET_NOTIFY", "").split():
         return True
     stop = state.stop
     status = "paused" if asking or not stop else stop.status
@@ -47,4 +49,11 @@ def notify(state: State, asking: str | None = None) -> bool:
             progress = f"{max(state.iterations)} iterations"
         detail = ", ".join(filter(None, (stop and stop.stop_reason, progress)))
     title = f"fleet {state.launch['name']} {_TITLES.get(status, status)}"
-    return bool(targets.notify(title=title, body=f"{detail}; {dollars(state.spent)}, {duration(state.elapsed)}"))
+    body = f"{detail}; {dollars(state.spent)}, {duration(state.elapsed)}"
+    # In a new program: the supervisor is a fork, and on macOS a fork can crash when it looks up a host or a proxy.
+    return subprocess.call([sys.executable, "-P", "-m", __name__, title, body], start_new_session=True) == 0
+
+
+if __name__ == "__main__":
+    targets = services()
+    sys.exit(0 if targets and targets.notify(title=sys.argv[1], body=sys.argv[2]) else 1)
