@@ -10,7 +10,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.text import dollars
-from fleet.cli.init import agent_named
+from fleet.cli.init import agent_clis, agent_named
 from fleet.cli.options import NoSandbox
 from fleet.cli.terminal import require_yes, say
 
@@ -19,7 +19,8 @@ _FELL_SHORT = (1, 3)  # exit codes of `run` after which the next fleet may still
 
 def demo(
     provider: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this agent CLI, which costs money, and not scripts.")
+        str | None,
+        typer.Option(metavar="NAME", help="Use this agent CLI, which costs money.", autocompletion=agent_clis),
     ] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The provider's model.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Agree to the cost of --provider.")] = False,
@@ -56,7 +57,9 @@ def demo(
             say(["", f"→ {scene.shows}"])
 
     say(["", f"These fell short: {', '.join(short)}." if short else "All four reached their goals.", ""])
-    say(f"Look closer:      fleet status {place(folder / SCENES[-1].type)}")
+    last = place(folder / SCENES[-1].type)
+    say(f"The dashboard:    fleet status {last} --watch")
+    say(f"The report:       fleet report {last} --output report.html")
     say("Start your own:   fleet init iterative fleets/first   (in your repository)")
     say(f"Remove the demo:  rm -rf {place(folder)}")
     raise typer.Exit(1 if short else 0)

@@ -6,15 +6,29 @@ from typing import Annotated
 
 import typer
 
+from fleet.agents import PROVIDERS
 from fleet.base.errors import FleetError
 from fleet.cli.terminal import say
 
 
+def agent_clis() -> list[str]:
+    return [name for name in PROVIDERS if name != "command"]
+
+
+def _types() -> list[str]:
+    from fleet.starters.plans import STARTERS
+
+    return list(STARTERS)
+
+
 def init(
-    type: Annotated[str, typer.Argument(metavar="TYPE", help="dag, worktree, iterative or autoresearch.")],
-    root: Annotated[str, typer.Argument(metavar="[ROOT]", help="The folder for the fleet; made if missing.")] = ".",
+    type: Annotated[
+        str, typer.Argument(metavar="TYPE", help="dag, worktree, iterative or autoresearch.", autocompletion=_types)
+    ],
+    root: Annotated[str, typer.Argument(metavar="ROOT", help="The folder for the fleet; made if missing.")] = ".",
     provider: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The agent CLI. By default, the first that is installed.")
+        str | None,
+        typer.Option(metavar="NAME", help="The agent CLI. By default, one with a login.", autocompletion=agent_clis),
     ] = None,
 ) -> None:
     """Write a working starter, with this repository's set-up and test commands.
@@ -39,9 +53,6 @@ def init(
 
 
 def agent_named(name: str) -> str:
-    from fleet.agents import PROVIDERS
-
-    agents = [each for each in PROVIDERS if each != "command"]
-    if name.strip().lower() not in agents:
-        raise FleetError(f"There is no agent CLI {name!r}. Use one of: {', '.join(agents)}.")
+    if name.strip().lower() not in agent_clis():
+        raise FleetError(f"There is no agent CLI {name!r}. Use one of: {', '.join(agent_clis())}.")
     return name.strip().lower()

@@ -9,7 +9,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.cli.options import Follow, Lines
-from fleet.cli.roots import RequiredRoot, Root, find, find_with_id, launched, require_known, worker_ids
+from fleet.cli.roots import Root, find, find_with_id, launched, require_known, worker_ids
 from fleet.cli.terminal import can_ask, say
 from fleet.engine.state import State, Step
 
@@ -20,7 +20,7 @@ _KIND_ALIASES = {"text": "say", "assistant": "say", "tool_use": "tool", "tool_re
 
 
 def attach(
-    root: Root = ".", id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A worker's id.")] = None
+    root: Root = ".", id: Annotated[str | None, typer.Argument(metavar="ID", help="A worker's id.")] = None
 ) -> None:
     """Open the fleet's tmux windows, one for each running job. Ctrl-b d leaves them running.
 
@@ -42,7 +42,7 @@ def attach(
 
 
 def view(
-    root: RequiredRoot,
+    root: Root,
     id: Annotated[
         str,
         typer.Argument(metavar="ID", help="A worker; setup, gate or eval; in a loop, a number or latest."),
@@ -118,7 +118,7 @@ def _selection(state: State, id: str) -> Callable[[Step], bool]:
         return lambda step: step.key.startswith(f"{scopes[number]}/")
     require_known(id, _titles(state))
     named = [step for step in state.steps.values() if step.title == id and (step.worker or not step.pins["for"])]
-    since = named[-1].started_at if named else 0
+    since = max((step.started_at for step in named if not (step.end and step.end.cause == "unstarted")), default=0)
     return lambda step: step.title == id and step.started_at >= since
 
 

@@ -13,7 +13,6 @@ from fleet.engine.journal import Journal, refuse_newer
 from fleet.engine.state import State
 
 Root = Annotated[str, typer.Argument(metavar="ROOT", help="A fleet's folder, its fleet.json, or its name.")]
-RequiredRoot = Root
 
 
 def find(root: str) -> Layout:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, write_atomic
 
-_FOLDERS = {"claude": ".claude", "codex": ".agents", "pi": ".agents"}
+_FOLDERS = {"claude": ".claude", **dict.fromkeys(("codex", "pi", "gemini", "opencode"), ".agents")}
 _RECEIPT = ".installed-by-fleet"  # the hash of what fleet last wrote: a file that still has it was not edited
 _LIMIT = 2**20
 

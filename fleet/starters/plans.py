@@ -61,7 +61,7 @@ def _worktree(project: Project) -> Starter:
         raise FleetError("A worktree fleet needs a git repository. Run this inside one, or `git init` first.")
     workers = [
         {"id": "tests", "target_files": _TESTS},
-        {"id": "readme", "target_files": ["README*"]},
+        {"id": "readme", "target_files": ["{README,readme}{,.md,.rst,.txt,.adoc}"]},
     ]
     prompts = _prompts(
         tests="Find the most important behaviour that has no test, and add tests for it in the project's style. "

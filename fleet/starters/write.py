@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from fleet.agents import PROVIDERS, provider
+from fleet.agents.provider import Request
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.spec import names
@@ -46,8 +47,13 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Starte
 
 
 def _installed_agent() -> str:
-    installed = (name for name in PROVIDERS if (program := provider(name).program) and shutil.which(program))
-    return next(installed, "claude")
+    """The first that also has a login, if any has."""
+    installed = [name for name in PROVIDERS if (program := provider(name).program) and shutil.which(program)]
+    for name in installed:
+        with contextlib.suppress(FleetError):  # broken settings, which `run` and `doctor` explain
+            if provider(name).login(Request(name), os.environ).source:
+                return name
+    return next(iter(installed), "claude")
 
 
 def _clashes(root: Path) -> list[str]:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import tomllib
@@ -83,7 +84,11 @@ def test_the_real_cli_offers_the_installed_skills_to_its_model(argv, home):
         server.script(agent.say("Hello."))
         run(*argv, "--model", agent.model, "Hello?", home=home, env=agent.set_up(home, server))
         sent = "\n".join(request.text for request in server.requests())
-    assert all(name in sent for name in NAMES) and "Keeps an experiment notebook" in sent
+    # Codex lists a skill by its name and file alone, as it does its own.
+    offer = "- {0}: (file: r0/{0}/SKILL.md)" if agent.name == "codex" else "{1}"
+    for name in NAMES:
+        description = re.search("^description: (.*)", (TOP / "skills" / name / "SKILL.md").read_text(), re.MULTILINE)
+        assert offer.format(name, description[1][:50]) in sent
 
 
 def test_claude_accepts_and_installs_the_plugin(home, tmp_path):

@@ -42,6 +42,12 @@ def test_a_starter_needs_no_repository(tmp_path, type):
     assert "The plan is valid." in call("validate", "new", cwd=tmp_path).out
 
 
+def test_the_provider_is_the_first_with_a_login(tmp_path, monkeypatch):
+    assert "Provider: claude," in call("init", "dag", "a", cwd=tmp_path).out
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    assert "Provider: codex," in call("init", "dag", "b", cwd=tmp_path).out
+
+
 @pytest.mark.parametrize(
     ("args", "files", "why"),
     [

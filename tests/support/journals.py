@@ -44,10 +44,10 @@ class Written:
         with JobFolder(self.layout.job(key)).log.open("a") as file:
             file.writelines(json.dumps([0, kind, text]) + "\n" for kind, text in entries)
 
-    def finish(self, key, message="", *, cost=0.0, failure=None):
+    def finish(self, key, message="", *, cost=0.0, failure=None, node=None):
         step = self.journal.state.steps[key]
         JobFolder(self.layout.job(key)).message.write_text(message)
-        end = End("failed" if failure else "ok", failure or "", step.started_at + 1, cost, last_msg=message)
+        end = End("failed" if failure else "ok", failure or "", step.started_at + 1, cost, last_msg=message, node=node)
         self.add("end", key=key, commit=None, **end._asdict())
         self.add("worker", id=step.worker, status="FAILED" if failure else "DONE", reason=failure)
 
