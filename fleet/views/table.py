@@ -73,6 +73,15 @@ def cost_of(row: WorkerRow) -> str:
     return "unknown" if row.cost is None else dollars(row.cost) if row.attempts else ""
 
 
+def agent_of(row: WorkerRow) -> str:
+    return " ".join(filter(None, (row.provider, row.model)))
+
+
+def node_of(row: WorkerRow) -> str:
+    """A Ray node's id is 56 characters long; its start tells it apart."""
+    return f"node {row.node[:8]}" if row.node else ""
+
+
 def time_of(row: WorkerRow) -> str:
     return duration(max(0, (row.finished_at or time.time()) - row.started_at)) if row.started_at else ""
 
@@ -82,8 +91,7 @@ def _workers(workers: list[WorkerRow], verbose: bool) -> Table:
 
     def cells(row: WorkerRow) -> list[str | Text]:
         name = Text.assemble(row.id, (" (untrusted)" if row.untrusted else "", "yellow"))
-        agent = " ".join(filter(None, (row.provider, row.model)))
-        details = [row.type, agent, f"{row.input_tokens}/{row.output_tokens}"] if verbose else []
+        details = [row.type, agent_of(row), f"{row.input_tokens}/{row.output_tokens}"] if verbose else []
         node = [(row.node or "")[:8]] if on_nodes else []
         figures = [str(row.attempts or ""), cost_of(row), time_of(row)]
         return [name, styled(row.status), *details, *node, *figures, row.reason or row.last_msg or ""]

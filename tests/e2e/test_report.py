@@ -96,7 +96,7 @@ def test_every_type_of_fleet_in_markdown_and_in_chromium(make_fleet, tmp_path):
     assert "`Makefile` +1 -0 **runs later as you" in texts["worktree"]
     assert "merge fleet/worktree/result" in texts["worktree"]
     assert "<code>Round 1</code>: iterate" in texts["iterative"] and "`notes` +2 -0" in texts["iterative"]
-    assert "**4** from 10 (-60.0%)" in texts["autoresearch"]
+    assert "**4**<br>from 10 (-60.0%)" in texts["autoresearch"]
 
     (site / "unescaped.html").write_text(HOSTILE.replace("/leak", "/control"))
     pages, asked = inspect(site, tmp_path / "profile")

@@ -43,7 +43,7 @@ async def screen(pilot, *keys):
 async def test_two_hundred_workers_at_80_columns(tmp_path):
     ids = [f"package-{n}".ljust(64 if n == 150 else 0, "x") for n in range(200)]
     fleet = Written(tmp_path, ids, sandbox="none", budget=10, untrusted=[ids[150]])
-    fleet.finish(fleet.start(ids[0], ("say", "the first log")), cost=1.5)
+    fleet.finish(fleet.start(ids[0], ("say", "the first log")), cost=1.5, node="0123abcd" * 7)
     key = fleet.start(ids[150], *(("say", f"line {n}") for n in range(50)))
     with locks.held(fleet.layout.supervisor_lock):
         async with dashboard(fleet.layout).run_test(size=(80, 24)) as pilot:
@@ -59,6 +59,7 @@ async def test_two_hundred_workers_at_80_columns(tmp_path):
 
             shown = await screen(pilot, "end")
             assert "200 of 200" in shown and "the first log" in shown and "news" not in shown
+            assert "claude sonnet · node 0123abcd ·" in shown
 
 
 @in_a_loop

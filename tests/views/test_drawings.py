@@ -3,6 +3,7 @@ import pytest
 from fleet.views.dashboard.lines import chart
 from fleet.views.report import charts
 from fleet.views.report.facts import gather
+from fleet.views.report.markdown import markdown
 from fleet.views.report.page import page
 from tests.support.journals import Written
 
@@ -49,6 +50,15 @@ def test_a_wide_graph_keeps_the_workers_that_need_a_look(tmp_path):
     assert (labels[0], *labels[-2:]) == ("w1500", "and 1991 more", "sum")
     assert len({(node.x, node.y) for node in graph.nodes}) == len(graph.edges) + 1 == 11
     assert "… and 1501 more" in page(report)
+
+
+def test_a_worker_that_ran_on_a_cluster_names_its_node(tmp_path):
+    fleet = Written(tmp_path, ["far", "near"])
+    fleet.finish(fleet.start("far"), node="0123abcd" * 7)
+    fleet.finish(fleet.start("near"))
+    report = gather(fleet.layout)
+    assert markdown(report).count("node ") == markdown(report).count("node 0123abcd`") == 1
+    assert page(report).count(">node ") == page(report).count(">node 0123abcd<") == 1
 
 
 def test_the_timeline_leaves_out_a_night_of_waiting(tmp_path):

@@ -43,7 +43,7 @@ class Dashboard(App[None]):
         Binding("down", "move(1)", "select", key_display="↑↓"),
         Binding("home", "move(-10000)", show=False),
         Binding("end", "move(10000)", show=False),
-        Binding("pageup", "page(-1)", show=False),
+        Binding("pageup", "page(-1)", "log", key_display="PgUp"),
         Binding("pagedown", "page(1)", show=False),
         Binding("enter", "attach", "attach"),
         Binding("p", "pause", "pause"),
@@ -163,10 +163,8 @@ class Dashboard(App[None]):
         self._act("resume")
 
     def action_kill(self) -> None:
-        id, details = (
-            self._selected_id,
-            Text("What it has done so far is kept. Workers that depend on it will not run."),
-        )
+        id = self._selected_id
+        details = Text("What it has done so far is kept. Workers that depend on it will not run.")
         self.push_screen(Confirm(f"Kill {id}?", details), lambda yes: self._act("kill", id) if yes else None)
 
     def action_kill_all(self) -> None:

@@ -11,7 +11,7 @@ from fleet.base.text import dollars, duration, one_line, visible
 from fleet.runner.log import Entry
 from fleet.views.curve import Curve
 from fleet.views.status import Status
-from fleet.views.table import STYLES, cost_of, styled, time_of
+from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of
 from fleet.views.watch import Watch
 
 _MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○", "SKIPPED": "-"}
@@ -46,7 +46,7 @@ def rows_of(status: Status, watch: Watch) -> list[Row]:
     rows = []
     for each in status.workers:
         tries = f"{each.attempts} starts" if each.attempts > 1 else None
-        about = " · ".join(filter(None, (each.type, " ".join(filter(None, (each.provider, each.model))), tries)))
+        about = " · ".join(filter(None, (each.type, agent_of(each), tries, node_of(each))))
         latest = each.reason or watch.state.landing.get(each.id) or each.last_msg or ""
         rows.append(Row(each.id, each.status, latest, cost_of(each), time_of(each), about, each.untrusted, True))
     workers = {row.id for row in rows}
@@ -160,17 +160,19 @@ def chart(curve: Curve, width: int, height: int) -> list[Text]:
     labels = {0: f"{axis.high:.6g}", levels - 1: f"{axis.low:.6g}"}
     if axis.low == axis.high:
         labels = {round((levels - 1) / 2): labels[0]}
+    if any(point.metric is None for point in curve.points):
+        labels[levels] = "none"
     margin = max(map(len, labels.values())) + 1
     room = max(1, width - margin - 3)
-    stride = max(1, min(8, room // len(curve.points)))
+    span = min(room, 8 * len(curve.points))
     cells: dict[tuple[int, int], tuple[str, str]] = {}
 
     def level(value: float) -> int:
         return round((1 - axis.share(value)) * (levels - 1))
 
-    columns = [at * min(stride * len(curve.points), room) // len(curve.points) for at in range(len(curve.points))]
-    for point, column in zip(curve.points, columns, strict=True):
-        cells |= {(level(point.best), column + over): ("─", "green") for over in range(stride)}
+    columns = [at * span // len(curve.points) for at in range(len(curve.points))]
+    for point, start, end in zip(curve.points, columns, [*columns[1:], span], strict=True):
+        cells |= {(level(point.best), column): ("─", "green") for column in range(start, end)}
     # Where attempts share a column, a kept one is drawn last.
     for point, column in sorted(zip(curve.points, columns, strict=True), key=lambda pair: pair[0].outcome == "keep"):
         row = levels if point.metric is None else level(point.metric)

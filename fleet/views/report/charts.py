@@ -11,11 +11,12 @@ from fleet.views.curve import Axis
 from fleet.views.report.facts import URGENCY, Report
 from fleet.views.table import cost_of
 
-NODE_WIDTH, NODE_HEIGHT = 164, 46
+NODE_WIDTH, NODE_HEIGHT = 180, 46
 _COLUMN, _ROW = NODE_WIDTH + 44, NODE_HEIGHT + 16
 _TALLEST = 10  # nodes in a column
 _MOST_LANES, _MOST_BARS = 60, 300
 _LONGEST_GAP = 60.0  # seconds of the timeline, for a time in which nothing ran
+_UNMEASURED = 96  # percent from the top of the curve: a row of its own, below the axis
 _RESULT = "/result"  # no worker has this id
 
 
@@ -61,6 +62,7 @@ class Plot(NamedTuple):
     marks: list[Mark]
     levels: list[tuple[float, str]]
     ticks: list[tuple[float, str]]
+    unmeasured: float | None  # where the row of attempts with no metric is, if there are any
 
 
 def graph(report: Report) -> Graph | None:
@@ -77,6 +79,7 @@ def graph(report: Report) -> Graph | None:
         columns[depth[name]].append(name)
     height = min(_TALLEST, max(map(len, columns.values()))) * _ROW
     landed = sum(not why for why in report.state.landing.values())
+    skips = any(depth[name] - depth[other] > 1 for name in needs for other in needs[name])
     nodes: dict[str, Node] = {}
     for at, names in sorted(columns.items()):
         rest: list[str] = []
@@ -84,7 +87,8 @@ def graph(report: Report) -> Graph | None:
             names.sort(key=lambda name: URGENCY.index(rows[name].status) if name in rows else -1)
             names, rest = names[: _TALLEST - 1], names[_TALLEST - 1 :]
         names.sort(key=lambda name: sum(nodes[other].y for other in needs[name]) / max(1, len(needs[name])))
-        x, top = at * _COLUMN + 1, (height // _ROW - len(names) - bool(rest)) // 2 * _ROW + 6
+        spare = height // _ROW - len(names) - bool(rest)  # an edge that skips a column needs the rows in line
+        x, top = at * _COLUMN + 1, (spare // 2 if skips else spare / 2) * _ROW + 6
         for place, name in enumerate(names):
             if row := rows.get(name):
                 note = " · ".join(filter(None, (row.status.lower(), cost_of(row) if row.cost else report.time_of(row))))
@@ -140,7 +144,11 @@ def timeline(report: Report) -> Timeline | None:
         cost = f", {dollars(step.end.cost)}" if step.end and step.end.cost else ""
         title = f"{step.key}: {duration(length)}{cost}"
         lanes[step.title].append(Bar(100 * start / whole, max(0.3, 100 * length / whole), _tone(step), title))
-    notes = [f"{duration(cut)} in which nothing ran is left out."] if cut else []
+    notes = []
+    if any(_tone(step) == "PENDING" for step in steps):
+        notes.append("Grey bars are fleet's own jobs: set-up, checks, gates and evals.")
+    if cut:
+        notes.append(f"{duration(cut)} in which nothing ran is left out.")
     if len(lanes) > _MOST_LANES:
         notes.append(f"The first {_MOST_LANES} of {len(lanes)} lanes are shown.")
     shown = {name: _thinned(bars) for name, bars in list(lanes.items())[:_MOST_LANES]}
@@ -167,9 +175,10 @@ def plot(report: Report) -> Plot | None:
     if not points:
         return None
     axis, step = report.curve.axis(), 100 / len(points)
+    unmeasured = _UNMEASURED if any(point.metric is None for point in points) else None
 
     def y(value: float) -> float:
-        return round(88 - 82 * axis.share(value), 2)
+        return round(6 + (78 if unmeasured else 90) * (1 - axis.share(value)), 2)
 
     def stairs(values: list[float]) -> list[str]:
         corners = ((min(100, (at + side) * step), y(value)) for at, value in enumerate(values) for side in (0.5, 1.5))
@@ -181,7 +190,7 @@ def plot(report: Report) -> Plot | None:
         value = "not measured" if point.metric is None else f"{point.metric:.6g}"
         tone = point.outcome + (" beyond" if point.metric is not None and not axis.holds(point.metric) else "")
         title = f"{point.n}: {point.outcome}, {value}. {idea}"
-        marks.append(Mark((at + 0.5) * step, 96 if point.metric is None else y(point.metric), tone, title))
+        marks.append(Mark((at + 0.5) * step, _UNMEASURED if point.metric is None else y(point.metric), tone, title))
     upper, lower = (stairs([point.best + side * point.spread for point in points]) for side in (1, -1))
     every = math.ceil(len(points) / 10)
     return Plot(
@@ -190,6 +199,7 @@ def plot(report: Report) -> Plot | None:
         marks,
         [(y(level), f"{level:.7g}") for level in _levels(axis)],
         [(mark.x, str(point.n)) for mark, point in zip(marks[::every], points[::every], strict=True)],
+        unmeasured,
     )
 
 

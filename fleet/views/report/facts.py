@@ -198,7 +198,7 @@ def _parts(report: Report) -> Iterator[tuple[str, bool, str, str]]:
 
 
 def _tally(counts: Counter[str]) -> str:
-    return ", ".join(f"{n} {word}" for word, n in counts.items())
+    return ", ".join(f"{n}\N{NO-BREAK SPACE}{word}" for word, n in counts.items())
 
 
 def _clipped(text: str) -> str:

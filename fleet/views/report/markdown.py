@@ -7,7 +7,7 @@ from fleet.base.text import dollars, duration, fence, one_line, visible
 from fleet.views.audit import CAVEAT
 from fleet.views.merge import runs_as_you
 from fleet.views.report.facts import Report, Writing
-from fleet.views.table import cost_of
+from fleet.views.table import agent_of, cost_of, node_of
 
 # In bytes, for each section. Together they stay below GitHub's limit of 65,536 characters.
 _NEXT, _FLAGGED, _REFUSED, _WORKERS, _ITERATIONS, _FILES, _REVIEWS, _MESSAGES = (
@@ -25,7 +25,7 @@ def _head(report: Report) -> Iterator[str]:
     status = report.status
     yield f"## Fleet {code(status.fleet)}: {status.status}"
     figures = list(report.figures())
-    cells = [f"**{each.value}** {each.note}".strip() for each in figures]
+    cells = [f"**{each.value}**<br>{each.note}".removesuffix("<br>") for each in figures]
     yield _table([each.label for each in figures], [cells], 2_000)
     if status.sandbox == "none":
         yield "> **NO SANDBOX.** The workers ran with all of the user's own rights."
@@ -68,7 +68,7 @@ def _workers(report: Report) -> Iterator[str]:
         [
             code(row.id) + (" (untrusted)" if row.untrusted else ""),
             row.status.lower() if row.status == "DONE" else f"**{row.status.lower()}**",
-            _cell(" ".join(filter(None, (row.provider, row.model)))),
+            _cell(" · ".join(filter(None, (agent_of(row), node_of(row))))),
             str(row.attempts),
             cost_of(row),
             report.time_of(row),

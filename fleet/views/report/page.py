@@ -16,7 +16,7 @@ from fleet.views.audit import CAVEAT
 from fleet.views.merge import runs_as_you
 from fleet.views.report import charts
 from fleet.views.report.facts import Report
-from fleet.views.table import cost_of
+from fleet.views.table import agent_of, cost_of, node_of
 
 _MOST_ROWS = 500  # of any table or list
 _COMMAND = re.compile(r"(.*?:) ((?:fleet|git) .*)")
@@ -28,7 +28,7 @@ def page(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
     )
-    helpers = (count, dollars, duration, one_line, cost_of, patch_runs)
+    helpers = (count, dollars, duration, one_line, agent_of, cost_of, node_of, patch_runs)
     environment.filters |= {helper.__name__: helper for helper in helpers} | {"runs_as_you": runs_as_you}
     return environment.from_string(files.joinpath("page.html.j2").read_text(encoding="utf-8")).render(
         report=report,
@@ -64,7 +64,9 @@ def _steps(report: Report) -> Iterator[tuple[str, str]]:
     """Words, and a command to copy. A line that may quote an agent is never shown as a command."""
     notices = {one_line(notice, 600) for notice in report.status.notices}
     for line in report.next_steps[:_MOST_ROWS]:
-        found = None if line.startswith((" ", "Why: ")) or line in notices else _COMMAND.fullmatch(line)
+        if line.startswith("Why: ") and line not in notices:
+            continue  # it stands under the title
+        found = None if line.startswith(" ") or line in notices else _COMMAND.fullmatch(line)
         yield (found[1], found[2]) if found else (line, "")
 
 
