@@ -1,6 +1,7 @@
-"""`validate`, `graph` and `schema`: commands that run and write nothing."""
+"""`validate`, `graph` and `schema`: commands that start no job and write nothing."""
 
 import json as jsonlib
+import shutil
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -23,7 +24,7 @@ def validate(root: Root = ".", json: Json = False) -> None:
     from fleet.views import plan as view
 
     try:
-        plan = _plan(root)
+        plan = _plan(root, inherits=True)
     except PlanError as error:
         if json:
             say_json({"valid": False, "problems": [problem._asdict() for problem in error.problems]})
@@ -61,8 +62,13 @@ def schema(
     print(jsonlib.dumps(status_schema() if status else plan_schema(), indent=2))
 
 
-def _plan(root: str) -> "Plan":
+def _plan(root: str, *, inherits: bool = False) -> "Plan":
+    """It `inherits` the label of the commit that it starts from. Git is asked only if that may not be HEAD."""
     from fleet.engine.plans import load_plan
+    from fleet.engine.provenance import with_inherited_labels
 
     layout = find(root)
-    return load_plan(layout, Journal(layout.journal).state)
+    state = Journal(layout.journal).state
+    plan = load_plan(layout, state)
+    asks_git = inherits and (plan.base or state.launch) and shutil.which("git")
+    return with_inherited_labels(plan, state) if asks_git else plan

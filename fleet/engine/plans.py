@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.engine.provenance import with_kept_labels
 from fleet.engine.state import State
 from fleet.spec.load import load
 from fleet.spec.location import Recorded
@@ -26,4 +27,4 @@ def load_plan(layout: Layout, state: State) -> Plan:
                 f"This fleet's {key} was {state.launch[key]}, and its branches belong to that. "
                 f"Change it back, or start afresh as {now} with `fleet reset`."
             )
-    return plan
+    return with_kept_labels(plan, state)

@@ -52,7 +52,7 @@ def load(root: Path, *, cwd: Path, recorded: Recorded | None = None) -> Plan:
     fleet_cap = min(filter(None, caps), default=None)
     side_by_side = max_concurrent if problem else min(max_concurrent, _widest_paid_level(workers))
     workers = {id: _capped(worker, type, fleet_cap, side_by_side) for id, worker in workers.items()}
-    workers = trust.labelled(workers, reviewer, context)
+    workers = trust.labelled(workers, context)
     _check_workers(workers, places, reviewer, context)
 
     def config_globs(key: str, written: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -170,7 +170,7 @@ def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Cont
     keys = WorkerKeys.model_validate({"id": names.hashed("resolve", context.name) if taken else "resolve"})
     own = context._replace(findings=Findings())
     worker = _capped(settings.configured(keys, "code-run", "config", own), context.type, fleet_cap, 1)
-    worker = trust.labelled({worker.id: worker}, None, own)[worker.id]
+    worker = trust.labelled({worker.id: worker}, own)[worker.id]
     if source := next((other.id for other in workers.values() if other.untrusted and other.branch), None):
         worker = replace(worker, untrusted=worker.untrusted or f"merges the work of {source}, which is labelled")
     trust.check_policy({worker.id: worker}, {worker.id: "config"}, own)

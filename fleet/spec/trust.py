@@ -15,7 +15,7 @@ def has_shell(worker: Worker) -> bool:
     return "shell" in TYPES[worker.type].tools
 
 
-def labelled(workers: Mapping[str, Worker], reviewer: str | None, context: Context) -> dict[str, Worker]:
+def labelled(workers: Mapping[str, Worker], context: Context) -> dict[str, Worker]:
     """`workers`, each with the reason for its label if it has one."""
     reasons: dict[str, str] = {}
     sources: dict[str, str] = {}  # the worker through which the untrusted text came in
@@ -27,8 +27,8 @@ def labelled(workers: Mapping[str, Worker], reviewer: str | None, context: Conte
             reasons[id], sources[id] = _REPOSITORY, f"{id}, which {_REPOSITORY}"
         elif upstream:
             reasons[id], sources[id] = f"depends on {upstream}", upstream
-    if reviewer in sources:
-        reasons = dict.fromkeys(workers, f"reads reviews that draw on {sources[reviewer]}") | reasons
+    if context.type == "iterative" and sources:  # each round hands everyone the last one's work, logs and failures
+        reasons = dict.fromkeys(workers, f"is in a loop with {next(iter(sources.values()))}") | reasons
     if context.type == "autoresearch" and "search" in workers:
         reasons.setdefault("experiment", "is briefed by research worker search")
     return {id: replace(worker, untrusted=reasons[id]) if id in reasons else worker for id, worker in workers.items()}

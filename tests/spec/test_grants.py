@@ -121,8 +121,11 @@ def test_the_label_follows_rounds(folder):
         "a",
         "review",
     }
-    apart = fleet(*workers, worker("review", depends_on="a"), type="iterative")
-    assert labels(folder.load(apart)).keys() == {"scout"}
+    # The reviewer depends on no labelled worker, but it reads the diff of one, and `a` builds on it in the next round.
+    copier = worker("copier", type="write", depends_on="scout")
+    apart = fleet(*workers, copier, worker("review", depends_on="a"), type="iterative")
+    assert labels(folder.load(apart)).keys() == {"scout", "a", "copier", "review"}
+    assert not labels(folder.load(fleet(worker("a", type="write"), worker("review"), type="iterative")))
 
 
 def test_an_untrusted_repository_labels_those_who_see_it(folder):
