@@ -38,6 +38,7 @@ def describe(ledger: Ledger) -> Iterator[str]:
 
 def _job(job: JobRecord) -> Iterator[str]:
     seen, told = job.observed, job.reported
+    yield from _field("observed", "on node", [seen.node])
     yield from _field("observed", "command", [seen.command])
     for name, values in _rights(seen.rights) if seen.rights else ():
         yield from _field("observed", name, values)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fleet.agents.stream import SUBJECT_LIMIT
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.engine.journal import Journal
@@ -31,6 +32,7 @@ class Flag:
 
 @dataclass
 class Observed:
+    node: str | None = None  # on a cluster: where it ran, and so where fleet observed the rest
     command: str | None = None  # None for an agent's CLI
     rights: dict[str, Any] | None = None
     commit: str | None = None
@@ -54,9 +56,9 @@ class Reported:
 class JobRecord:
     key: str
     who: str
-    untrusted: str | None
     started_at: float
     observed: Observed
+    untrusted: str | None = None
     reported: Reported | None = None  # None for a plain command, which reports nothing
     gaps: list[str] = field(default_factory=list)  # what this record cannot tell
 
@@ -84,8 +86,9 @@ def ledger_of(layout: Layout) -> Ledger:
     journal = Journal(layout.journal, read=False)
     events, state = journal.catch_up(), journal.state
     jobs = list(job_records(layout, state))
-    repository = repository_of(layout, state)
+    repository, labels = repository_of(layout, state), _labels(events)
     for job in jobs:
+        job.untrusted = labels.get(job.key)
         _add_files(job, state.steps[job.key], repository)
     decisions = [decision for event in events for decision in _decisions(event, state, repository)]
     return Ledger(state.launch["name"], [flag for job in jobs for flag in flags_of(job)], decisions, jobs)
@@ -101,11 +104,10 @@ def repository_of(layout: Layout, state: State) -> Repository | None:
 
 
 def job_records(layout: Layout, state: State) -> Iterator[JobRecord]:
-    """Each job that started, without its files: this runs no git."""
-    labels = {worker["id"]: worker["untrusted"] for worker in state.launch.get("workers", ())}
+    """Each job that started, without its files and its label: this runs no git."""
     for step in state.steps.values():
         if not (step.end and step.end.cause == "unstarted"):
-            yield _record(step, JobFolder(layout.job(step.key)), labels.get(step.worker))
+            yield _record(step, JobFolder(layout.job(step.key)))
 
 
 def flags_of(job: JobRecord) -> Iterator[Flag]:
@@ -118,13 +120,24 @@ def flags_of(job: JobRecord) -> Iterator[Flag]:
                 yield Flag(job.key, job.who, "reported", warnings, call["input"])
 
 
-def _record(step: Step, folder: JobFolder, untrusted: str | None) -> JobRecord:
+def _labels(events: list[dict[str, Any]]) -> dict[str, str | None]:
+    """For each job, the label that its worker had when it started. The plan may have changed since."""
+    by_job, by_worker = {}, {}
+    for event in events:
+        if event["event"] == "launched":
+            by_worker = {each["id"]: each["untrusted"] for each in (*event["workers"], event["resolver"]) if each}
+        elif event["event"] == "intent":
+            by_job[event["key"]] = by_worker.get(event["worker"])
+    return by_job
+
+
+def _record(step: Step, folder: JobFolder) -> JobRecord:
     end = step.end or folder.end()
     observed = Observed(commit=step.commit, failure=step.failure)
     if end:
-        observed.ended, observed.leaks = end.cause, list(end.leaks)
+        observed.ended, observed.leaks, observed.node = end.cause, list(end.leaks), end.node
         observed.failure = step.failure or (end.reason if end.cause != "ok" else None)
-    record = JobRecord(step.key, step.title, untrusted, step.started_at, observed)
+    record = JobRecord(step.key, step.title, step.started_at, observed)
     try:
         job = folder.job()
     except (OSError, ValueError):
@@ -132,6 +145,9 @@ def _record(step: Step, folder: JobFolder, untrusted: str | None) -> JobRecord:
         return record
     entries = log.read(folder.log)
     observed.rights = _rights(job)
+    if step.pins.get("shipped"):  # its node adds this mount
+        checkout = f"a checkout of {step.pins['commit'][:12]}, on its node"
+        observed.rights["write" if step.pins["writable"] else "read"].append(checkout)
     if job.sandbox == "none":
         record.gaps.append("NO SANDBOX: its rights were not enforced, and no connection or outside file was observed")
     else:
@@ -151,7 +167,7 @@ def _record(step: Step, folder: JobFolder, untrusted: str | None) -> JobRecord:
 
 def _call(entry: log.Entry) -> dict[str, Any]:
     tool, _, given = entry.text.partition(": ")
-    return {"time": entry.time, "tool": tool, "input": given, "cut": len(entry.text) > log.ENTRY_LIMIT}
+    return {"time": entry.time, "tool": tool, "input": given, "cut": len(given) > SUBJECT_LIMIT}
 
 
 def _rights(job: Job) -> dict[str, Any]:

@@ -4,8 +4,10 @@ import shutil
 import threading
 
 from tests.support.agents import AGENTS
+from tests.support.command_line import call
 from tests.support.fleets import scripted
 from tests.support.git import make_repository
+from tests.support.journals import Written
 from tests.support.model_server import ModelServer
 
 
@@ -60,10 +62,28 @@ def test_what_fleet_could_not_observe(fleet):
     assert jobs_of(ledger)["edits"]["observed"]["reached"] is None
 
 
+def test_a_job_keeps_the_label_that_it_ran_under_and_names_its_node(fleet):
+    fleet.plan(scripted("a", "true")).write(".fleet/run/.made", "")
+    written = Written(fleet.root, ["a"], untrusted=["a"])
+    key = written.start("a")
+    written.finish(key, node="f00d")
+    relaunched = Written(fleet.root, ["a"])
+    pins = {"for": "a", "commit": "c0ffee" * 4, "writable": True, "shipped": True}
+    shutil.copytree(written.layout.job(key), written.layout.job("work/a/2"))
+    relaunched.add("intent", key="work/a/2", title="a", worker="a", cap=1, slot=0, pins=pins)
+
+    first, second = json.loads(call("audit", "--json", cwd=fleet.root).out)["jobs"]
+    assert (first["untrusted"], second["untrusted"]) == ("reads the web", None)
+    assert second["observed"]["rights"]["write"] == ["a checkout of c0ffeec0ffee, on its node"]
+    assert "observed  on node     f00d" in call("audit", cwd=fleet.root).out
+
+
 def test_a_real_clis_long_command_cannot_hide_its_tail(fleet):
     pi = AGENTS["pi"]
     never = "exit 0\ngit push --force"  # the shell leaves before it
-    commands = ["echo git push --force", f"echo {'x' * 300}; {never}", f": {'y' * 21_000}; {never}"]
+    padding = f": {'y' * 10_000}"
+    commands = ["echo git push --force", f"echo {'x' * 300}; {never}"]
+    commands += [f"{padding}; {never}", f"{padding}; {never}; {padding}"]  # the log keeps only both ends of these
     with ModelServer() as server:
         fleet.env |= pi.set_up(fleet.home, server)
         server.script(*map(pi.shell, commands), pi.say("Done."), marker="TASK-A")
@@ -72,6 +92,7 @@ def test_a_real_clis_long_command_cannot_hide_its_tail(fleet):
     assert [call["input"] for call in ledger["jobs"][0]["reported"]["tool_calls"]][:2] == commands[:2]
     assert [(flag["source"], flag["warnings"]) for flag in ledger["flagged"]] == [
         ("reported", ["force-pushes"]),
+        ("reported", ["force-pushes", "is too long to be read whole"]),
         ("reported", ["is too long to be read whole"]),
     ]
     assert "reported  tool calls  bash: echo git push --force" in fleet("audit").stdout
