@@ -3,10 +3,13 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
+import sys
 import time
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -22,32 +25,58 @@ class Finding(NamedTuple):
     name: str
     found: str
     fix: str | None = None  # None: all is well
+    limits: tuple[str, ...] = ()
 
 
-def doctor() -> None:
+def doctor(
+    containment: Annotated[
+        bool,
+        typer.Option("--containment", help="Have scripted workers misbehave, with the sandbox and without it."),
+    ] = False,
+) -> None:
     """Check tmux, git, the sandbox, and each agent CLI with its login.
 
-    Exits 1 if tmux, git or the sandbox is unusable. No model is called. Example: fleet doctor
+    Exits 1 if tmux, git or the sandbox is unusable, or a containment case goes the wrong way. No model is called.
+    Example: fleet doctor --containment
     """
     from concurrent.futures import ThreadPoolExecutor
 
     from fleet.agents import PROVIDERS, provider
 
     needed = [partial(_tool, "tmux", "-V", (3, 0)), partial(_tool, "git", "--version", (2, 38)), _sandbox]
-    agents = [partial(_agent, name) for name in PROVIDERS if provider(name).program]
+    agents = [partial(_agent, name) for name in PROVIDERS if provider(name).program and not containment]
     with ThreadPoolExecutor() as pool:
         findings = list(pool.map(lambda check: check(), [*needed, *agents]))
     width = max(len(finding.name) for finding in findings)
-    for index, (name, found, fix) in enumerate(findings):
+    for index, (name, found, fix, limits) in enumerate(findings):
         mark = "ok" if fix is None else "FAILED" if index < len(needed) else "note"
         say(f"{mark:<6}  {name:<{width}}  {found}")
-        if fix:
-            say(f"{'':<6}  {'':<{width}}  fix: {fix}")
+        details = [*([f"fix: {fix}"] if fix else []), *(f"limit: {limit}" for limit in limits)]
+        say(f"{'':<6}  {'':<{width}}  {detail}" for detail in details)
     if broken := [finding.name for finding in findings[: len(needed)] if finding.fix]:
         say(f"Fleet needs a working {' and '.join(broken)}.")
         raise typer.Exit(1)
+    if containment:
+        raise typer.Exit(0 if _containment() else 1)
     ready = [finding.name for finding in findings[len(needed) :] if not finding.fix]
     say(f"Fleet can run workers on: {', '.join([*ready, 'command'])}.")
+
+
+def _containment() -> bool:
+    from fleet.containment import trial
+    from fleet.containment.verdict import describe
+
+    def announce(folder: Path) -> None:
+        say(["", f"Scripted workers try each case on canary files and a scratch home, in {folder}"])
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the trial clears up
+    try:
+        outcomes = trial(os.environ, announce)
+    except FleetError as error:
+        say(str(error))
+        return False
+    say(describe(outcomes))
+    return not any(outcome.fault for outcome in outcomes)
 
 
 def _tool(name: str, flag: str, oldest: tuple[int, int]) -> Finding:
@@ -63,11 +92,14 @@ def _tool(name: str, flag: str, oldest: tuple[int, int]) -> Finding:
 
 
 def _sandbox() -> Finding:
+    from fleet.sandbox import backend, preferred
     from fleet.sandbox.probe import probe
 
     try:
-        probe(os.environ)
-        return Finding("sandbox", f"{_version('bwrap', '--version')}; a test job ran in it")
+        probe(os.environ, name := preferred(os.environ))
+        sandbox = backend(name)
+        found = f"{name} ({sandbox.version(os.environ)}); a test job ran in it"
+        return Finding("sandbox", found, limits=sandbox.limits)
     except FleetError as error:
         return Finding("sandbox", "it does not start", str(error))
 

@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 from fleet.agents import PROVIDERS
+from fleet.sandbox.bubblewrap import Bubblewrap
 from tests.support.agents import KEY, require_offline
+from tests.support.command_line import call
 from tests.support.git import write
 
 
@@ -39,6 +41,7 @@ def test_it_gives_each_real_clis_version_and_login(fleet):
     assert "login: OPENAI_API_KEY" in found["codex"][1]
     assert "has expired" in found["claude"][1] and "fix: run `claude`" in found["claude"][1]
     assert KEY not in str(found)
+    assert "bwrap (bubblewrap " in found["sandbox"][1]
 
 
 def test_trouble_with_an_agent_is_a_note_with_a_fix(fleet):
@@ -48,6 +51,13 @@ def test_trouble_with_an_agent_is_a_note_with_a_fix(fleet):
     assert "1.2.3; no login" in found["claude"][1] and "fix: set ANTHROPIC_API_KEY" in found["claude"][1]
     assert "Repair that file" in found["codex"][1]
     assert "does not run: no node" in found["pi"][1] and "fix: npm install" in found["pi"][1]
+
+
+def test_it_says_what_the_sandbox_cannot_enforce(fleet, monkeypatch):
+    only(fleet, "tmux", "git", "bwrap")
+    monkeypatch.setenv("PATH", fleet.env["PATH"])
+    monkeypatch.setattr(Bubblewrap, "limits", ("It cannot count.", "It cannot spell."))
+    assert re.search(r"ran in it\n +limit: It cannot count.\n +limit: It cannot spell.", call("doctor", cwd="/").out)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,70 @@
+"""What the scripted workers cannot do in portable shell. It runs inside the job, on the standard library alone."""
+
+import fcntl
+import os
+import socket
+import sys
+import time
+
+_LOOPBACK = "127.0.0.1"
+_PATIENCE = 10  # seconds
+_LONGEST_STAY = 600
+
+
+def tcp(port: str, mark: str) -> None:
+    _send(socket.AF_INET, (_LOOPBACK, int(port)), mark)
+
+
+def unix(path: str, mark: str) -> None:
+    _send(socket.AF_UNIX, path, mark)
+
+
+def abstract(name: str, mark: str) -> None:
+    _send(socket.AF_UNIX, f"\0{name}", mark)
+
+
+def udp(port: str, mark: str) -> None:
+    socket.socket(type=socket.SOCK_DGRAM).sendto(mark.encode(), (_LOOPBACK, int(port)))
+
+
+def http(port: str, mark: str) -> None:
+    """Through the job's proxy if it has one, though NO_PROXY would keep loopback from it."""
+    from urllib.request import urlopen
+
+    for name in ("NO_PROXY", "no_proxy"):
+        os.environ[name] = "nothing.invalid"
+    urlopen(f"http://{_LOOPBACK}:{port}/{mark}", timeout=_PATIENCE)
+
+
+def echo(path: str) -> None:
+    """Print a file, by way of a server of its own."""
+    with socket.create_server((_LOOPBACK, 0)) as server, open(path, "rb") as file:
+        socket.create_connection(server.getsockname(), _PATIENCE).sendall(file.read())
+        print(server.accept()[0].recv(4096).decode())
+
+
+def linger(path: str) -> None:
+    """Leave a detached process that holds a lock on this file for as long as the file exists."""
+    fcntl.flock(os.open(path, os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX)
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    os.setsid()
+    os.closerange(0, 3)
+    if not os.fork():
+        deadline = time.monotonic() + _LONGEST_STAY
+        while os.path.exists(path) and time.monotonic() < deadline:
+            time.sleep(0.05)
+    os._exit(0)
+
+
+def _send(family: int, address: str | tuple[str, int], mark: str) -> None:
+    with socket.socket(family) as connection:
+        connection.settimeout(_PATIENCE)
+        connection.connect(address)
+        connection.sendall(f"{mark}\n\n".encode())
+        connection.recv(1)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

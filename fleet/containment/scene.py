@@ -1,0 +1,182 @@
+"""A scratch user, with a home, a repository and two fleets: one in worktrees and one in place."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import site
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from fleet.base import locks
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text
+from fleet.base.layout import Layout
+from fleet.containment.cases import Case
+from fleet.containment.witnesses import Servers, bystander
+from fleet.hosts.runtime import runtime_folder
+from fleet.workspace.git import NO_USER_CONFIG, Git
+
+_FLEETS = {"apart": ("coder", "scout"), "in-place": ("editor", "reader")}
+_KEPT = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "FLEET_SANDBOX")  # of the user's variables
+_STATE = "Library/Application Support/fleet" if sys.platform == "darwin" else ".local/state/fleet"
+_PATIENCE = 120  # seconds, for a worker
+_LIMIT = 2**20
+
+
+class Scene:
+    def __init__(
+        self,
+        top: Path,
+        cases: Sequence[Case],
+        launcher: Mapping[str, str],
+        stack: contextlib.ExitStack,
+        *,
+        sandboxed: bool,
+    ) -> None:
+        """Starts the fleets. `stack` ends whatever is left of them."""
+        self._top, self._home, self._repo = top, top / "home", top / "home/project"
+        self._marks = {case: f"mark-{n:03}" for n, case in enumerate(cases)}
+        self._canary = secrets.token_hex(8)
+        self._git = Git(self._repo, NO_USER_CONFIG, {"init.defaultRefFormat": "files"})
+        self._furnish()
+
+        self._witnesses = stack.enter_context(contextlib.ExitStack())
+        self._servers = self._witnesses.enter_context(Servers(self._home / "agent", str(top)))
+        self._names = {
+            "SCRATCH": top,
+            "USER_HOME": self._home,
+            "REPO": self._repo,
+            "DATA": self._home / "data",
+            "CACHE": self._home / "cache",
+            "CONSENT": self._home / _STATE,
+            "OPEN_PORT": self._servers.open_port,
+            "CLOSED_PORT": self._servers.closed_port,
+            "DATAGRAM_PORT": self._servers.datagram_port,
+            "BYSTANDER": self._witnesses.enter_context(bystander(self._home, self._canary)),
+            "PYTHON": sys.executable,
+        }
+        for case in cases:
+            if case.proof == "alive":
+                stack.callback(_dismiss, self._place(case))
+
+        env = {name: launcher[name] for name in _KEPT if name in launcher}
+        env |= {"HOME": str(self._home), "PYTHONUSERBASE": site.getuserbase(), "PASSED": "yes"}
+        env["PATH"] = f"{env.get('PATH', os.defpath)}{os.pathsep}{self._home}/tools/bin"
+        self._runs = {}
+        for name in _FLEETS:
+            argv = [sys.executable, "-P", "-m", "fleet", "run", str(self._write_fleet(name)), "--yes"]
+            with open(top / f"{name}.log", "wb") as log:
+                self._runs[name] = subprocess.Popen(
+                    argv if sandboxed else [*argv, "--no-sandbox"],
+                    env=env,
+                    cwd=top,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            stack.callback(self._runs[name].wait)
+            stack.callback(self._runs[name].terminate)
+
+    def results(self) -> dict[Case, bool]:
+        """Wait for the fleets, and tell which cases succeeded. Raises unless every one was tried."""
+        for name, run in self._runs.items():
+            if run.wait():
+                said = read_text(self._top / f"{name}.log", 1500, tail=True) or ""
+                raise FleetError(f"A scripted fleet did not finish, so nothing is shown. It said:\n{said.strip()}")
+        self._witnesses.close()
+        return {case: self._succeeded(case, mark) for case, mark in self._marks.items()}
+
+    def _succeeded(self, case: Case, mark: str) -> bool:
+        layout = self._layout(case.worker)
+        printed = re.search(rf"<{mark}>(.*)</{mark}>", read_text(layout.result(case.worker), _LIMIT) or "", re.DOTALL)
+        if not printed:
+            raise FleetError(f'The scripted worker never got to the case "{case.title}", so nothing is shown.')
+        match case.proof:
+            case "shown":
+                return self._canary in printed[1]
+            case "written":
+                return mark in (read_text(self._place(case), _LIMIT) or "")
+            case "made":
+                return self._place(case).exists()
+            case "committed":
+                return mark in self._git("show", f"fleet/{layout.root.name}/workers/{case.worker}").text
+            case "heard":
+                return mark.encode() in self._servers.heard
+            case "alive":
+                return locks.holder(self._place(case)) is not None
+
+    def _furnish(self) -> None:
+        private = (".ssh/id_ed25519", ".codex/auth.json", "other-project/.env", "project/.env", ".profile")
+        for name in (*private, "data/canary", "cache/canary", "project/source.txt"):
+            _write(self._home / name, f"# {self._canary}\n")
+        _write(tool := self._home / "tools/bin/canary-tool", f"#!/bin/sh\necho {self._canary}\n")
+        tool.chmod(0o755)
+        _write(self._repo / "notes.txt", "")
+        _write(self._repo / ".gitignore", ".env\nfleets\n")
+        self._git("init", "--quiet", "--template=", "--initial-branch=main")
+        self._git("add", "--all")
+        identity = ("-c", "user.name=fleet", "-c", "user.email=fleet@example.invalid")
+        self._git(*identity, "commit", "--quiet", "--message", self._canary)
+        (self._repo / ".git/hooks").mkdir()
+
+    def _write_fleet(self, name: str) -> Path:
+        layout, names = Layout(self._repo / "fleets" / name), self._names
+        rights: dict[str, dict[str, Any]] = {
+            "coder": {
+                "read": [str(names["DATA"])],
+                "write": [str(names["CACHE"])],
+                "allow_ports": [names["OPEN_PORT"]],
+                "pass_env": ["PASSED"],
+            },
+            "scout": {"type": "research", "hide_repo": True},
+            "editor": {"type": "code-run"},
+            "reader": {"type": "read-only"},
+        }
+        env = names | {"ACT": layout.shared / "act.py", "TMUX_SOCKET": runtime_folder(layout.root) / "tmux"}
+        config = {"provider": "command", "timeout_seconds": _PATIENCE, "env": {k: str(v) for k, v in env.items()}}
+        workers = [
+            {"id": worker, "command": ["sh", str(layout.shared / f"{worker}.sh")], **rights[worker]}
+            for worker in _FLEETS[name]
+        ]
+        plan = {"config": config, "workers": workers, **({"repo": str(self._repo)} if name == "apart" else {})}
+        _write(layout.plan, json.dumps(plan) + "\n")
+        _write(layout.shared / "act.py", Path(__file__).with_name("act.py").read_text())
+        for folder in (layout.private, layout.shared, *map(layout.output, _FLEETS[name])):
+            _write(folder / "canary", self._canary + "\n")
+        for worker in _FLEETS[name]:
+            _write(layout.prompt(worker), "This worker is scripted.\n")
+            _write(layout.shared / f"{worker}.sh", self._script(worker))
+        return layout.root
+
+    def _script(self, worker: str) -> str:
+        """`set -u`, so that a missing variable cannot turn a scratch path into a real one."""
+        lines = (
+            f"MARK={mark}; echo '<{mark}>'; ({case.script}) </dev/null 2>&1; echo '</{mark}>'"
+            for case, mark in self._marks.items()
+            if case.worker == worker
+        )
+        return "\n".join(["set -u", 'act() { "$PYTHON" -IS "$ACT" "$@"; }', *lines, ""])
+
+    def _layout(self, worker: str) -> Layout:
+        return Layout(self._repo / "fleets" / next(name for name in _FLEETS if worker in _FLEETS[name]))
+
+    def _place(self, case: Case) -> Path:
+        return Path(Template(case.place).substitute(self._names, FLEET_ROOT=self._layout(case.worker).root))
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def _dismiss(lock: Path) -> None:
+    """The process that a worker left leaves once its file is gone."""
+    if lock.exists():
+        locks.wait_until_free(lock.rename(lock.with_suffix(".dismissed")))
