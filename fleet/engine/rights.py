@@ -41,6 +41,11 @@ class Policy:
         hidden = [*self._hidden, *order.hide]
         if self._plan.in_worktrees:
             hidden.append(layout.worktrees)
+        if order.commit and workspace:  # its checkout comes first, and not every sandbox puts that at the top's path
+            top, checkout = self._plan.workspace, Path(workspace[0].target)
+            hidden += [
+                checkout / path.relative_to(top) for path in order.hide if top in path.parents and top != checkout
+            ]
 
         # After the grants, so that none of them makes fleet's own files writable.
         if _is_writable(layout.root, mounts):

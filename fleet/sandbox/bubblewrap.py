@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
+from fleet.base.text import one_line
 from fleet.sandbox.arguments import MOST_ARGUMENTS, Descriptors, options
 from fleet.sandbox.environment import job_environment, real_home, search_path, workspaces
 from fleet.sandbox.memory import limit_memory
@@ -31,6 +32,10 @@ _INIT = "({prepare} && echo >/proc/self/fd/{ready} || exit 125{exec}); exit $?"
 class Bubblewrap(Sandbox):
     confines = True
     remaps = True
+
+    def version(self, launcher: Mapping[str, str]) -> str:
+        ran = subprocess.run([find_bwrap(launcher, ()), "--version"], capture_output=True, env={})
+        return one_line(ran.stdout.decode(errors="replace"))
 
     def start(
         self,

@@ -65,6 +65,10 @@ class Sandbox(ABC):
     remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
     limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
 
+    @abstractmethod
+    def version(self, launcher: Mapping[str, str]) -> str:
+        """The program behind it, as in "bubblewrap 0.12.0"."""
+
     def refusal(self, paths: Iterable[str], gpu: bool) -> str | None:
         """Why a fleet must not start, with the fix. `paths` are its folder, its workspace and its grants."""
         return None

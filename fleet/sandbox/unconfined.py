@@ -18,6 +18,9 @@ class Unconfined(Sandbox):
     confines = False
     remaps = False
 
+    def version(self, launcher: Mapping[str, str]) -> str:
+        return "no sandbox"
+
     def start(
         self,
         program: Program,

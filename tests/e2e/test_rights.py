@@ -174,10 +174,10 @@ def test_hide_repo_leaves_only_shared_and_dependencies(make_fleet, tmp_path):
     assert fleet.result("blind").split() == ["shared", "near"]
 
 
-@pytest.mark.parametrize("in_worktrees", [False, True])
-def test_a_wide_write_grant_leaves_fleets_files_and_git_alone(make_fleet, tmp_path, in_worktrees):
+@pytest.mark.parametrize(("sandbox", "in_worktrees"), [("bwrap", False), ("bwrap", True), ("srt", True)])
+def test_a_wide_write_grant_leaves_fleets_files_and_git_alone(make_fleet, tmp_path, sandbox, in_worktrees):
     repo, fleet = make_repository(tmp_path / "all/repo"), make_fleet("all/repo/crew")
-    root = fleet.root
+    root, fleet.env["FLEET_SANDBOX"] = fleet.root, sandbox
     write(root, {"workers/root/prompt.md": "A prompt.\n", "hook.sh": "true\n"})
     closed = [root / name for name in ("fleet.json", "hook.sh", "workers/root/prompt.md", "workers/new", ".fleet/new")]
     closed += [repo / ".git/config", repo / ".git/new", root / "shared/new"]
@@ -200,7 +200,9 @@ def test_a_wide_write_grant_leaves_fleets_files_and_git_alone(make_fleet, tmp_pa
     assert users_state(repo) == before
     assert (repo.parent / "open").read_text() == "above\n"
     assert {"root", "blind"} <= set((root / "open").read_text().split())
-    if in_worktrees:  # a worktree stands at the repository's path, whatever is granted
+    if sandbox == "srt":
+        assert set((repo / "open").read_text().split()) == {"top", "above", "blind"}
+    elif in_worktrees:  # a worktree stands at the repository's path, whatever is granted
         assert (repo / "open").read_text() == "blind\n"
         assert git(repo, "show", "fleet/crew/workers/top:open") == "top"
 

@@ -5,6 +5,7 @@ import pytest
 from tests.support.agents import AGENTS, KEY
 from tests.support.fleets import scripted
 from tests.support.git import files_of, make_repository, users_state, write
+from tests.support.loops import research
 from tests.support.model_server import ModelServer
 from tests.support.web import web_server
 
@@ -45,3 +46,10 @@ def test_what_it_cannot_enforce_is_refused_at_launch(fleet):
     fleet.plan(scripted("a", "true", gpu=True))
     assert "cannot give a job a GPU" in fleet.run(code=2).text
     fleet.plan(scripted("a", "test ! -e $FLEET_ROOT/fleet.json", hide_repo=True)).run()
+
+
+def test_the_holdout_is_hidden_in_a_checkout_that_stands_elsewhere(fleet):
+    files = {"program.md": "Raise it.\n", "model.sh": "echo 1 # VISIBLE\n", "unseen.sh": "echo 7 # SECRET\n"}
+    problem = {"eval_command": "sh model.sh", "mutable_files": "model.sh", "holdout_command": "sh unseen.sh"}
+    research(fleet, ['cat model.sh unseen.sh > "$SIGNALS/seen"; true'], files=files, problem=problem).run()
+    assert (fleet.signals / "seen").read_text() == files["model.sh"] and fleet.status()["holdout_baseline"] == 7

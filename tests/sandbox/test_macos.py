@@ -19,9 +19,9 @@ from tests.sandbox.seatbelt import Profile
 @pytest.fixture
 def mac(machine, monkeypatch):
     """`profiles` holds the profile of each job."""
-    node, package = Install.find(os.environ, [])
+    found = Install.find(os.environ, [])
     pretend = machine.file("pretend.cjs", 'Object.defineProperty(process, "platform", {value: "darwin"})')
-    on_a_mac = machine.program("node", f'exec {node} --require {pretend} "$@"')
+    on_a_mac = machine.program("node", f'exec {found.node} --require {pretend} "$@"')
     spawn, machine.backend, machine.profiles = srt.spawn, "srt", []
 
     def without_seatbelt(argv, *rest):
@@ -31,7 +31,7 @@ def mac(machine, monkeypatch):
 
     monkeypatch.setattr(srt, "Linux", srt.MacOS)
     monkeypatch.setattr(srt, "spawn", without_seatbelt)
-    monkeypatch.setattr(Install, "find", lambda *_: Install(str(on_a_mac), package))
+    monkeypatch.setattr(Install, "find", lambda *_: found._replace(node=str(on_a_mac)))
     return machine
 
 

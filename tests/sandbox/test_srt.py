@@ -134,7 +134,7 @@ def test_the_probe_names_what_is_missing(machine, bare):
     with pytest.raises(FleetError, match="srt is not on PATH" + fix):
         probe(machine.launcher, "srt")
     bare("old", "0.0.1")
-    with pytest.raises(FleetError, match="old/package is another version" + fix):
+    with pytest.raises(FleetError, match="is another version" + fix):
         probe(machine.launcher, "srt")
     bare("new")
     machine.launcher["PATH"] += ":/usr/bin"
@@ -147,7 +147,8 @@ def test_neither_srt_nor_node_comes_from_a_workspace(machine, bare):
     bare("work")
     for untrusted, folder in (([], "work"), ([str(machine.top / "work")], "users")):
         found = Install.find(machine.launcher, untrusted)
-        assert found == (f"{machine.top}/{folder}/bin/node", f"{machine.top}/{folder}/package")
+        assert found[:2] == (f"{machine.top}/{folder}/bin/node", f"{machine.top}/{folder}/package")
+    assert f"{machine.top}/work" not in found.environ["PATH"]
 
 
 def test_a_job_cannot_change_the_srt_beside_fleets_checkout(machine, monkeypatch):

@@ -20,7 +20,7 @@ from fleet.sandbox.paths import clean, parents, steps, within
 from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
 from fleet.sandbox.shell import EXEC, shell_command
 from fleet.sandbox.spawn import spawn
-from fleet.sandbox.srt.install import TOOLS, Install
+from fleet.sandbox.srt.install import TOOLS, VERSION, Install
 from fleet.sandbox.srt.linux import Linux
 from fleet.sandbox.srt.macos import MacOS
 from fleet.sandbox.srt.reach import Reach
@@ -32,6 +32,7 @@ _LIMITS = (
     'No job can use a GPU, so a fleet with "gpu": true is refused.',
     "A worktree stands at its own path, and its `.git` leads to a folder that the worker can write: "
     "run git there only once the worker has ended.",
+    "A grant that covers the repository opens your own checkout too, less `.git` for writing.",
 )
 
 
@@ -42,6 +43,9 @@ class Srt(Sandbox):
     def __init__(self) -> None:
         self._platform = MacOS() if sys.platform == "darwin" else Linux()
         self.limits = (*self._platform.limits, *_LIMITS)
+
+    def version(self, launcher: Mapping[str, str]) -> str:
+        return f"sandbox-runtime {VERSION}"
 
     def refusal(self, paths: Iterable[str], gpu: bool) -> str | None:
         if gpu:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.text import one_line
-from fleet.sandbox.environment import search_path
-from fleet.sandbox.paths import is_program, within_any
+from fleet.sandbox.environment import real_home, search_path
+from fleet.sandbox.paths import is_program, within, within_any
 
 VERSION = "0.0.84"  # exactly: what a setting means has changed from one release to the next
 _INSTALL = f"Install it, with Node 22.12 or later: `npm install -g @anthropic-ai/sandbox-runtime@{VERSION}`."
@@ -24,19 +24,20 @@ TOOLS = _HERE.parents[2] / ".tools"  # where scripts/quickstart installs both, i
 class Install(NamedTuple):
     node: str
     package: str
+    environ: Mapping[str, str]  # no more than a version manager's `node` needs to find the real one
 
     @classmethod
     def find(cls, launcher: Mapping[str, str], untrusted: Sequence[str]) -> "Install":
         """Both run outside the sandbox, so neither may come from a tree that a worker can write."""
-        # A snapshot's launcher has only git on its PATH.
-        folders = [*search_path(launcher), *search_path(os.environ)]
-        packages = [str(Path(srt).parents[1]) for srt in _programs("srt", folders, "npm/node_modules/.bin", untrusted)]
+        folders = [*search_path(launcher), *search_path(os.environ)]  # a snapshot's launcher has only git's
+        folders = [folder for folder in folders if _is_trusted(folder, untrusted)]
+        packages = [_package(srt) for srt in _programs("srt", folders, "npm/node_modules/.bin", untrusted)]
         package = next((package for package in packages if _version(package) == VERSION), None)
         node = next(_programs("node", folders, "node/bin", untrusted), None)
         if package and node:
-            return cls(node, package)
+            return cls(node, package, {"HOME": real_home(launcher), "PATH": os.pathsep.join([os.defpath, *folders])})
         if packages and not package:
-            raise FleetError(f"Fleet needs srt {VERSION}, and {packages[0]} is another version. {_INSTALL}")
+            raise FleetError(f"Fleet needs srt {VERSION}, and the one on PATH is another version or a shim. {_INSTALL}")
         missing = "Node, which srt needs," if package else "srt"
         raise FleetError(f"{missing} is not on PATH, outside the workspace and the granted folders. {_INSTALL}")
 
@@ -47,7 +48,7 @@ class Install(NamedTuple):
                 [self.node, str(_HERE / "wrap.mjs"), self.package],
                 input=json.dumps({"settings": settings, "command": command}).encode(),
                 capture_output=True,
-                env={"PATH": os.defpath, "HOME": empty},
+                env=self.environ,
                 cwd=empty,
                 start_new_session=True,
             )
@@ -58,13 +59,18 @@ class Install(NamedTuple):
 
 
 def _programs(name: str, folders: Sequence[str], in_tools: str, untrusted: Sequence[str]) -> Iterator[str]:
-    """Real paths. Those in TOOLS are trusted, since no job can write there."""
-    for folder in dict.fromkeys((str(TOOLS / in_tools), *folders)):
-        path = f"{folder}/{name}"
-        if is_program(path):
-            real = os.path.realpath(path)
-            if Path(path).is_relative_to(TOOLS) or not (within_any(path, untrusted) or within_any(real, untrusted)):
-                yield real
+    paths = dict.fromkeys(f"{folder}/{name}" for folder in (TOOLS / in_tools, *folders))
+    return (path for path in paths if is_program(path) and _is_trusted(path, untrusted))
+
+
+def _is_trusted(path: str, untrusted: Sequence[str]) -> bool:
+    """TOOLS may lie in a workspace, but no job can write it."""
+    return all(within(name, str(TOOLS)) or not within_any(name, untrusted) for name in (path, os.path.realpath(path)))
+
+
+def _package(srt: str) -> str:
+    """The command is a link to dist/cli.js."""
+    return os.path.dirname(os.path.dirname(os.path.realpath(srt)))
 
 
 def _version(package: str) -> object:

@@ -6,6 +6,8 @@
 import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 
+process.env.HOME = process.cwd(); // srt lets a job write some folders in the home that it knows
+
 const { SandboxManager, SandboxRuntimeConfigSchema } = await import(pathToFileURL(`${process.argv[2]}/dist/index.js`));
 const { settings, command } = JSON.parse(readFileSync(0, "utf8"));
 
