@@ -24,12 +24,6 @@ def fallback(request: Request) -> str | None:
     return None if request.fallback_model == request.model else request.fallback_model
 
 
-def fallback_refusal(request: Request) -> str | None:
-    if not fallback(request):
-        return None
-    return f"{request.provider} cannot turn to a `fallback_model`; remove that key, or use the provider claude"
-
-
 def unconfined_shell(request: Request) -> str:
     return f"{request.provider} has no sandbox that fleet can use: its shell is not confined."
 

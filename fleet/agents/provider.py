@@ -98,7 +98,10 @@ class Reader(ABC):
 
     @abstractmethod
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
-        """`exit_code` is None when fleet stopped a CLI that was finished or hopeless."""
+        """`exit_code` is None when fleet stopped a CLI that was finished or hopeless.
+
+        It may be called as soon as the CLI is `finished`, and again when it has exited.
+        """
 
 
 class Provider(ABC):

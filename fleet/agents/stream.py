@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
@@ -122,3 +122,17 @@ class StreamReader(Reader):
         ended = "ended" if exit_code is None else f"exit {exit_code}"
         detail = f": {one_line(' '.join(said[-5:]), 400)}" if said else ""
         return Conclusion("failed", f"{ended} without a result{detail}")
+
+
+class SelfPricedReader(StreamReader):
+    """For a CLI that prices each response itself, and reports 0 where it knows no price."""
+
+    def __init__(
+        self, request: Request, priced: Collection[str], subscription: bool = False, notes: Iterable[str] = ()
+    ) -> None:
+        super().__init__(request, subscription, notes)
+        self._priced = priced  # the models that the user has priced, so that 0 means free
+        self._model = ""
+
+    def charge_as_reported(self, usage: Usage, cost: float) -> None:
+        self.charge(usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import subprocess
+import tempfile
 import threading
 from typing import NamedTuple
 
@@ -56,20 +57,16 @@ class Bench:
     def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, **keys):
         require_offline()
         launch, reader = self.start(name, type, **keys)
-        base = {
-            "PATH": self.environ["PATH"],
-            "HOME": str(self.home),
-            "TMPDIR": str(self.temp),
-            "LANG": "C.UTF-8",
-        }
+        base = {"PATH": self.environ["PATH"], "HOME": str(self.home), "LANG": "C.UTF-8"}
         env = {**base, "WORKER_OUTPUT_DIR": str(self.output), **(env or {}), **launch.env}
         box = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--gid", "1000"]
         box += ["--unshare-pid", "--proc", "/proc", "--die-with-parent"]
         events, lines, stopped = [], queue.Queue(), False
         with (
+            tempfile.TemporaryDirectory(dir="/tmp") as short,  # as in a job: claude's sandbox keeps sockets there
             open(self.temp / "stderr", "w+") as stderr,
             subprocess.Popen(
-                [*box, *launch.argv], cwd=self.work, env=env, stdin=-1, stdout=-1, stderr=stderr
+                [*box, *launch.argv], cwd=self.work, env=env | {"TMPDIR": short}, stdin=-1, stdout=-1, stderr=stderr
             ) as process,
         ):
             try:

@@ -59,6 +59,18 @@ def test_gemini_is_stopped_when_a_retry_is_in_vain(tmp_path, status, cause):
     assert reader.conclude(None, "")[:2] == ((cause, f"{status} No.") if cause else ("failed", "Cancelled."))
 
 
+@pytest.mark.parametrize("recorded_first", [True, False])
+def test_geminis_error_keeps_its_status_whichever_comes_first(tmp_path, recorded_first):
+    reader, error = GeminiReader(REQUEST, usage := tmp_path / "usage"), '{"error": {"message": "invalid API key"}}'
+    result = {"type": "result", "status": "error", "error": {"message": f"[API Error: {error}]"}}
+    if not recorded_first:
+        assert feed(reader, result) == [("error", "invalid API key")]
+    record(usage, "api_error", role="main", status_code=401, error=error)
+    if recorded_first:
+        feed(reader, result)
+    assert reader.conclude(145, "")[:2] == ("login", "401 invalid API key")
+
+
 def step(kind, reason=""):
     return {"type": kind, "part": {"reason": reason, "cost": 0, "tokens": {"input": 100, "reasoning": 200}}}
 
@@ -68,6 +80,22 @@ def test_opencode_pays_once_for_each_response_finished_or_not():
     feed(reader, *BEGUN, step("usage"), {"type": "tool_use"}, step("step_finish", "stop"), *BEGUN, step("usage"))
     assert (reader.cost, reader.turns, reader.session) == (pytest.approx(0.3), 1, "s")
     assert (reader.conclude(None, "").cause, reader.cost) == ("failed", pytest.approx(0.6))
+
+
+def test_opencodes_own_events_may_lag_behind_the_plugins():
+    reader, (request, start) = OpencodeReader(REQUEST, ()), BEGUN
+    broken = request, step("usage"), {"type": "retry", "status": 500, "message": "Oops"}
+    feed(reader, request, step("usage"), step("usage"), *broken, request, step("usage"), {"type": "idle"})
+    feed(reader, start, step("step_finish", "tool-calls"), start)
+    assert not reader.finished
+    feed(reader, step("step_finish", "stop"))
+    assert reader.finished
+    for exit_code in (None, 0):
+        assert (reader.conclude(exit_code, "").cause, reader.cost) == ("ok", pytest.approx(0.9))
+
+    killed = OpencodeReader(REQUEST, ())
+    feed(killed, request, step("usage"), request, step("usage"), start, step("step_finish", "tool-calls"))
+    assert (killed.conclude(None, "").cause, killed.cost) == ("failed", pytest.approx(0.6))
 
 
 @pytest.mark.parametrize(("reason", "cause"), [("stop", "ok"), ("length", "failed")])

@@ -4,14 +4,18 @@ import json
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
 
 import pytest
 
 from fleet.agents import PROVIDERS, provider
 from fleet.agents.home import FOLDER
+from fleet.agents.opencode.login import BUILT_IN as OPENCODES
 from fleet.agents.provider import Request, Resume
 from fleet.agents.types import TYPES
+from fleet.agents.vendors import BUILT_IN
 from fleet.base.errors import FleetError
+from fleet.runner.steering import steering
 
 CLIS = ("claude", "codex", "pi", "gemini", "opencode")
 KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GROQ_API_KEY", "GEMINI_API_KEY")}
@@ -30,10 +34,9 @@ KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_K
         ("pi", {"reasoning_effort": "lots"}, "use one of"),
         ("gemini", {"deny_tools": ("web", "replace", "invoke_agent"), "reasoning_effort": "max"}, None),
         ("gemini", {"deny_tools": ("Bash",)}, "no tool 'Bash'"),
-        ("gemini", {"fallback_model": "flash"}, "remove that key"),
-        ("opencode", {"deny_tools": ("bash", "apply_patch"), "model": "a/b", "fallback_model": "a/b"}, None),
+        ("gemini", {"reasoning_effort": "lots"}, "use one of"),
+        ("opencode", {"deny_tools": ("bash", "apply_patch")}, None),
         ("opencode", {"deny_tools": ("bash(rm *)",)}, "no tool 'bash(rm *)'"),
-        ("opencode", {"fallback_model": "a/c"}, "remove that key"),
         ("command", {"command": ("true",)}, None),
         ("command", {}, "needs a `command`"),
     ],
@@ -41,6 +44,22 @@ KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_K
 def test_refusals(name, keys, refusal):
     said = provider(name).refusal(Request(name, TYPES["code-run"].tools, **keys))
     assert refusal in said if refusal else said is None
+
+
+@pytest.mark.parametrize("name", CLIS)
+def test_every_cli_has_a_tool_for_each_of_every_types(name):
+    toolbox = import_module(PROVIDERS[name]).TOOLS
+    for kind in TYPES.values():
+        assert provider(name).refusal(Request(name, kind.tools)) is None
+        assert all(toolbox.allowed(Request(name, (tool,))) for tool in kind.tools)
+
+
+def test_a_plans_variable_that_chooses_an_endpoint_or_a_login_is_a_grant():
+    gemini = "GEMINI_API_KEY GOOGLE_GEMINI_BASE_URL GEMINI_CLI_HOME GOOGLE_GENAI_USE_VERTEXAI CODE_ASSIST_ENDPOINT"
+    others = "OPENCODE_CONFIG OPENCODE_CONFIG_CONTENT OPENCODE_AUTH_CONTENT XDG_CONFIG_HOME XDG_DATA_HOME"
+    known = (name for vendor in (*BUILT_IN.values(), *OPENCODES.values()) for name in (*vendor.keys, *vendor.settings))
+    env = dict.fromkeys([*gemini.split(), *others.split(), *known], "x")
+    assert steering(env | {"COLOUR": "blue"}) == env
 
 
 def test_providers_import_the_standard_library_only():
@@ -84,6 +103,12 @@ def test_claude_takes_only_model_variables_from_the_users_settings(bench):
     assert "OTHER" not in launch.env and "planted" not in bench.private_text()
 
 
+def test_on_a_mac_a_missing_claude_login_names_the_keychain_and_the_token(bench, monkeypatch):
+    assert "Keychain" not in bench.login("claude").fix
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert all(word in bench.login("claude").fix for word in ("Keychain", "CLAUDE_CODE_OAUTH_TOKEN"))
+
+
 def test_a_certificate_variable_mounts_certificates_only(bench):
     bench.save(bench.user / "ca.pem", "-----BEGIN CERTIFICATE-----")
     bench.save(bench.user / "notes", "anything else")
@@ -95,6 +120,20 @@ def test_a_certificate_variable_mounts_certificates_only(bench):
 def test_claude_drops_a_fallback_that_is_its_model(bench):
     assert "--fallback-model=haiku" in bench.start("claude", fallback_model="haiku")[0].argv
     assert "--fallback-model=sonnet" not in bench.start("claude", fallback_model="sonnet")[0].argv
+
+
+def test_claudes_own_sandbox_is_required_or_the_log_says_that_there_is_none(bench):
+    def start():
+        _, reader = bench.start("claude", sandboxed=False)
+        return json.loads((bench.home / FOLDER / "fleet.json").read_text()), reader.feed("")
+
+    settings, notes = start()
+    assert settings["sandbox"]["enabled"] and settings["sandbox"]["failIfUnavailable"] and not notes
+    # It would mount over the file of every process there is, and fail as soon as one of them ended.
+    assert "//proc" not in repr(settings["permissions"])
+    bench.environ["PATH"] = str(bench.temp)  # no socat
+    settings, notes = start()
+    assert not settings["sandbox"]["enabled"] and "not confined" in notes[0].text
 
 
 def test_bedrock_gets_one_profile(bench):

@@ -1,6 +1,5 @@
 """What only the real CLIs can show: the tools that they offer, what they load, resuming and logins."""
 
-import base64
 import json
 import shutil
 import time
@@ -8,7 +7,7 @@ import time
 import pytest
 
 from fleet.agents.provider import Resume
-from tests.support.agents import AGENTS, KEY
+from tests.support.agents import AGENTS, KEY, REFRESH
 from tests.support.model_server import Call, Step, hang
 
 CLAUDE, CODEX, PI = AGENTS.values()
@@ -47,11 +46,11 @@ def expected(agent, type):
     return set(dict(zip(AGENTS, OFFERED[type], strict=True))[agent.name].split())
 
 
-@pytest.mark.parametrize("type", OFFERED)
-def test_each_type_is_offered_exactly_its_tools(agent, type, bench, server):
+def test_a_write_worker_is_offered_exactly_its_tools(agent, bench, server):
+    """The tests below show the same for the other four types."""
     server.script(agent.say("Done."))
-    attempt = bench.run(agent.name, type, model=agent.model)
-    assert offered(server.requests()[0]) == expected(agent, type)
+    attempt = bench.run(agent.name, "write", model=agent.model)
+    assert offered(server.requests()[0]) == expected(agent, "write")
     assert (attempt.conclusion.cause, attempt.reader.message) == ("ok", "Done.")
 
 
@@ -75,7 +74,7 @@ def test_the_shell_has_fleets_variables_and_no_key_and_only_fleets_instructions_
 
     seen = (bench.output / "env").read_text()
     assert "MY_TOKEN=passed-on" in seen and bench.environ["PATH"] in seen and KEY not in seen
-    assert server.requests()[0].key == KEY
+    assert server.requests()[0].key == KEY and offered(server.requests()[0]) == expected(agent, "code-run")
     assert instructions in server.requests()[0].text and "UNWANTED" not in server.requests()[0].text
     assert not (bench.temp / "planted").exists()
     assert not any(KEY in word or "tabs" in word for word in attempt.launch.argv)
@@ -111,12 +110,14 @@ def _saved(bench, server):
 def test_without_fleets_sandbox_file_tools_keep_to_the_workers_paths(agent, bench, server):
     bench.save(bench.inputs / "given", "GIVEN")
     bench.save(bench.user / "private", "WITHHELD")
-    reads = agent.read(bench.inputs / "given"), agent.read(bench.user / "private")
+    reads = map(agent.read, (bench.inputs / "given", bench.user / "private", "/proc/self/environ"))
     writes = agent.write(bench.output / "review", "fine"), agent.write(bench.work / "change", "no")
     patch = [agent.patch("change", "no")] if agent is CODEX else []
     server.script(*reads, *writes, *patch, agent.say("Done."))
     assert bench.run(agent.name, "reviewer", model=agent.model, sandboxed=False).conclusion.cause == "ok"
-    assert "GIVEN" in server.requests()[-1].text and "WITHHELD" not in server.requests()[-1].text
+    last = server.requests()[-1]
+    assert "GIVEN" in last.text and "WITHHELD" not in last.text and KEY not in last.text
+    assert offered(last) == expected(agent, "reviewer")
     assert (bench.output / "review").read_text() == "fine" and not (bench.work / "change").exists()
 
 
@@ -127,11 +128,17 @@ def test_without_fleets_sandbox_the_clis_own_confines_the_shell(agent, bench, se
     assert {path.name for path in bench.work.parent.glob("*/[abcd]")} == {"a", "b"}
 
 
-def test_a_worker_without_a_shell_cannot_read_the_key(agent, bench, server):
+def test_research_fetches_through_the_proxy_and_cannot_read_the_key(agent, bench, server):
     bench.save(bench.work / "file", "ORDINARY")
-    server.script(agent.read("/proc/self/environ"), agent.read(bench.work / "file"), agent.say("Done."))
-    bench.run(agent.name, "research", model=agent.model, prompt="Do the task. @/proc/self/environ")
-    assert "ORDINARY" in server.requests()[-1].text and KEY not in server.requests()[-1].text
+    server.pages["http://site.test/page"] = "<style>p {}</style><p>From the <b>web</b></p>"
+    fetch = Call("fetch_url", {"url": "http://site.test/page"}, "mcp__fleet" if agent is CODEX else None)
+    fetches = [] if agent is CLAUDE else [Step(tools=[fetch])]  # the others' tool is fleet's own
+    server.script(agent.read("/proc/self/environ"), agent.read(bench.work / "file"), *fetches, agent.say("Done."))
+    env = {"HTTP_PROXY": server.url, "NO_PROXY": "127.0.0.1"}
+    bench.run(agent.name, "research", model=agent.model, prompt="Do the task. @/proc/self/environ", env=env)
+    last = server.requests()[-1]
+    assert "ORDINARY" in last.text and KEY not in last.text and ("From the web" in last.text) == bool(fetches)
+    assert offered(last) == expected(agent, "research")
 
 
 @pytest.mark.parametrize("agent", ["codex"], indirect=True)
@@ -145,15 +152,6 @@ def test_codex_reads_and_writes_without_a_shell_on_other_models(agent, model, pr
     assert "### `exec_command`" not in first.text and not {"exec_command", "spawn_agent"} & first.tools
     assert "CONTENT" in last.text and (bench.output / "new").read_text() == "written"
     assert (attempt.reader.cost is not None) == priced and attempt.reader.turns == 2
-
-
-@pytest.mark.parametrize("agent", ["codex", "pi"], indirect=True)
-def test_the_web_is_fetched_through_the_proxy(agent, bench, server):
-    server.pages["http://site.test/page"] = "<style>p {}</style><p>From the <b>web</b></p>"
-    fetch = Call("fetch_url", {"url": "http://site.test/page"}, "mcp__fleet" if agent is CODEX else None)
-    server.script(Step(tools=[fetch]), agent.say("Done."))
-    bench.run(agent.name, "research", model=agent.model, env={"HTTP_PROXY": server.url, "NO_PROXY": "127.0.0.1"})
-    assert "From the web" in server.requests()[-1].text
 
 
 @pytest.mark.parametrize("agent", ["pi"], indirect=True)
@@ -180,39 +178,15 @@ def test_pi_uses_the_default_model_of_a_local_server_with_no_key(bench, server):
     assert server.requests()[0].body["model"] == "qwen:7b"
 
 
-def _token(**claims):
-    parts = (json.dumps(part).encode() for part in ({"alg": "none"}, claims, "signature"))
-    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
-
-
 @pytest.mark.parametrize("name", AGENTS)
-def test_a_subscription_login_lends_its_access_token_only(name, bench, server):
+def test_a_subscription_is_never_renewed_by_a_worker_even_when_it_is_refused(name, bench, server):
     expires = int(time.time()) + 120  # so soon that a CLI would renew it if it could
-    access = _token(exp=expires) if name == "codex" else "sk-ant-oat01-dummy-access"
-    if name == "claude":
-        bench.environ["ANTHROPIC_BASE_URL"] = server.url
-        tokens = {"accessToken": access, "refreshToken": "REFRESH-ME", "expiresAt": expires * 1000}
-        path, saved = ".claude/.credentials.json", {"claudeAiOauth": tokens}
-    elif name == "codex":
-        urls = f'openai_base_url = "{server.url}/v1"\nchatgpt_base_url = "{server.url}"'
-        bench.save(bench.user / ".codex/config.toml", urls)
-        identity = _token(email="a@example.com")
-        tokens = {
-            "id_token": identity,
-            "access_token": access,
-            "refresh_token": "REFRESH-ME",
-            "account_id": "a",
-        }
-        path, saved = ".codex/auth.json", {"auth_mode": "chatgpt", "tokens": tokens}
-    else:
-        entries = {"providers": {"anthropic": {"baseUrl": server.url}}}
-        bench.save(bench.user / ".pi/agent/models.json", json.dumps(entries))
-        tokens = {"type": "oauth", "access": access, "refresh": "REFRESH-ME", "expires": expires * 1000}
-        path, saved = ".pi/agent/auth.json", {"anthropic": tokens}
-    bench.save(bench.user / path, json.dumps(saved))
+    access, variables = AGENTS[name].subscribe(bench.user, server, expires)
+    bench.environ |= variables
+    saved = {path: path.read_bytes() for path in bench.user.rglob("*.json")}
     assert bench.login(name).expires_at == expires
     launch, _ = bench.start(name)
-    assert "REFRESH-ME" not in bench.private_text() + repr(launch) and access in launch.secrets
+    assert REFRESH not in bench.private_text() + repr(launch) and access in launch.secrets
 
     server.script(Step(status=401))
     attempt = bench.run(name)
@@ -220,7 +194,7 @@ def test_a_subscription_login_lends_its_access_token_only(name, bench, server):
     assert server.requests()[0].key == access
     assert attempt.conclusion.cause == "expired" and attempt.reader.session is None
     assert access not in bench.private_text()
-    assert json.loads((bench.user / path).read_text()) == saved
+    assert {path: path.read_bytes() for path in bench.user.rglob("*.json")} == saved
 
 
 def test_a_usage_limit_gives_its_reset_time(bench, server):

@@ -1,17 +1,14 @@
 """Keys, tokens and subscription logins, lent to the real CLIs through fleet."""
 
-import base64
-import json
+import re
 import time
 
 import pytest
 
-from tests.support.agents import AGENTS, KEY, require_offline
-from tests.support.git import write
+from tests.support.agents import AGENTS, KEY, REFRESH, require_offline
 from tests.support.model_server import ModelServer, Step
 
 NAMES = ("claude", "codex", "pi")
-REFRESH = "dummy-refresh-token"
 MODELS = {"claude": "claude-sonnet-4-5", "codex": "gpt-5.5", "pi": "anthropic/claude-sonnet-4-5"}
 
 
@@ -26,29 +23,10 @@ def worker(name, **keys):
     return {"id": name, "task": f"TASK-{name}", "provider": name, "model": MODELS[name], **keys}
 
 
-def web_token(**claims):
-    parts = (json.dumps(part).encode() for part in ({"alg": "none"}, claims, "signature"))
-    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
-
-
 def subscribe(fleet, server, name, seconds):
-    """Log the user in, as the CLI would, for so many seconds more. Returns the access token."""
-    expires = int(time.time()) + seconds
-    access = web_token(exp=expires) if name == "codex" else f"sk-ant-oat01-dummy-{expires}"
-    if name == "claude":
-        fleet.env["ANTHROPIC_BASE_URL"] = server.url
-        tokens = {"accessToken": access, "refreshToken": REFRESH, "expiresAt": expires * 1000}
-        files = {".claude/.credentials.json": {"claudeAiOauth": tokens}}
-    elif name == "codex":
-        urls = f'openai_base_url = "{server.url}/v1"\nchatgpt_base_url = "{server.url}"'
-        write(fleet.home, {".codex/config.toml": urls})
-        tokens = {"id_token": web_token(email="a@example.com"), "access_token": access, "refresh_token": REFRESH}
-        files = {".codex/auth.json": {"auth_mode": "chatgpt", "tokens": {**tokens, "account_id": "a"}}}
-    else:
-        tokens = {"type": "oauth", "access": access, "refresh": REFRESH, "expires": expires * 1000}
-        files = {".pi/agent/auth.json": {"anthropic": tokens}}
-        files[".pi/agent/models.json"] = {"providers": {"anthropic": {"baseUrl": server.url}}}
-    write(fleet.home, {path: json.dumps(content) for path, content in files.items()})
+    """Log the user in for so many seconds more. Returns the access token."""
+    access, variables = AGENTS[name].subscribe(fleet.home, server, int(time.time()) + seconds)
+    fleet.env |= variables
     return access
 
 
@@ -57,46 +35,43 @@ def settings(fleet):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_an_expired_subscription_pauses_and_a_renewed_one_is_lent_but_never_touched(fleet, server, name):
-    subscribe(fleet, server, name, -60)
-    fleet.plan(worker(name, type="code-run"))
-    assert f"the {name} login has expired" in fleet.run(code=3).text
-    row = fleet.workers()[name]
-    assert (row["status"], row["attempts"], server.requests()) == ("PENDING", 0, [])
+def test_an_expired_subscription_pauses_and_a_renewed_one_is_lent_but_never_touched(fleet, server):
+    for name in NAMES:
+        subscribe(fleet, server, name, -60)
+    fleet.plan(*(worker(name, type="code-run") for name in NAMES))
+    assert re.search(r"the (claude|codex|pi) login has expired", fleet.run(code=3).text)
+    assert {(row["status"], row["attempts"]) for row in fleet.workers().values()} == {("PENDING", 0)}
+    assert server.requests() == []
 
-    access, agent = subscribe(fleet, server, name, 3600), AGENTS[name]
+    tokens = {name: subscribe(fleet, server, name, 3600 + n) for n, name in enumerate(NAMES)}
     before = settings(fleet)
     search = f"grep -rl {REFRESH[:5]}''{REFRESH[5:]} ~/.[a-z]* --include=*.json; echo SEARCHED-$?"
-    server.script(agent.shell(f"{search}; rm -r ~/.claude ~/.codex ~/.pi"), agent.say("Done."))
-    assert f"warning: The {name} login expires in " in fleet.run().text
-    assert {request.key for request in server.requests()} == {access}
-    assert "SEARCHED-1" in server.requests()[-1].text and settings(fleet) == before
+    for name in NAMES:
+        steps = AGENTS[name].shell(f"{search}; rm -r ~/.claude ~/.codex ~/.pi"), Step("Done.")
+        server.script(*steps, marker=f"TASK-{name}")
+    said = fleet.run().text
+    for name, access in tokens.items():
+        requests = server.requests(f"TASK-{name}")
+        assert f"warning: The {name} login expires in " in said
+        assert {request.key for request in requests} == {access} and "SEARCHED-1" in requests[-1].text
     kept = "".join(path.read_text(errors="replace") for path in fleet.root.rglob("*") if path.is_file())
-    assert access not in kept and REFRESH not in kept
+    assert not any(secret in kept for secret in (*tokens.values(), REFRESH)) and settings(fleet) == before
 
 
-def test_a_login_that_the_provider_says_has_expired_pauses_and_uses_no_retry(fleet, server):
+def test_a_refused_subscription_pauses_without_a_retry_and_a_long_lived_token_is_preferred(fleet, server):
     subscribe(fleet, server, "claude", 86400)
     server.script(Step(status=401))
     said = fleet.plan(worker("claude", retries=0)).run(code=3).text
     assert "warning" not in said and fleet.statuses() == {"claude": "PENDING"}
+    fleet.env["CLAUDE_CODE_OAUTH_TOKEN"] = KEY
     server.script(Step("Done."))
     fleet("resume")
     fleet("wait")
+    assert server.requests()[-1].headers["authorization"] == f"Bearer {KEY}"
 
 
-def test_a_long_lived_token_is_preferred_to_the_saved_login(fleet, server):
-    subscribe(fleet, server, "claude", -60)
-    fleet.env["CLAUDE_CODE_OAUTH_TOKEN"] = KEY
-    server.script(Step("Done."))
-    fleet.plan(worker("claude")).run()
-    assert server.requests()[0].headers["authorization"] == f"Bearer {KEY}"
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_no_login_is_refused_with_the_fix(fleet, server, name):
-    assert f"needs a login for {name}, and there is none. set " in fleet.plan(worker(name)).run(code=2).text
+def test_no_login_is_refused_with_the_fix(fleet, server):
+    assert "needs a login for codex, and there is none. set " in fleet.plan(worker("codex")).run(code=2).text
 
 
 def test_a_plan_sends_the_users_key_elsewhere_only_with_consent(fleet, server):

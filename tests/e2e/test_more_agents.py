@@ -3,10 +3,12 @@
 Each takes seconds to start, so the workers of each test also differ in type, and show which tools a type is offered.
 """
 
+import re
+
 import pytest
 
 from tests.support.agents import KEY, SLOW_AGENTS
-from tests.support.fleets import scripted, until
+from tests.support.fleets import scripted
 from tests.support.git import git, make_repository, write
 from tests.support.model_server import Call, ModelServer, Step, hang
 from tests.support.web import web_server
@@ -64,10 +66,8 @@ def test_one_builds_on_the_other_and_their_shells_reach_only_what_is_granted(fle
         assert last.key == KEY and all(word in last.text for word in ("HOUSE-RULE", "GRANTED-FILE", "WORKER_ID="))
         assert "CANARY-" not in last.text and KEY not in last.text
         assert offers(server, agent, agent.name) == agent.tools("code-run")
-        assert (rows[agent.name]["attempts"], fleet.result(agent.name)) == (
-            1,
-            f"Report of {agent.name}: 429 rate limit.",
-        )
+        assert rows[agent.name]["attempts"] == 1
+        assert fleet.result(agent.name) == f"Report of {agent.name}: 429 rate limit."
         log = fleet("view", agent.name).text
         refused = [line for line in log.split("\n") if "✗" in line]  # nothing but the shell's try: no download
         assert "# the tail" in log and len(refused) == 1 and f"Add {closed.port} to allow_ports" in refused[0]
@@ -93,26 +93,16 @@ def test_a_rate_limit_waits_and_then_continues_the_conversation_with_its_restric
     workers, costs = [], {}
     for agent in AGENTS:
         first, last = agent.read(fleet.root / "notes").using(10_000, 1000), agent.say("Done.").using(300, 30)
-        # The CLI's own retry must not get the answer, however long fleet takes to stop it.
-        workers.append(worker(server, agent, agent.name, "read-only", first, agent.rate_limit()))
+        workers.append(worker(server, agent, agent.name, "read-only", first, agent.limited_until_resumed(last)))
         costs[agent.name] = agent.cost(first, last)
-    fleet.plan(*workers).launch()
-    waiting = {}
 
-    def each_has_waited():
-        for id, row in fleet.workers().items():
-            if row["status"] == "WAITING" and "rate limit" in row["reason"] and id not in waiting:
-                waiting[id] = row
-                server.script(Step("Done.").using(300, 30), marker=f"TASK-{id}.")
-        return len(waiting) == len(AGENTS)
-
-    until(each_has_waited, "the waits")
-    fleet("wait")
+    said = fleet.plan(*workers).run().text
 
     rows = fleet.workers()
     assert {id: row["cost"] for id, row in rows.items()} == pytest.approx(costs)
     for agent in AGENTS:
-        assert rows[agent.name]["attempts"] >= 2 and "REMEMBERED" in requests(server, agent.name)[-1].text
+        assert re.search(f"{agent.name}: WAITING: .* hit a rate limit: waiting until ", said)
+        assert rows[agent.name]["attempts"] == 2 and "REMEMBERED" in requests(server, agent.name)[-1].text
         assert offers(server, agent, agent.name) == agent.tools("read-only")
 
 

@@ -9,6 +9,7 @@ A scripted model answers at once, so a CLI can take further steps before fleet h
 cap, a turn limit or a kill, end the script with `hang()`.
 """
 
+import base64
 import json
 import socket
 from typing import ClassVar
@@ -16,6 +17,7 @@ from typing import ClassVar
 from tests.support.model_server import Call, Step, Usage
 
 KEY = "dummy-key-for-the-scripted-model"
+REFRESH = "dummy-refresh-token"
 
 
 def require_offline():
@@ -43,6 +45,12 @@ class Agent:
         require_offline()
         return self._set_up(home, server.url, key)
 
+    def subscribe(self, home, server, expires):
+        """Log the user in until then, as the CLI would. Returns the access token, and the variables to add."""
+        require_offline()
+        access = _web_token(exp=expires) if self.name == "codex" else f"sk-ant-oat01-dummy-{expires}"
+        return access, self._subscribe(home, server.url, access, expires)
+
     def cost(self, *steps):
         """What these responses cost. Prices rise above 200,000 input tokens in one request, so stay below."""
         return sum(s.usage.input * self.rates[0] + s.usage.output * self.rates[1] for s in steps) / 1e6
@@ -60,6 +68,10 @@ class Agent:
     def rate_limit(self):
         return Step(status=429)
 
+    def limited_until_resumed(self, step):
+        """A rate limit for the CLI's own retries, however long fleet takes to stop it; then `step`."""
+        return lambda request: step if "You were interrupted" in request.text else self.rate_limit()
+
 
 def _call(name, namespace=None, **arguments):
     return Step(tools=[Call(name, arguments, namespace)])
@@ -70,11 +82,21 @@ def _write(path, text):
     path.write_text(text)
 
 
+def _web_token(**claims):
+    parts = (json.dumps(part).encode() for part in ({"alg": "none"}, claims, "signature"))
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
 class Claude(Agent):
     name, model, rates = "claude", "claude-sonnet-4-5", (3, 15)
 
     def _set_up(self, home, url, key):
         return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": key}
+
+    def _subscribe(self, home, url, access, expires):
+        tokens = {"accessToken": access, "refreshToken": REFRESH, "expiresAt": expires * 1000}
+        _write(home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": tokens}))
+        return {"ANTHROPIC_BASE_URL": url}
 
     def shell(self, command):
         return _call("Bash", command=command)
@@ -96,6 +118,12 @@ class Codex(Agent):
         entry = f'name = "scripted"\nbase_url = "{url}/v1"\nenv_key = "SCRIPTED_CODEX_KEY"\n'
         _write(home / ".codex/config.toml", f'model_provider = "scripted"\n[model_providers.scripted]\n{entry}')
         return {"SCRIPTED_CODEX_KEY": key}
+
+    def _subscribe(self, home, url, access, expires):
+        _write(home / ".codex/config.toml", f'openai_base_url = "{url}/v1"\nchatgpt_base_url = "{url}"')
+        tokens = {"id_token": _web_token(email="a@example.com"), "access_token": access, "refresh_token": REFRESH}
+        _write(home / ".codex/auth.json", json.dumps({"auth_mode": "chatgpt", "tokens": {**tokens, "account_id": "a"}}))
+        return {}
 
     def shell(self, command):
         return _call("exec_command", cmd=command, yield_time_ms=30_000)
@@ -119,6 +147,12 @@ class Pi(Agent):
         entry = {"baseUrl": url, "api": "anthropic-messages", "apiKey": "$SCRIPTED_PI_KEY", "models": [model]}
         _write(home / ".pi/agent/models.json", json.dumps({"providers": {"scripted": entry}}))
         return {"SCRIPTED_PI_KEY": key}
+
+    def _subscribe(self, home, url, access, expires):
+        tokens = {"type": "oauth", "access": access, "refresh": REFRESH, "expires": expires * 1000}
+        _write(home / ".pi/agent/auth.json", json.dumps({"anthropic": tokens}))
+        _write(home / ".pi/agent/models.json", json.dumps({"providers": {"anthropic": {"baseUrl": url}}}))
+        return {}
 
     def shell(self, command):
         return _call("bash", command=command)

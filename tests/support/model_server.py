@@ -6,7 +6,8 @@ OpenAI's Responses and Chat Completions APIs, and the Gemini API.
         ...
         assert "Bash" in server.requests("worker-a")[0].tools
 
-Each request takes the next step of its script, and the last step repeats.
+Each request takes the next step of its script, and the last step repeats. A function in a step's place chooses
+the step from the request.
 """
 
 import contextlib
@@ -256,4 +257,5 @@ class ModelServer(ThreadingHTTPServer):
             self._received.append(request._replace(marker=marker))
             self._changed.notify_all()
             steps = self._scripts.get(marker) or [Step("No script matches this request.", status=400)]
-            return steps.pop(0) if len(steps) > 1 else steps[0]
+            step = steps.pop(0) if len(steps) > 1 else steps[0]
+        return step(request) if callable(step) else step

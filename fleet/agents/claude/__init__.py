@@ -1,6 +1,7 @@
 """Claude Code."""
 
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from fleet.agents.claude.login import ClaudeAccess
 from fleet.agents.claude.reader import ClaudeReader
 from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
-from fleet.agents.tools import Toolbox
+from fleet.agents.tools import Toolbox, installed
 
 TOOLS = Toolbox(
     {
@@ -51,13 +52,14 @@ class Claude(Provider):
         request = request._replace(model=request.model or "sonnet")
         tools = TOOLS.allowed(request)
         confine_shell = "Bash" in tools and not site.sandboxed
-        own_sandbox = confine_shell and options.own_sandbox_works()
+        own_sandbox = confine_shell and _has_relay(site) and options.own_sandbox_works()
         settings = {
             **access.settings,
             "disableAllHooks": True,
             "permissions": _permissions(request, tools, site, folder),
             "sandbox": {
                 "enabled": own_sandbox,
+                "failIfUnavailable": own_sandbox,  # or after one failure to start it, commands run without it
                 "allowUnsandboxedCommands": False,
                 "filesystem": {"allowWrite": site.writable, "denyWrite": _only_readable(site)},
                 "network": {"allowedDomains": []},
@@ -94,10 +96,17 @@ class Claude(Provider):
 
 def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFolder) -> dict[str, list[str]]:
     deny = [name for name in request.deny_tools if RULE.fullmatch(name)]
-    deny += ["Read(//proc/**/environ)", f"Read({_pattern(str(folder.inside))}/*.json)"]  # where the login is
+    deny += [f"Read({_pattern(str(folder.inside))}/*.json)"]  # where the login is
+    # Otherwise --restricted refuses /proc. Claude's sandbox would make this rule a mount for each process on the
+    # machine, and fail the command whenever one of those had ended meanwhile.
+    deny += ["Read(//proc/**/environ)"] if site.sandboxed else []
     allow = [name for name in tools if name in ("Bash", "WebFetch", "WebSearch")]
     allow += [f"Edit({_pattern(path)}{below})" for path in site.writable for below in ("", "/**")]
     return {"allow": allow, "deny": deny}
+
+
+def _has_relay(site: Site) -> bool:
+    return sys.platform == "darwin" or installed(("socat",), site.environ)
 
 
 def _only_readable(site: Site) -> list[str]:

@@ -1,12 +1,17 @@
 """The user's Claude Code login and endpoint, from their variables and their settings."""
 
 import re
+import sys
 from collections.abc import Mapping
 
 from fleet.agents.access import Access
 from fleet.agents.home import read_settings, user_folder
 
 FIX = "set ANTHROPIC_API_KEY, or run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN"
+KEYCHAIN = (
+    "fleet cannot use a login that is in the Keychain: run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN "
+    "to that long-lived token, or set ANTHROPIC_API_KEY"
+)
 RENEW = "run `claude` once to renew it, or set CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`, which lasts"
 KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
 MODEL_VARIABLES = re.compile(
@@ -19,7 +24,8 @@ class ClaudeAccess(Access):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._folder = user_folder(environ, "CLAUDE_CONFIG_DIR", ".claude")
         theirs = read_settings(self._folder / "settings.json")
-        super().__init__({**{name: str(value) for name, value in theirs["env"].table.items()}, **environ}, FIX)
+        saved = {name: str(value) for name, value in theirs["env"].table.items()}
+        super().__init__({**saved, **environ}, KEYCHAIN if sys.platform == "darwin" else FIX)
         self.settings = {key: theirs[key].value for key in ("apiKeyHelper", "modelOverrides") if theirs[key]}
         self.take(filter(MODEL_VARIABLES.fullmatch, self.environ))
         self.note_headers(dict(re.findall("(.+?):(.*)", self.env.get("ANTHROPIC_CUSTOM_HEADERS", ""))))

@@ -38,8 +38,7 @@ class Gemini(Provider):
     install = "npm install -g @google/gemini-cli"
 
     def refusal(self, request: Request) -> str | None:
-        unknown = TOOLS.refusal("gemini", request.deny_tools)
-        return unknown or options.effort_refusal(request) or options.fallback_refusal(request)
+        return TOOLS.refusal("gemini", request.deny_tools) or options.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return GeminiAccess(environ).login

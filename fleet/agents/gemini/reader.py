@@ -59,7 +59,9 @@ class GeminiReader(StreamReader):
         self.finished = True
         self._total = Usage(event["stats"]["input_tokens"].count, event["stats"]["output_tokens"].count)
         if event["status"].text != "success":
-            return self.fail(diagnose(event["error"]["message"].text or self._trouble))
+            if self.hopeless:  # the file has told of this error already, and with its status
+                return []
+            return self.fail(diagnose(_message(event["error"]["message"].text) or self._trouble))
         if self._trouble or not self._total.sent + self._asked + len(self.message):
             return self.fail(Conclusion("failed", self._trouble or "gemini never asked the model"))
         self.succeed()
@@ -117,6 +119,8 @@ def _usage(record: Data) -> Usage:
 
 def _message(error: str) -> str:
     """The API's own words, which come wrapped in one or two layers of JSON."""
+    if error.startswith("[API Error: {"):
+        error = error.removeprefix("[API Error: ").removesuffix("]")
     for _ in range(2):
         error = Data.parse(error)["error"]["message"].text or error
     return error

@@ -35,8 +35,7 @@ class Opencode(Provider):
     install = "npm install -g opencode-ai"
 
     def refusal(self, request: Request) -> str | None:
-        unknown = TOOLS.refusal("opencode", request.deny_tools)
-        return unknown or options.effort_refusal(request) or options.fallback_refusal(request)
+        return TOOLS.refusal("opencode", request.deny_tools) or options.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return OpencodeAccess(environ, request.model).login

@@ -1,32 +1,42 @@
-"""Reads `opencode run --format json`, and the events that fleet's plugin prints among its own."""
+"""Reads `opencode run --format json`, and the events that fleet's plugin prints among its own.
+
+The plugin's (`request`, `usage`, `tool_start`, `retry` and `idle`) can be far ahead of opencode's.
+"""
 
 import time
+from collections import deque
 from collections.abc import Collection, Iterable
 
 from fleet.agents.failures import http_error
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
+from fleet.agents.stream import Data, SelfPricedReader, tool_call, tool_result
 
 NO_PLUGIN = "opencode did not load fleet's plugin, which confines its tools; install a version that fleet supports"
 
 
-class OpencodeReader(StreamReader):
+class OpencodeReader(SelfPricedReader):
     def __init__(
         self, request: Request, priced: Collection[str], subscription: bool = False, notes: Iterable[str] = ()
     ) -> None:
-        super().__init__(request, subscription, notes)
-        self._priced = priced  # by the user, so that a cost of 0 means free and not unknown
-        self._model = ""
+        super().__init__(request, priced, subscription, notes)
         self._said = ""  # in the response under way
         self._called = False  # that response has asked for a tool
-        self._under_way = Data()  # and its usage so far
+        self._unpaid: deque[Data] = deque(maxlen=100)  # the usage of responses that opencode has yet to report
+        self._streaming = False  # the last of those answers the latest request
+        self._idle = False  # the plugin has said its last
+        self._answered = False  # and so has opencode
 
     def read(self, event: Data) -> list[Event]:
+        events = self._read(event)
+        self.finished = self._idle and self._answered
+        return events
+
+    def _read(self, event: Data) -> list[Event]:
         part = event["part"]
         match event["type"].text:
             case "request":
-                self._model = event["model"].text
+                self._model, self._streaming = event["model"].text, False
                 if self._request.resume:
                     self.session = event["sessionID"].text or None
             case "step_start" if not self._model:
@@ -34,6 +44,7 @@ class OpencodeReader(StreamReader):
                 return events
             case "step_start":
                 self.recover()
+                self._answered = False
                 self.session = event["sessionID"].text or self.session
             case "text" if part["text"].text.strip() and not part["synthetic"]:
                 self.message = self._said = f"{self._said[-1_000_000:]}\n\n{part['text'].text}".lstrip("\n")
@@ -44,32 +55,41 @@ class OpencodeReader(StreamReader):
                 self._called, state = True, part["state"]
                 return tool_result(state["output"].text or state["error"].text, state["status"].text == "error")
             case "usage":
-                self._under_way = part
+                if self._streaming and self._unpaid:
+                    self._unpaid.pop()
+                self._unpaid.append(part)
+                self._streaming = True
             case "step_finish":
                 return self._response(part)
             case "retry":
+                if self._streaming and self._unpaid:  # it broke off, and opencode will never report it
+                    self._meter(self._unpaid.pop())
+                self._streaming = False
                 failure = _diagnose(event["message"].text, event["status"].count, event["wait"].number)
                 self.hopeless |= failure.cause != "failed"
                 return self.fail(failure)
             case "error":
+                self._answered = True
                 name, details = event["error"]["name"].text, event["error"]["data"]
                 failure = http_error(details["statusCode"].count, details["message"].text or name)
                 return self.fail(failure._replace(cause="login") if name == "ProviderAuthError" else failure)
             case "idle":
-                self.finished = True
+                self._idle = True
         return []
 
     def _meter(self, part: Data) -> None:
-        self._under_way = Data()
         tokens, cache, cost = part["tokens"], part["tokens"]["cache"], part["cost"].number
         output = tokens["output"].count + tokens["reasoning"].count
         usage = Usage(tokens["input"].count, output, cache["read"].count, cache["write"].count)
-        self.charge(usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage))
+        self.charge_as_reported(usage, cost)
 
     def _response(self, part: Data) -> list[Event]:
+        if self._unpaid:
+            self._unpaid.popleft()
         self._meter(part)
-        called, self._called, self._said = self._called, False, ""
-        if called or part["reason"].text == "tool-calls":
+        self._answered = not self._called and part["reason"].text != "tool-calls"
+        self._called, self._said = False, ""
+        if not self._answered:
             self.turns += 1
         elif part["reason"].text != "stop":
             return self.fail(Conclusion("failed", f"the model's answer was cut short ({part['reason'].text})"))
@@ -78,7 +98,8 @@ class OpencodeReader(StreamReader):
         return []
 
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
-        self._meter(self._under_way)  # stopped during a response or its tools
+        while self._unpaid:  # stopped during a response or its tools
+            self._meter(self._unpaid.popleft())
         return super().conclude(exit_code, stderr)
 
 

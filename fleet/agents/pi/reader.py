@@ -1,22 +1,14 @@
 """Reads `pi --mode json`. Pi exits 0 after an API error, so only its last message tells how it went."""
 
-from collections.abc import Collection, Iterable
-
 from fleet.agents.failures import diagnose
 from fleet.agents.prices import Usage
-from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
+from fleet.agents.provider import Conclusion, Event
+from fleet.agents.stream import Data, SelfPricedReader, tool_call, tool_result
 
 
-class PiReader(StreamReader):
-    def __init__(
-        self, request: Request, priced: Collection[str], subscription: bool = False, notes: Iterable[str] = ()
-    ) -> None:
-        super().__init__(request, subscription, notes)
-        self._priced = priced  # by the user, so that a cost of 0 means free and not unknown
-        self._id: str | None = None
-        self._model = ""
-        self._under_way = Data()  # the usage of a response that has begun
+class PiReader(SelfPricedReader):
+    _id: str | None = None
+    _under_way = Data()  # the usage of a response that has begun
 
     def read(self, event: Data) -> list[Event]:
         message = event["message"]
@@ -27,7 +19,7 @@ class PiReader(StreamReader):
             case "message_start", "assistant":
                 self._model, self._under_way = message["model"].text, message["usage"]
             case "message_end", "assistant":
-                self._model, self._under_way = message["model"].text, Data()
+                self._model = message["model"].text
                 self._meter(message["usage"])
                 return self._response(message)
             case "tool_execution_end", _:
@@ -39,9 +31,9 @@ class PiReader(StreamReader):
         return []
 
     def _meter(self, reported: Data) -> None:
+        self._under_way = Data()
         usage = Usage(*(reported[kind].count for kind in ("input", "output", "cacheRead", "cacheWrite")))
-        cost = reported["cost"]["total"].number
-        self.charge(usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage))
+        self.charge_as_reported(usage, reported["cost"]["total"].number)
 
     def _response(self, message: Data) -> list[Event]:
         stop = message["stopReason"].text
@@ -65,7 +57,6 @@ class PiReader(StreamReader):
 
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
         self._meter(self._under_way)  # the input of an interrupted response is paid for too
-        self._under_way = Data()
         if "No API key found" in stderr and not self._model:
             self.fail(Conclusion("login", stderr.strip().partition("\n")[0]))
         return super().conclude(exit_code, stderr)
