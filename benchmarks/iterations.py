@@ -1,22 +1,33 @@
-"""Whether a long loop slows down: fleet's own time for a late iteration against an early one.
+"""Whether a long loop slows down: fleet's own time for iteration 500 against iteration 10. Exits 1 on a miss.
 
-The worker and the eval are one line of shell each, so the time from one decision to the next is fleet's.
-Every tenth attempt is kept. Exits 1 if the target is missed.
+The worker and the eval are one line of shell each, so the time is fleet's. Every tenth attempt is kept.
+It is the CPU time of `fleet run`, the supervisor, tmux and all that they start, over twenty iterations.
+As the long loop nears its end a new one starts beside it, so that both meet the same load on the machine.
 
-    python benchmarks/iterations.py [ITERATIONS]
+    python benchmarks/iterations.py [ITERATION]
 """
 
+import contextlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-MAX_RATIO = 1.2
-WINDOW = 19  # iterations: the first window has iteration 10 in its middle
+import psutil
 
+from fleet.base.layout import Layout
+from fleet.engine.journal import Journal
+from fleet.hosts.tmux import TmuxHost
+
+MAX_RATIO = 1.2
+EARLY = 10  # and as many iterations are measured on each side of one
+START_UP = 4  # what a new loop takes to reach its baseline, in iterations of the old one
+FLEET = [sys.executable, "-P", "-m", "fleet"]
 PLAN = {
     "config": {
         "provider": "command",
@@ -24,36 +35,67 @@ PLAN = {
     },
     "problem": {"eval_command": "cat score", "mutable_files": "score", "metric_direction": "maximize"},
     "search": {"enabled": False},
+    "stop_when": {"max_iterations": 100_000},
 }
 
 
-def seconds_of_each(iterations: int, scratch: Path) -> list[float]:
-    root = scratch / "loop"
+class Loop:
+    def __init__(self, root: Path, command: psutil.Popen) -> None:
+        self._command, self._journal = command, Journal(Layout(root).journal)
+        self.reach(0)
+        ask = ["tmux", "-S", str(TmuxHost(root).socket), "display-message", "-p", "#{pid}"]
+        self._tops = command, psutil.Process(int(subprocess.check_output(ask)))
+
+    def reach(self, n: int) -> None:
+        decided = self._journal.state.iterations
+        while n not in decided:
+            assert self._command.poll() is None, "the loop ended early"
+            time.sleep(0.03)
+            self._journal.catch_up()
+        assert decided[n].metric == (-n if n % 10 else n), "the loop did not run as planned"
+
+    def cost_around(self, n: int) -> tuple[float, float]:
+        """The CPU seconds and the elapsed seconds of one iteration."""
+        self.reach(n - EARLY)
+        cpu, clock = self._cpu(), time.monotonic()
+        self.reach(n + EARLY)
+        return (self._cpu() - cpu) / (2 * EARLY), (time.monotonic() - clock) / (2 * EARLY)
+
+    def _cpu(self) -> float:
+        """Of each live process, and of its children that have ended."""
+        while all(top.is_running() for top in self._tops):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                tree = [each for top in self._tops for each in (top, *top.children(recursive=True))]
+                return sum(sum(each.cpu_times()[:4]) for each in tree)
+        raise AssertionError("the loop ended early")
+
+
+@contextlib.contextmanager
+def running(root: Path) -> Iterator[Loop]:
     root.mkdir()
-    (root / "fleet.json").write_text(json.dumps(PLAN | {"stop_when": {"max_iterations": iterations}}))
+    (root / "fleet.json").write_text(json.dumps(PLAN))
     (root / "program.md").write_text("Raise the score.\n")
     (root / "score").write_text("0\n")
-    env = os.environ | {"XDG_STATE_HOME": str(scratch / "state")}
-    fleet = [sys.executable, "-P", "-m", "fleet"]
-    subprocess.run([*fleet, "run", str(root)], env=env, stdout=subprocess.DEVNULL, check=True)
-    status = subprocess.run([*fleet, "status", str(root), "--json"], env=env, capture_output=True, check=True)
-    kept = sum(row["outcome"] == "keep" for row in json.loads(status.stdout)["iterations"])
-    assert kept == iterations // 10, "the loop did not run as planned"
-    events = map(json.loads, (root / ".fleet/run/journal.jsonl").read_text().splitlines())
-    decided = [event["t"] for event in events if event["event"] == "iteration"]
-    return [decided[n] - decided[n - 1] for n in range(1, len(decided))]
+    env = os.environ | {"XDG_STATE_HOME": str(root.parent / "state")}
+    command = psutil.Popen([*FLEET, "run", str(root)], env=env, stdout=subprocess.DEVNULL)
+    try:
+        yield Loop(root, command)
+    finally:
+        subprocess.run([*FLEET, "kill", str(root)], env=env, stdout=subprocess.DEVNULL)
+        command.wait()
 
 
 def main() -> int:
-    iterations = int(sys.argv[1]) if len(sys.argv) > 1 else 500
-    with tempfile.TemporaryDirectory() as scratch:
-        seconds = seconds_of_each(iterations, Path(scratch))
-    medians = []
-    for end in sorted({WINDOW, *range(100, iterations, 100), iterations}):
-        medians.append(statistics.median(seconds[end - WINDOW : end]))
-        print(f"iterations {end - WINDOW + 1:>3} to {end:>3}: {medians[-1] * 1000:.0f} ms")
-    ratio = medians[-1] / medians[0]
-    print(f"last against first: {ratio:.2f} (target: at most {MAX_RATIO})")
+    late = max(int(sys.argv[1]), 2 * EARLY) if len(sys.argv) > 1 else 500
+    with tempfile.TemporaryDirectory() as scratch, running(Path(scratch, "old")) as old, ThreadPoolExecutor() as pool:
+        old.reach(late - EARLY - START_UP)
+        measuring = pool.submit(old.cost_around, late)
+        with running(Path(scratch, "new")) as new:
+            costs = {EARLY: new.cost_around(EARLY), late: measuring.result()}
+    for n, (cpu, elapsed) in costs.items():
+        print(f"iteration {n:>3}: {cpu * 1000:.0f} ms of CPU, {elapsed * 1000:.0f} ms elapsed")
+    ratio = costs[late][0] / costs[EARLY][0]
+    print(f"CPU time, late against early: {ratio:.2f} (target: at most {MAX_RATIO})")
     return int(ratio > MAX_RATIO)
 
 
