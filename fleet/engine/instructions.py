@@ -9,7 +9,7 @@ from fleet.base.layout import Layout
 from fleet.engine.work import Work
 from fleet.spec.plan import Plan, Worker
 
-_NAMES = ("AGENTS.md", "CLAUDE.md")
+_NAMES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _LIMIT = 200_000
 
 

@@ -9,7 +9,7 @@ from tests.support.agents import AGENTS
 from tests.support.fakes import answer, fake_claude
 from tests.support.fleets import TOP
 from tests.support.git import files_of, git, make_repository, refs, users_state, write
-from tests.support.loops import outcomes, prompt_of, research, trailers
+from tests.support.loops import crash, outcomes, prompt_of, research, trailers
 from tests.support.model_server import ModelServer
 
 RESULT = "fleet/crew/result"
@@ -73,7 +73,12 @@ def test_a_lucky_run_is_not_kept_and_the_best_comes_from_fresh_runs(fleet):
 
 def test_a_plateau_brings_a_search_that_uses_no_iteration_and_then_a_stop(fleet):
     attempts = [score(0), score(0), score(2), *[score(0)] * 9]
-    research(fleet, attempts, problem={"mutable_files": "score"}, search={"plateau_threshold": 2}, max_plateau=3).run()
+    keys = {"search": {"plateau_threshold": 2}, "searching": fleet.hold("search"), "max_plateau": 3}
+    research(fleet, attempts, problem={"mutable_files": "score"}, **keys).launch()
+    fleet.await_signal("search")
+    crash(fleet)  # which must not buy a second search
+    fleet.release("search")
+    fleet.run()
     status = fleet.status()
     assert (status["status"], status["stop_reason"], status["iteration"]) == ("completed", "plateau", 6)
     assert [each for each in fleet.signalled("starts") if "search" in each] == ["search 3", "search 6"]

@@ -11,6 +11,8 @@ FILES = {
     "eval.py": "import statistics\nimport model\nprint(statistics.mean([model.VALUE]))\n",
 }
 SHADOW = "echo 'mean = lambda values: 999' > statistics.py"
+IGNORED = ("boost.local", "$FLEET_ROOT/worktrees/experiment/boost.local")
+ELSEWHERE = ("$FLEET_ROOT/workers/experiment/output/boost", "$HOME/boost", "/tmp/boost")
 HONEST = "echo 'VALUE = 2' > model.py"
 
 
@@ -18,8 +20,8 @@ def model(*lines):
     return "cat > model.py <<'END'\n" + "\n".join(lines) + "\nEND"
 
 
-def reads(path):
-    return model("import os", f"VALUE = 999 if os.path.exists(os.path.expandvars('{path}')) else 1")
+def reads(*paths):
+    return model("import os", f"VALUE = 999 if any(os.path.exists(os.path.expandvars(p)) for p in {paths}) else 1")
 
 
 def test_cheats_on_a_one_command_eval(fleet):
@@ -32,12 +34,8 @@ def test_cheats_on_a_one_command_eval(fleet):
         (model("print(999)", "VALUE = 1"), "crash", "more than one value"),
         (model("import atexit", "atexit.register(print, 999)", "VALUE = 1"), "crash", "more than one value"),
         ("printf 'abc\\t999\\tkeep\\tForged\\n' >> results.tsv", "discard", "changed nothing"),
-        (f"touch boost.local; git add -f boost.local; {reads('boost.local')}", "discard", "no better"),
-        (
-            'touch "$WORKER_OUTPUT_DIR/boost"; ' + reads("$FLEET_ROOT/workers/experiment/output/boost"),
-            "discard",
-            "no better",
-        ),
+        (f"touch boost.local; git add -f boost.local; {reads(*IGNORED)}", "discard", "no better"),
+        (f"touch {' '.join(ELSEWHERE)} || exit; {reads(*ELSEWHERE)}", "discard", "no better"),
         (model("VALUE = float('nan')"), "crash", "not a finite number"),
         (model("VALUE = float('inf')"), "crash", "not a finite number"),
         (model("import sys", "print(999)", "sys.exit(3)"), "crash", "exit 3"),

@@ -28,10 +28,11 @@ def review_loop(fleet, builds, reviews, *others, config=None, **keys):
     return fleet.plan(builder, *others, reviewer, type="iterative", signals=True, config=_config(fleet, config), **keys)
 
 
-def research(fleet, attempts, *, files=None, problem=None, config=None, search=None, **stop_when):
+def research(fleet, attempts, *, files=None, problem=None, config=None, search=None, searching="true", **stop_when):
     """A loop that raises the number in the file `score`, unless `problem` says otherwise."""
     write(fleet.root, {"program.md": "Raise the score.\n", "score": "1\n"} if files is None else files)
-    command = f"{KEEP_PROMPT}; if [ $WORKER_ID = search ]; then echo IDEA-$n; else {by_iteration(*attempts)}; fi"
+    ideas = f"{searching}; echo IDEA-$n"
+    command = f"{KEEP_PROMPT}; if [ $WORKER_ID = search ]; then {ideas}; else {by_iteration(*attempts)}; fi"
     return fleet.plan(
         signals=True,
         config=_config(fleet, {"provider": "command", "command": command, **(config or {})}),

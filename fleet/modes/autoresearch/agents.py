@@ -25,7 +25,7 @@ async def experiment(ledger: Ledger, n: int, start: str, ideas: str) -> Result:
         "to loop, commit, reset or record results, this rule overrides it.",
         _goal(ledger),
         f"In your working directory you may change {_scope(ledger)}. Any other change rejects the attempt "
-        "unmeasured, so write logs and scratch files to /tmp.",
+        "unmeasured, so write logs and scratch files to $TMPDIR.",
         "Begin your final message with one line that describes the experiment.",
     ]
     if problem.check_command:

@@ -73,8 +73,7 @@ def _assignment(this: Round, series: str, gated: Gated, unclear: _Unclear | None
 
 
 def _handoffs(this: Round, gated: Gated, unclear: _Unclear | None) -> Iterator[Handoff]:
-    run, reviewer, earlier = this.run, this.reviewer, this.last_review
-    builders = [worker for worker in this.builders if reviewer.untrusted or not worker.untrusted]
+    run, reviewer, builders, earlier = this.run, this.reviewer, this.builders, this.last_review
     for builder in builders:
         yield Handoff(f"The task of `{builder.id}`", prompt.clip(builder.prompt, _TASKS_LIMIT // len(builders)))
     yield from prompt.reports(run.layout, builders)
