@@ -20,10 +20,10 @@ class Network(NamedTuple):
 
 class Rights(NamedTuple):
     cwd: str  # as the job sees it
-    home: str  # a private folder, which the job sees at the real home's path
-    tmp: str  # a private folder, which the job sees as /tmp
+    home: str  # a private folder; with `remaps`, the job sees it at the real home's path
+    tmp: str  # a private folder; with `remaps`, the job sees it as /tmp
     mounts: tuple[Mount, ...] = ()  # in any order: the deeper target wins, and of equal ones the later
-    hidden: tuple[str, ...] = ()  # folders or files below a mount that the job sees empty
+    hidden: tuple[str, ...] = ()  # folders or files below a mount whose contents the job cannot read
     network: Network = Network()
     gpu: bool = False
     memory_mb: int | None = None

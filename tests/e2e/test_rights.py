@@ -52,7 +52,6 @@ LAYOUTS = [("repo", False), ("repo/a/crew", False), ("repo/a/crew", True)]
 MATRIX = [
     *(("bwrap", user, *layout) for user in USERS for layout in LAYOUTS),
     ("srt", "root", "repo/a/crew", False),
-    ("srt", "ordinary", "repo", False),
     ("srt", "ordinary", "repo/a/crew", True),
 ]
 

@@ -81,6 +81,18 @@ def test_the_launchers_variables_are_nowhere_inside(anyone):
     anyone.check(allowed=[f"{search} 'LAN[G]=C.UTF-8'"], refused=[f"{search} 'canar[y]'"])
 
 
+def test_a_child_can_write_to_its_own_jobs_stdout_but_to_no_other_jobs(machine):
+    """Which is why only `run_command`, a job of its own, makes a score unforgeable."""
+    reader, writer = os.pipe()
+    scorer = machine.start("until test -e done; do sleep 0.02; done; (echo child >/proc/$$/fd/1) >/dev/null", writer)
+    os.close(writer)
+    outputs = " ".join(f"/proc/{member.pid}/fd/1" for member in scorer.members())
+    machine.run(f"for output in {outputs} /proc/[0-9]/fd/1; do echo other >$output; done; touch done")
+    assert scorer.wait() == 0
+    with open(reader) as printed:
+        assert printed.read() == "child\n"
+
+
 def test_protected_paths_cannot_be_renamed_away(anyone):
     plan, state = anyone.file("repo/a/b/fleet.json", "plan"), anyone.file("repo/c/.fleet/journal", "state")
     token, repo = anyone.file("repo/d/token", "token"), anyone.top / "repo"

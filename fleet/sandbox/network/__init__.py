@@ -1,1 +1,1 @@
-"""The one way out of a job's empty network namespace."""
+"""The one way out of a job's sandbox to the network."""

@@ -1,4 +1,4 @@
-"""A job's network exit: sockets that listen inside its namespace, served by threads of the caller."""
+"""A job's network exit: sockets that listen where it can reach them, served by threads of the caller."""
 
 import contextlib
 import os

@@ -32,7 +32,7 @@ _LIMITS = (
     'No job can use a GPU, so a fleet with "gpu": true is refused.',
     "A worktree stands at its own path, and its `.git` leads to a folder that the worker can write: "
     "run git there only once the worker has ended.",
-    "A grant that covers the repository opens your own checkout too, less `.git` for writing.",
+    "A grant that covers the repository opens your own checkout too, though `.git` stays read-only.",
 )
 
 
