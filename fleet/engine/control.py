@@ -93,19 +93,20 @@ def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
         locks.signal_holder(layout.supervisor_lock, signal.SIGTERM)
         if force:
             stop_jobs(layout, Journal(layout.journal).state, force=True)
-        with writing(layout):
+        with writing(layout), contextlib.closing(TmuxHost(layout.root)):  # even if the journal has no room
             journal = Journal(layout.journal)
             stop = journal.state.stop
             unfinished = bool(journal.state.launch) and (stop is None or stop.status in ("interrupted", "paused"))
             if unfinished:  # no supervisor has done this for us
-                _take_up(layout, journal)
-                stop_jobs(layout, journal.state)
+                try:
+                    _take_up(layout, journal)
+                finally:
+                    stop_jobs(layout, journal.state)
                 stop = halt.killed().stop
                 for name, worker in list(journal.state.workers.items()):
                     if worker.status in ("RUNNING", "WAITING"):
                         journal.append("worker", id=name, status="KILLED", reason=stop.reason)
                 journal.append("stopped", **stop._asdict(), exit_code=stop.exit_code)
-            TmuxHost(layout.root).close()
     return was_running or unfinished
 
 

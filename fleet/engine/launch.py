@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from fleet.base import disk
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.layout import Layout
@@ -37,6 +38,8 @@ class Launch(NamedTuple):
 def start(launch: Launch) -> list[str]:
     """Start the supervisor, in place of any that is running. The caller is `commanding`. Returns warnings."""
     plan, layout = launch.plan, Layout(launch.plan.root)
+    if disk.is_full(layout.root):
+        raise FleetError(f"The disk of {layout.root} is full. Make room, then run this again.")
     before = Journal(layout.journal).state
     git_dir = Path(recorded) if (recorded := before.launch.get("git_dir")) else None
     layout.run.mkdir(exist_ok=True)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from fleet.base import disk
 from fleet.base.layout import Layout
+from fleet.base.text import one_line
 from fleet.engine.halt import Halt, disk_full, fault, paused
 from fleet.engine.instructions import Instructions
 from fleet.engine.jobs import Jobs
@@ -130,9 +131,9 @@ class Run:
         self.on_ask(id)
 
     def notice(self, text: str | None) -> None:
-        """Something for the user to read in the summary."""
-        if text and text not in self.state.notices:
-            self.record("notice", text=text)
+        """Something for the user to read in the summary. It may name an agent's files, so it is kept to one line."""
+        if (line := one_line(text or "", 2000)) and line not in self.state.notices:
+            self.record("notice", text=line)
 
     async def advance(self, branch: str, commit: str) -> None:
         self.notice(await asyncio.to_thread(self.git.refs.advance, branch, commit))

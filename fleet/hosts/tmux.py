@@ -14,7 +14,8 @@ from pathlib import Path
 import libtmux
 
 from fleet.base.errors import FleetError
-from fleet.base.files import remove, write_atomic
+from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.text import one_line
 from fleet.hosts.runtime import make_runtime_folder, runtime_folder
 from fleet.runner.job import JobFolder
 
@@ -44,20 +45,23 @@ class TmuxHost:
 
     def start(self, folder: JobFolder, title: str) -> None:
         complaint = ""
-        for _ in range(_TRIES):  # the server, or a booting runner, may be killed at any moment
+        for n in range(_TRIES):  # the server, or a booting runner, may be killed at any moment
             self._ensure_server()
             ticket = self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
             try:
                 write_atomic(ticket, json.dumps(self._ticket(folder)), mode=0o600)
-                complaint = self._boot(folder, title, ticket)
+                complaint = self._boot(folder, title, ticket, ticket.with_suffix(".err") if n else None)
             finally:
                 ticket.unlink(missing_ok=True)
+                ticket.with_suffix(".err").unlink(missing_ok=True)
             if folder.claimed:
                 return
             self._open = False
         raise FleetError(f"tmux could not start a runner: {complaint}. `fleet doctor` checks the installation.")
 
     def close(self) -> None:
+        for ticket in self.socket.parent.glob("*ticket-*"):  # a dead supervisor's, with its environment in them
+            ticket.unlink(missing_ok=True)
         if not self._keep_panes:
             self._server.cmd("kill-server")
             remove(self.socket.parent)
@@ -89,11 +93,13 @@ class TmuxHost:
             subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
             self._open = True
 
-    def _boot(self, folder: JobFolder, title: str, ticket: Path) -> str:
-        """Wait for the claim. Returns what went wrong, in case there is none."""
+    def _boot(self, folder: JobFolder, title: str, ticket: Path, errors: Path | None) -> str:
+        """Wait for the claim. Returns what went wrong, in case there is none: `errors` outlasts the window."""
         if self._keep_panes:
             self._close_finished(title)
-        runner = (sys.executable, "-P", "-m", self._program, str(ticket))
+        runner = [sys.executable, "-P", "-m", self._program, str(ticket)]
+        if errors:
+            runner = ["sh", "-c", 'exec "$@" 2>"$0"', str(errors), *runner]
         # The raw call, since libtmux's own raises when a short job's window has closed already.
         made = self._server.cmd("new-window", "-dP", "-F", "#{window_id}", "-t", f"={_SESSION}:", "-n", title, *runner)
         if made.returncode or not made.stdout:
@@ -102,11 +108,13 @@ class TmuxHost:
         while not folder.claimed:
             polls += 1
             time.sleep(min(0.004 + polls / 2000, 0.05))
-            if polls % 40 == 0 and self._server.cmd(
-                "list-panes", "-t", made.stdout[0], "-F", "#{pane_dead}"
-            ).stdout != ["0"]:
+            if polls % 25 == 0 and not self._is_running(made.stdout[0]):
                 break
-        return f"`{sys.executable} -m {self._program}` exited at once"
+        said = ((errors and read_text(errors, 2000, tail=True)) or "").strip() or "it said nothing"
+        return f"`{sys.executable} -m {self._program}` exited at once ({one_line(said.splitlines()[-1], 400)})"
+
+    def _is_running(self, window: str) -> bool:
+        return self._server.cmd("list-panes", "-t", window, "-F", "#{pane_dead}").stdout == ["0"]
 
     def _close_finished(self, title: str) -> None:
         """Keep one pane for each worker, not one for each of its attempts."""

@@ -177,12 +177,16 @@ class Meter:
                     raise
                 self._disk_filled = True
 
+    def _ran_short(self, *, failed: bool) -> bool:
+        """On a full disk not even a success can be believed: an agent reports one though it could not write."""
+        said = self._stderr if failed else ""
+        return self._disk_filled or self._session.starved or disk.is_full(self._folder.path, said)
+
     def _conclude(self, exit_code: int | None) -> End:
         """Write down its message and its outcome, so that the death of this process no longer loses them."""
         cause, reason, retry_at = self._reader.conclude(exit_code, self._stderr)
         why = self._stopped or End(cause, reason, retry_at=retry_at)
-        failed_for_room = why.cause == "failed" and (self._disk_filled or disk.is_full(self._folder.path, self._stderr))
-        if failed_for_room or (self._session.starved and why.cause == "ok"):  # an eval's score is read from there
+        if why.cause in ("ok", "failed") and self._ran_short(failed=why.cause == "failed"):
             why = End("full", FULL)
         message = self._secrets.redact_text(self._reader.message)
         try:

@@ -25,10 +25,10 @@ def outfit(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Outfit:
     """Also fills the job's private home."""
     folder.home.mkdir(exist_ok=True)
     folder.tmp.mkdir(exist_ok=True)
-    sandbox = backend(job.sandbox)
+    sandbox, cli = backend(job.sandbox), provider(job.request.provider)
     seen = {mount.target if sandbox.remaps else mount.source: mount.writable for mount in job.rights.mounts}
     site = Site(
-        environ=provider_environ(launcher, job.env),
+        environ=provider_environ(launcher, job.env) if cli.program else {},  # a command has no login to find
         home=folder.home,
         home_inside=Path(launcher.get("HOME") or Path.home()) if sandbox.remaps else folder.home,
         cwd=job.rights.cwd,
@@ -36,5 +36,5 @@ def outfit(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Outfit:
         writable=tuple(path for path, writable in seen.items() if writable),
         sandboxed=sandbox.confines,
     )
-    launch, reader = provider(job.request.provider).start(job.request, site)
+    launch, reader = cli.start(job.request, site)
     return Outfit(launch, reader, {name: launcher[name] for name in job.pass_env if name in launcher})

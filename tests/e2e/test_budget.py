@@ -1,12 +1,15 @@
-"""The fleet's cap, with a stand-in agent that reports what it is told to."""
+"""The fleet's cap: with a stand-in agent that reports what it is told to, and with real CLIs on a scripted model."""
 
 import os
 import signal
 
 import pytest
 
+from tests.support.agents import AGENTS
 from tests.support.fakes import answer, emit, fake_claude
 from tests.support.fleets import scripted, until
+from tests.support.loops import crash
+from tests.support.model_server import ModelServer
 
 
 def agents(*ids, **keys):
@@ -60,3 +63,22 @@ def test_failed_attempts_count_also_after_a_crash(fleet):
     fleet("run", code=1)
     status = fleet.status()
     assert (status["stop_reason"], status["total_cost"], status["workers"][0]["attempts"]) == ("budget", 0.8, 2)
+
+
+def test_the_cap_holds_across_providers_retries_and_a_crash_by_the_models_own_count(fleet):
+    """The agents would go on for ever. Each waits in its shell, so that only fleet's stop ends an attempt."""
+    names, price, cap = ("claude", "codex", "pi"), 0.1, 0.36
+    with ModelServer() as server:
+        for agent in (AGENTS[name] for name in names):
+            fleet.env |= agent.set_up(fleet.home, server)
+            server.script(agent.costing(price, agent.shell("sleep 1000")), marker=f"TASK-{agent.name}.")
+        keys = {"type": "code-run", "retries": 9, "max_budget_usd": 0.06}
+        workers = ({"id": name, "task": f"TASK-{name}.", **AGENTS[name].plan, **keys} for name in names)
+        fleet.plan(*workers, config={"max_budget_fleet": cap}).launch()
+        server.wait_for(1)
+        crash(fleet)
+        fleet("run", code=1)
+        billed = price * len(server.requests())
+    status = fleet.status()
+    assert (status["stop_reason"], status["total_cost"]) == ("budget", pytest.approx(billed, abs=0.001))
+    assert cap < billed <= cap + price * len(names) and all(row["attempts"] for row in status["workers"])

@@ -218,17 +218,3 @@ def test_bad_input_is_exit_2_with_the_cause(fleet):
     refused = fleet("validate", "--json", code=2)
     assert len(json.loads(refused.stdout)["problems"]) == 2
     assert "Traceback" not in refused.text
-
-
-def test_a_state_folder_of_a_newer_format_is_refused_untouched(fleet):
-    fleet.plan(scripted("a", "true"))("run")
-    journal = fleet.root / ".fleet/run/journal.jsonl"
-    journal.write_text(journal.read_text().replace('"format": 1', '"format": 2'))
-
-    def contents():
-        return {path: path.read_bytes() for path in fleet.root.rglob("*") if path.is_file()}
-
-    before = contents()
-    for command in (["run"], ["status"], ["kill"], ["reset", "--hard"], ["cleanup"], ["resume"]):
-        assert "Upgrade fleet" in fleet(*command, code=2).text
-    assert contents() == before

@@ -1,0 +1,24 @@
+import inspect
+
+from fleet.cli.main import build_app
+from tests.support.command_line import call
+from tests.support.fleets import scripted
+
+
+def test_every_command_refuses_a_newer_format_and_leaves_it_untouched(fleet, monkeypatch):
+    monkeypatch.setenv("HOME", str(fleet.home))
+    fleet.plan(scripted("a", "true"))
+    fleet.write(".fleet/run/journal.jsonl", '{"event": "created", "format": 2}\n{"event": "of the future"}\n')
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in fleet.root.parent.rglob("*")}
+
+    before, commands = contents(), [["reset", ".", "--hard", "--force"], ["launch", ".", "--force-relaunch"]]
+    for command in build_app().registered_commands:
+        parameters = inspect.signature(command.callback).parameters
+        if "root" in parameters and command.name not in ("init", "demo"):  # those make a fleet, where there is none
+            commands.append([command.name, ".", *(["a"] if "id" in parameters else [])])
+    assert len(commands) > 20
+    for command in commands:
+        assert "Upgrade fleet; nothing was changed" in call(*command, cwd=fleet.root, code=2).err, command
+    assert contents() == before

@@ -1,0 +1,45 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+from fleet.agents.provider import Request
+from fleet.runner import log
+from fleet.runner.aftermath import clear_up
+from fleet.runner.job import Job, JobFolder
+from fleet.sandbox.rights import Rights
+
+LAUNCHER = {"PATH": os.defpath, "TOKEN": "a-secret-value"}
+
+
+def run(tmp_path, command, first=""):
+    """A runner in which the Python code `first` has run."""
+    folder, ticket = JobFolder(tmp_path), tmp_path / "ticket"
+    rights = Rights("/tmp", str(folder.home), str(folder.tmp))
+    folder.write_job(Job(Request("command", command=("sh", "-c", command)), rights, "bwrap", {}, (), None, None))
+    folder.prompt.touch()
+    ticket.write_text(json.dumps({"folder": str(tmp_path), "environ": LAUNCHER}))
+    code = f"import os, pathlib, fleet.runner.main as runner\n{first}\nrunner.main(pathlib.Path({str(ticket)!r}))"
+    subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL)
+    return folder
+
+
+def test_a_runner_that_dies_after_its_program_has_ended_leaves_the_outcome(tmp_path):
+    folder = run(tmp_path, "echo 42", "runner.make_safe = lambda *_: os.kill(os.getpid(), 9)")
+    assert folder.wait().cause == "lost"
+    clear_up(folder, LAUNCHER)
+    assert (folder.wait().cause, folder.final_message()) == ("ok", "42\n")
+
+
+def test_a_bug_in_the_runner_leaves_its_traceback_but_no_secret(tmp_path):
+    folder = run(tmp_path, "true", "def outfit(job, folder, env): raise KeyError(env['TOKEN'])\nrunner.outfit = outfit")
+    clear_up(folder, LAUNCHER)
+    assert folder.wait().cause == "failed" and "a bug in fleet (KeyError)" in folder.wait().reason
+    printed = log.printed(folder.log, 10_000)
+    assert "in outfit" in printed and "KeyError: '[redacted]'" in printed
+
+
+def test_a_stop_that_comes_before_the_program_starts_is_not_lost(tmp_path):
+    early = f"title = runner._title; runner._title = lambda job: os.kill(os.getpid(), {signal.SIGQUIT:d}) or title(job)"
+    assert run(tmp_path, "sleep 1000", early).wait().cause == "killed"
