@@ -17,7 +17,7 @@ async def land(run: Run, *, resolve: bool = False) -> dict[str, str]:
     branches, landing = branches_of(run.plan, run.state), _Landing(run)
     finished = [branch for branch in branches if branch.commit]
     resolver.stand_by(run)
-    await landing.sift(branches)
+    await landing.gather(branches)
     await landing.regroup([branch for branch in finished if branch.worker.id in landing.left_out])
     for branch in finished:
         if branch.worker.id in landing.left_out:
@@ -43,17 +43,28 @@ class _Landing:
         """Only the base can fail. Then a part of the work that fails too proves nothing, and is not worth gating."""
         return not (await gate_merge(self._run, self.tip)).failure
 
-    async def sift(self, branches: list[Branch]) -> None:
-        """Gate them all at once, which usually passes; if not, halve them until the culprits stand alone."""
+    async def gather(self, branches: list[Branch]) -> None:
+        """Gate them all at once, which usually passes. If not, what landed last time goes before the rest."""
+        _, gated = await self._offer(branches)
+        if gated.failure:
+            await self._offer(list(filter(self._landed_before, branches)))
+            await self._sift(branches)
+
+    def _landed_before(self, branch: Branch) -> bool:
+        landed = self._run.state.landing.get(branch.worker.id, "never offered") is None
+        return landed and not resolver.earlier_resolution(self._run, branch)
+
+    async def _sift(self, branches: list[Branch]) -> None:
+        """Halve them until the culprits stand alone."""
         trial, gated = await self._offer(branches)
         if gated.failure and len(branches) > 1 and await self.passes():
-            await self.sift(branches[: len(branches) // 2])
-            await self.sift(branches[len(branches) // 2 :])
+            await self._sift(branches[: len(branches) // 2])
+            await self._sift(branches[len(branches) // 2 :])
         elif gated.failure:
             self.left_out |= trial.left_out
             for branch in branches:
                 if branch.worker.id not in trial.left_out:
-                    self._blame(branch, gated)
+                    self._blame(branch, gated, "it" if len(branches) == 1 else "all the work")
 
     async def regroup(self, suspects: list[Branch]) -> None:
         """Halving parts branches that pass only together, such as a rename and its callers. Try all but one."""
@@ -86,8 +97,8 @@ class _Landing:
             for branch in branches:
                 self.left_out.setdefault(branch.worker.id, f"it changed nothing, and {failure}")
 
-    def _blame(self, branch: Branch, gated: Gated) -> None:
-        self.left_out[branch.worker.id] = f"with it merged, {gated.failure}"
+    def _blame(self, branch: Branch, gated: Gated, merged: str = "it") -> None:
+        self.left_out[branch.worker.id] = f"with {merged} merged, {gated.failure}"
         self.gate_output[branch.worker.id] = gated.output[-_OUTPUT_KEPT:]
 
     async def _offer(self, branches: list[Branch]) -> tuple[Trial, Gated]:

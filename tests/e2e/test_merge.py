@@ -109,6 +109,15 @@ def test_of_two_that_fail_together_the_second_lands_only_once_it_is_mended(fleet
     assert git(top, "rev-parse", RESULT) == resolved and len(fleet.signalled("resolver")) == 3
 
 
+def test_new_work_that_breaks_the_gate_does_not_push_out_what_had_landed(fleet, top):
+    config = {"gate": f"{fleet.signal('gated')}; {NOT_BOTH}"}
+    fleet.plan(adds("right"), repo=str(top), config=config, signals=True).run()
+    result = git(top, "rev-parse", RESULT)
+    text = fleet.plan(adds("left"), adds("right"), repo=str(top), config=config, signals=True).run(code=1).text
+    assert "left was left out" in text
+    assert git(top, "rev-parse", RESULT) == result and len(fleet.signalled("gated")) == 2
+
+
 def test_branches_that_pass_only_together_land_in_spite_of_a_broken_one(fleet, top):
     gate = 'test ! -e broken && test "$(ls rename callers 2>/dev/null | wc -l)" -ne 1'
     workers = adds("rename"), adds("broken"), adds("callers", depends_on=["rename"])
@@ -131,7 +140,7 @@ def test_a_gate_that_fails_on_the_base_too_is_not_searched_or_paid_for_at_every_
         return fleet.plan(*map(adds, "abcd"), repo=str(top), config=config, signals=True)
 
     text = plan("echo no such fixture; false").run(code=1).text
-    assert "a was left out, like 3 more: with it merged" in text and "On the base commit too" in text
+    assert "a was left out, like 3 more: with all the work merged" in text and "On the base commit too" in text
     assert "Take the result" not in text
     assert len(fleet.signalled("gated")) == 6  # all of them, the base, and all but one of each
 
