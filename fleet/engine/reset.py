@@ -79,6 +79,7 @@ def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
             target = archive / (path.name if path == layout.run else path.relative_to(layout.root))
             target.parent.mkdir(parents=True, exist_ok=True)
             path.rename(target)
+    remove(archive / layout.seeds.relative_to(layout.run.parent))  # set-up's files: large, and nobody's work
     with contextlib.suppress(OSError):
         layout.iterations.rmdir()  # only if it is empty
     if deletes:

@@ -20,6 +20,7 @@ from fleet.workspace.paths import Paths
 from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Repository
 from fleet.workspace.shipping import ShippedCheckouts
+from fleet.workspace.supported import require_supported
 
 
 class Work:
@@ -36,7 +37,7 @@ class Work:
         pinned = self.refs.base()
         self.base = pinned or (self._requested_base() if plan.in_worktrees else self._present_state())
         if plan.in_worktrees:
-            self.repository.require_supported(self.base)
+            require_supported(self.repository.git, self.base)
             self._refuse_own_targets()
         self.refs.claim([plan.result_branch, *(w.branch for w in plan.workers.values() if w.branch)])
         if not pinned:
@@ -117,8 +118,6 @@ class Work:
             tree = unsafe.tree
             end = end._replace(cause="failed", reason=str(unsafe)) if end.cause == "ok" else end
         except FleetError as error:
-            if "No space left" in str(error):  # not the worker's doing: the next run takes the snapshot again
-                raise
             return end._replace(cause="failed", reason=f"its work cannot be committed: {error}"), None
         if tree == self.repository.tree(parent):
             return end, parent

@@ -1,1 +1,9 @@
-"""Git: worktrees, snapshots and merges."""
+"""All that fleet does with git. The host's git never reads a folder that a worker wrote.
+
+Start at `checkouts`: it turns a commit into a job's folder, and the folder back into a tree.
+
+The user's repository   git, repository, refs, worktrees, supported, combine, messages
+Making a checkout       gitdirs, extras, copies, relocation
+Reading one back        origin, survey, snapshots, reflog, in_place, paths
+On another machine      shipping, receiving, bundles
+"""

@@ -31,7 +31,7 @@ __all__ = ["Checkout", "Checkouts", "Prepared", "UnsafeWork", "explained"]
 
 class Checkout(NamedTuple):
     path: Path
-    scratch: Path  # the job's own folder; its private home is scratch/home
+    scratch: Path  # the job's own folder, with its `home` and its `tmp`, which are removed once it has ended
     commit: str
     writable: bool
     worktree: bool = False  # otherwise it is thrown away after the job
@@ -154,7 +154,7 @@ class Checkouts:
         elif record := self._worktrees.record(checkout.path):
             self._worktrees.reconnect(checkout.path)
             if origin := Origin.load(record):
-                extras.uproot(checkout.path, origin)
+                extras.uproot(checkout.path, origin, checkout.scratch / "tmp")
         for folder in checkout.scratch.glob("git*"):
             remove(folder)
 

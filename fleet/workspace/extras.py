@@ -58,9 +58,15 @@ def plant_seed(seed: Path, checkout: Path, home: Path) -> list[str]:
     return split((seed / "withheld").read_bytes())
 
 
-def uproot(checkout: Path, origin: Origin) -> None:
-    """Remove the folders that set-up made: a hundred worktrees must not keep a hundred copies of node_modules."""
+def uproot(checkout: Path, origin: Origin, trash: Path) -> None:
+    """Take out the folders that set-up made: a hundred worktrees must not keep a hundred copies of node_modules.
+
+    Deleting one takes seconds, so where it can be, it is only moved into `trash`.
+    """
     top = checkout.parent.resolve() / checkout.name
     for name in (path.removesuffix("/") for path in origin.withheld if path.endswith("/")):
         if name not in origin.stamps and os.path.realpath(top / name) == str(top / name):  # untracked, behind no link
-            remove(top / name)
+            try:
+                os.rename(top / name, trash / os.urandom(8).hex())
+            except OSError:
+                remove(top / name)

@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
-from fleet.base.text import one_line
 from fleet.workspace import messages
 from fleet.workspace.git import NO_USER_CONFIG, Git, GitError, join
 from fleet.workspace.paths import CACHES, Paths
 
-_OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 _DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _MOST_BINARY_FILES = 100
 
@@ -235,24 +233,3 @@ class Repository:
         personal = os.path.expanduser(self.config.get("core.excludesfile", default))
         files = (self.top / personal, self.git_dir / "info" / "exclude")
         return "\n".join(read_text(file.resolve(), 1 << 20) or "" for file in files)
-
-    def require_supported(self, commit: str) -> None:
-        """Refuse what would make a checkout of `commit` incomplete."""
-        version = self.git("version").text
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
-            raise FleetError(f"Fleet needs git 2.38 or later, and found {version}. Install a newer git.")
-        fix = "Use a `base` without them, or a dag fleet without `repo`, which runs in place."
-        for entry in self.git("ls-tree", "-r", "-z", commit).fields:
-            details, path = entry.split("\t", 1)
-            if details.startswith("160000"):
-                raise FleetError(f"{one_line(path)} is a submodule, and worktrees cannot hold those. {fix}")
-        if stored := self._in_lfs(commit):
-            raise FleetError(f"{one_line(stored)} is in Git LFS, and worktrees cannot hold such files. {fix}")
-
-    def _in_lfs(self, commit: str) -> str | None:
-        attributes = ("-e", "^[^#]*filter=lfs", commit, "--", ":(glob)**/.gitattributes")
-        if self.git("grep", "--quiet", *attributes, ok=(0, 1)).code:
-            return None
-        pointer = "^version https://git-lfs[.]github[.]com/spec/"
-        found = self.git("grep", "--no-color", "-lz", "-e", pointer, commit, "--", ok=(0, 1)).fields
-        return found[0].removeprefix(f"{commit}:") if found else None

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.base.disk import reserve
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.text import one_line
@@ -22,6 +23,7 @@ from fleet.workspace.paths import CACHES
 from fleet.workspace.repository import Repository
 
 _TIMEOUT_SECONDS = 600
+_ROOM_FOR_ERRORS = 4096  # bytes
 _STATUS = "git status --porcelain -z --no-renames --ignore-submodules=all --untracked-files=all"
 _FORGET = 'git update-index -z --force-remove --stdin <"$GIT_DIR/deleted"'
 _RECORD = """
@@ -115,10 +117,11 @@ class Reader:
         mounts = (work, git_dir, *gitdirs.object_mounts)
         rights = Rights(work.target, str(scratch / "home"), str(scratch / "tmp"), mounts)
         env = {"GIT_DIR": git_dir.target, "GIT_WORK_TREE": work.target, **NO_USER_CONFIG}
+        reserve(scratch / "stderr", _ROOM_FOR_ERRORS)  # so that git can still say that the disk is full
         with (
             open(os.devnull, "rb") as stdin,
             open(scratch / "stdout", "wb") as stdout,
-            open(scratch / "stderr", "wb") as stderr,
+            open(scratch / "stderr", "r+b", buffering=0) as stderr,
         ):
             argv = ("sh", "-ec", script, "sh", *args)
             program = Program(argv, env, stdin.fileno(), stdout.fileno(), stderr.fileno())
@@ -128,6 +131,7 @@ class Reader:
             timer.start()
             code = process.wait()
             timer.cancel()
+            stderr.truncate()  # where git stopped writing
         if code:
             words = (scratch / "stderr").read_bytes() or f"exit code {code}".encode()
             raise GitError(f"on the files in {self._folder}", words)

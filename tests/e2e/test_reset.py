@@ -20,7 +20,7 @@ def top(tmp_path):
 @pytest.fixture
 def crew(make_fleet, top):
     """A worktree fleet that has run."""
-    fleet = make_fleet(top / "crew").plan(WORKER)
+    fleet = make_fleet(top / "crew").plan(WORKER, config={"setup": "touch ~/installed"})
     fleet.run()
     return fleet
 
@@ -53,11 +53,12 @@ def test_reset_archives_the_run_even_with_a_broken_plan_and_the_next_starts_afre
     assert listing(crew.root) == files and git(top, "rev-parse", RESULT) == result
 
     commit(top, {"b": "b\n"})
-    before = users_state(top)
+    before, seeds = users_state(top), list(crew.root.glob(".fleet/run/seeds/*/home/installed"))
     (ref,) = re.findall(rf"Archived the branch {RESULT} as (\S+)\.", crew("reset").stdout)
     assert git(top, "rev-parse", ref) == result and not refs(top, "refs/heads/fleet")
     assert listing(crew.root) == {"fleet.json"} and users_state(top) == before
     assert [path.read_text() for path in crew.root.glob(".fleet/archive/*/workers/w/output/saved")] == ["saved\n"]
+    assert seeds and not list(crew.root.rglob("installed"))
 
     crew.plan(WORKER)
     assert "no run to reset" in crew("reset", "--hard").stdout

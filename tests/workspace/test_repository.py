@@ -5,6 +5,7 @@ import pytest
 from fleet.base.errors import FleetError
 from fleet.workspace.messages import message
 from fleet.workspace.repository import Change, Repository
+from fleet.workspace.supported import require_supported
 from tests.support.git import commit, git, make_repository, users_state, write
 
 ODD_NAMES = ["-rf", ":(top)x", "a b\tc", "new\nline", "st*r", os.fsdecode(b"caf\xe9")]
@@ -155,15 +156,15 @@ def test_create_commits_the_folder_once(tmp_path, apart):
 
 def test_submodules_and_lfs_files_are_refused(top, repository):
     before = users_state(top)
-    repository.require_supported("HEAD")
+    require_supported(repository.git, "HEAD")
     assert users_state(top) == before
-    repository.require_supported(commit(top, {".gitattributes": "*.bin filter=lfs\n"}))
+    require_supported(repository.git, commit(top, {".gitattributes": "*.bin filter=lfs\n"}))
     with pytest.raises(FleetError, match=r"big\.bin is in Git LFS"):
-        repository.require_supported(commit(top, {"big.bin": "version https://git-lfs.github.com/spec/v1\n"}))
+        require_supported(repository.git, commit(top, {"big.bin": "version https://git-lfs.github.com/spec/v1\n"}))
     make_repository(top / "lib")
     git(top, "add", "lib")
     with pytest.raises(FleetError, match="lib is a submodule"):
-        repository.require_supported(commit(top, {"big.bin": None}))
+        require_supported(repository.git, commit(top, {"big.bin": None}))
 
 
 def test_holds_text_wants_all_of_it(repository):

@@ -120,6 +120,11 @@ def test_objects_that_git_calls_harmful_are_not_imported(bench):
         bench.checkouts.snapshot(checkout)
 
 
+def test_a_failure_in_the_sandbox_is_told_in_gits_own_words(bench):
+    with pytest.raises(FleetError, match=r"failed: fatal: [a-z ]+ 1{40}$"):
+        bench.checkouts.snapshot_in_place("1" * 40, bench.layout.run)
+
+
 def test_subjects_are_plain_text_from_the_private_reflog_alone(bench, top):
     checkout = bench.throwaway()
     bench.run(checkout, r"""git commit -q --allow-empty -m "$(printf 'Clear\033[2J')" """)
