@@ -1,7 +1,8 @@
 """What a worker's worktree costs beside plain `git worktree add`, on 20,000 files. Exits 1 above the target.
 
 Fleet's side is all that it does to the files of one attempt: it prepares the worktree, and once ten files have been
-edited it takes the snapshot, in the sandbox. The two sides take turns, and each pair gives a ratio.
+edited it takes the snapshot, in the sandbox. The two sides take turns to go first, and each pair gives a ratio.
+Git runs with its defaults, which write files on one core; fleet has it use every core. TMPDIR chooses the disk.
 """
 
 import os
@@ -21,7 +22,7 @@ from fleet.workspace.repository import Repository
 
 FILES = 20_000
 EDITS = 10
-PAIRS = 5
+PAIRS = 6
 TARGET = 1.5
 
 
@@ -45,25 +46,30 @@ def make_repository(top: Path) -> None:
 
 
 def plain(top: Path, path: Path) -> float:
+    os.sync()  # or it would pay for writing out the other side's files
     start = time.perf_counter()
     git(top, "worktree", "add", "--quiet", "--detach", str(path))
     return time.perf_counter() - start
 
 
-def with_fleet(top: Path, layout: Layout, worker: str) -> float:
+def with_fleet(top: Path, layout: Layout, worker: str) -> tuple[float, float]:
+    """Seconds to prepare, and to take the snapshot."""
     repository = Repository(top)
     checkouts = Checkouts(repository, layout, backend("bwrap"), os.environ, None, Refs(repository, "f", layout.root))
     base = repository.resolve("HEAD")
     assert base
     checkout = Checkout(layout.worktrees / worker, layout.job(worker), base, writable=True, worktree=True)
+    os.sync()
     start = time.perf_counter()
     checkouts.prepare(checkout)
+    preparing = time.perf_counter() - start
     for n in range(EDITS):
         (checkout.path / name(n)).write_text(f"edited by {worker}\n")
+    start = time.perf_counter()
     tree = checkouts.snapshot(checkout)
-    seconds = time.perf_counter() - start
+    reading = time.perf_counter() - start
     assert len(repository.changes(base, tree)) == EDITS
-    return seconds
+    return preparing, reading
 
 
 def main() -> int:
@@ -73,9 +79,13 @@ def main() -> int:
         top, layout = folder / "repository", Layout(folder / "fleet")
         make_repository(top)
         for n in range(PAIRS):
-            theirs, ours = plain(top, folder / f"plain{n}"), with_fleet(top, layout, f"w{n}")
-            ratios.append(ours / theirs)
-            print(f"git worktree add {theirs:.2f} s, prepare + snapshot {ours:.2f} s, ratio {ratios[-1]:.2f}")
+            if n % 2:
+                ours, theirs = with_fleet(top, layout, f"w{n}"), plain(top, folder / f"plain{n}")
+            else:
+                theirs, ours = plain(top, folder / f"plain{n}"), with_fleet(top, layout, f"w{n}")
+            ratios.append(sum(ours) / theirs)
+            times = f"git worktree add {theirs:.2f} s, prepare {ours[0]:.2f} s, snapshot {ours[1]:.2f} s"
+            print(f"{times}, ratio {ratios[-1]:.2f}")
     ratio = statistics.median(ratios)
     print(f"Median ratio on {FILES:,} files: {ratio:.2f} (target: at most {TARGET})")
     return int(ratio > TARGET)
