@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleet.base.text import count, dollars, visible
-from fleet.views.ledger import JobRecord, Ledger, describe_file
+from fleet.views.decisions import describe_file
+from fleet.views.ledger import JobRecord, Ledger
 
 CAVEAT = "A warning, not a boundary: it goes by the words of a command, and a script or a variable hides them."
 _KEY = (

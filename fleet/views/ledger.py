@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fleet.agents.stream import SUBJECT_LIMIT
-from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.engine.journal import Journal
 from fleet.engine.state import State, Step
 from fleet.runner import log
 from fleet.runner.job import Job, JobFolder
 from fleet.views.danger import dangers
+from fleet.views.decisions import Decision, changed_files, decisions_in
 from fleet.workspace.repository import Repository
 
 _SHELL_TOOLS = ("bash", "shell", "run_shell_command")
@@ -64,17 +64,6 @@ class JobRecord:
 
 
 @dataclass
-class Decision:
-    """A person's consent, approval or note, or something that fleet decided. All of these are observed."""
-
-    time: float
-    kind: str
-    who: str
-    text: str
-    details: list[str] = field(default_factory=list)
-
-
-@dataclass
 class Ledger:
     fleet: str
     flagged: list[Flag]
@@ -90,7 +79,7 @@ def ledger_of(layout: Layout) -> Ledger:
     for job in jobs:
         job.untrusted = labels.get(job.key)
         _add_files(job, state.steps[job.key], repository)
-    decisions = [decision for event in events for decision in _decisions(event, state, repository)]
+    decisions = [decision for event in events for decision in decisions_in(event, state, repository)]
     return Ledger(state.launch["name"], [flag for job in jobs for flag in flags_of(job)], decisions, jobs)
 
 
@@ -195,7 +184,7 @@ def _rights(job: Job) -> dict[str, Any]:
 def _add_files(job: JobRecord, step: Step, repository: Repository | None) -> None:
     parent, rights = step.pins.get("parent"), job.observed.rights
     if parent and step.commit:
-        job.observed.files = [] if step.commit == parent else _files(repository, parent, step.commit)
+        job.observed.files = [] if step.commit == parent else changed_files(repository, parent, step.commit)
         if job.observed.files is None:
             job.gaps.append("its commit is no longer in the repository")
     elif parent:
@@ -206,48 +195,3 @@ def _add_files(job: JobRecord, step: Step, repository: Repository | None) -> Non
 
 def _writes_in_place(rights: dict[str, Any]) -> bool:
     return any(Path(rights["cwd"]).is_relative_to(path) for path in rights["write"])
-
-
-def _files(repository: Repository | None, parent: str, commit: str) -> list[dict[str, Any]] | None:
-    try:
-        return [change._asdict() for change in repository.changes(parent, commit)] if repository else None
-    except FleetError:
-        return None
-
-
-def _decisions(event: dict[str, Any], state: State, repository: Repository | None) -> Iterator[Decision]:
-    now = event["t"]
-    match event["event"]:
-        case "launched":
-            grants = [*event.get("grants", ()), *(["--no-sandbox"] if event["sandbox"] == "none" else [])]
-            agreed = "with these grants:" if grants else "with no grants"
-            yield Decision(now, "consent", "you", f"launched a {event['task']} {agreed}", grants)
-        case "asks":
-            yield Decision(now, "approval", event["id"], event["reason"])
-        case "approved":
-            yield Decision(now, "approval", "you", f"approved {event['id']}")
-        case "note":
-            yield Decision(now, "note", "you", event["text"])
-        case "relaunch":
-            yield Decision(now, "relaunch", "you", f"relaunched {', '.join(event['ids'])}")
-        case "worker" if event["status"] in ("DONE", "FAILED", "SKIPPED", "KILLED"):
-            yield Decision(now, "worker", event["id"], _because(event["status"], event.get("reason")))
-        case "iteration":
-            noun = "round" if state.launch["type"] == "iterative" else "attempt"
-            outcome = event["outcome"] + ("" if event["metric"] is None else f" {event['metric']:.8g}")
-            files = _files(repository, f"{event['commit']}^", event["commit"]) if event["files"] else None
-            details = [describe_file(file) for file in files or ()]
-            yield Decision(now, noun, "fleet", _because(f"{noun} {event['n']}: {outcome}", event["reason"]), details)
-        case "landing":
-            for name, why in event["left_out"].items():
-                yield Decision(now, "merge", name, _because("left out" if why else "landed", why))
-        case "stopped":
-            yield Decision(now, "stop", "fleet", _because(event["status"], event["reason"]))
-
-
-def describe_file(file: dict[str, Any]) -> str:
-    return f"{file['status']} {file['path']}  +{file['added']} -{file['deleted']}"
-
-
-def _because(what: str, why: str | None) -> str:
-    return f"{what} ({why})" if why else what

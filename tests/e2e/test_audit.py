@@ -63,7 +63,8 @@ def test_what_fleet_could_not_observe(fleet):
 
 
 def test_a_job_keeps_the_label_that_it_ran_under_and_names_its_node(fleet):
-    fleet.plan(scripted("a", "true")).write(".fleet/run/.made", "")
+    fleet.plan(scripted("a", "true"))
+    (fleet.root / ".fleet/run").mkdir(parents=True)
     written = Written(fleet.root, ["a"], untrusted=["a"])
     key = written.start("a")
     written.finish(key, node="f00d")
