@@ -96,17 +96,11 @@ class Repository:
 
     def registration(self, worktree: Path) -> Path | None:
         """Git's folder for a linked worktree, found without trusting the worktree's own .git."""
-        return self.registrations().get(worktree.parent.resolve() / worktree.name)
+        path, namesake = worktree.parent.resolve() / worktree.name, self.git_dir / "worktrees" / worktree.name
+        return namesake if _worktree_of(namesake) == path else self.registrations().get(path)
 
     def registrations(self) -> dict[Path, Path]:
-        found = {}
-        for file in self.git_dir.glob("worktrees/*/gitdir"):
-            try:
-                pointer = os.fsdecode(file.read_bytes()).removesuffix("\n")
-            except FileNotFoundError:  # another thread is removing it
-                continue
-            found[Path(os.path.normpath(file.parent / pointer)).parent] = file.parent
-        return found
+        return {path: folder for folder in self.git_dir.glob("worktrees/*") if (path := _worktree_of(folder))}
 
     def working_tree(self) -> Git:
         """Git in the user's own checkout, with their filter programs switched off."""
@@ -233,3 +227,11 @@ class Repository:
         personal = os.path.expanduser(self.config.get("core.excludesfile", default))
         files = (self.top / personal, self.git_dir / "info" / "exclude")
         return "\n".join(read_text(file.resolve(), 1 << 20) or "" for file in files)
+
+
+def _worktree_of(registration: Path) -> Path | None:
+    try:
+        pointer = os.fsdecode((registration / "gitdir").read_bytes()).removesuffix("\n")
+    except (FileNotFoundError, NotADirectoryError):  # there is none, or another thread is removing it
+        return None
+    return Path(os.path.normpath(registration / pointer)).parent
