@@ -6,6 +6,7 @@ That library is too large for a runner to hold, so this file runs as a short-liv
 import json
 import re
 import sys
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 MAX_MODELS = 8  # in one attempt; a stream that names more cannot keep the runner busy with look-ups
@@ -30,13 +31,18 @@ class Usage(NamedTuple):
 
 
 class Prices:
-    def __init__(self) -> None:
+    def __init__(self, relatives: Callable[[str], Iterable[str]] = lambda model: ()) -> None:
+        """A model that is not listed gets the rates of the first of its `relatives` that is."""
+        self._relatives = relatives
         self._rates: dict[str, Rates | None] = {}
+        self.stand_ins: dict[str, str] = {}  # for each such model, that relative
 
     def rates(self, model: str) -> Rates | None:
         """Takes most of a second the first time, so a reader calls it while the model is still thinking."""
         if model not in self._rates and len(self._rates) < MAX_MODELS:
-            self._rates[model] = _ask(model)
+            listed, self._rates[model] = _ask(model, *self._relatives(model)) or (model, None)
+            if listed != model:
+                self.stand_ins[model] = listed
         return self._rates.get(model)
 
     def cost(self, model: str, usage: Usage) -> float | None:
@@ -51,19 +57,19 @@ class Prices:
         return total / 1e6
 
 
-def _ask(model: str) -> Rates | None:
+def _ask(model: str, *relatives: str) -> tuple[str, Rates] | None:
+    """The first of these that is listed."""
     import subprocess
 
     if not re.fullmatch(r"[\w./:@\[\]-]{1,200}", model):
         return None
     try:
-        answer = subprocess.run(
-            [sys.executable, "-P", __file__, model], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-        )
-        rates: Rates | None = json.loads(answer.stdout)
+        argv = [sys.executable, "-P", __file__, model, *relatives]
+        answer = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+        found: tuple[str, Rates] | None = json.loads(answer.stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
-    return rates
+    return found
 
 
 def look_up(model: str) -> Rates | None:
@@ -96,4 +102,4 @@ def look_up(model: str) -> Rates | None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(look_up(sys.argv[1])))
+    print(json.dumps(next(((name, rates) for name in sys.argv[1:] if (rates := look_up(name))), None)))

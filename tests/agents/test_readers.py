@@ -27,7 +27,8 @@ def one_priced_model():
     """A dollar for a thousand tokens of any kind, without starting a process."""
     rates = {kind: [(-1, 1000.0)] for kind in prices.Usage._fields}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(prices, "_ask", {"priced": rates}.get)
+        listed = ("priced", "claude-poem-3-1")
+        patch.setattr(prices, "_ask", lambda *names: next(((name, rates) for name in names if name in listed), None))
         yield
 
 
@@ -84,6 +85,10 @@ def test_claude_counts_a_response_that_was_not_streamed():
         ("priced", {"total_cost_usd": 0.4, "model_usage_since_last_result": {"a": {"costUSD": 0.4}}}, 0.4),
         ("new", {"total_cost_usd": 2.5, "modelUsage": {"new": {"costBasis": "list"}}}, 0.5),
         ("local", {"total_cost_usd": 2.5, "modelUsage": {"local": {"costBasis": "unknown"}}}, None),
+        ("claude-poem-3-4", {"total_cost_usd": 2.1}, 0.1),
+        ("claude-poem-3-4", {}, 0.3),
+        ("claude-poem-3-4", {"total_cost_usd": 2.5, "modelUsage": {"a": {"costBasis": "unknown"}}}, None),
+        ("claude-poem-4-2", {}, None),
     ],
 )
 def test_claudes_own_figure_counts_once_and_only_if_it_is_real(model, result, cost):

@@ -1,11 +1,12 @@
 """Reads `claude --output-format stream-json --include-partial-messages`."""
 
+import re
 import time
 from collections.abc import Iterable
 
 from fleet.agents import options
 from fleet.agents.failures import diagnose
-from fleet.agents.prices import Usage
+from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Request
 from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
 
@@ -13,6 +14,7 @@ from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
 class ClaudeReader(StreamReader):
     def __init__(self, request: Request, subscription: bool = False, notes: Iterable[str] = ()) -> None:
         super().__init__(request, subscription, notes)
+        self._prices = Prices(_earlier_releases)
         self._model = ""
         self._usage = Usage()  # of the latest response, as charged so far
         self._response = ""  # that response's id
@@ -26,7 +28,9 @@ class ClaudeReader(StreamReader):
             case "system", "init":
                 if self._request.resume:
                     self.session = event["session_id"].text or None
-                self._prices.rates(event["model"].text)
+                self._prices.rates(model := event["model"].text)
+                if other := self._prices.stand_ins.get(model):
+                    return [Event("note", f"{model} is priced like {other} until claude gives its own figure")]
             case "system", "api_retry":
                 return self._retry(event)
             case "rate_limit_event", _:
@@ -128,12 +132,20 @@ class ClaudeReader(StreamReader):
 
     def _settle(self, result: Data) -> None:
         """Claude's own figure includes requests that the stream does not show, such as compactions."""
-        models = result["modelUsage"].items
-        if any(model["costBasis"].text == "unknown" for model in models):
-            return  # it has made up a price
+        estimated = bool(self._prices.stand_ins and self._response)
+        if any(model["costBasis"].text == "unknown" for model in result["modelUsage"].items):  # it made up a price
+            self.cost = None if estimated else self.cost
+            return
         if result["model_usage_since_last_result"]:
             own = sum(model["costUSD"].number for model in result["model_usage_since_last_result"].items)
         else:  # after a resume the total includes earlier attempts, though not one that was killed outright
             own = result["total_cost_usd"].number - (self._request.resume.cost if self._request.resume else 0)
-        if own > (self.cost or 0):
+        if own > (0 if estimated else self.cost or 0):
             self.cost = own
+
+
+def _earlier_releases(model: str) -> list[str]:
+    """Of the same family and generation, newest first. `sonnet` often means a model that is newer than the prices."""
+    if not (found := re.search(r"(claude-[a-z]+-[0-9]+)-([0-9]{1,2})\b", model)):
+        return []
+    return [*(f"{found[1]}-{minor}" for minor in range(int(found[2]) - 1, 0, -1)), found[1]]
