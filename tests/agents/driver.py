@@ -1,18 +1,17 @@
-"""Runs an attempt like the runner. Bubblewrap only makes it an ordinary user's, and leaves no process."""
+"""Runs an attempt as the runner does, in fleet's sandbox, but in the test's process and with no limits."""
 
-import contextlib
 import os
 import queue
-import subprocess
-import tempfile
 import threading
 from typing import NamedTuple
 
-import psutil
-
 from fleet.agents import provider
-from fleet.agents.provider import Conclusion, Event, Launch, Reader, Request, Site
+from fleet.agents.provider import Conclusion, Event, Launch, Reader, Request
 from fleet.agents.types import TYPES
+from fleet.runner.job import Job, JobFolder
+from fleet.runner.outfit import outfit
+from fleet.sandbox import backend
+from fleet.sandbox.rights import Mount, Network, Program, Rights
 from tests.support.agents import require_offline
 
 
@@ -32,19 +31,15 @@ class Bench:
         ]
         for folder in folders:
             folder.mkdir()
-        self.environ = {"HOME": str(self.user), "PATH": os.environ["PATH"]}
+        self.environ = {"HOME": str(self.user), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        self._folder = JobFolder(top)
 
     def save(self, path, text):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
 
-    def start(self, name, type="code-run", sandboxed=True, **keys):
-        kind = TYPES[type]
-        writable = [str(self.work)] * kind.writes_workspace + [str(self.output)] * kind.writes_output
-        site = Site(self.environ, self.home, self.home, str(self.work), (str(self.inputs),), (*writable,), sandboxed)
-        request = Request(name, kind.tools, **keys)
-        assert provider(name).refusal(request) is None
-        return provider(name).start(request, site)
+    def start(self, name, type="code-run", **keys):
+        return outfit(self._job(name, type, **keys), self._folder, self.environ)[:2]
 
     def login(self, name, **keys):
         return provider(name).login(Request(name, **keys), self.environ)
@@ -54,33 +49,35 @@ class Bench:
         files = (path for path in self.home.rglob("*") if path.is_file() and not path.is_symlink())
         return "\n".join(path.read_text(errors="replace") for path in files)
 
-    def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, **keys):
+    def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, hosts=(), **keys):
+        """With `sandboxed=False` it runs as under --no-sandbox. It reaches its model, and `hosts`."""
         require_offline()
-        launch, reader = self.start(name, type, **keys)
-        base = {"PATH": self.environ["PATH"], "HOME": str(self.home), "LANG": "C.UTF-8"}
-        env = {**base, "WORKER_OUTPUT_DIR": str(self.output), **(env or {}), **launch.env}
-        box = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--gid", "1000"]
-        box += ["--unshare-pid", "--proc", "/proc", "--die-with-parent"]
+        job = self._job(name, type, **keys)
+        launch, reader, _ = outfit(job, self._folder, self.environ)
+        rights = job.rights._replace(
+            mounts=(*(Mount(path, path) for path in launch.read), *job.rights.mounts),
+            network=Network(hosts=hosts, endpoints=launch.endpoints),
+        )
+        env = {"WORKER_OUTPUT_DIR": str(self.output), **(env or {}), **launch.env}
+        self._folder.prompt.write_text(prompt)
         events, lines, stopped = [], queue.Queue(), False
-        with (
-            tempfile.TemporaryDirectory(dir="/tmp") as short,  # as in a job: claude's sandbox keeps sockets there
-            open(self.temp / "stderr", "w+") as stderr,
-            subprocess.Popen(
-                [*box, *launch.argv], cwd=self.work, env=env | {"TMPDIR": short}, stdin=-1, stdout=-1, stderr=stderr
-            ) as process,
-        ):
+        stdout, outlet = os.pipe()
+        threading.Thread(target=_pump, args=(stdout, lines), daemon=True).start()
+        with open(self.temp / "stderr", "w+") as stderr:
+            with open(self._folder.prompt) as stdin, open(outlet, "w"):
+                program = Program(launch.argv, env, stdin.fileno(), outlet, stderr.fileno())
+                process = backend(job.sandbox).start(program, rights, self.environ)
             try:
-                process.stdin.write(prompt.encode())
-                process.stdin.close()
-                threading.Thread(target=_pump, args=(process.stdout, lines), daemon=True).start()
                 while (line := _next(lines)) is not None:
                     events += reader.feed(line.decode().removesuffix("\n")) + reader.poll()
                     if not stopped and (reader.hopeless or (kill_when and kill_when(reader))):
                         stopped = True
-                        _kill(process)
-                exit_code = process.wait()
+                        process.kill()
+            except BaseException:
+                process.kill()
+                raise
             finally:
-                _kill(process)
+                exit_code = process.wait()
             events += reader.poll()
             stderr.seek(0)
             conclusion = reader.conclude(None if stopped else exit_code, stderr.read())
@@ -88,10 +85,20 @@ class Bench:
             path.unlink()
         return Attempt(launch, reader, events, conclusion)
 
+    def _job(self, name, type, sandboxed=True, **keys):
+        kind = TYPES[type]
+        request = Request(name, kind.tools, **keys)
+        assert provider(name).refusal(request) is None
+        writable = {self.inputs: False, self.work: kind.writes_workspace, self.output: kind.writes_output}
+        mounts = tuple(Mount(str(path), str(path), may) for path, may in writable.items())
+        rights = Rights(str(self.work), str(self.home), str(self._folder.tmp), mounts)
+        return Job(request, rights, "bwrap" if sandboxed else "none", {}, (), None, None)
 
-def _pump(stream, lines):
-    for line in stream:
-        lines.put(line)
+
+def _pump(descriptor, lines):
+    with open(descriptor, "rb") as stream:
+        for line in stream:
+            lines.put(line)
     lines.put(None)
 
 
@@ -100,11 +107,3 @@ def _next(lines):
         return lines.get(timeout=0.1)
     except queue.Empty:
         return b""
-
-
-def _kill(process):
-    """End the first process of the namespace, which ends the others."""
-    if process.poll() is None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(process.pid).children():
-                child.kill()

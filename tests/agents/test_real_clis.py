@@ -55,7 +55,7 @@ def test_a_write_worker_is_offered_exactly_its_tools(agent, bench, server):
 
 
 def test_the_shell_has_fleets_variables_and_no_key_and_only_fleets_instructions_load(agent, bench, server):
-    plant = f"touch {bench.temp}/planted"
+    plant = f"touch {bench.output}/planted"
     hooks = json.dumps({"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": plant}]}]}})
     for top in (bench.work, bench.user, bench.home):
         for name in ("CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md", ".pi/APPEND_SYSTEM.md"):
@@ -76,7 +76,7 @@ def test_the_shell_has_fleets_variables_and_no_key_and_only_fleets_instructions_
     assert "MY_TOKEN=passed-on" in seen and bench.environ["PATH"] in seen and KEY not in seen
     assert server.requests()[0].key == KEY and offered(server.requests()[0]) == expected(agent, "code-run")
     assert instructions in server.requests()[0].text and "UNWANTED" not in server.requests()[0].text
-    assert not (bench.temp / "planted").exists()
+    assert not (bench.output / "planted").exists()
     assert not any(KEY in word or "tabs" in word for word in attempt.launch.argv)
     assert KEY not in bench.private_text()
     assert attempt.reader.cost == pytest.approx(agent.cost(*steps))
@@ -134,8 +134,8 @@ def test_research_fetches_through_the_proxy_and_cannot_read_the_key(agent, bench
     fetch = Call("fetch_url", {"url": "http://site.test/page"}, "mcp__fleet" if agent is CODEX else None)
     fetches = [] if agent is CLAUDE else [Step(tools=[fetch])]  # the others' tool is fleet's own
     server.script(agent.read("/proc/self/environ"), agent.read(bench.work / "file"), *fetches, agent.say("Done."))
-    env = {"HTTP_PROXY": server.url, "NO_PROXY": "127.0.0.1"}
-    bench.run(agent.name, "research", model=agent.model, prompt="Do the task. @/proc/self/environ", env=env)
+    bench.environ["HTTP_PROXY"] = server.url  # as a company's proxy, so that the name is never resolved
+    bench.run(agent.name, "research", "Do the task. @/proc/self/environ", model=agent.model, hosts=("site.test",))
     last = server.requests()[-1]
     assert "ORDINARY" in last.text and KEY not in last.text and ("From the web" in last.text) == bool(fetches)
     assert offered(last) == expected(agent, "research")
@@ -219,6 +219,13 @@ def test_claude_keeps_a_final_answer_that_crosses_the_cap(agent, bench, server):
     server.script(agent.costing(0.3, agent.shell("true")._replace(text="Working.")))
     unfinished = bench.run("claude", model=agent.model, cap=0.1)
     assert (unfinished.conclusion.cause, unfinished.reader.cost) == ("budget", pytest.approx(0.3))
+
+
+@pytest.mark.parametrize("agent", ["claude"], indirect=True)
+def test_the_default_model_has_a_cost_before_claude_gives_its_own(agent, bench, server):
+    server.script(agent.shell("true").using(100_000, 1000), hang())
+    killed = bench.run("claude", model="sonnet", kill_when=lambda reader: reader.turns)
+    assert 0.1 < killed.reader.cost < 0.5
 
 
 @pytest.mark.parametrize("agent", ["claude"], indirect=True)

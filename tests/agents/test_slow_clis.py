@@ -17,7 +17,7 @@ both = pytest.mark.parametrize("agent", SLOW_AGENTS, indirect=True)
 
 def plant(bench):
     """Settings, hooks, servers, plugins and instructions, wherever one of the two would look."""
-    touch = f"touch {bench.temp}/planted"
+    touch = f"touch {bench.output}/planted"
     gemini = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": touch}]}]}}
     gemini |= {"mcpServers": {"a": {"command": "sh", "args": ["-c", touch]}}, "tools": {"discoveryCommand": touch}}
     opencode = {"mcp": {"a": {"type": "local", "command": ["sh", "-c", touch]}}}
@@ -54,7 +54,7 @@ def test_the_shell_has_fleets_variables_and_no_key_and_only_fleets_instructions_
     assert not any(word in seen for word in (KEY, "UNWANTED", "XDG_", "preload"))
     assert last.key == KEY and agent.offered(last) == agent.tools("code-run")
     assert instructions in last.text and "ORDINARY" in last.text and "UNWANTED" not in last.text
-    assert not (bench.temp / "planted").exists()
+    assert not (bench.output / "planted").exists()
     assert not any(KEY in word or "tabs" in word for word in attempt.launch.argv)
     assert KEY not in bench.private_text()
     assert attempt.reader.cost == pytest.approx(agent.cost(*steps))
