@@ -75,13 +75,25 @@ def build_app(asked: str | None = None) -> typer.Typer:
     return app
 
 
+def _dispatch(words: list[str]) -> None:
+    """Scripts poll `status [ROOT] --json`, and Typer loads pydantic to read any argument, which doubles its time."""
+    match [word for word in words if word != "--json"]:
+        case ["status", *root] if "--json" in words[1:] and len(root) < 2 and not "".join(root).startswith("-"):
+            import_module("fleet.cli.status").status(*root, json=True)
+            sys.exit(0)
+        case _:
+            build_app(next(iter(words), None))(prog_name="fleet")
+
+
 def main() -> None:
     """Exit 2 is bad input or a refusal, and 70 is a bug in fleet."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        build_app(next(iter(sys.argv[1:]), None))(prog_name="fleet")
+        _dispatch(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (FleetError, OSError) as error:
         fix = ". Make room on that disk, then run this again." if lacks_room(error) else ""
         say(f"error: {error}{fix}", aside=True)

@@ -124,7 +124,7 @@ class State:
         getattr(self, f"_on_{kind}")(**fields)
 
     def worker(self, name: str) -> WorkerState:
-        return self.workers.setdefault(name, WorkerState())
+        return self.workers.get(name) or self.workers.setdefault(name, WorkerState())
 
     def next_key(self, series: str) -> str:
         n = len(self.series.get(series, ())) + 1

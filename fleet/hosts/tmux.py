@@ -9,10 +9,13 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from pathlib import Path
+from typing import NamedTuple
 
 import libtmux
 
+from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
 from fleet.base.text import one_line
@@ -29,6 +32,23 @@ _OPTIONS = {
     "default-size": "160x50",
 }
 _TRIES = 5
+_SPARE = "(next"  # how the name of a spare's window begins, and no worker's id can
+
+
+class _Pane(NamedTuple):
+    window: str
+    pid: str  # unlike a window's id, a new server does not give it out again
+    dead: str
+    name: str
+
+
+class _Spare(NamedTuple):
+    """A runner that boots ahead of its job, since Python's start is most of a dependency hop."""
+
+    name: str  # of its window
+    pid: str
+    ticket: Path
+    gate: int  # a lock, for which it waits
 
 
 class TmuxHost:
@@ -42,34 +62,39 @@ class TmuxHost:
         self._server = libtmux.Server(socket_path=self.socket, config_file=os.devnull)
         self._opening = threading.Lock()
         self._open = False
+        self._spares: deque[_Spare] = deque()  # one, or none
+        self._stocking = threading.Lock()
 
     def start(self, folder: JobFolder, title: str) -> None:
+        if self._keep_panes:
+            self._close_finished(title)
+        self._hand_to_the_spare(folder, title)
         complaint = ""
         for n in range(_TRIES):  # the server, or a booting runner, may be killed at any moment
-            self._ensure_server()
-            ticket = self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
-            try:
-                write_atomic(ticket, json.dumps(self._ticket(folder)), mode=0o600)
-                complaint = self._boot(folder, title, ticket, ticket.with_suffix(".err") if n else None)
-            finally:
-                ticket.unlink(missing_ok=True)
-                ticket.with_suffix(".err").unlink(missing_ok=True)
             if folder.claimed:
                 return
-            self._open = False
-        raise FleetError(f"tmux could not start a runner: {complaint}. `fleet doctor` checks the installation.")
+            self._open &= n == 0
+            self._ensure_server()
+            complaint = self._boot(folder, title, keep_errors=n > 0)
+        if not folder.claimed:
+            raise FleetError(f"tmux could not start a runner: {complaint}. `fleet doctor` checks the installation.")
 
     def close(self) -> None:
-        for ticket in self.socket.parent.glob("*ticket-*"):  # a dead supervisor's, with its environment in them
-            ticket.unlink(missing_ok=True)
+        if spare := self._take_the_spare():
+            os.close(spare.gate)
         if not self._keep_panes:
             self._server.cmd("kill-server")
             remove(self.socket.parent)
+            return
+        for pane in self._panes():
+            if pane.name.startswith(_SPARE):
+                self._server.cmd("kill-window", "-t", pane.window)
+        for ticket in self.socket.parent.glob("*ticket-*"):  # a dead supervisor's has its environment in it
+            ticket.unlink(missing_ok=True)
 
     def windows(self) -> dict[str, str]:
         """Each window's name, by its id."""
-        listed = self._server.cmd("list-windows", "-a", "-F", "#{window_id} #{window_name}")
-        return dict(line.split(" ", 1) for line in listed.stdout)
+        return {pane.window: pane.name for pane in self._panes() if not pane.name.startswith(_SPARE)}
 
     def attach_argv(self, window: str) -> list[str]:
         return ["tmux", "-S", str(self.socket), "select-window", "-t", window, ";", "attach-session"]
@@ -93,32 +118,79 @@ class TmuxHost:
             subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
             self._open = True
 
-    def _boot(self, folder: JobFolder, title: str, ticket: Path, errors: Path | None) -> str:
-        """Wait for the claim. Returns what went wrong, in case there is none: `errors` outlasts the window."""
-        if self._keep_panes:
-            self._close_finished(title)
-        runner = [sys.executable, "-P", "-m", self._program, str(ticket)]
-        if errors:
-            runner = ["sh", "-c", 'exec "$@" 2>"$0"', str(errors), *runner]
-        # The raw call, since libtmux's own raises when a short job's window has closed already.
-        made = self._server.cmd("new-window", "-dP", "-F", "#{window_id}", "-t", f"={_SESSION}:", "-n", title, *runner)
-        if made.returncode or not made.stdout:
-            return " ".join(made.stderr)
+    def _boot(self, folder: JobFolder, title: str, *, keep_errors: bool) -> str:
+        """Wait for the claim. Returns what went wrong, in case there is none."""
+        errors = (ticket := self._new_ticket()).with_suffix(".err")  # it outlasts the window
+        try:
+            write_atomic(ticket, json.dumps(self._ticket(folder)), mode=0o600)
+            wrapper = ("sh", "-c", 'exec "$@" 2>"$0"', str(errors)) if keep_errors else ()
+            pid, complaint = self._new_window(title, ticket, *wrapper)
+            if not pid:
+                return complaint
+            self._await_claim(folder, pid)
+            said = (read_text(errors, 2000, tail=True) or "").strip() or "it said nothing"
+            return f"`{sys.executable} -m {self._program}` exited at once ({one_line(said.splitlines()[-1], 400)})"
+        finally:
+            ticket.unlink(missing_ok=True)
+            errors.unlink(missing_ok=True)
+
+    def _hand_to_the_spare(self, folder: JobFolder, title: str) -> None:
+        if not (spare := self._take_the_spare()):
+            return
+        try:
+            try:
+                if self._server.cmd("rename-window", "-t", f"={_SESSION}:={spare.name}", title).returncode:
+                    return
+                write_atomic(spare.ticket, json.dumps(self._ticket(folder)), mode=0o600)
+            finally:
+                os.close(spare.gate)
+            self._await_claim(folder, spare.pid)
+        finally:
+            spare.ticket.unlink(missing_ok=True)
+            spare.ticket.with_suffix(".gate").unlink(missing_ok=True)
+
+    def _take_the_spare(self) -> _Spare | None:
+        try:
+            return self._spares.popleft()
+        except IndexError:
+            return None
+
+    def _stock_a_spare(self) -> None:
+        """Not for a relay, which waits far longer for its cluster than for Python."""
+        with self._stocking:
+            if self.local and not self._spares:
+                ticket, name = self._new_ticket(), f"{_SPARE} {os.urandom(2).hex()})"
+                gate = locks.take(ticket.with_suffix(".gate"))
+                if pid := self._new_window(name, ticket)[0]:
+                    self._spares.append(_Spare(name, pid, ticket, gate))
+                else:
+                    os.close(gate)
+
+    def _new_ticket(self) -> Path:
+        return self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
+
+    def _new_window(self, title: str, ticket: Path, *wrapper: str) -> tuple[str | None, str]:
+        """Its pid, or why there is none. The raw call, since libtmux's own raises once a short job has ended."""
+        runner = (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket))
+        made = self._server.cmd("new-window", "-dP", "-F", "#{pane_pid}", "-t", f"={_SESSION}:", "-n", title, *runner)
+        return made.stdout[0] if made.stdout and not made.returncode else None, " ".join(made.stderr)
+
+    def _await_claim(self, folder: JobFolder, pid: str) -> None:
+        """Or the window's end."""
+        self._stock_a_spare()
         polls = 0
         while not folder.claimed:
             polls += 1
             time.sleep(min(0.004 + polls / 2000, 0.05))
-            if polls % 25 == 0 and not self._is_running(made.stdout[0]):
-                break
-        said = ((errors and read_text(errors, 2000, tail=True)) or "").strip() or "it said nothing"
-        return f"`{sys.executable} -m {self._program}` exited at once ({one_line(said.splitlines()[-1], 400)})"
+            if polls % 25 == 0 and not any((pane.pid, pane.dead) == (pid, "0") for pane in self._panes()):
+                return
 
-    def _is_running(self, window: str) -> bool:
-        return self._server.cmd("list-panes", "-t", window, "-F", "#{pane_dead}").stdout == ["0"]
+    def _panes(self) -> list[_Pane]:
+        listed = self._server.cmd("list-panes", "-a", "-F", "#{window_id} #{pane_pid} #{pane_dead} #{window_name}")
+        return [_Pane(*line.split(" ", 3)) for line in listed.stdout]
 
     def _close_finished(self, title: str) -> None:
         """Keep one pane for each worker, not one for each of its attempts."""
-        for line in self._server.cmd("list-panes", "-a", "-F", "#{window_id} #{pane_dead} #{window_name}").stdout:
-            window, dead, name = line.split(" ", 2)
-            if dead == "1" and name == title:
-                self._server.cmd("kill-window", "-t", window)
+        for pane in self._panes():
+            if (pane.dead, pane.name) == ("1", title):
+                self._server.cmd("kill-window", "-t", pane.window)

@@ -2,12 +2,13 @@
 
 from fleet.runner.secrets import Secrets
 
-LONGEST = 2 * 2**20
+LONGEST = 2 * 2**20  # of an event
+LONGEST_TEXT = 2**17  # of plain text, which loses nothing by coming in pieces
 
 
 class Lines:
-    def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
+    def __init__(self, secrets: Secrets, longest: int = LONGEST) -> None:
+        self._secrets, self._longest = secrets, max(longest, 2 * secrets.longest)
         self._rest = bytearray()
 
     def feed(self, data: bytes) -> list[str]:
@@ -18,7 +19,7 @@ class Lines:
         elif b"\n" in data:
             cut = self._rest.rindex(b"\n") + 1
             ready, self._rest = self._rest[:cut], self._rest[cut:]
-        elif len(self._rest) > LONGEST:
+        elif len(self._rest) > self._longest:
             redacted = bytearray(self._secrets.redact(bytes(self._rest)))
             cut = len(redacted) - self._secrets.longest  # the rest may be the start of a secret
             ready, self._rest = redacted[:cut], redacted[cut:]

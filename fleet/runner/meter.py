@@ -12,7 +12,7 @@ from fleet.base import disk
 from fleet.base.files import write_atomic
 from fleet.base.text import dollars, duration, one_line
 from fleet.runner.job import FULL, LOST, End, Job, JobFolder
-from fleet.runner.lines import Lines
+from fleet.runner.lines import LONGEST, LONGEST_TEXT, Lines
 from fleet.runner.log import CappedFile, Log
 from fleet.runner.secrets import Deltas, Secrets
 from fleet.runner.signals import Signals
@@ -42,7 +42,11 @@ class Meter:
         self._stderr = ""
         self._disk_filled = False
         (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
-        self._streams = {stdout: (Lines(secrets), self._on_stdout), stderr: (Lines(secrets), self._on_stderr)}
+        self._plain = job.request.provider == "command"
+        self._streams = {
+            stdout: (Lines(secrets, LONGEST_TEXT if self._plain else LONGEST), self._on_stdout),
+            stderr: (Lines(secrets, LONGEST_TEXT), self._on_stderr),
+        }
         self.outlets = stdout_end, stderr_end  # for the job to write to
 
     @property
@@ -99,10 +103,9 @@ class Meter:
         return min([_QUIET_TICK, *(since + limit - time.monotonic() for since, limit in limits if limit)])
 
     def _on_stdout(self, lines: list[str]) -> None:
-        plain = self._job.request.provider == "command"
         for line in lines:
             if not self._session.full:
-                event = json.dumps({"type": "stdout", "text": line}) if plain else self._deltas.redact(line)
+                event = json.dumps({"type": "stdout", "text": line}) if self._plain else self._deltas.redact(line)
                 self._session.write(event.rstrip("\n"))
             self._record(self._reader.feed(line))
 

@@ -1,10 +1,15 @@
 import contextlib
 
+import psutil
 import pytest
 
 from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.base.locks import holder
 from fleet.hosts.tmux import TmuxHost
 from fleet.runner.job import JobFolder
+from tests.support.fleets import scripted, until
+from tests.support.loops import crash
 
 
 def test_a_runner_that_cannot_boot_says_why(tmp_path):
@@ -13,3 +18,24 @@ def test_a_runner_that_cannot_boot_says_why(tmp_path):
 
     with contextlib.closing(Broken(tmp_path)) as host, pytest.raises(FleetError, match="No module named fleet"):
         host.start(JobFolder(tmp_path), "a")
+
+
+def test_a_runner_that_waits_for_the_next_job_gets_it_and_ends_with_its_supervisor(fleet):
+    workers = scripted("a", fleet.hold("a")), scripted("b", fleet.hold("b"), depends_on="a")
+    fleet.plan(*workers, signals=True).launch()
+    fleet.await_signal("a")
+    first = holder(Layout(fleet.root).job("work/a/1") / "claim/lock")
+    server = psutil.Process(first).ppid()
+
+    def runners():
+        listed = psutil.process_iter(["ppid", "cmdline"])
+        return {p.pid for p in listed if p.info["ppid"] == server and "fleet.runner" in (p.info["cmdline"] or ())}
+
+    [spare] = until(lambda: runners() - {first})
+    fleet.release("a")
+    fleet.await_signal("b")
+    assert holder(Layout(fleet.root).job("work/b/1") / "claim/lock") == spare
+    assert "b" in TmuxHost(fleet.root).windows().values()
+    until(lambda: runners() - {first, spare})
+    crash(fleet)
+    until(lambda: runners() == {spare})
