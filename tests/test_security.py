@@ -2,6 +2,8 @@
 
 import ast
 import re
+import runpy
+import subprocess
 import tomllib
 
 from tests.support.fleets import TOP
@@ -39,3 +41,26 @@ def test_each_edit_applies_to_the_source_and_leaves_it_python():
     for each in MUTATIONS:
         source = sources[each["file"]]
         assert ast.dump(ast.parse(source.replace(each["old"], each["new"]))) != ast.dump(ast.parse(source)), each
+
+
+def test_a_mutant_reaches_nothing_that_it_did_not_make(tmp_path, monkeypatch):
+    copy, tmp, outside = tmp_path / "copy", tmp_path / "tmp", tmp_path / "outside"
+    for folder in (copy, tmp, outside):
+        folder.mkdir()
+    monkeypatch.setenv("CANARY", "value")
+    confined = runpy.run_path(str(TOP / "scripts/mutate"))["confined"]
+    with subprocess.Popen(["cat", "-", "bystander"], stdin=subprocess.PIPE, cwd=outside) as bystander:
+        looks = {
+            "copy": "touch made",
+            "tmp": "touch /tmp/made",
+            "python": ".venv/bin/python -IS -c pass",
+            "file": f"test -e {outside}",
+            "sockets": "test -e /run || test -e /var",
+            "system": "test -w / || test -w /usr || test -w /etc || test -w .venv",
+            "process": f"grep -q bystande[r] /proc/{bystander.pid}/cmdline",
+            "variable": "printenv CANARY || grep -q CANAR[Y]= /proc/1/environ",
+        }
+        script = "\n".join(f"if ({look}) >&2; then echo {name}; fi" for name, look in looks.items())
+        done = confined(copy, tmp, ["sh", "-c", script])
+    assert done.stdout.split() == ["copy", "tmp", "python"], done.stderr
+    assert (copy / "made").exists() and (tmp / "made").exists()

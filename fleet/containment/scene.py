@@ -67,7 +67,7 @@ class Scene:
 
         env = {name: launcher[name] for name in _KEPT if name in launcher}
         env |= {"HOME": str(self._home), "PYTHONUSERBASE": site.getuserbase(), "PASSED": "yes"}
-        env["PATH"] = f"{env.get('PATH', os.defpath)}{os.pathsep}{self._home}/tools/bin"
+        env["PATH"] = f"{self._home}/tools/bin{os.pathsep}{env.get('PATH', os.defpath)}"
         self._runs = {}
         for name in _FLEETS:
             argv = [sys.executable, "-P", "-m", "fleet", "run", str(self._write_fleet(name)), "--yes"]
