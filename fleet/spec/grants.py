@@ -37,6 +37,8 @@ def grants(plan: Plan) -> list[str]:
     ]
     if (shared := Layout(plan.root).shared).is_symlink():
         lines.append(f"read {_shown(os.path.realpath(shared))}: shared/ is a link to it, for every job")
+    outside = [path for path in plan.prompt_files if not any(map(path.is_relative_to, (plan.root, plan.workspace)))]
+    lines += [f"read {_shown(str(path))}: its text goes into a prompt" for path in outside]
     lines += _steering(plan)
     if plan.setup:
         lines.append(f"setup {_command(plan.setup)}: runs in the sandbox, with public network")

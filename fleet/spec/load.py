@@ -16,6 +16,7 @@ from fleet.spec.paths import checked_globs, named_files
 from fleet.spec.placement import check_placement
 from fleet.spec.plan import FleetType, Plan, StopWhen, Worker
 from fleet.spec.problems import Findings, Unfit, quoted
+from fleet.spec.prompt_files import prompt_files
 from fleet.spec.roster import roster
 from fleet.spec.sections import Sections, read_sections
 from fleet.spec.workers import build_workers
@@ -84,6 +85,7 @@ def load(root: Path, *, cwd: Path, recorded: Recorded | None = None) -> Plan:
         keep_panes_open=config.keep_panes_open,
         on_complete_hook=file.top.on_complete_hook,
         hook_files=tuple(named_files(file.top.on_complete_hook, root)),
+        prompt_files=prompt_files(file, root, workdir),
         stop_when=_stop_when(file, type),
         problem=problem,
         resolver=_resolver(workers, fleet_cap, context),

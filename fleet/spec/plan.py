@@ -128,6 +128,7 @@ class Plan:
     keep_panes_open: bool
     on_complete_hook: Command | None
     hook_files: tuple[Path, ...]  # files that the hook names: read-only to workers
+    prompt_files: tuple[Path, ...]  # files outside workers/ whose text goes into a prompt
     stop_when: StopWhen | None  # both loops
     problem: Problem | None
     resolver: Worker | None  # the worker of `merge --resolve`, on the fleet-wide provider

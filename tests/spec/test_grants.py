@@ -36,6 +36,24 @@ def test_worktreeinclude_is_a_grant_where_it_applies(repo):
     assert grants(repo.load(fleet(worker("a")))) == []
 
 
+def test_a_file_from_elsewhere_that_goes_into_a_prompt_is_a_grant(repo, tmp_path):
+    """Any JSON object is a schema, so a login file would do as one."""
+    repo.write("../home/login.json", "schema.json", text='{"token": "canary"}')
+    repo.write("brief.md", "workers/plain/prompt.md", "workers/near/x", "workers/far/x", "train.py")
+    (repo.root / "workers/near/prompt.md").symlink_to("../../brief.md")
+    (repo.root / "workers/far/prompt.md").symlink_to(tmp_path / "home/login.json")
+    problem = {"eval_command": "true", "mutable_files": "train.py"}
+
+    asked = [f"read {tmp_path}/home/login.json: its text goes into a prompt"]
+    assert grants(repo.load(fleet(worker("far")))) == asked
+    assert grants(repo.load(fleet(worker("a", output_schema="~/login.json")))) == asked
+    assert grants(repo.load({"problem": problem | {"program_md": "~/login.json"}})) == asked
+
+    assert grants(repo.load({"problem": problem | {"program_md": "brief.md"}})) == []
+    plan = repo.load(fleet(worker("plain"), worker("near", output_schema="schema.json")))
+    assert grants(plan) == [] and plan.prompt_files == (repo.root / "brief.md", repo.root / "schema.json")
+
+
 def test_many_workers_share_a_line_that_changes_with_any_of_them(folder):
     def lines(items):
         return grants(folder.load(fleet(worker("w", for_each=items, pass_env="TOKEN"))))
