@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.sandbox import system
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
@@ -18,9 +20,14 @@ _MISSING = re.compile(r"no such file|not found|ENOENT|does not exist|cannot find
 _READ_ONLY = re.compile(r"read-only file system|EROFS", re.I)
 _DENIED = re.compile(r"operation not permitted|EPERM", re.I)  # how Seatbelt refuses both reading and writing
 _PATH = re.compile(r"""['"`\u2018](/[^'"`\u2019]+)['"`\u2019]|(?<![\w/.:~-])(/[^\s'"`:,;()]+)""")
+_WORD = re.compile(r"""[^\s\0'"`\u2018\u2019:,;()]+""")
 _NO_ANSWER = re.compile(r"refused|(?:couldn't|could not|failed to|can't|unable to) connect", re.I)
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,3}(?:port[ =])?(\d{2,5})\b")
-_NO_ROUTE = re.compile(r"Network is unreachable|ENETUNREACH|EAI_AGAIN|failure in name resolution")
+_NO_ROUTE = re.compile(
+    r"Network is unreachable|ENETUNREACH|EAI_AGAIN|\bENOTFOUND|failure in name resolution|Name or service not known"
+    r"|(?:could not|couldn't|unable to) resolve host|no such host|UnknownHostException",
+    re.I,
+)
 _UNSET = re.compile(
     r"KeyError|not set|unset|unbound|not defined|undefined|missing|required|must be set|NotPresent", re.I
 )
@@ -34,9 +41,9 @@ _ALWAYS_SET = {"HOME", "TMPDIR", "PWD", *PROXY_VARIABLES}
 
 
 def hint(
-    text: str, rights: Rights, refused: Sequence[Connection], launcher: Mapping[str, str], env: Collection[str] = ()
+    text: str, rights: Rights, refused: Sequence[Connection], launcher: Mapping[str, str], env: Mapping[str, str]
 ) -> str | None:
-    """One sentence or two for the user; None when nothing points at the sandbox. `env` names what the job got."""
+    """One sentence or two for the user; None when nothing points at the sandbox. `env` is what the job got."""
     lines = [line[:1000] for line in text[-16_000:].splitlines()][::-1]  # the last words count most
     refusals = [connection for connection in refused if connection.refusal]
     toolchains = Toolchains(launcher)
@@ -44,18 +51,20 @@ def hint(
         view = View(rights, real_home(launcher), toolchains)
     except FleetError:  # the job changed its tree so that it could not be mounted again
         return None
+    root = env.get("FLEET_ROOT")
+    layout = Layout(Path(root)) if root else None
     given = {*env, *job_environment(Program((), {}, 0, 1, 2), rights, launcher, toolchains.variables)}
     for candidates in (
         _mirrors(text, launcher, given, view),
         (_refusal(connection) for connection in reversed(refusals) if connection.host in text),
         _gpu(lines, rights),
-        _writes(filter(_READ_ONLY.search, lines), rights, view),
+        _writes(filter(_READ_ONLY.search, lines), rights, view, layout),
         _reads(filter(_MISSING.search, lines), rights, view),
-        _denials(lines, rights, view),
+        _denials(lines, rights, view, layout),
         _ports(lines, rights),
         _variables(lines, launcher.keys() - given - _ALWAYS_SET),
         (_refusal(connection) for connection in reversed(refusals) if re.search(r"\b403\b|[Tt]unnel", text)),
-        _routes(lines),
+        _routes(lines, rights),
     ):
         if found := next(candidates, None):
             return one_line(found, 600)
@@ -75,6 +84,11 @@ def _operands(line: str) -> list[str]:
     return [path for path in _paths(line) if not line.startswith(f"{path}:")]
 
 
+def _relative(line: str, cwd: str, start: str) -> list[str]:
+    """Each word that has this start, taken as a path from `cwd`."""
+    return [clean(f"{cwd}/{word}") for word in _WORD.findall(line) if word.startswith(start) and word[0] != "/"]
+
+
 def _mirrors(text: str, launcher: Mapping[str, str], given: set[str], view: View) -> Iterator[str]:
     if keys := mirror_grants(text, launcher, given, view.shows):
         yield f"Jobs do not get your package mirror's settings. To use them, add {keys}"
@@ -85,35 +99,43 @@ def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
         yield 'The sandbox shows no GPU. Set "gpu": true to allow this machine\'s.'
 
 
-def _writes(lines: Iterable[str], rights: Rights, view: View) -> Iterator[str]:
+def _writes(lines: Iterable[str], rights: Rights, view: View, layout: Layout | None) -> Iterator[str]:
+    """It names only a grant that a plan would accept."""
     for line in lines:
-        paths = _operands(line)
+        words = _relative(line, rights.cwd, "" if view.is_writable(rights.cwd) else "../")
+        paths = _operands(line) or [path for path in words if not view.is_writable(path)]
         path = paths[-1] if paths else rights.cwd
         if within(path, rights.cwd) and not view.is_writable(rights.cwd):
             yield "This job may not write its workspace. To let it, use the type `write` or `code-run`."
-        elif paths:
+        elif not paths:
+            yield "The job wrote where the sandbox is read-only. To allow that, add the path to `write`."
+        elif ".git" in Path(path).parts and within_any(path, [mount.target for mount in rights.mounts]):
+            yield "No job may change your `.git`. A worker can commit in a worktree of its own: set `repo`."
+        elif layout and any(within(path, str(own)) for own in layout.entries if own != layout.shared):
+            yield f"{path} is fleet's own, and no grant opens it. A worker saves its files in $WORKER_OUTPUT_DIR."
+        elif os.path.exists(path):
             yield f"{path} is read-only in the sandbox. To let the job write there, add it to `write`."
         else:
-            yield "The job wrote where the sandbox is read-only. To allow that, add the path to `write`."
+            yield f"The job may not create {path}. Add a folder that holds it to `write`; the folder must exist."
 
 
 def _reads(lines: Iterable[str], rights: Rights, view: View) -> Iterator[str]:
     """Not for what a worktree lacks of the user's checkout, nor for what fleet hides on purpose."""
     ruled_out = [*(mount.target for mount in rights.mounts), *rights.hidden, *_NEVER_SUGGESTED]
     for line in lines:
-        for path in _paths(line):
+        for path in (*_paths(line), *_relative(line, rights.cwd, "../")):
             if within_any(path, [*ruled_out, *system.FOLDERS]) or not os.path.exists(path):
                 continue
             if not view.shows(path) and not any(within(node, path) for node in view.nodes):
                 yield f"{path} exists on this machine but not in the sandbox. To show it, add it to `read`."
 
 
-def _denials(lines: list[str], rights: Rights, view: View) -> Iterator[str]:
+def _denials(lines: list[str], rights: Rights, view: View, layout: Layout | None) -> Iterator[str]:
     for line in filter(_DENIED.search, lines):
         yield from _reads([line], rights, view)
         for path in _operands(line)[-1:]:
             if view.shows(os.path.dirname(path)) and not view.is_writable(path):
-                yield from _writes([line], rights, view)
+                yield from _writes([line], rights, view, layout)
 
 
 def _ports(lines: list[str], rights: Rights) -> Iterator[str]:
@@ -139,9 +161,13 @@ def _variables(lines: list[str], withheld: set[str]) -> Iterator[str]:
                 yield f"{name} is set in your environment, which jobs do not get. Add it to `pass_env`."
 
 
-def _routes(lines: list[str]) -> Iterator[str]:
-    if any(map(_NO_ROUTE.search, lines)):
+def _routes(lines: list[str], rights: Rights) -> Iterator[str]:
+    if not any(map(_NO_ROUTE.search, lines)):
+        return
+    if rights.network.public:
+        yield "The sandbox has no network but its proxy. Check the name, and that the client honours HTTPS_PROXY."
+    else:
         yield (
-            "The sandbox has no network but its proxy. Add the host to `allow_hosts`, "
-            "and use a client that honours HTTPS_PROXY."
+            "A job reaches only the hosts in `allow_hosts`, and those through a proxy. "
+            "Add the host there, and use a client that honours HTTPS_PROXY."
         )

@@ -8,10 +8,11 @@ from fleet.sandbox.hints import hint
 from fleet.sandbox.rights import Connection, Mount, Network
 
 
-def hint_for(machine, script, **rights):
+def hint_for(machine, script, root=None, **rights):
+    env = {"FLEET_ROOT": root} if root else {}
     ran = machine.run(script, **rights)
     assert ran.code != 0
-    return hint(ran.out + ran.err, machine.rights(**rights), machine.connections, machine.launcher)
+    return hint(ran.out + ran.err, machine.rights(**rights), machine.connections, machine.launcher, env)
 
 
 def python(code):
@@ -32,7 +33,22 @@ def test_a_read_only_path(machine):
     mounts = (Mount(repo, repo), Mount(cache, cache))
     assert "`code-run`" in hint_for(machine, "/usr/bin/touch x", cwd=repo, mounts=mounts)
     advice = hint_for(machine, f"touch {cache}/y", cwd=repo, mounts=mounts)
-    assert f"{cache}/y" in advice and "`write`" in advice
+    assert f"may not create {cache}/y" in advice and "`write`" in advice
+    assert f"{cache}/x is read-only" in hint_for(machine, "echo > ../cache/x", cwd=repo, mounts=mounts)
+    assert f"{cache}/x exists" in hint_for(machine, "cat ../cache/x", cwd=repo, mounts=mounts[:1])
+
+
+def test_no_grant_is_advised_that_a_plan_would_refuse(machine):
+    plan, git = machine.file("repo/fleet.json"), machine.file("repo/.git/HEAD").parent
+    repo = str(plan.parent)
+    job = {"cwd": repo, "mounts": (Mount(repo, repo, True), *(Mount(str(path), str(path)) for path in (plan, git)))}
+    assert "set `repo`" in hint_for(machine, f"touch {git}/index.lock", repo, **job)
+    assert f"{plan} is fleet's own" in hint_for(machine, "echo > fleet.json", repo, **job)
+
+
+def test_a_job_with_no_network_at_all(machine):
+    for script in ("curl -sS https://b.invalid", python("import socket; socket.getaddrinfo('b.invalid', 443)")):
+        assert "`allow_hosts`" in hint_for(machine, script)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -58,7 +74,7 @@ def test_a_variable_only_if_the_launcher_has_it(machine):
 
 def test_a_package_mirror_only_if_the_user_has_one_that_the_job_lacks(machine):
     def advice(text="ERROR: No matching distribution found for x", env=(), mounts=()):
-        return hint(text, machine.rights(mounts=system_settings + mounts), [], machine.launcher, env)
+        return hint(text, machine.rights(mounts=system_settings + mounts), [], machine.launcher, dict.fromkeys(env, ""))
 
     system_settings = (Mount("/etc/pip.conf", "/etc/pip.conf"),)  # whatever this machine has there
     assert advice() is None
@@ -76,8 +92,8 @@ def test_a_package_mirror_only_if_the_user_has_one_that_the_job_lacks(machine):
 
 def test_a_gpu_only_if_it_was_not_granted(machine):
     text = "RuntimeError: No CUDA GPUs are available"
-    assert '"gpu": true' in hint(text, machine.rights(), [], machine.launcher)
-    assert hint(text, machine.rights(gpu=True), [], machine.launcher) is None
+    assert '"gpu": true' in hint(text, machine.rights(), [], machine.launcher, {})
+    assert hint(text, machine.rights(gpu=True), [], machine.launcher, {}) is None
 
 
 def test_ordinary_failures_raise_no_alarm(machine):
@@ -93,7 +109,7 @@ def test_ordinary_failures_raise_no_alarm(machine):
         "KeyError: 'PATH' is missing; LANG and HOME are required",
         "GET /etc 404 Not Found \0 /\0",
     ):
-        assert hint(text, rights, telemetry, machine.launcher) is None, text
+        assert hint(text, rights, telemetry, machine.launcher, {}) is None, text
 
 
 def test_seatbelts_one_error_for_reading_and_for_writing(machine):
@@ -102,6 +118,7 @@ def test_seatbelts_one_error_for_reading_and_for_writing(machine):
     mounts = (Mount(str(repo.parent), str(repo.parent), True), Mount(str(cache.parent), str(cache.parent)))
     rights = machine.rights(cwd=repo.parent, mounts=mounts)
     reading, writing, neither = (
-        hint(f"/bin/cp: {path}: Operation not permitted", rights, [], machine.launcher) for path in (data, cache, repo)
+        hint(f"/bin/cp: {path}: Operation not permitted", rights, [], machine.launcher, {})
+        for path in (data, cache, repo)
     )
     assert "`read`" in reading and "`write`" in writing and neither is None
