@@ -1,5 +1,6 @@
 """The `fleet` command, and its one error boundary."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -87,6 +88,7 @@ def _dispatch(words: list[str]) -> None:
 
 def main() -> None:
     """Exit 2 is bad input or a refusal, and 70 is a bug in fleet."""
+    gc.set_threshold(20_000)  # imports make many objects and no garbage, and are most of a command's time
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

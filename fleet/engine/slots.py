@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import itertools
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -103,11 +104,12 @@ class Slots:
     def _dispatch(self) -> None:
         if self._queue and self.is_paused():
             if self._taken:
-                self._dispatch_in(_LOOK_AGAIN)
+                self._dispatch_at(time.time() + _LOOK_AGAIN)
             else:
                 self.halt(halt.paused("the fleet is paused"))
             return
         held: list[_Waiter] = []
+        began = time.time()
         while self._queue and len(self._taken) < self.size:
             waiter = heapq.heappop(self._queue)
             if not waiter.seat.done() and not self._admit(waiter):
@@ -115,13 +117,21 @@ class Slots:
         for waiter in held:
             heapq.heappush(self._queue, waiter)
         if held:
-            due = self._last_start + self.delay - time.time()
-            self._dispatch_in(due if 0 < due < _LOOK_AGAIN else _LOOK_AGAIN)
+            times = (self._last_start + self.delay if self.delay else 0, *self._limited.values())
+            self._dispatch_at(min((due for due in times if due > began), default=math.inf))
 
-    def _dispatch_in(self, seconds: float) -> None:
+    def _dispatch_at(self, due: float) -> None:
+        """Or at a pause. Until then the queue, which may be long, is left alone."""
+
+        def look() -> None:
+            if time.time() >= due or self.is_paused():
+                self._dispatch()
+            else:
+                self._dispatch_at(due)
+
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._dispatch)
+        self._timer = asyncio.get_running_loop().call_later(min(due - time.time(), _LOOK_AGAIN), look)
 
     def _admit(self, waiter: _Waiter) -> bool:
         """Answer a waiter, unless it has to go on waiting."""

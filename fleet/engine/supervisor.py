@@ -90,15 +90,15 @@ def _explain(run: Run, error: Exception) -> tuple[Stop, int]:
 async def _supervise(run: Run, mode: Mode) -> Stop:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(16))
-    disk.reserve(run.layout.reserve, _LAST_WORDS)
-    adopted = run.adopt()
     run.on_ask = lambda worker: loop.call_later(_ASK_DELAY, loop.run_in_executor, None, notify, run.state, worker)
-    task = asyncio.create_task(_to_the_end(run, mode, adopted))
     loop.add_signal_handler(signal.SIGINT, run.stop, halt.killed())
     loop.add_signal_handler(signal.SIGTERM, run.stop, halt.killed())
     loop.add_signal_handler(KILL_WORKERS, _kill_workers, run)
-    loop.add_signal_handler(STEP_DOWN, task.cancel)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+    loop.add_signal_handler(STEP_DOWN, lambda: task.cancel())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # before any thread starts: tmux would inherit its mask
+    disk.reserve(run.layout.reserve, _LAST_WORDS)
+    adopted = run.adopt()
+    task = asyncio.create_task(_to_the_end(run, mode, adopted))
     limits = run.plan.stop_when
     if limits and limits.max_seconds:
         out_of_time = halt.failed("max_seconds", f"it ran for max_seconds ({limits.max_seconds:g})")

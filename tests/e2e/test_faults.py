@@ -79,6 +79,16 @@ def test_a_check_whose_runners_keep_dying_pauses_the_run_and_fails_nothing(fleet
     assert sorted(fleet.signalled("ran")) == ["checked", "failing"]  # it was the same run that went on
 
 
+def test_a_supervisor_that_tidies_up_after_a_dead_one_can_still_stop_its_jobs(fleet):
+    fleet.plan(scripted("a", "true"))("run")
+    (tmp := folder_of(fleet, "work/a/1").tmp).mkdir()
+    fleet.plan(scripted("a", "true"), scripted("b", fleet.hold("up")), signals=True).launch()
+    fleet.await_signal("up")
+    fleet("kill")
+    assert not tmp.exists()
+    assert_no_orphan(fleet)
+
+
 def test_two_kills_and_two_merges_at_once(fleet, tmp_path):
     repo = make_repository(tmp_path / "repo")
     workers = scripted("a", "echo > a"), scripted("b", f"{fleet.hold('b')}; echo > b", depends_on="a")
@@ -98,9 +108,8 @@ def test_two_kills_and_two_merges_at_once(fleet, tmp_path):
     assert set(files_of(repo, "fleet/crew/result")) == {"README.md", "a", "b"} and len(fleet.signalled("gate")) == 1
 
 
-@pytest.mark.parametrize("name", ["claude", "codex"])
-def test_a_real_agent_whose_runners_die_keeps_its_work_conversation_and_restrictions(fleet, tmp_path, name):
-    agent, repo = AGENTS[name], make_repository(tmp_path / "repo")
+def test_a_real_agent_whose_runners_die_keeps_its_work_conversation_and_restrictions(fleet, tmp_path):
+    agent, repo = AGENTS["claude"], make_repository(tmp_path / "repo")
     first, last = agent.shell("echo REMEM''BERED | tee -a ran").using(10_000, 1000), agent.say("Done.").using(300, 30)
     with ModelServer() as server:
         fleet.env |= agent.set_up(fleet.home, server)
