@@ -1,5 +1,6 @@
 """What every step of loading needs to know about the fleet as a whole."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Context(NamedTuple):
     config: Config
     access: Access
     findings: Findings
+    base_files: Callable[[], list[str] | None] | None = None  # in worktrees: those of the base commit, if there is one
 
 
 def refuse_keys(section: Section, keys: tuple[str, ...], place: str, why: str, fix: str, to: Findings) -> None:

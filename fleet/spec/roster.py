@@ -3,17 +3,13 @@
 import itertools
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
-from wcmatch import glob
-
-from fleet.base.layout import Layout
-from fleet.spec import globs, graph, names
+from fleet.spec import graph, names
 from fleet.spec.context import Context
+from fleet.spec.items import items_of
 from fleet.spec.keys import MAX_WORKERS, WorkerKeys
 from fleet.spec.problems import Findings, Unfit, closest, quoted
 
-_NEVER_ITEMS = {".git", "node_modules", "__pycache__"}
 _MOST_GUESSES = 20  # each one reads every id
 
 
@@ -64,7 +60,7 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
         group = [Member(keys.id, place, keys)]
         if keys.for_each is not None:
             try:
-                items = _items(keys.for_each, context)
+                items = items_of(keys.for_each, context)
                 group = [Member(f"{keys.id}-{names.slug(item)}", place, keys, item) for item in items]
             except Unfit as unfit:
                 context.findings.drop(f"{place}.for_each", unfit.message, unfit.fix)
@@ -79,35 +75,6 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
         if uses[member.id.lower()] > 1 or member.id.endswith("-") or len(member.id) > names.MAX_NAME:
             member.id = names.hashed(member.id, f"{member.keys.id}/{member.item}")
     return groups
-
-
-def _items(for_each: tuple[str, ...] | str, context: Context) -> list[str]:
-    if isinstance(for_each, str):
-        if items := _matches(for_each, context.top, context.root):
-            return items
-        raise Unfit(f"{quoted(for_each)} matches nothing in {context.top}", "correct the glob")
-    if not for_each:
-        raise Unfit("the list is empty", "add an item, or remove the worker")
-    item, times = Counter(for_each).most_common(1)[0]
-    if times > 1:
-        raise Unfit(f"{quoted(item)} is listed {times} times", "list each item once")
-    return list(for_each)
-
-
-def _matches(pattern: str, top: Path, root: Path) -> list[str]:
-    """As in a shell, a wildcard skips dotfiles, and a closing slash keeps only folders."""
-    globs.check(pattern)
-    unwanted = {name for name in _NEVER_ITEMS if name not in pattern.split("/")}
-    layout = Layout(root)
-    own = [entry for entry in layout.entries if entry != layout.shared]  # inputs make good items
-    items = set()
-    for match in glob.iglob(pattern, root_dir=top, flags=glob.GLOBSTAR | glob.BRACE | glob.CASE):
-        path = Path(match)
-        if unwanted.isdisjoint(path.parts) and not any(map((top / path).is_relative_to, own)):
-            items.add(path.as_posix())
-        if len(items) > MAX_WORKERS:
-            break
-    return sorted(items)
 
 
 def _link(groups: dict[str, list[Member]], members: dict[str, Member], findings: Findings) -> None:

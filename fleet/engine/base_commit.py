@@ -1,0 +1,20 @@
+"""What a plan needs to know of its base commit while it is being read."""
+
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.engine.state import State
+
+
+def base_files(root: Path, state: State, top: Path, name: str, base: str | None) -> list[str] | None:
+    """The files that workers start from. None if git cannot tell: a launch then says why."""
+    from fleet.workspace.refs import Refs  # most commands that read a plan never get here
+    from fleet.workspace.repository import Repository
+
+    git_dir = state.launch.get("git_dir")
+    try:
+        repository = Repository(top, git_dir and Path(git_dir))
+        commit = Refs(repository, name, root).base() or repository.resolve(base or "HEAD")
+        return repository.files(commit) if commit else None
+    except FleetError:
+        return None
