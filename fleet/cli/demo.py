@@ -60,7 +60,7 @@ def demo(
     last = place(folder / SCENES[-1].type)
     say(f"The dashboard:    fleet status {last} --watch")
     say(f"The report:       fleet report {last} --output report.html")
-    say("Start your own:   fleet init iterative fleets/first   (in your repository)")
+    say("Start your own:   fleet init iterative .fleets/first   (in your repository)")
     say(f"Remove the demo:  rm -rf {place(folder)}")
     raise typer.Exit(1 if short else 0)
 

@@ -33,7 +33,7 @@ def init(
 ) -> None:
     """Write a working starter, with this repository's set-up and test commands.
 
-    Example: fleet init iterative fleets/fix
+    Example: fleet init iterative .fleets/fix
     """
     from fleet.starters.write import CAP, write_starter
     from fleet.views.summary import place

@@ -36,7 +36,7 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Starte
     if root == repository and (clash := _clashes(root)):
         raise FleetError(
             f"The repository has its own {', '.join(clash)}, which a fleet here would take over. "
-            f"Give it a folder: fleet init {type} fleets/{type}"
+            f"Give it a folder: fleet init {type} .fleets/{type}"
         )
     with contextlib.ExitStack() as undo:
         for name, text in files.items():
