@@ -51,6 +51,9 @@ class Proposal:
     def rehearse(self) -> None:
         say(describe(self.plan))
         say(_reruns(self.plan, self.state, out_of_date(self.plan, self.state)))
+        self._say_where()
+        if control.supervisor_pid(self.layout) is not None:
+            say("The fleet is running already.")
         say("This was a dry run: nothing was started.")
 
     def to_run(self, *, again: bool, events: Sequence[tuple[str, dict[str, Any]]] = ()) -> Launch:
@@ -95,6 +98,9 @@ class Proposal:
             say(["This plan asks for these grants:", *(f"  {line}" for line in self._new_grants)], aside=True)
         if (self._new_grants or pays_again) and not self._yes:
             require_yes("Go ahead?")
+        self._say_where()
+
+    def _say_where(self) -> None:
         if self.cluster:
             say(f"Jobs run on the Ray cluster at {self.cluster}.", aside=True)
         if self.sandbox == "none":
@@ -128,4 +134,4 @@ def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True)
         if judged_by and judged_by != checks_of(worker) and worker.id not in stale:
             yield f"{worker.id}: its checks changed, so they run again on the result that it has"
         elif again and ended and record.status in ("FAILED", "KILLED"):
-            yield f"{worker.id} runs again: last time {record.reason}"
+            yield f"{worker.id} runs again (last time: {record.reason})"

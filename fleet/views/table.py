@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.base.text import dollars, duration, one_line
+from fleet.engine.state import Step
 from fleet.views.status import IterationRow, Status, WorkerRow
 
 STYLES = {
@@ -22,8 +23,13 @@ _URGENCY = ("RUNNING", "WAITING", "FAILED", "KILLED", "PENDING", "SKIPPED", "DON
 _RECENT = 12  # iterations
 
 
-def overview(status: Status, *, verbose: bool = False, height: int | None = None) -> RenderableType:
-    """With a `height`, the workers that matter most come first, and the rest are counted."""
+def overview(
+    status: Status, *, verbose: bool = False, height: int | None = None, running: Iterable[Step] = ()
+) -> RenderableType:
+    """With a `height`, the workers that matter most come first, and the rest are counted.
+
+    Those of the `running` jobs that are fleet's own, such as set-up, have no row, so a line names them.
+    """
     iterations = status.iterations if verbose else status.iterations[-(5 if height else _RECENT) :]
     workers = status.workers
     room = max(3, height - len(iterations) - 8) if height else len(workers)
@@ -32,6 +38,8 @@ def overview(status: Status, *, verbose: bool = False, height: int | None = None
     parts: list[RenderableType] = [headline(status), _workers(workers, verbose)]
     if hidden := len(status.workers) - len(workers):
         parts.append(Text(f"… and {hidden} more", "dim"))
+    if own := [_own_job(step) for step in running if not step.worker and status.status == "running"]:
+        parts.append(Text(f"Running: {', '.join(own)}", STYLES["RUNNING"], no_wrap=True, overflow="ellipsis"))
     if iterations:
         parts += [Text(), _iterations(status, iterations)]
     return Group(*parts)
@@ -43,7 +51,7 @@ def headline(status: Status) -> Text:
         progress = f"{status.summary.done}/{status.summary.total} done"
     else:
         progress = f"{'round' if status.type == 'iterative' else 'attempt'} {status.iteration}"
-    facts = [progress, dollars(status.total_cost) + cap, duration(status.elapsed_seconds)]
+    facts = [progress, total_of(status) + cap, duration(status.elapsed_seconds)]
     if status.best_metric is not None:
         facts.insert(1, f"best {status.best_metric:.6g}")
     line = Text.assemble((status.fleet, "bold"), f" ({status.type})  ", styled(status.status), "  ", " · ".join(facts))
@@ -69,6 +77,11 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap:
     return table
 
 
+def total_of(status: Status) -> str:
+    """A cost that cannot be priced counts as its attempt's cap."""
+    return "≤" * any(row.cost is None for row in status.workers) + dollars(status.total_cost)
+
+
 def cost_of(row: WorkerRow) -> str:
     return "unknown" if row.cost is None else dollars(row.cost) if row.attempts else ""
 
@@ -84,6 +97,11 @@ def node_of(row: WorkerRow) -> str:
 
 def time_of(row: WorkerRow) -> str:
     return duration(max(0, (row.finished_at or time.time()) - row.started_at)) if row.started_at else ""
+
+
+def _own_job(step: Step) -> str:
+    name = f"the check of {step.title}" if step.pins["for"] == step.title else step.title
+    return f"{name} ({duration(max(0, time.time() - step.started_at))})"
 
 
 def _workers(workers: list[WorkerRow], verbose: bool) -> Table:

@@ -11,7 +11,7 @@ from fleet.base.text import dollars, duration, one_line, visible
 from fleet.runner.log import Entry
 from fleet.views.curve import Curve
 from fleet.views.status import Status
-from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of
+from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of, total_of
 from fleet.views.watch import Watch
 
 _MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○", "SKIPPED": "-"}
@@ -98,8 +98,7 @@ def _progress(status: Status) -> Text:
 
 
 def _cost(status: Status, cells: int) -> Text:
-    unknown = "≤" if any(row.cost is None for row in status.workers) else ""
-    spent = Text.assemble((unknown + dollars(status.total_cost), "bold"))
+    spent = Text.assemble((total_of(status), "bold"))
     if not status.max_budget_fleet:
         return spent.append(" no cap", "dim")
     share = min(1.0, status.total_cost / status.max_budget_fleet)
