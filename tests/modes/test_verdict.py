@@ -148,6 +148,38 @@ def test_lines_that_disagree_are_named(between):
         read_verdict(f"verdict: lgtm{between}verdict: iterate")
 
 
+@pytest.mark.parametrize(
+    "objection",
+    [
+        "verdict: iterate.",
+        "Verdict: iterate - the tests fail",
+        "**Verdict:** \u274c ESCALATE",
+        "## Final verdict: `iterate`",
+        "Overall verdict: iterate (one bug)",
+    ],
+)
+def test_an_objection_that_is_no_verdict_still_contradicts_an_approval(objection):
+    assert verdict_or_none(objection) is None
+    assert verdict_or_none(f"{objection}\n\nverdict: iterate") == "iterate"
+    with pytest.raises(NoVerdict, match="disagree"):
+        read_verdict(f"## api\nverdict: lgtm\n\n## cli\n{objection}")
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "Last round I said verdict: iterate.",
+        "Previous verdict: iterate",
+        "`verdict: iterate` would be too harsh.",
+        "- `verdict: iterate`",
+        "**Verdict:** the code is sound.",
+        "Verdict: ~~iterate~~",
+    ],
+)
+def test_a_remark_on_other_verdicts_does_not(remark):
+    assert read_verdict(f"{remark}\n\nverdict: lgtm") == "lgtm"
+
+
 @pytest.mark.parametrize("quoted", ["> @", "```\n@\n```", "<!--\n@\n-->", "<blockquote>\n\n@\n\n</blockquote>"])
 def test_a_quoted_line_does_not_disagree(quoted):
     assert read_verdict(quoted.replace("@", "verdict: iterate") + "\n\nverdict: lgtm") == "lgtm"

@@ -2,6 +2,7 @@
 
 A verdict line is `verdict: lgtm`, `verdict: iterate` or `verdict: escalate` and nothing more, so not a
 list item and not a sentence. It must be one both in the source and in what the Markdown says.
+A line that falls short of that gives no verdict, but it can still contradict an approval.
 """
 
 import re
@@ -18,6 +19,9 @@ Verdict = Literal["lgtm", "iterate", "escalate"]
 _LINE = re.compile(
     r" {0,3}#*+ *+(?<! {4})[*_`]*+verdict[*_` ]*+:[*_` \t\xa0]*+(lgtm|iterate|escalate)[*_`# \t\xa0]*+",
     re.ASCII | re.IGNORECASE,
+)
+_OBJECTION = re.compile(  # "Verdict: iterate - the tests fail", or "Final verdict: escalate."
+    r" {0,3}#*+ *+[*_]*+(?:(?:final|overall|my) )?verdict[*_` ]*+:[^\w~]*+_*+(iterate|escalate)", re.IGNORECASE
 )
 _HTML = re.compile(r"<!--|-->|</?(?:(?i:pre|code|samp|textarea|script|style|blockquote|del|strike)|q|s)(?=[\s>]|$)")
 _HOW = (
@@ -38,7 +42,10 @@ def read_verdict(text: str) -> Verdict:
     if not _verdicts(source):
         raise NoVerdict(f"No verdict line was found. {_HOW}")
     review = _Review(source)
-    if len(said := review.verdicts | review.enclosed) > 1:
+    said = review.verdicts | review.enclosed
+    if "lgtm" in said:
+        said |= review.objections
+    if len(said) > 1:
         raise NoVerdict(f"The verdict lines disagree: {' and '.join(sorted(said))}. {_HOW}")
     if review.verdicts:
         return review.verdicts.pop()
@@ -51,6 +58,10 @@ def _verdicts(lines: Iterable[str]) -> set[Verdict]:
     return {cast(Verdict, found[1].lower()) for line in lines if (found := _LINE.fullmatch(line))}
 
 
+def _objections(lines: Iterable[str]) -> set[Verdict]:
+    return {cast(Verdict, found[1].lower()) for line in lines if (found := _OBJECTION.match(line))}
+
+
 class _Review:
     """One pass over a review.
 
@@ -60,6 +71,7 @@ class _Review:
     def __init__(self, source: list[str]) -> None:
         self.verdicts: set[Verdict] = set()
         self.enclosed: set[Verdict] = set()  # since something was opened: these can only disagree
+        self.objections: set[Verdict] = set()
         self._open: list[str] = []
         self._source = source
         self._parser = _bounded_parser()
@@ -72,10 +84,12 @@ class _Review:
 
     def _read_block(self, token: Token, start: int, end: int) -> None:
         if token.type == "inline":
-            written = _verdicts(self._source[start:end])
-            if written or _HTML.search(token.content):
+            written, objected = _verdicts(self._source[start:end]), _objections(self._source[start:end])
+            if written or objected or _HTML.search(token.content):
                 for line in self._lines(token.content):
                     (self.enclosed if self._open else self.verdicts).update(_verdicts([line]) & written)
+                    if not self._open:
+                        self.objections |= _objections([line]) & objected
         elif self._open:
             self._follow_html(token.content)
         elif token.type == "fence" and end - start < token.content.count("\n") + 2:
