@@ -52,6 +52,10 @@ class History:
     def scope(self, n: int) -> str:
         return f"{self._noun}-{n}"
 
+    @property
+    def decided_in_this_run(self) -> int:
+        return max(0, len(self.decided) - self._inherited)
+
     @classmethod
     async def load(cls, run: Run, noun: str) -> Self:
         """Read git, and tell the journal whatever it lacks: the last decision, or with .fleet/ gone, all."""
@@ -89,7 +93,7 @@ class History:
 
     def streak(self, fits: Callable[[Decided], bool], most: int, among: Callable[[Decided], bool] = bool) -> bool:
         """Whether the last `most` decisions all fit. Running the fleet again starts the count again."""
-        this_run = itertools.islice(reversed(self.decided), max(0, len(self.decided) - self._inherited))
+        this_run = itertools.islice(reversed(self.decided), self.decided_in_this_run)
         recent = list(itertools.islice(filter(among, this_run), most))
         return len(recent) == most and all(map(fits, recent))
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.fakes import answer, fake_claude
 from tests.support.fleets import TOP, scripted
-from tests.support.git import files_of, git, make_repository, users_state
+from tests.support.git import files_of, git, make_repository, users_state, write
 from tests.support.loops import outcomes, prompt_of, review_loop, trailers
 
 RESULT = "fleet/crew/result"
@@ -51,12 +51,20 @@ def test_the_predecessors_reviewer_prompt_and_approvals_in_a_row(fleet):
     notes = 'echo $n > "$WORKER_OUTPUT_DIR/notes"'
     verdicts = ("lgtm", "iterate", "lgtm", "lgtm")
     reviews = [f"{find}; {notes}; echo '**verdict: {each}**' > iterations/$last/review.md" for each in verdicts]
-    config = {"gate": f"{fleet.signal('gate')}; echo $FLEET_ITERATION > coverage.txt"}
-    review_loop(fleet, [WORK], reviews, config=config, stop_when={"reviewer_lgtm_count": 2}).run()
+    config = {"gate": f"{fleet.signal('gate')}; echo GATE-$FLEET_ITERATION | tee coverage.txt"}
+    old = {"iterations/1/builder.log": "old\n", "iterations/1/review.md": "old\n", "iterations/7/builder.log": "old\n"}
+    write(fleet.root, old | {"iterations/0/notes.txt": "mine\n"})
+    done = review_loop(fleet, [WORK], reviews, config=config, stop_when={"reviewer_lgtm_count": 2}).run()
+    (archive,) = (fleet.root / ".fleet/archive").iterdir()
+    assert {name: (archive / name).read_text() for name in old} == old and str(archive) in done.text
+    assert (fleet.root / "iterations/0/notes.txt").exists()
+    assert "Nothing ran" not in done.text and "Nothing ran" in fleet.run().text
     status = fleet.status()
     assert (outcomes(status), status["lgtm_count"]) == (list(verdicts), 2)
     assert [each for each in fleet.signalled("starts") if "builder" in each] == ["builder 1", "builder 3"]
     assert len(fleet.signalled("gate")) == 2
+    assert "GATE-3" in prompt_of(fleet, "reviewer", 4)
+    assert "REPORT-3" in (fleet.root / "iterations/4/builder.log").read_text()
 
 
 def test_builders_run_as_a_graph_and_a_conflict_fails_the_round(fleet, tmp_path):

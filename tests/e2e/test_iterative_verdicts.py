@@ -43,7 +43,7 @@ def test_a_planted_or_stale_review_is_no_verdict_and_two_unclear_answers_pause(f
     status = fleet.status()
     assert (status["status"], outcomes(status), status["lgtm_count"]) == ("paused", ["lgtm", "invalid"], 0)
     assert fleet.signalled("starts") == ["builder 1", "reviewer 1", "reviewer 2", "reviewer 2"]
-    assert "asked twice" in done.text
+    assert "asked twice" in done.text and "review-earlier-2.2.md" in done.text
     assert "Read-only file system" in (fleet.root / "iterations/1/builder.log").read_text()
     assert (fleet.root / "iterations/2/review-earlier-2.1.md").read_text().startswith("By hand.")
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from fleet.base.files import remove, write_atomic
+from fleet.base.files import read_text, remove, write_atomic
 from fleet.base.text import one_line
 from fleet.engine import halt
 from fleet.engine.run import Run
@@ -21,6 +21,7 @@ from fleet.workspace.checkouts import UnsafeWork
 from fleet.workspace.combine import Conflict
 
 CHANGED = "Fleet-Changed"  # a trailer of the rounds in which the builders ran: yes or no
+_GATE_LOG = "_gate.log"
 _REMEMBERED = 9  # earlier rounds in a prompt
 _UNREVIEWED = {
     "gate_failed": "The last round's work failed the gate, so it was not reviewed",
@@ -49,6 +50,8 @@ class Round:
         """Run the builders and take in their work. Returns a decision if that fails the round."""
         run = self.run
         self.folder.mkdir(parents=True, exist_ok=True)
+        if not self._builds:
+            self._carry_logs_over()
         results = await run_graph(run, self.builders, self.commit, self._assign) if self._builds else {}
         self.settle(results)
         if run.plan.in_worktrees:
@@ -64,10 +67,12 @@ class Round:
 
     async def gate(self) -> Gated:
         """Work that was approved as it stands has passed already."""
-        if not self.run.plan.gate or not (self._builds or self._changed):
+        if not self.run.plan.gate:
             return Gated()
+        if not (self._builds or self._changed):
+            return Gated(output=read_text(self.folder / _GATE_LOG, checks.OUTPUT_LIMIT, tail=True) or "")
         gated = await run_gate(self.run, f"{self.scope}/{self.tree[:12]}", self.commit, self.env)
-        write_atomic(self.folder / "_gate.log", f"{gated.output}\n{gated.failure or 'the gate passed'}\n")
+        write_atomic(self.folder / _GATE_LOG, f"{gated.output}\n{gated.failure or 'the gate passed'}\n")
         if self.run.plan.in_worktrees:
             return gated
         # In place, what the gate wrote is this round's too, or it would pass for the next builders' progress.
@@ -145,6 +150,13 @@ class Round:
             tree, failure = unsafe.tree, str(unsafe)
         reviewers = layout.output(self.reviewer.id).relative_to(git.repository.top)
         return git.repository.restore(tree, self.parent, [*leaks, str(reviewers)]), failure
+
+    def _carry_logs_over(self) -> None:
+        """A further review of the same work has the same material, and prompts name this round's logs."""
+        for name in (_GATE_LOG, *(f"{worker.id}.log" for worker in self.builders)):
+            if (text := read_text(self.run.layout.round(self.n - 1) / name, 2 * log.LOG_LIMIT)) is not None:
+                remove(self.folder / name)
+                write_atomic(self.folder / name, text)
 
     def _write_log(self, name: str) -> None:
         steps = [step for step in self.run.state.scopes.get(self.scope, []) if step.pins["for"] == name]

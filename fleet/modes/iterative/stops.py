@@ -21,17 +21,27 @@ def reached(run: Run, history: History) -> Stop | None:
     if approvals != run.state.approvals:
         run.record("approvals", count=approvals)
     if approvals >= limits.reviewer_lgtm_count:
+        if not history.decided_in_this_run:
+            run.notice("Nothing ran, for the work was approved already. `fleet reset` starts a new loop.")
         return Stop("completed", "approved", f"the reviewer approved round {last.n}")
     if last.outcome in ("escalate", "invalid"):
-        review_file = run.layout.round(last.n) / "review.md"
-        history.pause_after(last, f"round {last.n}: {last.reason}. The review is in {review_file}")
+        history.pause_after(last, f"round {last.n}: {last.reason}. The review is in {_reviews(run, last)}")
     if history.streak(_failed, MOST_FAILURES):
         return Stop("failed", "workers_failed", f"{MOST_FAILURES} rounds in a row failed; the last: {last.reason}")
     if last.outcome in ("iterate", "gate_failed") and history.streak(_changed_nothing, _STALL, among=_had_builders):
-        return Stop("failed", "stalled", f"the builders changed nothing in {_STALL} rounds in a row")
+        uncounted = "files that git ignores, and any outside the workspace, do not count"
+        return Stop("failed", "stalled", f"the builders changed nothing in {_STALL} rounds in a row ({uncounted})")
     if last.n >= limits.max_iterations:
-        return Stop("failed", "max_iterations", f"not approved after {count(last.n, 'round')}")
+        got = f"only {approvals} of {limits.reviewer_lgtm_count} approvals in a row" if approvals else "not approved"
+        return Stop("failed", "max_iterations", f"{got} after {count(last.n, 'round')}")
     return None
+
+
+def _reviews(run: Run, decided: Decided) -> str:
+    """If the reviewer was asked twice, its reasons may be in its first answer alone."""
+    folder = run.layout.round(decided.n)
+    earlier = sorted(path.name for path in folder.glob("review-earlier-*.md"))
+    return " and ".join([str(folder / "review.md"), *earlier])
 
 
 def _approvals(rounds: list[Decided]) -> int:
