@@ -16,6 +16,11 @@ from fleet.spec.problems import Findings, Unfit, quoted
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|fish|source|\.|python[\d.]*|node|tsx|ruby|perl|php|Rscript")
 _LEADS_IN = re.compile(r"\w+=.*|-.*|\d+[smh]?|[!{]|if|then|else|do|env|exec|nice|nohup|sudo|time|timeout|uv|run")
+_RECIPES = {
+    "make": ("GNUmakefile", "makefile", "Makefile"),
+    "just": ("justfile", "Justfile"),
+    **dict.fromkeys(("npm", "pnpm", "yarn"), ("package.json",)),
+}
 
 
 def resolve(text: str, folder: Path) -> Path:
@@ -88,6 +93,19 @@ def named_files(command: Command | None, folder: Path) -> list[Path]:
                     files[resolve(str(path.parent), folder) / path.name] = None
                     files[resolve(str(path), folder)] = None
     return list(files)
+
+
+def recipes(command: Command | None, folder: Path) -> list[Path]:
+    """The existing files that say what a command does, though it names them only as `make` or `python -m bench`."""
+    words, names = _words(command or ()), []
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        if word == "cd" or (word == "-C" and "make" in words):
+            folder = resolve(_from_here(after), folder)
+        elif word == "-m" and "python" in before and re.fullmatch(r"\w+(\.\w+)*", after):
+            module = after.replace(".", "/")
+            names += [f"{module}.py", f"{module}/__main__.py"]
+        names += _RECIPES.get(word, ())
+    return [folder / name for name in names if os.path.isfile(folder / name)]
 
 
 def named_scripts(command: Command | None, folder: Path) -> Iterator[Path]:

@@ -12,12 +12,13 @@ from fleet.spec.context import Context
 from fleet.spec.holdout import holdout_files
 from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
-from fleet.spec.paths import checked_globs, find_repository, named_files, resolve
-from fleet.spec.plan import Problem, Worker
+from fleet.spec.paths import checked_globs, find_repository, named_files, named_scripts, recipes, resolve
+from fleet.spec.plan import Command, Problem, Worker
 from fleet.spec.problems import Findings, Unfit
 from fleet.spec.settings import configured
 
 PLACES = {"experiment": "config", "search": "search"}
+_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".R")  # unlike ./a.out, which the command may build
 _YEAR = 365 * 24 * 3600.0
 
 
@@ -101,11 +102,17 @@ def _implied(keys: ProblemKeys, program_file: Path, workdir: Path, mutable: tupl
         return [path.relative_to(workdir).as_posix() for path in paths if path.is_relative_to(workdir)]
 
     judges = (keys.eval_command, keys.check_command, keys.holdout_command)
-    judging = inside([program_file, *(path for command in judges for path in named_files(command, workdir))])
+    judging = inside([program_file, *(path for command in judges for path in _files_of(command, workdir))])
     by_name = {globs.literal(simple) for pattern in mutable for simple in globs.alternatives(pattern)}
     is_mutable = globs.matcher(mutable)
     running = [name for name in inside(named_files(keys.run_command, workdir)) if not is_mutable(name)]
     return [name for name in dict.fromkeys(judging + running) if name not in by_name]
+
+
+def _files_of(command: Command | None, workdir: Path) -> list[Path]:
+    """A script counts even if the user's checkout lacks it, since the base may be on another branch."""
+    scripts = [path for path in named_scripts(command, workdir) if path.suffix in _SCRIPTS]
+    return [*named_files(command, workdir), *scripts, *recipes(command, workdir)]
 
 
 def _can_change(problem: Problem, written: tuple[str, ...], root: Path) -> bool:
@@ -131,7 +138,7 @@ def _files(workdir: Path, root: Path) -> Iterator[str]:
 def _check_regex(pattern: str | None, findings: Findings) -> None:
     if pattern is None:
         return
-    fix = 'capture the number alone, as in "loss: ([0-9.]+)"; (?:...) groups without capturing'
+    fix = 'capture the number alone, as in "loss: ([-+0-9.e]+)"; (?:...) groups without capturing'
     try:
         if (groups := re.compile(pattern).groups) != 1:
             findings.refuse("problem.metric_regex", f"this needs one capture group, and has {groups}", fix)

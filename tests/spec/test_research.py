@@ -40,7 +40,7 @@ def test_a_search_that_cannot_work_is_refused_with_the_fix(lab):
 def test_the_program_is_looked_for_in_workdir_first(lab):
     lab.write("code/main.c", "code/.git/HEAD")
     plan = lab.load(research({"workdir": "code"}))
-    assert (plan.problem.program, plan.problem.protected_files) == ("Make it fast.", ())
+    assert (plan.problem.program, plan.problem.protected_files) == ("Make it fast.", ("eval.py",))
     assert plan.repository == lab.root / "code"
     lab.write("code/program.md", text="Nearer.")
     assert lab.load(research({"workdir": "code"})).problem.program == "Nearer."
@@ -60,10 +60,14 @@ def test_the_program_is_looked_for_in_workdir_first(lab):
         ({"run_command": "python model.py"}, {"eval.py", "model.py"}),
         ({"run_command": "python model.py", "mutable_files": "*.py"}, {"eval.py"}),
         ({"mutable_file": "./eval.py"}, set()),
+        ({"eval_command": "make bench", "check_command": "cd t && npm test"}, {"Makefile", "t/package.json"}),
+        ({"eval_command": "make bench", "mutable_files": ["Makefile", "*.py"]}, set()),
+        ({"eval_command": "python3 -m t.x", "check_command": "pytest -m model"}, {"t/x.py"}),
+        ({"eval_command": "cc x.c && ./a.out && sh on-another-branch.sh"}, {"on-another-branch.sh"}),
     ],
 )
 def test_what_is_protected(lab, problem, protected):
-    lab.write("my [1].csv", "t/x.py", "results.tsv", "README")
+    lab.write("my [1].csv", "t/x.py", "results.tsv", "README", "Makefile", "t/package.json")
     assert set(lab.load(research(problem)).problem.protected_files) == {"program.md", *protected}
 
 
