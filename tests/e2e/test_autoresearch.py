@@ -59,6 +59,21 @@ def test_a_baseline_that_fails_spends_nothing(fleet, key):
     assert (fleet.status()["stop_reason"], fleet.signalled("starts")) == ("baseline_failed", [])
 
 
+def test_a_baseline_without_a_metric_names_the_fixes_and_the_next_run_tries_again(fleet):
+    problem = {"eval_command": 'cat "$SIGNALS/data" || echo No data', "mutable_files": "score"}
+    done = research(fleet, ["true"], problem=problem).run(code=1)
+    assert all(told in done.text for told in ("the last is `No data`", "Give a metric_regex", "`fleet reset`"))
+    (fleet.signals / "data").write_text("4\n")
+    assert "Best: 4" in fleet.run().text
+
+
+def test_a_crash_of_the_best_is_not_blamed_on_the_candidate(fleet):
+    flaky = '[ "$FLEET_ITERATION $(cat score)" != "1 1" ] && echo $(($(cat score) * 10))$(wc -l < "$SIGNALS/evals")'
+    problem = {"eval_command": f"{fleet.signal('evals')}; {flaky}", "mutable_files": "score", "eval_repeats": 2}
+    research(fleet, [score(9)], problem=problem).run()
+    assert fleet.status()["iterations"][1]["reason"].startswith("not its own fault: on the best so far")
+
+
 def test_a_lucky_run_is_not_kept_and_the_best_comes_from_fresh_runs(fleet):
     # The noise is a function of how many evals came before. An eval that finds `lucky` is lucky once.
     noise = 'echo >> "$SIGNALS/runs"; k=$(wc -l < "$SIGNALS/runs")'

@@ -19,6 +19,18 @@ SCORE = r"score: (\S+)"
         ("1\nscore: 3\n2\n", SCORE, 3),
         ("best: 1\nval: 2\r\n", r"^val:(.*)$", 2),
         ("loss\nloss 4\n", r"loss(?: (\d))?", 4),
+        ("\x1b[1;32m0.5\x1b[0m\n", None, 0.5),
+        ("score: \x1b[32m7\x1b[0m\n", SCORE, 7),
+        ("accuracy: 9.5e-05\n", r"accuracy: ([0-9.]+)", 9.5e-05),
+        ("accuracy: 9.5e-05 (n=3)\n", r"accuracy: ([0-9.]+).*", 9.5e-05),
+        ("Final accuracy: 0.95.\n", r"accuracy: ([0-9.]+)", 0.95),
+        ("score: 1,002.5\n", SCORE, 1002.5),
+        ("time: 5elapsed\n", r"time: ([0-9.]+)", 5),
+        ("run-3 ms\n", r"([0-9.]+) ms", 3),
+        ("loss,5,100\n", r"loss,([0-9.]+)", 5),
+        ("5,100\n", r"^([0-9.]+),", 5),
+        ("5,100\n", r",([0-9.]+)$", 100),
+        ("1,100\n2\n", None, 2),
     ],
 )
 def test_one_value_is_read(stdout, regex, value):
@@ -28,7 +40,13 @@ def test_one_value_is_read(stdout, regex, value):
 @pytest.mark.parametrize(
     ("stdout", "regex", "reason"),
     [
-        ("", None, "no line .* is a number"),
+        (" \n", None, "nothing on stdout"),
+        ("step 1\nscore: 3\n\n", None, "no line .* is a number.* the last is `score: 3`"),
+        ("ops: 1,002\n", r"ops: ([0-9.]+)", "only `1` of a number in `ops: 1,002`"),
+        ("1,002.5 ms\n", r"([0-9.]+) ms", "only `002.5`"),
+        ("2e-05 ms\n", r"([0-9.]+) ms", "only `05`"),
+        ("gain -0.5 points\n", r"([0-9.]+) points", "only `0.5`"),
+        ("score: 0,953\n", SCORE, "not a finite"),
         ("1_000\n0x10\n1,5\n\u0663\n1 2\n", None, "no line"),
         ("score:\n3\n", r"score:\s*(\d)", "no line .* matches"),
         ("1\n2\n", None, "1.0 and 2.0"),

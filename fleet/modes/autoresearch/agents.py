@@ -22,7 +22,8 @@ async def experiment(ledger: Ledger, n: int, start: str, ideas: str) -> Result:
     rules = [
         f"This is attempt {n}. Make ONE experiment, then stop. Fleet runs the loop: it commits your change, "
         f"measures it, keeps or discards it, and writes {problem.results_file.name}. Wherever your task says "
-        "to loop, commit, reset or record results, this rule overrides it.",
+        "to loop, commit, reset or record results, this rule overrides it; where it says to read past results, "
+        "they are in the hand-offs below.",
         _goal(ledger),
         f"In your working directory you may change {_scope(ledger)}. Any other change rejects the attempt "
         "unmeasured, so write logs and scratch files to $TMPDIR.",

@@ -26,9 +26,9 @@ _JOBS = ("eval", "holdout")
 
 
 class Crash(Exception):
-    def __init__(self, reason: str, output: str = "", job: str = "eval") -> None:
+    def __init__(self, reason: str, output: str = "", job: str = "eval", fix: str = "") -> None:
         super().__init__(reason)
-        self.output, self.job = output, job
+        self.output, self.job, self.fix = output, job, fix
 
 
 class Evals:
@@ -113,15 +113,21 @@ class Evals:
         return self._run.layout.workers, *(() if title == "holdout" else self.holdout_files.outside)
 
     async def _measure(self, series: str, order: Order) -> float:
-        async with self._turn():
-            if self._problem.run_command:
-                step = await self._in_two_sandboxes(series, order)
-            else:
-                step = await self._job(series, f"{order.title}_command", order)
-        try:
-            return read_metric(await asyncio.to_thread(self._stdout, step), self._problem.metric_regex)
-        except NoMetric as problem:
-            raise self._crash(str(problem), step) from None
+        """Like any failure of a job, printing no metric stands only until the next run."""
+        retries = (f"{series}-again-{k}" for k in itertools.count(1))
+        name = series
+        while True:
+            async with self._turn():
+                if self._problem.run_command:
+                    step = await self._in_two_sandboxes(name, order)
+                else:
+                    step = await self._job(name, f"{order.title}_command", order)
+            try:
+                return read_metric(await asyncio.to_thread(self._stdout, step), self._problem.metric_regex)
+            except NoMetric as problem:
+                if step.epoch == self._run.state.epoch:
+                    raise self._crash(str(problem), step, problem.fix) from None
+            name = next(retries)
 
     async def _in_two_sandboxes(self, series: str, order: Order) -> Step:
         """The candidate's code runs in one; the scorer, as the base commit has it, in the other."""
@@ -160,8 +166,8 @@ class Evals:
             raise NoMetric("the eval printed more than fleet keeps; send its progress to stderr")
         return "".join(event["text"] for event in events)
 
-    def _crash(self, reason: str, step: Step) -> Crash:
-        return Crash(reason, log.printed(self._run.folder(step).log, _TAIL), step.title)
+    def _crash(self, reason: str, step: Step, fix: str = "") -> Crash:
+        return Crash(reason, log.printed(self._run.folder(step).log, _TAIL), step.title, fix)
 
 
 def _outline(path: Path) -> object:

@@ -48,7 +48,7 @@ class Ledger:
             else:
                 await ledger._measure_the_baseline()
         except Crash as crash:
-            raise halt.failed("baseline_failed", f"{crash}. `fleet view ROOT {crash.job}` shows its log") from None
+            raise halt.failed("baseline_failed", ledger._explain(crash)) from None
         ledger._report()
         results_file.write_all(ledger.problem.results_file, [_row(each) for each in ledger.history.decided])
         return ledger
@@ -92,6 +92,16 @@ class Ledger:
             run.record("best", holdout=await _despite_the_clock(run, lambda: self.evals.holdout(commit)))
         except Crash as crash:
             run.notice(f"The best has no holdout score: {crash}")
+
+    def _explain(self, crash: Crash) -> str:
+        """Why no attempt can start. Until one has been made, a reset loses nothing."""
+        sentences = [str(crash), crash.fix, f"`fleet view ROOT {crash.job}` shows its log"]
+        if len(self.history.decided) <= 1:
+            sentences.append(
+                f"It ran on a clean checkout of {self.run.git.base[:12]}: for a new or changed file, commit it and "
+                "run `fleet reset`; for one that git ignores, use `copy` or `setup`"
+            )
+        return ". ".join(filter(None, sentences))
 
     async def _measure_the_baseline(self) -> None:
         git = self.run.git

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import PurePosixPath
 
 from fleet.base.text import one_line
@@ -17,6 +18,7 @@ from fleet.workspace.combine import merge_commit
 
 _AGENT, _REJECTED = "Fleet-Agent", "Fleet-Rejected"  # trailers
 _TRAILER_ROOM = 900
+_FILLER = re.compile(r"(?:summary|done|perfect|excellent|great|experiment|attempt|completed?|\d|\W)*+", re.IGNORECASE)
 
 
 def agent_failed(each: Decided) -> bool:
@@ -25,6 +27,12 @@ def agent_failed(each: Decided) -> bool:
 
 def rejected_files(each: Decided) -> set[str]:
     return set(json.loads(each.entry.trailers.get(_REJECTED, "[]")))
+
+
+def headline(message: str) -> str:
+    """The first line that says something. It is all that later attempts learn of what this one tried."""
+    lines = [text for line in message.splitlines() if (text := line.strip("#* \t"))]
+    return next((line for line in lines if not _FILLER.fullmatch(line)), lines[0] if lines else "")
 
 
 class Trial:
@@ -72,8 +80,7 @@ class Trial:
     async def _take(self, result: Result) -> None:
         """The agent's work, less whatever it wrote to the results file."""
         step, results_file = result.step, self._problem.results_file.relative_to(self._repository.top)
-        lines = self._ledger.run.folder(step).final_message().splitlines() if step else []
-        self._description = next(filter(None, (line.strip("#* \t") for line in lines)), self._description)
+        self._description = (step and headline(self._ledger.run.folder(step).final_message())) or self._description
         work = (step and step.commit) or self.start
         tree = await asyncio.to_thread(self._repository.restore, work, self.start, [str(results_file)])
         await self._become(tree, self.start)
@@ -91,14 +98,22 @@ class Trial:
 
     async def _measure(self) -> Ruling:
         evals, problem, series = self._ledger.evals, self._problem, f"{self._scope}/{self._commit[:12]}"
-        sides = {
+        scorers = {
             "candidate": evals.scorer(f"{series}/_candidate", self._commit, self._n),
             "incumbent": evals.scorer(f"{series}/_incumbent", self._against.commit, self._n),
         }
-        belief = self._against.belief
+
+        async def measure(side: noise.Side) -> float:
+            try:
+                return await scorers[side]()
+            except Crash as crash:
+                if side == "candidate":
+                    raise
+                raise Crash(f"not its own fault: on the best so far, {crash}", crash.output) from None
+
         try:
             await evals.check(series, self._commit, self._n)
-            judged = await noise.judge(lambda side: sides[side](), belief, problem.min_gain, problem.eval_repeats)
+            judged = await noise.judge(measure, self._against.belief, problem.min_gain, problem.eval_repeats)
         except Crash as crash:
             return Ruling(Decision("crash", self._tree, self._description, str(crash), crash.output), self._parent)
         decision = self._ruling("keep" if judged.keep else "discard", judged.reason).decision
