@@ -2,7 +2,8 @@
 
 Fleet's side is all that it does to the files of one attempt: it prepares the worktree, and once ten files have been
 edited it takes the snapshot, in the sandbox. The two sides take turns to go first, and each pair gives a ratio.
-Git runs with its defaults, which write files on one core; fleet has it use every core. TMPDIR chooses the disk.
+Git runs with its defaults, which write files on one core; fleet has it use every core unless all are busy.
+TMPDIR chooses the disk.
 """
 
 import os

@@ -203,7 +203,8 @@ class Checkouts:
             "GIT_OBJECT_DIRECTORY": str(self._repository.git_dir / "objects"),
             **NO_USER_CONFIG,
         }
-        git = Git(checkout.path, env, {"checkout.workers": "0"})
+        busy = os.getloadavg()[0] >= (os.cpu_count() or 1)  # writing on every core takes half as much CPU time again
+        git = Git(checkout.path, env, {"checkout.workers": "1" if busy else "0"})
         with _git_lock(checkout) as lock:
             git("read-tree", "--reset", "-u", checkout.commit, stdin=lock)
 

@@ -40,14 +40,15 @@ def read_tree(
     found = survey(path, origin.stamps, skip)
     deleted = [name for name in found.deleted if name not in entries]
     with snapshots.reading(path, origin.commit, left_out, scratch) as reader:
-        new = [name for name in reader.new_files(deleted) if not skip(name)]
+        unknown = reader.new_files(deleted) if found.grown or found.with_git else []
+        new = [name for name in unknown if not skip(name)]
         nested = [name for name in new if name.endswith("/")]
         present = [name for name in found.touched if name not in entries]
         present += (name for name in new if not name.endswith("/"))
         present += (name for folder in nested for name in files_in(path, folder, skip))
         make_readable(path, present)
         tree = reader.record(present, deleted)
-        if shown:
+        if shown and reader.index.exists():  # there is none if nothing changed
             shutil.copy2(reader.index, shown.with_name("fleet-index"))
             os.replace(shown.with_name("fleet-index"), shown)
     if unlisted := set(found.with_git) - set(nested):  # git overlooks a .git in a folder that it tracks

@@ -106,7 +106,8 @@ class Reader:
             return repository.tree(self._commit)
         (self.git_dir / "deleted").write_bytes(join(deleted))
         (self.git_dir / "present").write_bytes(join(present))
-        with self._run(_FORGET + _RECORD, self._commit).open("rb") as pack:
+        start = "" if self.index.exists() else 'git read-tree "$1"\n'
+        with self._run(start + (_FORGET if deleted else "") + _RECORD, self._commit).open("rb") as pack:
             repository.git("unpack-objects", "-q", "--strict", stdin=pack)
         return repository.tree((self.git_dir / "tree").read_text().strip())
 

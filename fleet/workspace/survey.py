@@ -5,27 +5,33 @@ Git's index will not do: it counts whole seconds, so it has git read every file 
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+_TICK_MILLISECONDS = 50  # at most
 
 
 class Survey(NamedTuple):
     touched: list[str]
     deleted: list[str]
+    grown: bool  # whether there are new files, ignored or not
     with_git: list[str]  # folders below the top that hold a .git; each ends in a slash
 
 
 def stamps(folder: Path) -> dict[str, str]:
     """Something for each file and folder that differs once a file is written or another takes its place."""
-    found = {path: entry.stat(follow_symlinks=False) for path, entry in _walk(folder, lambda path: False)}
-    os.utime(folder)
-    now = folder.stat().st_ctime_ns  # a file from this tick of the clock could change and keep its time
-    return {
-        path: "folder" if stat.S_ISDIR(status.st_mode) else _stamp(status) if status.st_ctime_ns < now else ""
-        for path, status in found.items()
-        if path != ".git"
-    }
+    now = _next_tick(folder)  # a file from this tick of the clock could change and keep its time
+    found = {}
+    for path, entry in _walk(folder, lambda path: False):
+        if entry.is_dir(follow_symlinks=False):
+            found[path] = "folder"
+        else:
+            status = entry.stat(follow_symlinks=False)
+            found[path] = _stamp(status) if status.st_ctime_ns < now else ""
+    found.pop(".git", None)
+    return found
 
 
 def survey(folder: Path, before: Mapping[str, str], skip: Callable[[str], bool]) -> Survey:
@@ -34,20 +40,22 @@ def survey(folder: Path, before: Mapping[str, str], skip: Callable[[str], bool])
     Git overlooks a folder that it may not read, and waits for ever on a FIFO named .gitignore.
     """
     missing = {path for path, stamp in before.items() if stamp != "folder"}
-    touched, with_git = [], []
+    touched, with_git, grown = [], [], False
     _permit(folder, stat.S_IRWXU)
     for path, entry in _walk(folder, lambda path: path not in before and skip(path)):
         if entry.name == ".git":
             with_git.append(path.removesuffix(".git"))
         elif entry.is_dir(follow_symlinks=False):
-            _permit(entry, stat.S_IRWXU)
+            _permit(f"{folder}/{path}", stat.S_IRWXU)
         elif not entry.is_file(follow_symlinks=False) and not entry.is_symlink():
-            os.unlink(entry)
+            os.unlink(f"{folder}/{path}")
         elif path in missing:
             missing.remove(path)
             if _stamp(entry.stat(follow_symlinks=False)) != before[path]:
                 touched.append(path)
-    return Survey(touched, sorted(missing), [path for path in with_git if path])
+        elif not skip(path):
+            grown = True
+    return Survey(touched, sorted(missing), grown, [path for path in with_git if path])
 
 
 def files_in(folder: Path, nested: str, skip: Callable[[str], bool]) -> list[str]:
@@ -64,25 +72,42 @@ def make_readable(folder: Path, paths: Iterable[str]) -> None:
         _permit(folder / path, stat.S_IRUSR)
 
 
+def _next_tick(folder: Path) -> int:
+    """The file system's time, once it has passed that of every file so far. A coarse clock is not waited for."""
+    os.utime(folder)
+    start = folder.stat().st_ctime_ns
+    for _ in range(_TICK_MILLISECONDS):
+        os.utime(folder)
+        if (now := folder.stat().st_ctime_ns) > start:
+            return now
+        time.sleep(0.001)
+    return start
+
+
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_ctime_ns}"
 
 
-def _permit(path: os.PathLike[str], bits: int) -> None:
+def _permit(path: str | Path, bits: int) -> None:
     mode = os.lstat(path).st_mode
     if mode & bits != bits and not stat.S_ISLNK(mode):
         os.chmod(path, mode | bits)
 
 
 def _walk(top: Path, skip: Callable[[str], bool], folder: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each entry below `top`/`folder`, with its path from `top`. Enters no link, .git or skipped folder."""
+    """Each entry below `top`/`folder`, with its path from `top`. Enters no link, .git or skipped folder.
+
+    An entry is good only until the next: it reads its status through its open folder, which spares a path look-up.
+    """
     folders = [folder]
     while folders:
         folder = folders.pop()
-        with os.scandir(f"{top}/{folder}") as found:
-            entries = list(found)
-        for entry in entries:
-            path = folder + entry.name
-            yield path, entry
-            if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and not skip(path):
-                folders.append(f"{path}/")
+        descriptor = os.open(f"{top}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for entry in list(os.scandir(descriptor)):
+                path = folder + entry.name
+                yield path, entry
+                if entry.is_dir(follow_symlinks=False) and entry.name != ".git" and not skip(path):
+                    folders.append(f"{path}/")
+        finally:
+            os.close(descriptor)

@@ -4,6 +4,7 @@ import pytest
 
 from fleet.base.errors import FleetError
 from fleet.workspace.checkouts import UnsafeWork
+from fleet.workspace.survey import stamps, survey
 from tests.support.git import commit, git
 
 
@@ -53,6 +54,13 @@ def test_a_file_that_is_only_touched_keeps_its_line_endings(make_bench, top):
     commit(top, {"dos": "line\r\n"})
     commit(top, {".gitattributes": "* text=auto\n"})
     assert make_bench().work("touch dos") == {}
+
+
+def test_a_file_that_was_written_a_moment_ago_does_not_pass_for_touched(tmp_path):
+    """Git would read it again, and might change its line endings outside the worker's target_files."""
+    for n in range(10):
+        (tmp_path / str(n)).write_text("line\r\n")
+        assert survey(tmp_path, stamps(tmp_path), lambda path: False).touched == []
 
 
 def test_attributes_change_no_content_and_run_nothing(make_bench, top, tripwire):
