@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from fleet.base.text import one_line, visible
 
-# What git takes, at the start of a line, for a trailer, a comment or the end of the message.
-_MEANINGFUL = re.compile(r"[\w-]+\s*:|---|#|\(cherry picked|.* >8 ")
+# What git takes, at the start of a line, for a trailer, a comment or the end of the message. Such a line is indented,
+# and so is one that would pass for that, so that `parse` can undo it.
+_MEANINGFUL = re.compile(r"(?:  )*+(?:[\w-]+\s*:|---|#|\(cherry picked|.* >8 )")
 _MEANINGFUL_SUBJECT = re.compile(r"fleet-[\w-]*\s*:|---|#|.* >8 ", re.IGNORECASE)
 _TRAILER = re.compile(r"([A-Za-z0-9-]+): ?(.*)")
 
@@ -31,4 +32,7 @@ def parse(text: str) -> tuple[str, str, dict[str, str]]:
     body, _, last = rest.rpartition("\n\n")
     lines = last.split("\n")
     trailers = [(found[1], found[2]) for line in lines if (found := _TRAILER.fullmatch(line))]
-    return (subject, body, dict(trailers)) if len(trailers) == len(lines) else (subject, rest, {})
+    if len(trailers) != len(lines):
+        body, trailers = rest, []
+    restored = (line.removeprefix("  ") if _MEANINGFUL.match(line) else line for line in body.split("\n"))
+    return subject, "\n".join(restored), dict(trailers)

@@ -24,7 +24,7 @@ def test_an_agents_text_never_forges_or_disturbs_a_trailer(subject, body, traile
 
 
 def test_ordinary_text_is_kept_as_it_is():
-    parts = ("fix: the parser", "It lost a line.\n\n- one\n- two", {"Fleet-Cost": "0.10"})
+    parts = ("fix: the parser", "It lost a line.\n\n- one\n- two\na:\n  b: 1\n   c: 2\n# d", {"Fleet-Cost": "0.10"})
     assert parse(message(*parts)) == parts
 
 
