@@ -31,7 +31,8 @@ async def seed_for(run: Run, commit: str | None) -> Path | None:
     if not (plan.setup and commit):
         return None
     base = run.git.base
-    name = digest(plan.setup, plan.access.env, base, run.sandbox)  # a seed names the paths that its sandbox showed
+    # A seed fits only the sandbox and the machines that made it.
+    name = digest(plan.setup, plan.access.env, base, run.sandbox, run.host.local)
     first = await run.shared(f"setup-{name}", lambda: _set_up(run, name, base, None))
     if commit == base or not (inputs := await asyncio.to_thread(_changed_inputs, run, commit)):
         return first
