@@ -123,22 +123,27 @@ def _give_back(layout: Layout, state: State) -> None:
 
 
 def _open_git(layout: Layout, state: State) -> _Git | None:
-    """From the journal, so that a broken fleet.json is no obstacle; from the plan if .fleet/ is gone."""
+    """From the journal, so that a broken fleet.json is no obstacle; else from the plan.
+
+    The journal is of no use if .fleet/ is gone, or the repository has moved.
+    """
     launch = state.launch
-    if launch:
-        if not (launch["in_git"] and launch["repository"] and os.path.isdir(launch["git_dir"])):
-            return None
+    if launch and not (launch["in_git"] and launch["repository"]):
+        return None
+    if launch and os.path.isdir(launch["git_dir"]):
         name, repository = launch["name"], Repository(Path(launch["repository"]), Path(launch["git_dir"]))
+    elif launch and not launch["in_worktrees"]:  # any .git that is there now may be a worker's
+        return None
     else:
         try:
-            plan = load_plan(layout, state)
+            plan = load_plan(layout, State())
         except PlanError as error:
-            if any(layout.worktrees.glob("*/.git")):
+            if not launch and any(layout.worktrees.glob("*/.git")):
                 raise FleetError(f"With no journal, only fleet.json leads to this fleet's branches. {error}") from None
             return None
         if not (plan.repository and (plan.in_worktrees or plan.stop_when)):
             return None
-        name, repository = plan.name, Repository(plan.repository)
+        name, repository = launch.get("name", plan.name), Repository(plan.repository)
     refs = Refs(repository, name, layout.root)
     sandbox = backend(launch.get("sandbox", "bwrap"))
     return _Git(refs, Checkouts(repository, layout, sandbox, os.environ, None, refs))

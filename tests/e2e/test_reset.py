@@ -75,6 +75,14 @@ def test_without_its_journal_a_fleet_still_gives_up_its_branches_and_deletes_no_
     assert list(crew.root.glob(".fleet/archive/*/workers/w/output/saved"))
 
 
+def test_a_fleet_whose_repository_has_moved_is_reset_there(crew, top):
+    moved = top.rename(top.with_name("moved"))
+    crew.root = moved / "crew"
+    assert f"Archived the branch {RESULT}" in crew("reset").stdout
+    assert not refs(moved, "refs/heads/fleet") and listing(crew.root) == {"fleet.json"}
+    assert refs(moved, "refs/fleet-state") == ["refs/fleet-state/crew/run"]
+
+
 @pytest.mark.parametrize("how", ["--soft", "--hard"])
 def test_a_running_fleet_is_reset_only_by_force_and_the_users_files_stay(make_fleet, top, how):
     fleet = make_fleet(top)
