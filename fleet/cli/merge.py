@@ -28,6 +28,8 @@ def merge(
     Your own branches are never touched. Example: fleet merge my-fleet --apply
     """
     from fleet.engine.plans import load_plan
+    from fleet.modes.checks import some
+    from fleet.modes.fingerprint import out_of_date
     from fleet.views.merge import describe, merge_plan
     from fleet.views.status import status_of
     from fleet.views.summary import advice
@@ -41,6 +43,8 @@ def merge(
         raise FleetError("This fleet ran in place, so it has no branches. Set `repo` to run it in worktrees.")
     if resolve and not plan.resolver:
         raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
+    if stale := list(out_of_date(plan, launched(layout))):
+        warn([f"The work of {some(stale)} is out of date, and is merged as it is. `fleet run` does it again."])
     code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
     merged = merge_plan(plan, state, Repository(Path(state.launch["repository"]), Path(state.launch["git_dir"])))

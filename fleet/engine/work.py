@@ -66,7 +66,7 @@ class Work:
             if glob := next((glob for glob in worker.target_files if glob in entries), None):
                 raise FleetError(
                     f"The worker {worker.id} is to change {one_line(glob)}, but in the fleet's folder that name is "
-                    "fleet's own. Move the fleet into a folder of its own, such as fleets/NAME."
+                    "fleet's own. Move the fleet into a folder of its own, such as .fleets/NAME."
                 )
 
     def _present_state(self) -> str:

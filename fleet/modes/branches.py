@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from fleet.base.digest import digest
 from fleet.engine.state import State
 from fleet.modes import checks
 from fleet.spec.graph import descendants
@@ -10,7 +11,8 @@ from fleet.spec.plan import Plan, Worker
 from fleet.workspace.combine import Conflict, merge_into
 from fleet.workspace.repository import Repository
 
-DETAILS = "landing"  # the pin that holds the latest landing's `resolver_files` and `gate_output`, each by worker
+# The pin that holds the latest landing's `gate`, and by worker, its `resolver_files` and `gate_output`.
+DETAILS = "landing"
 
 
 class Branch(NamedTuple):
@@ -27,6 +29,11 @@ class Trial(NamedTuple):
     tip: str
     left_out: dict[str, str]  # why, by worker
     conflicts: dict[str, Conflict]
+
+
+def gate_of(plan: Plan) -> str:
+    """All in the plan that decides whether some files pass the gate."""
+    return digest(plan.gate, plan.setup, plan.access.env)
 
 
 def branches_of(plan: Plan, state: State) -> list[Branch]:
@@ -59,6 +66,6 @@ def try_merging(
                 tip = merge_into(repository, tip, branch.commit, name, [], branch.trailers)
             except Conflict as conflict:
                 conflicts[name] = conflict
-                out[name] = f"it conflicts with work that has landed, in {checks.some(conflict.paths)}"
+                out[name] = f"it conflicts with the work merged before it, in {checks.some(conflict.paths)}"
                 blocked = dict.fromkeys(descendants(graph, [name]), name) | blocked
     return Trial(tip, out, conflicts)

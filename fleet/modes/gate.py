@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fleet.base.digest import digest
 from fleet.engine.order import Order
 from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, seed_for
+from fleet.modes.branches import gate_of
 from fleet.modes.checks import OUTPUT_LIMIT
 from fleet.runner import log
 
@@ -27,7 +27,7 @@ async def run_gate(run: Run, series: str, commit: str | None, env: Mapping[str, 
     except SetupFailed as failure:
         return Gated(str(failure))
     order = Order("gate", plan.access, plan.timeout_seconds, command=plan.gate, commit=commit, seed=seed, env=env)
-    step = await run.command(f"{series}/_gate-{digest(plan.gate, plan.setup, plan.access.env)}", order)
+    step = await run.command(f"{series}/_gate-{gate_of(plan)}", order)
     failed = f"the gate failed: {step.end.reason}" if step.end and step.end.cause != "ok" else None
     return Gated(failed, log.printed(run.folder(step).log, OUTPUT_LIMIT))
 

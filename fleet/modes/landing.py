@@ -3,8 +3,8 @@
 import asyncio
 
 from fleet.engine.run import Run
-from fleet.modes import resolver
-from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, try_merging
+from fleet.modes import checks, resolver
+from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, gate_of, try_merging
 from fleet.modes.gate import Gated, gate_merge
 from fleet.workspace.repository import Change
 
@@ -26,9 +26,23 @@ async def land(run: Run, *, resolve: bool = False) -> dict[str, str]:
     if finished and landing.tip == run.git.base:
         await landing.gate_the_base(finished)
     await run.advance(run.plan.result_branch, landing.tip)
-    run.record("pin", key=DETAILS, value={"resolver_files": landing.resolver_files, "gate_output": landing.gate_output})
+    for remark in await asyncio.to_thread(_remarks, run, finished, landing.tip):
+        run.notice(remark)
+    details = {"gate": gate_of(run.plan), "resolver_files": landing.resolver_files, "gate_output": landing.gate_output}
+    run.record("pin", key=DETAILS, value=details)
     run.record("landing", left_out={branch.worker.id: landing.left_out.get(branch.worker.id) for branch in branches})
     return landing.left_out
+
+
+def _remarks(run: Run, finished: list[Branch], result: str) -> list[str]:
+    """On work that the user may expect to find on the result branch, and will not."""
+    remarks, moved = [], run.git.refs.moved()
+    if idle := [worker.id for worker, parent, commit in finished if worker.target_files and commit == parent]:
+        remarks.append(f"No file was changed by {checks.some(idle)}. New files that git ignores do not count.")
+    for name in (branch.worker.branch for branch in finished):
+        if name in moved and not run.git.repository.is_ancestor(moved[name], result):
+            remarks.append(f"The branch {name} has commits that fleet did not make. Merge those yourself.")
+    return remarks
 
 
 class _Landing:

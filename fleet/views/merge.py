@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet.base.text import count, one_line, visible
 from fleet.engine.state import State
-from fleet.modes.branches import DETAILS, branches_of, try_merging
+from fleet.modes.branches import DETAILS, branches_of, gate_of, try_merging
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
 from fleet.workspace.repository import Change, Repository
@@ -31,7 +31,8 @@ runs_as_you = matcher(
 def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, Any]:
     """What did land, if the result branch is up to date. Otherwise what merges cleanly: only applying gates."""
     base, branches = state.launch["base"], branches_of(plan, state)
-    applied = state.landed and set(state.landing) == {branch.worker.id for branch in branches}
+    same_gate = state.pins.get(DETAILS, {}).get("gate") == gate_of(plan)
+    applied = state.landed and same_gate and set(state.landing) == {branch.worker.id for branch in branches}
     trial = try_merging(repository, plan, base, branches, {})
     reasons = state.landing if applied else trial.left_out
     details = state.pins.get(DETAILS, {}) if applied else {}

@@ -95,7 +95,8 @@ def _results(status: Status, state: State, root: str) -> Iterator[str]:
     if status.type == "iterative" and status.iterations and not launch["in_worktrees"]:
         yield f"The work is in place, in {launch['repository'] or layout.root}"
     elif status.iteration is not None:
-        yield from _take(state)
+        if status.type == "iterative" or any(row.outcome == "keep" for row in status.iterations):
+            yield from _take(state)
     elif state.landed:
         if _left_out(state):
             yield f"Have a worker mend what was left out: fleet merge {root} --resolve"

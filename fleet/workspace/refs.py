@@ -65,6 +65,13 @@ class Refs:
         tip, now = self.tip(branch), self._get(_HEADS + branch)
         return tip is not None and not (now and self._repository.is_ancestor(tip, now))
 
+    def moved(self) -> dict[str, str]:
+        """Where each branch is that someone else has moved since fleet set it."""
+        placed = f"{self._state}placed/"
+        refs = self._list(_HEADS, placed)
+        names = (ref.removeprefix(placed) for ref in refs if ref.startswith(placed))
+        return {name: now for name in names if (now := refs.get(_HEADS + name)) and now != refs[placed + name]}
+
     def branches(self) -> list[str]:
         """Of this run; none if the name is another fleet's."""
         tips = f"{self._state}tips/"

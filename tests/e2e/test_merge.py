@@ -53,7 +53,7 @@ def test_a_dag_merges_on_request_and_a_conflict_is_left_out_until_it_is_resolved
     plan(retries=1)
     text = fleet("merge").stdout
     assert "A .github/workflows/ci.yml  +1 -0  ! runs later as you" in text and "M notes  +1 -1\n" in text
-    assert "b: 1 file, +1 -1; LEFT OUT: it conflicts with work that has landed, in notes" in text
+    assert "b: 1 file, +1 -1; LEFT OUT: it conflicts with the work merged before it, in notes" in text
     assert not refs(top, f"refs/heads/{RESULT}")
 
     rows = merge(fleet, "--resolve", code=1)
@@ -132,6 +132,10 @@ def test_a_result_without_changes_must_pass_the_gate_too(fleet, top):
     assert "On the base commit too" in text and "idle was left out: it changed nothing" in text
     text = fleet.plan(idle, repo=str(top), config={"gate": "test -e notes"})("merge", "--apply").text
     assert "holds the work of 1 worker, and passes the gate.\nTake the result" in text
+    assert "No file was changed by idle" in text and "out of date" not in text
+
+    text = fleet.plan(idle | {"command": "date"}, repo=str(top), config={"gate": "false"})("merge").text
+    assert "passes the gate" not in text and "The work of idle is out of date" in text
 
 
 def test_a_gate_that_fails_on_the_base_too_is_not_searched_or_paid_for_at_every_branch(fleet, top):

@@ -68,7 +68,7 @@ def test_edges_carry_code_into_one_branch_and_a_dirty_checkout_is_untouched(flee
     assert fleet.result("first").split() == ["fleet/crew/workers/first", "v1"]
     assert fleet.result("reader").startswith("a\nnew\na\nnew\n") and "+lib/y" in fleet.result("reader")
     assert users_state(top) == before and (top / "a").read_text() == "staged\n"
-    assert not (tmp_path / "tripped").exists()
+    assert not (tmp_path / "tripped").exists() and "No file was" not in text and "did not make" not in text
 
     status = fleet.status()
     rows = {row["id"]: row for row in status["workers"]}
@@ -177,7 +177,7 @@ def test_branches_that_the_user_took_over_stay_where_they_are(fleet, top):
     assert git(top, "rev-parse", "HEAD", "fleet/crew/workers/a").split() == [before, mine]
 
     git(top, "switch", "--quiet", "main")
-    fleet("merge", "--apply")
+    assert "fleet/crew/workers/a has commits that fleet did not make" in fleet("merge", "--apply").text
     assert files_of(top, RESULT)["a"] == "two"
 
 
