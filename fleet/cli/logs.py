@@ -26,7 +26,10 @@ def attach(
 
     Example: fleet attach my-fleet builder
     """
+    import subprocess
+
     from fleet.hosts.tmux import TmuxHost
+    from fleet.views.summary import place
 
     layout, id = find_with_id(root, id)
     state, host = launched(layout), TmuxHost(layout.root)
@@ -38,7 +41,10 @@ def attach(
     if not can_ask():
         raise FleetError("Attaching needs a terminal. `fleet view ROOT ID -f` follows a log without one.")
     os.environ.pop("TMUX", None)  # the server is the fleet's own, so attaching from inside tmux is safe
-    os.execvp("tmux", host.attach_argv(windows[-1]))
+    code = subprocess.call(host.attach_argv(windows[-1]))
+    if host.windows():
+        raise typer.Exit(code)
+    say(f"The fleet's windows have closed. See how it stands: fleet status {place(layout.root)}")
 
 
 def view(
