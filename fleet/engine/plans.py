@@ -1,10 +1,12 @@
 """Reading the plan of a fleet that may have run before."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.engine.base_commit import base_files
 from fleet.engine.provenance import with_kept_labels
 from fleet.engine.state import State
 from fleet.spec.load import load
@@ -14,13 +16,14 @@ from fleet.spec.plan import Plan
 
 def load_plan(layout: Layout, state: State) -> Plan:
     """With the repository that the first launch found: a `.git` that has appeared since may be a worker's."""
+    read = partial(load, layout.root, cwd=Path.cwd(), base_files=partial(base_files, layout.root, state))
     if state.launch:
         found = state.launch["repository"]
     elif layout.kept_repository.exists():
         found = json.loads(layout.kept_repository.read_bytes())
     else:
-        return load(layout.root, cwd=Path.cwd())
-    plan = load(layout.root, cwd=Path.cwd(), recorded=Recorded(found and Path(found)))
+        return read()
+    plan = read(recorded=Recorded(found and Path(found)))
     for key, now in (("name", plan.name), ("type", plan.type)):
         if state.launch.get("in_git") and now != state.launch[key]:
             raise FleetError(

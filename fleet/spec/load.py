@@ -1,7 +1,9 @@
 """fleet.json to a Plan. Loading reads files; it starts no process and writes nothing."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +25,11 @@ from fleet.spec.workers import build_workers
 
 __all__ = ["Recorded", "load"]
 
+# From the repository, the fleet's name and `base`, the files of the commit that workers start from.
+BaseFiles = Callable[[Path, str, str | None], list[str] | None]
 
-def load(root: Path, *, cwd: Path, recorded: Recorded | None = None) -> Plan:
+
+def load(root: Path, *, cwd: Path, recorded: Recorded | None = None, base_files: BaseFiles | None = None) -> Plan:
     """Raises PlanError with everything that is wrong. `root` is absolute and resolved."""
     findings = Findings()
     file = read_sections(_read(root, findings), findings)
@@ -35,6 +40,8 @@ def load(root: Path, *, cwd: Path, recorded: Recorded | None = None) -> Plan:
     top = repository if in_worktrees and repository else root
     access = settings.access(config, "config", root, findings)
     context = Context(root, _name(file, root, findings), type, in_worktrees, top, config, access, findings)
+    if base_files and in_worktrees and repository:
+        context = context._replace(base_files=partial(base_files, repository, context.name, file.top.base))
     check_placement(file, context)
 
     problem, reviewer = None, None
