@@ -56,6 +56,8 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
         yield f"Go on with: fleet resume {root} [--note TEXT]"
     if status.status == "interrupted":
         yield f"Its supervisor is gone. Nothing is lost; go on with: fleet run {root}"
+    if status.status == "killed":
+        yield f"Go on with: fleet run {root}"
     if status.status != "running":
         yield from _results(status, state, root)
 

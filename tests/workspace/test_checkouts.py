@@ -5,6 +5,7 @@ import pytest
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.workspace.repository import Repository
+from fleet.workspace.supported import require_supported
 from tests.support.git import commit, git, users_state, write
 
 AGENT = """
@@ -89,6 +90,17 @@ def test_other_kinds_of_repository(make_bench, top, tmp_path, kind):
     checkout = bench.worktree()
     bench.run(checkout, "git log -p >/dev/null; echo x >c; git commit -qam x")
     assert bench.changed(land(bench, checkout)) == {"c": "M"}
+
+
+def test_a_partial_clone_is_refused_until_it_has_the_files_of_the_base(make_bench, top, tmp_path):
+    git(top, "config", "uploadpack.allowFilter", "true")
+    git(top, "clone", "--quiet", "--filter=blob:none", "--sparse", top.as_uri(), tmp_path / "partial")
+    bench = make_bench(repository=Repository(tmp_path / "partial"))
+    with pytest.raises(FleetError, match="partial clone") as refusal:
+        require_supported(bench.repository.git, bench.base)
+    git(bench.repository.top, *str(refusal.value).rpartition(": git ")[2].split())
+    require_supported(bench.repository.git, bench.base)
+    assert bench.work("cat src/b.txt >>a.txt") == {"a.txt": "M"}
 
 
 def test_a_worktree_is_detached_when_the_user_is_on_its_branch(bench, top):
