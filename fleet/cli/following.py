@@ -75,7 +75,7 @@ def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]
             pid = control.supervisor_pid(layout)
             journal.catch_up()
             status = status_of(layout, journal.state, pid)
-            live.update(overview(status, height=live.console.height), refresh=True)
+            live.update(overview(status, height=live.console.height, running=journal.state.open.values()), refresh=True)
 
         show()
         yield show

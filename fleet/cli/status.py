@@ -47,7 +47,7 @@ def _print(current: "Status", state: "State", json: bool, verbose: bool) -> None
     from fleet.views.summary import advice
     from fleet.views.table import overview
 
-    show(overview(current, verbose=verbose))
+    show(overview(current, verbose=verbose, running=state.open.values()))
     if lines := list(advice(current, state)):
         say(["", *lines])
     return None

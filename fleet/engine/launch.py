@@ -111,7 +111,9 @@ def _make_folders(plan: Plan, layout: Layout) -> None:
 
 
 def _unseen_files(plan: Plan, work: Work) -> list[str]:
-    own = (*Layout(plan.root).entries, *([plan.problem.results_file] if plan.problem else []))
+    roots = {plan.root, *(entry.root for entry in registry.entries())}  # other fleets may share the repository
+    own = [path for root in roots for path in Layout(root).entries]
+    own += [plan.problem.results_file] if plan.problem else []
     warnings = []
     if paths := work.repository.uncommitted(own):
         listed = ", ".join(map(one_line, paths[:10])) + (", …" if len(paths) > 10 else "")

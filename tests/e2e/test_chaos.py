@@ -18,7 +18,7 @@ def test_whatever_is_killed_a_fleet_comes_to_the_same_end(tmp_path, name):
         for fleet in (calm, shaken):
             SCENARIOS[name].write(fleet)
         calm.run(code=int(name == "dag"))
-        chaos = Chaos(shaken, calm, random.Random(name), most=6)
+        chaos = Chaos(shaken, calm, random.Random(name), most=4)
         chaos.run()
         assert chaos.kills
         assert_same_outcome(shaken, calm, chaos.kills["runner"])

@@ -193,6 +193,7 @@ def test_on_a_terminal_run_asks_shows_a_table_and_attach_opens_the_window(chain)
         shows("attach", "thinking hard")
         chain.release("first")
         shows("run", "2/2 done", "exit 0")
+        shows("attach", "windows have closed", "exit 0")
     finally:
         tmux(socket, "kill-server")
         os.unlink(socket)
