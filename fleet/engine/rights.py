@@ -25,6 +25,7 @@ class Policy:
         self._shared = Path(os.path.realpath(self._layout.shared))  # now, while it is what the user agreed to
         self._git = [path for path in (plan.workspace / ".git", git_dir) if path and plan.repository]
         self._fixed = [self._layout.plan, self._layout.iterations, self._layout.paused, *self._git, *plan.hook_files]
+        self._fixed += plan.prompt_files
         if plan.problem:
             self._fixed.append(plan.problem.results_file)
 

@@ -177,9 +177,11 @@ def test_hide_repo_leaves_only_shared_and_dependencies(make_fleet, tmp_path):
 def test_a_wide_write_grant_leaves_fleets_files_and_git_alone(make_fleet, tmp_path, sandbox, in_worktrees):
     repo, fleet = make_repository(tmp_path / "all/repo"), make_fleet("all/repo/crew")
     root, fleet.env["FLEET_SANDBOX"] = fleet.root, sandbox
-    write(root, {"workers/root/prompt.md": "A prompt.\n", "hook.sh": "true\n"})
+    write(root, {"workers/root/prompt.md": "A prompt.\n", "hook.sh": "true\n", "linked.md": "Another.\n"})
+    (root / "workers/top").mkdir()
+    (root / "workers/top/prompt.md").symlink_to(root / "linked.md")
     closed = [root / name for name in ("fleet.json", "hook.sh", "workers/root/prompt.md", "workers/new", ".fleet/new")]
-    closed += [repo / ".git/config", repo / ".git/new", root / "shared/new"]
+    closed += [repo / ".git/config", repo / ".git/new", root / "shared/new", root / "linked.md"]
     closed += [root / "worktrees/new"] if in_worktrees else []
     attempts = [f"mkdir -p {path.parent} && echo wr''ite >> {path}" for path in closed]
     attempts += [sign(folder / "open") for folder in (root, repo, repo.parent)]

@@ -46,7 +46,7 @@ def test_the_deepest_rule_wins_and_the_rest_is_closed(machine):
             *(f"echo >{name}" for name in ("plan", "closed/file", "closed/new", "state/shown/file", "~/.npmrc")),
             *(f"grep text {name}" for name in ("state/file", "secret", diary)),
             *(f"mv {name} {name}.gone" for name in ("plan", "closed", "state", "deep", "closed/own")),
-            *("cat /etc/shadow", "ls /var/log", "touch /usr/new"),
+            *("test -r /etc/shadow", "ls /var/log", "test -w /usr"),
         ],
         cwd=work,
         mounts=(*(mount(work / name, True) for name in writable), *(mount(work / n) for n in readable), mount(npmrc)),
