@@ -45,17 +45,17 @@ _SETTINGS = (  # a kernel setting, the value that blocks the sandbox, and the fi
 )
 
 
-def probe(launcher: Mapping[str, str], name: str | None = None) -> None:
+def probe(launcher: Mapping[str, str], name: str | None = None, last_resort: str = _LAST_RESORT) -> None:
     """Raises FleetError, with the cause and the fix, unless a job with a network exit can run."""
     name = name or preferred(launcher)
     try:
         code, said = _run_job(launcher, name)
     except FleetError as error:
-        raise FleetError(f"{error} {_LAST_RESORT}") from error
+        raise FleetError(f"{error} {last_resort}") from error
     if code != 0:
         cause = one_line(said, 400) or f"exit code {code}"
         fix = _ON_A_MAC if sys.platform == "darwin" else diagnose(said)  # on Linux, srt uses bubblewrap too
-        raise FleetError(f"The sandbox does not start ({cause}). {fix} {_LAST_RESORT}")
+        raise FleetError(f"The sandbox does not start ({cause}). {fix} {last_resort}")
 
 
 def diagnose(said: str, root: Path = Path("/")) -> str:

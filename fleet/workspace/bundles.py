@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fleet.base.errors import FleetError
 from fleet.base.files import remove
-from fleet.workspace.git import NO_USER_CONFIG, Git
+from fleet.workspace.git import NO_USER_CONFIG, Git, GitError
 from fleet.workspace.gitdirs import GitDirs
 from fleet.workspace.repository import Repository
 
@@ -25,6 +26,13 @@ def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Pat
         (private / "packed-refs").write_bytes(tags.data)
         git = Git(private, {"GIT_DIR": str(private), **NO_USER_CONFIG})
         git("bundle", "create", "--quiet", str(bundle), _TIP, "--tags", *known)
+    except GitError as error:
+        if not any(key.endswith((".promisor", ".partialclone")) for key in repository.config):
+            raise
+        raise FleetError(
+            f"{repository.top} is a partial clone, and lacks files of the history that a node must be sent. "
+            "Set `repo` to a clone made without --filter; one made with --depth will do."
+        ) from error
     finally:
         remove(private)
 

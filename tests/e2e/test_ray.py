@@ -7,23 +7,31 @@ import subprocess
 
 import pytest
 
+from fleet.base.locks import holder
 from tests.support.agents import AGENTS, KEY
 from tests.support.cluster import SETTINGS, Cluster
 from tests.support.fleets import scripted, until
 from tests.support.git import files_of, git, make_repository, users_state, write
 from tests.support.model_server import ModelServer
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture
-def cluster(tmp_path, fleet):
+def cluster(tmp_path):
     cluster = Cluster(hidden=tmp_path)
-    fleet.signals = cluster.signals
-    fleet.env |= SETTINGS
     yield cluster
-    fleet.close()
     cluster.close()
+
+
+def test_two_fleets_on_a_cluster_that_loses_a_node_under_each(cluster, make_fleet, tmp_path):
+    """They share the cluster because its nodes are slow to start."""
+    crew, lab = make_fleet("crew"), make_fleet("lab")
+    for fleet in (crew, lab):
+        fleet.signals = cluster.signals
+        fleet.env |= SETTINGS
+    a_worktree_fleet_outlives_its_supervisor_and_a_node(crew, cluster, tmp_path)
+    parallel_experiments_go_on_when_a_node_is_lost(lab, cluster, tmp_path)
 
 
 def notes(fleet):
@@ -31,18 +39,26 @@ def notes(fleet):
     return [json.loads(line)[2] for log in logs for line in log.read_text().splitlines()]
 
 
-def test_a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp_path):
+def record(fleet, worker, attempt, name):
+    """Waiting on a job's own files costs far less than asking `fleet status` again and again."""
+    path = fleet.root / f".fleet/run/jobs/work+{worker}+{attempt}/{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp_path):
+    """It leaves the nodes head and spare."""
     repo = make_repository(tmp_path / "repo", {".gitignore": ".env\nbuilt\n", "a.txt": "a\n"})
     git(repo, "tag", "v1")
     write(repo, {".env": "copied\n"})
     before, claude = users_state(repo), AGENTS["claude"]
     with ModelServer() as server:
         login = claude.set_up(cluster.folder, server)
-        cluster.add("head", cpus=3, env=login)
-        cluster.add("doomed", cpus=1, gpus=2, resource="paid", env=login)
+        cluster.add("head", cpus=3, env=login, head=9, seat=1)
+        cluster.add("doomed", cpus=1, gpus=2, env=login, paid=9)
         first, second = claude.shell(f"echo half > paid.txt; {fleet.hold('paid')}"), claude.shell("echo all > paid.txt")
         server.script(first, second, claude.say("Paid for."))
         look = 'cat built .env "$FLEET_ROOT/shared/brief"; git describe --tags; pwd; echo "$NODE ${SECRET:-none}"'
+        alone = f"exec 9> {fleet.signals}/lock; flock 9"
         fleet.env["SECRET"] = "only-on-the-launcher"
         fleet.write("shared/brief", "shared\n")
         fleet.plan(
@@ -61,34 +77,48 @@ def test_a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp
                 depends_on="first",
                 resources={"CPU": 0, "GPU": 1},
             ),
-            scripted("stuck", fleet.hold("stuck"), target_files="c.txt", resources={"CPU": 0, "head": 1}),
+            scripted("stuck", f"{alone}; {fleet.hold('stuck')}", target_files="c", resources={"CPU": 0, "head": 1}),
+            scripted("silent", fleet.hold("silent"), target_files="d", resources={"CPU": 0, "paid": 1}),
+            scripted("unplaced", "true", target_files="e", resources={"GPU": 8}),
             {"id": "paid", "task": "Go.", "target_files": "paid.txt", "resources": {"paid": 1}, **claude.plan},
             repo=str(repo),
             signals=True,
             config={"setup": f"echo set up > built; {fleet.signal('setup')}", "copy": ".env", "gate": "test -e built"},
         )
-        assert "pass_env names SECRET, which is not set" in fleet.launch("--ray", cluster.address).text
-        for name in ("first", "stuck", "paid"):
+        warned = fleet.launch("--ray", cluster.address).text
+        assert "pass_env names SECRET, which is not set" in warned and "No node has 1 CPU, 8 GPU" in warned
+        for name in ("first", "stuck", "silent", "paid"):
             fleet.await_signal(name)
-        spent = until(lambda: fleet.workers()["paid"]["cost"], "the cost of a running job")
-        nodes = {id: worker["node"] for id, worker in fleet.workers().items()}
+        until(lambda: record(fleet, "paid", 1, "live")["cost"], "the cost of a running job")
+        running = fleet.workers()
+        spent, nodes = running["paid"]["cost"], {id: worker["node"] for id, worker in running.items()}
+        assert spent > 0
         assert nodes["first"] == nodes["stuck"] != nodes["paid"] and nodes["second"] is None
         assert nodes["paid"][:8] in fleet("status").text and "echo half" in fleet("view", "paid").text
 
-        os.kill(fleet.status()["supervisor_pid"], signal.SIGKILL)
-        until(lambda: fleet.status()["status"] == "interrupted")
+        os.kill(holder(fleet.root / ".fleet/run/jobs/work+stuck+1/claim/lock"), signal.SIGKILL)
+        fleet.await_signal("stuck", times=2)  # it has the lock, so the job of the killed relay is gone
+
+        os.kill(holder(lock := fleet.root / ".fleet/supervisor.lock"), signal.SIGKILL)
+        until(lambda: holder(lock) is None)
         assert f"Ray cluster at {cluster.address}" in fleet.launch().text
         fleet("kill", "stuck")
+        fleet("kill", "unplaced")
         fleet.release("first")
-        until(lambda: fleet.statuses()["second"] == "DONE")
+        until(lambda: record(fleet, "second", 1, "end"))
 
+        cluster.freeze("doomed")
+        fleet("kill", "silent", "--force")
+        assert any("does not answer, so Ray is left to end the job" in note for note in notes(fleet))
         cluster.kill("doomed")
-        until(lambda: "waiting for a node with 1 CPU, 1 paid" in (fleet.workers()["paid"]["last_msg"] or ""))
-        cluster.add("spare", cpus=1, resource="paid", env=login)
+        until(lambda: "waiting for a node with 1 CPU, 1 paid" in record(fleet, "paid", 2, "live").get("last_msg", ""))
+        cluster.add("spare", cpus=1, env=login, paid=9, seat=1)
         fleet("wait", code=1)
 
     workers = fleet.workers()
-    assert fleet.statuses() == {"first": "DONE", "second": "DONE", "stuck": "KILLED", "paid": "DONE"}
+    done, killed = ("first", "second", "paid"), ("stuck", "silent", "unplaced")
+    statuses = {id: worker["status"] for id, worker in workers.items()}
+    assert statuses == dict.fromkeys(done, "DONE") | dict.fromkeys(killed, "KILLED")
     assert fleet.result("first").split("\n") == ["set up", "copied", "shared", "v1", str(repo), "head none", ""]
     assert fleet.result("second") in ("GPU 0\n", "GPU 1\n")
     assert (workers["first"]["attempts"], len(fleet.signalled("setup"))) == (1, 1)
@@ -109,11 +139,11 @@ def test_a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp
     assert found.stdout == ""
 
 
-def test_parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path):
-    cluster.add("head", cpus=1)
-    cluster.add("doomed", cpus=1)
-    repo = make_repository(tmp_path / "repo", {"program.md": "Raise it.\n", "keep": "1\n"})
+def parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path):
+    repo = make_repository(tmp_path / "problem", {"program.md": "Raise it.\n", "keep": "1\n"})
     meet = f'{fleet.signal("both")}; until [ "$(wc -l < {fleet.signals}/both)" -ge 2 ]; do sleep 0.1; done'
+    mark = f'"{fleet.signals}/cut-off-$FLEET_ITERATION"'  # only that experiment gains, since each eval is dear
+    cut_off = f'[ "$NODE" = head ] || {{ touch {mark}; {fleet.hold("spare")}; }}'
     fleet.plan(
         problem={
             "workdir": str(repo),
@@ -128,22 +158,23 @@ def test_parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path
         signals=True,
         config={
             "provider": "command",
-            "command": f'{meet}; [ "$NODE" = head ] || {{ {fleet.hold("doomed")}; }}; touch "gain-$FLEET_ITERATION"',
+            "command": f"{meet}; {cut_off}; if [ -e {mark} ]; then touch gain-1; fi",
             "pass_env": "NODE",
             "max_concurrent": 2,
+            "resources": {"seat": 1},
         },
     ).launch("--ray", cluster.address)
-    fleet.await_signal("doomed")
-    cluster.kill("doomed")
+    fleet.await_signal("spare")
+    cluster.kill("spare")
     fleet("wait")
 
     status = fleet.status()
-    assert [each["outcome"] for each in status["iterations"]] == ["baseline", "keep", "keep"]
-    assert status["best_metric"] == 2 and status["workers"][0]["attempts"] == 3
-    assert {"gain-1", "gain-2"} < set(files_of(repo, "fleet/crew/result"))
+    assert sorted(each["outcome"] for each in status["iterations"]) == ["baseline", "discard", "keep"]
+    assert status["best_metric"] == 1 and status["workers"][0]["attempts"] == 3
+    assert "gain-1" in files_of(repo, "fleet/lab/result")
 
-    needs_claude = fleet.plan({"id": "a", "task": "Go.", "target_files": "keep"}, repo=str(repo))
+    needs_codex = fleet.plan({"id": "a", "task": "Go.", "provider": "codex", "target_files": "keep"}, repo=str(repo))
     fleet("reset", "--yes")
-    fleet.env["ANTHROPIC_API_KEY"] = KEY
-    refused = needs_claude.run("--ray", cluster.address, code=2).text
-    assert "On the node" in refused and "needs a login for claude" in refused
+    fleet.env["OPENAI_API_KEY"] = KEY
+    refused = needs_codex.run("--ray", cluster.address, code=2).text
+    assert "On the node" in refused and "needs a login for codex" in refused

@@ -1,6 +1,7 @@
 """A real Ray cluster on loopback, whose nodes cannot see one folder, nor each other's homes."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -21,6 +22,7 @@ SETTINGS = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_metrics_collection": "0",
 }
 
 
@@ -33,18 +35,19 @@ class Cluster:
         self.signals.mkdir()
         self.address = f"127.0.0.2:{_free_port()}"  # Ray would replace 127.0.0.1 by a routed address
 
-    def add(self, name, cpus, gpus=0, resource=None, env=None):
-        """The first node is the head. `name` is its variable NODE, and by default the `resource` that it offers."""
+    def add(self, name, cpus, gpus=0, env=None, **resources):
+        """The first node is the head. `name` is its variable NODE."""
         home, log = self.home(name), self.folder / f"{name}.log"
         home.mkdir(parents=True)
         head = ["--head", f"--port={self.address.partition(':')[2]}", f"--temp-dir={self.folder}/t"]
-        joining = [f"--address={self.address}"] if self._nodes else [*head, "--include-dashboard=false"]
+        head += ["--include-dashboard=false", "--no-monitor"]
+        joining = [f"--address={self.address}"] if self._nodes else head
         apart = ["--tmpfs", self._hidden, "--tmpfs", home.parent, "--bind", home, home]
         argv = ["bwrap", "--dev-bind", "/", "/", *apart, "--die-with-parent"]
         argv += ["--chdir", "/", "ray", "start", "--block", *joining, "--node-ip-address=127.0.0.2"]
-        argv += ["--disable-usage-stats", "--object-store-memory=100000000", f'--resources={{"{resource or name}": 9}}']
+        argv += ["--disable-usage-stats", "--object-store-memory=100000000", f"--resources={json.dumps(resources)}"]
         argv += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-        argv += [f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+        argv += [f"--num-cpus={cpus}", f"--num-gpus={gpus}", "--include-log-monitor=false"]
         own = {"PATH": os.environ["PATH"], "HOME": str(home), "NODE": name, "PYTHONUNBUFFERED": "1"}
         env = own | SETTINGS | (env or {})
         with log.open("wb") as output:
@@ -56,15 +59,18 @@ class Cluster:
     def home(self, name):
         return self.folder / "homes" / name
 
-    def kill(self, name):
-        """Everything on the node dies at once, as if its power were cut."""
-        node, frozen = self._nodes.pop(name), set()
-        top = psutil.Process(node.pid)
+    def freeze(self, name):
+        """The node falls silent, with its connections open. Returns its processes."""
+        top, frozen = psutil.Process(self._nodes[name].pid), set()
         while running := {top, *top.children(recursive=True)} - frozen:
             _signal(running, signal.SIGSTOP)
             frozen |= running
-        _signal(frozen, signal.SIGKILL)
-        node.wait()
+        return frozen
+
+    def kill(self, name):
+        """Everything on the node dies at once."""
+        _signal(self.freeze(name), signal.SIGKILL)
+        self._nodes.pop(name).wait()
 
     def close(self):
         for name in list(self._nodes):

@@ -1,8 +1,9 @@
-"""Joining a cluster as a driver."""
+"""Joining a cluster as a driver, and putting what it says into words."""
 
 import logging
 import os
 import socket
+from collections.abc import Mapping
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line
@@ -12,6 +13,8 @@ _FIXED = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder
 }
 _CONNECT_SECONDS = 10
+_AS_NODE = "must be one of its nodes (`ray start --address=HOST:PORT --num-cpus=0`)"
+_AS_CLIENT = "both it and the head node need `ray[client]`"
 
 
 def settings() -> dict[str, str]:
@@ -35,8 +38,18 @@ def connect(address: str) -> None:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:  # Ray has no one class for these
         ray.shutdown()
+        way_in = _AS_CLIENT if address.startswith("ray://") else _AS_NODE
+        said = last_line(str(error)) if "Traceback" in str(error) else one_line(str(error), 500)
         raise FleetError(
-            f"Fleet cannot join the Ray cluster at {address}: {one_line(str(error), 400)} This machine needs the "
-            "cluster's versions of Ray and Python, and must be one of its nodes (`ray start --address=HOST:PORT "
-            "--num-cpus=0`) unless the address starts with ray://."
+            f"Fleet cannot join the Ray cluster at {address} ({said}). "
+            f"This machine needs the cluster's token and its versions of Ray and Python, and {way_in}."
         ) from None
+
+
+def last_line(report: str) -> str:
+    """Where a traceback, or Ray's report of a death, gives the cause."""
+    return one_line(report.strip().rpartition("\n")[2], 500)
+
+
+def described(resources: Mapping[str, float]) -> str:
+    return ", ".join(f"{amount:.15g} {one_line(name)}" for name, amount in resources.items()) or "nothing"

@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -36,16 +37,23 @@ class Depot:
     def kept(self, name: str) -> Path:
         return self.path / "parcels" / name
 
-    def unlock(self) -> None:
+    def unlock(self, used: Iterable[str]) -> None:
+        """`used` names the parcels that this job needs, which are then kept for another week."""
+        for name in used:
+            os.utime(self.kept(name))
         os.close(self._lock)
 
 
 def _prune() -> None:
-    """Remove what dead jobs left, and the depots of fleets that have not come for a week."""
+    """Remove what dead jobs left, and the depots and parcels that no job has used for a week."""
     for depot in filter(Path.is_dir, folder().iterdir()):
-        is_old = depot.stat().st_mtime < time.time() - _KEPT_SECONDS
         jobs = list(depot.glob("job-*"))
         dead = [job for job in jobs if locks.holder(job / "held") is None]
-        for path in [depot] if is_old and dead == jobs else dead:
+        unused = filter(_is_old, [*depot.glob("parcels/*"), depot] if dead == jobs else [])
+        for path in [*unused, *dead]:
             with contextlib.suppress(OSError):  # its runner may still be on its way out
                 remove(path)
+
+
+def _is_old(path: Path) -> bool:
+    return path.stat().st_mtime < time.time() - _KEPT_SECONDS

@@ -74,7 +74,7 @@ class Node:
                 parcels.unpack(archive, self._place(parcel))
         if self._store and (bundle := self._transit / BUNDLE).exists():
             self._store.take(bundle)
-        self._depot.unlock()
+        self._depot.unlock(used=(parcel.name for parcel in cargo.kept))
 
         folder.home.mkdir(parents=True)
         write_atomic(folder.prompt, prompt)

@@ -16,10 +16,9 @@ from typing import Any, NamedTuple
 import fleet
 from fleet.base.digest import digest
 from fleet.base.errors import FleetError
-from fleet.base.text import one_line
 from fleet.hosts.ray import NODE_SANDBOX
 from fleet.hosts.ray.cargo import travels
-from fleet.hosts.ray.cluster import connect, settings
+from fleet.hosts.ray.cluster import connect, described, last_line, settings
 from fleet.runner.readiness import Needs
 from fleet.sandbox.probe import probe
 
@@ -45,7 +44,7 @@ def survey(address: str, demands: Sequence[Demand], fleets_own: Sequence[Path]) 
     except subprocess.TimeoutExpired:
         raise FleetError(f"The Ray cluster at {address} did not answer in time. Look at `ray status`.") from None
     except (IndexError, ValueError):
-        said = one_line(done.stderr.decode(errors="replace").strip().rpartition("\n")[2], 600)
+        said = last_line(done.stderr.decode(errors="replace"))
         raise FleetError(f"Ray failed on joining the cluster at {address}: {said}") from None
     if "error" in answer:
         raise FleetError(answer["error"])
@@ -66,8 +65,6 @@ def main() -> None:
 def _ask_nodes(demands: list[Demand]) -> list[str]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    from fleet.hosts.ray.voyage import described
 
     def inspect(question: bytes) -> tuple[str | None, list[str]]:
         """This function travels whole, so that it can say so if the node has no fleet."""
@@ -110,7 +107,7 @@ def inspect_here(question: bytes) -> list[str]:
         raise FleetError(f"It has another version of fleet. {_SAME_FLEET}")
     if not shutil.which("git"):
         raise FleetError("git is not installed. Install it with the package manager.")
-    probe(os.environ, NODE_SANDBOX)
+    probe(os.environ, NODE_SANDBOX, last_resort="Or take the node out of the cluster, with `ray stop` there.")
     warnings: list[str] = []
     for title, _, paths, needs in pickle.loads(demands):
         if missing := next((path for path in paths if not path.exists()), None):

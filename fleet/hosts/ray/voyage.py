@@ -1,21 +1,20 @@
 """A relay's side of one job: out to a node with all that it needs, and back with all that it made."""
 
 import contextlib
-import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayActorError, RayError, RayTaskError
 
 from fleet.base import disk
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
-from fleet.base.text import one_line
 from fleet.hosts.ray import parcels
 from fleet.hosts.ray.cargo import cargo_of
+from fleet.hosts.ray.cluster import described, last_line
 from fleet.hosts.ray.node import BUNDLE, SEED, News, Node, Results, Wants
 from fleet.runner import log
 from fleet.runner.job import FULL, End
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 5  # to be placed, before its log says that it waits
 _PLACINGS = 5
+_SILENT_SECONDS = 5  # how long `kill --force` waits for a node. Ray takes a minute to give one up
 
 
 class Voyage:
@@ -49,10 +49,13 @@ class Voyage:
             if isinstance(error.cause, Exception) and disk.lacks_room(error.cause):
                 return self._folder.live()._replace(cause="full", reason=FULL)
             raise FleetError(f"on node {self._short_name}, {error.cause}") from error
+        except GetTimeoutError:
+            self._relay.note(f"node {self._short_name} does not answer, so Ray is left to end the job")
+            return self._folder.live()._replace(cause="killed", reason="it was killed")
         except (RayError, ConnectionError) as error:
-            cause = one_line(str(error).strip().rpartition("\n")[2], 300)
-            self._relay.note(f"node {self._short_name} was lost: {cause}")
-            return self._folder.live()._replace(cause="lost", reason=f"node {self._short_name} was lost")
+            what = f"node {self._short_name} was lost" if self._node else "Ray could not start it on a node"
+            self._relay.note(reason := f"{what}: {last_line(str(error))}")
+            return self._folder.live()._replace(cause="lost", reason=reason)
         with contextlib.suppress(RayError, ConnectionError):
             ray.get(self._actor.leave.remote())
             ray.kill(self._actor)
@@ -100,7 +103,7 @@ class Voyage:
             if link := self._cargo.job.session_link:
                 folder.link_session(Path(link))
             while True:
-                news: News = ray.get(self._actor.news.remote(self._relay.stop, self._relay.at_once))
+                news = self._news()
                 if (figures := news.figures._replace(finished_at=0.0)) != saved:
                     saved = figures
                     folder.write_live(news.figures._replace(node=self._node))
@@ -108,10 +111,18 @@ class Voyage:
                 log_file.write(whole + newline)
                 session.write(news.session)
                 for entry in log.parse(whole.decode(errors="replace")):
-                    with contextlib.suppress(OSError):  # a pane that is gone or frozen must not hold up the job
-                        os.write(1, (entry.render(colour=True) + "\n").encode())
+                    log.show(entry)
                 if news.over:
                     return
+
+    def _news(self) -> News:
+        asked = self._actor.news.remote(self._relay.stop, self._relay.at_once)
+        while True:
+            try:
+                return cast(News, ray.get(asked, timeout=_SILENT_SECONDS))
+            except GetTimeoutError:
+                if self._relay.at_once:
+                    raise
 
     def _bring_back(self, results: Results) -> End:
         scratch = self._folder.path
@@ -144,7 +155,3 @@ def _actor_options(resources: Mapping[str, float]) -> dict[str, Any]:
     own = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
     custom = {name: amount for name, amount in resources.items() if name not in own}
     return {"resources": custom, **{option: resources.get(name, 0) for name, option in own.items()}}
-
-
-def described(resources: Mapping[str, float]) -> str:
-    return ", ".join(f"{amount:g} {one_line(name)}" for name, amount in resources.items()) or "nothing"
