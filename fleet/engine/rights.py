@@ -17,7 +17,7 @@ from fleet.spec.plan import Plan, Worker
 
 class Policy:
     def __init__(self, plan: Plan, git_dir: Path | None, *, local: bool = True) -> None:
-        self._plan, self._layout, self._git_dir = plan, Layout(plan.root), git_dir
+        self._plan, self._layout = plan, Layout(plan.root)
         self._local = local
         self._labelled = {worker.id for worker in plan.workers.values() if worker.untrusted}
         others = (Layout(entry.root).private for entry in registry.entries())

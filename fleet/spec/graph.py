@@ -43,17 +43,6 @@ def depths(graph: Graph) -> dict[str, int]:
     return depth
 
 
-def ancestors(graph: Graph, id: str) -> set[str]:
-    """Everything that `id` depends on, directly or not."""
-    found: set[str] = set()
-    pending = [id]
-    while pending:
-        new = set(graph[pending.pop()]) - found
-        found |= new
-        pending += new
-    return found
-
-
 def descendants(graph: Graph, ids: Iterable[str]) -> set[str]:
     """Everything that depends on one of `ids`, directly or not."""
     reached, found = set(ids), set()

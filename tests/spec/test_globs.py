@@ -94,7 +94,7 @@ def test_the_index_finds_what_comparing_all_pairs_finds(workers):
     expected = {
         (first, second)
         for first, second in itertools.combinations(edges, 2)
-        if first not in graph.ancestors(edges, second)
+        if second not in graph.descendants(edges, [first])
         and any(overlap.witness(one, other) for one in targets[first] for other in targets[second])
     }
     assert {found[:2] for found in overlap.overlaps(edges, targets)} == expected

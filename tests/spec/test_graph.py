@@ -7,8 +7,7 @@ def test_heights_count_the_longest_remaining_path():
     assert graph.heights(DIAMOND) == {"a": 4, "alone": 1, "b": 2, "c": 3, "c2": 2, "d": 1}
 
 
-def test_ancestors_and_descendants():
-    assert graph.ancestors(DIAMOND, "d") == {"a", "b", "c", "c2"}
+def test_descendants():
     assert graph.descendants(DIAMOND, ["c", "alone"]) == {"c2", "d"}
 
 
@@ -25,4 +24,4 @@ def test_a_long_chain_needs_no_recursion():
     chain = {str(n): [str(n - 1)] if n else [] for n in range(5000)}
     assert graph.sort(dict(reversed(chain.items()))) == (list(chain), [])
     assert graph.heights(chain)["0"] == 5000
-    assert len(graph.ancestors(chain, "4999")) == len(graph.descendants(chain, ["0"])) == 4999
+    assert len(graph.descendants(chain, ["0"])) == 4999
