@@ -98,7 +98,7 @@ async def _supervise(run: Run, mode: Mode) -> Stop:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # before any thread starts: tmux would inherit its mask
     disk.reserve(run.layout.reserve, _LAST_WORDS)
     adopted = run.adopt()
-    task = asyncio.create_task(_to_the_end(run, mode, adopted))
+    task: asyncio.Task[Stop] = asyncio.create_task(_to_the_end(run, mode, adopted))
     limits = run.plan.stop_when
     if limits and limits.max_seconds:
         out_of_time = halt.failed("max_seconds", f"it ran for max_seconds ({limits.max_seconds:g})")
