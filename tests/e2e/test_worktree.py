@@ -1,5 +1,6 @@
 """Worktree fleets through the `fleet` command: from the user's repository to one result branch."""
 
+import json
 import shutil
 
 import pytest
@@ -152,6 +153,15 @@ def test_a_rerun_does_only_what_changed(fleet, top):
     assert run("echo two > a", "test -s b") == (["a", "b", "a", "a", "b"], 3, 2)
     assert files_of(top, RESULT) == {"a": "two", "b": "two", "lib/x": "x", "lib/y": "y"}
     assert git(top, "for-each-ref", "--contains", first, "refs/fleet-archive/crew")
+
+
+def test_a_glob_matches_what_workers_see_whatever_the_users_checkout_holds(fleet, top):
+    write(top, {"lib/untracked": "", "fleets/crew/shared/input": ""})
+    fleet.plan(editor("w", "true", "unused/{item}", for_each={"glob": "./{lib/*,*/,**/input}"})).run()
+    ran = {"w-lib", "w-lib-x", "w-lib-y", "w-fleets", "w-fleets-crew-shared-input"}
+    git(top, "mv", "lib", "moved")
+    commit(top, {})
+    assert {row["id"] for row in json.loads(fleet("merge", "--json").stdout)["branches"]} == ran
 
 
 def test_a_change_reaches_dependents_through_a_worker_that_sees_no_code(fleet, top):
