@@ -1,11 +1,7 @@
-"""Runners as windows of a tmux server that is private to one fleet.
-
-tmux is given no text of the user's but a worker's id: it expands formats in arguments, and splits them at `;`.
-"""
+"""Getting each job a runner, in a tmux window. A ticket, which is a private file, tells the runner its job."""
 
 import json
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -13,33 +9,16 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
-import libtmux
-
 from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
 from fleet.base.text import one_line
 from fleet.hosts.runtime import make_runtime_folder, runtime_folder
+from fleet.hosts.windows import Windows
 from fleet.runner.job import JobFolder
 
-_SESSION = "fleet"
-_INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "PYTHON")  # what a runner needs to boot
-_LOBBY = "echo 'Each job has a window. Ctrl-b w lists them, Ctrl-b d leaves.'; while read -r _; do :; done"
-_OPTIONS = {
-    "automatic-rename": "off",
-    "allow-rename": "off",
-    "history-limit": "10000",
-    "default-size": "160x50",
-}
 _TRIES = 5
 _SPARE = "(next"  # how the name of a spare's window begins, and no worker's id can
-
-
-class _Pane(NamedTuple):
-    window: str
-    pid: str  # unlike a window's id, a new server does not give it out again
-    dead: str
-    name: str
 
 
 class _Spare(NamedTuple):
@@ -59,7 +38,7 @@ class TmuxHost:
         self._root = root
         self._keep_panes = keep_panes
         self.socket = runtime_folder(root) / "tmux"
-        self._server = libtmux.Server(socket_path=self.socket, config_file=os.devnull)
+        self._windows = Windows(self.socket)
         self._opening = threading.Lock()
         self._open = False
         self._spares: deque[_Spare] = deque()  # one, or none
@@ -83,40 +62,31 @@ class TmuxHost:
         if spare := self._take_the_spare():
             os.close(spare.gate)
         if not self._keep_panes:
-            self._server.cmd("kill-server")
+            self._windows.kill_server()
             remove(self.socket.parent)
             return
-        for pane in self._panes():
+        for pane in self._windows.panes():
             if pane.name.startswith(_SPARE):
-                self._server.cmd("kill-window", "-t", pane.window)
+                self._windows.kill(pane)
         for ticket in self.socket.parent.glob("*ticket-*"):  # a dead supervisor's has its environment in it
             ticket.unlink(missing_ok=True)
 
     def windows(self) -> dict[str, str]:
         """Each window's name, by its id."""
-        return {pane.window: pane.name for pane in self._panes() if not pane.name.startswith(_SPARE)}
+        return {pane.window: pane.name for pane in self._windows.panes() if not pane.name.startswith(_SPARE)}
 
     def attach_argv(self, window: str) -> list[str]:
-        return ["tmux", "-S", str(self.socket), "select-window", "-t", window, ";", "attach-session"]
+        return self._windows.attach_argv(window)
 
     def _ticket(self, folder: JobFolder) -> dict[str, object]:
         return {"folder": str(folder.path), "environ": dict(os.environ)}
 
     def _ensure_server(self) -> None:
         with self._opening:
-            if self._open:
-                return
-            make_runtime_folder(self._root)
-            options = {**_OPTIONS, "remain-on-exit": "on" if self._keep_panes else "off"}
-            argv = ["tmux", "-S", str(self.socket), "-f", os.devnull, "start-server"]
-            for name, value in options.items():
-                argv += [";", "set-option", "-g", name, value]
-            argv += [";", "new-session", "-d", "-s", _SESSION, "-n", "(fleet)", "sh", "-c", _LOBBY]
-            # Not through libtmux, which would hand the server this process's environment, secrets and all.
-            # If the session is there already, only the last command fails.
-            environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
-            subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
-            self._open = True
+            make_runtime_folder(self._root)  # each time, since /tmp may have been cleared
+            if not self._open:
+                self._windows.start_server(keep_panes=self._keep_panes)
+                self._open = True
 
     def _boot(self, folder: JobFolder, title: str, *, keep_errors: bool) -> str:
         """Wait for the claim. Returns what went wrong, in case there is none."""
@@ -139,7 +109,7 @@ class TmuxHost:
             return
         try:
             try:
-                if self._server.cmd("rename-window", "-t", f"={_SESSION}:={spare.name}", title).returncode:
+                if not self._windows.rename(spare.name, title):
                     return
                 write_atomic(spare.ticket, json.dumps(self._ticket(folder)), mode=0o600)
             finally:
@@ -170,10 +140,7 @@ class TmuxHost:
         return self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
 
     def _new_window(self, title: str, ticket: Path, *wrapper: str) -> tuple[str | None, str]:
-        """Its pid, or why there is none. The raw call, since libtmux's own raises once a short job has ended."""
-        runner = (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket))
-        made = self._server.cmd("new-window", "-dP", "-F", "#{pane_pid}", "-t", f"={_SESSION}:", "-n", title, *runner)
-        return made.stdout[0] if made.stdout and not made.returncode else None, " ".join(made.stderr)
+        return self._windows.open(title, (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket)))
 
     def _await_claim(self, folder: JobFolder, pid: str) -> None:
         """Or the window's end."""
@@ -182,15 +149,11 @@ class TmuxHost:
         while not folder.claimed:
             polls += 1
             time.sleep(min(0.004 + polls / 2000, 0.05))
-            if polls % 25 == 0 and not any((pane.pid, pane.dead) == (pid, "0") for pane in self._panes()):
+            if polls % 25 == 0 and not any(pane.pid == pid and not pane.dead for pane in self._windows.panes()):
                 return
-
-    def _panes(self) -> list[_Pane]:
-        listed = self._server.cmd("list-panes", "-a", "-F", "#{window_id} #{pane_pid} #{pane_dead} #{window_name}")
-        return [_Pane(*line.split(" ", 3)) for line in listed.stdout]
 
     def _close_finished(self, title: str) -> None:
         """Keep one pane for each worker, not one for each of its attempts."""
-        for pane in self._panes():
-            if (pane.dead, pane.name) == ("1", title):
-                self._server.cmd("kill-window", "-t", pane.window)
+        for pane in self._windows.panes():
+            if pane.dead and pane.name == title:
+                self._windows.kill(pane)
