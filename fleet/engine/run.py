@@ -120,10 +120,11 @@ class Run:
         places = [self.layout.root, *([self._work.repository.git_dir] if self._work else [])]
         return next((disk_full(place) for place in places if disk.is_full(place, said)), None)
 
-    def mark(self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None) -> None:
-        worker = self.state.worker(id)
+    def mark(self, id: str, status: WorkerStatus, reason: str | None = None, by: Step | None = None) -> None:
+        """`by` is the attempt that brought the worker there."""
+        worker, commit = self.state.worker(id), by and by.commit
         if (worker.status, worker.reason, worker.commit) != (status, reason, commit):
-            self.record("worker", id=id, status=status, reason=reason, commit=commit)
+            self.record("worker", id=id, status=status, reason=reason, commit=commit, by=by and by.key)
 
     def ask(self, id: str, token: str, reason: str) -> None:
         """Leave a worker waiting for `fleet approve`, which will cover `token`."""

@@ -69,6 +69,7 @@ class Step:
     commit: str | None = None  # its work, on top of pins["parent"]
     checks: str | None = None  # a digest of the checks that judged it
     failure: str | None = None  # what they found
+    done_at: float | None = None  # when it first made its worker DONE
 
     @property
     def series(self) -> str:
@@ -172,7 +173,11 @@ class State:
             step.epoch = self.epoch
         step.checks, step.failure = checks, failure
 
-    def _on_worker(self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None) -> None:
+    def _on_worker(
+        self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None, by: str | None = None
+    ) -> None:
+        if status == "DONE" and by and self.steps[by].done_at is None:
+            self.steps[by].done_at = self.updated_at
         worker = self.worker(id)
         worker.status, worker.reason, worker.commit, worker.asks = status, reason, commit, None
 

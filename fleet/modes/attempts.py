@@ -60,11 +60,10 @@ async def work(run: Run, assignment: Assignment) -> Result:
         result = Result("FAILED", str(failure))
     except Halt as halted:
         result = _halted(run, halted)
-    edited = result.step.commit if result.step else None
-    if result.status == "DONE" and worker.branch and edited:
-        await run.advance(worker.branch, edited)
+    if result.status == "DONE" and worker.branch and result.step and result.step.commit:
+        await run.advance(worker.branch, result.step.commit)
     if result.status != "WAITING":
-        run.mark(worker.id, result.status, result.reason, edited)
+        run.mark(worker.id, result.status, result.reason, result.step)
     return result
 
 

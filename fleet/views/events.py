@@ -31,10 +31,8 @@ def describe(event: dict[str, Any], state: State) -> Line | None:
         case "worker" | "asks" if event.get("status") != "PENDING":
             who, status = event["id"], event.get("status", "WAITING")
             text = f"{status}: {event['reason']}" if event.get("reason") else status
-            ended = (step for step in reversed(state.worker(who).steps) if step.end and step.started_at <= event["t"])
-            if status == "DONE" and (step := next(ended, None)) and step.end:
-                cost = "cost unknown" if step.end.cost is None else dollars(step.end.cost)
-                text += f" ({duration(max(0, step.end.finished_at - step.started_at))}, {cost})"
+            if status == "DONE" and event.get("by"):
+                text += f" ({_outlay(state.steps[event['by']], event['t'])})"
         case "iteration":
             noun = "round" if state.launch["type"] == "iterative" else "attempt"
             metric = "" if event["metric"] is None else f" {event['metric']:.8g}"
@@ -46,6 +44,13 @@ def describe(event: dict[str, Any], state: State) -> Line | None:
         case "approved":
             who, text = event["id"], "approved"
     return Line(Entry(event["t"], "fleet", text), who) if text else None
+
+
+def _outlay(step: Step, now: float) -> str:
+    if step.done_at != now or not step.end:
+        return "its earlier result stands"
+    cost = "cost unknown" if step.end.cost is None else dollars(step.end.cost)
+    return f"{duration(max(0, step.end.finished_at - step.started_at))}, {cost}"
 
 
 def _started(step: Step) -> str:

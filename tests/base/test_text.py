@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from fleet.base.text import duration, fence, one_line, visible
+from fleet.base.text import dollars, duration, fence, one_line, visible
 
 
 @given(st.text(st.sampled_from("`~\n\r a#>") | st.characters()))
@@ -21,6 +21,10 @@ def test_nothing_that_a_terminal_obeys_stays(text):
 
 def test_hidden_characters_are_spelt_out_and_other_text_is_left():
     assert visible("é日\x1b[0m\u202e") == "é日\\x1b[0m\\u202e"
+
+
+def test_only_what_is_free_shows_as_free():
+    assert [dollars(amount) for amount in (0, 0.00004, 0.00005, 0.25)] == ["$0.00", "<$0.0001", "$0.0001", "$0.25"]
 
 
 def test_durations():

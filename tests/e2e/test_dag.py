@@ -1,6 +1,7 @@
 """DAG fleets of scripted workers: order, hand-offs, what counts as done, and reruns."""
 
 import json
+import re
 
 from tests.support.fleets import scripted
 
@@ -143,7 +144,8 @@ def test_reruns_work_like_make_and_say_why(fleet):
     assert fleet.signalled("ran")[3:] == ["a", "b"]
 
     fleet.write("workers/a/prompt.md", "edition 2\nand words that do not change its result")
-    fleet.run()
+    log = fleet.run().text
+    assert re.search(r"a: DONE \(.*s, \$0.00\)", log) and "b: DONE (its earlier result stands)" in log
     assert fleet.signalled("ran")[5:] == ["a"]
 
     fleet.write("shared/new.txt", "x")
