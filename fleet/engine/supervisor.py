@@ -20,6 +20,7 @@ from fleet.engine.halt import Halt
 from fleet.engine.notify import notify
 from fleet.engine.run import Run
 from fleet.engine.state import Stop
+from fleet.hosts.runtime import RUNTIME
 
 Mode = Callable[[Run], Coroutine[Any, Any, Stop]]
 _ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so
@@ -82,7 +83,10 @@ def _explain(run: Run, error: Exception) -> tuple[Stop, int]:
     if not isinstance(error, FleetError | OSError):
         return Stop("interrupted", None, f"a bug in fleet ({error!r}); see {run.layout.supervisor_log}"), 70
     with contextlib.suppress(OSError):
-        if full := run.full_disk(str(error)) or (disk.lacks_room(error) and halt.disk_full(run.layout.root)):
+        full = run.full_disk(str(error))
+        if not full and disk.lacks_room(error):  # tickets are in /tmp; a quota shows on no disk
+            full = halt.disk_full(RUNTIME if disk.is_full(RUNTIME) else run.layout.root)
+        if full:
             return full.stop, full.stop.exit_code
     return Stop("interrupted", None, str(error)), 1
 

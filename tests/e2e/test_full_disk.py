@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fleet.hosts.runtime import RUNTIME, runtime_folder
 from tests.support.chaos import fill, on_a_small_disk
 from tests.support.fleets import TOP, Fleet, scripted, until
 from tests.support.loops import outcomes, research
@@ -52,6 +53,15 @@ def test_on_a_small_disk(tmp_path, story):
     argv = [*on_a_small_disk(tmp_path / "disk"), sys.executable, __file__, story.__name__, tmp_path]
     done = subprocess.run(argv, env=os.environ | {"PYTHONPATH": str(TOP)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_full_tmp_is_not_blamed_on_the_fleets_own_disk(fleet):
+    fleet.plan(scripted("a", "true"))
+    RUNTIME.mkdir(mode=0o700, exist_ok=True)
+    small = ["bwrap", "--dev-bind", "/", "/", "--perms", "0700", "--size", "4096", "--tmpfs", str(RUNTIME)]
+    stop = f"tmux -S {runtime_folder(fleet.root)}/tmux kill-server"
+    fleet.program = [*small, "sh", "-c", f'echo > {RUNTIME}/filler; trap "{stop}" EXIT; "$@"', "sh", *fleet.program]
+    assert f"the disk of {RUNTIME} is full" in fleet.run(code=3).text
 
 
 if __name__ == "__main__":
