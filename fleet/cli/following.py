@@ -4,7 +4,9 @@ import contextlib
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from fleet.base.layout import Layout
 from fleet.cli.terminal import console, say
@@ -15,6 +17,7 @@ from fleet.views.status import status_of
 from fleet.views.summary import summary
 
 _REFRESH = 0.5  # seconds
+_IDLE_SHARE = 0.003  # of a core
 
 
 class Interruption:
@@ -70,12 +73,26 @@ def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]
     from fleet.views.table import overview
 
     with Live(console=console(), auto_refresh=False) as live:
+        drawn: object = None
+        due = 0.0
 
         def show() -> None:
-            pid = control.supervisor_pid(layout)
-            journal.catch_up()
-            status = status_of(layout, journal.state, pid)
-            live.update(overview(status, height=live.console.height, running=journal.state.open.values()), refresh=True)
+            """At once if there is news. While only the clocks move, so seldom that it costs next to nothing."""
+            nonlocal drawn, due
+            pid, events = control.supervisor_pid(layout), journal.catch_up()
+            folders = (layout.root, *map(layout.job, journal.state.open))  # for .paused, and for jobs' live figures
+            signs = (pid, live.console.size, *map(_changed_at, folders))
+            if events or signs != drawn or time.monotonic() >= due:
+                began = time.thread_time()
+                status, running = status_of(layout, journal.state, pid), journal.state.open.values()
+                live.update(overview(status, height=live.console.height, running=running), refresh=True)
+                drawn, due = signs, time.monotonic() + (time.thread_time() - began) / _IDLE_SHARE
 
         show()
         yield show
+
+
+def _changed_at(folder: Path) -> int | None:
+    with contextlib.suppress(OSError):
+        return folder.stat().st_mtime_ns
+    return None
