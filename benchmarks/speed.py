@@ -8,8 +8,10 @@ import itertools
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
+import termios
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,8 +22,9 @@ import psutil
 
 from fleet.base.layout import Layout
 from fleet.base.locks import holder
-from tests.support.fakes import fake_claude
-from tests.support.fleets import Fleet, scripted, until
+from fleet.runner.job import JobFolder
+from tests.support.fakes import fake_claude, response
+from tests.support.fleets import PATIENCE, Fleet, scripted, until
 from tests.support.git import make_repository
 
 _FLOOR = """import subprocess, sys
@@ -68,9 +71,7 @@ def _starts(fleet: Fleet) -> list[float]:
 
 
 def _peak_mb(pid: int | None) -> float:
-    with contextlib.suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    return 0.0
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def hop(folder: Path) -> Iterator[Figure]:
@@ -94,11 +95,25 @@ def hop(folder: Path) -> Iterator[Figure]:
     )
 
 
+def _typical_graph() -> tuple[dict[str, list[str]], dict[str, float]]:
+    """Each worker's dependencies and seconds. It depends on each earlier one with a chance of a tenth.
+
+    Of 101 such graphs, the one whose longest path is the median: a deep graph would hide fleet's start-up.
+    """
+    graphs = []
+    for choose in map(random.Random, range(101)):
+        needs = {f"w{n}": [f"w{k}" for k in range(n) if choose.random() < 0.1] for n in range(32)}
+        seconds, ends = {name: choose.uniform(3, 7) for name in needs}, {}
+        for name in needs:
+            ends[name] = seconds[name] + max(map(ends.get, needs[name]), default=0)
+        graphs.append((max(ends.values()), needs, seconds))
+    return sorted(graphs)[len(graphs) // 2][1:]
+
+
 def dag(folder: Path) -> Iterator[Figure]:
-    """From the command's start to its exit. Each worker depends on each earlier one with a chance of a tenth."""
-    choose = random.Random(1)
-    needs = {f"w{n}": [f"w{k}" for k in range(n) if choose.random() < 0.1] for n in range(32)}
-    sleeps = {name: f"sleep {choose.uniform(3, 7):.2f}" for name in needs}
+    """From the command's start to its exit."""
+    needs, seconds = _typical_graph()
+    sleeps = {name: f"sleep {seconds[name]:.2f}" for name in needs}
     rules = (f"{name}: {' '.join(needs[name])}\n\t@{sleeps[name]}\n" for name in needs)
     (folder / "Makefile").write_text(f"all: {' '.join(needs)}\n{''.join(rules)}")
     workers = (scripted(name, sleeps[name], depends_on=needs[name]) for name in needs)
@@ -124,26 +139,28 @@ def status(folder: Path) -> Iterator[Figure]:
 
 def scale(folder: Path) -> Iterator[Figure]:
     """From the first start to the last, so that the command's own start does not flatter the larger fleet."""
-    each, peak = {100: [], 1000: []}, 0.0
+    each, peaks = {100: [], 1000: []}, []
     for turn, size in enumerate((100, 1000, 100)):
         with _fleet(folder / str(turn), *(scripted(f"w{n}", "true") for n in range(size))) as fleet:
-            running = fleet.spawn("run", stdout=subprocess.DEVNULL)
+            running, layout = fleet.spawn("run", stdout=subprocess.DEVNULL), Layout(fleet.root)
             while running.poll() is None:
-                peak = max(peak, _peak_mb(holder(Layout(fleet.root).supervisor_lock)))
+                with contextlib.suppress(OSError, IndexError):  # it has not begun, or has just ended
+                    peaks.append(_peak_mb(holder(layout.supervisor_lock)))
                 time.sleep(0.2)
             assert running.returncode == 0
             starts = _starts(fleet)
             each[size].append((starts[-1] - starts[0]) / (size - 1))
     yield _ratio("Time for each worker at 1,000 workers, against 100", median(each[1000]), median(each[100]), 1.2)
-    yield Figure("The supervisor's peak memory at 1,000 workers", peak, 150, " MB")
+    yield Figure("The supervisor's peak memory at 1,000 workers", max(peaks), 150, " MB")
 
 
 def waiting(folder: Path) -> Iterator[Figure]:
-    """32 workers sleep and 200 wait for a slot, while `fleet run` follows them."""
-    with _fleet(folder) as fleet:
+    """32 workers sleep and 200 wait for a slot, while `fleet run` shows them on a terminal."""
+    with _fleet(folder) as fleet, _terminal() as terminal:
         workers = [scripted(f"w{n}", f"{fleet.signal('up')}; sleep 1000") for n in range(232)]
         fleet.plan(*workers, signals=True, config={"max_concurrent": 32})
-        client, layout = fleet.spawn("run", "--yes", stdout=subprocess.DEVNULL), Layout(fleet.root)
+        fleet.env["TERM"] = "xterm-256color"
+        client, layout = fleet.spawn("run", "--yes", stdout=terminal), Layout(fleet.root)
         fleet.await_signal("up", 32)
         tmux = psutil.Process(holder(next(layout.jobs.glob("*/claim/lock")))).parent()
         below = (process.pid for process in tmux.children(recursive=True))
@@ -151,18 +168,38 @@ def waiting(folder: Path) -> Iterator[Figure]:
     yield Figure("All processes of a fleet with 32 silent workers", 100 * share, 1, "% of a core")
 
 
+@contextlib.contextmanager
+def _terminal() -> Iterator[int]:
+    """Of 50 lines of 160 columns. What it shows is thrown away."""
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (50, 160))
+    with subprocess.Popen(["cat"], stdin=screen, stdout=subprocess.DEVNULL) as reader:
+        try:
+            yield terminal
+        finally:
+            reader.kill()
+            os.close(screen)
+            os.close(terminal)
+
+
 def runner(folder: Path) -> Iterator[Figure]:
-    """The agent is a scripted stand-in for claude, whose runner also holds the network proxy."""
-    with _fleet(folder) as fleet:
+    """The agent is a scripted stand-in for claude. Its runner prices a response, and relays a request as its proxy."""
+    with _fleet(folder) as fleet, socket.create_server(("127.0.0.1", 0)) as provider:
         rest = f"{fleet.signal('up')}; sleep 1000"
-        fake_claude(fleet, rest)
+        fleet.env["ANTHROPIC_BASE_URL"] = url = f"http://127.0.0.1:{provider.getsockname()[1]}"
+        fake_claude(fleet, f'{response()}; curl -s --noproxy "" -x "$HTTP_PROXY" {url} > /dev/null && {{ {rest}; }}')
         cases = {
             "A runner's peak memory": scripted("calm", rest),
             "The same, after one line of 1 GB": scripted("flood", f"head -c 1G /dev/zero | tr '\\0' x; {rest}"),
             "The same, for an agent": {"id": "agent", "task": "Wait."},
         }
         fleet.plan(*cases.values(), signals=True).launch()
+        provider.settimeout(PATIENCE)
+        with provider.accept()[0] as connection:
+            connection.recv(65536)
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n" + bytes(1_000_000))
         fleet.await_signal("up", len(cases))
+        until(lambda: JobFolder(Layout(fleet.root).job("work/agent/1")).live().cost)
         for what, worker in cases.items():
             pid = holder(Layout(fleet.root).job(f"work/{worker['id']}/1") / "claim/lock")
             yield Figure(what, _peak_mb(pid), 25, " MB")

@@ -22,6 +22,12 @@ def emit(**event):
     return f"printf '%s\\n' {shlex.quote(json.dumps(event))}"
 
 
+def response(tokens=1000):
+    """Shell that prints a model response which costs money. To price it, the runner starts a process."""
+    said = {"id": "m0", "model": MODEL, "content": [], "usage": {"input_tokens": tokens, "output_tokens": tokens}}
+    return emit(type="assistant", message=said)
+
+
 def answer(text="done", cost=0.1, **more):
     """Shell that prints a successful result."""
     result = {"subtype": "success", "is_error": False, "num_turns": 1, "result": text, "total_cost_usd": cost}
