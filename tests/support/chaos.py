@@ -147,8 +147,8 @@ class Chaos:
             self._kill("runner", self._random.choice(pids))
 
     def _ending_runner(self):
-        """Between its program's end and its end record."""
-        if folder := self._await_new(self._random.choice(["message.md", "outcome.json"])):
+        """Once it has first written its figures, or between its program's end and its end record."""
+        if folder := self._await_new(self._random.choice(["live.json", "message.md", "outcome.json"])):
             self._kill("runner", holder(folder / "claim/lock"))
 
     def _tmux(self):

@@ -45,8 +45,11 @@ def outcome_of(fleet, in_order=True):
 
 
 def assert_same_outcome(fleet, undisturbed, cut_off, in_order=True):
-    """`cut_off` is how many runners were killed. Their jobs, and those that met a full disk, may have started again."""
-    cut_off += sum(step.end.cause == "full" for step in state_of(fleet).steps.values())
+    """`cut_off` is how many runners were killed. Only their jobs, and those that met a full disk, may start again."""
+    stopped = [step for step in state_of(fleet).steps.values() if step.end.cause in ("lost", "full")]
+    begun = (step for step in stopped if JobFolder(Layout(fleet.root).job(step.key)).log.exists())
+    lost = [step.key for step in begun if step.end.cause == "lost"]
+    assert len(lost) <= cut_off, f"{cut_off} runners were killed, but these jobs were lost: {lost}"
     found, expected = outcome_of(fleet, in_order), outcome_of(undisturbed, in_order)
     for part in expected:
         assert found[part] == expected[part], f"{part}: {found[part]}, but undisturbed {expected[part]}"
@@ -54,7 +57,9 @@ def assert_same_outcome(fleet, undisturbed, cut_off, in_order=True):
         Counter(line for line in each.signalled("starts") if in_order or line.startswith("agent"))
         for each in (fleet, undisturbed)
     )
-    assert not due - starts and (starts - due).total() <= cut_off, f"started again: {starts - due}"
+    assert not due - starts, f"never started: {due - starts}"
+    again = Counter(line.split(" ")[1] for line in (starts - due).elements())
+    assert again <= Counter(step.pins["for"] or "" for step in stopped), f"started again: {starts - due}"
     _assert_all_is_journaled(fleet)
     assert_no_orphan(fleet)
 

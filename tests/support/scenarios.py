@@ -6,7 +6,7 @@ Their agents are a scripted stand-in for `claude` that reports a cost. Every job
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.support.fakes import answer, emit, fake_claude
+from tests.support.fakes import answer, emit, fake_claude, response
 from tests.support.git import make_repository
 
 COST = 0.25
@@ -23,9 +23,11 @@ def _job(fleet, kind, script):
     return f'echo "{kind} $WORKER_ID $FLEET_ITERATION" >> {fleet.signals}/starts; {script}'
 
 
-def _agents(fleet, **scripts):
+def _agents(fleet, metered=False, **scripts):
+    """A `metered` agent spends before its result, so that one which is cut off has a cost. That takes longer."""
+    begin = f"{response()}; sleep 1" if metered else "sleep 0.05"
     cases = "".join(f"{ids.replace('_', '|')}) {script}\n;;" for ids, script in scripts.items())
-    fake_claude(fleet, _job(fleet, "agent", f"sleep 0.05; case $WORKER_ID in {cases} esac; {answer(cost=COST)}"))
+    fake_claude(fleet, _job(fleet, "agent", f"{begin}; case $WORKER_ID in {cases} esac; {answer(cost=COST)}"))
 
 
 def _worker(id, *depends_on, **keys):
@@ -62,9 +64,9 @@ def worktree(fleet):
     )
 
 
-def iterative(fleet, **keys):
+def iterative(fleet, metered=False, **keys):
     verdict = "[ -e round-3 ] && word=lgtm || word=iterate; echo verdict: $word > $WORKER_OUTPUT_DIR/review.md"
-    _agents(fleet, builder="echo built > round-$FLEET_ITERATION", reviewer=verdict)
+    _agents(fleet, metered, builder="echo built > round-$FLEET_ITERATION", reviewer=verdict)
     fleet.plan(
         _worker("builder"),
         _worker("reviewer", type="reviewer"),
@@ -76,13 +78,13 @@ def iterative(fleet, **keys):
 
 
 def iterative_in_worktrees(fleet):
-    iterative(fleet, repo=str(make_repository(fleet.root.parent / "repository")))
+    iterative(fleet, metered=True, repo=str(make_repository(fleet.root.parent / "repository")))
 
 
 def autoresearch(fleet, lanes=1):
     """Each attempt adds a part of its own to a sum: a gain, a loss, a crash, a gain."""
     parts = "set -- 2 -1 crash 3; shift $((FLEET_ITERATION - 1)); echo $1 > part-$FLEET_ITERATION"
-    _agents(fleet, experiment=parts)
+    _agents(fleet, metered=lanes > 1, experiment=parts)
     make_repository(fleet.root, {"program.md": "Raise the sum.\n", "part-0": "1\n"})
     add_up = "! grep -q crash part-* && cat part-* | awk '{sum += $1} END {print sum}'"
     fleet.plan(
