@@ -105,7 +105,8 @@ def test_a_plateau_brings_a_search_that_uses_no_iteration_and_then_a_stop(fleet)
 def test_a_missed_target_is_a_failure_and_more_attempts_can_reach_it(fleet):
     problem = {"mutable_files": "score", "metric_direction": "minimize"}
     attempts = [score(0), score(-3), score(-9)]
-    research(fleet, attempts, problem=problem, target_metric=-3, max_iterations=1).run(code=1)
+    fell_short = research(fleet, attempts, problem=problem, target_metric=-3, max_iterations=1).run(code=1)
+    assert "Take the result" in fell_short.text
     status = fleet.status()
     assert (status["status"], status["stop_reason"]) == ("failed", "max_iterations")
     research(fleet, attempts, files={}, problem=problem, target_metric=-3).run()
@@ -116,7 +117,7 @@ def test_a_missed_target_is_a_failure_and_more_attempts_can_reach_it(fleet):
 def test_two_rejections_for_one_file_pause_and_five_failures_stop(fleet):
     attempts = ["touch a", "touch b", "touch b c", "exit 1"]
     done = research(fleet, attempts, problem={"mutable_files": "score"}, max_iterations=20).run(code=3)
-    assert "rejected for changing b" in done.text
+    assert "rejected for changing b" in done.text and "Take the result" not in done.text
     assert outcomes(fleet.status()) == ["baseline", "rejected", "rejected", "rejected"]
     fleet("resume", "--note", "Leave b alone.")
     fleet("wait", code=1)

@@ -48,6 +48,7 @@ def test_an_interrupted_run_stops_the_workers_and_the_next_runs_them_again(chain
     chain.await_signal("first")
     running.send_signal(number)
     assert running.wait() == code
+    assert "Go on with: fleet run" in running.stdout.read()
     assert chain.statuses() == {"first": "KILLED", "second": "SKIPPED"}
     chain.release("first")
     chain("run")

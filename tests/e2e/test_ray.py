@@ -51,6 +51,7 @@ def a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp_path
     git(repo, "tag", "v1")
     write(repo, {".env": "copied\n"})
     before, claude = users_state(repo), AGENTS["claude"]
+    config = {"setup": f"echo set up > built; {fleet.signal('setup')}", "copy": ".env", "gate": "test -e built"}
     with ModelServer() as server:
         login = claude.set_up(cluster.folder, server)
         cluster.add("head", cpus=3, env=login, head=9, seat=1)
@@ -83,7 +84,7 @@ def a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp_path
             {"id": "paid", "task": "Go.", "target_files": "paid.txt", "resources": {"paid": 1}, **claude.plan},
             repo=str(repo),
             signals=True,
-            config={"setup": f"echo set up > built; {fleet.signal('setup')}", "copy": ".env", "gate": "test -e built"},
+            config=config,
         )
         warned = fleet.launch("--ray", cluster.address).text
         assert "pass_env names SECRET, which is not set" in warned and "No node has 1 CPU, 8 GPU" in warned
@@ -137,6 +138,11 @@ def a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp_path
     assert KEY not in "".join(path.read_text(errors="replace") for path in fleet.root.rglob("*") if path.is_file())
     found = subprocess.run(["grep", "-rls", fleet.env["SECRET"], cluster.folder], capture_output=True, text=True)
     assert found.stdout == ""
+
+    fleet.plan(scripted("home", "cat built", target_files="f"), repo=str(repo), signals=True, config=config)
+    fleet.run("--ray", "none")
+    assert (fleet.result("home"), fleet.workers()["home"]["node"]) == ("set up\n", None)
+    assert len(fleet.signalled("setup")) == 2  # what a node built need not fit this machine
 
 
 def parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path):
