@@ -1,19 +1,36 @@
+import os
+import subprocess
+import sys
+import tempfile
+
 import pytest
 from hypothesis import settings
 
-from tests.support.fleets import Fleet
+from tests.support.fleets import TOP, Fleet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def warm():
+    """A command line that runs fleet with its imports done."""
+    script, env = TOP / "tests/support/warm.py", {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+    with tempfile.TemporaryDirectory(prefix="fleet-warm-", dir="/tmp") as folder:  # short, for a socket
+        argv = [sys.executable, "-P", script, "serve", f"{folder}/socket"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}  # as a command has
+        with subprocess.Popen(argv, env=env, text=True, **pipes) as server:
+            assert server.stdout.readline() == "ready\n", server.communicate()[0]
+            yield [sys.executable, "-I", "-S", str(script), "call", f"{folder}/socket"]
+
+
 @pytest.fixture
-def make_fleet(tmp_path):
+def make_fleet(tmp_path, warm):
     """Makes fleets at paths below the test's folder. They share a home, and are killed afterwards."""
     made = []
 
     def make(path="crew"):
-        made.append(Fleet(tmp_path / path, tmp_path / "home", tmp_path / f"signals-{len(made)}"))
+        made.append(Fleet(tmp_path / path, tmp_path / "home", tmp_path / f"signals-{len(made)}", warm))
         return made[-1]
 
     yield make

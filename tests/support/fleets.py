@@ -14,6 +14,7 @@ from fleet.base.locks import holder
 from fleet.hosts.runtime import runtime_folder
 
 TOP = Path(__file__).parents[2]
+PROGRAM = [sys.executable, "-P", "-m", "fleet"]
 PATIENCE = 120  # seconds: a bound on a hang, never a measure of speed
 _STATUS = jsonschema.Draft202012Validator(json.loads((TOP / "schemas/status.schema.json").read_text()))
 
@@ -34,11 +35,13 @@ def scripted(id, command, **keys):
 class Fleet:
     """A fleet's folder. `signals` is a folder outside it through which a test and its workers can meet."""
 
-    def __init__(self, root, home, signals):
+    def __init__(self, root, home, signals, warm=None):
+        """`warm` is a quicker stand-in for the program. It serves commands that are waited for, and no others."""
         self.root, self.home, self.signals = root, home, signals
         self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
         self.cwd = home
-        self.program = [sys.executable, "-P", "-m", "fleet"]
+        self.program = [*PROGRAM]
+        self._warm = warm
         self._children = []
         for folder in (root, home, signals):
             folder.mkdir(parents=True, exist_ok=True)
@@ -57,6 +60,8 @@ class Fleet:
     def __call__(self, command, *args, code=0, root=True):
         """`fleet COMMAND ROOT ARGS...`, which must exit with `code`. `.text` is stdout, then stderr."""
         argv = self.argv(command, *args, root=root)
+        if self._warm and self.program == PROGRAM:
+            argv[: len(PROGRAM)] = self._warm
         done = subprocess.run(
             argv, env=self.env, cwd=self.cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE
         )
