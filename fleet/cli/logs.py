@@ -123,9 +123,11 @@ def _selection(state: State, id: str) -> Callable[[Step], bool]:
             raise FleetError(f"There is no log for iteration {id}. The latest is {max(scopes, key=int)}.")
         return lambda step: step.key.startswith(f"{scopes[number]}/")
     require_known(id, _titles(state))
-    named = [step for step in state.steps.values() if step.title == id and (step.worker or not step.pins["for"])]
-    since = max((step.started_at for step in named if not (step.end and step.end.cause == "unstarted")), default=0)
-    return lambda step: step.title == id and step.started_at >= since
+    # In the journal's order and not by the clock, which can give two jobs one time, or go back.
+    named = [step for step in state.steps.values() if step.title == id and not step.never_started]
+    latest = max((n for n, step in enumerate(named) if step.worker or not step.pins["for"]), default=0)
+    earlier = {step.key for step in named[:latest]}
+    return lambda step: step.title == id and step.key not in earlier
 
 
 def _print(found: Iterable["Line"], last: int | None, *, labelled: bool) -> bool:

@@ -75,6 +75,10 @@ class Step:
     def series(self) -> str:
         return self.key.rpartition("/")[0]
 
+    @property
+    def never_started(self) -> bool:
+        return self.end is not None and self.end.cause == "unstarted"
+
     def charge(self, end: End | None) -> float:
         """What counts against the fleet's cap: a cost that cannot be priced counts as the attempt's cap."""
         return 0.0 if end is None else self.cap if end.cost is None else end.cost

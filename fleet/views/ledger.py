@@ -95,7 +95,7 @@ def repository_of(layout: Layout, state: State) -> Repository | None:
 def job_records(layout: Layout, state: State) -> Iterator[JobRecord]:
     """Each job that started, without its files and its label: this runs no git."""
     for step in state.steps.values():
-        if not (step.end and step.end.cause == "unstarted"):
+        if not step.never_started:
             yield _record(step, JobFolder(layout.job(step.key)))
 
 

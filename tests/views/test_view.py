@@ -9,7 +9,8 @@ from tests.support.command_line import call
 from tests.support.journals import Written
 
 
-def test_a_job_that_never_started_does_not_hide_the_one_before(tmp_path):
+def test_a_job_that_never_started_does_not_hide_the_one_before(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1000.0)  # all in one tick of the clock
     fleet = Written(tmp_path, ["a"])
     for words in ("the first", "the second"):
         fleet.finish(fleet.start("a", ("say", words)))

@@ -130,7 +130,7 @@ def _edge(start: Node, end: Node) -> str:
 
 def timeline(report: Report) -> Timeline | None:
     """A lane for each worker and each kind of fleet's own jobs. Long waits, such as a night's pause, are cut short."""
-    steps = [step for step in report.state.steps.values() if not (step.end and step.end.cause == "unstarted")]
+    steps = [step for step in report.state.steps.values() if not step.never_started]
     if not steps:
         return None
     spans, origin, busy_until, cut = [], steps[0].started_at, steps[0].started_at, 0.0
