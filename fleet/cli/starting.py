@@ -124,7 +124,6 @@ def start_unless_running(layout: Layout, launch: Launch) -> bool:
 
 
 def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True) -> Iterator[str]:
-    ended = state.stop and state.stop.status != "interrupted" and not state.stop.by_fault  # else the same run goes on
     if stale:
         yield "These finished workers will run, and be paid for, again:"
         yield from (f"  {name}: {why}" for name, why in stale.items())
@@ -133,5 +132,5 @@ def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True)
         judged_by = record.steps[-1].checks if record.steps else None
         if judged_by and judged_by != checks_of(worker) and worker.id not in stale:
             yield f"{worker.id}: its checks changed, so they run again on the result that it has"
-        elif again and ended and record.status in ("FAILED", "KILLED"):
+        elif again and state.came_to_its_end and record.status in ("FAILED", "KILLED"):
             yield f"{worker.id} runs again (last time: {record.reason})"

@@ -64,9 +64,8 @@ def start(launch: Launch) -> list[str]:
         host = _host(plan, launch.cluster)
         run = Run(plan, journal, host, launch.sandbox, work, git_dir)
         state = journal.state
-        stop = state.stop
-        interrupted = state.launch and (stop is None or stop.status == "interrupted" or stop.by_fault)
-        if state.launch and stop is None:
+        interrupted = state.launch and not state.came_to_its_end
+        if state.launch and state.stop is None:
             journal.append("taken_up")
         for kind, fields in launch.events:  # first, so that no launch is ever found without them
             journal.append(kind, **fields)

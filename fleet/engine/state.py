@@ -128,6 +128,11 @@ class State:
         self.updated_at = now
         getattr(self, f"_on_{kind}")(**fields)
 
+    @property
+    def came_to_its_end(self) -> bool:
+        """Whether the latest run did. After a crash or a pause for a fault, the next launch is the same run."""
+        return self.stop is not None and self.stop.status != "interrupted" and not self.stop.by_fault
+
     def worker(self, name: str) -> WorkerState:
         return self.workers.get(name) or self.workers.setdefault(name, WorkerState())
 
@@ -166,7 +171,7 @@ class State:
         step = self.open.pop(key)
         step.end, step.commit = End(**end), commit
         self.spent += step.charge(step.end)
-        if step.end.cause == "unstarted":
+        if step.never_started:
             self.series[step.series].remove(step)
             if step.worker:
                 self.worker(step.worker).steps.remove(step)

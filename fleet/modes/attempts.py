@@ -168,9 +168,8 @@ def _await_approval(run: Run, assignment: Assignment) -> Result | None:
 
 async def _next_order(run: Run, assignment: Assignment, tries: list[Step]) -> Order:
     worker, start = assignment.worker, assignment.start
-    spent = _spent(tries)
-    affordable = not worker.max_budget_usd or spent < worker.max_budget_usd
-    earlier = tries[-1] if tries and _interrupted(tries[-1]) and affordable else None
+    earlier = tries[-1] if tries and _goes_on(worker, tries) else None
+    spent = _spent(tries) if earlier else 0
     commits = bool(start and assignment.edits and TYPES[worker.type].writes_workspace)
     checkout = None if worker.hide_repo else (earlier and earlier.commit) or start
     seed = await seed_for(run, checkout and start)
@@ -193,7 +192,7 @@ async def _next_order(run: Run, assignment: Assignment, tries: list[Step]) -> Or
         worker,
         begin=begin,
         priority=assignment.priority,
-        cap=worker.max_budget_usd - (spent if earlier else 0),
+        cap=worker.max_budget_usd - spent,
         continues=earlier,
         edits=assignment.edits,
         commit=checkout,
@@ -205,7 +204,7 @@ async def _next_order(run: Run, assignment: Assignment, tries: list[Step]) -> Or
         pins={
             "fingerprint": assignment.fingerprint,
             "resumes": bool(earlier and _end(earlier).session),
-            "spent": spent if earlier else 0,
+            "spent": spent,
         },
     )
 

@@ -42,12 +42,11 @@ def make_safe(job: Job, folder: JobFolder, given: Outfit | None) -> Findings:
     return Findings(removed, tuple(secrets.redact_text(str(path.relative_to(watched))) for path in found))
 
 
-def clear_up(folder: JobFolder, launcher: Mapping[str, str]) -> tuple[str, ...]:
-    """Do what a runner that died could not, up to the end record. Returns the watched files that held a secret."""
+def clear_up(folder: JobFolder, launcher: Mapping[str, str]) -> None:
+    """Do what a runner that died could not, up to the end record."""
     with locks.held(folder.path / "clearing.lock"):  # `fleet kill` and the supervisor may both find it
-        if not (end := folder.end()):
-            folder.write_end(end := _cleared(folder, launcher))
-    return end.leaks
+        if not folder.end():
+            folder.write_end(_cleared(folder, launcher))
 
 
 def take_over_home(job: Job, folder: JobFolder) -> Job:
