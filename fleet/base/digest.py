@@ -1,9 +1,12 @@
 """Short, stable names for values and folders."""
 
+import contextlib
 import hashlib
 import json
 import os
 from pathlib import Path
+
+from fleet.base.files import walk
 
 
 def digest(*values: object) -> str:
@@ -11,14 +14,22 @@ def digest(*values: object) -> str:
 
 
 def digest_folder(folder: Path) -> str:
-    """Names and contents. Links count by their target's name, and nothing but a regular file is opened."""
-    entries = {}
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in folders + files):
-            name = str(path.relative_to(folder))
-            if path.is_symlink():
-                entries[name] = f"link to {os.readlink(path)}"
-            elif path.is_file() and os.access(path, os.R_OK):
-                with path.open("rb") as file:
-                    entries[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest(entries)
+    return digest(contents(folder))
+
+
+def contents(folder: Path) -> dict[str, str]:
+    """The checksum of each file below a folder, by its path from there."""
+    return {
+        entry.path.removeprefix(f"{folder}/"): found for entry in walk(folder) if (found := checksum(Path(entry.path)))
+    }
+
+
+def checksum(path: Path) -> str | None:
+    """A file's SHA-256, or where a link leads. None for anything else, which is not opened."""
+    with contextlib.suppress(OSError):
+        if path.is_symlink():
+            return f"link to {os.readlink(path)}"
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None

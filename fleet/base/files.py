@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import threading
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 
@@ -52,19 +53,34 @@ def read_text(path: Path, limit: int, *, tail: bool = False) -> str | None:
         return file.read(limit).decode(errors="replace")
 
 
+def walk(folder: Path, skip: Container[str] = ()) -> Iterator[os.DirEntry[str]]:
+    """Each entry below a folder, parents first. It enters no link, no unreadable folder and none named in `skip`.
+
+    Before Python 3.12, `os.walk` and `rglob` recurse, and fail on a tree that is a thousand folders deep.
+    """
+    pending = [str(folder)]
+    while pending:
+        try:
+            entries = list(os.scandir(pending.pop()))
+        except OSError:
+            continue
+        yield from entries
+        pending += (entry.path for entry in entries if entry.name not in skip and entry.is_dir(follow_symlinks=False))
+
+
 def remove(path: Path) -> None:
-    """Delete a file or a tree, read-only folders included, without following any link."""
+    """Delete a file or a tree, however deep or read-only, without following any link."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
     import shutil  # slow to import, and most runners never get here
 
-    with contextlib.suppress(PermissionError):
+    try:
         shutil.rmtree(path)
-        return
-    path.chmod(0o700)
-    for parent, folders, _ in os.walk(path):
-        for folder in (Path(parent, name) for name in folders):
-            if not folder.is_symlink():
-                folder.chmod(0o700)
-    shutil.rmtree(path)
+    except (OSError, RecursionError):
+        import subprocess
+
+        script = 'chmod -R u+rwX "$0" 2>/dev/null; rm -rf "$0"'
+        done = subprocess.run(["sh", "-c", script, path.absolute()], env={"PATH": os.defpath}, capture_output=True)
+        if done.returncode:
+            raise OSError(os.fsdecode(done.stderr[-400:]).strip()) from None

@@ -63,7 +63,7 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> En
 
     found = make_safe(job, folder, given)
     for name in found.removed:
-        log.add("note", f"removed {name} from its output: only regular files are kept")
+        log.add("note", f"removed {name} from its output: only regular files, at paths that can be opened, are kept")
     if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
         from fleet.sandbox.hints import hint
 

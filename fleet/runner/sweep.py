@@ -5,9 +5,11 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from fleet.base.files import remove, walk
 from fleet.runner.secrets import Secrets
 
 _CHUNK = 2**20
+_LONGEST_FOLDER = os.pathconf("/", "PC_PATH_MAX") - 512  # bytes: leaves room for a name, and for a move to the archive
 
 
 def sweep(folder: Path, secrets: Secrets) -> list[str]:
@@ -17,7 +19,7 @@ def sweep(folder: Path, secrets: Secrets) -> list[str]:
     while pending:
         path = pending.pop()
         mode = path.lstat().st_mode
-        if stat.S_ISDIR(mode):
+        if stat.S_ISDIR(mode) and len(os.fsencode(path)) <= _LONGEST_FOLDER:
             _permit(path, mode, 0o700)
             pending += [_renamed(entry, secrets) for entry in list(path.iterdir())]
         elif stat.S_ISREG(mode):
@@ -25,7 +27,7 @@ def sweep(folder: Path, secrets: Secrets) -> list[str]:
             if _holds(path, secrets):
                 redact_file(path, secrets)
         else:
-            path.unlink()
+            remove(path)
             removed.append(str(path.relative_to(folder)))
     return sorted(removed)
 
@@ -34,15 +36,13 @@ def leaks(folder: Path, since: float, secrets: Secrets) -> Iterator[Path]:
     """The regular files that changed since that time and hold a secret."""
     if not secrets.longest:
         return
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name not in (".git", ".fleet")]
-        for path in (Path(parent, name) for name in files):
-            try:
-                status = path.lstat()
-                if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and _holds(path, secrets):
-                    yield path
-            except (FileNotFoundError, PermissionError):  # in place, others are at work too
-                continue
+    for path in (Path(entry.path) for entry in walk(folder, skip=(".git", ".fleet"))):
+        try:
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and _holds(path, secrets):
+                yield path
+        except (FileNotFoundError, PermissionError):  # in place, others are at work too
+            continue
 
 
 def redact_file(path: Path, secrets: Secrets) -> None:
