@@ -13,10 +13,6 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def digest_folder(folder: Path) -> str:
-    return digest(contents(folder))
-
-
 def contents(folder: Path) -> dict[str, str]:
     """The checksum of each file below a folder, by its path from there."""
     return {

@@ -25,6 +25,7 @@ class Layout:
         self.artifacts = self.run / "artifacts"
         self.seeds = self.run / "seeds"
         self.jobs = self.run / "jobs"
+        self.git_dir = self.run / "git"  # of a loop in a folder that is no repository
 
     @property
     def entries(self) -> tuple[Path, ...]:
@@ -38,6 +39,10 @@ class Layout:
             self.paused,
             self.private,
         )
+
+    def name_of(self, path: Path) -> str:
+        """A path in the fleet's folder as the journal names it, which holds when the folder moves."""
+        return str(path.relative_to(self.root))
 
     def prompt(self, worker: str) -> Path:
         return self.workers / worker / "prompt.md"

@@ -3,6 +3,8 @@
 import contextlib
 import fcntl
 import os
+import signal
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -45,6 +47,16 @@ def signal_holder(path: Path, number: int) -> None:
     if pid := holder(path):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
+
+
+def kill_holder_after(path: Path, seconds: float) -> None:
+    """Wait that long for the lock to be free. Then kill its holder, and the process group that it leads."""
+    deadline = time.monotonic() + seconds
+    while (pid := holder(path)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    for target in (pid, -pid) if pid else ():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(target, signal.SIGKILL)
 
 
 @contextlib.contextmanager

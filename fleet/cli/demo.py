@@ -31,7 +31,7 @@ def demo(
     Example: fleet demo
     """
     from fleet.demo import FLEET_CAP, SCENES, stage
-    from fleet.views.summary import place
+    from fleet.views.places import place
 
     if provider:
         provider, most = agent_named(provider), dollars(FLEET_CAP * len(SCENES))

@@ -18,6 +18,10 @@ from fleet.views.summary import summary
 
 _REFRESH = 0.5  # seconds
 _IDLE_SHARE = 0.003  # of a core
+_GONE = (
+    "The run stopped, because {folder} was moved or removed. If you moved the fleet, its running jobs go on: "
+    "`fleet run` at its new place takes them over. If it was removed, as by `git clean -x`, they are stopped."
+)
 
 
 class Interruption:
@@ -49,6 +53,9 @@ def follow(layout: Layout, journal: Journal, interruption: Interruption, *, quie
             journal.limit = None
         show()
     if not journal.state.launch:
+        return 1
+    if journal.is_gone and not journal.state.stop:
+        say(_GONE.format(folder=layout.private), aside=True)
         return 1
     if not quiet:
         say(["", *summary(status_of(layout, journal.state, None), journal.state)])

@@ -36,7 +36,7 @@ def init(
     Example: fleet init iterative .fleets/fix
     """
     from fleet.starters.write import CAP, write_starter
-    from fleet.views.summary import place
+    from fleet.views.places import place
 
     folder = Path(os.path.expanduser(root)).resolve()
     if folder.name == "fleet.json":

@@ -29,7 +29,7 @@ def attach(
     import subprocess
 
     from fleet.hosts.tmux import TmuxHost
-    from fleet.views.summary import place
+    from fleet.views.places import place
 
     layout, id = find_with_id(root, id)
     state, host = launched(layout), TmuxHost(layout.root)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from fleet.base import installation
 from fleet.base.disk import lacks_room
 from fleet.base.errors import FleetError
 from fleet.cli.terminal import say
@@ -101,6 +102,9 @@ def main() -> None:
         say(f"error: {error}{fix}", aside=True)
         sys.exit(2)
     except Exception as error:
+        if installation.was_replaced(error):
+            say(f"error: {installation.REINSTALLED} ({error}). Once it is installed, run this again.", aside=True)
+            sys.exit(2)
         import tempfile
         import traceback
 

@@ -28,7 +28,7 @@ def merge(
     Your own branches are never touched. Example: fleet merge my-fleet --apply
     """
     from fleet.engine.plans import load_plan
-    from fleet.modes.checks import some
+    from fleet.modes.checks import have_changed, some
     from fleet.modes.fingerprint import out_of_date
     from fleet.views.merge import describe, merge_plan
     from fleet.views.status import status_of
@@ -45,6 +45,8 @@ def merge(
         raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
     if stale := list(out_of_date(plan, launched(layout))):
         warn([f"The work of {some(stale)} is out of date, and is merged as it is. `fleet run` does it again."])
+    if unchecked := [worker.id for worker in plan.workers.values() if have_changed(plan, launched(layout), worker)]:
+        warn([f"The checks of {some(unchecked)} have changed, and have not run since. `fleet run` runs them."])
     code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
     merged = merge_plan(plan, state, Repository(Path(state.launch["repository"]), Path(state.launch["git_dir"])))

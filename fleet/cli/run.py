@@ -49,7 +49,7 @@ def launch(
     Example: fleet launch my-fleet && fleet wait my-fleet
     """
     from fleet.cli.starting import Options, Proposal, start_unless_running
-    from fleet.views.summary import place
+    from fleet.views.places import place
 
     layout, options = find(root), Options(yes, no_sandbox, ray)
     if dry_run:

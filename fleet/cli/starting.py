@@ -9,6 +9,7 @@ from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.cli.terminal import require_yes, say, warn
 from fleet.engine import control, notify, registry
+from fleet.engine.backup import lost_run
 from fleet.engine.journal import Journal
 from fleet.engine.launch import Launch, start
 from fleet.engine.plans import load_plan
@@ -17,12 +18,13 @@ from fleet.engine.provenance import with_inherited_labels
 from fleet.engine.state import State, Stop
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.modes import mode
-from fleet.modes.checks import checks_of
-from fleet.modes.fingerprint import out_of_date
+from fleet.modes.checks import have_changed, some
+from fleet.modes.fingerprint import out_of_date, with_lost_outputs
 from fleet.sandbox import preferred
 from fleet.spec.grants import grants, needs_approval
 from fleet.spec.plan import Plan
 from fleet.views.plan import describe
+from fleet.views.summary import lost_run_notice
 
 
 class Options(NamedTuple):
@@ -46,11 +48,15 @@ class Proposal:
             self.sandbox = "none"
         self._grants = [*grants(self.plan), *self._night_approval()]
         self._new_grants = [line for line in self._grants if not (given and line in given.grants)]
+        self._lost = lost_run(layout, self.state)
         warn(self.plan.warnings)
+        if self._lost:
+            say(lost_run_notice(layout, self._lost), aside=True)
 
     def rehearse(self) -> None:
         say(describe(self.plan))
         say(_reruns(self.plan, self.state, out_of_date(self.plan, self.state)))
+        say(self._forgotten_work())
         self._say_where()
         if control.supervisor_pid(self.layout) is not None:
             say("The fleet is running already.")
@@ -66,7 +72,11 @@ class Proposal:
         warn(preflight(plan, may_run, self.sandbox, self.cluster))
         notify.services()
         say(_reruns(plan, state, stale, again), aside=True)
-        self.agree(pays_again=bool(stale))
+        forgotten = list(self._forgotten_work())
+        say(forgotten, aside=True)
+        self.agree(pays_again=bool(stale) or bool(forgotten))
+        if without_outputs := [name for name in with_lost_outputs(plan, state) if name not in relaunched]:
+            events = [*events, ("relaunch", {"ids": without_outputs})]
         return Launch(
             plan, mode(plan.type), self.sandbox, self._grants, again=again, events=events, cluster=self.cluster
         )
@@ -100,6 +110,25 @@ class Proposal:
             require_yes("Go ahead?")
         self._say_where()
 
+    def has_work_for_a_worker(self) -> bool:
+        """False only if it is certain that no worker will get a prompt."""
+        plan, state = self.plan, self.state
+        unfinished = (w for w in plan.workers.values() if state.worker(w.id).status != "DONE")
+        rechecked = (w for w in plan.workers.values() if w.retries and have_changed(plan, state, w))
+        return bool(plan.stop_when or any(unfinished) or any(rechecked) or out_of_date(plan, state))
+
+    def _forgotten_work(self) -> Iterator[str]:
+        """What a lost run had finished, and this one would pay for again. A loop's decisions are safe in git."""
+        if not self._lost:
+            return
+        earlier, is_in_git = self._lost.state, self.plan.stop_when and self.plan.repository
+        if not (earlier.launch or is_in_git):
+            yield "Whatever that run had finished will run, and be paid for, again."
+        decided = {f"{noun}-{n}" for n in earlier.iterations for noun in ("round", "attempt")} if is_in_git else set()
+        steps = (step for scope, steps in earlier.scopes.items() if scope not in decided for step in steps)
+        if names := sorted({step.worker for step in steps if step.worker and step.end and step.end.cause == "ok"}):
+            yield f"The work that these had finished will run, and be paid for, again: {some(names)}"
+
     def _say_where(self) -> None:
         if self.cluster:
             say(f"Jobs run on the Ray cluster at {self.cluster}.", aside=True)
@@ -129,8 +158,7 @@ def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True)
         yield from (f"  {name}: {why}" for name, why in stale.items())
     for worker in plan.workers.values() if not plan.stop_when else ():
         record = state.worker(worker.id)
-        judged_by = record.steps[-1].checks if record.steps else None
-        if judged_by and judged_by != checks_of(worker) and worker.id not in stale:
-            yield f"{worker.id}: its checks changed, so they run again on the result that it has"
+        if have_changed(plan, state, worker) and worker.id not in stale:
+            yield f"{worker.id}: its checks changed, or what they run with, so they run again on the result that it has"
         elif again and state.came_to_its_end and record.status in ("FAILED", "KILLED"):
             yield f"{worker.id} runs again (last time: {record.reason})"

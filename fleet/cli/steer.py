@@ -10,6 +10,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
+from fleet.base.layout import Layout
 from fleet.cli.options import WorkerId, Yes
 from fleet.cli.roots import Root, find, find_with_id, launched, require_known, worker_ids
 from fleet.cli.terminal import say, warn
@@ -45,10 +46,20 @@ def resume(
         return say("No longer paused. It has not been launched yet: `fleet run` starts it.")
     state = launched(layout)
     ended = state.stop is not None and state.stop.status != "paused"
-    launch = Proposal(layout, Options(yes)).to_run(again=ended, events=[("note", {"text": note})] if note else [])
+    proposal = Proposal(layout, Options(yes))
+    has_work = proposal.has_work_for_a_worker()
+    launch = proposal.to_run(again=ended, events=[("note", {"text": note})] if note and has_work else [])
+    journal = Journal(layout.journal)
     with control.commanding(layout):
         warn(start(launch._replace(unpause=True)))
-    return say("Resumed.")
+    stop = control.ends_at_once(layout, journal)
+    if stop:
+        say(f"Nothing will run: the fleet is {stop.status}" + (f" ({stop.reason})." if stop.reason else "."))
+    else:
+        say("Resumed." if has_work else "No worker will run, for all are done. Only checks and gates will.")
+    if note and (stop or not has_work):
+        say("The note waits for the next prompts." if note in journal.state.notes else "The note was not kept.")
+    return None
 
 
 def approve(root: Root, id: WorkerId, yes: Yes = False) -> None:
@@ -80,17 +91,23 @@ def kill(
     Example: fleet kill my-fleet builder
     """
     layout, id = find_with_id(root, id)
-    if id in (None, "all"):
+    if id is None or (id == "all" and not _has_worker(layout, id)):
         stopped = layout.private.exists() and control.kill_fleet(layout, force=force)
         return say("Killed the fleet." if stopped else "The fleet is not running.")
     state = launched(layout)
-    assert id
     require_known(id, worker_ids(state))
     status, in_loop = state.worker(id).status, state.launch["type"] in ("iterative", "autoresearch")
     if (state.stop and state.stop.status != "paused") or not (in_loop or status in ("PENDING", "WAITING", "RUNNING")):
         return say(f"{id} is {status}: there is nothing to stop.")
     control.kill_worker(layout, id, force=force)
-    return say(f"Killed {id}.")
+    return say("Killed the worker all. Without an ID, this stops the whole fleet." if id == "all" else f"Killed {id}.")
+
+
+def _has_worker(layout: Layout, id: str) -> bool:
+    """A damaged journal must not stand in the way of stopping the fleet."""
+    from fleet.engine.reset import readable_state
+
+    return id in worker_ids(readable_state(layout))
 
 
 def relaunch_worker(root: Root, id: WorkerId, yes: Yes = False) -> None:

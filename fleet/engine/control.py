@@ -1,6 +1,7 @@
 """Acting on a fleet from outside its supervisor."""
 
 import contextlib
+import math
 import os
 import signal
 import time
@@ -11,12 +12,15 @@ from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.engine import halt, receipts
+from fleet.engine.backup import open_for_writing
 from fleet.engine.journal import Journal
-from fleet.engine.state import State
+from fleet.engine.state import State, Stop
 from fleet.runner.job import JobFolder
 
 KILL_WORKERS, STEP_DOWN = signal.SIGUSR1, signal.SIGUSR2
 KILLED_BY_HAND = "it was killed with `fleet kill`"
+_START_PATIENCE = 10.0  # seconds that `resume` waits to see whether anything runs
+_FORCE_PATIENCE = 5.0  # seconds that `kill --force` gives a process to end by itself
 
 
 def supervisor_pid(layout: Layout) -> int | None:
@@ -54,6 +58,21 @@ def wait_for_the_end(layout: Layout) -> int:
                 return layout.journal.stat().st_size if layout.journal.exists() else 0
 
 
+def ends_at_once(layout: Layout, journal: Journal) -> Stop | None:
+    """How a run that was just launched has ended, if it did so without a job. `journal` was read before the launch."""
+    state, deadline = journal.state, time.monotonic() + _START_PATIENCE
+    known = len(state.steps)
+    while time.monotonic() < deadline:
+        is_over = supervisor_pid(layout) is None
+        journal.catch_up()
+        if len(state.steps) > known or any(JobFolder(layout.job(key)).alive for key in state.open):
+            return None
+        if state.stop or is_over or any(w.status == "WAITING" and not w.asks for w in state.workers.values()):
+            return state.stop
+        time.sleep(0.02)
+    return None
+
+
 def step_down(layout: Layout) -> None:
     """Ask the supervisor to exit and to leave its runners to the next."""
     locks.signal_holder(layout.supervisor_lock, STEP_DOWN)
@@ -70,11 +89,25 @@ def stop_jobs(layout: Layout, state: State, workers: Set[str] | None = None, *, 
 
     steps = [step for step in state.open.values() if workers is None or step.pins.get("for") in workers]
     folders = [JobFolder(layout.job(step.key)) for step in steps]
-    for folder in folders:
-        folder.stop(at_once=force)
+    _stop_runners(folders, force=force)
     for step, folder in zip(steps, folders, strict=True):
         if folder.wait().cause == "lost" and not step.pins.get("shipped"):
             clear_up(folder, os.environ)
+
+
+def _stop_runners(folders: list[JobFolder], *, force: bool) -> None:
+    deadline = time.monotonic() + _FORCE_PATIENCE
+    for folder in folders:
+        folder.stop(at_once=force)
+    for folder in folders if force else ():
+        folder.kill_after(deadline - time.monotonic())
+
+
+def _force_to_end(layout: Layout) -> None:
+    """End the supervisor and the runners, whatever holds them up. This needs no lock and no journal."""
+    locks.signal_holder(layout.supervisor_lock, signal.SIGTERM)
+    _stop_runners([folder for folder in map(JobFolder, layout.jobs.glob("*")) if folder.alive], force=True)
+    locks.kill_holder_after(layout.supervisor_lock, _FORCE_PATIENCE)
 
 
 def _take_up(layout: Layout, journal: Journal) -> None:
@@ -88,20 +121,23 @@ def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
     """Returns, once all is gone, whether there was anything to stop."""
     from fleet.hosts.tmux import TmuxHost
 
+    was_running = force and supervisor_pid(layout) is not None
+    if force:  # before `commanding`: another command may hold that while it waits for the same supervisor
+        _force_to_end(layout)
     with commanding(layout):
-        was_running = supervisor_pid(layout) is not None
+        was_running |= supervisor_pid(layout) is not None
         locks.signal_holder(layout.supervisor_lock, signal.SIGTERM)
         if force:
-            stop_jobs(layout, Journal(layout.journal).state, force=True)
+            locks.kill_holder_after(layout.supervisor_lock, _FORCE_PATIENCE)
         with writing(layout), contextlib.closing(TmuxHost(layout.root)):  # even if the journal has no room
-            journal = Journal(layout.journal)
+            journal = open_for_writing(layout)
             stop = journal.state.stop
             unfinished = bool(journal.state.launch) and (stop is None or stop.status in ("interrupted", "paused"))
             if unfinished:  # no supervisor has done this for us
                 try:
                     _take_up(layout, journal)
                 finally:
-                    stop_jobs(layout, journal.state)
+                    stop_jobs(layout, journal.state, force=force)
                 stop = halt.killed().stop
                 for name, worker in list(journal.state.workers.items()):
                     if worker.status in ("RUNNING", "WAITING"):
@@ -116,12 +152,13 @@ def kill_worker(layout: Layout, worker: str, *, force: bool) -> None:
         layout.kills.mkdir(exist_ok=True)
         request.touch()
         locks.signal_holder(layout.supervisor_lock, KILL_WORKERS)
-        while os.path.exists(request) and supervisor_pid(layout) is not None:
+        deadline = time.monotonic() + (_FORCE_PATIENCE if force else math.inf)  # it reads the request when it can
+        while os.path.exists(request) and supervisor_pid(layout) is not None and time.monotonic() < deadline:
             time.sleep(0.02)
         stop_jobs(layout, Journal(layout.journal).state, {worker}, force=force)
         if supervisor_pid(layout) is None:
             with writing(layout):
-                journal = Journal(layout.journal)
+                journal = open_for_writing(layout)
                 if journal.state.worker(worker).status in ("PENDING", "WAITING", "RUNNING"):
                     _take_up(layout, journal)
                     journal.append("worker", id=worker, status="KILLED", reason=KILLED_BY_HAND)

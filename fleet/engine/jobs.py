@@ -6,6 +6,7 @@ from typing import Any
 from fleet.agents.provider import Request, Resume
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
+from fleet.engine import ownership
 from fleet.engine.instructions import Instructions
 from fleet.engine.order import Order
 from fleet.engine.rights import Policy
@@ -22,11 +23,16 @@ class Jobs:
         self._plan, self._layout = plan, Layout(plan.root)
         self._sandbox, self._work, self._policy, self._instructions = sandbox, work, policy, instructions
 
+    def user_folders(self, order: Order) -> list[Path]:
+        """The output and round folders that the job may write, and that may hold the user's files too."""
+        return [path for path in self._policy.own_folders(order) if not path.is_relative_to(self._layout.private)]
+
     def prepare(self, folder: JobFolder, order: Order, seat: Seat, pins: dict[str, Any]) -> None:
         remove(folder.path)  # a crash may have cut an earlier preparation short
         folder.home.mkdir(parents=True)
         write_atomic(folder.prompt, order.begin())
-        agent = order.agent
+        if agent := order.agent:
+            ownership.list_before(self._layout, folder, self.user_folders(order))
         cwd, workspace, hidden = self._workspace(folder, order, pins)
         rights = self._policy.rights(order, folder, cwd, workspace)
         job = Job(

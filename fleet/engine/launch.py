@@ -11,7 +11,7 @@ from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.layout import Layout
 from fleet.base.text import count, one_line
-from fleet.engine import control, registry, supervisor
+from fleet.engine import backup, control, registry, supervisor
 from fleet.engine.journal import Journal
 from fleet.engine.outline import outline
 from fleet.engine.run import Run
@@ -19,6 +19,7 @@ from fleet.engine.work import Work
 from fleet.hosts.ray import RayHost
 from fleet.hosts.tmux import TmuxHost
 from fleet.spec.plan import Plan
+from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Repository
 
 
@@ -43,6 +44,8 @@ def start(launch: Launch) -> list[str]:
     before = Journal(layout.journal).state
     git_dir = Path(recorded) if (recorded := before.launch.get("git_dir")) else None
     layout.run.mkdir(exist_ok=True)
+    if before.launch.get("in_git") and git_dir:
+        _require_its_refs(plan, git_dir)
     in_git = plan.in_worktrees or plan.stop_when
     work = Work(plan, git_dir, launch.sandbox, ships=bool(launch.cluster)) if in_git else None
     if work and plan.problem:  # fleet may just have started the repository
@@ -57,7 +60,11 @@ def start(launch: Launch) -> list[str]:
 
     control.step_down(layout)
     with control.writing(layout) as lock:
-        journal = Journal(layout.journal)
+        journal = backup.open_for_writing(layout)
+        if lost := backup.lost_run(layout, journal.state):
+            journal.create(lost.spent)
+            for folder, files in lost.state.saved.items():
+                journal.append("saved", folder=folder, files=files)
         control.stop_jobs(layout, journal.state, launch.stop_first)
         if launch.unpause:
             remove(layout.paused)
@@ -81,12 +88,23 @@ def start(launch: Launch) -> list[str]:
             git_dir=git_dir and str(git_dir),
             in_git=work is not None,
             base=work and work.base,
+            base_name=plan.base,
             **outline(plan),
         )
         unsandboxed = launch.sandbox == "none"
         registry.record(registry.Entry(plan.root, plan.name, state.run, launch.grants, unsandboxed, launch.cluster))
+        backup.remove_orphans()
         supervisor.spawn(run, launch.mode, lock, announce=launch.task == "run")
     return warnings
+
+
+def _require_its_refs(plan: Plan, git_dir: Path) -> None:
+    """The journal names commits, which are of use only in the repository that holds the fleet's refs."""
+    if not (git_dir.is_dir() and Refs(Repository(plan.workspace, git_dir), plan.name, plan.root).base()):
+        raise FleetError(
+            f"This fleet kept its work in {git_dir}, under refs/fleet-state/{plan.name}/, and that is gone. "
+            "Put the repository back as it was, or start afresh with `fleet reset`."
+        )
 
 
 def _host(plan: Plan, cluster: str | None) -> TmuxHost:

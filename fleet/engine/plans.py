@@ -24,6 +24,12 @@ def load_plan(layout: Layout, state: State) -> Plan:
     else:
         return read()
     plan = read(recorded=Recorded(found and Path(found)))
+    if plan.repository and not (plan.in_worktrees or layout.root.is_relative_to(plan.repository)):
+        fix = "start afresh here with `fleet reset`" if state.launch else f"delete {layout.kept_repository}"
+        raise FleetError(
+            f"This fleet works in place in {plan.repository}, and has been moved or copied out of it. "
+            f"Move it back, or {fix}."
+        )
     for key, now in (("name", plan.name), ("type", plan.type)):
         if state.launch.get("in_git") and now != state.launch[key]:
             raise FleetError(

@@ -37,6 +37,11 @@ def consent(root: Path, run: str | None) -> Entry | None:
     return entry if entry and run and entry.run == run else None
 
 
+def is_known(root: Path) -> bool:
+    """Whether a fleet was launched in this folder, and has not been reset since."""
+    return _path(root).exists()
+
+
 def record(entry: Entry) -> None:
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     write_atomic(_path(entry.root), json.dumps(entry._asdict(), default=str), mode=0o600)

@@ -4,18 +4,22 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.base.digest import contents
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
-from fleet.engine import registry
+from fleet.base.text import count
+from fleet.engine import ownership, registry
+from fleet.engine.backup import Backup, lost_run
 from fleet.engine.journal import DamagedJournal, Journal
+from fleet.engine.ownership import Files
 from fleet.engine.plans import load_plan
-from fleet.engine.state import State
+from fleet.engine.state import State, Step
 from fleet.hosts.tmux import TmuxHost
+from fleet.runner.job import JobFolder
 from fleet.sandbox import backend
 from fleet.spec.problems import PlanError
 from fleet.workspace.checkouts import Checkouts
@@ -48,7 +52,9 @@ def affected(layout: Layout, state: State) -> list[str]:
     if git := _open_git(layout, state):
         found += [f"the worktree {path}" for path in git.refs.worktrees.ours()]
         found += [f"the branch {branch}" for branch in git.refs.branches()]
-    return [*found, *map(str, _belongings(layout, state))]
+    folders = _saved_files(layout, _or_lost(layout, state))
+    found += (f"{count(len(own + doubtful), 'file')} in {folder}" for folder, (own, doubtful) in folders.items())
+    return [*found, *map(str, _other_belongings(layout))]
 
 
 def reset(layout: Layout, state: State, *, hard: bool) -> list[str]:
@@ -62,64 +68,102 @@ def reset(layout: Layout, state: State, *, hard: bool) -> list[str]:
     TmuxHost(layout.root).close()
     said += _clear_folder(layout, state, hard=hard)
     registry.forget(layout.root)
+    remove(Backup(layout.root).folder)
     return said
 
 
 def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
-    paths, deletes = _belongings(layout, state), hard and bool(state.launch)
-    if not paths:
-        return []
+    """Archive or delete what the run left. Only what is recorded as fleet's own is ever deleted."""
+    deletes, lost = hard and bool(state.launch), lost_run(layout, state)
     archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{state.run or os.urandom(8).hex()}"
-    for path in paths:
-        if path == layout.run:
-            _give_back(layout, state)
+    known = _or_lost(layout, state)
+    folders, others = _saved_files(layout, known), _other_belongings(layout)
+    if not (folders or others or lost):
+        return []
+    if not deletes:
+        _archive_copies(layout, archive)
+    for folder, (own, doubtful) in folders.items():
+        ownership.move_files(folder, doubtful if deletes else own + doubtful, archive / layout.name_of(folder))
+        for name in own if deletes else ():
+            remove(folder / name)
+    _rescue_set_aside(layout, state, archive if deletes else None)
+    for folder in _writable_folders(layout, known):
+        ownership.remove_empty_folders(folder)
+        _remove_if_empty(folder)
+    _remove_if_empty(layout.iterations)
+    for path in others:
         if deletes:
             remove(path)
         else:
-            target = archive / (path.name if path == layout.run else path.relative_to(layout.root))
+            target = archive / (path.name if path == layout.run else layout.name_of(path))
             target.parent.mkdir(parents=True, exist_ok=True)
             path.rename(target)
     remove(archive / layout.seeds.relative_to(layout.run.parent))  # set-up's files: large, and nobody's work
-    with contextlib.suppress(OSError):
-        layout.iterations.rmdir()  # only if it is empty
+    if not archive.exists():
+        return ["Deleted the run." if deletes else "Forgot the earlier run, and what it had spent."]
     if deletes:
-        return ["Deleted the run."]
+        return [f"Deleted the run. Files that you may have written or edited were moved to {archive}."]
     why = " Without its journal, fleet cannot tell its files from yours, so it deleted none." if hard else ""
     return [f"Archived the run in {archive}.{why}"]
 
 
-def _belongings(layout: Layout, state: State) -> list[Path]:
-    """What a run leaves in the fleet's folder. The journal's folder is last: until it goes, a reset can be redone.
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
-    The folder may be a repository's top, whose own `workers/` and `iterations/` are not to be touched.
+
+def _or_lost(layout: Layout, state: State) -> State:
+    """The state, or if the journal was removed, that of its copy."""
+    return lost.state if (lost := lost_run(layout, state)) else state
+
+
+def _writable_folders(layout: Layout, state: State) -> dict[Path, list[Step]]:
+    """The output and round folders that the run has used, each with the attempts that could write it.
+
+    The fleet's folder may be a repository's top, whose own `workers/` and `iterations/` are not to be touched.
     """
     ran = {name for name, worker in state.workers.items() if worker.steps}
     ran |= {session.parent.name for session in layout.workers.glob("*/session.jsonl")}
-    folders = [*map(layout.output, sorted(ran)), *(path for path in layout.iterations.glob("*") if path.name.isdigit())]
-    made = [path for folder in folders if folder.resolve() == folder for path in _made_since(state.created_at, folder)]
-    paths = (*made, *map(layout.session, sorted(ran)), layout.paused, layout.run)
+    folders: dict[Path, list[Step]] = {layout.root / name: [] for name in state.saved}
+    folders |= {layout.output(name): state.worker(name).steps for name in sorted(ran)}
+    for folder in (path for path in layout.iterations.glob("*") if path.name.isdigit()):
+        folders[folder] = [step for step in state.scopes.get(f"round-{folder.name}", []) if step.worker]
+    return {folder: steps for folder, steps in folders.items() if folder.resolve() == folder}
+
+
+def _saved_files(layout: Layout, state: State) -> dict[Path, Files]:
+    folders = _writable_folders(layout, state).items()
+    found = {folder: ownership.files_in(layout, state, folder, steps) for folder, steps in folders}
+    return {folder: files for folder, files in found.items() if files.own or files.doubtful}
+
+
+def _other_belongings(layout: Layout) -> list[Path]:
+    """The journal's folder is last: until it goes, a reset can be redone."""
+    paths = (*sorted(layout.workers.glob("*/session.jsonl")), layout.paused, layout.run)
     return [path for path in paths if os.path.lexists(path)]
 
 
-def _made_since(start: float, path: Path) -> Iterator[Path]:
-    """`path`, or as much of it as was not there before the run: that is the user's own."""
-    if path.is_dir() and not path.is_symlink():
-        children = sorted(path.iterdir())
-        made = [found for child in children for found in _made_since(start, child)]
-        yield from [path] if made == children else made
-    elif os.path.lexists(path) and path.lstat().st_ctime >= start:
-        yield path
+def _archive_copies(layout: Layout, archive: Path) -> None:
+    """Archive the backup's copy of each saved file that is gone from the fleet's folder."""
+    copies = Backup(layout.root).files
+    gone = (name for name in contents(copies) if not os.path.lexists(layout.root / name))
+    ownership.move_files(copies, gone, archive)
 
 
-def _give_back(layout: Layout, state: State) -> None:
-    """A second attempt sets the first one's output folder aside, and with it any file of the user's that was there."""
+def _rescue_set_aside(layout: Layout, state: State, archive: Path | None) -> None:
+    """Without a record of an attempt's files, a later attempt set the user's aside with them.
+
+    Those that are older than the run go back. The rest go to `archive`, if the job's folder is to be deleted.
+    """
     for name, worker in state.workers.items():
-        for aside in (layout.job(step.key) / "output" for step in worker.steps):
-            for path in aside.rglob("*"):
-                target = layout.output(name) / path.relative_to(aside)
-                if path.is_file() and path.lstat().st_ctime < state.created_at and not os.path.lexists(target):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    path.rename(target)
+        if all(ownership.is_recorded(layout, step) for step in worker.steps):
+            continue
+        for aside in (JobFolder(layout.job(step.key)).earlier_output for step in worker.steps):
+            older = (file for file in contents(aside) if (aside / file).lstat().st_ctime < state.created_at)
+            free = [file for file in older if not os.path.lexists(layout.output(name) / file)]
+            ownership.move_files(aside, free, layout.output(name))
+            if archive:
+                ownership.move_files(aside, contents(aside), archive / aside.relative_to(layout.private))
 
 
 def _open_git(layout: Layout, state: State) -> _Git | None:

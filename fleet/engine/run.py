@@ -21,6 +21,7 @@ from fleet.engine.journal import Journal
 from fleet.engine.order import Order
 from fleet.engine.preflight import needs_of
 from fleet.engine.rights import Policy
+from fleet.engine.saved import SavedFiles
 from fleet.engine.slots import Slots
 from fleet.engine.state import Step, WorkerStatus
 from fleet.engine.steps import INTERRUPTED, MOST_DEATHS, Steps
@@ -37,7 +38,8 @@ class Run:
         self, plan: Plan, journal: Journal, host: Host, sandbox: str, work: Work | None, git_dir: Path | None
     ) -> None:
         self.plan, self.layout, self.host, self.sandbox = plan, Layout(plan.root), host, sandbox
-        self.state, self.record = journal.state, journal.append
+        self.journal, self.state, self.record = journal, journal.state, journal.append
+        self.saved = SavedFiles(plan, self.state, self.record, self.notice)
         self.slots = Slots(
             plan.max_concurrent,
             plan.max_budget_fleet,

@@ -8,7 +8,7 @@ from fleet.base.digest import digest
 from fleet.engine import halt
 from fleet.engine.order import Order
 from fleet.engine.run import Run
-from fleet.engine.state import StopReason
+from fleet.engine.state import StopReason, own_name
 from fleet.spec.globs import matcher
 
 
@@ -21,7 +21,7 @@ async def require_setup(run: Run, stop_reason: StopReason) -> None:
     try:
         await seed_for(run, run.git.base if run.plan.in_worktrees else None)
     except SetupFailed as failure:
-        log = shlex.join(["fleet", "view", str(run.plan.root), "setup"])
+        log = shlex.join(["fleet", "view", str(run.plan.root), own_name("setup", run.plan.workers)])
         raise halt.failed(stop_reason, f"{failure}. Read its log: {log}") from None
 
 

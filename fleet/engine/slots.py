@@ -51,7 +51,8 @@ class Slots:
         self._queue: list[_Waiter] = []
         self._arrivals = itertools.count()
         self._limited: dict[str, float] = {}
-        self._refused: dict[str, Halt] = {}  # by account, or by worker
+        self._refused_accounts: dict[str | None, Halt] = {}
+        self._refused_workers: dict[str | None, Halt] = {}
         self._last_start = 0.0
         self._timer: asyncio.Handle | None = None
 
@@ -79,8 +80,10 @@ class Slots:
 
     def halt(self, why: Halt, *, account: str | None = None, worker: str | None = None) -> None:
         """Start nothing more: on one account, of one worker, or at all."""
-        if account or worker:
-            self._refused[f"account {account}" if account else f"worker {worker}"] = why
+        if account:
+            self._refused_accounts[account] = why
+        elif worker:
+            self._refused_workers[worker] = why
         else:
             self.halted = halt.gravest([self.halted, why])
         waiting, self._queue = self._queue, []
@@ -91,8 +94,7 @@ class Slots:
                 waiter.seat.set_exception(refusal)
 
     def refusal(self, need: Need) -> Halt | None:
-        refused = self._refused
-        return self.halted or refused.get(f"worker {need.worker}") or refused.get(f"account {need.account}")
+        return self.halted or self._refused_workers.get(need.worker) or self._refused_accounts.get(need.account)
 
     def _dispatch_soon(self) -> None:
         """Two turns of the loop from now: by then the dependents of a job that just ended are queued too."""

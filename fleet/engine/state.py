@@ -1,5 +1,6 @@
 """What has happened in a fleet: a pure fold over its journal. Each kind of event is one `_on_` method."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +25,12 @@ Outcome = Literal[
     "lgtm", "iterate", "escalate", "invalid", "gate_failed", "failed",
     "baseline", "keep", "discard", "crash", "rejected",
 ]  # fmt: skip
+NOTE_DROPPED = "No worker started after your note, so it reached none, and was not kept."
+
+
+def own_name(word: str, workers: Container[str]) -> str:
+    """What one of fleet's own jobs is called. If a worker has that id it gets a `_`, with which no id can start."""
+    return f"_{word}" if word in workers else word
 
 
 class Stop(NamedTuple):
@@ -116,7 +123,10 @@ class State:
         self.pins: dict[str, Any] = {}
         self.notes: list[str] = []
         self.notices: list[str] = []  # of the latest launch
+        self.saved: dict[str, dict[str, str]] = {}  # by folder and file: the checksum of each that is not the user's
         self.spent = 0.0
+        self._spent_earlier = 0.0  # by a run whose journal was lost, less what its commits have accounted for
+        self._unread_notes = 0  # the latest notes, which no prompt has held yet
         self.elapsed = 0.0  # while a supervisor ran, up to `updated_at`
         self.created_at = self.updated_at = 0.0
 
@@ -142,8 +152,9 @@ class State:
             n += 1
         return f"{series}/{n}"
 
-    def _on_created(self, format: int, run: str) -> None:
-        self.run, self.created_at = run, self.updated_at
+    def _on_created(self, format: int, run: str, spent: float = 0.0) -> None:
+        self.run, self.created_at = str(run), self.updated_at
+        self.spent = self._spent_earlier = float(spent)
 
     def _on_taken_up(self) -> None:
         """By a command, after its supervisor died. The time in between was not spent running."""
@@ -163,6 +174,7 @@ class State:
         self.series.setdefault(step.series, []).append(step)
         self.scopes.setdefault(key.partition("/")[0], []).append(step)
         if worker:
+            self._unread_notes = 0
             self.landing.pop(worker, None)  # that was said of its earlier work
             self.worker(worker).steps.append(step)
             self._on_worker(worker, "RUNNING")
@@ -206,7 +218,9 @@ class State:
         iteration = Iteration(**fields)
         self.iterations[iteration.n] = iteration
         if recovered:  # from git alone: no step here holds its cost
-            self.spent += iteration.cost
+            counted = min(iteration.cost, self._spent_earlier)
+            self._spent_earlier -= counted
+            self.spent += iteration.cost - counted
 
     def _on_approvals(self, count: int) -> None:
         self.approvals = count
@@ -220,14 +234,23 @@ class State:
     def _on_result(self, branch: str) -> None:
         self.result_branch = branch
 
+    def _on_saved(self, folder: str, files: dict[str, str | None]) -> None:
+        merged = {**self.saved.get(folder, {}), **files}
+        self.saved[folder] = {name: checksum for name, checksum in merged.items() if checksum}
+
     def _on_pin(self, key: str, value: Any) -> None:
         self.pins[key] = value
 
     def _on_note(self, text: str) -> None:
         self.notes.append(text)
+        self._unread_notes += 1
 
     def _on_notice(self, text: str) -> None:
         self.notices.append(text)
 
     def _on_stopped(self, exit_code: int, **stop: Any) -> None:
         self.stop, self.exit_code = Stop(**stop), exit_code
+        if self._unread_notes and self.stop.status in ("completed", "failed"):  # it was not meant for a later run
+            del self.notes[-self._unread_notes :]
+            self._unread_notes = 0
+            self.notices.append(NOTE_DROPPED)

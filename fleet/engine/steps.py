@@ -14,7 +14,7 @@ from fleet.engine.halt import Halt, disk_full
 from fleet.engine.jobs import Jobs
 from fleet.engine.order import Order
 from fleet.engine.slots import Seat
-from fleet.engine.state import Step
+from fleet.engine.state import Step, own_name
 from fleet.engine.work import Work
 from fleet.runner.aftermath import clear_up
 from fleet.runner.job import End, JobFolder
@@ -36,9 +36,13 @@ class Steps:
         run = self._run
         seat = await run.slots.take(order.need)
         try:
+            run.journal.require_in_place()
             if full := run.full_disk():
                 self._pause(full)
-            await self._start(key, order, seat)
+            if order.worker:
+                await run.saved.require([order.worker.id, *order.worker.depends_on])
+            with run.saved.in_use(self._jobs.user_folders(order)):
+                await self._start(key, order, seat)
             await self._finish(step := self._state.steps[key])
             if step.end and step.end.cause == "full":
                 self._pause(disk_full(f"the node {step.end.node}" if step.end.node else run.layout.root))
@@ -57,6 +61,8 @@ class Steps:
         for step in self._state.steps.values():
             if step.end is None:
                 run.folder(step).withdraw()
+                if step.worker and _has_moved(run.folder(step)):
+                    run.notice(f"The fleet has moved since {step.title} began, so it may have failed to save files.")
                 tasks[step.key] = asyncio.create_task(finish(step, run.slots.adopt(Seat(step.slot, step.cap))))
             elif os.path.exists(run.layout.job(step.key) / "tmp"):  # the last to go
                 asyncio.get_running_loop().run_in_executor(None, self._tidy, step)
@@ -75,19 +81,22 @@ class Steps:
             await run.advance(order.agent.branch, order.parent)
         if not folder.claimed:  # else a power cut took the intent, and its receipt too
             await asyncio.to_thread(self._jobs.prepare, folder, order, seat, pins)
+            run.saved.note_start(folder)
         worker = order.agent and order.agent.id
-        intent = {"key": key, "title": order.title, "worker": worker, "cap": seat.cap, "slot": seat.slot, "pins": pins}
+        title = order.title if order.worker else own_name(order.title, run.plan.workers)
+        intent = {"key": key, "title": title, "worker": worker, "cap": seat.cap, "slot": seat.slot, "pins": pins}
         receipts.keep(folder, "intent", {**intent, "number": len(self._state.steps)})
         run.record("intent", **intent)
         if run.slots.refusal(order.need):
             folder.withdraw()
         if not folder.claimed:
-            await asyncio.to_thread(run.host.start, folder, order.title)
+            await asyncio.to_thread(run.host.start, folder, title)
 
     async def _finish(self, step: Step) -> None:
         run, folder = self._run, self._run.folder(step)
         work = self._work if "commit" in step.pins else None
         end = await _in_own_thread(folder.wait)
+        run.journal.require_in_place()
         if end.cause == "lost" and not step.pins.get("shipped"):
             await asyncio.to_thread(clear_up, folder, os.environ)
             end = folder.wait()
@@ -98,6 +107,8 @@ class Steps:
         if entry["leaks"]:
             fate = "redacted from" if work else "left out of fleet's commits with"
             run.notice(f"{step.title} saved a login or pass_env value: it is {fate} {', '.join(entry['leaks'])}.")
+        if end.cause != "unstarted":
+            await run.saved.note_end(step, folder)
         run.record("end", key=step.key, **entry)
         if work and "worktree" in step.pins:  # before another job has it
             await asyncio.to_thread(work.checkouts.discard, work.checkout(folder, step.pins))
@@ -121,6 +132,13 @@ class Steps:
         if not (step.worker and step.end and step.end.cause in INTERRUPTED):  # else its conversation goes on
             remove(folder.home)
         remove(folder.tmp)
+
+
+def _has_moved(folder: JobFolder) -> bool:
+    try:
+        return not folder.job().is_in(folder.path)
+    except FileNotFoundError:
+        return False
 
 
 async def _in_own_thread(wait: Callable[[], End]) -> End:

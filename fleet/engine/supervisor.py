@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from fleet.base import disk, locks
+from fleet.base import disk, installation, locks
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.engine import halt
@@ -24,6 +24,7 @@ from fleet.hosts.runtime import RUNTIME
 
 Mode = Callable[[Run], Coroutine[Any, Any, Stop]]
 _ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so
+_FOLDER_CHECK = 1  # seconds
 _LAST_WORDS = 65536  # bytes
 _SIGNALS = {signal.SIGINT, signal.SIGTERM, KILL_WORKERS, STEP_DOWN}
 
@@ -65,6 +66,10 @@ def _live(run: Run, mode: Mode, announce: bool) -> None:
     except asyncio.CancelledError:  # it stepped down for another supervisor
         return
     except Exception as error:
+        if run.journal.is_gone:  # it can record nothing, and the folder may be another run's by now
+            run.host.close()
+            notify(run.state)
+            return
         stop, exit_code = _explain(run, error)
         remove(run.layout.reserve)
         run.record("stopped", **stop._asdict(), exit_code=exit_code)
@@ -80,6 +85,9 @@ def _live(run: Run, mode: Mode, announce: bool) -> None:
 
 
 def _explain(run: Run, error: Exception) -> tuple[Stop, int]:
+    if installation.was_replaced(error):
+        stop = halt.fault(f"{installation.REINSTALLED}. Once it is installed, go on: no attempt was used up").stop
+        return stop, stop.exit_code
     if not isinstance(error, FleetError | OSError):
         return Stop("interrupted", None, f"a bug in fleet ({error!r}); see {run.layout.supervisor_log}"), 70
     with contextlib.suppress(OSError):
@@ -101,6 +109,7 @@ async def _supervise(run: Run, mode: Mode) -> Stop:
     loop.add_signal_handler(STEP_DOWN, lambda: task.cancel())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # before any thread starts: tmux would inherit its mask
     disk.reserve(run.layout.reserve, _LAST_WORDS)
+    _watch_the_folder(run)
     adopted = run.adopt()
     task: asyncio.Task[Stop] = asyncio.create_task(_to_the_end(run, mode, adopted))
     limits = run.plan.stop_when
@@ -111,6 +120,12 @@ async def _supervise(run: Run, mode: Mode) -> Stop:
         else:
             run.stop(out_of_time)
     return await _unless_broken(task, adopted)
+
+
+def _watch_the_folder(run: Run) -> None:
+    """End the supervisor soon after the fleet's folder has moved or its state was removed: no command can find it."""
+    run.journal.require_in_place()
+    asyncio.get_running_loop().call_later(_FOLDER_CHECK, _watch_the_folder, run)
 
 
 async def _unless_broken(task: asyncio.Task[Stop], adopted: list[asyncio.Task[None]]) -> Stop:
@@ -132,7 +147,10 @@ async def _unless_broken(task: asyncio.Task[Stop], adopted: list[asyncio.Task[No
 
 async def _to_the_end(run: Run, mode: Mode, adopted: list[asyncio.Task[None]]) -> Stop:
     try:
+        await asyncio.to_thread(run.saved.back_up_all)
+        await run.saved.restore(required=False)
         stop = await mode(run)
+        await run.saved.restore(required=stop.status == "completed")
     except Halt as halted:
         stop = halted.stop
     for step in run.state.open.values() if stop.status != "paused" else ():

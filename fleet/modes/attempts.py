@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fleet.agents.types import TYPES
 from fleet.base.text import dollars
-from fleet.engine import halt
+from fleet.engine import halt, ownership
 from fleet.engine.control import KILLED_BY_HAND
 from fleet.engine.halt import Halt
 from fleet.engine.order import Order, account
@@ -107,7 +107,7 @@ async def _weigh(run: Run, assignment: Assignment, tries: list[Step], *, just_ra
         return None
 
     if end.cause != "ok":
-        checks.publish(run, worker, last)
+        await checks.publish(run, worker, last)
     reason = _why_failed(worker, last)
     if end.cause == "login":
         why = halt.failed("workers_failed", f"{account(worker)} could not log in (see the worker {worker.id})")
@@ -173,13 +173,12 @@ async def _next_order(run: Run, assignment: Assignment, tries: list[Step]) -> Or
     commits = bool(start and assignment.edits and TYPES[worker.type].writes_workspace)
     checkout = None if worker.hide_repo else (earlier and earlier.commit) or start
     seed = await seed_for(run, checkout and start)
-    previous = run.state.series.get(assignment.series, [])[-1:]
 
     def begin() -> str:
         if not earlier:
             assignment.before()
-        if previous and not (earlier or assignment.keeps_output):
-            _set_output_aside(run, worker, previous[0])
+        if not (earlier or assignment.keeps_output):
+            _set_output_aside(run, worker)
         run.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
         rules = [*assignment.rules, *([_CONTINUE] if earlier else [])]
         handoffs = [*assignment.handoffs(), *_last_failure(run, worker, tries)]
@@ -220,11 +219,14 @@ def _last_failure(run: Run, worker: Worker, tries: list[Step]) -> Iterator[Hando
             yield Handoff("What the check printed", output)
 
 
-def _set_output_aside(run: Run, worker: Worker, previous: Step) -> None:
-    """So that no file of an earlier attempt passes for this one's."""
-    output, kept = run.layout.output(worker.id), run.folder(previous).path / "output"
-    if output.is_dir() and kept.parent.is_dir() and not kept.exists():
-        output.rename(kept)
+def _set_output_aside(run: Run, worker: Worker) -> None:
+    """Move earlier attempts' files away, so that none passes for this one's. The user's own stay."""
+    layout, output, steps = run.layout, run.layout.output(worker.id), run.state.worker(worker.id).steps
+    own, doubtful = ownership.files_in(layout, run.state, output, steps)
+    of_a_lost_run = layout.archive / f"before-{run.state.run}" / layout.name_of(output)
+    ownership.move_files(output, own + doubtful, run.folder(steps[-1]).earlier_output if steps else of_a_lost_run)
+    if steps:
+        ownership.remove_empty_folders(output)
 
 
 def _halted(run: Run, halted: Halt) -> Result:

@@ -1,55 +1,80 @@
 """Whether an attempt that reported success is done: fleet's decision, never the agent's."""
 
 import asyncio
+import itertools
 from collections.abc import Mapping
 
 from fleet.base.digest import digest
-from fleet.base.files import remove, write_atomic
+from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.engine.order import Order
 from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, seed_for
-from fleet.engine.state import Step
+from fleet.engine.state import State, Step
 from fleet.runner import log
+from fleet.runner.job import JobFolder
 from fleet.spec.globs import matcher
 from fleet.spec.output import check_output
-from fleet.spec.plan import Worker
+from fleet.spec.plan import Plan, Worker
+from fleet.spec.values import FLEET_VARIABLES
 
 OUTPUT_LIMIT = 50_000  # of a failed check or gate, as handed on
 
 
-def checks_of(worker: Worker) -> str:
-    return digest(worker.outputs, worker.output_schema, worker.target_files, worker.check)
+def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
+    """A digest of all in the plan that decides whether this attempt passes its checks."""
+    rules = worker.outputs, worker.output_schema, worker.target_files, worker.check
+    if not worker.check or _stands_from_format_1(plan, state, worker, step, digest(*rules)):
+        return digest(*rules)
+    return digest(*rules, worker.access.env, worker.access.pass_env, plan.setup, plan.copy)
+
+
+def have_changed(plan: Plan, state: State, worker: Worker) -> bool:
+    """Whether the worker's latest attempt was judged by other checks than the plan has now."""
+    steps = state.worker(worker.id).steps
+    return bool(steps and steps[-1].checks) and steps[-1].checks != checks_of(plan, state, worker, steps[-1])
+
+
+def _stands_from_format_1(plan: Plan, state: State, worker: Worker, step: Step, old_digest: str) -> bool:
+    """Format 1 left `env` and `setup` out of the digest, so the files of its jobs must tell that they are the same."""
+    if not (runs := state.series.get(f"{step.key}/_check-{old_digest}")):
+        return step.checks == old_digest
+    before = itertools.takewhile(lambda each: each is not runs[-1], state.steps.values())
+    setups = [each for each in before if "saves_seed" in each.pins]
+    try:
+        check, *setup = (JobFolder(Layout(plan.root).job(each.key)).job() for each in (runs[-1], *setups[-1:]))
+    except FileNotFoundError:
+        return False
+    env = {name: value for name, value in check.env.items() if name not in FLEET_VARIABLES}
+    then = env, check.pass_env, setup[0].request.command if setup else None
+    return then == (worker.access.env, worker.access.pass_env, plan.setup)
 
 
 async def judge(run: Run, worker: Worker, step: Step, env: Mapping[str, str]) -> None:
     """Record on the step what its checks found. Checks that have not changed do not run again."""
-    checks = checks_of(worker)
+    checks = checks_of(run.plan, run.state, worker, step)
     if step.checks != checks:
+        await run.saved.require([worker.id])
         failure = (
-            publish(run, worker, step)
+            await publish(run, worker, step)
             or _missing_outputs(run, worker)
             or await _out_of_scope(run, worker, step)
-            or await _check(run, worker, step, env)
+            or await _check(run, worker, step, checks, env)
         )
         run.record("judged", key=step.key, checks=checks, failure=failure)
     elif not run.layout.result(worker.id).exists():
-        publish(run, worker, step)
+        await publish(run, worker, step)
 
 
-def publish(run: Run, worker: Worker, step: Step) -> str | None:
+async def publish(run: Run, worker: Worker, step: Step) -> str | None:
     """Write result.md. Returns what is wrong, if the message does not match the worker's schema."""
     message, failure = run.folder(step).final_message(), None
     if worker.output_schema is not None:
         try:
-            message = check_output(worker.output_schema, message) + "\n"
+            message = await asyncio.to_thread(check_output, worker.output_schema, message) + "\n"
         except ValueError as mismatch:
             failure = str(mismatch)
-    result = run.layout.result(worker.id)
-    result.parent.mkdir(parents=True, exist_ok=True)
-    if result.is_dir():
-        remove(result)
-    write_atomic(result, message)
+    run.saved.write(run.layout.result(worker.id), message)
     return failure
 
 
@@ -78,7 +103,7 @@ async def _out_of_scope(run: Run, worker: Worker, step: Step) -> str | None:
     return f"it changed files outside its target_files: {some(outside)}" if outside else None
 
 
-async def _check(run: Run, worker: Worker, step: Step, env: Mapping[str, str]) -> str | None:
+async def _check(run: Run, worker: Worker, step: Step, checks: str, env: Mapping[str, str]) -> str | None:
     if not worker.check:
         return None
     commit = step.commit or step.pins.get("commit")
@@ -96,5 +121,5 @@ async def _check(run: Run, worker: Worker, step: Step, env: Mapping[str, str]) -
         seed=seed,
         env=env,
     )
-    end = (await run.command(f"{step.key}/_check-{checks_of(worker)}", order)).end
+    end = (await run.command(f"{step.key}/_check-{checks}", order)).end
     return f"its check failed: {end.reason}" if end and end.cause != "ok" else None

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fleet.base.digest import digest, digest_folder
+from fleet.base.digest import contents, digest
 from fleet.base.layout import Layout
+from fleet.engine.saved import lost_outputs
 from fleet.engine.state import State
+from fleet.modes import checks
 from fleet.spec.plan import Plan, Worker
 
 _CHANGED = {
@@ -23,7 +25,7 @@ _CHANGED = {
 class Fingerprints:
     def __init__(self, plan: Plan, state: State) -> None:
         self._plan, self._state, self._layout = plan, state, Layout(plan.root)
-        self._shared = digest_folder(self._layout.shared)
+        self._shared = digest(contents(self._layout.shared))
         self._outputs: dict[str, str] = {}
 
     def of(self, worker: Worker) -> dict[str, Any]:
@@ -42,7 +44,8 @@ class Fingerprints:
 
     def _result(self, name: str) -> tuple[str, list[str]]:
         if name not in self._outputs:
-            self._outputs[name] = digest_folder(self._layout.output(name))
+            output = self._layout.output(name)  # a recorded file that is gone will be put back
+            self._outputs[name] = digest(self._state.saved.get(self._layout.name_of(output), {}) | contents(output))
         return self._outputs[name], self._commits(name) if self._plan.in_worktrees else []
 
     def _commits(self, name: str) -> list[str]:
@@ -64,6 +67,7 @@ def out_of_date(plan: Plan, state: State) -> dict[str, str]:
     if plan.stop_when:  # a loop never goes back on a decided round
         return {}
     fingerprints, reasons = Fingerprints(plan, state), {}
+    lost = with_lost_outputs(plan, state)
     unsettled: set[str] = set()
     for worker in plan.workers.values():
         record = state.worker(worker.id)
@@ -72,12 +76,25 @@ def out_of_date(plan: Plan, state: State) -> dict[str, str]:
             continue
         now, then = fingerprints.of(worker), record.steps[-1].pins["fingerprint"]
         upstream = [name for name in worker.depends_on if name in unsettled]
-        if why := _differences(now, then, skip="inputs" if upstream else ""):
+        if worker.id in lost:
+            reasons[worker.id] = lost[worker.id]
+        elif why := _differences(now, then, skip="inputs" if upstream else ""):
             reasons[worker.id] = why
         elif upstream:
             reasons[worker.id] = f"if the result of {', '.join(upstream[:3])} changes"
         if worker.id in reasons:
             unsettled.add(worker.id)
+    return reasons
+
+
+def with_lost_outputs(plan: Plan, state: State) -> dict[str, str]:
+    """The finished workers that must run again because files which they saved are gone for good, and which files."""
+    layout, reasons = Layout(plan.root), {}
+    for worker in plan.workers.values() if not plan.stop_when else ():
+        if state.worker(worker.id).status == "DONE":
+            required = () if checks.have_changed(plan, state, worker) else worker.outputs
+            if gone := lost_outputs(layout, state, worker.id, required):
+                reasons[worker.id] = f"its output is missing {checks.some(gone)}, and fleet has no copy"
     return reasons
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from fleet.agents.provider import Cause, Request, Resume
 from fleet.base import disk, locks
 from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.moves import after_move
 from fleet.sandbox.rights import Mount, Network, Rights
 
 MESSAGE_LIMIT = 8 * 2**20
@@ -39,6 +40,24 @@ class Job(NamedTuple):
     def resuming(self, session: str | None) -> "Job":
         """The same job, as one that continues that conversation, or none."""
         return self._replace(request=self.request._replace(resume=Resume(session, 0.0) if session else None))
+
+    def is_in(self, folder: Path) -> bool:
+        """Whether that is the folder that the job was prepared in."""
+        return os.path.realpath(Path(self.rights.home).parent) == os.path.realpath(folder)
+
+    def moved_to(self, folder: Path) -> "Job":
+        """The job with the paths that its clean-up needs, if the fleet has moved or been copied since it began."""
+        if self.is_in(folder):
+            return self
+
+        def moved(path: str) -> str:
+            return str(after_move(Path(path), Path(self.rights.home).parent, folder))
+
+        return self._replace(
+            sweep=tuple(map(moved, self.sweep)),
+            watch=self.watch and moved(self.watch),
+            earlier_home=self.earlier_home and moved(self.earlier_home),
+        )
 
 
 class End(NamedTuple):
@@ -69,6 +88,7 @@ class JobFolder:
         self.session = path / "session.jsonl"
         self.home = path / "home"
         self.tmp = path / "tmp"
+        self.earlier_output = path / "output"  # what it saved, once a later attempt has begun
         self._job = path / "job.json"
         self._live = path / "live.json"
         self._outcome = path / "outcome.json"
@@ -87,7 +107,7 @@ class JobFolder:
         rights["network"] = Network(**_frozen(rights["network"]))
         job["resources"] = list(map(tuple, job["resources"]))
         job.update(request=Request(**_frozen(request)), rights=Rights(**_frozen(rights)))
-        return Job(**_frozen(job))
+        return Job(**_frozen(job)).moved_to(self.path.absolute())
 
     def claim(self) -> int | None:
         """Become this job's only runner, ever. Returns the lock that says so, or None if another was first."""
@@ -114,6 +134,11 @@ class JobFolder:
         return self._lock.stat().st_mtime
 
     @property
+    def ended_at(self) -> float:
+        """When its end record was written, by the clock of the file system."""
+        return self._end.stat().st_mtime
+
+    @property
     def alive(self) -> bool:
         return locks.holder(self._lock) is not None
 
@@ -129,6 +154,10 @@ class JobFolder:
         self.withdraw()
         if self.end() is None:
             locks.signal_holder(self._lock, signal.SIGQUIT if at_once else signal.SIGTERM)
+
+    def kill_after(self, seconds: float) -> None:
+        """End a runner that has not stopped by then."""
+        locks.kill_holder_after(self._lock, seconds)
 
     def wait(self) -> End:
         """Block until the runner is gone. If it left no end record, its last figures stand."""
@@ -171,7 +200,7 @@ class JobFolder:
         try:
             os.link(self.session, link)
         except OSError:  # a file system without hard links
-            link.symlink_to(self.session)
+            link.symlink_to(self.session.absolute())
 
     def final_message(self) -> str:
         return read_text(self.message, MESSAGE_LIMIT) or ""

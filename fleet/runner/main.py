@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.base import disk
+from fleet.base import disk, installation
 from fleet.base.errors import FleetError
 from fleet.base.text import dollars, one_line
 from fleet.runner import log as logs
@@ -26,7 +26,8 @@ def main(ticket: Path) -> None:
     os.set_blocking(1, False)
     details = json.loads(ticket.read_bytes())
     ticket.unlink(missing_ok=True)
-    folder = JobFolder(Path(details["folder"]))
+    os.chdir(details["folder"])  # so that its records follow the folder, if the user renames the fleet
+    folder = JobFolder(Path())
     if (lock := folder.claim()) is None:
         return
     try:
@@ -61,7 +62,9 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> En
         process.wait()
         raise
 
-    found = make_safe(job, folder, given)
+    found = make_safe(folder.job(), folder, given)  # read again, in case the fleet has moved
+    if end.cause == "failed" and (excuse := _outside_cause(job, folder)):
+        end = end._replace(cause="lost", reason=excuse)
     for name in found.removed:
         log.add("note", f"removed {name} from its output: only regular files, at paths that can be opened, are kept")
     if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
@@ -74,11 +77,20 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> En
     return end._replace(leaks=found.leaks)
 
 
+def _outside_cause(job: Job, folder: JobFolder) -> str | None:
+    """Something that may have made the job fail through no fault of its own."""
+    if installation.was_replaced():  # the sandbox and the CLIs load files of fleet's
+        return installation.REINSTALLED
+    return None if job.is_in(folder.path) else "the fleet's folder was moved while it ran"
+
+
 def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -> None:
     """Leave an outcome that says why. With no end record, whoever finds it makes the job's files safe."""
     outcome = folder.outcome()
     if disk.lacks_room(error) or disk.is_full(folder.path):
         return None if outcome else folder.write_outcome(folder.live()._replace(cause="full", reason=FULL))
+    if installation.was_replaced(error):
+        return None if outcome else folder.write_outcome(folder.live()._replace(reason=installation.REINSTALLED))
     reason = str(error)
     if not isinstance(error, FleetError | OSError):
         import traceback

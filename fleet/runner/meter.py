@@ -127,7 +127,7 @@ class Meter:
 
     def _enforce(self, process: Process, signals: Signals) -> None:
         now, job, reader = time.monotonic(), self._job, self._reader
-        if signals.stop:
+        if signals.stop or not self._folder.claimed:  # with its folder deleted, nobody can stop it or count its cost
             self._stop(End("killed", "it was killed"))
         if signals.at_once:
             self._interrupted_at = now - GRACE_SECONDS - 1

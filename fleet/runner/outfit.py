@@ -30,7 +30,7 @@ def outfit(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Outfit:
     site = Site(
         environ=provider_environ(launcher, job.env) if cli.program else {},  # a command has no login to find
         home=folder.home,
-        home_inside=Path(launcher.get("HOME") or Path.home()) if sandbox.remaps else folder.home,
+        home_inside=Path(launcher.get("HOME") or Path.home()) if sandbox.remaps else Path(job.rights.home),
         cwd=job.rights.cwd,
         readable=tuple(path for path in seen if path != job.rights.cwd),
         writable=tuple(path for path, writable in seen.items() if writable),

@@ -8,7 +8,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import dollars, duration
 from fleet.engine.control import supervisor_pid
 from fleet.engine.journal import Journal
-from fleet.engine.state import State, Step
+from fleet.engine.state import State, Step, own_name
 from fleet.runner import log
 from fleet.runner.job import JobFolder
 from fleet.runner.log import Entry
@@ -21,7 +21,7 @@ class Line(NamedTuple):
 
 def describe(event: dict[str, Any], state: State) -> Line | None:
     """What an event says to someone who is watching, if anything."""
-    who, text = "fleet", ""
+    who, text = own_name("fleet", state.workers), ""
     match event["event"]:
         case "intent":
             who = event["title"]

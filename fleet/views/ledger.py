@@ -14,6 +14,7 @@ from fleet.runner import log
 from fleet.runner.job import Job, JobFolder
 from fleet.views.danger import dangers
 from fleet.views.decisions import Decision, changed_files, decisions_in
+from fleet.views.places import repository_of
 from fleet.workspace.repository import Repository
 
 _SHELL_TOOLS = ("bash", "shell", "run_shell_command")
@@ -81,15 +82,6 @@ def ledger_of(layout: Layout) -> Ledger:
         _add_files(job, state.steps[job.key], repository)
     decisions = [decision for event in events for decision in decisions_in(event, state, repository)]
     return Ledger(state.launch["name"], [flag for job in jobs for flag in flags_of(job)], decisions, jobs)
-
-
-def repository_of(layout: Layout, state: State) -> Repository | None:
-    """Where the fleet keeps its commits, by the journal alone. None if it keeps none, or they are gone."""
-    launch = state.launch
-    git_dir = Path(launch.get("git_dir") or layout.run / "git")
-    if not (launch.get("in_git") and git_dir.is_dir()):
-        return None
-    return Repository(Path(launch["repository"] or layout.root), git_dir)
 
 
 def job_records(layout: Layout, state: State) -> Iterator[JobRecord]:

@@ -127,6 +127,15 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: dict[str, 
     )
 
 
+def has_unpriced_work(status: Status) -> bool:
+    """Whether `total_cost` counts an attempt as its cap, for want of a price. The true cost may be any amount."""
+    return any(row.cost is None for row in status.workers)
+
+
+def count_keeps(status: Status) -> int:
+    return sum(row.outcome == "keep" for row in status.iterations)
+
+
 def _unsaid(layout: Layout, state: State, alive: bool) -> str | None:
     """A supervisor that found no room at all could not write down why it stopped."""
     return FULL if state.launch and not alive and disk.is_full(layout.root) else None

@@ -1,15 +1,18 @@
 """What happened, what it cost, where the results are, and what to do next."""
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.base.layout import Layout
 from fleet.base.text import count, dollars, duration
+from fleet.engine.backup import LostRun
+from fleet.engine.saved import some
 from fleet.engine.state import State
-from fleet.views.status import Status
+from fleet.views.places import place
+from fleet.views.result import result_advice
+from fleet.views.status import Status, count_keeps, has_unpriced_work
 
 _MOST_NAMED = 15
 
@@ -23,8 +26,10 @@ def summary(status: Status, state: State) -> Iterator[str]:
     else:
         decided = sum(row.n > 0 for row in status.iterations)
         tally = count(decided, "round" if status.type == "iterative" else "attempt")
-    unknown = " at most (a model has no known price)" if any(row.cost is None for row in status.workers) else ""
-    spent = f"{dollars(status.total_cost)}{unknown}, {duration(status.elapsed_seconds)}"
+    cost = dollars(status.total_cost)
+    if has_unpriced_work(status):
+        cost = f"cost unknown (a model has no known price; {cost} is counted against the budget)"
+    spent = f"{cost}, {duration(status.elapsed_seconds)}"
     yield f"{status.fleet} {status.status}: {tally}; {spent}"
     yield from advice(status, state)
 
@@ -42,6 +47,7 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     for why, (name, *others) in list(left_out.items())[:_MOST_NAMED]:
         yield f"  {name} was left out{f', like {len(others)} more' if others else ''}: {why}"
     yield from status.notices
+    yield from _missing_files(status, state, root)
     yield from _metric(status, state)
     if left_out:
         yield f"See each branch, and what failed: fleet merge {root}"
@@ -55,18 +61,19 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     ):
         yield f"Go on with: fleet resume {root} [--note TEXT]"
     if status.status == "interrupted":
-        yield f"Its supervisor is gone. Nothing is lost; go on with: fleet run {root}"
+        yield f"Its supervisor is gone. What it had finished is kept; go on with: fleet run {root}"
     if status.status == "killed":
         yield f"Go on with: fleet run {root}"
     if status.status != "running":
         yield from _results(status, state, root)
 
 
-def place(path: Path) -> str:
-    """A path for the user to paste into a shell here."""
-    here = Path.cwd()
-    text = str(path.relative_to(here) if path.is_relative_to(here) else path)
-    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+def lost_run_notice(layout: Layout, lost: LostRun) -> str:
+    spent = f"The {dollars(lost.spent)} that it spent still counts" if lost.state.launch else "Its cost is not known"
+    return (
+        f"This fleet has run before, but its journal in {place(layout.private)} is gone, as after `git clean -x`. "
+        f"{spent}. `fleet reset {place(layout.root)}` forgets that run."
+    )
 
 
 def _left_out(state: State) -> dict[str, list[str]]:
@@ -78,40 +85,68 @@ def _left_out(state: State) -> dict[str, list[str]]:
     return names
 
 
+def _missing_files(status: Status, state: State, root: str) -> Iterator[str]:
+    paths = (f"{folder}/{name}" for folder, files in state.saved.items() for name in files)
+    if status.status != "running" and (gone := [p for p in paths if not os.path.lexists(f"{status.fleet_root}/{p}")]):
+        yield f"Files that the run saved have been removed: {some(gone)}"
+        yield f"Have fleet put back those that it has copies of: fleet run {root}"
+
+
 def _metric(status: Status, state: State) -> Iterator[str]:
-    if status.best_metric is None or not status.iterations:
+    if status.best_metric is None or not status.iterations or status.stop_reason == "baseline_failed":
         return
     spread = f" ± {status.best_spread:.2g} ({count(state.best['runs'], 'fresh run')})" if status.best_spread else ""
-    kept = count(sum(row.outcome == "keep" for row in status.iterations), "kept change")
-    yield f"Best: {status.best_metric:.8g}{spread}, from a baseline of {status.iterations[0].metric:.8g}, in {kept}"
+    if not (keeps := count_keeps(status)):
+        yield f"Best: {status.best_metric:.8g}{spread}, which is the baseline. No change was kept, so there is no gain"
+        return
+    baseline = f"from a baseline of {status.iterations[0].metric:.8g}"
+    yield f"Best: {status.best_metric:.8g}{spread}, {baseline}, in {count(keeps, 'kept change')}"
     if status.holdout_baseline is not None and status.holdout_best is not None:
         yield f"Holdout: {status.holdout_best:.8g}, from a baseline of {status.holdout_baseline:.8g}"
 
 
 def _results(status: Status, state: State, root: str) -> Iterator[str]:
-    layout, launch = Layout(Path(status.fleet_root)), state.launch
-    if status.type == "iterative" and status.iterations:
+    layout = Layout(Path(status.fleet_root))
+    if status.type == "iterative":
+        yield from _rounds(layout, status, state)
+    elif status.type == "autoresearch":
+        if count_keeps(status) and status.stop_reason == "baseline_failed":
+            yield f"Do not merge {state.result_branch} yet: its best has not passed the plan as it is now."
+        elif count_keeps(status):
+            yield from result_advice(layout, state, None)
+    else:
+        if status.summary.done:
+            yield f"Results: {place(layout.workers)}/<id>/output/result.md"
+        yield from _merged(layout, status, state, root)
+
+
+def _rounds(layout: Layout, status: Status, state: State) -> Iterator[str]:
+    if not status.iterations:
+        return
+    if any(row.outcome not in ("failed", "gate_failed") for row in status.iterations):
         yield f"Reviews: {place(layout.iterations)}/<round>/review.md"
-    elif status.type != "autoresearch" and status.summary.done:
-        yield f"Results: {place(layout.workers)}/<id>/output/result.md"
-    if status.type == "iterative" and status.iterations and not launch["in_worktrees"]:
-        yield f"The work is in place, in {launch['repository'] or layout.root}"
-    elif status.iteration is not None:
-        if status.type == "iterative" or any(row.outcome == "keep" for row in status.iterations):
-            yield from _take(state)
-    elif state.landed:
-        if _left_out(state):
-            yield f"Have a worker mend what was left out: fleet merge {root} --resolve"
-        if landed := sum(not why for why in state.landing.values()):
-            gated = ", and passes the gate" if launch.get("gated") else ""
-            yield f"The result branch holds the work of {count(landed, 'worker')}{gated}."
-            yield from _take(state)
-    elif any(row.branch and row.status == "DONE" for row in status.workers):  # an earlier result may be out of date
-        yield f"Build the result branch: fleet merge {root} --apply"
+    approved = status.stop_reason == "approved"
+    if not state.launch["in_worktrees"]:
+        where = state.launch["repository"] or layout.root
+        yield f"The work is in place, in {where}" + ("" if approved else ". It is not approved.")
+    else:
+        claim = None if approved else f"The work on {state.result_branch} is not approved."
+        yield from result_advice(layout, state, claim, recommended=approved)
 
 
-def _take(state: State) -> Iterator[str]:
-    if state.result_branch:
-        repository = Path(state.launch["repository"])
-        elsewhere = "" if Path.cwd().is_relative_to(repository) else f" -C {place(repository)}"
-        yield f"Take the result: git{elsewhere} merge {shlex.quote(state.result_branch)}"
+def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator[str]:
+    if not state.landed:
+        if any(row.branch and row.status == "DONE" for row in status.workers):  # an earlier result may be out of date
+            yield f"Build the result branch: fleet merge {root} --apply"
+        return
+    if _left_out(state) and state.launch["resolver"]:
+        yield f"Have a worker mend what was left out: fleet merge {root} --resolve"
+    if landed := sum(not why for why in state.landing.values()):
+        claim = f"The result branch holds the work of {count(landed, 'worker')}"
+        if not state.launch.get("gated"):
+            claim += ". No gate has tested it."
+        elif state.pins.get("landing", {}).get("flaky"):
+            claim += ". It passed once, but the gate is flaky."
+        else:
+            claim += ", and passes the gate."
+        yield from result_advice(layout, state, claim)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fleet.base.text import dollars, duration, one_line
 from fleet.engine.state import Step
-from fleet.views.status import IterationRow, Status, WorkerRow
+from fleet.views.status import IterationRow, Status, WorkerRow, has_unpriced_work
 
 STYLES = {
     **dict.fromkeys(("DONE", "completed", "lgtm", "keep"), "green"),
@@ -78,8 +78,8 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap:
 
 
 def total_of(status: Status) -> str:
-    """A cost that cannot be priced counts as its attempt's cap."""
-    return "≤" * any(row.cost is None for row in status.workers) + dollars(status.total_cost)
+    total = dollars(status.total_cost)
+    return f"cost unknown, counted as {total}" if has_unpriced_work(status) else total
 
 
 def cost_of(row: WorkerRow) -> str:

@@ -32,8 +32,8 @@ class Watch:
     def read(self) -> Status:
         """Raises FleetError for a damaged journal, or for a broken plan that never ran."""
         pid = supervisor_pid(self.layout)
-        if self.state.run and self.state.run not in (read_text(self.layout.journal, 200) or ""):
-            self._start_over()  # the fleet was reset
+        if self._journal.is_gone:  # the fleet was reset
+            self._start_over()
         try:
             events = self._journal.catch_up()
         except FleetError:

@@ -66,3 +66,33 @@ def test_any_damage_gives_a_state_or_a_clear_error(line, data):
         except FleetError as error:
             outcome = str(error)
     assert isinstance(outcome, float) or "fleet reset" in outcome or "Upgrade fleet" in outcome
+
+
+def test_format_1_opens_unchanged_and_becomes_format_2_when_it_is_continued():
+    with journal_of([1]) as journal:
+        events = journal.path.read_bytes().partition(b"\n")[2]
+        released = b'{"event": "created", "t": 1.5, "format": 1, "run": "0123456789abcdef"}\n' + events
+        journal.path.write_bytes(released)
+        opened = Journal(journal.path)
+        assert opened.state.spent == 1 and journal.path.read_bytes() == released
+        opened.append("saved", folder="workers/a/output", files={})
+        assert journal.path.read_bytes().startswith(released.replace(b'"format": 1', b'"format": 2'))
+
+
+def test_the_copy_follows_the_journal_whatever_it_held_before(tmp_path):
+    with journal_of([1]) as journal:
+        (copy := tmp_path / "copy").write_bytes(b"of another run\n" * 1000)
+        copied = Journal(journal.path, copy=copy)
+        for _ in range(2):
+            copied.append("note", text="more")
+            assert copy.read_bytes() == journal.path.read_bytes()
+            copy.unlink()
+
+
+def test_a_writer_never_appends_to_another_runs_journal():
+    with journal_of([1]) as journal:
+        journal.path.unlink()
+        Journal(journal.path).append("note", text="a new run")
+        with pytest.raises(FleetError, match="moved or removed"):
+            journal.append("note", text="the old run")
+        assert Journal(journal.path).state.notes == ["a new run"]

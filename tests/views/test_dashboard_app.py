@@ -23,7 +23,7 @@ def in_a_loop(test):
 def dashboard(layout, asked=None):
     def run(*words):
         asked.append(words)
-        if words == ("kill", "all"):
+        if words == ("kill",):
             raise FleetError("refused: [bold]no[/]")
         return "Done."
 
@@ -78,7 +78,7 @@ async def test_keys_act_only_where_they_apply_and_after_a_yes(tmp_path):
             assert "p resume" in await screen(pilot)
             await screen(pilot, "p")
             assert "refused: [bold]no[/]" in await screen(pilot, "K", "y")
-    assert asked == [("kill", "b"), ("pause",), ("resume",), ("kill", "all")]
+    assert asked == [("kill", "b"), ("pause",), ("resume",), ("kill",)]
 
 
 @in_a_loop

@@ -19,7 +19,7 @@ def test_a_job_that_never_started_does_not_hide_the_one_before(tmp_path, monkeyp
     assert "the second" in shown and "the first" not in shown
 
 
-def test_the_table_names_fleets_own_jobs_and_marks_a_total_that_is_a_bound(tmp_path):
+def test_the_table_names_fleets_own_jobs_and_marks_a_total_that_is_not_known(tmp_path):
     fleet = Written(tmp_path, ["a", "b"])
     fleet.finish(fleet.start("a"), cost=None)
     fleet.start("b")
@@ -28,7 +28,7 @@ def test_the_table_names_fleets_own_jobs_and_marks_a_total_that_is_a_bound(tmp_p
     state, console = fleet.journal.state, Console(width=80)
     with console.capture() as captured:
         console.print(overview(status_of(fleet.layout, state, pid=1), running=state.open.values()))
-    assert "≤$1.00" in captured.get()
+    assert "cost unknown, counted as $1.00" in captured.get()
     assert re.search(r"^Running: setup \(\S+\), the check of a \(\S+\)$", captured.get(), re.MULTILINE)
 
 

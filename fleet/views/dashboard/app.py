@@ -1,6 +1,7 @@
 """The dashboard itself."""
 
 import asyncio
+import time
 from typing import ClassVar
 
 from rich.terminal_theme import TerminalTheme
@@ -22,6 +23,7 @@ from fleet.views.summary import advice
 from fleet.views.watch import Watch
 
 _REFRESH = 0.5  # seconds
+_ADVICE_SECONDS = 5
 _THEME = Theme("fleet", "#72acf7", accent="#72acf7", foreground="#d9dde3", background="#14171c", panel="#1d222a")
 _COLOURS = [  # black, red, green, yellow, blue, magenta, cyan, white
     (20, 23, 28), (240, 106, 98), (92, 197, 138), (226, 176, 79),
@@ -63,6 +65,7 @@ class Dashboard(App[None]):
         self._above, self._title = Static(), Static()
         self.roster, self._tail = Roster(), Tail()
         self._offered: set[str] = set()
+        self._advised: tuple[object, list[str]] = None, []
 
     def compose(self) -> ComposeResult:
         yield from (self._heading, self.roster, self._above, self._title, self._tail, self._next, Footer())
@@ -80,11 +83,18 @@ class Dashboard(App[None]):
     def on_roster_moved(self) -> None:
         self.tick()
 
+    def _advice(self) -> list[str]:
+        """What to do next. That takes git, so it is worked out only when the status changes, and now and then."""
+        occasion = repr(self.status), time.monotonic() // _ADVICE_SECONDS
+        if occasion != self._advised[0]:
+            self._advised = occasion, list(advice(self.status, self._source.state))
+        return self._advised[1]
+
     def tick(self) -> None:
         """Read what is new, and draw it. While the fleet cannot be read, the last status stands, with the reason."""
         try:
             self.status = self._source.read()
-            steps = [Text(one_line(line, 300)) for line in advice(self.status, self._source.state) if line[:1] != " "]
+            steps = [Text(one_line(line, 300)) for line in self._advice() if line[:1] != " "]
         except (FleetError, OSError) as error:
             steps = [Text(one_line(str(error), 400), "red")]
         if self.status.status == "pending" and not steps:
@@ -169,7 +179,7 @@ class Dashboard(App[None]):
 
     def action_kill_all(self) -> None:
         question = Confirm(f"Kill the fleet {self.status.fleet}?", Text("What its workers have done so far is kept."))
-        self.push_screen(question, lambda yes: self._act("kill", "all") if yes else None)
+        self.push_screen(question, lambda yes: self._act("kill") if yes else None)
 
     def action_approve(self) -> None:
         id, source = self._selected_id, self._source

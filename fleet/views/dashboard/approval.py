@@ -11,7 +11,7 @@ from fleet.engine.plans import load_plan
 from fleet.engine.state import State
 from fleet.modes import prompt
 from fleet.spec.plan import Plan, Worker
-from fleet.views.ledger import repository_of
+from fleet.views.places import repository_of
 
 _LIMIT = 60_000  # characters of each text
 

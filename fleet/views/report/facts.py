@@ -14,11 +14,13 @@ from fleet.base.text import count, dollars, duration, one_line
 from fleet.engine.state import State, Step
 from fleet.runner.job import JobFolder
 from fleet.views.curve import Curve
-from fleet.views.ledger import Flag, flags_of, job_records, repository_of
+from fleet.views.ledger import Flag, flags_of, job_records
 from fleet.views.merge import runs_as_you
-from fleet.views.status import Status, WorkerRow
-from fleet.views.summary import advice, place
+from fleet.views.places import place, repository_of
+from fleet.views.status import Status, WorkerRow, count_keeps, has_unpriced_work
+from fleet.views.summary import advice
 from fleet.views.watch import Watch
+from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Change, Repository
 
 URGENCY = ("FAILED", "WAITING", "KILLED", "RUNNING", "SKIPPED", "PENDING", "DONE")
@@ -99,12 +101,7 @@ class Report:
 
     def figures(self) -> Iterator[Figure]:
         status = self.status
-        if status.best_metric is not None and status.iterations and (first := status.iterations[0].metric) is not None:
-            spread = f"± {status.best_spread:.2g}, " if status.best_spread else ""
-            gain = f" ({(status.best_metric - first) / abs(first):+.1%})" if first else ""
-            yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}from {first:.6g}{gain}")
-        if status.holdout_best is not None and status.holdout_baseline is not None:
-            yield Figure("Holdout", f"{status.holdout_best:.6g}", f"from {status.holdout_baseline:.6g}")
+        yield from self._metrics()
         if status.iteration is None:
             others = Counter(row.status.lower() for row in self.workers if row.status != "DONE")
             yield Figure("Workers done", f"{status.summary.done} of {status.summary.total}", _tally(others))
@@ -112,12 +109,30 @@ class Report:
             outcomes = Counter(row.outcome.replace("_", " ") for row in status.iterations if row.n)
             yield Figure(f"{self.noun.title()}s", str(outcomes.total()), _tally(outcomes))
         cap = f"of {dollars(status.max_budget_fleet)}" if status.max_budget_fleet else "no fleet cap"
-        unknown = "; at most, as a model has no known price" if any(row.cost is None for row in status.workers) else ""
-        yield Figure("Cost", dollars(status.total_cost), cap + unknown)
-        yield Figure("Time", duration(status.elapsed_seconds), count(len(self.state.steps), "job"))
+        if has_unpriced_work(status):
+            yield Figure("Cost", "unknown", f"a model has no known price; {dollars(status.total_cost)} counted, {cap}")
+        else:
+            yield Figure("Cost", dollars(status.total_cost), cap)
+        jobs = sum(not step.never_started for step in self.state.steps.values())
+        yield Figure("Time", duration(status.elapsed_seconds), count(jobs, "job"))
         if self.result:
             files, _, lines = self.result.size.partition(", ")
             yield Figure("Changed", files, lines)
+
+    def _metrics(self) -> Iterator[Figure]:
+        """Only a kept change is a gain: without one, two scores of the baseline differ by noise alone."""
+        status = self.status
+        if status.best_metric is None or not status.iterations or status.stop_reason == "baseline_failed":
+            return
+        spread = f"± {status.best_spread:.2g}, " if status.best_spread else ""
+        if not count_keeps(status):
+            yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}the baseline: no change was kept")
+            return
+        if (first := status.iterations[0].metric) is not None:
+            gain = f" ({(status.best_metric - first) / abs(first):+.1%})" if first else ""
+            yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}from {first:.6g}{gain}")
+        if status.holdout_best is not None and status.holdout_baseline is not None:
+            yield Figure("Holdout", f"{status.holdout_best:.6g}", f"from {status.holdout_baseline:.6g}")
 
 
 def gather(layout: Layout) -> Report:
@@ -177,8 +192,10 @@ def _add_diffs(report: Report, repository: Repository) -> None:
         room -= len(patch)
         return Diff(title, untrusted, repository.changes(before, after), patch)
 
-    if state.result_branch and (tip := repository.resolve(f"refs/heads/{state.result_branch}")):
-        report.result = diff(state.result_branch, report.untrusted, state.launch["base"], tip)
+    branch, refs = state.result_branch, Refs(repository, state.launch["name"], Path(report.status.fleet_root))
+    if branch and (tip := refs.tip(branch)):  # fleet's own result, whatever the user has done with the branch
+        is_there = repository.resolve(f"refs/heads/{branch}") == tip
+        report.result = diff(branch if is_there else tip[:12], report.untrusted, state.launch["base"], tip)
     parts = list(_parts(report))
     report.diffs = [diff(*part) for part in parts[:_MOST_DIFFS]]
     if len(parts) > _MOST_DIFFS:

@@ -1,0 +1,24 @@
+"""Where a fleet's things are: paths to show, and its repository."""
+
+import shlex
+from pathlib import Path
+
+from fleet.base.layout import Layout
+from fleet.engine.state import State
+from fleet.workspace.repository import Repository
+
+
+def place(path: Path) -> str:
+    """A path for the user to paste into a shell here."""
+    here = Path.cwd()
+    text = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+
+def repository_of(layout: Layout, state: State) -> Repository | None:
+    """Where the fleet keeps its commits, by the journal alone. None if it keeps none, or they are gone."""
+    launch = state.launch
+    git_dir = Path(launch.get("git_dir") or layout.git_dir)
+    if not (launch.get("in_git") and git_dir.is_dir()):
+        return None
+    return Repository(Path(launch["repository"] or layout.root), git_dir)

@@ -1,0 +1,62 @@
+"""Whether to take the result branch, going by the repository as it is now and not as the run left it."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.base.text import count
+from fleet.engine.state import State
+from fleet.views.places import place, repository_of
+from fleet.workspace.refs import Refs
+from fleet.workspace.repository import Repository
+
+
+def result_advice(layout: Layout, state: State, claim: str | None, *, recommended: bool = True) -> Iterator[str]:
+    """`claim` is what the run found of its result. It is repeated only of a branch that is still that result."""
+    if not (branch := state.result_branch):
+        return
+    if not (repository := repository_of(layout, state)):
+        yield f"The repository that held the branch {branch} is gone: {state.launch['git_dir']}"
+        return
+    try:
+        yield from _advice(repository, layout, state, branch, claim, recommended)
+    except FleetError as error:
+        yield f"Fleet cannot tell how the branch {branch} stands: {error}"
+
+
+def _advice(
+    repository: Repository, layout: Layout, state: State, branch: str, claim: str | None, recommended: bool
+) -> Iterator[str]:
+    git = "git" if Path.cwd().is_relative_to(repository.top) else f"git -C {place(repository.top)}"
+    result = Refs(repository, state.launch["name"], layout.root).tip(branch)
+    now, head = repository.resolve(f"refs/heads/{branch}"), repository.resolve("HEAD")
+    if result is None:
+        yield f"Fleet's record of the branch {branch}, under refs/fleet-state/, is gone. Check that branch yourself."
+    elif head and result != state.launch["base"] and now != head and repository.is_ancestor(result, head):
+        yield f"Your checkout has the result already ({result[:12]})."
+    elif now != result:
+        what = "was moved by someone else, or was in use when fleet would have moved it" if now else "has been deleted"
+        yield f"The branch {branch} {what}, so it is not fleet's result. That is the commit {result[:12]}."
+    else:
+        yield from filter(None, [claim])
+        untested = list(_moved_on(repository, state, result))
+        yield from untested
+        if not recommended:
+            yield f"Read it: {git} diff {state.launch['base'][:12]} {shlex.quote(branch)}"
+        else:
+            yield f"{'Test it after you merge' if untested else 'Take the result'}: {git} merge {shlex.quote(branch)}"
+
+
+def _moved_on(repository: Repository, state: State, result: str) -> Iterator[str]:
+    """What a merge would combine the result with: the plan's `base` as it is now, and the user's checkout."""
+    seen = set()
+    for name in filter(None, (state.launch.get("base_name"), "HEAD")):
+        if not (commit := repository.resolve(name)) or commit in seen:
+            continue
+        seen.add(commit)
+        if ahead := int(repository.git("rev-list", "--count", f"{result}..{commit}", "--").text):
+            if name == "HEAD":
+                name = repository.git("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)).text or name
+            yield f"{name} has moved on by {count(ahead, 'commit')} that the result lacks. The combination is untested."
