@@ -1,6 +1,5 @@
 """`merge`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -31,14 +30,15 @@ def merge(
     from fleet.modes.checks import have_changed, some
     from fleet.modes.fingerprint import out_of_date
     from fleet.views.merge import describe, merge_plan
+    from fleet.views.places import repository_of
+    from fleet.views.result import moved_on
     from fleet.views.status import status_of
     from fleet.views.summary import advice
-    from fleet.workspace.repository import Repository
 
     layout = find(root)
     plan = load_plan(layout, launched(layout))
     if plan.stop_when:
-        raise FleetError(f"A loop has nothing to merge: its work is on the branch {plan.result_branch}.")
+        raise FleetError(f"A loop has nothing to merge: it keeps its work on the branch {plan.result_branch}.")
     if not (plan.in_worktrees and launched(layout).launch["in_git"]):
         raise FleetError("This fleet ran in place, so it has no branches. Set `repo` to run it in worktrees.")
     if resolve and not plan.resolver:
@@ -49,13 +49,16 @@ def merge(
         warn([f"The checks of {some(unchecked)} have changed, and have not run since. `fleet run` runs them."])
     code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
-    merged = merge_plan(plan, state, Repository(Path(state.launch["repository"]), Path(state.launch["git_dir"])))
+    if not (repository := repository_of(layout, state)):
+        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch['git_dir']}")
+    merged = merge_plan(plan, state, repository)
     if json:
         say_json(merged)
     elif apply or resolve or merged["applied"]:
         say([*describe(merged), "", *advice(status_of(layout, state, None), state, merge_shown=True)])
     else:
-        say([*describe(merged), "", "Nothing was changed. `--apply` runs the gate, and builds the result branch."])
+        say([*describe(merged), "", *moved_on(repository, state, merged["base"])])
+        say("Nothing was changed. `--apply` runs the gate, and builds the result branch.")
     raise typer.Exit(code)
 
 

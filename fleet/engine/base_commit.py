@@ -1,9 +1,13 @@
 """What a plan needs to know of its base commit while it is being read."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
 from fleet.engine.state import State
+
+if TYPE_CHECKING:
+    from fleet.workspace.repository import Repository
 
 
 def base_files(root: Path, state: State, top: Path, name: str, base: str | None) -> list[str] | None:
@@ -18,3 +22,8 @@ def base_files(root: Path, state: State, top: Path, name: str, base: str | None)
         return repository.files(commit) if commit else None
     except FleetError:
         return None
+
+
+def current_branch(repository: "Repository") -> str:
+    """The branch that the user has checked out, or HEAD if there is none."""
+    return repository.git("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)).text or "HEAD"

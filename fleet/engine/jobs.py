@@ -32,6 +32,8 @@ class Jobs:
         folder.home.mkdir(parents=True)
         write_atomic(folder.prompt, order.begin())
         if agent := order.agent:
+            for path in self.user_folders(order):  # git removes them when they are empty
+                path.mkdir(parents=True, exist_ok=True)
             ownership.list_before(self._layout, folder, self.user_folders(order))
         cwd, workspace, hidden = self._workspace(folder, order, pins)
         rights = self._policy.rights(order, folder, cwd, workspace)

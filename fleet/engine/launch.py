@@ -12,6 +12,7 @@ from fleet.base.files import remove
 from fleet.base.layout import Layout
 from fleet.base.text import count, one_line
 from fleet.engine import backup, control, registry, supervisor
+from fleet.engine.base_commit import current_branch
 from fleet.engine.journal import Journal
 from fleet.engine.outline import outline
 from fleet.engine.run import Run
@@ -88,7 +89,7 @@ def start(launch: Launch) -> list[str]:
             git_dir=git_dir and str(git_dir),
             in_git=work is not None,
             base=work and work.base,
-            base_name=plan.base,
+            base_name=work and (before.launch.get("base_name") or plan.base or current_branch(work.repository)),
             **outline(plan),
         )
         unsandboxed = launch.sandbox == "none"

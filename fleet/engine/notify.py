@@ -12,6 +12,7 @@ from fleet.engine.state import State
 if TYPE_CHECKING:
     from apprise import Apprise
 
+_TIMEOUT = 120  # seconds
 _TITLES = {"completed": "finished", "paused": "needs a person"}
 
 
@@ -51,7 +52,11 @@ def notify(state: State, asking: str | None = None) -> bool:
     title = f"fleet {state.launch['name']} {_TITLES.get(status, status)}"
     body = f"{detail}; {dollars(state.spent)}, {duration(state.elapsed)}"
     # In a new program: the supervisor is a fork, and on macOS a fork can crash when it looks up a host or a proxy.
-    return subprocess.call([sys.executable, "-P", "-m", __name__, title, body], start_new_session=True) == 0
+    argv = [sys.executable, "-P", "-m", __name__, title, body]
+    try:
+        return subprocess.call(argv, start_new_session=True, timeout=_TIMEOUT) == 0
+    except (OSError, subprocess.TimeoutExpired):
+        return False
 
 
 if __name__ == "__main__":

@@ -125,7 +125,8 @@ class State:
         self.notices: list[str] = []  # of the latest launch
         self.saved: dict[str, dict[str, str]] = {}  # by folder and file: the checksum of each that is not the user's
         self.spent = 0.0
-        self._spent_earlier = 0.0  # by a run whose journal was lost, less what its commits have accounted for
+        self.spent_earlier = 0.0  # the part of that which a run spent whose journal was lost
+        self._unaccounted = 0.0  # the part of that which no recovered iteration has accounted for
         self._unread_notes = 0  # the latest notes, which no prompt has held yet
         self.elapsed = 0.0  # while a supervisor ran, up to `updated_at`
         self.created_at = self.updated_at = 0.0
@@ -154,7 +155,7 @@ class State:
 
     def _on_created(self, format: int, run: str, spent: float = 0.0) -> None:
         self.run, self.created_at = str(run), self.updated_at
-        self.spent = self._spent_earlier = float(spent)
+        self.spent = self.spent_earlier = self._unaccounted = float(spent)
 
     def _on_taken_up(self) -> None:
         """By a command, after its supervisor died. The time in between was not spent running."""
@@ -218,8 +219,8 @@ class State:
         iteration = Iteration(**fields)
         self.iterations[iteration.n] = iteration
         if recovered:  # from git alone: no step here holds its cost
-            counted = min(iteration.cost, self._spent_earlier)
-            self._spent_earlier -= counted
+            counted = min(iteration.cost, self._unaccounted)
+            self._unaccounted -= counted
             self.spent += iteration.cost - counted
 
     def _on_approvals(self, count: int) -> None:

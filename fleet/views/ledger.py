@@ -17,6 +17,8 @@ from fleet.views.decisions import Decision, changed_files, decisions_in
 from fleet.views.places import repository_of
 from fleet.workspace.repository import Repository
 
+FOLDER_GONE = "its folder under .fleet/ is gone, and with it its rights, hosts and tool calls"
+LOG_FULL = "its log reached the size limit, so later hosts and tool calls are missing"
 _SHELL_TOOLS = ("bash", "shell", "run_shell_command")
 
 
@@ -122,7 +124,7 @@ def _record(step: Step, folder: JobFolder) -> JobRecord:
     try:
         job = folder.job()
     except (OSError, ValueError):
-        record.gaps.append("its folder under .fleet/ is gone, and with it its rights, hosts and tool calls")
+        record.gaps.append(FOLDER_GONE)
         return record
     entries = log.read(folder.log)
     observed.rights = _rights(job)
@@ -135,7 +137,7 @@ def _record(step: Step, folder: JobFolder) -> JobRecord:
         observed.reached = [entry.text for entry in entries if entry.kind == "reached"]
         observed.refused = [entry.text for entry in entries if entry.kind == "refused"]
     if entries and entries[-1].kind == "note" and entries[-1].text.startswith("the log stops here"):
-        record.gaps.append("its log reached the size limit, so later hosts and tool calls are missing")
+        record.gaps.append(LOG_FULL)
     if job.request.provider == "command":
         argv = job.request.command
         observed.command = argv[2] if argv[:2] == ("sh", "-c") and len(argv) == 3 else shlex.join(argv)

@@ -7,6 +7,7 @@ from pathlib import Path
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import count
+from fleet.engine.base_commit import current_branch
 from fleet.engine.state import State
 from fleet.views.places import place, repository_of
 from fleet.workspace.refs import Refs
@@ -41,7 +42,7 @@ def _advice(
         yield f"The branch {branch} {what}, so it is not fleet's result. That is the commit {result[:12]}."
     else:
         yield from filter(None, [claim])
-        untested = list(_moved_on(repository, state, result))
+        untested = list(moved_on(repository, state, result))
         yield from untested
         if not recommended:
             yield f"Read it: {git} diff {state.launch['base'][:12]} {shlex.quote(branch)}"
@@ -49,14 +50,12 @@ def _advice(
             yield f"{'Test it after you merge' if untested else 'Take the result'}: {git} merge {shlex.quote(branch)}"
 
 
-def _moved_on(repository: Repository, state: State, result: str) -> Iterator[str]:
-    """What a merge would combine the result with: the plan's `base` as it is now, and the user's checkout."""
+def moved_on(repository: Repository, state: State, result: str) -> Iterator[str]:
+    """Say which commits a merge would combine with `result`: newer ones of the base's branch, or of the checkout."""
     seen = set()
-    for name in filter(None, (state.launch.get("base_name"), "HEAD")):
+    for name in filter(None, (state.launch.get("base_name"), current_branch(repository))):
         if not (commit := repository.resolve(name)) or commit in seen:
             continue
         seen.add(commit)
         if ahead := int(repository.git("rev-list", "--count", f"{result}..{commit}", "--").text):
-            if name == "HEAD":
-                name = repository.git("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)).text or name
             yield f"{name} has moved on by {count(ahead, 'commit')} that the result lacks. The combination is untested."

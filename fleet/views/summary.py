@@ -46,6 +46,8 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     left_out = {} if merge_shown else _left_out(state)
     for why, (name, *others) in list(left_out.items())[:_MOST_NAMED]:
         yield f"  {name} was left out{f', like {len(others)} more' if others else ''}: {why}"
+    if state.spent_earlier:
+        yield f"The cost includes {dollars(state.spent_earlier)} of an earlier run, whose journal was removed."
     yield from status.notices
     yield from _missing_files(status, state, root)
     yield from _metric(status, state)
@@ -128,7 +130,9 @@ def _rounds(layout: Layout, status: Status, state: State) -> Iterator[str]:
     approved = status.stop_reason == "approved"
     if not state.launch["in_worktrees"]:
         where = state.launch["repository"] or layout.root
-        yield f"The work is in place, in {where}" + ("" if approved else ". It is not approved.")
+        yield f"The work{'' if approved else ', which is not approved,'} was done in place, in {where}"
+        if state.launch["repository"] and state.result_branch:
+            yield f"Each round is also a commit on {state.result_branch}."
     else:
         claim = None if approved else f"The work on {state.result_branch} is not approved."
         yield from result_advice(layout, state, claim, recommended=approved)

@@ -52,6 +52,13 @@ def test_a_base_that_gains_a_commit_during_the_run_is_named_until_the_result_is_
     assert "has the result already" in text and "moved on" not in text
 
 
+def test_the_bases_branch_is_watched_when_another_is_checked_out_and_before_anything_is_merged(fleet, top):
+    fleet.plan(scripted("w", "echo more >> a"), type="dag", repo=str(top)).run()
+    commit(top, {"b": "b\n"})
+    git(top, "switch", "--quiet", "--create", "older", "HEAD^")
+    assert "main has moved on" in fleet("merge").text and "main has moved on" in fleet("merge", "--apply").text
+
+
 def test_a_result_branch_that_the_user_moved_or_deleted_is_not_recommended(fleet, top):
     assert "passes the gate.\nTake the result" in editing(fleet, top).run().text
     result = git(top, "rev-parse", RESULT)

@@ -14,7 +14,7 @@ from fleet.base.text import count, dollars, duration, one_line
 from fleet.engine.state import State, Step
 from fleet.runner.job import JobFolder
 from fleet.views.curve import Curve
-from fleet.views.ledger import Flag, flags_of, job_records
+from fleet.views.ledger import FOLDER_GONE, LOG_FULL, Flag, flags_of, job_records
 from fleet.views.merge import runs_as_you
 from fleet.views.places import place, repository_of
 from fleet.views.status import Status, WorkerRow, count_keeps, has_unpriced_work
@@ -139,9 +139,14 @@ def gather(layout: Layout) -> Report:
     watch = Watch(layout)
     status, state = watch.read(), watch.state
     report = Report(status, state, watch.outline, watch.curve, time.time(), list(_next_steps(status, state)))
+    incomplete = []
     for job in job_records(layout, state):
         report.flagged += flags_of(job)
+        incomplete += [job.key] if {FOLDER_GONE, LOG_FULL} & set(job.gaps) else []
         report.refused += ((job.who, why) for why in job.observed.refused or ())
+    if incomplete:
+        logs = f"The logs of {count(len(incomplete), 'job')} are gone or cut short"
+        report.omissions.append(f"{logs}, so flagged commands and refused connections may be missing.")
     report.refused = list(dict.fromkeys(report.refused))
     report.flagged = list({(flag.who, flag.command): flag for flag in report.flagged}.values())
     _add_writings(report, layout)
@@ -173,6 +178,8 @@ def _add_writings(report: Report, layout: Layout) -> None:
         kept = (layout.job(step.key) / "review.md" for step in reversed(state.scopes.get(f"round-{row.n}", [])))
         if text := next(filter(None, (read_text(path, _TEXT_LIMIT + 1) for path in kept)), None):
             report.reviews.append(Writing(f"Round {row.n}", row.outcome, report.untrusted, _clipped(text)))
+    if report.status.type == "iterative" and (rounds := len(report.status.iterations)) > _MOST_TEXTS:
+        report.omissions.append(f"Reviews are shown for the last {_MOST_TEXTS} of {rounds} rounds.")
     started = [row for row in report.workers if row.attempts and report.status.type != "autoresearch"]
     for worker in started[:_MOST_TEXTS]:
         folder = JobFolder(layout.job(state.worker(worker.id).steps[-1].key))
