@@ -102,3 +102,10 @@ def test_claude_builds_and_codex_reviews_by_the_bases_instructions(fleet, tmp_pa
         assert "BASE-AGENTS" in request.text.replace("-BASE-AGENTS", "")
         assert "+PLANTED" in request.text
         assert "PLANTED" not in request.text.replace("+PLANTED", "")
+
+
+def test_an_approval_beside_a_refusal_is_asked_about_again(fleet):
+    mixed = "printf '## api\\nverdict: lgtm\\n\\n## cli\\nFinal verdict: BLOCK\\n'"
+    review_loop(fleet, [WORK], [first_then(fleet, mixed, "echo 'verdict: iterate'"), LGTM]).run()
+    assert outcomes(fleet.status()) == ["iterate", "lgtm"]
+    assert '"Final verdict: BLOCK" seem to disagree' in prompt_of(fleet, "reviewer", 1)

@@ -2,7 +2,7 @@
 
 A verdict line is `verdict: lgtm`, `verdict: iterate` or `verdict: escalate` and nothing more, so not a
 list item and not a sentence. It must be one both in the source and in what the Markdown says.
-A line that falls short of that gives no verdict, but it can still contradict an approval.
+Any other line gives no verdict, but it can still object to an approval.
 """
 
 import re
@@ -14,14 +14,13 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
+from fleet.modes.iterative.objections import Line, objection
+
 Verdict = Literal["lgtm", "iterate", "escalate"]
 
 _LINE = re.compile(
     r" {0,3}#*+ *+(?<! {4})[*_`]*+verdict[*_` ]*+:[*_` \t\xa0]*+(lgtm|iterate|escalate)[*_`# \t\xa0]*+",
     re.ASCII | re.IGNORECASE,
-)
-_OBJECTION = re.compile(  # "Verdict: iterate - the tests fail", or "Final verdict: escalate."
-    r" {0,3}#*+ *+[*_]*+(?:(?:final|overall|my) )?verdict[*_` ]*+:[^\w~]*+_*+(iterate|escalate)", re.IGNORECASE
 )
 _HTML = re.compile(r"<!--|-->|</?(?:(?i:pre|code|samp|textarea|script|style|blockquote|del|strike)|q|s)(?=[\s>]|$)")
 _HOW = (
@@ -43,10 +42,12 @@ def read_verdict(text: str) -> Verdict:
         raise NoVerdict(f"No verdict line was found. {_HOW}")
     review = _Review(source)
     said = review.verdicts | review.enclosed
-    if "lgtm" in said:
-        said |= review.objections
     if len(said) > 1:
         raise NoVerdict(f"The verdict lines disagree: {' and '.join(sorted(said))}. {_HOW}")
+    if "lgtm" in said and (line := objection(review.prose)):
+        raise NoVerdict(
+            f'The approval and the line "{line}" seem to disagree. Give one verdict, and no other in any words. {_HOW}'
+        )
     if review.verdicts:
         return review.verdicts.pop()
     if review.enclosed:
@@ -58,10 +59,6 @@ def _verdicts(lines: Iterable[str]) -> set[Verdict]:
     return {cast(Verdict, found[1].lower()) for line in lines if (found := _LINE.fullmatch(line))}
 
 
-def _objections(lines: Iterable[str]) -> set[Verdict]:
-    return {cast(Verdict, found[1].lower()) for line in lines if (found := _OBJECTION.match(line))}
-
-
 class _Review:
     """One pass over a review.
 
@@ -71,32 +68,40 @@ class _Review:
     def __init__(self, source: list[str]) -> None:
         self.verdicts: set[Verdict] = set()
         self.enclosed: set[Verdict] = set()  # since something was opened: these can only disagree
-        self.objections: set[Verdict] = set()
+        self.prose: list[Line] = []  # outside code blocks, quotes and comments
+        self._enclosed_prose: list[Line] = []
         self._open: list[str] = []
         self._source = source
         self._parser = _bounded_parser()
+        self._in_heading = False
         quotes = 0
         for token in self._parser.parse("\n".join(source) + "\n"):
             if token.tag == "blockquote":
                 quotes += token.nesting
             elif not quotes and token.map:
                 self._read_block(token, *token.map)
+            self._in_heading = token.type == "heading_open"
+        self.prose += self._enclosed_prose
 
     def _read_block(self, token: Token, start: int, end: int) -> None:
         if token.type == "inline":
-            written, objected = _verdicts(self._source[start:end]), _objections(self._source[start:end])
-            if written or objected or _HTML.search(token.content):
-                for line in self._lines(token.content):
-                    (self.enclosed if self._open else self.verdicts).update(_verdicts([line]) & written)
-                    if not self._open:
-                        self.objections |= _objections([line]) & objected
+            self._read_paragraph(token, _verdicts(self._source[start:end]))
         elif self._open:
             self._follow_html(token.content)
         elif token.type == "fence" and end - start < token.content.count("\n") + 2:
             self._open.append("fence")  # never closed, though the end of its list item cut it short
 
+    def _read_paragraph(self, token: Token, written: set[Verdict]) -> None:
+        """Parsing a paragraph takes steps, so only one with a verdict line, HTML or struck-through text is parsed."""
+        text, was_open = token.content, bool(self._open)
+        for line in self._lines(text) if written or "~~" in text or _HTML.search(text) else text.split("\n"):
+            (self.enclosed if self._open else self.verdicts).update(_verdicts([line]) & written)
+            prose = self._enclosed_prose if was_open and self._open else self.prose
+            prose.append(Line(line, "heading" if self._in_heading else "item" if token.level > 1 else "paragraph"))
+            was_open = bool(self._open)
+
     def _lines(self, paragraph: str) -> Iterator[str]:
-        """Each line without its emphasis and backticks. Struck-through text spoils its line."""
+        """Each line without its emphasis. Struck-through text spoils its line."""
         parts: list[str] = []
         struck = 0
         for token in self._parser.inline.parse(paragraph, self._parser, {}, []):
@@ -106,7 +111,8 @@ class _Review:
             elif token.tag == "s":
                 struck += token.nesting
             else:
-                parts.append("~" if struck else token.content)
+                ticks = "`" if token.type == "code_inline" else ""
+                parts.append("~" if struck else f"{ticks}{token.content}{ticks}")
                 if token.type == "text" or self._open:
                     self._follow_html(token.content)
         yield "".join(parts)
@@ -118,6 +124,7 @@ class _Review:
                 self._open.pop()
                 if not self._open:
                     self.enclosed.clear()
+                    self._enclosed_prose.clear()
             elif innermost != "-->" and not mark.startswith(("</", "-->")):
                 self._open.append("-->" if mark == "<!--" else f"</{mark[1:].lower()}")
 
