@@ -64,7 +64,7 @@ def needs_approval(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
 
 
 def worst_case_cost(plan: Plan) -> float:
-    """Dollars for one run in which every attempt is used and reaches its cap."""
+    """Dollars for one run in which every attempt is used and stops at its cap. Each model must have a price."""
     rounds = plan.stop_when.max_iterations if plan.stop_when else 1
     starts = dict.fromkeys(plan.workers, rounds)
     if plan.reviewer:

@@ -134,7 +134,7 @@ class WorkerKeys(Settings):
     for_each: v.Items | None = key(
         'A list of items, or `{"glob": "packages/*"}`: one worker an item, named `<id>-<item as a slug>`.'
     )
-    outputs: v.Words = key("Files that must exist in its output folder afterwards.", ())
+    outputs: v.Words = key("Files that must exist in its output folder afterwards. `{item}` is filled in.", ())
     output_schema: v.Schema = key(
         "A JSON Schema, inline or as a path, with no remote references. The final message must match, "
         "and only that JSON moves on."

@@ -10,7 +10,7 @@ from typing import Any
 from fleet.agents import provider
 from fleet.agents.types import TYPES
 from fleet.base.layout import Layout
-from fleet.spec import conflicts, graph, names, reader, research, settings, trust
+from fleet.spec import conflicts, graph, names, placeholders, reader, research, settings, trust
 from fleet.spec.context import Context, refuse_keys
 from fleet.spec.keys import SETUP_INPUTS, WorkerKeys
 from fleet.spec.location import Recorded, locate
@@ -21,6 +21,7 @@ from fleet.spec.problems import Findings, Unfit, quoted
 from fleet.spec.prompt_files import prompt_files
 from fleet.spec.roster import roster
 from fleet.spec.sections import Sections, read_sections
+from fleet.spec.size import Size
 from fleet.spec.workers import build_workers
 
 __all__ = ["Recorded", "load"]
@@ -46,8 +47,10 @@ def load(root: Path, *, cwd: Path, recorded: Recorded | None = None, base_files:
 
     problem, reviewer = None, None
     if type != "autoresearch":
-        members, reviewer = roster(file.workers, context)
-        workers = build_workers(members, reviewer, context)
+        size = Size(findings)
+        members, reviewer = roster(file.workers, context, size)
+        workers = build_workers(members, reviewer, context, size)
+        placeholders.check_fleet(file.top, context)
         places = {member.id: member.place for member in members}
     elif file.problem:
         problem = research.build_problem(file.problem, file.search, workdir, context)

@@ -59,6 +59,7 @@ class Worker:
     branch: str | None  # None unless it edits in a worktree of its own
     hide_repo: bool
     untrusted: str | None  # why its output is labelled, such as "depends on research worker scout"
+    prompt_file: Path | None = None  # its prompt.md, if it has one
 
     @property
     def request(self) -> Request:

@@ -13,6 +13,7 @@ API_KEY = re.compile(
     r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|(?:gsk_|xai-|hf_)[A-Za-z0-9]{30,})"
 )
 _MOST_SHOWN = 50
+_MOST_KEPT = 20_000  # each of thousands of items may have thousands
 
 
 class Problem(NamedTuple):
@@ -53,7 +54,7 @@ class Findings:
         self.unread: set[str] = set()  # places whose value was dropped: more about them is only noise
 
     def refuse(self, place: str, message: str, fix: str) -> None:
-        if place not in self.unread:
+        if place not in self.unread and len(self.problems) < _MOST_KEPT:
             self.problems[Problem(_safe(place), _safe(message), _safe(fix))] = None
 
     def drop(self, place: str, message: str, fix: str) -> None:

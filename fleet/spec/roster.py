@@ -9,6 +9,8 @@ from fleet.spec.context import Context
 from fleet.spec.items import items_of
 from fleet.spec.keys import MAX_WORKERS, WorkerKeys
 from fleet.spec.problems import Findings, Unfit, closest, quoted
+from fleet.spec.reviewer import candidates, warn_of_doubts
+from fleet.spec.size import Size, size_of
 
 _MOST_GUESSES = 20  # each one reads every id
 
@@ -22,12 +24,12 @@ class Member:
     depends_on: tuple[str, ...] = ()
 
 
-def roster(entries: dict[str, WorkerKeys], context: Context) -> tuple[list[Member], str | None]:
+def roster(entries: dict[str, WorkerKeys], context: Context, size: Size) -> tuple[list[Member], str | None]:
     """The members, dependencies first, and the id of an iterative fleet's reviewer."""
     findings = context.findings
     groups = _expand(_with_distinct_ids(entries, findings), context)
     members = {member.id: member for group in groups.values() for member in group}
-    _link(groups, members, findings)
+    _link(groups, members, size, findings)
     reviewer = _reviewer(list(members.values()), findings) if context.type == "iterative" else None
     order, cycles = graph.sort({member.id: member.depends_on for member in members.values()})
     for cycle in cycles:
@@ -77,11 +79,11 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
     return groups
 
 
-def _link(groups: dict[str, list[Member]], members: dict[str, Member], findings: Findings) -> None:
+def _link(groups: dict[str, list[Member]], members: dict[str, Member], size: Size, findings: Findings) -> None:
     guesses = itertools.count()
     for group in groups.values():
         found: list[str] = []
-        for name in group[0].keys.depends_on:
+        for name in dict.fromkeys(group[0].keys.depends_on):
             if name in groups:
                 found += [member.id for member in groups[name]]
             elif name in members:
@@ -93,23 +95,24 @@ def _link(groups: dict[str, list[Member]], members: dict[str, Member], findings:
                     fix = 'write a list, such as ["a", "b"]'
                 findings.refuse(f"{group[0].place}.depends_on", f"no worker has the id {quoted(name)}", fix)
         depends_on = tuple(dict.fromkeys(found))
+        size.add(group[0].place, "depends_on", size_of(depends_on) * len(group))
         for member in group:
             member.depends_on = depends_on
 
 
 def _reviewer(members: list[Member], findings: Findings) -> str | None:
-    by_type = [member for member in members if member.keys.type == "reviewer"]
-    by_role = [member for member in members if member.keys.role]
-    by_name = [member for member in members if "review" in member.keys.id.lower()]
-    candidates = [member for member in by_type if member.keys.role] or by_type or by_role or by_name
-    if not candidates:
+    entries = {member.place: member.keys for member in members}
+    places = set(candidates(entries))
+    found = [member for member in members if member.place in places]
+    if not found:
         findings.refuse("workers", "an iterative fleet needs a reviewer", 'add a worker of "type": "reviewer"')
         return None
-    if len(candidates) > 1:
-        message = f"more than one could be the reviewer: {', '.join(member.id for member in candidates[:5])}"
+    if len(found) > 1:
+        message = f"more than one could be the reviewer: {', '.join(member.id for member in found[:5])}"
         findings.refuse("workers", message, 'give just one, with no for_each, "role": "reviewer"')
         return None
-    reviewer = candidates[0]
+    reviewer = found[0]
+    warn_of_doubts(entries, reviewer.place, findings)
     builders = [member for member in members if member is not reviewer]
     if not builders:
         findings.refuse("workers", "the reviewer has nobody to review", 'add a worker of "type": "code-run"')

@@ -1,26 +1,34 @@
 """The roster's members as Workers: prompts read, `{item}` filled in, keys that do nothing refused."""
 
 import os
+from collections import defaultdict
 from dataclasses import replace
-from pathlib import PurePosixPath
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fleet.agents.types import TYPES
 from fleet.base.layout import Layout
-from fleet.spec import globs, names, reader
+from fleet.spec import globs, names, placeholders, reader
 from fleet.spec.context import Context, refuse_keys
 from fleet.spec.keys import WorkerKeys
 from fleet.spec.output import check_schema
 from fleet.spec.paths import checked_globs, resolve
+from fleet.spec.placeholders import ITEM
 from fleet.spec.plan import Worker
 from fleet.spec.problems import Unfit, quoted
 from fleet.spec.roster import Member
 from fleet.spec.settings import BUDGET_KEYS, MODEL_KEYS, configured, provider_of
+from fleet.spec.size import Size
 
-ITEM = "{item}"
+_PARSED = 10  # about how many times larger JSON is in memory
+_LONGEST_NAME, _LONGEST_PATH = 255, 2000  # bytes; a path must leave room for its output folder's
 
 
-def build_workers(members: list[Member], reviewer: str | None, context: Context) -> dict[str, Worker]:
+def build_workers(members: list[Member], reviewer: str | None, context: Context, size: Size) -> dict[str, Worker]:
+    items: dict[str, list[str]] = defaultdict(list)
+    for member in members:
+        items[member.place] += [] if member.item is None else [member.item]
     templates: dict[str, Worker] = {}
     checked_schemas: dict[str, Any] = {}
     workers = {}
@@ -31,9 +39,14 @@ def build_workers(members: list[Member], reviewer: str | None, context: Context)
             templates[place] = replace(
                 configured(keys, type, place, context),
                 prompt=_prompt(keys, place, context),
-                outputs=_outputs(keys, place, context),
-                output_schema=_schema(keys, place, context, checked_schemas),
+                prompt_file=_prompt_file(keys, context),
+                outputs=keys.outputs,
+                output_schema=_schema(keys, place, context, checked_schemas, size),
+                target_files=keys.target_files,
+                branch=keys.branch,
             )
+            size.add_group(templates[place], place, items[place])
+            placeholders.check_worker(templates[place], keys, place, context)
             if context.findings.unread.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
                 _check_provider_keys(templates[place], keys, place, context)
                 _check_type_keys(templates[place], keys, place, context)
@@ -54,18 +67,20 @@ def _edits_a_worktree(worker: Worker, context: Context) -> bool:
 def _instance(template: Worker, member: Member, context: Context) -> Worker:
     keys, item = member.keys, member.item
     worker = replace(template, id=member.id, depends_on=member.depends_on, item=item)
-    patterns, branch = keys.target_files, keys.branch
+    outputs, patterns, branch = template.outputs, template.target_files, template.branch
     if item is not None:
-        growth = worker.prompt.count(ITEM) * (len(item) - len(ITEM))
+        growth = _count_items(worker.prompt) * (len(item) - len(ITEM))
         if len(worker.prompt) + growth > reader.MAX_PROMPT:
             context.findings.refuse(f"{member.place}.task", "an item takes the prompt over 2 MB", "shorten it")
         else:
-            worker = replace(worker, prompt=worker.prompt.replace(ITEM, item))
-            worker = replace(worker, task=worker.task.replace(ITEM, item))
+            filled = {text: text.replace(ITEM, item, _count_items(text)) for text in {worker.prompt, worker.task}}
+            worker = replace(worker, prompt=filled[worker.prompt], task=filled[worker.task])
+        outputs = tuple(name.replace(ITEM, item) for name in outputs)
         patterns = tuple(pattern.replace(ITEM, globs.escape(item)) for pattern in patterns)
         branch = branch and branch.replace(ITEM, member.id.removeprefix(f"{keys.id}-"))
+    worker = replace(worker, outputs=_outputs(outputs, member, context))
     if not _edits_a_worktree(worker, context):
-        return worker
+        return replace(worker, target_files=(), branch=None)
     return replace(
         worker,
         target_files=checked_globs(patterns, context.top, f"{member.place}.target_files", context.findings),
@@ -73,10 +88,21 @@ def _instance(template: Worker, member: Member, context: Context) -> Worker:
     )
 
 
+@lru_cache(maxsize=2)
+def _count_items(text: str) -> int:
+    """Cached, since thousands of workers may share one long prompt."""
+    return text.count(ITEM)
+
+
+def _prompt_file(keys: WorkerKeys, context: Context) -> Path | None:
+    path = Layout(context.root).prompt(keys.id)
+    return path if names.is_name(keys.id) and os.path.lexists(path) else None
+
+
 def _prompt(keys: WorkerKeys, place: str, context: Context) -> str:
     path, prompt = Layout(context.root).prompt(keys.id), keys.task
     try:
-        if names.is_name(keys.id) and os.path.lexists(path):
+        if _prompt_file(keys, context):
             prompt = reader.read_file(path, reader.MAX_PROMPT)
         elif len(prompt.encode()) > reader.MAX_PROMPT:
             raise Unfit("the prompt is larger than 2 MB", "move long material to files in shared/")
@@ -88,23 +114,30 @@ def _prompt(keys: WorkerKeys, place: str, context: Context) -> str:
     return prompt
 
 
-def _outputs(keys: WorkerKeys, place: str, context: Context) -> tuple[str, ...]:
-    paths = [PurePosixPath(name) for name in keys.outputs]
-    for path in paths:
+def _outputs(filled: tuple[str, ...], member: Member, context: Context) -> tuple[str, ...]:
+    paths = [PurePosixPath(name) for name in filled]
+    for path, written in zip(paths, member.keys.outputs, strict=True):
+        sizes = [len(part.encode(errors="replace")) for part in path.parts]
         if path.is_absolute() or ".." in path.parts or path.parts[:1] in ((), ("~",)):
             message = f"{quoted(path)} is not a file in the worker's output folder"
-            context.findings.refuse(f"{place}.outputs", message, 'write a name such as "report.md"')
+        elif max(sizes) > _LONGEST_NAME or sum(sizes) + len(sizes) > _LONGEST_PATH:
+            message = f"{quoted(path)} is too long for a file's name"
+        else:
+            continue
+        other_way = ", or change the item" if ITEM in written and member.item else ""
+        context.findings.refuse(f"{member.place}.outputs", message, f'write a name such as "report.md"{other_way}')
     return tuple(dict.fromkeys(map(str, paths)))
 
 
-def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, Any]) -> Any:
+def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, Any], size: Size) -> Any:
     """`checked` remembers the good ones, since checking is slow and many workers share one."""
-    schema, place = keys.output_schema, f"{place}.output_schema"
+    schema, worker_place, place = keys.output_schema, place, f"{place}.output_schema"
     if schema is None or (source := repr(schema)) in checked:
         return checked.get(repr(schema))
     try:
         if isinstance(schema, str):
             text = reader.read_file(resolve(schema.strip(), context.root), reader.MAX_FILE)
+            size.add(worker_place, "output_schema", len(text) * _PARSED)
             schema = reader.parse(text, context.findings, place)
         check_schema(schema)
     except reader.BadSyntax as bad:
@@ -134,7 +167,7 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
     findings = context.findings
     if context.type != "iterative":
         refuse_keys(keys, ("role",), place, f"in a {context.type} fleet", "remove it", findings)
-    if not TYPES[worker.type].writes_output and set(worker.outputs) - {"result.md"}:
+    if not TYPES[worker.type].writes_output and {str(PurePosixPath(name)) for name in keys.outputs} - {"result.md"}:
         message = f"a {worker.type} worker can save no file"
         findings.refuse(f"{place}.outputs", message, 'give it a type that can, such as "write", or remove this')
     if not context.in_worktrees:
@@ -149,7 +182,3 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
     elif context.type == "worktree" and not keys.target_files:
         message = "a worker that edits in a worktree fleet must say which files"
         findings.refuse(f"{place}.target_files", message, 'add globs, such as ["src/api/"]')
-    elif keys.for_each is None and f"{place}.for_each" not in findings.unread:
-        for key, texts in (("target_files", keys.target_files), ("branch", [keys.branch or ""])):
-            if any(ITEM in text for text in texts):
-                findings.refuse(f"{place}.{key}", f"{ITEM} means nothing without for_each", "add for_each")

@@ -1,0 +1,103 @@
+"""`{item}` and `$FLEET_ITEM` where nothing fills them in. Left there, they let a check pass without looking."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from fleet.spec.context import Context
+from fleet.spec.keys import File, WorkerKeys
+from fleet.spec.plan import Command, Worker
+
+ITEM = "{item}"
+
+_UNFILLED = re.compile(r"(?<!\$)\{item\}")  # ${item} is the shell's own
+_OWN_VARIABLE = re.compile(r"(?<!\{)\bitem\b(?!\})")  # as in `for item in ...: print(f"{item}")`
+_READS_ITEM = re.compile(r"\$FLEET_ITEM\b|\$\{FLEET_ITEM\}")
+_USE_THE_VARIABLE = 'write "$FLEET_ITEM" in its place'
+
+
+def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    """`template` is the worker before any item is filled in."""
+    if f"{place}.for_each" in context.findings.unread:
+        return
+    if keys.for_each is None:
+        _check_without_items(template, keys, place, context)
+    else:
+        _check_commands(template, keys, place, context)
+        _check_values(template, keys, place, context)
+
+
+def check_fleet(top: File, context: Context) -> None:
+    """The commands that run for the whole fleet have no item."""
+    config = context.config
+    commands = {"config.gate": config.gate, "config.setup": config.setup, "on_complete_hook": top.on_complete_hook}
+    for place, command in commands.items():
+        if _expects_item(command or ()):
+            message = 'this runs for the whole fleet, so no item is filled in; to test each item, use "check"'
+            context.findings.warn(place, message)
+
+
+def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    for key, command in (("command", worker.command or ()), ("check", worker.check or ())):
+        where = _where(key, keys, place)
+        if _holds_placeholder(command) and not _mentions_variable(command):
+            in_shell = "" if command[:2] == ("sh", "-c") else ", and the command as one string, so that a shell runs it"
+            message = f"{ITEM} is not filled in in a command, so {keys.id} would run it as it stands"
+            context.findings.refuse(where, message, _USE_THE_VARIABLE + in_shell)
+        elif _passes_variable_unexpanded(command):
+            message = "no shell runs a command that is a list, so $FLEET_ITEM stays as it is; write it as one string"
+            context.findings.warn(where, message)
+
+
+def _check_values(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    findings = context.findings
+    for name, value in worker.access.env.items():
+        where = f"{_where('env', keys, place)}.{name}"
+        message = f"no item is filled in in env, so {keys.id} would get this value as it stands"
+        if _UNFILLED.search(value) and not _mentions_variable([*(worker.command or ()), *(worker.check or ())]):
+            findings.refuse(where, message, 'remove it, and read "$FLEET_ITEM" in the command')
+        elif _UNFILLED.search(value) or _READS_ITEM.search(value):
+            findings.warn(where, f'{message}; read "$FLEET_ITEM" in the command')
+    schema = [json.dumps(keys.output_schema)]
+    for key, texts in (("deny_tools", worker.deny_tools), ("output_schema", schema)):
+        if _holds_placeholder(texts):
+            findings.warn(_where(key, keys, place), f"{ITEM} is not filled in here; write what fits every item")
+    for key in ("outputs", "target_files"):
+        if any(map(_READS_ITEM.search, getattr(keys, key))):
+            findings.refuse(f"{place}.{key}", "only commands read $FLEET_ITEM", f"write {ITEM} in its place")
+
+
+def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    """A path that holds `{item}` is a mistake. A prompt or a command may quote code, and so gets only a warning."""
+    message = f"{ITEM} means nothing without for_each"
+    for key, paths in (("outputs", keys.outputs), ("target_files", keys.target_files), ("branch", [keys.branch or ""])):
+        if any(ITEM in path for path in paths):
+            context.findings.refuse(f"{place}.{key}", message, "add for_each")
+    prompt = [_READS_ITEM.sub("", worker.prompt)]
+    for key, texts in (("task", prompt), ("command", keys.command or ()), ("check", keys.check or ())):
+        if _expects_item(texts):
+            context.findings.warn(f"{place}.{key}", f"{keys.id} has no for_each, so no item is filled in; add one")
+
+
+def _where(key: str, keys: WorkerKeys, place: str) -> str:
+    return f"{place if keys.given(key) else 'config'}.{key}"
+
+
+def _holds_placeholder(texts: Iterable[str]) -> bool:
+    return any(map(_UNFILLED.search, texts))
+
+
+def _mentions_variable(texts: Iterable[str]) -> bool:
+    return any("FLEET_ITEM" in text for text in texts)
+
+
+def _expects_item(texts: Sequence[str]) -> bool:
+    is_placeholder = _holds_placeholder(texts) and not any(map(_OWN_VARIABLE.search, texts))
+    return is_placeholder or any(map(_READS_ITEM.search, texts))
+
+
+def _passes_variable_unexpanded(command: Command) -> bool:
+    """An argument with spaces, or one after `-c`, may be a script for some shell."""
+    arguments = (word for before, word in pairwise(command) if not re.fullmatch("-[a-z]*c", before))
+    return any(_READS_ITEM.search(word) and len(word.split()) == 1 for word in arguments)

@@ -1,0 +1,45 @@
+import pytest
+
+from tests.spec.plans import fleet, worker
+
+
+def loop(*workers):
+    return fleet(worker("a", type="code-run"), *workers, type="iterative")
+
+
+@pytest.mark.parametrize("id", ["review", "code-reviewer", "reviewer2", "codeReview", "PRReview", "final_review.b"])
+def test_a_whole_word_names_the_reviewer(folder, id):
+    plan = folder.load(loop(worker("build-preview"), worker("unreviewed-files"), worker(id)))
+    assert (plan.reviewer, plan.warnings) == (id, ())
+
+
+@pytest.mark.parametrize("guess", [worker("codereview"), worker("fix-review-comments", type="code-run")])
+def test_a_reviewer_that_is_a_guess_gets_a_warning(folder, guess):
+    plan = folder.load(loop(worker("preview"), guess))
+    (warning,) = plan.warnings
+    assert plan.reviewer == guess["id"] and guess["id"] in warning and '"type": "reviewer"' in warning
+
+
+@pytest.mark.parametrize("id", ["preview", "build-preview", "buildPreview", "buildpreview", "PREVIEWER"])
+def test_preview_never_names_the_reviewer(folder, id):
+    assert "needs a reviewer" in folder.refused(loop(worker(id)))["workers"]
+
+
+@pytest.mark.parametrize(
+    ("reviewer", "other"),
+    [
+        (worker("judge", type="reviewer", role="reviewer"), worker("second", type="reviewer")),
+        (worker("judge", type="reviewer", role="reviewer"), worker("second", type="reviewer", for_each=["x", "y"])),
+        (worker("judge", type="reviewer"), worker("security-review")),
+        (worker("review"), worker("codereview")),
+    ],
+)
+def test_another_reviewer_is_told_that_it_has_no_say(folder, reviewer, other):
+    (warning,) = folder.load(loop(other, reviewer)).warnings
+    assert f"{other['id']} has no say" in warning and '"role": "reviewer"' in warning
+
+
+def test_builders_and_the_reviewers_of_a_graph_get_no_such_warning(folder):
+    builders = worker("address-review", type="code-run"), worker("review-notes")
+    assert folder.load(loop(*builders, worker("judge", type="reviewer"))).warnings == ()
+    assert folder.load(fleet(worker("one", type="reviewer"), worker("two", type="reviewer"))).warnings == ()
