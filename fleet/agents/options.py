@@ -1,9 +1,9 @@
 """Settings that every agent CLI takes, each in its own way."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from fleet.agents.provider import Request
+from fleet.agents.provider import Model, Request
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 NO_OWN_SANDBOX = "The CLI's own sandbox does not work on this machine either: its shell is not confined."
@@ -22,6 +22,13 @@ def effort_refusal(request: Request) -> str | None:
 
 def fallback(request: Request) -> str | None:
     return None if request.fallback_model == request.model else request.fallback_model
+
+
+def self_priced(cli: str, model: str, priced: Collection[str]) -> list[Model]:
+    """For a CLI that prices responses itself: by the user's settings, or by a catalogue that fleet cannot read."""
+    otherwise = f"so unless {cli} knows one, fleet cannot stop it at a cap"
+    fix = f"Give the model a `cost` in {cli}'s settings (zeros if it is free), or set max_turns or timeout_seconds."
+    return [Model((model,), otherwise, fix)] if model and model not in priced else []
 
 
 def unconfined_shell(request: Request) -> str:

@@ -3,10 +3,11 @@
 That library is too large for a runner to hold, so this file runs as a short-lived process to look up rates.
 """
 
+import contextlib
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 MAX_MODELS = 8  # in one attempt; a stream that names more cannot keep the runner busy with look-ups
@@ -40,7 +41,7 @@ class Prices:
     def rates(self, model: str) -> Rates | None:
         """Takes most of a second the first time, so a reader calls it while the model is still thinking."""
         if model not in self._rates and len(self._rates) < MAX_MODELS:
-            listed, self._rates[model] = _ask(model, *self._relatives(model)) or (model, None)
+            listed, self._rates[model] = ask([[model, *self._relatives(model)]])[0] or (model, None)
             if listed != model:
                 self.stand_ins[model] = listed
         return self._rates.get(model)
@@ -57,18 +58,16 @@ class Prices:
         return total / 1e6
 
 
-def _ask(model: str, *relatives: str) -> tuple[str, Rates] | None:
-    """The first of these that is listed."""
+def ask(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:
+    """For each model, given as its name and then its relatives', the first that is listed. Starts one process."""
     import subprocess
 
-    if not re.fullmatch(r"[\w./:@\[\]-]{1,200}", model):
-        return None
-    try:
-        argv = [sys.executable, "-P", __file__, model, *relatives]
-        answer = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-        found: tuple[str, Rates] | None = json.loads(answer.stdout)
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        return None
+    usable = [names if re.fullmatch(r"[\w./:@\[\]-]{1,200}", names[0]) else [] for names in models]
+    found: list[tuple[str, Rates] | None] = [None] * len(models)
+    if any(usable):
+        with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
+            argv, question = [sys.executable, "-P", __file__], json.dumps(usable).encode()
+            found = json.loads(subprocess.run(argv, input=question, capture_output=True, timeout=60).stdout)
     return found
 
 
@@ -102,4 +101,5 @@ def look_up(model: str) -> Rates | None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(next(((name, rates) for name in sys.argv[1:] if (rates := look_up(name))), None)))
+    listed = (((name, rates) for name in names if (rates := look_up(name))) for names in json.load(sys.stdin))
+    print(json.dumps([next(each, None) for each in listed]))

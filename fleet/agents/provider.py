@@ -58,6 +58,14 @@ class Login(NamedTuple):
     expires_at: float | None = None
 
 
+class Model(NamedTuple):
+    """A model whose cost fleet can count only if its price list has one of these names."""
+
+    names: tuple[str, ...]  # its own, then those of any relatives whose price would stand in
+    otherwise: str = "so fleet cannot stop it at a cap"  # what follows if the list has none
+    fix: str = "Set max_turns or timeout_seconds to limit it."
+
+
 class Event(NamedTuple):
     """One readable entry of a job's log."""
 
@@ -114,6 +122,10 @@ class Provider(ABC):
 
     @abstractmethod
     def login(self, request: Request, environ: Mapping[str, str]) -> Login: ...
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        """The models to look up before a launch: not one that the CLI chooses itself, or that the user has priced."""
+        return []
 
     @abstractmethod
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:

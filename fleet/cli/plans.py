@@ -29,7 +29,7 @@ def validate(root: Root = ".", json: Json = False) -> None:
         if json:
             say_json({"valid": False, "problems": [problem._asdict() for problem in error.problems]})
         raise
-    warn(plan.warnings)
+    warn(view.warnings(plan))
     if json:
         say_json(view.as_json(plan))
     else:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.engine.unpriced import price_warnings
 from fleet.runner.readiness import Needs
 from fleet.sandbox import backend
 from fleet.sandbox.probe import probe
@@ -19,10 +20,11 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
         if not shutil.which(tool):
             raise FleetError(f"{tool} is not installed. Install it with your package manager, then run this again.")
     _check_hook(plan)
-    alike = {repr((worker.provider, worker.model, worker.access)): worker for worker in reversed(list(workers))}
+    workers = list(workers)
+    alike = {repr((worker.provider, worker.model, worker.access)): worker for worker in reversed(workers)}
     unlike = list(reversed(alike.values()))
     if cluster:
-        return _check_cluster(plan, unlike, sandbox, cluster)
+        return _check_cluster(plan, unlike, sandbox, cluster) + price_warnings(workers)
     accesses = [plan.access, *(worker.access for worker in unlike)]
     paths = [plan.root, plan.workspace, *(path for access in accesses for path in (*access.read, *access.write))]
     if refusal := backend(sandbox).refusal(map(str, paths), gpu=any(access.gpu for access in accesses)):
@@ -32,7 +34,7 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
     warnings = [warning for worker in unlike for warning in needs_of(worker).check(os.environ)]
     if any(access.resources for access in accesses):
         warnings.append("`resources` counts only on a Ray cluster (--ray ADDRESS); here, max_concurrent is the limit.")
-    return list(dict.fromkeys(warnings))
+    return list(dict.fromkeys(warnings)) + price_warnings(workers)
 
 
 def needs_of(worker: Worker) -> Needs:

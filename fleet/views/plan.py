@@ -5,6 +5,7 @@ from typing import Any
 
 from fleet.agents.types import TYPES
 from fleet.base.text import count, dollars
+from fleet.engine.unpriced import price_warnings, unpriced
 from fleet.spec.grants import grants, needs_approval, worst_case_cost
 from fleet.spec.graph import depths
 from fleet.spec.plan import Plan, Worker
@@ -22,13 +23,18 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "mutable_files": problem.mutable_files if problem else [],
         "protected_files": problem.protected_files if problem else [],
         "grants": grants(plan),
-        "worst_case_cost": worst_case_cost(plan),
-        "warnings": plan.warnings,
+        "worst_case_cost": None if unpriced(plan.workers.values()) else worst_case_cost(plan),
+        "warnings": warnings(plan),
         "problems": [],
     }
 
 
+def warnings(plan: Plan) -> list[str]:
+    return [*plan.warnings, *price_warnings(plan.workers.values())]
+
+
 def describe(plan: Plan) -> Iterator[str]:
+    uncapped = {id for ids in unpriced(plan.workers.values()).values() for id in ids}
     where = "in worktrees of" if plan.in_worktrees else "in place, in"
     yield f"{plan.name}: {plan.type}, {count(len(plan.workers), 'worker')}, {where} {plan.workspace}"
     yield from ("", "Graph", *(f"  {line}" for line in graph_lines(plan)), "", "Rights")
@@ -36,7 +42,7 @@ def describe(plan: Plan) -> Iterator[str]:
         facts = _worker(plan, worker)
         agent = " ".join(filter(None, (worker.provider, worker.model)))
         cap = f", up to {dollars(worker.max_budget_usd)} an attempt" if worker.max_budget_usd else ""
-        yield f"  {worker.id}: {worker.type}, {agent}{cap}"
+        yield f"  {worker.id}: {worker.type}, {agent}{', with no known price' if worker.id in uncapped else cap}"
         writes, reaches = (", ".join(facts[key]) or "nothing" for key in ("writes", "network"))
         yield f"    writes {writes}; reaches {reaches}"
         if worker.untrusted:
@@ -48,8 +54,7 @@ def describe(plan: Plan) -> Iterator[str]:
         yield f"Protected: {', '.join(problem.protected_files) or 'nothing'}"
     if granted := grants(plan):
         yield from ("", "Grants", *(f"  {line}" for line in granted))
-    capped = f" (the fleet's cap is {dollars(plan.max_budget_fleet)})" if plan.max_budget_fleet else ""
-    yield from ("", f"Worst-case cost: {dollars(worst_case_cost(plan))}{capped}")
+    yield from ("", *_cost(plan))
 
 
 def graph_lines(plan: Plan) -> Iterator[str]:
@@ -66,6 +71,22 @@ def mermaid(plan: Plan) -> Iterator[str]:
     yield from (f'  {node[name]}["{name}"]' for name in plan.workers)
     for worker in plan.workers.values():
         yield from (f"  {node[name]} --> {node[worker.id]}" for name in worker.depends_on)
+
+
+def _cost(plan: Plan) -> Iterator[str]:
+    """The bound, and each way in which a bill can pass it."""
+    if reasons := price_warnings(plan.workers.values()):
+        yield from ("Worst-case cost: unknown", *(f"  {reason}" for reason in reasons))
+        return
+    capped = f" (the fleet's cap is {dollars(plan.max_budget_fleet)})" if plan.max_budget_fleet else ""
+    yield f"Worst-case cost: {dollars(worst_case_cost(plan))}{capped}"
+    agents = [worker for worker in plan.workers.values() if worker.provider != "command"]
+    if agents:
+        yield "  That is for one run, at list prices, plus the one response by which each attempt can pass its cap."
+    if any(TYPES[worker.type].public_network for worker in agents):
+        yield "  Fees for web searches may come on top."
+    if plan.resolver and plan.resolver.provider != "command" and any(w.branch for w in plan.workers.values()):
+        yield "  It leaves out the attempts of `merge --resolve`, which run only if you ask."
 
 
 def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fleet.agents import options
 from fleet.agents.claude.login import ClaudeAccess
-from fleet.agents.claude.reader import ClaudeReader
+from fleet.agents.claude.reader import ClaudeReader, earlier_releases
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
 from fleet.agents.tools import Toolbox, installed
 
 TOOLS = Toolbox(
@@ -24,6 +24,7 @@ TOOLS = Toolbox(
     never=("Agent", "Task", "Workflow", "Skill", "Monitor", "MultiEdit", "TodoWrite", "EnterWorktree"),
 )
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
+ALIAS = re.compile(r"(sonnet|opus|haiku|opusplan|best|default)(?:\[1m\])?", re.IGNORECASE)  # claude prices these
 QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
@@ -45,6 +46,14 @@ class Claude(Provider):
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return ClaudeAccess(environ).login
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        env, names = ClaudeAccess(environ).env, []
+        for name in filter(None, (request.model or "sonnet", options.fallback(request))):
+            alias = ALIAS.fullmatch(name)
+            names.append(env.get(f"ANTHROPIC_DEFAULT_{alias[1].upper()}_MODEL") if alias else name)
+        guess = "so its cap holds only if claude knows one, and does not guess"
+        return [Model((name, *earlier_releases(name)), guess) for name in names if name]
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
         access = ClaudeAccess(site.environ)

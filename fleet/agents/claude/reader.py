@@ -14,7 +14,7 @@ from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
 class ClaudeReader(StreamReader):
     def __init__(self, request: Request, subscription: bool = False, notes: Iterable[str] = ()) -> None:
         super().__init__(request, subscription, notes)
-        self._prices = Prices(_earlier_releases)
+        self._prices = Prices(earlier_releases)
         self._model = ""
         self._usage = Usage()  # of the latest response, as charged so far
         self._response = ""  # that response's id
@@ -144,7 +144,7 @@ class ClaudeReader(StreamReader):
             self.cost = own
 
 
-def _earlier_releases(model: str) -> list[str]:
+def earlier_releases(model: str) -> list[str]:
     """Of the same family and generation, newest first. `sonnet` often means a model that is newer than the prices."""
     if not (found := re.search(r"(claude-[a-z]+-[0-9]+)-([0-9]{1,2})\b", model)):
         return []

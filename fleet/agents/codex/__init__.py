@@ -8,7 +8,7 @@ from fleet.agents import options
 from fleet.agents.codex.login import CodexAccess
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
 from fleet.agents.tools import Toolbox, serve
 
 # Codex reads and searches through its shell. A worker without one gets the tool server's tools.
@@ -44,6 +44,10 @@ class Codex(Provider):
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return CodexAccess(environ).login
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        name = request.model or CodexAccess(environ).config.get("model")
+        return [Model((str(name),))] if name else []
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
         access = CodexAccess(site.environ)

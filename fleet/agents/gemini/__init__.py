@@ -1,5 +1,6 @@
 """Google's Gemini CLI."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from fleet.agents.access import CERTIFICATES
 from fleet.agents.gemini.login import GeminiAccess
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
 from fleet.agents.tools import Toolbox, serve
 
 TOOLS = Toolbox(
@@ -29,6 +30,7 @@ THINKING = {
     "medium": ("MEDIUM", 8192),
     **dict.fromkeys(("high", "xhigh", "max"), ("HIGH", 24576)),
 }
+ALIAS = re.compile(r"auto(?:-gemini-[\d.]+)?|pro|flash|flash-lite")  # each request names the model that it stands for
 HERE = Path(__file__).parent
 USAGE = "usage.json"
 
@@ -42,6 +44,10 @@ class Gemini(Provider):
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return GeminiAccess(environ).login
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        name = request.model or GeminiAccess(environ).model
+        return [Model((name,))] if name and not ALIAS.fullmatch(name) else []
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
         access = GeminiAccess(site.environ)

@@ -8,7 +8,7 @@ from fleet.agents import options
 from fleet.agents.home import AgentFolder
 from fleet.agents.opencode.login import OpencodeAccess
 from fleet.agents.opencode.reader import OpencodeReader
-from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
 from fleet.agents.tools import Toolbox, installed, serve
 
 TOOLS = Toolbox(
@@ -39,6 +39,10 @@ class Opencode(Provider):
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return OpencodeAccess(environ, request.model).login
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        access = OpencodeAccess(environ, request.model)
+        return options.self_priced("opencode", access.model, access.priced)
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
         access = OpencodeAccess(site.environ, request.model)

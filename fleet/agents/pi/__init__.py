@@ -8,7 +8,7 @@ from fleet.agents import options
 from fleet.agents.home import AgentFolder
 from fleet.agents.pi.login import PiAccess
 from fleet.agents.pi.reader import PiReader
-from fleet.agents.provider import Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
 from fleet.agents.tools import Toolbox, installed, serve
 
 TOOLS = Toolbox(
@@ -36,6 +36,10 @@ class Pi(Provider):
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return PiAccess(environ, request.model).login
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        access = PiAccess(environ, request.model)
+        return options.self_priced("pi", access.model, access.priced)
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
         access = PiAccess(site.environ, request.model)
