@@ -7,11 +7,13 @@ from fleet.base.digest import digest
 from fleet.engine.state import State
 from fleet.modes import checks
 from fleet.spec.graph import descendants
+from fleet.spec.keys import SETUP_INPUTS
 from fleet.spec.plan import Plan, Worker
 from fleet.workspace.combine import Conflict, merge_into
 from fleet.workspace.repository import Repository
 
-# The pin that holds the latest landing's `gate`, and by worker, its `resolver_files` and `gate_output`.
+# The pin that holds the latest landing's `gate`, whether that was `flaky`, and by worker, its `conflicts`,
+# `resolver_files` and `gate_output`.
 DETAILS = "landing"
 
 
@@ -32,8 +34,22 @@ class Trial(NamedTuple):
 
 
 def gate_of(plan: Plan) -> str:
-    """All in the plan that decides whether some files pass the gate."""
-    return digest(plan.gate, plan.setup, plan.access.env)
+    """A digest of the plan's keys that decide whether some files pass the gate. It is part of stored step keys.
+
+    Limits and the other grants are left out: to change one does not undo a pass, and a failure is tried again anyway.
+    """
+    optional = {
+        "pass_env": sorted(plan.access.pass_env) or None,
+        "copy": None if plan.copy is None else sorted(plan.copy),
+        "setup_inputs": None if plan.setup_inputs == SETUP_INPUTS else sorted(plan.setup_inputs),
+    }
+    given = [(key, value) for key, value in optional.items() if value is not None]
+    return digest(plan.gate, plan.setup, plan.access.env, *given)
+
+
+def resolution_pin(branch: Branch) -> str:
+    """The pin that holds what `merge --resolve` made of this branch."""
+    return f"resolved/{branch.worker.id}/{branch.commit}"
 
 
 def branches_of(plan: Plan, state: State) -> list[Branch]:

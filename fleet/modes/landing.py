@@ -2,10 +2,11 @@
 
 import asyncio
 
+from fleet.base.text import count
 from fleet.engine.run import Run
 from fleet.modes import checks, resolver
 from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, gate_of, try_merging
-from fleet.modes.gate import Gated, gate_merge
+from fleet.modes.gate import ONCE, TO_BLAME, TO_GIVE_UP, Gated, MergeGate
 from fleet.workspace.repository import Change
 
 _MOST_SUSPECTS = 10  # to try leaving out in turn: each costs a run of the gate
@@ -28,8 +29,7 @@ async def land(run: Run, *, resolve: bool = False) -> dict[str, str]:
     await run.advance(run.plan.result_branch, landing.tip)
     for remark in await asyncio.to_thread(_remarks, run, finished, landing.tip):
         run.notice(remark)
-    details = {"gate": gate_of(run.plan), "resolver_files": landing.resolver_files, "gate_output": landing.gate_output}
-    run.record("pin", key=DETAILS, value=details)
+    run.record("pin", key=DETAILS, value=landing.details())
     run.record("landing", left_out={branch.worker.id: landing.left_out.get(branch.worker.id) for branch in branches})
     return landing.left_out
 
@@ -39,29 +39,41 @@ def _remarks(run: Run, finished: list[Branch], result: str) -> list[str]:
     remarks, moved = [], run.git.refs.moved()
     if idle := [worker.id for worker, parent, commit in finished if worker.target_files and commit == parent]:
         remarks.append(f"No file was changed by {checks.some(idle)}. New files that git ignores do not count.")
+    made = {step.commit for step in run.state.steps.values()}  # the user may only have moved a branch back
     for name in (branch.worker.branch for branch in finished):
-        if name in moved and not run.git.repository.is_ancestor(moved[name], result):
+        if name in moved and moved[name] not in made and not run.git.repository.is_ancestor(moved[name], result):
             remarks.append(f"The branch {name} has commits that fleet did not make. Merge those yourself.")
     return remarks
 
 
 class _Landing:
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self._run, self._gate = run, MergeGate(run)
         self.tip = run.git.base  # moves only to a commit that has passed the gate
         self.left_out: dict[str, str] = {}
-        self.resolver_files: dict[str, list[Change]] = {}
-        self.gate_output: dict[str, str] = {}
+        self._resolver_files: dict[str, list[Change]] = {}
+        self._gate_output: dict[str, str] = {}
+        self._conflicts: dict[str, list[str]] = {}
+        self._repeated: set[str] = set()  # failures that the gate gave again for the same files
+
+    def details(self) -> dict[str, object]:
+        return {
+            "gate": gate_of(self._run.plan),
+            "flaky": self._gate.flaky,
+            "conflicts": self._conflicts,
+            "resolver_files": self._resolver_files,
+            "gate_output": self._gate_output,
+        }
 
     async def passes(self) -> bool:
         """Only the base can fail. Then a part of the work that fails too proves nothing, and is not worth gating."""
-        return not (await gate_merge(self._run, self.tip)).failure
+        return not (await self._gate.judge(self.tip, TO_BLAME)).failure
 
     async def gather(self, branches: list[Branch]) -> None:
         """Gate them all at once, which usually passes. If not, what landed last time goes before the rest."""
-        _, gated = await self._offer(branches)
+        _, gated = await self._offer(branches, TO_BLAME)
         if gated.failure:
-            await self._offer(list(filter(self._landed_before, branches)))
+            await self._offer(list(filter(self._landed_before, branches)), TO_BLAME)
             await self._sift(branches)
 
     def _landed_before(self, branch: Branch) -> bool:
@@ -70,66 +82,90 @@ class _Landing:
 
     async def _sift(self, branches: list[Branch]) -> None:
         """Halve them until the culprits stand alone."""
-        trial, gated = await self._offer(branches)
-        if gated.failure and len(branches) > 1 and await self.passes():
+        _, gated = await self._offer(branches, ONCE)
+        if not gated.failure:
+            return
+        passes = await self.passes()
+        if passes and len(branches) > 1:
             await self._sift(branches[: len(branches) // 2])
             await self._sift(branches[len(branches) // 2 :])
-        elif gated.failure:
-            self.left_out |= trial.left_out
-            for branch in branches:
-                if branch.worker.id not in trial.left_out:
-                    self._blame(branch, gated, "it" if len(branches) == 1 else "all the work")
+            return
+        trial, gated = await self._offer(branches, TO_BLAME if passes else TO_GIVE_UP)  # else none is reconsidered
+        if gated.failure:
+            self._take_reasons(branches, trial)
+            merged = [branch for branch in branches if branch.worker.id not in trial.left_out]
+            others = "all the work" if len(merged) == len(branches) else f"it and {count(len(merged) - 1, 'other')}"
+            for branch in merged:
+                self._blame(branch, gated, "it" if len(merged) == 1 else others)
 
     async def regroup(self, suspects: list[Branch]) -> None:
         """Halving parts branches that pass only together, such as a rename and its callers. Try all but one."""
         for spared in reversed(suspects) if 1 < len(suspects) <= _MOST_SUSPECTS else ():
-            before = self.tip
-            await self._offer([branch for branch in suspects if branch is not spared])
+            before, group = self.tip, [branch for branch in suspects if branch is not spared]
+            _, gated = await self._offer(group, ONCE)
+            if gated.failure and gated.failure not in self._repeated:
+                await self._offer(group, TO_BLAME)
             if self.tip != before:
                 return
 
     async def reconsider(self, branch: Branch, resolve: bool) -> None:
-        """As an earlier `merge --resolve` mended it; else on top of all that has landed since; else mended now."""
+        """Retry an excluded branch: replay a saved resolution, then merge again, then run the resolver."""
         name, earlier = branch.worker.id, resolver.earlier_resolution(self._run, branch)
         if earlier and await self._offer_resolved(branch, earlier):
             return
         if not (resolve or await self.passes()):
             return
-        trial, gated = await self._offer([branch])
+        trial, gated = await self._offer([branch], TO_GIVE_UP)
         if gated.failure:
             self._blame(branch, gated)
         if resolve and (trial.conflicts or gated.failure):
             try:
-                await self._offer_resolved(branch, await resolver.resolve(self._run, branch, self.tip, trial, gated))
+                resolution = await resolver.resolve(self._run, self._gate, branch, self.tip, trial, gated)
+                await self._offer_resolved(branch, resolution)
             except resolver.Unresolved as why:
                 self.left_out[name] += f"; it was not resolved, since {why}"
 
     async def gate_the_base(self, branches: list[Branch]) -> None:
         """When nothing has landed, the fault may be none of the workers', and the result has yet to pass."""
-        if failure := (await gate_merge(self._run, self.tip)).failure:
-            self._run.notice(f"On the base commit too, without any worker's changes, {failure}")
-            for branch in branches:
-                self.left_out.setdefault(branch.worker.id, f"it changed nothing, and {failure}")
+        idle = [branch for branch in branches if branch.worker.id not in self.left_out]
+        gated = await self._gate.judge(self.tip, TO_GIVE_UP if idle else TO_BLAME)
+        if gated.failure:
+            self._run.notice(f"On the base commit too, without any worker's changes, {gated.failure}")
+            for branch in idle:
+                self.left_out[branch.worker.id] = f"it changed nothing, and {gated.failure}"
+                self._gate_output[branch.worker.id] = gated.output[-_OUTPUT_KEPT:]
 
     def _blame(self, branch: Branch, gated: Gated, merged: str = "it") -> None:
         self.left_out[branch.worker.id] = f"with {merged} merged, {gated.failure}"
-        self.gate_output[branch.worker.id] = gated.output[-_OUTPUT_KEPT:]
+        self._gate_output[branch.worker.id] = gated.output[-_OUTPUT_KEPT:]
+        self._conflicts.pop(branch.worker.id, None)
 
-    async def _offer(self, branches: list[Branch]) -> tuple[Trial, Gated]:
-        """Land those of the branches that merge, if together they pass the gate. Otherwise nothing changes."""
+    def _take_reasons(self, branches: list[Branch], trial: Trial) -> None:
+        """Replace all that was held against these branches with what the trial found."""
+        for branch in branches:
+            for held in (self.left_out, self._gate_output, self._conflicts):
+                held.pop(branch.worker.id, None)
+        self.left_out |= trial.left_out
+        self._conflicts |= {name: conflict.paths for name, conflict in trial.conflicts.items()}
+
+    async def _offer(self, branches: list[Branch], runs: int) -> tuple[Trial, Gated]:
+        """Land the branches that merge, if together they pass the gate within `runs` runs. Else nothing changes."""
         run, names = self._run, {branch.worker.id for branch in branches}
         others = {name: why for name, why in self.left_out.items() if name not in names}
         trial = await asyncio.to_thread(try_merging, run.git.repository, run.plan, self.tip, branches, others)
-        gated = Gated() if trial.tip == self.tip else await gate_merge(run, trial.tip)
+        gated = Gated() if trial.tip == self.tip else await self._gate.judge(trial.tip, runs)
         if not gated.failure:
-            self.tip, self.left_out = trial.tip, others | trial.left_out
+            self.tip = trial.tip
+            self._take_reasons(branches, trial)
+        elif runs > ONCE:
+            self._repeated.add(gated.failure)
         return trial, gated
 
     async def _offer_resolved(self, branch: Branch, resolution: resolver.Resolution) -> bool:
         """Returns whether it landed."""
         name = branch.worker.id
         if commit := await asyncio.to_thread(resolver.replay, self._run, resolution, branch, self.tip):
-            await self._offer([branch._replace(commit=commit)])
+            await self._offer([branch._replace(commit=commit)], TO_GIVE_UP)
         if landed := name not in self.left_out:
-            self.resolver_files[name] = resolution["files"]
+            self._resolver_files[name] = resolution["files"]
         return landed

@@ -11,8 +11,8 @@ from fleet.base.digest import digest
 from fleet.engine.run import Run
 from fleet.modes import checks, prompt
 from fleet.modes.attempts import Assignment, work
-from fleet.modes.branches import Branch, Trial
-from fleet.modes.gate import Gated, gate_merge
+from fleet.modes.branches import Branch, Trial, resolution_pin
+from fleet.modes.gate import TO_GIVE_UP, Gated, MergeGate
 from fleet.modes.prompt import Handoff
 from fleet.spec.grants import needs_approval
 from fleet.spec.plan import Worker
@@ -49,7 +49,7 @@ def stand_by(run: Run) -> None:
 
 
 def earlier_resolution(run: Run, branch: Branch) -> Resolution | None:
-    return run.state.pins.get(_pin(branch))
+    return run.state.pins.get(resolution_pin(branch))
 
 
 def replay(run: Run, resolution: Resolution, branch: Branch, tip: str) -> str | None:
@@ -65,7 +65,7 @@ def replay(run: Run, resolution: Resolution, branch: Branch, tip: str) -> str | 
     return merge_commit(repository, merge.tree, [tip, branch.commit], resolution["message"])
 
 
-async def resolve(run: Run, branch: Branch, tip: str, trial: Trial, gated: Gated) -> Resolution:
+async def resolve(run: Run, gate: MergeGate, branch: Branch, tip: str, trial: Trial, gated: Gated) -> Resolution:
     """Mend the merge of `branch` into `tip`, which went as `trial` and `gated` say. Raises Unresolved."""
     assert branch.commit
     repository, name, parents = run.git.repository, branch.worker.id, [tip, branch.commit]
@@ -74,7 +74,7 @@ async def resolve(run: Run, branch: Branch, tip: str, trial: Trial, gated: Gated
         text = message(f"Merge the work of {name}, with its conflicts", "", {})
         start = await asyncio.to_thread(merge_commit, repository, conflict.tree, parents, text)
     resolver = _resolver(run, (_CONFLICT if conflict else _BROKEN_GATE).format(name=name))
-    mended, report = await _attempts(run, resolver, branch, start, conflict, gated)
+    mended, report = await _attempts(run, gate, resolver, branch, start, conflict, gated)
 
     trailers = {"Fleet-Worker": resolver.id}
     if resolver.untrusted:
@@ -83,12 +83,8 @@ async def resolve(run: Run, branch: Branch, tip: str, trial: Trial, gated: Gated
     commit = merge_commit(repository, repository.tree(mended), parents, text)
     run.git.refs.archive(f"resolved/{name}/{commit[:12]}", commit)
     resolution = {"commit": commit, "message": text, "files": repository.changes(start, commit)}
-    run.record("pin", key=_pin(branch), value=resolution)
+    run.record("pin", key=resolution_pin(branch), value=resolution)
     return resolution
-
-
-def _pin(branch: Branch) -> str:
-    return f"resolved/{branch.worker.id}/{branch.commit}"
 
 
 def _resolver(run: Run, task: str) -> Worker:
@@ -102,12 +98,12 @@ def _resolver(run: Run, task: str) -> Worker:
 
 
 async def _attempts(
-    run: Run, resolver: Worker, branch: Branch, start: str, conflict: Conflict | None, gated: Gated
+    run: Run, gate: MergeGate, resolver: Worker, branch: Branch, start: str, conflict: Conflict | None, gated: Gated
 ) -> tuple[str, str]:
     """The commit and final message of an attempt that passes. One that does not has failed like any other."""
 
     def handoffs() -> Iterator[Handoff]:
-        yield Handoff(f"The task that `{branch.worker.id}` had", prompt.clip(branch.worker.prompt, _TASK_LIMIT))
+        yield Handoff(f"The task that `{branch.worker.id}` had", prompt.task_of(run.layout, branch.worker, _TASK_LIMIT))
         if conflict:
             yield Handoff("The files in conflict", "\n".join(conflict.paths))
         if gated.failure:
@@ -120,10 +116,11 @@ async def _attempts(
         if result.halt and result.halt.stop.status in ("paused", "killed"):
             raise result.halt
         if not (result.status == "DONE" and result.step and result.commit):
-            raise Unresolved(f"the resolver did not finish: {result.reason}")
+            fate = "failed" if result.status == "FAILED" else "did not finish"
+            raise Unresolved(f"the resolver {fate}: {result.reason}")
         failure = _markers(run, result.commit, conflict)
         if not failure:
-            gated = await gate_merge(run, result.commit)
+            gated = await gate.judge(result.commit, TO_GIVE_UP)
             failure = gated.failure
         if not failure:
             return result.commit, run.folder(result.step).final_message()

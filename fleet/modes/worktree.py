@@ -19,8 +19,13 @@ async def run_merge(run: Run, before: Stop, *, resolve: bool) -> Stop:
     """`fleet merge --apply`, after a run that ended as `before` says."""
     await require_setup(run, "merge_incomplete")
     left_out = await land(run, resolve=resolve)
-    all_done = all(run.state.worker(name).status == "DONE" for name in run.plan.workers)
-    return _with_landing(run, Stop("completed", "done") if all_done else before, left_out)
+    unfinished = [name for name in run.plan.workers if run.state.worker(name).status != "DONE"]
+    if unfinished and before.stop_reason not in ("done", "merge_incomplete"):
+        return before
+    stop = _with_landing(run, Stop("completed", "done"), left_out)
+    if unfinished and stop.status == "completed":  # the plan has gained workers since that run
+        return Stop("failed", "workers_failed", f"`fleet run` has yet to run {checks.some(unfinished)}")
+    return stop
 
 
 def _with_landing(run: Run, stop: Stop, left_out: dict[str, str]) -> Stop:

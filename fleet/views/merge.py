@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet.base.text import count, one_line, visible
 from fleet.engine.state import State
-from fleet.modes.branches import DETAILS, branches_of, gate_of, try_merging
+from fleet.modes.branches import DETAILS, branches_of, gate_of, resolution_pin, try_merging
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
 from fleet.workspace.repository import Change, Repository
@@ -29,16 +29,20 @@ runs_as_you = matcher(
 
 
 def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, Any]:
-    """What did land, if the result branch is up to date. Otherwise what merges cleanly: only applying gates."""
+    """What did land, if the last landing was of this plan's branches and gate. Otherwise what merges cleanly."""
     base, branches = state.launch["base"], branches_of(plan, state)
     same_gate = state.pins.get(DETAILS, {}).get("gate") == gate_of(plan)
     applied = state.landed and same_gate and set(state.landing) == {branch.worker.id for branch in branches}
     trial = try_merging(repository, plan, base, branches, {})
     reasons = state.landing if applied else trial.left_out
     details = state.pins.get(DETAILS, {}) if applied else {}
+    conflicts = details.get("conflicts", {name: conflict.paths for name, conflict in trial.conflicts.items()})
     rows = []
-    for worker, parent, commit in branches:
-        reason, conflict = reasons.get(worker.id), trial.conflicts.get(worker.id)
+    for branch in branches:
+        worker, parent, commit = branch
+        reason = reasons.get(worker.id)
+        if not applied and worker.id in conflicts and resolution_pin(branch) in state.pins:
+            reason = f"{reason}, unless its earlier resolution still fits"
         mended, printed = (details.get(key, {}).get(worker.id) for key in ("resolver_files", "gate_output"))
         rows.append(
             {
@@ -48,7 +52,7 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, An
                 "untrusted": bool(worker.untrusted),
                 "lands": reason is None,
                 "reason": reason,
-                "conflicts": conflict.paths if conflict and reason else [],
+                "conflicts": conflicts.get(worker.id, []) if reason else [],
                 "files": _files(repository.changes(parent, commit) if parent and commit else []),
                 "resolver_files": None if mended is None else _files(map(Change._make, mended)),
                 "gate_output": printed if reason else None,
@@ -58,12 +62,15 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, An
 
 
 def describe(merge: dict[str, Any]) -> Iterator[str]:
-    yield f"{'Merged' if merge['applied'] else 'Merging'} into {merge['result_branch']}, from {merge['base'][:12]}"
+    """What has become of the result branch since a merge, and whether the gate was flaky, is the summary's to say."""
+    title = "The last merge" if merge["applied"] else "A preview, before any gate, of the merge"
+    yield f"{title} for {merge['result_branch']}, from {merge['base'][:12]}"
     printed = None
     for row in merge["branches"]:
         fate = ("landed" if merge["applied"] else "merges") if row["lands"] else f"LEFT OUT: {row['reason']}"
         yield ""
-        yield f"{row['id']}{' (untrusted)' if row['untrusted'] else ''}: {_size(row['files'])}; {fate}"
+        size = f"{_size(row['files'])}; " if row["commit"] else ""  # unfinished work is not counted
+        yield f"{row['id']}{' (untrusted)' if row['untrusted'] else ''}: {size}{fate}"
         yield from map(_line, row["files"])
         if row["resolver_files"] is not None:
             yield f"  then the resolver: {_size(row['resolver_files'])}"

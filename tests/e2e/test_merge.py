@@ -115,7 +115,8 @@ def test_new_work_that_breaks_the_gate_does_not_push_out_what_had_landed(fleet, 
     result = git(top, "rev-parse", RESULT)
     text = fleet.plan(adds("left"), adds("right"), repo=str(top), config=config, signals=True).run(code=1).text
     assert "left was left out" in text
-    assert git(top, "rev-parse", RESULT) == result and len(fleet.signalled("gated")) == 2
+    assert git(top, "rev-parse", RESULT) == result
+    assert len(fleet.signalled("gated")) == 4  # what had landed once, and both together three times
 
 
 def test_branches_that_pass_only_together_land_in_spite_of_a_broken_one(fleet, top):
@@ -146,7 +147,7 @@ def test_a_gate_that_fails_on_the_base_too_is_not_searched_or_paid_for_at_every_
     text = plan("echo no such fixture; false").run(code=1).text
     assert "a was left out, like 3 more: with all the work merged" in text and "On the base commit too" in text
     assert "Take the result" not in text
-    assert len(fleet.signalled("gated")) == 6  # all of them, the base, and all but one of each
+    assert len(fleet.signalled("gated")) == 9  # all of them three times, the base twice, and all but one of each
 
     text = fleet("merge", "--resolve", code=1).text
     assert len(fleet.signalled("resolver")) == 1 and text.count("| no such fixture") == 1
@@ -158,3 +159,27 @@ def test_a_gate_that_fails_on_the_base_too_is_not_searched_or_paid_for_at_every_
 def test_a_fleet_that_ran_in_place_has_nothing_to_merge(fleet):
     fleet.plan(scripted("a", "true")).run()
     assert "Set `repo`" in fleet("merge", code=2).text
+
+
+def test_a_branch_is_shown_with_the_conflicts_that_kept_it_out_and_no_others(fleet, top):
+    """Without the gate, `second` would conflict with `first`."""
+    workers = scripted("first", "echo 1 > notes; touch bad"), scripted("second", "echo 2 > notes; touch bad2")
+    fleet.plan(*workers, repo=str(top), config={"gate": "test ! -e bad && test ! -e bad2"}).run()
+    assert merge(fleet)["second"]["conflicts"] == ["notes"] and "preview" in fleet("merge").stdout
+    second = merge(fleet, "--apply", code=1)["second"]
+    assert "the gate failed" in second["reason"] and second["conflicts"] == []
+
+
+def test_a_merge_does_not_call_a_fleet_completed_while_a_new_worker_has_not_run(fleet, top):
+    fleet.plan(adds("a"), repo=str(top)).run()
+    fleet.plan(adds("a"), scripted("audit", "true", type="read-only"), repo=str(top))
+    assert "has yet to run audit" in fleet("merge", "--apply").text
+    assert fleet.status()["status"] == "failed"
+
+
+def test_a_branch_that_was_moved_back_is_not_said_to_hold_the_users_commits(fleet, top):
+    fleet.plan(adds("a"), repo=str(top)).run()
+    first = git(top, "rev-parse", "fleet/crew/workers/a")
+    fleet.plan(adds("a") | {"command": "echo again > a"}, repo=str(top)).run()
+    git(top, "update-ref", "refs/heads/fleet/crew/workers/a", first)
+    assert "did not make" not in fleet("merge", "--apply").text

@@ -6,6 +6,7 @@ from fleet.engine.setup import require_setup
 from fleet.engine.state import Stop
 from fleet.modes.history import Decision, History
 from fleet.modes.iterative import stops
+from fleet.modes.iterative.approval import uphold
 from fleet.modes.iterative.leftovers import archive_old_rounds
 from fleet.modes.iterative.review import review
 from fleet.modes.iterative.rounds import Round
@@ -14,7 +15,7 @@ from fleet.modes.iterative.rounds import Round
 async def run_iterative(run: Run) -> Stop:
     history = await History.load(run, "round")  # from the commits
     await archive_old_rounds(run, history)
-    while not (stop := stops.reached(run, history)):
+    while not (stop := await uphold(run, history) or stops.reached(run, history)):
         await require_setup(run, "workers_failed")
         this = Round(run, history)
         decision = await _play(this)

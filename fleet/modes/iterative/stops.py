@@ -17,12 +17,12 @@ def reached(run: Run, history: History) -> Stop | None:
     assert limits
     if not rounds:
         return None
-    last, approvals = rounds[-1], _approvals(rounds)
-    if approvals != run.state.approvals:
-        run.record("approvals", count=approvals)
-    if approvals >= limits.reviewer_lgtm_count:
+    last, approved = rounds[-1], len(approvals(rounds))
+    if approved != run.state.approvals:
+        run.record("approvals", count=approved)
+    if approved >= limits.reviewer_lgtm_count:
         if not history.decided_in_this_run:
-            run.notice("Nothing ran, for the work was approved already. `fleet reset` starts a new loop.")
+            run.notice(f"{_what_ran(run)} ran, for the work was approved already. `fleet reset` starts a new loop.")
         return Stop("completed", "approved", f"the reviewer approved round {last.n}")
     if last.outcome in ("escalate", "invalid"):
         history.pause_after(last, f"round {last.n}: {last.reason}. The review is in {_reviews(run, last)}")
@@ -32,7 +32,7 @@ def reached(run: Run, history: History) -> Stop | None:
         uncounted = "files that git ignores, and any outside the workspace, do not count"
         return Stop("failed", "stalled", f"the builders changed nothing in {_STALL} rounds in a row ({uncounted})")
     if last.n >= limits.max_iterations:
-        got = f"only {approvals} of {limits.reviewer_lgtm_count} approvals in a row" if approvals else "not approved"
+        got = f"only {approved} of {limits.reviewer_lgtm_count} approvals in a row" if approved else "not approved"
         return Stop("failed", "max_iterations", f"{got} after {count(last.n, 'round')}")
     return None
 
@@ -44,11 +44,18 @@ def _reviews(run: Run, decided: Decided) -> str:
     return " and ".join([str(folder / "review.md"), *earlier])
 
 
-def _approvals(rounds: list[Decided]) -> int:
-    """In a row, and all of the same files."""
-    tree = rounds[-1].entry.tree
-    approved = itertools.takewhile(lambda each: each.outcome == "lgtm" and each.entry.tree == tree, reversed(rounds))
-    return sum(1 for _ in approved)
+def approvals(rounds: list[Decided]) -> list[Decided]:
+    """The last rounds that were approved in a row, all with the same files. The latest comes first."""
+
+    def counts(each: Decided) -> bool:
+        return each.outcome == "lgtm" and each.entry.tree == rounds[-1].entry.tree
+
+    return list(itertools.takewhile(counts, reversed(rounds)))
+
+
+def _what_ran(run: Run) -> str:
+    latest = next(reversed(run.state.steps.values()), None)
+    return "No worker" if latest and latest.epoch == run.state.epoch else "Nothing"
 
 
 def _failed(each: Decided) -> bool:
