@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from fleet.base.digest import digest
 from fleet.engine.state import State
 from fleet.modes import checks
 from fleet.spec.graph import descendants
-from fleet.spec.keys import SETUP_INPUTS
 from fleet.spec.plan import Plan, Worker
 from fleet.workspace.combine import Conflict, merge_into
 from fleet.workspace.repository import Repository
@@ -31,20 +29,6 @@ class Trial(NamedTuple):
     tip: str
     left_out: dict[str, str]  # why, by worker
     conflicts: dict[str, Conflict]
-
-
-def gate_of(plan: Plan) -> str:
-    """A digest of the plan's keys that decide whether some files pass the gate. It is part of stored step keys.
-
-    Limits and the other grants are left out: to change one does not undo a pass, and a failure is tried again anyway.
-    """
-    optional = {
-        "pass_env": sorted(plan.access.pass_env) or None,
-        "copy": None if plan.copy is None else sorted(plan.copy),
-        "setup_inputs": None if plan.setup_inputs == SETUP_INPUTS else sorted(plan.setup_inputs),
-    }
-    given = [(key, value) for key, value in optional.items() if value is not None]
-    return digest(plan.gate, plan.setup, plan.access.env, *given)
 
 
 def resolution_pin(branch: Branch) -> str:

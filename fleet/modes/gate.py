@@ -8,8 +8,8 @@ from fleet.engine.order import Order
 from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, seed_for
 from fleet.engine.state import Step
-from fleet.modes.branches import gate_of
 from fleet.modes.checks import OUTPUT_LIMIT
+from fleet.modes.gate_digest import PIN, gate_of, series_of
 from fleet.runner import log
 
 # The most runs on the same files: to choose what to try next, to blame someone, and to give up on finished work.
@@ -36,7 +36,10 @@ async def run_gate(
         seed = await seed_for(run, commit)
     except SetupFailed as failure:
         return Gated(str(failure))
-    order = Order("gate", plan.access, plan.timeout_seconds, command=plan.gate, commit=commit, seed=seed, env=env)
+    pins = {PIN: gate_of(plan)}
+    order = Order(
+        "gate", plan.access, plan.timeout_seconds, command=plan.gate, commit=commit, seed=seed, env=env, pins=pins
+    )
     if (step := passing_step(run, scope)) and step.epoch < run.state.epoch:
         return _outcome(run, scope, step)
     for n, series in enumerate(_series(run, scope)[:runs], 1):
@@ -86,8 +89,8 @@ class MergeGate:
 
 
 def _series(run: Run, scope: str) -> list[str]:
-    first = f"{scope}/_gate-{gate_of(run.plan)}"
-    return [first, *(f"{first}-{n}" for n in range(2, TO_GIVE_UP + 1))]
+    again = (f"{scope}/_gate-{gate_of(run.plan)}-{n}" for n in range(2, TO_GIVE_UP + 1))
+    return [series_of(run.plan, run.state, scope), *again]
 
 
 def _outcome(run: Run, scope: str, step: Step) -> Gated:

@@ -5,8 +5,9 @@ import asyncio
 from fleet.base.text import count
 from fleet.engine.run import Run
 from fleet.modes import checks, resolver
-from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, gate_of, try_merging
+from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, try_merging
 from fleet.modes.gate import ONCE, TO_BLAME, TO_GIVE_UP, Gated, MergeGate
+from fleet.modes.gate_digest import gate_of
 from fleet.workspace.repository import Change
 
 _MOST_SUSPECTS = 10  # to try leaving out in turn: each costs a run of the gate

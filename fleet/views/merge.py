@@ -5,7 +5,8 @@ from typing import Any
 
 from fleet.base.text import count, one_line, visible
 from fleet.engine.state import State
-from fleet.modes.branches import DETAILS, branches_of, gate_of, resolution_pin, try_merging
+from fleet.modes.branches import DETAILS, branches_of, resolution_pin, try_merging
+from fleet.modes.gate_digest import is_current
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
 from fleet.workspace.repository import Change, Repository
@@ -31,7 +32,7 @@ runs_as_you = matcher(
 def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, Any]:
     """What did land, if the last landing was of this plan's branches and gate. Otherwise what merges cleanly."""
     base, branches = state.launch["base"], branches_of(plan, state)
-    same_gate = state.pins.get(DETAILS, {}).get("gate") == gate_of(plan)
+    same_gate = is_current(plan, state, state.pins.get(DETAILS, {}))
     applied = state.landed and same_gate and set(state.landing) == {branch.worker.id for branch in branches}
     trial = try_merging(repository, plan, base, branches, {})
     reasons = state.landing if applied else trial.left_out
