@@ -40,6 +40,11 @@ def agents(starts):
     return [line for line in starts if line.startswith(("agent", "command"))]
 
 
+def subject(start):
+    """Return a job's line less its iteration: a gate or an eval of the same files is the same work in any."""
+    return " ".join(word for word in start.split() if not word.isdigit())
+
+
 @fixtures("*")
 def test_status_is_the_same(fleet, release):
     assert released_part(fleet.status(), release["status"]) == release["status"]
@@ -47,10 +52,10 @@ def test_status_is_the_same(fleet, release):
 
 @fixtures("*")
 def test_it_goes_on_to_the_same_end_and_repeats_no_finished_job(fleet, release):
-    earlier = set(fleet.signalled("starts"))
+    earlier = set(map(subject, fleet.signalled("starts")))
     started, due = Counter(go_on(fleet)), Counter(release["starts"])
     extra = started - due  # today's code may check or measure new work more often than the release did
-    assert [*agents(extra), *earlier.intersection(extra)] == []
+    assert [*agents(extra), *earlier.intersection(map(subject, extra))] == []
     assert due - started == Counter()
     assert end_of(fleet) == release["end"]
 
