@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# What scripts/quickstart and scripts/test share. They set $top, the checkout, and then source this file.
+# What the shell scripts here share. They set $top, the checkout, and then source this file.
 # Each function installs only what is missing, and says so first. Only the apt path has been tested.
 
 say() { printf '%s\n' "$*" >&2; }
@@ -84,9 +84,23 @@ need_uv() {
     uv=$top/.tools/uv/bin/uv
 }
 
+# Whether .venv was made for a checkout elsewhere. Its scripts then start that one's Python, or none.
+venv_has_moved() {
+    [ -f "$top/.venv/bin/activate" ] || return 1
+    # shellcheck disable=SC1091,SC3013
+    ! (set +eu && . "$top/.venv/bin/activate" && [ "$VIRTUAL_ENV" -ef "$top/.venv" ])
+}
+
+remove_moved_venv() {
+    venv_has_moved || return 0
+    say "Removing .venv, which was made before this checkout was moved or copied"
+    rm -rf "$top/.venv"
+}
+
 # `need_python constraint` installs what fleet needs; `need_python requirement` all that requirements.txt pins.
 need_python() {
-    wanted=$({ echo "$top" && cat "$top/pyproject.toml" "$top/requirements.txt"; } | cksum)
+    remove_moved_venv
+    wanted=$(cat "$top/pyproject.toml" "$top/requirements.txt" | cksum)
     stamp=$top/.venv/installed-$1
     if ! "$top/.venv/bin/python" -c '' 2>/dev/null; then
         need_uv
@@ -148,6 +162,7 @@ need_npm_packages() {
     say "Installing into .tools/npm:$missing"
     mkdir -p "$prefix"
     : >"$prefix/unfinished"
+    remove_moved_venv # scripts/offline refuses one
     # shellcheck disable=SC2086
     npm install --prefix "$prefix" --save-exact --ignore-scripts --no-audit --no-fund --no-update-notifier \
         --loglevel error $missing >&2

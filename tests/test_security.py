@@ -52,10 +52,10 @@ def test_a_mutant_reaches_nothing_that_it_did_not_make(tmp_path, monkeypatch):
     with subprocess.Popen(["cat", "-", "bystander"], stdin=subprocess.PIPE, cwd=outside) as bystander:
         looks = {
             "copy": "touch made",
-            "tmp": "touch /tmp/made",
+            "tmp": "touch /tmp/made-by-the-mutant",
             "python": ".venv/bin/python -IS -c pass",
             "file": f"test -e {outside}",
-            "sockets": "test -e /run || test -e /var",
+            "sockets": "test -e /run || test -e /var/log",
             "system": "test -w / || test -w /usr || test -w /etc || test -w .venv",
             "process": f"grep -q bystande[r] /proc/{bystander.pid}/cmdline",
             "variable": "printenv CANARY || grep -q CANAR[Y]= /proc/1/environ",
@@ -63,4 +63,4 @@ def test_a_mutant_reaches_nothing_that_it_did_not_make(tmp_path, monkeypatch):
         script = "\n".join(f"if ({look}) >&2; then echo {name}; fi" for name, look in looks.items())
         done = confined(copy, tmp, ["sh", "-c", script])
     assert done.stdout.split() == ["copy", "tmp", "python"], done.stderr
-    assert (copy / "made").exists() and (tmp / "made").exists()
+    assert (copy / "made").exists() and (tmp / "made-by-the-mutant").exists()

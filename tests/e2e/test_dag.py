@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.fleets import scripted
+from tests.support.fleets import scripted, until
 
 
 def test_a_dependent_is_handed_its_dependencies_messages_and_files(fleet):
@@ -119,9 +119,14 @@ def test_slots_are_limited_and_distinct_and_there_are_no_layers(fleet):
 
 
 def test_launch_delay_spaces_the_starts(fleet):
-    fleet.plan(scripted("a", "true"), scripted("b", "true"), config={"launch_delay_seconds": 1}).run()
-    first, second = sorted(worker["started_at"] for worker in fleet.workers().values())
-    assert second - first >= 0.99
+    fleet.plan(scripted("a", "true"), scripted("b", "true"), config={"launch_delay_seconds": 3600}).launch()
+    until(lambda: "DONE" in fleet.statuses().values(), "the first worker")
+    assert sorted(worker["attempts"] for worker in fleet.workers().values()) == [0, 1]
+
+
+def test_a_worker_starts_once_the_launch_delay_is_over(fleet):
+    fleet.plan(scripted("a", "true"), scripted("b", "true"), config={"launch_delay_seconds": 0.2}).run()
+    assert fleet.statuses() == {"a": "DONE", "b": "DONE"}
 
 
 def test_reruns_work_like_make_and_say_why(fleet):

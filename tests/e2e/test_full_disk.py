@@ -16,9 +16,9 @@ from tests.support.outcomes import assert_no_orphan, state_of
 
 
 def a_loop_loses_no_attempt(fleet, filler):
-    evaluate = f"grep -q 2 score && {{ {fleet.hold('eval')}; }}; cat score > /tmp/copy && cat /tmp/copy"
+    evaluate = f"grep -q 2 score && {{ {fleet.hold('eval')}; }}; copy=$(mktemp) && cat score > $copy && cat $copy"
     problem = {"eval_command": evaluate, "mutable_files": "score"}
-    research(fleet, [f"{fleet.hold('agent')}; echo 2 > /tmp/new && cp /tmp/new score"], problem=problem)
+    research(fleet, [f"{fleet.hold('agent')}; new=$(mktemp) && echo 2 > $new && cp $new score"], problem=problem)
     for job in ("agent", "eval"):
         running = fleet.spawn("run", "--yes")
         until(lambda job=job, running=running: fleet.signalled(job) or running.poll() is not None)
@@ -39,7 +39,7 @@ def a_loop_loses_no_attempt(fleet, filler):
 
 def a_job_that_fills_the_disk_itself_fails_in_the_end(fleet, filler):
     talker = scripted("talker", "echo No space left on device; false")
-    hog = scripted("hog", "cat /dev/zero > /tmp/all; false", depends_on="first")
+    hog = scripted("hog", "cat /dev/zero > $(mktemp); false", depends_on="first")
     fleet.plan(talker, scripted("first", "true"), hog, config={"max_concurrent": 1})
     while (code := fleet("run", code=None).returncode) == 3:
         assert len(state_of(fleet).steps) <= 5

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -28,17 +29,18 @@ def test_only_mounts_are_seen_and_only_writable_ones_change(anyone):
     readable, writable = anyone.file("read/a", "a"), anyone.file("write/b", "b")
     single, secret, key = anyone.file("single", "c"), anyone.file("secret"), anyone.file("home/.ssh/key")
     mounts = (mount(readable.parent), mount(writable.parent, writable=True), mount(single), mount("/no/such"))
-    anyone.check(
-        allowed=[f"cat {readable} {single}", f"echo new > {writable}", "touch ~/note /tmp/note /dev/shm/x"],
-        refused=[
-            *(f"touch {path}" for path in (readable, single)),
-            *(f"test -w {path}" for path in ("/", "/etc/passwd", "/usr")),
-            *(f"ls {path}" for path in (secret, key, "/run", "/var/tmp", "/no/such")),
-        ],
-        mounts=mounts,
-    )
+    with tempfile.NamedTemporaryFile(dir="/var/tmp") as temporary:  # the folder itself may lead to the checkout
+        anyone.check(
+            allowed=[f"cat {readable} {single}", f"echo new > {writable}", "touch ~/note /tmp/job-note /dev/shm/x"],
+            refused=[
+                *(f"touch {path}" for path in (readable, single)),
+                *(f"test -w {path}" for path in ("/", "/etc/passwd", "/usr")),
+                *(f"ls {path}" for path in (secret, key, "/run", temporary.name, "/no/such")),
+            ],
+            mounts=mounts,
+        )
     assert writable.read_text() == "new\n"
-    assert (anyone.private_home / "note").exists() and (anyone.private_tmp / "note").exists()
+    assert (anyone.private_home / "note").exists() and (anyone.private_tmp / "job-note").exists()
     assert not (anyone.home / "note").exists()
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -74,7 +75,9 @@ class Fleet:
         return [*self.program, command, *([str(self.root)] if root else []), *map(str, args)]
 
     def spawn(self, command, *args, **popen):
-        """The same, without waiting."""
+        """The same, without waiting. In a session of its own, it can be hung up on even if the tests cannot."""
+        if popen.get("start_new_session"):
+            popen.setdefault("preexec_fn", lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **popen}
         self._children.append(
             subprocess.Popen(self.argv(command, *args), env=self.env, cwd=self.cwd, text=True, **options)

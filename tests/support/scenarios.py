@@ -35,9 +35,7 @@ def _worker(id, *depends_on, **keys):
 
 
 def dag(fleet):
-    save = (
-        'cat "$FLEET_ROOT"/workers/a/output/out > /tmp/in; { cat /tmp/in; echo $WORKER_ID; } > $WORKER_OUTPUT_DIR/out'
-    )
+    save = '{ cat "$FLEET_ROOT"/workers/a/output/out; echo $WORKER_ID; } > $WORKER_OUTPUT_DIR/out'
     _agents(fleet, a="echo a > $WORKER_OUTPUT_DIR/out", b_d=save, c=f"{_ON_RETRY} || {{ {_FAIL}; }}; {save}", bad=_FAIL)
     fleet.plan(
         _worker("a", outputs=["out"]),

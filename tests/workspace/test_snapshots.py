@@ -40,7 +40,7 @@ def test_index_and_time_tricks_hide_no_edit(bench):
     script = """
     git update-index --assume-unchanged a.txt; git update-index --skip-worktree src/b.txt
     echo new >"$(git rev-parse --git-dir)/info/exclude"; touch new; echo a.txt >>.gitignore
-    cp -p src/b.txt /tmp/old; echo c >src/b.txt; touch -r /tmp/old src/b.txt; echo x >a.txt
+    old=$(mktemp); cp -p src/b.txt $old; echo c >src/b.txt; touch -r $old src/b.txt; echo x >a.txt
     """
     assert bench.work(script) == {"a.txt": "M", "src/b.txt": "M", ".gitignore": "M", "new": "A"}
 
