@@ -41,7 +41,7 @@ class Prices:
     def rates(self, model: str) -> Rates | None:
         """Takes most of a second the first time, so a reader calls it while the model is still thinking."""
         if model not in self._rates and len(self._rates) < MAX_MODELS:
-            listed, self._rates[model] = ask([[model, *self._relatives(model)]])[0] or (model, None)
+            listed, self._rates[model] = _ask(model, *self._relatives(model)) or (model, None)
             if listed != model:
                 self.stand_ins[model] = listed
         return self._rates.get(model)
@@ -58,7 +58,12 @@ class Prices:
         return total / 1e6
 
 
-def ask(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:
+def _ask(model: str, *relatives: str) -> tuple[str, Rates] | None:
+    """The first of these that is listed."""
+    return ask_all([[model, *relatives]])[0]
+
+
+def ask_all(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:
     """For each model, given as its name and then its relatives', the first that is listed. Starts one process."""
     import subprocess
 

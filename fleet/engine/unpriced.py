@@ -44,7 +44,7 @@ def _models(request: Request, env: dict[str, str]) -> list[Model]:
 
 @cache
 def _unlisted(models: tuple[Model, ...]) -> list[Model]:
-    answers = prices.ask([model.names for model in models])
+    answers = prices.ask_all([model.names for model in models])
     return [model for model, listed in zip(models, answers, strict=True) if not listed]
 
 
