@@ -42,6 +42,7 @@ class Work:
         self.refs.claim([plan.result_branch, *(w.branch for w in plan.workers.values() if w.branch)])
         if not pinned:
             self.refs.pin_base(self.base)
+        self.refs.worktrees.ours()  # in a copied project, they would lead the user's git to the original
 
     def _open(self, git_dir: Path | None) -> Repository:
         plan, entries = self._plan, self._layout.entries

@@ -1,10 +1,11 @@
 """The one way in which fleet runs git on the host."""
 
+import contextlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from subprocess import PIPE
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.text import visible
@@ -69,14 +70,29 @@ class Git:
             self._env["GIT_CONFIG_COUNT"] = str(n + 1)
 
     def __call__(
-        self,
-        *args: str,
-        stdin: bytes | BinaryIO = b"",
-        env: Mapping[str, str] = {},
-        ok: Collection[int] = (0,),
-        limit: int | None = None,
+        self, *args: str, stdin: bytes | BinaryIO = b"", env: Mapping[str, str] = {}, ok: Collection[int] = (0,)
     ) -> Output:
-        """With `limit`, git is stopped once it has printed that many bytes."""
+        with self._start(args, stdin, env) as process:
+            data, words = process.communicate(stdin if isinstance(stdin, bytes) else None)
+        if process.returncode not in ok:
+            raise GitError(args[0], words)
+        return Output(process.returncode, data)
+
+    @contextlib.contextmanager
+    def stream(self, *args: str) -> Iterator[IO[bytes]]:
+        """Git's output, as it comes. Git is stopped if the caller leaves some of it unread."""
+        with self._start(args, b"", {}) as process:
+            try:
+                yield process.stdout
+                if not process.stdout.read(1):
+                    words = process.stderr.read()
+                    if process.wait():
+                        raise GitError(args[0], words)
+            finally:
+                process.kill()
+
+    @contextlib.contextmanager
+    def _start(self, args: tuple[str, ...], stdin: bytes | BinaryIO, env: Mapping[str, str]) -> Iterator[Any]:
         env = {**self._env, **env}
         # GitPython can add variables but not drop them.
         unset = [f"-u{name}" for name in os.environ if name.startswith("GIT_") and name not in env]
@@ -97,14 +113,4 @@ class Git:
         except (exc.GitCommandNotFound, OSError) as error:
             raise GitError(args[0], str(error).encode(errors="replace")) from error
         with running.proc as process:
-            if limit is None:
-                data, words = process.communicate(stdin if isinstance(stdin, bytes) else None)
-            else:
-                data = process.stdout.read(limit)
-                if len(data) == limit:
-                    process.kill()
-                    return Output(0, data)
-                words = process.stderr.read()
-        if process.returncode not in ok:
-            raise GitError(args[0], words)
-        return Output(process.returncode, data)
+            yield process

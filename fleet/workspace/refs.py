@@ -1,9 +1,11 @@
 """One fleet's branches, and what it keeps about them in the repository so that they outlive .fleet/.
 
 refs/fleet-state/<fleet>/owner, run     blobs: the fleet's folder, and the number of this run
+refs/fleet-state/<fleet>/route          a blob: the way from the git folder to a fleet's folder outside the repository
 refs/fleet-state/<fleet>/base           the pinned base commit
 refs/fleet-state/<fleet>/tips/*         where each branch belongs
 refs/fleet-state/<fleet>/placed/*       where fleet last set it: if it is elsewhere, the user moved it
+refs/fleet-state/<fleet>/held/*         each commit that this run made, and trees that wait for one, safe from `git gc`
 refs/fleet-archive/<fleet>/run-<n>/*    all other work; a name used again goes under run-<n>.2 and so on
 """
 
@@ -33,13 +35,17 @@ class Refs:
         self._git = repository.git
         self._name = fleet_name
         self._layout = Layout(root.resolve())
+        self._route = os.path.relpath(self._layout.root, repository.git_dir)
         self._state = f"{_STATE}{fleet_name}/"
         self._archive = f"refs/fleet-archive/{fleet_name}/"
         self.worktrees = Worktrees(repository, self._layout.worktrees)
         self._lock = self.worktrees.lock
 
     def claim(self, branches: Iterable[str]) -> None:
-        """Record that the name belongs to this folder, if the name and these branches are free."""
+        """Record that the name belongs to this folder, if the name and these branches are free.
+
+        From then on, each commit that the repository makes is held until `retire`.
+        """
         with self._lock:
             owner = self._owner()
             if owner not in (None, self._layout.root):
@@ -50,11 +56,12 @@ class Refs:
                 if _HEADS + branch in refs and f"{self._state}placed/{branch}" not in refs:
                     raise self._foreign(branch, refs)
             _refuse_clashes(wanted, {ref.removeprefix(_HEADS) for ref in refs if ref.startswith(_HEADS)})
-            if owner is None:
-                # Relative where it can be, so that the repository can move with the fleet inside.
-                root, git_dir = self._layout.root, self._repository.git_dir
-                folder = os.path.relpath(root, git_dir) if root.is_relative_to(git_dir.parent) else str(root)
-                self._update({f"{self._state}owner": self._blob(folder)}, {f"{self._state}owner": None})
+            # Relative where it can be, so that the repository can move with the fleet inside.
+            inside = self._layout.root.is_relative_to(self._repository.git_dir.parent)
+            names = {"owner": self._route} if inside else {"owner": str(self._layout.root), "route": self._route}
+            blobs = {self._state + name: self._blob(text) for name, text in names.items()}
+            self._update(blobs, {} if owner else {f"{self._state}owner": None})
+            self._repository.held_refs = f"{self._state}held/"
 
     def tip(self, branch: str) -> str | None:
         """Where fleet last advanced the branch to, whatever the user has done with it since."""
@@ -120,8 +127,9 @@ class Refs:
         return {name: commit for _, name, _, commit in self._shelved() if name.startswith(prefix)}
 
     def holds(self, tree: str) -> bool:
-        """Whether one of this fleet's refs leads straight to these files."""
-        return tree in self._git("for-each-ref", "--format=%(tree)", self._state, self._archive).text.split()
+        """Whether one of this fleet's refs leads straight to these files. A held commit may go with no word."""
+        lasting = (f"{self._state}base", f"{self._state}tips/", f"{self._state}placed/", self._archive)
+        return tree in self._git("for-each-ref", "--format=%(tree)", *lasting).text.split()
 
     def pin_base(self, commit: str) -> None:
         self._update({f"{self._state}base": commit})
@@ -165,7 +173,10 @@ class Refs:
         return int(self._read("run") or 1)
 
     def _owner(self) -> Path | None:
+        """A fleet that was moved or copied together with its repository still lies at the end of the same route."""
         folder = self._read("owner")
+        if folder and os.path.isabs(folder) and self._read("route") == self._route:
+            return self._layout.root
         return (self._repository.git_dir / folder).resolve() if folder else None
 
     def _other_owner(self) -> Path | None:
@@ -192,6 +203,8 @@ class Refs:
 
     def _obstacle(self, branch: str, now: str | None, placed: str | None) -> str | None:
         """Why the branch is the user's to move, and not fleet's."""
+        if operation := self.worktrees.operation_on(branch):
+            return operation
         for folder in self.worktrees.on_branch(branch):
             if not self.worktrees.record(folder):
                 return f"is checked out in {folder}"

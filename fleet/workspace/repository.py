@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
@@ -11,19 +12,12 @@ from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
-from fleet.workspace import messages
+from fleet.workspace import diffs, messages
+from fleet.workspace.diffs import DIFF, Change
 from fleet.workspace.git import NO_USER_CONFIG, Git, GitError, join
 from fleet.workspace.paths import CACHES, Paths
 
-_DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
-_MOST_BINARY_FILES = 100
-
-
-class Change(NamedTuple):
-    path: str
-    status: str  # A, M, D, or T for a change of type
-    added: int  # lines; 0 for a binary file
-    deleted: int
+__all__ = ["Change", "Entry", "Merge", "Repository"]
 
 
 class Merge(NamedTuple):
@@ -49,6 +43,7 @@ class Repository:
             git_dir = Path(Git(top)("rev-parse", "--path-format=absolute", "--git-common-dir").text)
         self.git_dir = git_dir.resolve()
         self._own_dir = self.registration(self.top) or self.git_dir
+        self.held_refs: str | None = None  # the prefix of `hold`'s refs. Without one, nothing is held
         # With no working tree and no index, git finds no .gitattributes that a worker could have written.
         self.git = Git(
             self.git_dir,
@@ -119,6 +114,18 @@ class Repository:
 
     def commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
         """The same arguments give the same commit, so a step that is done again leaves no twin."""
+        return self.hold(self._write_commit(tree, parents, message, date))
+
+    def hold(self, id: str) -> str:
+        """Give a commit or a tree a ref, so that `git gc` leaves it. Returns the id."""
+        if self.held_refs:
+            self.git("update-ref", self.held_refs + id, id)
+        return id
+
+    def has(self, id: str) -> bool:
+        return self.git("cat-file", "-e", id, ok=(0, 1)).code == 0
+
+    def _write_commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
         env = {}
         for role in ("AUTHOR", "COMMITTER"):
             env[f"GIT_{role}_NAME"] = self.config.get("user.name") or "fleet"
@@ -129,25 +136,12 @@ class Repository:
 
     def changes(self, a: str, b: str) -> list[Change]:
         """Between two commits or trees. A rename is a deletion and an addition."""
-        fields = self.git(*_DIFF, "-z", "--raw", "--numstat", a, b, "--").fields
-        n = len(fields) // 3  # two raw fields for each path, then one of line counts for each
-        changes = []
-        for raw, counts in zip(fields[: 2 * n : 2], fields[2 * n :], strict=True):
-            added, deleted, path = counts.split("\t", 2)
-            changes.append(Change(path, raw[-1], int(added.replace("-", "0")), int(deleted.replace("-", "0"))))
-        return changes
+        return diffs.changes(self.git, a, b)
 
     def diff(self, a: str, b: str, limit: int) -> str:
-        """A patch of at most `limit` bytes, and a last line that says so if it was cut."""
-        patch = self.git(*_DIFF, "-p", a, b, "--", limit=limit + 1).data
-        if len(patch) <= limit and b"\nBinary files " in patch:
-            # One NUL makes a source file binary. Such files come last, so that images crowd nothing out.
-            counts = self.git(*_DIFF, "-z", "--numstat", a, b, "--").fields
-            paths = [f":(literal){line[4:]}" for line in counts if line.startswith("-\t-\t")]
-            room = limit + 1 - len(patch)
-            patch += self.git(*_DIFF, "-p", "--text", a, b, "--", *paths[:_MOST_BINARY_FILES], limit=room).data
-        text = patch[:limit].decode(errors="replace").replace("\0", "\N{SYMBOL FOR NULL}")
-        return text if len(patch) <= limit else f"{text}\n[The diff is cut here, after {limit} bytes.]\n"
+        """A patch of about `limit` bytes. One that is cut lists every file, and says how to see the rest."""
+        apart = self.config.get("core.bare") == "true" and self._own_dir == self.git_dir
+        return diffs.diff(self.git, a, b, limit, f"git --git-dir={shlex.quote(str(self.git_dir))}" if apart else "git")
 
     def read(self, commit: str, path: str) -> bytes | None:
         """A file's content; None if the commit has no file there. A link is followed, inside the commit only."""
@@ -178,18 +172,18 @@ class Repository:
             return Merge(tree, [])
         conflicts = rest[: rest.index("")]
         # A folder that was renamed two ways conflicts in no file; the first message names it after a count.
-        return Merge(tree, conflicts or [rest[2]])
+        return Merge(self.hold(tree), conflicts or [rest[2]])
 
     def apply(self, commit: str, onto: str) -> Merge:
         """Cherry-pick. A stand-in for `onto` makes the commit's parent the merge base."""
         parent = self.resolve(f"{commit}^")
-        stand_in = self.commit(f"{onto}^{{tree}}", [parent] if parent else [], "Stand-in\n", 0)
+        stand_in = self._write_commit(f"{onto}^{{tree}}", [parent] if parent else [], "Stand-in\n", 0)
         return self.merge(stand_in, commit)
 
     def restore(self, tree: str, source: str, paths: Iterable[str]) -> str:
         """`tree`, with these files and folders as `source` has them."""
         wanted = Paths(paths)
-        fields = self.git(*_DIFF, "-z", "--raw", tree, source, "--").fields
+        fields = self.git(*DIFF, "-z", "--raw", tree, source, "--").fields
         entries = []
         for raw, path in zip(fields[::2], fields[1::2], strict=True):
             _, mode, _, blob, _ = raw.split()

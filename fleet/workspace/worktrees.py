@@ -8,6 +8,7 @@ from pathlib import Path
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
 from fleet.workspace.gitdirs import pointer
+from fleet.workspace.operations import in_progress
 from fleet.workspace.repository import Repository
 
 _RECORD = "fleet"  # a folder of fleet's own in git's folder for the worktree, which also marks it as fleet's
@@ -20,13 +21,13 @@ class Worktrees:
         self.lock = threading.RLock()  # git cannot list worktrees while it adds one
 
     def ours(self) -> list[Path]:
-        """The user may keep worktrees of their own in the same folder."""
+        """The user may keep worktrees of their own in the same folder. Any that were moved or copied are adopted."""
         paths = {*self._repository.registrations(), *self._folder.glob("*")}
         return sorted(path for path in paths if path.parent == self._folder and self.record(path))
 
     def record(self, path: Path) -> Path | None:
         """Where fleet keeps what it knows of a worktree; None unless the worktree is fleet's."""
-        registration = self._repository.registration(path) or self._follow_move(path)
+        registration = self._repository.registration(path) or self._adopt(path)
         if registration is None:
             return None
         cut_off = path.parent.resolve() == self._folder and not (registration / "index").exists()
@@ -38,6 +39,21 @@ class Worktrees:
         entries = (entry.split("\0") for entry in listing.split("\0\0"))
         line = f"branch refs/heads/{branch}"
         return [Path(entry[0].removeprefix("worktree ")) for entry in entries if line in entry]
+
+    def operation_on(self, branch: str) -> str | None:
+        """How the branch is being rebased or bisected, in any worktree: words that follow its name."""
+        repository = self._repository
+        for git_dir in (repository.git_dir, *repository.git_dir.glob("worktrees/*")):
+            if verb := in_progress(git_dir).get(branch):
+                folders = {each: path for path, each in repository.registrations().items()}
+                main = git_dir.parent if git_dir.name == ".git" else git_dir
+                return f"is being {verb} in {folders.get(git_dir, main)}"
+        return None
+
+    def unregistered(self) -> list[Path]:
+        """Worktrees in the fleet's folder that git has pruned, or that are another repository's."""
+        known = self._repository.registrations()
+        return sorted(file.parent for file in self._folder.glob("*/.git") if file.parent not in known)
 
     def add(self, path: Path, commit: str, branch: str | None) -> None:
         """Register a worktree with no files yet."""
@@ -71,13 +87,17 @@ class Worktrees:
                 remove(record.parent / "gitdir")  # from here on git passes over the rest
                 remove(record.parent)
 
-    def _follow_move(self, path: Path) -> Path | None:
-        """Register a worktree at its new place, after the fleet's folder or the repository has moved."""
+    def _adopt(self, path: Path) -> Path | None:
+        """Register a worktree at its new place, after a move, or in a copy that has a repository of its own.
+
+        In a copy of the fleet's folder alone, .git still leads to this repository, and the original keeps its place.
+        """
         if path.parent.resolve() != self._folder or path.is_symlink():
             return None
-        name = (read_text(path / ".git", 10_000) or "").rstrip("\n").rpartition("/")[2]
-        for old, registration in self._repository.registrations().items():
-            if registration.name == name and (registration / _RECORD).exists() and not old.exists():
+        pointed = Path((read_text(path / ".git", 10_000) or "").rstrip("\n").removeprefix("gitdir: "))
+        for old, registration in self._repository.registrations().items() if pointed.name else ():
+            is_its_own = registration.name == pointed.name and (registration / _RECORD).exists()
+            if is_its_own and (pointed.resolve() != registration or not old.exists()):
                 write_atomic(registration / "gitdir", os.fsencode(f"{self._folder / path.name}/.git\n"))
                 write_atomic(path / ".git", pointer(registration))
                 return registration

@@ -6,7 +6,7 @@ import pytest
 from fleet.base.errors import FleetError
 from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Repository
-from tests.support.git import git, write
+from tests.support.git import commit, git, write
 
 RESULT = "fleet/f/result"
 
@@ -93,8 +93,8 @@ def test_a_branch_that_the_user_moved_stays(refs, repository, top, commits):
 
 
 def test_an_abandoned_tip_stays_reachable(refs, commits):
-    for commit in (*commits, commits[2]):
-        assert refs.advance(RESULT, commit) is None
+    for each in (*commits, commits[2]):
+        assert refs.advance(RESULT, each) is None
     assert list(refs.archived("").values()) == [commits[1]]
 
 
@@ -133,3 +133,22 @@ def test_no_hook_runs(refs, top, commits, tripwire):
     assert not tripwire.with_name("tripped").exists()
     git(top, "branch", "by-hand")
     assert tripwire.with_name("tripped").exists()
+
+
+@pytest.mark.parametrize("linked", [False, True])
+@pytest.mark.parametrize("operation", ["merge", "apply", "update-refs", "bisect"])
+def test_a_branch_stays_while_it_is_rebased_or_bisected(refs, repository, top, tmp_path, operation, linked):
+    folder = tmp_path / "linked" if linked else top
+    git(top, *(("worktree", "add", "--detach", folder) if linked else ("switch", "--detach")))
+    tip = [commit(folder, {"a.txt": text}) for text in "123"][-1]
+    refs.advance(RESULT, tip)
+    git(folder, "switch", "--detach", "main")
+    rival, later = commit(folder, {"a.txt": "rival"}), repository.commit(repository.tree(tip), [tip], "Later\n", 1)
+    git(folder, "switch", *(("-c", "above", later) if operation == "update-refs" else (RESULT,)))
+    begin = ("bisect", "start", tip, "main") if operation == "bisect" else ("rebase", f"--{operation}", rival)
+    git(folder, *begin, check=False)
+    words = f"is being {'bisected' if operation == 'bisect' else 'rebased'} in {folder}"
+    assert words in refs.advance(RESULT, later)
+    assert refs.advance("fleet/f/other", later) is None
+    assert any(words in sentence for sentence in refs.retire(hard=True))
+    assert repository.resolve(RESULT) == tip
