@@ -15,6 +15,7 @@ from fleet.runner.job import End, JobFolder
 from fleet.sandbox import backend
 from fleet.spec.plan import Plan, Worker
 from fleet.workspace.checkouts import Checkout, Checkouts, UnsafeWork
+from fleet.workspace.in_place import Request
 from fleet.workspace.messages import message
 from fleet.workspace.paths import Paths
 from fleet.workspace.refs import Refs
@@ -73,7 +74,7 @@ class Work:
     def _present_state(self) -> str:
         """In place, the first round starts from the files as they are, committed or not."""
         head = self.repository.resolve("HEAD")
-        tree = self.checkouts.snapshot_in_place(head, self._layout.run)
+        tree = self.checkouts.snapshot_in_place(Request(head, "user"), self._layout.run)
         if head and tree == self.repository.tree(head):
             return head
         text = message("Record uncommitted files before the first round", "", {})
@@ -116,8 +117,7 @@ class Work:
         try:
             tree = checkouts.snapshot(checkout)
         except UnsafeWork as unsafe:
-            tree = unsafe.tree
-            end = end._replace(cause="failed", reason=str(unsafe)) if end.cause == "ok" else end
+            tree, end = unsafe.tree, _refused(end, unsafe, checkouts.withheld_files)
         except FleetError as error:
             return end._replace(cause="failed", reason=f"its work cannot be committed: {error}"), None
         if tree == self.repository.tree(parent):
@@ -131,6 +131,16 @@ class Work:
         commit = self.repository.commit(tree, [parent], text, int(step.started_at))
         self.refs.archive(step.key, commit)
         return end, commit
+
+
+def _refused(end: End, unsafe: UnsafeWork, whereabouts: str) -> End:
+    """An interrupted attempt fails too if files were withheld: it would go on without them, and not know."""
+    if not unsafe.withheld:
+        return end._replace(cause="failed", reason=str(unsafe)) if end.cause == "ok" else end
+    reason = f"{unsafe} {whereabouts}"
+    if end.cause in ("ok", "lost", "full", "rate_limit", "expired"):
+        return end._replace(cause="failed", reason=reason)
+    return end._replace(reason=f"{end.reason}. {reason}")
 
 
 def _describe(name: str, worker: Worker | None, subjects: list[str], report: str) -> str:

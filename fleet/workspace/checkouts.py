@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -14,16 +13,18 @@ from fleet.base.files import read_text, remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.sandbox.rights import Mount, Sandbox
-from fleet.workspace import extras, in_place, reflog
+from fleet.workspace import extras, in_place, reflog, saving
 from fleet.workspace.copies import Copier
+from fleet.workspace.filters import Filters
 from fleet.workspace.git import NO_USER_CONFIG, Git
 from fleet.workspace.gitdirs import pointer
-from fleet.workspace.messages import message
+from fleet.workspace.operations import in_progress
 from fleet.workspace.origin import Origin, read_tree
 from fleet.workspace.paths import Paths, is_cache
-from fleet.workspace.refs import SAVED, Refs
+from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Repository
-from fleet.workspace.snapshots import Snapshots, UnsafeWork
+from fleet.workspace.screening import UnsafeWork
+from fleet.workspace.snapshots import Snapshots
 from fleet.workspace.survey import stamps, survey
 
 __all__ = ["Checkout", "Checkouts", "Prepared", "UnsafeWork", "explained"]
@@ -54,6 +55,8 @@ def explained() -> Iterator[None]:
 
 
 class Checkouts:
+    withheld_files = "Those files stay in the worktree, and move to .fleet/archive/ when it is removed."
+
     def __init__(
         self,
         repository: Repository,
@@ -72,6 +75,7 @@ class Checkouts:
         self._entries = Paths.below(repository.top, layout.entries)
         self._copy = copy
         self._copied: list[str] | None = None
+        self._base_filters: Filters | None = None
         self._lock = threading.Lock()
 
     @explained()
@@ -130,17 +134,19 @@ class Checkouts:
         if checkout.worktree:
             self._worktrees.reconnect(checkout.path)
         shown = record.parent / "index" if checkout.worktree else None
-        tree, nested = read_tree(self._snapshots, checkout.path, origin, self._entries, checkout.scratch, shown)
-        write_atomic(record / "snapshot", tree)
-        if nested:
-            raise UnsafeWork(nested, tree)
-        return tree
+        filters = self._filters(origin.commit)
+        found = read_tree(self._snapshots, checkout.path, origin, self._entries, filters, checkout.scratch, shown)
+        self._require_whole(checkout)
+        write_atomic(record / "snapshot", found.tree)
+        if found.nested or found.withheld:
+            raise UnsafeWork(*found)
+        return found.tree
 
     @explained()
-    def snapshot_in_place(self, parent: str | None, scratch: Path) -> str:
+    def snapshot_in_place(self, request: in_place.Request, scratch: Path) -> str:
         """The tree of the user's own working tree, with the files in workers' output folders."""
         _hide(self._layout.private)
-        return in_place.snapshot(self._snapshots, self._layout, parent, scratch)
+        return in_place.snapshot(self._snapshots, self._layout, self._filters(request.parent), request, scratch)
 
     def subjects(self, checkout: Checkout) -> list[str]:
         """The subjects of the commits that the agent made and kept, oldest first. They are the agent's text."""
@@ -163,16 +169,19 @@ class Checkouts:
         """Remove the fleet's worktrees, and say where their uncommitted work went."""
         said = []
         for path in self._worktrees.ours():
+            _hide(self._layout.private)  # withheld files may go there
             try:
-                ref = self._save(path, self._layout.private / "cleanup", trust_snapshot=False)
+                saved = self._save(path, self._layout.private / "cleanup", trust_snapshot=False)
             except (FleetError, OSError) as error:
                 if not force:
                     said.append(f"Left {path}, whose work could not be saved (--force removes it): {error}")
                     continue
                 said.append(f"Removed {path}, whose work could not be saved: {error}")
             else:
-                said.append(f"Removed {path}." + (f" Its uncommitted work is in {ref}." if ref else ""))
+                said.append(" ".join([f"Removed {path}.", *saved]))
             self._worktrees.remove(path)
+        for path in self._worktrees.unregistered():
+            said.append(f"Left {path}, which is no longer one of the repository's worktrees. Delete it yourself.")
         remove(self._layout.private / "cleanup")
         folder = self._layout.worktrees
         if folder.is_dir() and os.listdir(folder) == [".gitignore"]:
@@ -190,9 +199,24 @@ class Checkouts:
     def _begun(self, checkout: Checkout) -> tuple[Path, Origin]:
         record = self._record(checkout)
         origin = Origin.load(record)
-        if origin is None or checkout.path.is_symlink() or not checkout.path.is_dir():
-            raise FleetError(f"The checkout {checkout.path} is gone. Run the worker again.")
+        self._require_whole(checkout)
+        if origin is None:
+            raise _gone(checkout)
         return record, origin
+
+    def _require_whole(self, checkout: Checkout) -> None:
+        """A folder that was deleted, and that its job then made again, has no .git. Its snapshot would delete all."""
+        if checkout.path.is_symlink() or not checkout.path.is_dir():
+            raise _gone(checkout)
+        if checkout.worktree and os.access(checkout.path, os.X_OK) and not os.path.lexists(checkout.path / ".git"):
+            raise _gone(checkout)
+
+    def _filters(self, commit: str | None) -> Filters:
+        """Those of the base, which no worker has edited. Until that is pinned, those of `commit`."""
+        with self._lock:
+            if self._base_filters is None and (base := self._refs.base()):
+                self._base_filters = self._repository.filters(base)
+        return self._base_filters or self._repository.filters(commit)
 
     def _check_out(self, checkout: Checkout, git_dir: Path, index: Path) -> None:
         """Away from the user's config, which may name programs that a .gitattributes could select."""
@@ -229,22 +253,24 @@ class Checkouts:
         shown = checkout.branch and self._refs.can_show(checkout.branch, checkout.commit)
         self._worktrees.add(checkout.path, checkout.commit, checkout.branch if shown else None)
 
-    def _save(self, path: Path, scratch: Path, trust_snapshot: bool) -> str | None:
-        """Archive what a worktree holds that is kept nowhere else, and return the ref."""
+    def _save(self, path: Path, scratch: Path, trust_snapshot: bool) -> list[str]:
+        """Archive what a worktree holds that is kept nowhere else, and say where."""
         record = self._worktrees.record(path)
         origin = Origin.load(record) if record else None  # none until `prepare` has finished
         if record is None or origin is None or path.is_symlink() or not path.is_dir():
-            return None
+            return []
+        if verb := next(iter(in_progress(record.parent).values()), None):
+            raise FleetError(f"A branch is being {verb} in {path}, which fleet must remove. Finish or abort that.")
         self._worktrees.reconnect(path)
-        tree, _ = read_tree(self._snapshots, path, origin, self._entries, scratch)
-        if trust_snapshot and tree == read_text(record / "snapshot", 100):
-            return None
-        if tree == self._repository.tree(origin.commit) or self._refs.holds(tree):
-            return None
-        text = message(f"Save uncommitted work from the worktree {path.name}", "", {})
-        parent = self._worktrees.head(record) or origin.commit
-        commit = self._repository.commit(tree, [parent], text, int(time.time()))
-        return self._refs.archive(f"{SAVED}/{path.name}/{tree[:12]}", commit)
+        filters = self._filters(origin.commit)
+        tree, _, withheld = read_tree(self._snapshots, path, origin, self._entries, filters, scratch)
+        said, is_taken = [], trust_snapshot and tree == read_text(record / "snapshot", 100)
+        if not (is_taken or tree == self._repository.tree(origin.commit) or self._refs.holds(tree)):
+            parent = self._worktrees.head(record) or origin.commit
+            said.append(saving.archive_tree(self._repository, self._refs, path.name, tree, parent))
+        if withheld:
+            said.append(saving.set_aside(self._layout, path, withheld))
+        return said
 
 
 @contextlib.contextmanager
@@ -253,6 +279,10 @@ def _git_lock(checkout: Checkout) -> Iterator[BinaryIO]:
     with open(checkout.scratch / "git-lock", "w+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield file
+
+
+def _gone(checkout: Checkout) -> FleetError:
+    return FleetError(f"The checkout {checkout.path} is gone. Run the worker again.")
 
 
 def _hide(folder: Path) -> None:

@@ -30,26 +30,27 @@ class Copier:
 
     def place(self, source: Path, top: Path, relative: str) -> None:
         """Copy a file or folder to `top`/`relative`. Whatever is there already stays."""
-        if make_folders(top, Path(relative).parent):
-            self._copy(str(source), str(top / relative))
+        pending = [(str(source), str(top / relative))] if make_folders(top, Path(relative).parent) else []
+        while pending:
+            old, new = pending.pop()
+            pending += ((f"{old}/{name}", f"{new}/{name}") for name in self._copy(old, new))
 
-    def _copy(self, source: str, target: str) -> None:
+    def _copy(self, source: str, target: str) -> list[str]:
+        """Of a folder, only the folder itself. Returns the names in it."""
         try:
             status = os.lstat(source)
         except FileNotFoundError:
-            return
+            return []
         if stat.S_ISDIR(status.st_mode):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(target, status.st_mode & 0o777 | 0o700)
-            if stat.S_ISDIR(os.lstat(target).st_mode):
-                for name in os.listdir(source):
-                    self._copy(f"{source}/{name}", f"{target}/{name}")
-            return
+            return os.listdir(source) if stat.S_ISDIR(os.lstat(target).st_mode) else []
         with contextlib.suppress(FileExistsError):
             if stat.S_ISLNK(status.st_mode):
                 os.symlink(os.readlink(source), target)
             elif stat.S_ISREG(status.st_mode):
                 self._copy_file(source, target, status)
+        return []
 
     def _copy_file(self, source: str, target: str, status: os.stat_result) -> None:
         with open(source, "rb", buffering=0) as old, open(target, "xb") as new:

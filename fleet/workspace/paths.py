@@ -1,6 +1,7 @@
 """Sets of paths in a working tree, named as git names them, and the ones that are never committed."""
 
 import fnmatch
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,6 +24,18 @@ CACHES = (
     "node_modules",
 )
 _CACHE = re.compile("|".join(map(fnmatch.translate, CACHES)))
+LONGEST_PATH = 1000  # bytes. Well beyond that, system calls fail, and so do tools that recurse
+
+
+def is_too_long(path: str) -> bool:
+    return len(os.fsencode(path)) > LONGEST_PATH
+
+
+def shortened(path: str) -> str:
+    """A path that is too long is named by the first folder on its way that is."""
+    data = os.fsencode(path)
+    end = data.find(b"/", LONGEST_PATH + 1)
+    return path if end < 0 else os.fsdecode(data[:end])
 
 
 def is_cache(path: str) -> bool:

@@ -10,6 +10,7 @@ from fleet.base.layout import Layout
 from fleet.sandbox.rights import Sandbox
 from fleet.workspace import bundles
 from fleet.workspace.checkouts import Checkout, Checkouts, Prepared, UnsafeWork
+from fleet.workspace.filters import Filters
 from fleet.workspace.git import Git
 from fleet.workspace.refs import Refs
 from fleet.workspace.repository import Repository
@@ -85,17 +86,21 @@ class Received(Checkouts):
         if not self._asked.commits:
             return Receipt()
         nested: tuple[str, ...] = ()
+        withheld: dict[str, str] = {}
         try:
             tree = self.snapshot(self._checkout)
         except UnsafeWork as unsafe:
-            tree, nested = unsafe.tree, unsafe.nested
+            tree, nested, withheld = unsafe.tree, unsafe.nested, unsafe.withheld
         except FleetError as error:
             return Receipt(failure=str(error))
         start = self._asked.commit
         if tree != self._repository.tree(start):
             commit = self._repository.commit(tree, [start], "Carry a tree\n", int(time.time()))
             bundles.pack(self._repository, commit, [start], bundle)
-        return Receipt(tree, nested, tuple(self.subjects(self._checkout)))
+        return Receipt(tree, nested, tuple(self.subjects(self._checkout)), withheld=withheld)
 
     def _files_to_copy(self) -> list[str]:
         return self._asked.copied
+
+    def _filters(self, commit: str | None) -> Filters:
+        return Filters(*self._asked.filters)

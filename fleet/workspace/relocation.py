@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from fleet.base.files import walk
 from fleet.workspace.copies import make_folders
 
 _RECORD = "relocation.json"
@@ -21,9 +22,8 @@ def record(seed: Path, origins: Mapping[str, Path]) -> None:
     pattern = _any_of(*origins.values())
     naming = []
     for part in origins:
-        for parent, folders, files in os.walk(seed / part):
-            paths = (Path(parent, name) for name in folders + files)
-            naming += [str(path.relative_to(seed)) for path in paths if pattern.search(_text(path))]
+        paths = (Path(entry.path) for entry in walk(seed / part))
+        naming += [str(path.relative_to(seed)) for path in paths if pattern.search(_text(path))]
     (seed / _RECORD).write_text(json.dumps({"origins": origins, "naming": naming}, default=str))
 
 

@@ -14,10 +14,16 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.workspace import diffs, messages
 from fleet.workspace.diffs import DIFF, Change
+from fleet.workspace.filters import ATTRIBUTES, RULES_LIMIT, Filters
 from fleet.workspace.git import NO_USER_CONFIG, Git, GitError, join
 from fleet.workspace.paths import CACHES, Paths
 
-__all__ = ["Change", "Entry", "Merge", "Repository"]
+__all__ = ["Blob", "Change", "Entry", "Merge", "Repository"]
+
+
+class Blob(NamedTuple):
+    id: str
+    size: int
 
 
 class Merge(NamedTuple):
@@ -66,7 +72,7 @@ class Repository:
 
     @classmethod
     def create(cls, top: Path, git_dir: Path | None = None, exclude: Iterable[Path] = ()) -> "Repository":
-        """Start a repository whose first commit holds the folder's files."""
+        """Start a repository whose first commit holds the folder's files, less those that need a filter."""
         where = ("--bare", str(git_dir.absolute())) if git_dir else ()
         Git(top)("init", "--quiet", "--template=", "--initial-branch=main", *where)
         repository = cls(top, git_dir or top / ".git")
@@ -75,7 +81,8 @@ class Repository:
             left_out = Paths.below(top, (*exclude, repository.git_dir)).ignore_patterns()
             patterns = (f"--exclude={pattern}" for pattern in (*CACHES, *left_out))
             found = git("ls-files", "-z", "--others", "--exclude-standard", *patterns).fields
-            files = (path for path in found if not path.endswith("/"))  # the others are nested repositories
+            filtered = repository.filters(None).needed_in(git, repository.git_dir / "fleet-attributes", found)
+            files = (path for path in found if not (path in filtered or path.endswith("/")))  # or a nested repository
             git("update-index", "--add", "-z", "--stdin", stdin=join(files), env=NO_USER_CONFIG)
             message = "Record the folder as fleet found it\n"
             git("update-ref", "HEAD", repository.commit(git("write-tree").text, (), message, int(time.time())))
@@ -151,6 +158,22 @@ class Repository:
 
     def files(self, commit: str) -> list[str]:
         return self.git("ls-tree", "-r", "-z", "--name-only", commit).fields
+
+    def blobs(self, commit: str) -> dict[str, Blob]:
+        entries = (entry.split("\t", 1) for entry in self.git("ls-tree", "-r", "-z", "--long", commit).fields)
+        details = {path: words.split() for words, path in entries}
+        return {path: Blob(id, int(size)) for path, (_, _, id, size) in details.items() if size.isdigit()}
+
+    def submodules(self, commit: str) -> list[str]:
+        entries = self.git("ls-tree", "-r", "-d", "-z", commit).fields
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
+
+    def filters(self, commit: str | None) -> Filters:
+        """The user's rules on filters, with those that a commit of theirs holds."""
+        files = self.files(commit) if commit else []
+        contents = {path: self.read(commit or "", path) for path in files if os.path.basename(path) == ATTRIBUTES}
+        committed = {path: os.fsdecode(content[:RULES_LIMIT]) for path, content in contents.items() if content}
+        return Filters.load(self.config, self.top, self.git_dir, committed)
 
     def holds_text(self, commit: str, text: str) -> bool:
         """Whether a file of the commit holds `text`, which may be a secret and so stays out of argv."""

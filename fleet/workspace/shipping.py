@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
@@ -28,6 +29,7 @@ class Consignment(NamedTuple):
     ignore_rules: str
     settings: dict[str, str]
     shallow: str
+    filters: tuple[Any, ...] = ({}, "", "", [])  # the fields of a `Filters`
 
     @classmethod
     def load(cls, scratch: Path) -> "Consignment | None":
@@ -42,6 +44,7 @@ class Receipt(NamedTuple):
     nested: tuple[str, ...] = ()
     subjects: tuple[str, ...] = ()
     failure: str | None = None  # why there is no tree
+    withheld: Mapping[str, str] = {}
 
     def store(self, scratch: Path) -> None:
         write_atomic(scratch / "git-receipt.json", json.dumps(self._asdict()), sync=True)
@@ -63,6 +66,8 @@ def returned_seed(scratch: Path) -> Path:
 class ShippedCheckouts(Checkouts):
     """A worktree is still made here, for the user to look into. It gets the job's files when they come back."""
 
+    withheld_files = "Those files did not come back from the node, which has deleted them."
+
     @explained()
     def prepare(self, checkout: Checkout) -> Prepared:
         repository, shallow = self._repository, self._repository.git_dir / "shallow"
@@ -81,6 +86,7 @@ class ShippedCheckouts(Checkouts):
             ignore_rules=repository.ignore_rules(),
             settings={key: repository.config[key] for key in _SETTINGS if key in repository.config},
             shallow=shallow.read_text() if shallow.exists() else "",
+            filters=self._filters(checkout.commit),
         )
         write_atomic(checkout.scratch / "git-consignment.json", json.dumps(consignment._asdict()))
         return Prepared(str(repository.top), (), ())
@@ -104,8 +110,8 @@ class ShippedCheckouts(Checkouts):
         remove(record.parent / "index.lock")  # of a git that died with an earlier supervisor
         self._check_out(checkout._replace(commit=tree), checkout.scratch / "git", record.parent / "index")
         write_atomic(record / "snapshot", tree)
-        if receipt.nested:
-            raise UnsafeWork(receipt.nested, tree)
+        if receipt.nested or receipt.withheld:
+            raise UnsafeWork(tree, receipt.nested, receipt.withheld)
         return tree
 
     def subjects(self, checkout: Checkout) -> list[str]:

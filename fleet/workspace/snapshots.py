@@ -6,21 +6,23 @@ folder. All that comes out is a list of names and a pack, which the host's git c
 
 import contextlib
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.disk import reserve
-from fleet.base.errors import FleetError
 from fleet.base.files import remove
-from fleet.base.text import one_line
 from fleet.sandbox.rights import Program, Rights, Sandbox
+from fleet.workspace.copies import make_folders
+from fleet.workspace.filters import Filters
 from fleet.workspace.git import NO_USER_CONFIG, GitError, join, split
 from fleet.workspace.gitdirs import GitDirs
-from fleet.workspace.paths import CACHES
-from fleet.workspace.repository import Repository
+from fleet.workspace.paths import CACHES, shortened
+from fleet.workspace.repository import Blob, Repository
 
 _TIMEOUT_SECONDS = 600
 _ROOM_FOR_ERRORS = 4096  # bytes
@@ -31,17 +33,24 @@ git update-index -z --add --remove --replace --stdin <"$GIT_DIR/present"
 git write-tree >"$GIT_DIR/tree"
 { cat "$GIT_DIR/tree"; [ -z "$1" ] || echo "^$1^{tree}"; } | git pack-objects -q --revs --window=0 --stdout
 """
-
-
-class UnsafeWork(FleetError):
-    """The work holds a repository of its own. `tree` has the work's files, without that repository's .git."""
-
-    def __init__(self, nested: Sequence[str], tree: str) -> None:
-        super().__init__(
-            f"The work holds a nested git repository in {one_line(', '.join(nested))}, which fleet cannot "
-            "commit. Delete its .git, or have git ignore the folder."
-        )
-        self.nested, self.tree = tuple(nested), tree
+_HASH = """
+if [ -e "$GIT_DIR/index" ]; then cp "$GIT_DIR/index" "$GIT_DIR/trial"; fi
+export GIT_INDEX_FILE="$GIT_DIR/trial"
+[ -e "$GIT_INDEX_FILE" ] || git read-tree "$1"
+git update-index -z --info-only --add --remove --replace --stdin <"$GIT_DIR/paths"
+git ls-files -z --stage
+"""
+# By the folder's own .gitattributes, and then by the base commit's.
+_FILTERS = """
+rules="$GIT_DIR/rules"
+for tree in "$GIT_WORK_TREE" "$rules/committed"; do
+    cd "$tree"
+    git --git-dir="$rules" --work-tree=. -c core.attributesFile="$rules/personal" \\
+        check-attr -z --stdin filter <"$GIT_DIR/paths"
+done
+"""
+# Git only warns of such a folder, and cuts the warning short if the path is very long.
+_UNOPENED = re.compile(rb"^warning: could not open directory '(.*?)(?:/?': [^'\n]*)?$", re.MULTILINE)
 
 
 class Found(NamedTuple):
@@ -66,11 +75,17 @@ class Reader:
 
     def __init__(self, snapshots: "Snapshots", folder: Path, commit: str | None, scratch: Path) -> None:
         self._snapshots = snapshots
-        self._folder = folder
+        self.folder = folder
         self._commit = commit or ""
         self._scratch = scratch
         self.git_dir = scratch / "git"
         self.index = self.git_dir / "index"
+        self.unopened: set[str] = set()  # the folders that git has passed over, being unable to read them
+
+    @cached_property
+    def committed(self) -> dict[str, Blob]:
+        """The commit's files."""
+        return self._snapshots.repository.blobs(self._commit) if self._commit else {}
 
     def compare(self) -> Found:
         """Git's own comparison. An index that is there spares it from reading unchanged files."""
@@ -93,11 +108,42 @@ class Reader:
         args = (*(f"--exclude={cache}" for cache in CACHES), "--", *folders)
         return split(self._run('git --literal-pathspecs ls-files -z --others "$@"', *args).read_bytes())
 
-    def filters(self, paths: Sequence[str]) -> dict[str, str]:
-        """The `filter` attribute of each path."""
+    def all_files(self) -> list[str]:
+        """The names in the index, if git can read that, and every other file that is not ignored."""
+        script = 'git ls-files -z || true\nrm -f "$GIT_DIR/index"\ngit ls-files -z --others --exclude-standard'
+        return split(self._run(script).read_bytes())
+
+    def ignored(self, paths: Sequence[str]) -> set[str]:
+        """Those of the paths that the user's rules, or the folder's, ignore."""
+        if not paths:
+            return set()
+        (self.git_dir / "paths").write_bytes(join(f"./{path}" for path in paths))
+        (self.git_dir / "info/exclude").write_bytes(os.fsencode(self._snapshots.repository.ignore_rules()))
+        found = self._run('git check-ignore -z --no-index --stdin <"$GIT_DIR/paths" || [ $? = 1 ]')
+        return {path.removeprefix("./") for path in split(found.read_bytes())}
+
+    def filtered(self, paths: list[str], filters: Filters) -> dict[str, str]:
+        """The filter of each path that needs one."""
+        if not (paths and filters.may_apply(self.folder, paths)):
+            return {}
+        rules = self.git_dir / "rules"
+        self._snapshots.gitdirs.make(rules, None, "rules", ())
+        (rules / "committed").mkdir()
+        committed = {f"committed/{path}": text for path, text in filters.committed.items()}
+        for name, text in {"info/attributes": filters.local, "personal": filters.personal, **committed}.items():
+            make_folders(rules, Path(name).parent)
+            (rules / name).write_bytes(os.fsencode(text))
         (self.git_dir / "paths").write_bytes(join(paths))
-        fields = split(self._run('git check-attr -z --stdin filter <"$GIT_DIR/paths"').read_bytes())
-        return dict(zip(fields[::3], fields[2::3], strict=True))
+        return filters.needed(split(self._run(_FILTERS).read_bytes()))
+
+    def hashes(self, paths: Sequence[str]) -> dict[str, str]:
+        """The blob that each file would become. None is written."""
+        if not paths:
+            return {}
+        (self.git_dir / "paths").write_bytes(join(paths))
+        entries = (entry.split("\t", 1) for entry in split(self._run(_HASH, self._commit).read_bytes()))
+        ids = {path: words.split()[1] for words, path in entries}
+        return {path: ids[path] for path in paths if path in ids}
 
     def record(self, present: Sequence[str], deleted: Sequence[str]) -> str:
         """The commit's tree with these changes, imported into the repository."""
@@ -114,10 +160,10 @@ class Reader:
     def _run(self, script: str, *args: str) -> Path:
         """The file that holds what the script printed."""
         gitdirs, scratch = self._snapshots.gitdirs, self._scratch
-        work, git_dir = gitdirs.mount(self._folder, "work"), gitdirs.mount(self.git_dir, "git", writable=True)
+        work, git_dir = gitdirs.mount(self.folder, "work"), gitdirs.mount(self.git_dir, "git", writable=True)
         mounts = (work, git_dir, *gitdirs.object_mounts)
         rights = Rights(work.target, str(scratch / "home"), str(scratch / "tmp"), mounts)
-        env = {"GIT_DIR": git_dir.target, "GIT_WORK_TREE": work.target, **NO_USER_CONFIG}
+        env = {"GIT_DIR": git_dir.target, "GIT_WORK_TREE": work.target, "LC_ALL": "C", **NO_USER_CONFIG}
         reserve(scratch / "stderr", _ROOM_FOR_ERRORS)  # so that git can still say that the disk is full
         with (
             open(os.devnull, "rb") as stdin,
@@ -133,9 +179,10 @@ class Reader:
             code = process.wait()
             timer.cancel()
             stderr.truncate()  # where git stopped writing
+        words = (scratch / "stderr").read_bytes()
         if code:
-            words = (scratch / "stderr").read_bytes() or f"exit code {code}".encode()
-            raise GitError(f"on the files in {self._folder}", words)
+            raise GitError(f"on the files in {self.folder}", words or f"exit code {code}".encode())
+        self.unopened.update(shortened(os.fsdecode(path)) for path in _UNOPENED.findall(words))
         return scratch / "stdout"
 
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.workspace.paths import is_too_long
+
 _TICK_MILLISECONDS = 50  # at most
 
 
@@ -42,11 +44,12 @@ def survey(folder: Path, before: Mapping[str, str], skip: Callable[[str], bool])
     missing = {path for path, stamp in before.items() if stamp != "folder"}
     touched, with_git, grown = [], [], False
     _permit(folder, stat.S_IRWXU)
-    for path, entry in _walk(folder, lambda path: path not in before and skip(path)):
+    for path, entry in _walk(folder, lambda path: path not in before and (skip(path) or is_too_long(path))):
         if entry.name == ".git":
             with_git.append(path.removesuffix(".git"))
         elif entry.is_dir(follow_symlinks=False):
             _permit(f"{folder}/{path}", stat.S_IRWXU)
+            grown = grown or is_too_long(path)
         elif not entry.is_file(follow_symlinks=False) and not entry.is_symlink():
             os.unlink(f"{folder}/{path}")
         elif path in missing:
@@ -59,11 +62,11 @@ def survey(folder: Path, before: Mapping[str, str], skip: Callable[[str], bool])
 
 
 def files_in(folder: Path, nested: str, skip: Callable[[str], bool]) -> list[str]:
-    """The files of a nested repository, which git will not list."""
+    """The files of a nested repository, which git will not list. A folder whose path is too long counts as one."""
     return [
         path
-        for path, entry in _walk(folder, skip, nested)
-        if entry.name != ".git" and not entry.is_dir(follow_symlinks=False) and not skip(path)
+        for path, entry in _walk(folder, lambda path: skip(path) or is_too_long(path), nested)
+        if entry.name != ".git" and not skip(path) and (is_too_long(path) or not entry.is_dir(follow_symlinks=False))
     ]
 
 

@@ -97,7 +97,8 @@ class Worktrees:
         pointed = Path((read_text(path / ".git", 10_000) or "").rstrip("\n").removeprefix("gitdir: "))
         for old, registration in self._repository.registrations().items() if pointed.name else ():
             is_its_own = registration.name == pointed.name and (registration / _RECORD).exists()
-            if is_its_own and (pointed.resolve() != registration or not old.exists()):
+            is_copy = old.name == path.name and pointed.resolve() != registration
+            if is_its_own and (is_copy or not old.exists()):
                 write_atomic(registration / "gitdir", os.fsencode(f"{self._folder / path.name}/.git\n"))
                 write_atomic(path / ".git", pointer(registration))
                 return registration

@@ -1,3 +1,4 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -190,3 +191,26 @@ def test_retire_leaves_a_remaining_worktree_usable(bench):
     bench.checkouts.prepare(checkout)
     bench.refs.retire(hard=False)
     assert git(checkout.path, "status", "--porcelain", "--branch") == "## HEAD (no branch)"
+
+
+def test_cleanup_leaves_a_worktree_in_which_the_user_is_rebasing(bench):
+    checkout = bench.worktree()
+    bench.run(checkout, "echo done >done")
+    land(bench, checkout)
+    git(checkout.path, "rebase", "--exec", "false", "main", check=False)
+    assert "is being rebased" in bench.checkouts.cleanup(force=False)[0]
+    git(checkout.path, "rebase", "--continue")
+    assert bench.checkouts.cleanup(force=False) == [f"Removed {checkout.path}."]
+
+
+def test_a_copy_of_the_fleets_folder_alone_takes_no_worktree_from_the_original(make_bench, bench, top):
+    bench.run(bench.worktree(), "true")
+    copy = make_bench(root=shutil.copytree(bench.layout.root, top / "copy"))
+    assert copy.refs.worktrees.ours() == [] and bench.refs.worktrees.ours() == [bench.layout.worktrees / "w"]
+
+
+def test_a_copy_of_the_repository_adopts_its_own_worktrees(make_bench, bench, top, tmp_path):
+    bench.run(bench.worktree(), "echo x >work")
+    copy = make_bench(repository=Repository(shutil.copytree(top, tmp_path / "copy")))
+    assert "Its uncommitted work is in" in copy.checkouts.cleanup(force=False)[0]
+    assert git(bench.layout.worktrees / "w", "status", "--porcelain") == "?? work" and bench.refs.archived("") == {}

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
 from fleet.base.errors import FleetError
 from fleet.workspace.checkouts import UnsafeWork
+from fleet.workspace.in_place import Request
 from fleet.workspace.repository import Repository
 from tests.support.git import commit, git, make_repository, users_state, write
 
@@ -13,8 +16,8 @@ OWN = {
 }
 
 
-def snapshot(bench, parent):
-    return bench.checkouts.snapshot_in_place(parent, bench.layout.job("round"))
+def snapshot(bench, parent, author="builders"):
+    return bench.checkouts.snapshot_in_place(Request(parent, author), bench.layout.job("round"))
 
 
 def test_rounds_record_the_working_tree_and_outputs_but_not_fleets_own_files(make_bench, top):
@@ -60,7 +63,7 @@ def test_a_file_that_the_user_stores_through_a_filter_is_never_committed_bare(ma
     bench = make_bench()
     write(top, {"a.txt": "x"})
     assert bench.changed(snapshot(bench, head)) == {"a.txt": "M"}
-    with pytest.raises(FleetError, match=r"my\.key through the filter crypt"):
+    with pytest.raises(FleetError, match=r"my\.key: git stores it through the filter crypt"):
         snapshot(bench, commit(top, {"my.key": "secret"}))
 
 
@@ -70,3 +73,59 @@ def test_a_sparse_checkout_is_refused_in_place_and_whole_in_a_worktree(make_benc
     with pytest.raises(FleetError, match="sparse checkout"):
         snapshot(bench, bench.base)
     assert bench.run(bench.worktree(), "cat src/b.txt") == "b"
+
+
+@pytest.fixture
+def theirs(bench, top):
+    """A nested repository of the user's, which holds another. The run's first snapshot has seen both."""
+    make_repository(top / "theirs", {"code": "1", "shared/x": "1", "forced.o": "1", ".gitignore": "*.o\n"})
+    make_repository(top / "theirs/inner")
+    snapshot(bench, bench.base, "user")
+    return top / "theirs"
+
+
+@pytest.mark.parametrize(
+    "change", [{"code": "2"}, {"code": None}, {"new": "1"}, {"forced.o": "2"}, {"inner/README.md": "2"}]
+)
+def test_a_builders_change_in_a_nested_repository_is_refused_by_name(bench, theirs, change):
+    write(theirs, {"new.o": "ignored there", "code": "1"})
+    assert bench.changed(snapshot(bench, bench.base)) == {}
+    write(theirs, change)
+    with pytest.raises(UnsafeWork) as refusal:
+        snapshot(bench, bench.base)
+    assert list(refusal.value.withheld) == [f"theirs/{name}" for name in change]
+
+
+def test_a_nested_repository_that_git_comes_to_ignore_no_longer_counts(bench, top, theirs):
+    write(top, {"theirs/code": "2", ".gitignore": "theirs/\n"})
+    assert bench.changed(snapshot(bench, bench.base)) == {".gitignore": "M"}
+
+
+def test_nothing_that_a_nested_repository_names_is_run(make_bench, theirs, tripwire):
+    for key in ("core.fsmonitor", "filter.x.clean"):
+        git(theirs, "config", key, tripwire)
+    write(theirs, {".gitattributes": "* filter=x\n", "code": "2", "inner/.git/index": "DIRC, but broken"})
+    bench = make_bench("none")
+    with pytest.raises(UnsafeWork, match="theirs/code"):
+        snapshot(bench, bench.base)
+    assert not tripwire.with_name("tripped").exists()
+
+
+def test_a_folder_that_git_cannot_read_hides_no_change(bench, top):
+    snapshot(bench, bench.base, "user")
+    write(top, {"closed/code": "x"})
+    (top / "closed").chmod(0)
+    with pytest.raises(UnsafeWork, match="closed: it cannot be read"):
+        snapshot(bench, bench.base)
+    (top / "closed").chmod(0o700)
+    assert bench.changed(snapshot(bench, bench.base)) == {"closed/code": "A"}
+
+
+def test_a_large_output_is_refused_unless_git_ignores_it(bench, top):
+    snapshot(bench, bench.base, "user")
+    write(bench.layout.output("b"), {"model": ""})
+    os.truncate(bench.layout.output("b") / "model", 300_000_000)
+    with pytest.raises(UnsafeWork, match="output/model: the limit"):
+        snapshot(bench, bench.base)
+    write(top, {".gitignore": "model\n"})
+    assert bench.changed(snapshot(bench, bench.base)) == {".gitignore": "M"}

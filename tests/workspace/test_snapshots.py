@@ -4,6 +4,7 @@ import pytest
 
 from fleet.base.errors import FleetError
 from fleet.workspace.checkouts import UnsafeWork
+from fleet.workspace.in_place import Request
 from fleet.workspace.survey import stamps, survey
 from tests.support.git import commit, git
 
@@ -64,14 +65,14 @@ def test_a_file_that_was_written_a_moment_ago_does_not_pass_for_touched(tmp_path
 
 
 def test_attributes_change_no_content_and_run_nothing(make_bench, top, tripwire):
-    attributes = "* ident export-ignore filter=x\nwide working-tree-encoding=UTF-16\n*.bat text eol=crlf\n"
+    attributes = "* ident export-ignore filter=x\nwide working-tree-encoding=UTF-16\n*.bat text eol=crlf filter=y\n"
     commit(top, {"run.bat": "echo\n", "id": "$Id$\n"})
     commit(top, {".gitattributes": attributes})
     git(top, "config", "--file", os.path.expanduser("~/.gitconfig"), "filter.x.smudge", tripwire)
-    git(top, "config", "filter.x.clean", tripwire)
+    git(top, "config", "filter.y.clean", tripwire)
     bench = make_bench()
     checkout = bench.throwaway()
-    assert bench.run(checkout, "echo '$Id: code $' >id; echo odd >wide; cat run.bat") == "echo\r"
+    assert bench.run(checkout, "touch run.bat; echo '$Id: code $' >id; echo odd >wide; cat run.bat") == "echo\r"
     tree = bench.checkouts.snapshot(checkout)
     assert bench.changed(tree) == {"id": "M", "wide": "A"}
     assert bench.repository.read(tree, "id") == b"$Id: code $\n"
@@ -129,8 +130,9 @@ def test_objects_that_git_calls_harmful_are_not_imported(bench):
 
 
 def test_a_failure_in_the_sandbox_is_told_in_gits_own_words(bench):
+    bench.refs.pin_base(bench.base)
     with pytest.raises(FleetError, match=r"failed: fatal: [a-z ]+ 1{40}$"):
-        bench.checkouts.snapshot_in_place("1" * 40, bench.layout.run)
+        bench.checkouts.snapshot_in_place(Request("1" * 40), bench.layout.run)
 
 
 def test_subjects_are_plain_text_from_the_private_reflog_alone(bench, top):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.digest import digest
+from fleet.base.files import walk
 from fleet.base.layout import Layout
 from fleet.hosts.ray.parcels import Parcel
 from fleet.runner.job import Job, JobFolder
@@ -58,5 +59,5 @@ def travels(path: Path, fleets_own: Sequence[Path]) -> bool:
 def _outputs(layout: Layout) -> tuple[str, ...]:
     """Not the event streams that lie beside them, which are large."""
     folders = layout.workers.glob("*/output")
-    paths = (path for folder in folders for path in (folder, *folder.rglob("*")))
+    paths = (path for folder in folders for path in (folder, *(Path(entry.path) for entry in walk(folder))))
     return tuple(str(path.relative_to(layout.workers)) for path in paths)

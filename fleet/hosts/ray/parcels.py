@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.digest import digest
-from fleet.base.files import remove
+from fleet.base.files import remove, walk
 from fleet.workspace.copies import make_folders
 
 CHUNK = 8 * 2**20
@@ -75,9 +75,9 @@ def chunks(file: Path) -> Iterable[bytes]:
             yield chunk
 
 
-def _walk(top: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(top):
-        yield from (Path(parent, name) for name in sorted(folders + files))
+def _walk(top: Path) -> list[Path]:
+    """Parents first, and always in the same order."""
+    return [Path(path) for path in sorted(entry.path for entry in walk(top))]
 
 
 def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:

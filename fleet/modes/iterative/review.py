@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.text import one_line
 from fleet.engine.state import Step
 from fleet.modes import prompt
 from fleet.modes.attempts import Assignment, work
@@ -18,6 +19,7 @@ from fleet.modes.prompt import Handoff
 
 _REVIEW_LIMIT = 2**20
 _TASKS_LIMIT = 60_000
+_PRODUCTS_LIMIT = 20_000
 _OWN_WORDS_LIMIT = 60_000  # of an earlier answer, as the reviewer is reminded of it
 _REASONS = {"escalate": "the reviewer asks for a person"}
 
@@ -79,7 +81,12 @@ def _handoffs(this: Round, gated: Gated, unclear: _Unclear | None) -> Iterator[H
     yield from prompt.reports(run.layout, builders)
     if not reviewer.hide_repo:
         diff = run.git.repository.diff(run.git.base, this.tree, prompt.DIFF_LIMIT)
-        yield Handoff("All changes since the first round began", diff or "(none)", "diff")
+        yield Handoff(
+            "All changes since the first round began, less new files that git ignores", diff or "(none)", "diff"
+        )
+        if products := sorted(this.unrecorded().products):
+            title = "Changed files that the diff cannot hold. Read those that matter in the workspace"
+            yield Handoff(title, prompt.clip("\n".join(map(one_line, products)), _PRODUCTS_LIMIT))
     if gated.output:
         yield Handoff("The gate passed. What it printed", gated.output)
     if earlier and earlier.outcome != "lgtm":  # a further approval is worth having only as a fresh opinion

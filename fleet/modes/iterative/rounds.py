@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.base.files import read_text, remove, write_atomic
 from fleet.base.text import one_line
-from fleet.engine import halt
+from fleet.engine import halt, leaks
 from fleet.engine.run import Run
 from fleet.engine.state import Outcome
 from fleet.modes import checks, prompt
@@ -19,6 +19,8 @@ from fleet.runner import log
 from fleet.spec.plan import Worker
 from fleet.workspace.checkouts import UnsafeWork
 from fleet.workspace.combine import Conflict
+from fleet.workspace.in_place import Author, Request
+from fleet.workspace.unrecorded import Unrecorded
 
 CHANGED = "Fleet-Changed"  # a trailer of the rounds in which the builders ran: yes or no
 _GATE_LOG = "_gate.log"
@@ -45,11 +47,14 @@ class Round:
         # After an approval that is not yet enough, only the reviewer runs again.
         self._builds = not (last and last.outcome == "lgtm")
         self._changed = False
+        self._follows_a_round = bool(history.decided_in_this_run)
 
     async def build(self) -> Decision | None:
         """Run the builders and take in their work. Returns a decision if that fails the round."""
         run = self.run
         self.folder.mkdir(parents=True, exist_ok=True)
+        if not (run.plan.in_worktrees or self._follows_a_round or self.scope in run.state.scopes):
+            await asyncio.to_thread(self._read_tree, "user")  # what has changed between runs is no builder's doing
         if not self._builds:
             self._carry_logs_over()
         results = await run_graph(run, self.builders, self.commit, self._assign) if self._builds else {}
@@ -57,7 +62,7 @@ class Round:
         if run.plan.in_worktrees:
             failure = await self._merge(results)
         else:
-            failure = await self._snapshot("built", seen_by=("gate", self.reviewer.id))
+            failure = await self._snapshot("built", "builders", seen_by=("gate", self.reviewer.id))
         self._changed = self.tree != self._parent_tree
         for name, result in results.items():
             if result.status == "FAILED":
@@ -76,7 +81,7 @@ class Round:
         if self.run.plan.in_worktrees:
             return gated
         # In place, what the gate wrote is this round's too, or it would pass for the next builders' progress.
-        unsafe = await self._snapshot("gated", seen_by=(self.reviewer.id,))
+        unsafe = await self._snapshot("gated", "gate", seen_by=(self.reviewer.id,))
         return gated._replace(failure=gated.failure or unsafe)
 
     def decision(self, outcome: Outcome, reason: str | None, feedback: str = "") -> Decision:
@@ -86,6 +91,10 @@ class Round:
         if label := next(filter(None, (worker.untrusted for worker in self.builders)), None):
             trailers["Fleet-Untrusted"] = label
         return Decision(outcome, self.tree, f"Round {self.n}: {outcome}", reason, feedback, trailers=trailers)
+
+    def unrecorded(self) -> Unrecorded:
+        """What the snapshots in place leave out."""
+        return Unrecorded(self.run.git.repository.top, self.run.layout)
 
     def fingerprint(self, worker: Worker) -> dict[str, Any]:
         """Within a round, only `relaunch-worker` makes finished work run again."""
@@ -127,29 +136,35 @@ class Round:
         self.tree = await asyncio.to_thread(self.run.git.repository.tree, self.commit or self.parent)
         return None
 
-    async def _snapshot(self, stage: str, seen_by: Collection[str]) -> str | None:
+    async def _snapshot(self, stage: str, author: Author, seen_by: Collection[str]) -> str | None:
         """Take the files in place as they are now. Returns why they cannot be committed, if so.
 
         Once a job has begun to judge a snapshot, that one stands, so a crash cannot slip other files under a verdict.
         """
-        state, key = self.run.state, f"{self.scope}/tree-{stage}"
+        run, key = self.run, f"{self.scope}/tree-{stage}"
+        state, repository = run.state, run.git.repository
         last = state.scopes.get(self.scope, [])[-1:]
-        if not (key in state.pins and any(step.title in seen_by and step.epoch == state.epoch for step in last)):
-            steps = (step for worker in self.builders for step in state.worker(worker.id).steps)
-            leaks = [path for step in steps if step.end for path in step.end.leaks]
-            self.run.record("pin", key=key, value=await asyncio.to_thread(self._read_tree, leaks))
+        stands = key in state.pins and any(step.title in seen_by and step.epoch == state.epoch for step in last)
+        if not (stands and await asyncio.to_thread(repository.has, state.pins[key][0])):
+            run.record("pin", key=key, value=await asyncio.to_thread(self._read_tree, author))
         self.tree, failure = state.pins[key]
+        await asyncio.to_thread(repository.hold, self.tree)
+        unrecorded = await asyncio.to_thread(self.unrecorded)
+        if left_out := sorted({*unrecorded.causes, *unrecorded.products}):
+            why = "too large, secret, stored through a filter, or written by the gate in a nested repository"
+            run.notice(f"The rounds' commits leave out {checks.some(left_out)}: {why}.")
         return str(failure) if failure else None
 
-    def _read_tree(self, leaks: list[str]) -> tuple[str, str | None]:
+    def _read_tree(self, author: Author) -> tuple[str, str | None]:
         """Without files that hold a secret, and without the reviewer's, which are not the builders' work."""
-        git, layout = self.run.git, self.run.layout
+        run, layout = self.run, self.run.layout
+        steps = [step for worker in self.builders for step in run.state.worker(worker.id).steps]
+        leaking = leaks.remaining(layout, run.plan.workspace, steps)
+        request = Request(self.parent, author, leaking, [layout.output(self.reviewer.id)])
         try:
-            tree, failure = git.checkouts.snapshot_in_place(self.parent, layout.run), None
+            return run.git.checkouts.snapshot_in_place(request, layout.run), None
         except UnsafeWork as unsafe:
-            tree, failure = unsafe.tree, str(unsafe)
-        reviewers = layout.output(self.reviewer.id).relative_to(git.repository.top)
-        return git.repository.restore(tree, self.parent, [*leaks, str(reviewers)]), failure
+            return unsafe.tree, str(unsafe)
 
     def _carry_logs_over(self) -> None:
         """A further review of the same work has the same material, and prompts name this round's logs."""
