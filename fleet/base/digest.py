@@ -1,6 +1,7 @@
 """Short, stable names for values and folders."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -11,6 +12,18 @@ from fleet.base.files import walk
 
 def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def digest_pair(text: str, value: str | None) -> str:
+    """`digest(text, value)`, in a time that does not grow with a text that thousands of calls share."""
+    hasher = _begun_with(text).copy()
+    hasher.update(f"{json.dumps(value)}]".encode())
+    return hasher.hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=16)
+def _begun_with(text: str) -> "hashlib._Hash":
+    return hashlib.sha256(f"[{json.dumps(text)}, ".encode())
 
 
 def contents(folder: Path) -> dict[str, str]:

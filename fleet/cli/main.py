@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -90,6 +91,7 @@ def _dispatch(words: list[str]) -> None:
 def main() -> None:
     """Exit 2 is bad input or a refusal, and 70 is a bug in fleet."""
     gc.set_threshold(20_000)  # imports make many objects and no garbage, and are most of a command's time
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if a parent left it ignored, every child would seem to exit 0
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -16,6 +16,7 @@ from fleet.engine.plans import load_plan
 from fleet.engine.preflight import preflight
 from fleet.engine.provenance import with_inherited_labels
 from fleet.engine.state import State, Stop
+from fleet.engine.unpriced import price_warnings
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.modes import mode
 from fleet.modes.checks import have_changed, some
@@ -54,6 +55,7 @@ class Proposal:
             say(lost_run_notice(layout, self._lost), aside=True)
 
     def rehearse(self) -> None:
+        warn(price_warnings(self.plan.workers.values()))
         say(describe(self.plan))
         say(_reruns(self.plan, self.state, out_of_date(self.plan, self.state)))
         say(self._forgotten_work())

@@ -25,8 +25,8 @@ async def require_setup(run: Run, stop_reason: StopReason) -> None:
         raise halt.failed(stop_reason, f"{failure}. Read its log: {log}") from None
 
 
-async def seed_for(run: Run, commit: str | None) -> Path | None:
-    """What set-up leaves for a job on that commit."""
+async def seed_for(run: Run, commit: str | None, *, twice: bool = False) -> Path | None:
+    """What set-up leaves for a job on that commit. With `twice`, a failure on changed inputs must repeat to count."""
     plan = run.plan
     if not (plan.setup and commit):
         return None
@@ -37,7 +37,12 @@ async def seed_for(run: Run, commit: str | None) -> Path | None:
     if commit == base or not (inputs := await asyncio.to_thread(_changed_inputs, run, commit)):
         return first
     later = digest(name, plan.access.allow_hosts, inputs)
-    return await run.shared(f"setup-{later}", lambda: _set_up(run, later, commit, first))
+    try:
+        return await run.shared(f"setup-{later}", lambda: _set_up(run, later, commit, first))
+    except SetupFailed:
+        if not twice:
+            raise
+    return await run.shared(f"setup-{later}-2", lambda: _set_up(run, f"{later}-2", commit, first))
 
 
 def _changed_inputs(run: Run, commit: str) -> dict[str, bytes | None]:

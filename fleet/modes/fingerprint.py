@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fleet.base.digest import contents, digest
+from fleet.base.digest import contents, digest, digest_pair
 from fleet.base.layout import Layout
 from fleet.engine.saved import lost_outputs
 from fleet.engine.state import State
@@ -31,7 +31,7 @@ class Fingerprints:
     def of(self, worker: Worker) -> dict[str, Any]:
         """Its dependencies must be done."""
         return {
-            "prompt": digest(worker.prompt, worker.item),
+            "prompt": digest_pair(worker.prompt, worker.item),
             "type": worker.type,
             "provider": worker.provider,
             "model": worker.model,

@@ -33,7 +33,7 @@ async def run_gate(
     if not plan.gate:
         return Gated()
     try:
-        seed = await seed_for(run, commit)
+        seed = await seed_for(run, commit, twice=True)
     except SetupFailed as failure:
         return Gated(str(failure))
     pins = {PIN: gate_of(plan)}

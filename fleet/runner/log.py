@@ -99,4 +99,4 @@ def printed(path: Path, limit: int) -> str:
     """The last `limit` characters of what a command printed, stdout and stderr as they came."""
     entries = read(path, 8 * limit + 8 * ENTRY_LIMIT)
     text = "\n".join(entry.text for entry in entries if entry.kind not in ("note", "reached"))
-    return text if len(text) <= limit else "[…]\n" + text[-limit:]
+    return text if len(text) <= limit else f"[Cut here: only the last {limit:,} characters are shown.]\n{text[-limit:]}"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -72,3 +73,9 @@ def test_a_reinstall_during_a_run_pauses_it_and_blames_no_worker(fleet, tmp_path
     assert status["status"] == "paused" and "reinstalled" in status["reason"] and not status["summary"]["failed"]
     fleet.run()
     assert fleet.signalled("busy") == ["a"]
+
+
+def test_a_failure_is_seen_when_fleets_parent_ignores_its_children(fleet):
+    ignoring = "import os, signal as s, sys; s.signal(s.SIGCHLD, s.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
+    fleet.program = [sys.executable, "-c", ignoring, *fleet.program]
+    assert "on_complete_hook failed" in fleet.plan(scripted("a", "true"), on_complete_hook="false").run(code=1).text

@@ -84,3 +84,11 @@ def test_an_editable_install_runs_the_workers_code_and_not_the_users(fleet, top,
     assert fleet.result("w").split() == ["1", "2"]
     assert files_of(top, RESULT) == files_of(top, "main") | {"src/shop.py": "PRICE = 2"}
     assert not (top / ".venv").exists()
+
+
+def test_a_set_up_that_fails_once_by_chance_leaves_no_branch_out(fleet, top):
+    once = fleet.signals / "failed"
+    setup = f"! grep -q two requirements.txt || test -e {once} || {{ touch {once}; exit 1; }}"
+    adds = scripted("adds", "echo two > requirements.txt", target_files=["requirements.txt"])
+    plan(fleet, top, adds, setup=setup, gate="true").run()
+    assert once.exists() and files_of(top, RESULT)["requirements.txt"] == "two"
