@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from fleet.agents.provider import Conclusion, Event, Launch, Login, Provider, Reader, Request, Site
-from fleet.base.text import one_line
+from fleet.base.text import last_line, one_line
 
 MESSAGE_LIMIT = 1_000_000  # characters; of a longer output, the end is kept
 
@@ -35,7 +35,7 @@ class CommandReader(Reader):
         self.poll()
         if exit_code == 0:
             return Conclusion("ok")
-        said = (stderr.strip() or self.message.strip()).rpartition("\n")[2]
+        said = last_line(stderr, self.message)
         return Conclusion("failed", f"exit {exit_code}" + (f": {one_line(said)}" if said else ""))
 
 

@@ -4,6 +4,7 @@ import re
 import time
 
 from fleet.agents.provider import Conclusion
+from fleet.base.text import plain
 
 _STATUS = re.compile(r"(?:^|\bstatus:? |\berror:? \(?|\"code\": ?)([45]\d\d)\b", re.IGNORECASE)
 # Waiting does not refill an account, although some providers report an empty one as 429.
@@ -26,7 +27,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 def diagnose(message: str, status: int = 0) -> Conclusion:
     """The HTTP status decides where there is one, since an error can quote the request that caused it."""
-    message = message[:4000]
+    message = plain(message[:4000])
     if not status and (found := _STATUS.search(message)):
         status = int(found[1])
     if status in (401, 402) or _NO_CREDIT.search(message):

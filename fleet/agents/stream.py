@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
-from fleet.base.text import one_line
+from fleet.base.text import one_line, plain
 
 LARGEST = 1e15  # of any count, time or amount
 SUBJECTS = ("command", "pattern", "url", "query", "file_path", "filePath", "path", "dir_path", "prompt")
@@ -69,7 +69,7 @@ def tool_call(name: str, arguments: Data) -> Event:
 
 
 def tool_result(text: str, failed: bool) -> list[Event]:
-    line = one_line(f"failed: {text}" if failed else text)
+    line = one_line(("failed: " if failed else "") + plain(text[:SUBJECT_LIMIT]))
     return [Event("result", line)] if line else []
 
 
@@ -92,7 +92,8 @@ class StreamReader(Reader):
         event = Data.parse(line)
         if event.table:
             return notes + self.read(event)
-        return [*notes, Event("note", one_line(line))] if line.strip() else notes
+        said = one_line(plain(line[:SUBJECT_LIMIT]))
+        return [*notes, Event("note", said)] if said else notes
 
     def charge(self, usage: Usage, cost: float | None) -> None:
         self.input_tokens += usage.sent
@@ -107,7 +108,7 @@ class StreamReader(Reader):
         if self.hopeless and failure.cause == "failed":
             return []  # it only tells of being stopped
         cause = "expired" if failure.cause == "login" and self._subscription else failure.cause
-        self._outcome = Conclusion(cause, one_line(failure.reason, 400), failure.retry_at)
+        self._outcome = Conclusion(cause, one_line(plain(failure.reason), 400), failure.retry_at)
         return [Event("error", self._outcome.reason)]
 
     def recover(self) -> None:
@@ -118,7 +119,7 @@ class StreamReader(Reader):
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
         if self._outcome:
             return self._outcome
-        said = [line for line in stderr.split("\n") if line.strip() and not line.startswith("WARNING")]
+        said = [line for line in plain(stderr).split("\n") if line.strip() and not line.startswith("WARNING")]
         ended = "ended" if exit_code is None else f"exit {exit_code}"
         detail = f": {one_line(' '.join(said[-5:]), 400)}" if said else ""
         return Conclusion("failed", f"{ended} without a result{detail}")

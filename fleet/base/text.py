@@ -3,11 +3,46 @@
 import re
 
 _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# The escape sequences of ECMA-48. None reaches past its line, so one that is left open hides no later output.
+_ESCAPE = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+(?P<action>[@-~])"  # CSI: colours, erasing, moving the cursor
+    r"|(?:\x1b[]PX^_k]|\x9d)[^\x07\x1b\x9c\x9d\n]*+(?:\x07|\x1b\\|\x9c)"  # OSC and its like: titles, links
+    r"|\x1b[ -/]*+[0-~]?"  # character sets, and the rest
+    r"|[\x07\x0e\x0f]"  # the bell, and the shifts with which `tput sgr0` may end
+)
+_ERASED = re.compile(r"^.*\r\x1b\[[02]?K", re.MULTILINE)
+# What stands for a move of the cursor, so that the texts before and after it do not run together.
+_MOVES = {"C": " ", **dict.fromkeys("DG", "\r"), **dict.fromkeys("ABEFHdf", "\n")}
 
 
 def visible(text: str) -> str:
     """Spell out control and bidi characters, so that a terminal shows them and does not obey them."""
     return _HIDDEN.sub(lambda found: ascii(found.group())[1:-1], text.replace("\r\n", "\n"))
+
+
+def plain(text: str) -> str:
+    """A program's output without its terminal escapes, and without what it went back and wrote over."""
+    text = _ESCAPE.sub(lambda found: _MOVES.get(found["action"], ""), _ERASED.sub("", text))
+    return "\n".join(map(_last_written, text.split("\n"))) if "\r" in text or "\b" in text else text
+
+
+def _last_written(line: str) -> str:
+    line = next(filter(str.strip, reversed(line.split("\r"))), "")
+    if "\b" not in line:
+        return line
+    written: list[str] = []
+    for character in line.rstrip("\b"):
+        if character != "\b":
+            written.append(character)
+        elif written:
+            written.pop()
+    return "".join(written)
+
+
+def last_line(*outputs: str) -> str:
+    """The last line that says something, in the first output that has one. A rule or a lone bracket says nothing."""
+    lines = [line.strip() for output in outputs for line in reversed(plain(output).split("\n"))]
+    return next((line for line in lines if any(map(str.isalnum, line))), "")
 
 
 def one_line(text: str, width: int = 200) -> str:

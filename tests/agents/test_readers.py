@@ -318,3 +318,12 @@ def test_no_input_makes_a_reader_raise(tmp_path_factory, lines):
             assert all(isinstance(event.text, str) for event in reader.feed(line) + reader.poll())
         assert isinstance(reader.conclude(1, lines[0]).reason, str) and isinstance(reader.message, str)
         assert reader.cost is None or 0 <= reader.cost < float("inf")
+
+
+def test_a_cli_that_ends_without_a_result_is_quoted_without_its_colours():
+    stderr = "\x1b[33mWARNING: old\n\x1b[31mbad flag\n" + "\x1b[0m\n" * 5
+    assert ClaudeReader(REQUEST, False, []).conclude(2, stderr).reason == "exit 2 without a result: bad flag"
+
+
+def test_colours_do_not_hide_the_status_of_an_error():
+    assert diagnose("\x1b[31m401\x1b[0m Unauthorized")[:2] == ("login", "401 Unauthorized")

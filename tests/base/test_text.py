@@ -1,10 +1,11 @@
 import unicodedata
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from fleet.base.text import dollars, duration, fence, one_line, visible
+from fleet.base.text import dollars, duration, fence, last_line, one_line, plain, visible
 
 
 @given(st.text(st.sampled_from("`~\n\r a#>") | st.characters()))
@@ -21,6 +22,48 @@ def test_nothing_that_a_terminal_obeys_stays(text):
 
 def test_hidden_characters_are_spelt_out_and_other_text_is_left():
     assert visible("é日\x1b[0m\u202e") == "é日\\x1b[0m\\u202e"
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "\x1b[1;38:5:2m42\x1b(B\x1b[m",
+        "\x1b[01m\x1b[K42\x1b[m\x1b[K",
+        "\x1b[?25l\x1b742\x1b8\x1b[?25h\x1b[0 q",
+        "\x1b]0;title 7\x0742",
+        "\x1b]8;;file:///a\x1b\\42\x1b]8;;\x1b\\",
+        "\x1bP+q544e\x1b\\42",
+        "\x9b1m42\x1b[m\x0f\x07",
+        "step 1\r\x1b[2Kstep 2\r\x1b[2K42",
+        "step 1\x1b[2K\x1b[1G42",
+        "10%\r   \r42\r",
+        "|\b/\b42",
+    ],
+)
+def test_escapes_and_overwritten_text_are_removed(output):
+    assert plain(f"a\r\n{output}\nb") == "a\n42\nb"
+
+
+def test_text_on_both_sides_of_a_cursor_move_stays_apart():
+    assert plain("1\x1b[3C2\x1b[A3") == "1 2\n3"
+
+
+def test_an_escape_that_is_left_open_hides_no_later_line():
+    assert plain("\x1b]0;title\n42\n\x07").split("\n")[1] == "42"
+
+
+@given(st.text("\x1b[]()\\P;0mK\r\n\b\x07 a"))
+def test_no_escape_is_left_whatever_the_output(output):
+    assert not set(plain(output)) & set("\x1b\r\b\x07")
+
+
+@pytest.mark.parametrize("end", ["", "\x1b[0m", "\x1b(B\x1b[m\n \n", "=====\n", "   ^^^\n}\n", "50%\r\x1b[K"])
+def test_the_last_line_is_one_that_says_something(end):
+    assert last_line(f"first\n\x1b[31mno such file\n{end}") == "no such file"
+
+
+def test_a_later_output_is_quoted_only_if_the_first_says_nothing():
+    assert [last_line(first, "out") for first in ("err", "\x1b[0m\n")] == ["err", "out"]
 
 
 def test_only_what_is_free_shows_as_free():
