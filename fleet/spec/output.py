@@ -2,9 +2,11 @@
 
 import json
 import re
+import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from fleet.base import cpu_limit
 from fleet.base.text import one_line
 from fleet.spec.problems import Unfit, quoted
 
@@ -14,10 +16,37 @@ if TYPE_CHECKING:
 Schema = Mapping[str, Any] | bool
 
 _FENCED = re.compile(r"(`{3,}+|~{3,}+)[^\n]*+\n(.*)\1", re.DOTALL)
+_SECONDS, _SECONDS_PER_MB = 3, 40  # of CPU time, for one check
 
 
 def check_output(schema: Schema, message: str) -> str:
-    """The message as canonical JSON. Raises ValueError, with a short reason, unless it matches."""
+    """The message as canonical JSON. Raises ValueError, with a short reason, unless it matches.
+
+    It may block for seconds, and is safe to call from a thread.
+    """
+    seconds = _SECONDS + _SECONDS_PER_MB * len(message) // 10**6
+    _import_jsonschema()
+    try:
+        return cpu_limit.within(seconds, lambda: _naming_the_pattern(schema, message))
+    except TimeoutError as slow:
+        cause = (
+            f"its pattern `{one_line(slow.args[0], 80)}` is too slow. Rewrite it with no repeat inside a repeat"
+            if slow.args
+            else "simplify its patterns, its uniqueItems or its nested alternatives"
+        )
+        raise ValueError(f"output_schema took over {seconds} s to check the final message: {cause}") from None
+
+
+def _naming_the_pattern(schema: Schema, message: str) -> str:
+    """Check the message. If time runs out during a match, the TimeoutError names the pattern."""
+    try:
+        return _canonical(schema, message)
+    except TimeoutError as slow:
+        frames = (frame for frame, _ in traceback.walk_tb(slow.__traceback__) if frame.f_code is re.search.__code__)
+        raise TimeoutError(*(frame.f_locals["pattern"] for frame in frames)) from None
+
+
+def _canonical(schema: Schema, message: str) -> str:
     from jsonschema.exceptions import best_match
 
     text = message.strip()
@@ -41,12 +70,26 @@ def check_output(schema: Schema, message: str) -> str:
 
 def check_schema(schema: Any) -> None:
     """Raises Unfit unless `schema` is a JSON Schema that is complete in itself."""
-    from jsonschema.exceptions import SchemaError
-
     if isinstance(schema, bool):
         return
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
         raise Unfit("this is not a JSON Schema", 'write an object such as {"type": "object"}')
+    seconds = _SECONDS + _SECONDS_PER_MB * len(repr(schema)) // 10**6
+    _import_jsonschema()
+    try:
+        cpu_limit.within(seconds, lambda: _check_schema(schema))
+    except TimeoutError:
+        raise Unfit(f"the schema took over {seconds} s to check", "nest fewer alternatives and references") from None
+
+
+def _import_jsonschema() -> None:
+    """Once, in this process, so that no child has to."""
+    import jsonschema  # noqa: F401
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    from jsonschema.exceptions import SchemaError
+
     try:
         _dialect(schema).check_schema(schema)
         _check_references(schema)

@@ -322,7 +322,7 @@ def test_no_input_makes_a_reader_raise(tmp_path_factory, lines):
 
 def test_a_cli_that_ends_without_a_result_is_quoted_without_its_colours():
     stderr = "\x1b[33mWARNING: old\n\x1b[31mbad flag\n" + "\x1b[0m\n" * 5
-    assert ClaudeReader(REQUEST, False, []).conclude(2, stderr).reason == "exit 2 without a result: bad flag"
+    assert ClaudeReader(REQUEST).conclude(2, stderr).reason == "exit 2 without a result: bad flag"
 
 
 def test_colours_do_not_hide_the_status_of_an_error():

@@ -107,3 +107,8 @@ def test_usual_globs_are_never_compared_in_pairs(form, monkeypatch):
     targets = {str(n): [form.format(n)] for n in range(500)}
     assert list(overlap.overlaps(dict.fromkeys(targets, ()), targets)) == []
     assert compared == []
+
+
+@pytest.mark.parametrize(("pattern", "path"), [("*a" * 30 + "*b", "a" * 200), ("**/a/" * 30 + "b", "a/" * 200 + "c")])
+def test_a_glob_with_many_stars_comes_to_an_end(pattern, path):
+    assert not globs.matcher([pattern])(path)

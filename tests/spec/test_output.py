@@ -63,3 +63,8 @@ def test_a_bad_schema_is_refused_at_load(folder, schema, hint):
     folder.write("broken.json", text="{")
     folder.write("list.json", text="[]")
     assert hint in folder.refused(fleet(worker("a", output_schema=schema)))["workers[0].output_schema"]
+
+
+def test_a_slow_pattern_of_property_names_is_named():
+    with pytest.raises(ValueError, match=r"its pattern `\^\(a\+\)\+\$` is too slow"):
+        check_output({"patternProperties": {"^(a+)+$": True}}, '{"%sb": 1}' % ("a" * 99))
