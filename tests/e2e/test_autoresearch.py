@@ -33,7 +33,7 @@ def test_only_gains_stay_and_everything_is_on_record(make_fleet, tmp_path):
     assert outcomes(status) == ["baseline", "keep", "discard", "crash", "rejected", "discard", "discard", "keep"]
     assert (status["status"], status["stop_reason"], status["best_metric"]) == ("completed", "max_iterations", 7)
     assert "Best: 7, from a baseline of 1" in done.text
-    assert len(fleet.signalled("eval")) == 3 + 5  # the baseline's, and one for each attempt that was measured
+    assert len(fleet.signalled("eval")) == 3 + 5 + 6 + 2  # the baseline's, one an attempt, and each gain's repeats
     assert trailers(repo, RESULT, "Fleet-Metric") == ["1.0", "5.0", "7.0"]
     assert files_of(repo, RESULT) == {"lab/program.md": "Raise the score.", "lab/score": "7", "other.txt": "x"}
     archived = {git(repo, "rev-parse", ref) for ref in refs(repo, "refs/fleet-archive/crew")}

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.modes.autoresearch.metric import NoMetric, read_metric
+from fleet.modes.autoresearch.units import Unit
 
 SCORE = r"score: (\S+)"
 
@@ -31,10 +32,26 @@ SCORE = r"score: (\S+)"
         ("5,100\n", r"^([0-9.]+),", 5),
         ("5,100\n", r",([0-9.]+)$", 100),
         ("1,100\n2\n", None, 2),
+        ("\x1b[1m42\x1b(B\x1b[m\n", None, 42),
+        ("score: \x1b[K42\x1b[K\n", SCORE, 42),
+        ("1\r\x1b[2K2\r\x1b[2K42\n", None, 42),
+        ("\x1b]0;score: 1\x07score: 42\n", SCORE, 42),
+        ("score: 42\rall done\n", SCORE, 42),
+        ("real 0m41.5s\n", r"([0-9.]+)s", 41.5),
+        ("0:00:41.5\n", r"([0-9.]+)$", 41.5),
+        ("p99:12.5\n", r":([0-9.]+)", 12.5),
+        ("12:30:45 0.93\n", r" ([0-9.]+)", 0.93),
+        ("loss 0.93,500\n", r"loss ([0-9.]+)", 0.93),
+        ("loss 3, step 500\n", r"loss ([0-9.]+)", 3),
+        ("loss 0.9312\n", r"loss (\d\.\d\d)", 0.93),
+        ("loss 12.5\n", r"loss (\d+)\.\d", 12),
+        ("loss...5\n", r"(\d+)", 5),
+        ('{"a":[5,10]}\n', r"\[([^,]+)", 5),
+        ("step 12 345.6 ms\n", r"([0-9.]+) ms", 345.6),
     ],
 )
 def test_one_value_is_read(stdout, regex, value):
-    assert read_metric(stdout, regex) == value
+    assert read_metric(stdout, regex).value == value
 
 
 @pytest.mark.parametrize(
@@ -57,7 +74,8 @@ def test_one_value_is_read(stdout, regex, value):
         ("METRIC a=nan\n1\n", None, "not a finite"),
         ("1e999\n", None, "not a finite"),
         ("score: 1\nscore: n/a\n", SCORE, "`n/a`"),
-        ("score: \x1b[2J\n", SCORE, r"\\x1b"),
+        ("score: \x1b[2J\n\x1b[0m\n", SCORE, "the last is `score:`"),
+        ("\x1b[0m\n", None, "nothing on stdout"),
     ],
 )
 def test_anything_else_is_no_metric(stdout, regex, reason):
@@ -65,8 +83,98 @@ def test_anything_else_is_no_metric(stdout, regex, reason):
         read_metric(stdout, regex)
 
 
+@pytest.mark.parametrize("regex", [r"t: ([0-9.]+)", r"t:\s*([0-9.]+).*", r"([0-9.]+)\D*$"])
+@pytest.mark.parametrize(
+    "number",
+    [
+        *("0,93", "1,002", "1.002,5", "1 002", "1'200", "1_200", "1\u202f200"),
+        *("1:02.5", "1:00:02", "1m02.0s", "1m 2s", "1h0m2s", "2 minutes, 3 seconds"),
+    ],
+)
+def test_no_part_of_a_number_passes_for_it(number, regex):
+    with pytest.raises(NoMetric, match="captures only"):
+        read_metric(f"t: {number}\n", regex)
+
+
+@pytest.mark.parametrize(
+    ("line", "regex"),
+    [
+        ("t 1.5 x 10^3", r"t (\S+)"),
+        ("t 12.5", r"t (\d+)"),
+        ("t 12.5", r"(\d+)$"),
+        ("t 12", r"t.*(\d+)"),
+        ("t \u22125", r"(\d+)"),
+        ("t .5", r"(\d+)"),
+    ],
+)
+def test_a_pattern_that_drops_digits_or_a_sign_reads_no_metric(line, regex):
+    with pytest.raises(NoMetric, match="captures only"):
+        read_metric(line, regex)
+
+
+def read_after(baseline, candidate):
+    regex = r"^.*?[:=] ?\$?([0-9.]+)"
+    return read_metric(candidate, regex, Unit.from_json(read_metric(baseline, regex).unit.to_json()))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        *(("t: 950.0 ms", f"t: 1.2{unit}") for unit in (" s", "s", " m", " \u00b5s", " min", "", " (s)")),
+        ("t: 950", "t: 1.2k"),
+        ("t: 950", "t: 1.2 million"),
+        ("t: 0.93", "t: 93%"),
+        ("t: 950 ops", "t: 1 200 ops"),
+        ("t: 950 MB", "t: 950 Mb"),
+        ("t: 950 KiB used", "t: 1.2 MiB used"),
+        ("t: 950 ktok", "t: 1.2 Mtok"),
+        ("t: 2 it/s", "t: 2 s/it"),
+        ("t: 950 ± 3 ms", "t: 1.2 ± 0.1 s"),
+        ("t (ms): 950", "t (s): 1.2"),
+        ("t_ms=950", "t_s=1.2"),
+        ("METRIC loss=1.2", "METRIC accuracy=0.9"),
+        ("t: $1.2", "t: 95 cents"),
+    ],
+)
+def test_another_unit_than_the_baselines_is_no_metric(one, other):
+    for baseline, candidate in ((one, other), (other, one)):
+        with pytest.raises(NoMetric, match="but the baseline's had"):
+            read_after(baseline, candidate)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("t: 950.0 ms", "t: 1210ms"),
+        ("t: 1.2k", "t: 1.3k"),
+        ("t: 9e-05 s", "t: 0.1 s"),
+        ("t: 2 us", "t: 2 \u03bcs"),
+        ("t: 1 second", "t: 2 seconds"),
+        ("t: 1 byte", "t: 2 bytes"),
+        ("t: 1 retry", "t: 2 retries"),
+        ("t: 1 miss", "t: 2 misses"),
+        ("t: 5 at step 100", "t: 6 at step 2000"),
+        ("t 1 of 9: 5", "t 2 of 9: 6"),
+        ("METRIC loss@100=5", "METRIC loss@2000=6"),
+        ("t: 5 99", "t: 6 100"),
+        ("t: 5/50", "t: 6/51"),
+        ("t: 5 ± 0.3 ms", "t: 6 ± 12 ms"),
+        ("t: 5 ± 3%", "t: 6"),
+        ("t: 5 ok", "t: 6 FAIL"),
+        ("t: 5", "t: 6 (new best)"),
+        ("t: 5 (+3%)", "t: 6 (-1%)"),
+        ("t: 5 s=3", "t: 6 n=4"),
+        ("t: 5 a3f9c1", "t: 6 b7e210"),
+        ("t: 5 ms, fast", "t: 6 ms. Slow"),
+    ],
+)
+def test_other_text_beside_the_number_may_vary(one, other):
+    for baseline, candidate in ((one, other), (other, one)):
+        assert read_after(baseline, candidate).value == read_after(candidate, candidate).value
+
+
 def test_a_huge_line_does_not_hide_the_metric():
-    assert read_metric("1" * 500_000 + "x\n" + " " * 500_000 + "x\n5", None) == 5
+    assert read_metric("1" * 500_000 + "x\n" + " " * 500_000 + "x\n5", None).value == 5
 
 
 @given(
@@ -78,7 +186,7 @@ def test_a_metric_is_read_exactly_when_all_values_agree(values, chatter, form):
     line, regex = form
     stdout = "".join(f"log {chatter}\n{line.format(value)}\n" for value in values * 2)
     if len(set(values)) == 1:
-        assert read_metric(stdout, regex) == values[0]
+        assert read_metric(stdout, regex).value == values[0]
     else:
         with pytest.raises(NoMetric, match="more than one"):
             read_metric(stdout, regex)

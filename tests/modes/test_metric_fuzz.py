@@ -15,6 +15,6 @@ PIECES = st.sampled_from(
 @example(" " * 10**6 + "METRIC " * 10**5, None)
 def test_any_output_gives_a_finite_metric_or_a_short_reason(stdout, regex):
     try:
-        assert math.isfinite(read_metric(stdout, regex))
+        assert math.isfinite(read_metric(stdout, regex).value)
     except NoMetric as problem:
         assert 0 < len(str(problem)) < 300

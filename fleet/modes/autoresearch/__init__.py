@@ -24,6 +24,7 @@ async def run_autoresearch(run: Run) -> Stop:
 
 
 async def _attempt(ledger: Ledger, n: int) -> None:
+    await ledger.run.shared("unit", ledger.recall_the_unit)
     ideas = await agents.search_if_stuck(ledger, n)
     trial = Trial(ledger, n)
     edit = await agents.experiment(ledger, n, trial.start, ideas)

@@ -5,17 +5,20 @@ import contextlib
 import itertools
 import json
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 
 from fleet.base.digest import digest
 from fleet.base.files import remove
+from fleet.base.text import plain
 from fleet.engine.order import Order
 from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, seed_for
 from fleet.engine.state import Step
-from fleet.modes.autoresearch.metric import NoMetric, read_metric
+from fleet.modes.autoresearch.metric import NoMetric, Reading, read_metric
+from fleet.modes.autoresearch.score import Sample
+from fleet.modes.autoresearch.units import Unit
 from fleet.runner import log
 from fleet.spec.holdout import holdout_files
 from fleet.spec.paths import named_files
@@ -30,6 +33,10 @@ class Crash(Exception):
         super().__init__(reason)
         self.output, self.job, self.fix = output, job, fix
 
+    @property
+    def with_fix(self) -> str:
+        return f"{self}. {self.fix}" if self.fix else str(self)
+
 
 class Evals:
     def __init__(self, run: Run, problem: Problem) -> None:
@@ -39,6 +46,8 @@ class Evals:
         self.holdout_files = holdout_files(problem, run.plan.root, run.plan.workspace, run.plan.access)
         self.check_version = self._identity(problem.check_command)
         self._holdout_version = self._identity(problem.holdout_command)
+        self.unit: Unit | None = None  # the baseline's, which every later value must share
+        self._holdout_unit: Unit | None = None
         self.sign = 1 if problem.metric_direction == "maximize" else -1
         # When this changes, earlier numbers say nothing about new ones.
         self.version = digest(
@@ -58,21 +67,32 @@ class Evals:
                 order = self._order("eval", command, commit, n)
                 await self._job(f"{series}/_check-{self.check_version}", "check_command", order)
 
-    def scorer(self, series: str, commit: str, n: int) -> Callable[[], Awaitable[float]]:
+    def scorer(self, series: str, commit: str, n: int, *, sets_unit: bool = True) -> Sample:
         """Each call is one fresh eval's score. After a crash they replay in order."""
         runs = itertools.count(1)
 
         async def score() -> float:
             order = self._order("eval", self._problem.eval_command, commit, n)
-            return self.sign * await self._measure(f"{series}-{self.version}-{next(runs)}", order)
+            reading = await self._measure(f"{series}-{self.version}-{next(runs)}", order, self.unit)
+            if sets_unit and self.unit is None:
+                self.unit = reading.unit
+            return self.sign * reading.value
 
         return score
 
+    def has_run(self, series: str) -> bool:
+        """Whether the journal holds this scorer's first eval, so that asking for it costs nothing."""
+        first = f"{series}-{self.version}-1"
+        return any(name in self._run.state.series for name in (first, f"{first}/score"))
+
     async def holdout(self, commit: str) -> float | None:
+        """The commit's holdout score. The first to be asked for, the baseline's, sets the unit."""
         if not (command := self._problem.holdout_command):
             return None
         series = f"holdout/{digest(commit, self._holdout_version, self.version)}"
-        return await self._measure(series, self._order("holdout", command, commit, 0))
+        reading = await self._measure(series, self._order("holdout", command, commit, 0), self._holdout_unit)
+        self._holdout_unit = self._holdout_unit or reading.unit
+        return reading.value
 
     async def tidy(self, scope: str) -> None:
         """Remove the artifacts that failed runs left. Until a decision, a replay may need them."""
@@ -112,7 +132,7 @@ class Evals:
     def _hidden(self, title: str) -> tuple[Path, ...]:
         return self._run.layout.workers, *(() if title == "holdout" else self.holdout_files.outside)
 
-    async def _measure(self, series: str, order: Order) -> float:
+    async def _measure(self, series: str, order: Order, unit: Unit | None) -> Reading:
         """Like any failure of a job, printing no metric stands only until the next run."""
         retries = (f"{series}-again-{k}" for k in itertools.count(1))
         name = series
@@ -123,7 +143,7 @@ class Evals:
                 else:
                     step = await self._job(name, f"{order.title}_command", order)
             try:
-                return read_metric(await asyncio.to_thread(self._stdout, step), self._problem.metric_regex)
+                return await asyncio.to_thread(self._read, step, unit)
             except NoMetric as problem:
                 if step.epoch == self._run.state.epoch:
                     raise self._crash(str(problem), step, problem.fix) from None
@@ -158,16 +178,16 @@ class Evals:
             raise self._crash(f"{key} failed: {step.end.reason}", step)
         return step
 
-    def _stdout(self, step: Step) -> str:
-        """All of it: a score that was pushed out by a flood of output must not go unseen."""
+    def _read(self, step: Step, unit: Unit | None) -> Reading:
+        """Search all of stdout: a score that was pushed out by a flood of output must not go unseen."""
         with self._run.folder(step).session.open(encoding="utf-8", newline="\n") as file:
             events = [json.loads(line) for line in file]
         if events and events[-1]["type"] != "stdout":
             raise NoMetric("the eval printed more than fleet keeps; send its progress to stderr")
-        return "".join(event["text"] for event in events)
+        return read_metric("".join(event["text"] for event in events), self._problem.metric_regex, unit)
 
     def _crash(self, reason: str, step: Step, fix: str = "") -> Crash:
-        return Crash(reason, log.printed(self._run.folder(step).log, _TAIL), step.title, fix)
+        return Crash(reason, plain(log.printed(self._run.folder(step).log, _TAIL)), step.title, fix)
 
 
 def _outline(path: Path) -> object:

@@ -1,7 +1,9 @@
 """What an autoresearch loop knows: its decisions and its best so far, in git, the journal and results.tsv."""
 
 import asyncio
+import shlex
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple, Self, TypeVar
 
 from fleet.engine import halt
@@ -10,12 +12,14 @@ from fleet.engine.run import Run
 from fleet.engine.setup import require_setup
 from fleet.modes.autoresearch import noise, results_file
 from fleet.modes.autoresearch.evals import Crash, Evals
-from fleet.modes.autoresearch.noise import Belief
+from fleet.modes.autoresearch.noise import Belief, Rules
+from fleet.modes.autoresearch.score import settle
+from fleet.modes.autoresearch.units import Unit
 from fleet.modes.history import Decided, Decision, History
 
 T = TypeVar("T")
-# Trailers: which eval and check decided, and what was then known of the best.
-EVAL, _CHECK, _BELIEF = "Fleet-Eval", "Fleet-Check", "Fleet-Belief"
+# Trailers: which eval and check decided, what was then known of the best, and the metric's unit.
+EVAL, _CHECK, _BELIEF, _UNIT = "Fleet-Eval", "Fleet-Check", "Fleet-Belief", "Fleet-Unit"
 
 
 class Incumbent(NamedTuple):
@@ -37,25 +41,21 @@ class Ledger:
         self.run, self.problem, self.limits = run, run.plan.problem, run.plan.stop_when
         self.history, self.evals = history, Evals(run, run.plan.problem)
         self.kept = [each for each in history.decided if each.outcome in ("baseline", "keep")]
+        target = None if self.limits.target_metric is None else self.evals.sign * self.limits.target_metric
+        self.rules = Rules(self.problem.min_gain, self.problem.eval_repeats, target)
         self._entering = asyncio.Lock()
 
     @classmethod
     async def open(cls, run: Run) -> Self:
         ledger = cls(run, await History.load(run, "attempt"))
-        try:
-            if ledger.history.decided:
-                await _despite_the_clock(run, ledger._recall_the_best)
-            else:
-                await ledger._measure_the_baseline()
-        except Crash as crash:
-            raise halt.failed("baseline_failed", ledger._explain(crash)) from None
+        await (_despite_the_clock(run, ledger._recall_the_best) if ledger.kept else ledger._measure_the_baseline())
         ledger._report()
         results_file.write_all(ledger.problem.results_file, [_row(each) for each in ledger.history.decided])
         return ledger
 
     @property
     def metric(self) -> float:
-        return self.evals.metric(self.best.belief.mean)
+        return self.evals.metric(self.best.belief.score.mean)
 
     def undecided(self) -> Iterator[int]:
         decided = {each.n for each in self.history.decided}
@@ -70,7 +70,23 @@ class Ledger:
         pins, key = self.run.state.pins, f"{key}-{self.evals.version}"
         if key not in pins:
             self.run.record("pin", key=key, value=[self.best.commit, self.best.belief.to_json()])
-        return Incumbent(pins[key][0], Belief.from_json(pins[key][1]))
+        commit, belief = pins[key][0], Belief.from_json(pins[key][1])
+        return Incumbent(
+            commit, replace(belief, score=self.best.belief.score) if commit == self.best.commit else belief
+        )
+
+    async def recall_the_unit(self) -> None:
+        """Fleet 0.1.0 recorded no unit. Read it from the baseline's eval, or with .fleet/ gone, run the best once."""
+        if self.evals.unit:
+            return
+        commits = [self.run.git.base, *(each.entry.commit for each in self.kept)]
+        known = next((commit for commit in commits if self.evals.has_run(self._series(commit, "_eval"))), None)
+        if known or self.problem.metric_regex:  # without a pattern, the metric is a bare number
+            commit = known or self.best.commit
+            try:
+                await self.evals.scorer(self._series(commit, "_eval"), commit, 0)()
+            except Crash as crash:
+                raise self._failure(crash, on_the_base=commit in commits[:2]) from None
 
     async def enter(self, n: int, ruling: Ruling) -> bool:
         """Record an attempt. Refuses a winner whose parent is no longer the best."""
@@ -78,8 +94,12 @@ class Ledger:
             keep, current = ruling.decision.outcome == "keep", ruling.parent == self.best.commit
             if keep and not current:
                 return False
-            belief = ruling.belief if current and ruling.belief else self.best.belief
-            decided = await self._commit(n, ruling.parent, ruling.decision, belief, lands=keep)
+            decision, belief = ruling.decision, self.best.belief
+            if ruling.belief and not current:
+                decision = decision._replace(reason=f"{decision.reason} (compared with an earlier best)")
+            elif ruling.belief and (keep or ruling.belief.spread or not belief.spread):
+                belief = ruling.belief  # unless it would forget the noise that another lane has found
+            decided = await self._commit(n, ruling.parent, decision, belief, lands=keep)
             self.best = Incumbent(self.kept[-1].entry.commit, belief)
             self._report()
             results_file.append(self.problem.results_file, _row(decided))
@@ -91,46 +111,90 @@ class Ledger:
         try:
             run.record("best", holdout=await _despite_the_clock(run, lambda: self.evals.holdout(commit)))
         except Crash as crash:
-            run.notice(f"The best has no holdout score: {crash}")
-
-    def _explain(self, crash: Crash) -> str:
-        """Why no attempt can start. Until one has been made, a reset loses nothing."""
-        sentences = [str(crash), crash.fix, f"`fleet view ROOT {crash.job}` shows its log"]
-        if len(self.history.decided) <= 1:
-            sentences.append(
-                f"It ran on a clean checkout of {self.run.git.base[:12]}: for a new or changed file, commit it and "
-                "run `fleet reset`; for one that git ignores, use `copy` or `setup`"
-            )
-        return ". ".join(filter(None, sentences))
+            run.notice(f"The best has no holdout score: {crash.with_fix}")
 
     async def _measure_the_baseline(self) -> None:
         git = self.run.git
-        belief = await self._establish(git.base, None, checked=False)
-        first = Decision("baseline", git.repository.tree(git.base), "Baseline", metric=self.evals.metric(belief.mean))
+        belief = await self._establish(git.base, None, check="")
+        score = self.evals.metric(belief.score.mean)
+        first = Decision("baseline", git.repository.tree(git.base), "Baseline", metric=score)
         self.best = Incumbent((await self._commit(0, git.base, first, belief, lands=True)).entry.commit, belief)
 
     async def _recall_the_best(self) -> None:
         """As the last decision knew it, unless the check or the eval has changed since."""
-        evals, commit = self.evals, self.kept[-1].entry.commit
-        first, last = self.history.decided[0].entry.trailers, self.history.decided[-1].entry.trailers
-        known = Belief.from_json(last[_BELIEF]) if last[EVAL] == evals.version else None
-        self.best = Incumbent(commit, await self._establish(commit, known, checked=last[_CHECK] == evals.check_version))
-        if first[EVAL] != evals.version:
-            self.run.notice("The eval has changed, and the best was measured again. The baseline is the old eval's.")
+        evals, commit, last = self.evals, self.kept[-1].entry.commit, self.history.decided[-1].entry.trailers
+        known, check = None, None if last[_CHECK] == evals.check_version else ""
+        if last[EVAL] == evals.version:
+            known = self._recorded_belief()
+            evals.unit = Unit.from_json(last[_UNIT]) if _UNIT in last else None
+        elif last[_CHECK] == evals.check_version:
+            check = evals.version  # `env` or `setup` may be what changed
+        self.best = Incumbent(commit, await self._establish(commit, known, check=check))
 
-    async def _establish(self, commit: str, known: Belief | None, *, checked: bool) -> Belief:
-        """Run whatever attempts will depend on, so that none is paid for in vain."""
-        run, evals, series = self.run, self.evals, f"{self.history.scope(0)}/{commit[:12]}"
+    def _recorded_belief(self) -> Belief:
+        """The last decision's. Fleet 0.1.0 stored no score in it, so that is taken from the one that made the best."""
+        text = self.history.decided[-1].entry.trailers[_BELIEF]
+        belief = Belief.from_json(text)
+        if '"score"' in text:
+            return belief
+        since = self.history.decided[self.history.decided.index(self.kept[-1]) :]
+        first = next(each for each in since if each.entry.trailers[EVAL] == self.evals.version)
+        score = Belief.from_json(first.entry.trailers[_BELIEF]).score
+        exact = self.rules.repeats == 1 or (first.outcome == "keep" and not score.spread)
+        return replace(belief, score=replace(score, exact=exact))
+
+    async def _establish(self, commit: str, known: Belief | None, *, check: str | None) -> Belief:
+        """Run whatever attempts will depend on, so that none is paid for in vain. `check` names a run of the check."""
+        run, evals = self.run, self.evals
         await require_setup(run, "baseline_failed")
-        if not checked:
-            await evals.check(series, commit, 0)
-        belief = known or await noise.baseline(evals.scorer(f"{series}/_eval", commit, 0), self.problem.eval_repeats)
-        run.record("best", baseline_holdout=await evals.holdout(run.git.base))
+        try:
+            if check is not None:
+                await evals.check(self._series(commit, check), commit, 0)
+            if known:
+                belief = await self._settle(commit, known)
+            else:
+                belief = await noise.baseline(evals.scorer(self._series(commit, "_eval"), commit, 0), self.rules)
+        except Crash as crash:
+            raise self._failure(crash, on_the_base=len(self.kept) <= 1) from None
+        try:
+            run.record("best", baseline_holdout=await evals.holdout(run.git.base))
+        except Crash as crash:
+            raise self._failure(crash, on_the_base=True) from None
         return belief
+
+    async def _settle(self, commit: str, known: Belief) -> Belief:
+        """The target may have changed since the best was scored, so that the score needs more runs."""
+        sample = self.evals.scorer(self._series(commit, f"_target-{known.score.runs}"), commit, 0)
+        score = await settle(known.score, sample, self.rules.target)
+        return known if score == known.score else replace(Belief.of(score), drifted=known.drifted)
+
+    def _failure(self, crash: Crash, *, on_the_base: bool) -> Halt:
+        """Why no attempt can start, and what to do about it."""
+        log = shlex.join(["fleet", "view", str(self.run.plan.root), crash.job])
+        if on_the_base:
+            reason = (
+                f"{crash.with_fix}. It ran on a clean checkout of {self.run.git.base[:12]}: for a new or changed "
+                "file, commit it and run `fleet reset`; for one that git ignores, use `copy` or `setup`"
+            )
+            if len(self.kept) > 1:
+                reason += ". A reset starts the loop again, without the changes that it has kept"
+        else:
+            best = self.kept[-1]
+            reason = (
+                f"on the best so far (attempt {best.n}, {best.entry.commit[:12]}), {crash.with_fix}. If the plan is "
+                "wrong, correct fleet.json and run again; if the kept work is, `fleet reset` starts again without it"
+            )
+        return halt.failed("baseline_failed", f"{reason}. Read its log: {log}")
+
+    def _series(self, commit: str, name: str) -> str:
+        """The key of jobs that belong to no attempt."""
+        return f"{self.history.scope(0)}/{commit[:12]}/{name}".removesuffix("/")
 
     async def _commit(self, n: int, parent: str, decision: Decision, belief: Belief, *, lands: bool) -> Decided:
         versions = {EVAL: self.evals.version, _CHECK: self.evals.check_version}
         trailers = {**decision.trailers, **versions, _BELIEF: belief.to_json()}
+        if self.evals.unit:
+            trailers[_UNIT] = self.evals.unit.to_json()
         if n and (label := self.run.plan.workers["experiment"].untrusted):
             trailers["Fleet-Untrusted"] = label
         decided = await self.history.decide(n, parent, decision._replace(trailers=trailers), lands=lands)
@@ -139,8 +203,18 @@ class Ledger:
         return decided
 
     def _report(self) -> None:
-        belief = self.best.belief
-        self.run.record("best", metric=self.metric, spread=belief.spread, runs=belief.runs, holdout=None)
+        """`comparable` says whether the gap between the best's score and the baseline's is a gain."""
+        run, belief, score = self.run, self.best.belief, self.best.belief.score
+        same_eval = self.kept[0].entry.trailers[EVAL] == self.evals.version
+        figures = {"metric": self.metric, "spread": score.spread, "runs": score.runs}
+        run.record("best", **figures, comparable=same_eval and not belief.drifted, holdout=None)
+        if not same_eval:
+            run.notice("The eval has changed, and the best was measured again. The baseline is the old eval's.")
+        elif belief.drifted:
+            run.notice(
+                "The eval has drifted since the baseline, so the two scores do not show the gain. "
+                "Each keep's reason has the gain that was measured side by side."
+            )
 
 
 async def _despite_the_clock(run: Run, measure: Callable[[], Awaitable[T]]) -> T:

@@ -3,17 +3,18 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from fleet.base.text import one_line
+from fleet.base import cpu_limit
+from fleet.base.text import last_line, one_line, plain
+from fleet.modes.autoresearch.units import Unit, is_cut_short, unit_of
 
 _EXPONENT = r"[eE][-+]?[0-9]++"
 _NUMBER = rf"[-+]?(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:{_EXPONENT})?|(?ai:nan|inf(?:inity)?))"
 _DEFAULT = rf"^\s*+(?:METRIC\s++[^\s=]++\s*+=\s*+)?({_NUMBER})\s*+$"
 _THOUSANDS = r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})++(?:\.[0-9]++)?"
-_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
-# The rest of a number that a pattern such as `([0-9.]+)` cuts short, with | where the capture begins or ends.
-_REST_BEFORE = re.compile(r"(?:[0-9][eE][-+]?|(?<![\w-])-)\|[0-9.]|[0-9],\|[0-9]{3}(?![0-9])")
-_REST_AFTER = re.compile(r"(?<![0-9.,])[1-9][0-9]{0,2}\|,[0-9]{3}(?![0-9])")
+_REST = re.compile(rf"[0-9]*+({_EXPONENT})")
+_SECONDS, _SECONDS_PER_MB = 3, 1  # of CPU time, to read one eval's output
 
 
 class NoMetric(ValueError):
@@ -24,29 +25,61 @@ class NoMetric(ValueError):
         self.fix = fix
 
 
-def read_metric(stdout: str, regex: str | None) -> float:
-    """The one value in the output.
+class Reading(NamedTuple):
+    value: float
+    unit: Unit
+
+
+def read_metric(stdout: str, regex: str | None, baseline: Unit | None = None) -> Reading:
+    """The one value in the output, which must be in the baseline's unit. It may block for seconds.
 
     Neither the first nor the last of several wins, since a candidate can print a score of its own
     before or after the real one.
     """
-    lines = re.split(r"\r\n|\r|\n", _COLOUR.sub("", stdout.removeprefix("\ufeff")))
-    values = map(_finite, _captures(lines, re.compile(regex or _DEFAULT)))
-    first = next(values, None)
-    if first is None:
-        raise _missing(lines, regex)
-    for value in values:
-        if value != first:
+    if not regex:
+        return _read(stdout, regex, baseline)
+    seconds = _SECONDS + _SECONDS_PER_MB * len(stdout) // 10**6
+    try:
+        return cpu_limit.within(seconds, lambda: _read(stdout, regex, baseline))
+    except TimeoutError:
+        raise NoMetric(
+            f"metric_regex `{one_line(regex, 80)}` took over {seconds} s to search the eval's output",
+            'Begin it with fixed text, and put no repeat inside a repeat, as in "^score: (.+)"',
+        ) from None
+
+
+def _read(stdout: str, regex: str | None, baseline: Unit | None) -> Reading:
+    pattern, stdout = re.compile(regex or _DEFAULT), stdout.removeprefix("\ufeff")
+    # What was written over counts only where nothing else holds a metric.
+    for text in (stdout, stdout.replace("\r", "\n")):
+        matches = _matches(text, pattern)
+        if first := next(matches, None):
+            break
+    else:
+        raise _missing(stdout, regex)
+    value = _value(first)
+    for other in map(_value, matches):
+        if other != value:
             raise NoMetric(
-                f"the eval printed more than one value for the metric: {first} and {value}",
+                f"the eval printed more than one value for the metric: {value} and {other}",
                 'Give a metric_regex that matches only the one that counts, such as "^METRIC loss=(.+)"',
             )
-    return first
+    unit = unit_of(first)
+    if baseline is not None and not unit.agrees_with(baseline):
+        raise NoMetric(
+            f"the metric in `{_quoted(first)}` has {unit}, but the baseline's had {baseline}",
+            "Make the eval print a plain number, always in the same unit",
+        )
+    return Reading(value, unit)
 
 
-def _missing(lines: list[str], regex: str | None) -> NoMetric:
-    last = next(filter(str.strip, reversed(lines)), None)
-    if last is None:
+def _matches(stdout: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+    lines = dict.fromkeys(plain(stdout).split("\n"))
+    return (found for line in lines for found in pattern.finditer(line) if found[1] is not None)
+
+
+def _missing(stdout: str, regex: str | None) -> NoMetric:
+    if not (last := last_line(stdout) or plain(stdout).strip()):
         return NoMetric("the eval printed nothing on stdout", "If the metric goes to stderr, add 2>&1 to the command")
     wanted = f"matches `{one_line(regex)}`" if regex else "is a number or `METRIC name=number`"
     return NoMetric(
@@ -55,26 +88,23 @@ def _missing(lines: list[str], regex: str | None) -> NoMetric:
     )
 
 
-def _captures(lines: list[str], pattern: re.Pattern[str]) -> Iterator[str]:
-    for line in lines:
-        yield from (_whole(found) for found in pattern.finditer(line) if found[1] is not None)
-
-
-def _whole(found: re.Match[str]) -> str:
+def _value(found: re.Match[str]) -> float:
     """The captured number, for 9.5e-05 must not pass for 9.5, nor 1,002 for 1."""
-    text, (start, end) = found[1], found.span(1)
-    before, after = found.string[max(0, start - 4) : start], found.string[end : end + 30]
-    # Where the pattern goes on beyond the capture, it says itself what stands there.
-    cut_before = start == found.start() and _REST_BEFORE.search(f"{before}|{text[:4]}")
-    cut_after = end == found.end() and _REST_AFTER.search(f"{before}{text}|{after}")
-    if cut_before or cut_after:
+    text = found[1]
+    if text[-1:].isdigit() and (exponent := _REST.match(found.string, found.end(1))):
+        text += exponent[1]
+    value = _finite(text.strip().removesuffix("."))  # the end of a sentence
+    if is_cut_short(found):
         raise NoMetric(
-            f"metric_regex captures only `{one_line(text, 30)}` of a number in `{one_line(found.string, 80)}`",
-            "Capture all of it, as ([-+0-9.,e]+) does, or match what stands beside it",
+            f"metric_regex captures only `{one_line(found[1], 30)}` of a number in `{_quoted(found)}`",
+            "Make the eval print one plain number, such as 62.5, and capture all of it, as ([-+0-9.,e]+) does. "
+            "If a comma parts two figures, put the comma in the pattern",
         )
-    if text[-1:].isdigit() and (exponent := re.match(_EXPONENT, after)):
-        text += exponent[0]
-    return text.strip().removesuffix(".")  # the end of a sentence
+    return value
+
+
+def _quoted(found: re.Match[str]) -> str:
+    return one_line(found.string[max(0, found.start(1) - 40) :], 80)
 
 
 def _finite(text: str) -> float:

@@ -1,95 +1,124 @@
 """Telling a gain from luck in few evals. Higher is better throughout.
 
-An eval whose baseline runs all agree is deterministic, and costs one run an attempt.
+An eval whose runs all agree passes for deterministic: a candidate costs one run, and a gain must repeat exactly.
 Otherwise a candidate is screened against what is known of the incumbent. That only saves evals: a seeming gain is
 decided by a sequential t-test on fresh runs of both, taken in turns, so neither a lucky screening run nor
 a machine that has changed speed can win. Every choice depends on the values alone, so a replay of the same
 values asks for the same runs. `benchmarks/noise.py` measures the error rates that these constants give.
 """
 
+import itertools
 import json
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
+
+from fleet.modes.autoresearch.score import Sample, Score, settle
+from fleet.modes.autoresearch.stats import critical, deviation, exceeds, mean, pool
 
 Side = Literal["candidate", "incumbent"]
 Measure = Callable[[Side], Awaitable[float]]
 
 _AGREEING_RUNS = 3  # a baseline ends here if they all agree
-_BASELINE_RUNS = 6
-_WINNER_RUNS = 3  # after the decision, so that the winner's score owes nothing to luck
-_MIN_PAIRS, _MAX_PAIRS = 3, 10
+_SCORING_RUNS = 6  # of a noisy baseline, and of a winner after its pairs
+_EXACT_DOF = 8  # repeats that must all have agreed before a gain is kept without a t-test
+_MIN_PAIRS, _MAX_PAIRS = 4, 20
 _RECHECK_AFTER = 3  # attempts in a row without a run of the incumbent
 _MEMORY_RUNS, _MEMORY_DOF = 4, 30  # older runs fade, since the mean and the noise can both drift
-_CONFIDENCE, _FIXED_CONFIDENCE = 2.5, 2.8  # normal deviates; under fixed repeats more luck passes the screen
-_PATIENCE = 1.7  # standard errors of benefit of the doubt
+# In normal deviates. A loop makes hundreds of attempts, and under fixed repeats more luck passes the screen.
+_CONFIDENCE, _FIXED_CONFIDENCE = 4.3, 4.6
+# In standard errors:
+_PATIENCE = 1.7  # the benefit of the doubt
+_LASTING = 1.5  # the gain that a winner's score must still show
+_DRIFTED = 4.0  # an incumbent this far from its score has drifted
 # In standard deviations of one run:
 _PROMISING = 0.9  # a screening run must gain this much
 _WORTH_FINDING = 2.5  # a confirmation gives up once a gain of this size is unlikely
 _SURPRISING = 3.0  # an incumbent this far from its mean has drifted
 
 
+class Rules(NamedTuple):
+    min_gain: float = 0.0
+    repeats: int | None = None  # a fixed number of runs, or None to choose it
+    target: float | None = None
+
+
 @dataclass(frozen=True)
 class Belief:
-    """What is known of the incumbent."""
+    """What is known of the incumbent. The mean follows its latest runs and only screens; the score is reported."""
 
     mean: float
     runs: int  # behind the mean
     spread: float  # the standard deviation of one run, pooled over `dof` degrees of freedom; 0 if deterministic
     dof: int
+    score: Score
     unchecked: int = 0  # attempts since the incumbent last ran
+    drifted: bool = False  # between the baseline's runs and the score's, so the two cannot be compared
+
+    @classmethod
+    def of(cls, score: Score) -> Self:
+        return cls(score.mean, score.runs, score.spread, score.runs - 1, score)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cls(**json.loads(text))
+        """Fleet 0.1.0 stored no score. The mean stands in, which is right for a baseline or a keep."""
+        fields = json.loads(text)
+        score = fields.pop("score", None) or {key: fields[key] for key in ("mean", "runs", "spread")}
+        return cls(**fields, score=Score(**score))
 
 
 @dataclass(frozen=True)
 class Judgement:
     keep: bool
     metric: float  # the candidate's
-    reason: str  # names gains, never scores, so it reads the same in either direction
+    against: float  # the incumbent's, at the time
+    error: float  # the standard error of their difference; 0 if deterministic
     belief: Belief  # of whichever is the incumbent now
 
 
-async def baseline(run: Callable[[], Awaitable[float]], repeats: int | None) -> Belief:
-    """Measure the first incumbent. `repeats` is a fixed number of runs, or None to choose it."""
-    values = [await run() for _ in range(repeats or _AGREEING_RUNS)]
-    if repeats is None and len(set(values)) > 1:
-        values += [await run() for _ in range(_BASELINE_RUNS - _AGREEING_RUNS)]
-    return _belief_from(values)
+async def baseline(sample: Sample, rules: Rules) -> Belief:
+    """Measure the first incumbent."""
+    values = [await sample() for _ in range(rules.repeats or _AGREEING_RUNS)]
+    if rules.repeats is None and len(set(values)) > 1:
+        values += [await sample() for _ in range(_SCORING_RUNS - _AGREEING_RUNS)]
+    return Belief.of(await settle(Score.of(values, exact=rules.repeats == 1), sample, rules.target))
 
 
-async def judge(measure: Measure, belief: Belief, min_gain: float, repeats: int | None) -> Judgement:
+async def judge(measure: Measure, belief: Belief, rules: Rules) -> Judgement:
     """Decide whether the candidate beats the incumbent by more than `min_gain`."""
-    if repeats is not None:
-        return await _judge_fixed(measure, belief, min_gain, repeats)
-    screened = [await measure("candidate")]
-    if not belief.spread:
-        return _compare(screened, belief, min_gain)
-    belief = await _watch_for_drift(measure, belief, screened[0])
-    margin = min_gain + _PROMISING * belief.spread
-    if margin < screened[0] - belief.mean < min_gain + _WORTH_FINDING * belief.spread:
+    screened = [await measure("candidate") for _ in range(rules.repeats or 1)]
+    if rules.repeats == 1 or not (belief.spread or deviation(screened)[0]):
+        return await _judge_exactly(measure, belief, rules, screened)
+    belief = await _watch_for_drift(measure, belief, mean(screened))
+    spread, gain = pool((belief.spread, belief.dof), deviation(screened))[0], mean(screened) - belief.mean
+    margin = rules.min_gain + _PROMISING * spread / math.sqrt(len(screened))
+    if rules.repeats is None and margin < gain < rules.min_gain + _WORTH_FINDING * spread:
         screened.append(await measure("candidate"))  # cheaper than a pair, and it ends most luck
-    if not _exceeds(screened[-1] - belief.mean, margin):
-        return _discard(screened, _mean(screened) - belief.mean, belief, min_gain)
-    return await _confirm(measure, belief, min_gain, screened)
+        gain = screened[-1] - belief.mean
+    if exceeds(gain, margin):
+        return await _confirm(measure, belief, rules, screened)
+    error = spread * math.sqrt(1 / len(screened) + 1 / belief.runs)
+    return Judgement(False, mean(screened), belief.mean, error, belief)
 
 
-async def _judge_fixed(measure: Measure, belief: Belief, min_gain: float, repeats: int) -> Judgement:
-    """The screen is `repeats` runs, so it also finds noise that the baseline did not show."""
-    screened = [await measure("candidate") for _ in range(repeats)]
-    spread = _pool((belief.spread, belief.dof), _noise(screened))[0] if repeats > 1 else 0
-    if not spread:
-        return _compare(screened, belief, min_gain)
-    belief = await _watch_for_drift(measure, belief, _mean(screened))
-    if not _exceeds(gain := _mean(screened) - belief.mean, min_gain + _PROMISING * spread / math.sqrt(repeats)):
-        return _discard(screened, gain, belief, min_gain)
-    return await _confirm(measure, belief, min_gain, screened, repeats)
+async def _judge_exactly(measure: Measure, belief: Belief, rules: Rules, values: list[float]) -> Judgement:
+    """The decision where no noise has shown. A coarse metric can hide it, so both sides must repeat their values."""
+    if not exceeds(values[0] - belief.mean, rules.min_gain):
+        return Judgement(False, values[0], belief.mean, 0, belief)
+    dof = 0
+    if rules.repeats != 1:
+        if (again := await measure("incumbent")) != belief.mean:
+            return await _confirm(measure, _updated(belief, [again]), rules, values)
+        while len(values) < 2 or (dof := belief.dof + len(values)) < _EXACT_DOF:
+            values.append(await measure("candidate"))
+            if values[-1] != values[0]:
+                return await _confirm(measure, belief, rules, values)
+    winner = Belief(values[0], len(values), 0, dof, Score.of(values, exact=True), drifted=belief.drifted)
+    return Judgement(True, values[0], belief.mean, 0, winner)
 
 
 async def _watch_for_drift(measure: Measure, belief: Belief, candidate: float) -> Belief:
@@ -103,100 +132,62 @@ async def _watch_for_drift(measure: Measure, belief: Belief, candidate: float) -
     return _updated(belief, [await measure("incumbent")])
 
 
-async def _confirm(
-    measure: Measure, belief: Belief, min_gain: float, screened: list[float], repeats: int = 1
-) -> Judgement:
-    """Fresh pairs of runs until the gain is clear or hopeless. More `repeats` ask for more pairs and a smaller gain."""
+async def _confirm(measure: Measure, belief: Belief, rules: Rules, screened: list[float]) -> Judgement:
+    """Fresh pairs of runs until the gain is clear or hopeless. More repeats ask for more pairs and a smaller gain."""
     new: list[float] = []
     old: list[float] = []
-    confidence = _CONFIDENCE if repeats == 1 else _FIXED_CONFIDENCE
-    for pairs in range(1, max(_MAX_PAIRS, 2 * repeats) + 1):
+    repeats, confidence = rules.repeats or 1, _FIXED_CONFIDENCE if rules.repeats else _CONFIDENCE
+    if not belief.spread:  # runs that agreed say nothing of the noise that has now shown
+        belief = replace(belief, dof=0)
+    for pairs in range(1, max(_MAX_PAIRS, 5 * repeats) + 1):
         if pairs % 2:  # each goes first in turn, which cancels a steady drift
             old.append(await measure("incumbent"))
         new.append(await measure("candidate"))
         if not pairs % 2:
             old.append(await measure("incumbent"))
-        gain = _mean(new) - _mean(old)
-        spread, dof = _pool((belief.spread, belief.dof), _noise(old), _noise(screened + new))
-        error = spread * math.sqrt(2 / pairs)
-        is_clear = _exceeds(gain, min_gain + _critical(confidence, dof) * error)
-        if pairs >= max(_MIN_PAIRS, repeats) and is_clear and _is_broad(new, old):
-            winner = await _measure_winner(measure, screened + new, spread, max(_WINNER_RUNS, repeats))
-            return Judgement(True, winner.mean, f"better by {gain:.4g} ± {error:.2g} over {pairs} runs of each", winner)
-        hope = _mean(screened + new) - _mean(old)  # flattered by the screen, so fit only for giving up
-        if hope - min_gain + _PATIENCE * error <= _WORTH_FINDING * spread / math.sqrt(repeats):
+        fresh = pool(deviation(old), deviation(screened + new))
+        spread, dof = pool((belief.spread, belief.dof), fresh)
+        error = max(spread, fresh[0]) * math.sqrt(2 / pairs)
+        worst_error = max(error, _resolution(new + old) / math.sqrt(2 * pairs))
+        is_clear = exceeds(mean(new) - mean(old), rules.min_gain + critical(confidence, dof) * worst_error)
+        if pairs >= max(_MIN_PAIRS, repeats) and is_clear:
+            return await _score_winner(measure, belief, rules, screened + new, old)
+        hope = mean(screened + new) - mean(old)  # flattered by the screen, so fit only for giving up
+        if hope - rules.min_gain + _PATIENCE * spread * math.sqrt(2 / pairs) <= _WORTH_FINDING * spread / repeats**0.5:
             break
-    return _discard(screened + new, gain, _updated(belief, old), min_gain)
+    return Judgement(False, mean(new), mean(old), error, _updated(belief, old))
 
 
-def _is_broad(new: Sequence[float], old: Sequence[float]) -> bool:
-    """Whether the gain survives the loss of its best pair, so that one freak run cannot make it."""
-    gains = sorted(after - before for after, before in zip(new, old, strict=True))
-    return _mean(gains[:-1]) > gains[-1] / (2 * len(gains))
+async def _score_winner(
+    measure: Measure, belief: Belief, rules: Rules, earlier: list[float], old: list[float]
+) -> Judgement:
+    """Score it by runs that did not select it. If those do not show the gain, it was a streak of luck."""
+    fresh = [await measure("candidate") for _ in range(max(_SCORING_RUNS, rules.repeats or 1))]
+    score = await settle(Score.of(fresh), lambda: measure("candidate"), rules.target)
+    # Noise often scales with the metric, so the winner's is taken from its own runs, unless all agree.
+    spread, dof = deviation(earlier + fresh)
+    old_spread = pool((belief.spread, belief.dof), deviation(old))[0]
+    error = math.hypot(max(spread, score.spread) / math.sqrt(score.runs), old_spread / math.sqrt(len(old)))
+    if not exceeds(score.mean - mean(old), rules.min_gain + _LASTING * error):
+        return Judgement(False, score.mean, mean(old), error, _updated(belief, old))
+    usual = max(old_spread, belief.score.spread) * math.sqrt(1 / len(old) + 1 / belief.score.runs)
+    moved = abs(mean(old) - belief.score.mean) > _DRIFTED * usual or score.mean <= belief.score.mean
+    drifted = belief.drifted or moved
+    winner = Belief(score.mean, score.runs, spread or old_spread, min(dof, _MEMORY_DOF), score, drifted=drifted)
+    return Judgement(True, score.mean, mean(old), error, winner)
 
 
-async def _measure_winner(measure: Measure, earlier: list[float], old_spread: float, runs: int) -> Belief:
-    """Noise often scales with the metric, so the winner's is taken from its own runs, unless all agree."""
-    fresh = [await measure("candidate") for _ in range(runs)]
-    spread, dof = _noise(earlier + fresh)
-    return Belief(_mean(fresh), len(fresh), spread or old_spread, dof)
-
-
-def _compare(values: Sequence[float], belief: Belief, min_gain: float) -> Judgement:
-    """The decision where there is no noise to allow for."""
-    gain = values[0] - belief.mean
-    if _exceeds(gain, min_gain):
-        winner = _belief_from(values)
-        return Judgement(True, winner.mean, f"better by {gain:.4g}", winner)
-    return _discard(values, gain, belief, min_gain)
-
-
-def _discard(values: Sequence[float], gain: float, belief: Belief, min_gain: float) -> Judgement:
-    if gain <= 0:
-        reason = f"worse by {-gain:.4g}" if gain else "no better"
-    elif not _exceeds(gain, min_gain):
-        reason = f"better by {gain:.4g}, which does not exceed min_gain ({min_gain:g})"
-    else:
-        reason = f"seemed better by {gain:.4g}, which is within the noise"
-    return Judgement(False, _mean(values), reason, belief)
-
-
-def _belief_from(values: Sequence[float]) -> Belief:
-    return Belief(_mean(values), len(values), *_noise(values))
+def _resolution(values: Sequence[float]) -> float:
+    """The smallest step between values. A coarse metric's runs can agree by chance, and hide noise of half a step."""
+    return min((high - low for low, high in itertools.pairwise(sorted(set(values)))), default=0)
 
 
 def _updated(belief: Belief, values: Sequence[float]) -> Belief:
     """Take in fresh runs of the incumbent. If they show a drift, the old mean is forgotten."""
-    shift = _mean(values) - belief.mean
+    shift = mean(values) - belief.mean
     scaled = abs(shift) / math.sqrt(1 / belief.runs + 1 / len(values))  # varies as one run does
     limit = _SURPRISING * belief.spread or math.inf
-    spread, dof = _pool((belief.spread, belief.dof), _noise(values), (min(scaled, limit), 1))
+    spread, dof = pool((belief.spread, belief.dof), deviation(values), (min(scaled, limit), 1))
     runs = len(values) + (0 if scaled > limit else min(belief.runs, _MEMORY_RUNS))
-    return Belief(belief.mean + shift * len(values) / runs, runs, spread, min(dof, _MEMORY_DOF))
-
-
-def _critical(confidence: float, dof: int) -> float:
-    """The critical value of a one-sided t-test, by Wallace's approximation."""
-    deviate = confidence * (8 * dof + 3) / (8 * dof + 1)
-    return math.sqrt(dof * math.expm1(deviate**2 / dof))
-
-
-def _exceeds(gain: float, bar: float) -> bool:
-    """Not by rounding alone: 1.1 - 1.0 does not exceed 0.1."""
-    return gain > bar and not math.isclose(gain, bar)
-
-
-def _mean(values: Sequence[float]) -> float:
-    """Exact when all the values agree, which a plain sum is not."""
-    return values[0] + sum((value - values[0]) / len(values) for value in values)
-
-
-def _noise(values: Sequence[float]) -> tuple[float, int]:
-    """A standard deviation and its degrees of freedom."""
-    mean, dof = _mean(values), len(values) - 1
-    return math.hypot(*(value - mean for value in values)) / math.sqrt(dof or 1), dof
-
-
-def _pool(*parts: tuple[float, int]) -> tuple[float, int]:
-    total = sum(dof for _, dof in parts)
-    return math.hypot(*(spread * math.sqrt(dof / total) for spread, dof in parts)), total
+    centre = belief.mean + shift * len(values) / runs
+    return replace(belief, mean=centre, runs=runs, spread=spread, dof=min(dof, _MEMORY_DOF), unchecked=0)

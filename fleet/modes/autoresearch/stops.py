@@ -23,7 +23,8 @@ def check(ledger: Ledger) -> None:
         raise Halt(Stop("completed", "plateau", f"{count(limits.max_plateau, 'attempt')} in a row brought no gain"))
     if last.outcome == "rejected" and (twice := rejected_files(last) & rejected_files(history.decided[-2])):
         reason = f"two attempts in a row were rejected for changing {min(twice)}"
-        history.pause_after(last, f"{reason}: allow it in mutable_files, or tell the agent to leave it alone")
+        fix = "tell the agent to leave it alone, or allow it: in workdir, named in mutable_files, and not protected"
+        history.pause_after(last, f"{reason}: {fix}")
 
 
 def conclude(ledger: Ledger, halts: list[Halt]) -> Stop:
@@ -35,12 +36,16 @@ def conclude(ledger: Ledger, halts: list[Halt]) -> Stop:
         return stop
     if limits.target_metric is None:
         return stop._replace(status="completed")
-    missed = Stop("failed", stop.stop_reason, f"{stop.reason}; the target of {limits.target_metric:g} was not reached")
-    return _target_reached(ledger) or missed
+    missed = f"the target of {limits.target_metric:.10g} was not reached"
+    if ledger.best.belief.score.mean >= ledger.evals.sign * limits.target_metric:
+        missed += f": the best's score, {ledger.metric:.10g}, is within the noise of it"
+    return _target_reached(ledger) or Stop("failed", stop.stop_reason, f"{stop.reason}; {missed}")
 
 
 def _target_reached(ledger: Ledger) -> Stop | None:
-    target = ledger.limits.target_metric
-    if target is None or ledger.best.belief.mean < ledger.evals.sign * target:
+    score, target = ledger.best.belief.score, ledger.rules.target
+    if target is None or not score.reaches(target):
         return None
-    return Stop("completed", "target_metric", f"it reached the target of {target:g}")
+    who = "it reached" if len(ledger.kept) > 1 else "nothing was kept: the baseline itself reached"
+    basis = ", in one run" if ledger.rules.repeats == 1 else ""
+    return Stop("completed", "target_metric", f"{who} the target of {ledger.limits.target_metric:.10g}{basis}")

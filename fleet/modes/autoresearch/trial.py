@@ -9,7 +9,7 @@ from fleet.base.text import one_line
 from fleet.engine.state import Outcome
 from fleet.modes import checks
 from fleet.modes.attempts import Result
-from fleet.modes.autoresearch import noise
+from fleet.modes.autoresearch import noise, reasons
 from fleet.modes.autoresearch.evals import Crash
 from fleet.modes.autoresearch.ledger import Incumbent, Ledger, Ruling
 from fleet.modes.history import Decided, Decision
@@ -99,7 +99,7 @@ class Trial:
     async def _measure(self) -> Ruling:
         evals, problem, series = self._ledger.evals, self._problem, f"{self._scope}/{self._commit[:12]}"
         scorers = {
-            "candidate": evals.scorer(f"{series}/_candidate", self._commit, self._n),
+            "candidate": evals.scorer(f"{series}/_candidate", self._commit, self._n, sets_unit=False),
             "incumbent": evals.scorer(f"{series}/_incumbent", self._against.commit, self._n),
         }
 
@@ -109,14 +109,15 @@ class Trial:
             except Crash as crash:
                 if side == "candidate":
                     raise
-                raise Crash(f"not its own fault: on the best so far, {crash}", crash.output) from None
+                raise Crash(f"not its own fault: on the best so far, {crash}", crash.output, fix=crash.fix) from None
 
         try:
             await evals.check(series, self._commit, self._n)
-            judged = await noise.judge(measure, self._against.belief, problem.min_gain, problem.eval_repeats)
+            judged = await noise.judge(measure, self._against.belief, self._ledger.rules)
         except Crash as crash:
-            return Ruling(Decision("crash", self._tree, self._description, str(crash), crash.output), self._parent)
-        decision = self._ruling("keep" if judged.keep else "discard", judged.reason).decision
+            return Ruling(Decision("crash", self._tree, self._description, crash.with_fix, crash.output), self._parent)
+        reason = reasons.explain(judged, self._against.belief.score.mean, problem.min_gain, evals.metric)
+        decision = self._ruling("keep" if judged.keep else "discard", reason).decision
         return Ruling(decision._replace(metric=evals.metric(judged.metric)), self._parent, judged.belief)
 
     def _ruling(self, outcome: Outcome, reason: str, trailers: dict[str, str] | None = None) -> Ruling:
