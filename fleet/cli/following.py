@@ -35,7 +35,7 @@ class Interruption:
 
 def follow(layout: Layout, journal: Journal, interruption: Interruption, *, quiet: bool = False) -> int:
     """Show what `journal` has not read yet. Returns the run's exit code; an interruption stops the workers."""
-    ended = threading.Event()
+    ended, earlier_stop = threading.Event(), journal.state.stop
 
     def await_the_end() -> None:
         journal.limit = control.wait_for_the_end(layout)
@@ -52,9 +52,8 @@ def follow(layout: Layout, journal: Journal, interruption: Interruption, *, quie
             watcher.join()
             journal.limit = None
         show()
-    if not journal.state.launch:
-        return 1
-    if journal.is_gone and not journal.state.stop:
+    saw_the_end = journal.state.stop is not None and journal.state.stop is not earlier_stop
+    if not journal.state.launch or (journal.is_gone and not saw_the_end):
         say(_GONE.format(folder=layout.private), aside=True)
         return 1
     if not quiet:

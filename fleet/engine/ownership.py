@@ -67,7 +67,7 @@ def files_in(layout: Layout, state: State, folder: Path, writers: Iterable[Step]
     saved, now = state.saved.get(layout.name_of(folder), {}), contents(folder)
     own = {name for name in saved if now.get(name) == saved[name]}
     doubtful = {name for name in saved if name in now}
-    if folder.parent == layout.iterations or not (state.run and all(is_recorded(layout, step) for step in writers)):
+    if not (state.run and all(is_recorded(layout, step) for step in writers)):
         doubtful.update(_changed_since(state.created_at, folder))
     return Files(sorted(own), sorted(doubtful - own))
 

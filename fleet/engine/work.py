@@ -52,7 +52,7 @@ class Work:
         if plan.problem:
             return Repository.create(plan.workspace, exclude=(*entries, plan.problem.results_file))
         self._layout.run.mkdir(exist_ok=True)
-        return Repository.create(plan.workspace, self._layout.run / "git", entries)
+        return Repository.create(plan.workspace, self._layout.git_dir, entries)
 
     def _requested_base(self) -> str:
         if base := self.repository.resolve(self._plan.base or "HEAD"):

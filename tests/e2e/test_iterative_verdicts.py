@@ -1,5 +1,7 @@
 """Only this round's reviewer can give a verdict."""
 
+import pytest
+
 from tests.support.agents import AGENTS
 from tests.support.git import files_of, make_repository
 from tests.support.loops import outcomes, prompt_of, review_loop
@@ -109,3 +111,17 @@ def test_an_approval_beside_a_refusal_is_asked_about_again(fleet):
     review_loop(fleet, [WORK], [first_then(fleet, mixed, "echo 'verdict: iterate'"), LGTM]).run()
     assert outcomes(fleet.status()) == ["iterate", "lgtm"]
     assert '"Final verdict: BLOCK" seem to disagree' in prompt_of(fleet, "reviewer", 1)
+
+
+@pytest.mark.parametrize(
+    "besides, outcome",
+    [
+        ("echo Final verdict: BLOCK", "invalid"),
+        ('echo verdict: iterate > "$WORKER_OUTPUT_DIR/review.md"', "invalid"),
+        ("echo I wrote my review, and approve.", "lgtm"),
+    ],
+)
+def test_an_approval_in_the_review_file_falls_with_another_verdict_elsewhere(fleet, besides, outcome):
+    review_loop(fleet, ["touch made"], [f"echo verdict: lgtm > iterations/1/review.md; {besides}"])
+    fleet.run(code=0 if outcome == "lgtm" else 3)
+    assert outcomes(fleet.status()) == [outcome]

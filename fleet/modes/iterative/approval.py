@@ -46,4 +46,4 @@ def _has_passed(run: Run, history: History, approved: list[Decided]) -> bool:
 
 
 def _is_gate(step: Step) -> bool:
-    return step.title == "gate" and step.pins["for"] is None
+    return step.title in ("gate", "_gate") and step.pins["for"] is None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.files import read_text, write_atomic
 from fleet.base.text import one_line
 from fleet.engine.state import Step
 from fleet.modes import prompt
@@ -21,6 +21,7 @@ _REVIEW_LIMIT = 2**20
 _TASKS_LIMIT = 60_000
 _PRODUCTS_LIMIT = 20_000
 _OWN_WORDS_LIMIT = 60_000  # of an earlier answer, as the reviewer is reminded of it
+_SECOND_FILE = "other-review.md"  # in the job's folder, if the reviewer wrote review.md in both places
 _REASONS = {"escalate": "the reviewer asks for a person"}
 
 
@@ -77,7 +78,7 @@ def _assignment(this: Round, series: str, gated: Gated, unclear: _Unclear | None
 def _handoffs(this: Round, gated: Gated, unclear: _Unclear | None) -> Iterator[Handoff]:
     run, reviewer, builders, earlier = this.run, this.reviewer, this.builders, this.last_review
     for builder in builders:
-        yield Handoff(f"The task of `{builder.id}`", prompt.clip(builder.prompt, _TASKS_LIMIT // len(builders)))
+        yield Handoff(f"The task of `{builder.id}`", prompt.task_of(run.layout, builder, _TASKS_LIMIT // len(builders)))
     yield from prompt.reports(run.layout, builders)
     if not reviewer.hide_repo:
         diff = run.git.repository.diff(run.git.base, this.tree, prompt.DIFF_LIMIT)
@@ -90,7 +91,8 @@ def _handoffs(this: Round, gated: Gated, unclear: _Unclear | None) -> Iterator[H
     if gated.output:
         yield Handoff("The gate passed. What it printed", gated.output)
     if earlier and earlier.outcome != "lgtm":  # a further approval is worth having only as a fresh opinion
-        yield Handoff(f"Your review of round {earlier.n}", prompt.clip(earlier.entry.body, _OWN_WORDS_LIMIT))
+        source = run.layout.round(earlier.n) / "review.md"
+        yield Handoff(f"Your review of round {earlier.n}", prompt.clip(earlier.entry.body, _OWN_WORDS_LIMIT, source))
     if unclear:
         yield Handoff("Your first answer", prompt.clip(unclear.text, _OWN_WORDS_LIMIT))
 
@@ -115,22 +117,28 @@ def _written(this: Round, step: Step) -> str:
         texts = [(read_text(path, _REVIEW_LIMIT + 1) or "").rstrip() for path in files]
         text = (next(filter(None, texts), None) or folder.final_message().rstrip()) + "\n"
         if not texts[0]:
-            remove(files[0])
-            write_atomic(files[0], text)
+            this.run.saved.write(files[0], text)
+        elif texts[1]:
+            write_atomic(folder.path / _SECOND_FILE, texts[1])
         write_atomic(kept, text)
     return kept.read_text(encoding="utf-8")
 
 
-def _verdict(this: Round, step: Step, text: str) -> Verdict:
+def _verdict(this: Round, step: Step, review: str) -> Verdict:
     """Repeating the prompt, which may show a verdict line, gives no verdict; nor does repeating a builder."""
     run = this.run
-    if (run.folder(step).path / "review.md").stat().st_size > _REVIEW_LIMIT:
+    folder = run.folder(step)
+    if (folder.path / "review.md").stat().st_size > _REVIEW_LIMIT:
         raise NoVerdict("It is longer than 1 MB: shorten it.")
-    text = _without(text, [run.folder(step).prompt.read_text(encoding="utf-8"), this.reviewer.prompt])
+    prompts = [folder.prompt.read_text(encoding="utf-8"), this.reviewer.prompt]
+    text = _without(review, prompts)
     verdict = read_verdict(text)
-    if verdict == "lgtm":  # a builder's words may only ever take an approval away
+    if verdict == "lgtm":  # a builder's words, and the reviewer's other words, may only ever take an approval away
         reports = [read_text(run.layout.result(worker.id), _REVIEW_LIMIT) or "" for worker in this.builders]
         read_verdict(_without(text, reports))
+        for other in (folder.final_message(), read_text(folder.path / _SECOND_FILE, _REVIEW_LIMIT) or ""):
+            if other.strip() not in review:
+                read_verdict(f"verdict: lgtm\n\n{_without(other, prompts + reports)[-_OWN_WORDS_LIMIT:]}")
     return verdict
 
 

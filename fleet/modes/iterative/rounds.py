@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.files import read_text
 from fleet.base.text import one_line
 from fleet.engine import halt, leaks
 from fleet.engine.run import Run
-from fleet.engine.state import Outcome
+from fleet.engine.state import Outcome, own_name
 from fleet.modes import checks, prompt
 from fleet.modes.attempts import Assignment, Result
 from fleet.modes.gate import Gated, run_gate
@@ -62,7 +62,9 @@ class Round:
         if run.plan.in_worktrees:
             failure = await self._merge(results)
         else:
-            failure = await self._snapshot("built", "builders", seen_by=("gate", self.reviewer.id))
+            failure = await self._snapshot(
+                "built", "builders", seen_by=(own_name("gate", run.plan.workers), self.reviewer.id)
+            )
         self._changed = self.tree != self._parent_tree
         for name, result in results.items():
             if result.status == "FAILED":
@@ -77,7 +79,7 @@ class Round:
         if not (self._builds or self._changed):
             return Gated(output=read_text(self.folder / _GATE_LOG, checks.OUTPUT_LIMIT, tail=True) or "")
         gated = await run_gate(self.run, f"{self.scope}/{self.tree[:12]}", self.commit, self.env)
-        write_atomic(self.folder / _GATE_LOG, f"{gated.output}\n{gated.failure or 'the gate passed'}\n")
+        self.run.saved.write(self.folder / _GATE_LOG, f"{gated.output}\n{gated.failure or 'the gate passed'}\n")
         if self.run.plan.in_worktrees:
             return gated
         # In place, what the gate wrote is this round's too, or it would pass for the next builders' progress.
@@ -170,12 +172,10 @@ class Round:
         """A further review of the same work has the same material, and prompts name this round's logs."""
         for name in (_GATE_LOG, *(f"{worker.id}.log" for worker in self.builders)):
             if (text := read_text(self.run.layout.round(self.n - 1) / name, 2 * log.LOG_LIMIT)) is not None:
-                remove(self.folder / name)
-                write_atomic(self.folder / name, text)
+                self.run.saved.write(self.folder / name, text)
 
     def _write_log(self, name: str) -> None:
         steps = [step for step in self.run.state.scopes.get(self.scope, []) if step.pins["for"] == name]
         if steps:
             entries = (entry for step in steps for entry in log.read(self.run.folder(step).log))
-            remove(path := self.folder / f"{name}.log")
-            write_atomic(path, "".join(entry.render() + "\n" for entry in entries))
+            self.run.saved.write(self.folder / f"{name}.log", "".join(entry.render() + "\n" for entry in entries))

@@ -10,6 +10,7 @@ from fleet.base.text import visible
 from fleet.engine.plans import load_plan
 from fleet.engine.state import State
 from fleet.modes import prompt
+from fleet.runner.job import MESSAGE_LIMIT
 from fleet.spec.plan import Plan, Worker
 from fleet.views.places import repository_of
 
@@ -22,7 +23,7 @@ def briefing(layout: Layout, state: State, id: str) -> Text:
     text = Text(visible(f"It is {state.worker(id).reason}."), "")
     for title, body in _sections(layout, state, plan, plan.workers[id]) if id in plan.workers else ():
         text.append(f"\n\n{visible(title)}", "yellow")
-        for line in visible(prompt.clip(body.strip(), _LIMIT) or "(nothing)").expandtabs(4).split("\n"):
+        for line in visible(body.strip() or "(nothing)").expandtabs(4).split("\n"):
             text.append("\n│ ", "dim").append(line)
     return text
 
@@ -40,6 +41,7 @@ def _sections(layout: Layout, state: State, plan: Plan, worker: Worker) -> Itera
         if repository and (commit := state.worker(name).commit) and commit != state.launch["base"]:
             yield f"What `{name}` leaves in its checkout", repository.diff(state.launch["base"], commit, _LIMIT)
     if plan.type == "iterative":
-        review = read_text(layout.round(max(state.iterations, default=0)) / "review.md", _LIMIT + 1)
-        yield "The last review (an approval covers every later round too)", review or ""
-    yield "Its task", worker.prompt
+        path = layout.round(max(state.iterations, default=0)) / "review.md"
+        review = prompt.clip(read_text(path, MESSAGE_LIMIT) or "", _LIMIT, path)
+        yield "The last review (an approval covers every later round too)", review
+    yield "Its task", prompt.task_of(layout, worker, _LIMIT)
