@@ -1,6 +1,7 @@
 """Keeping text from users and agents as text."""
 
 import re
+from collections.abc import Sequence
 
 _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # The escape sequences of ECMA-48. None reaches past its line, so one that is left open hides no later output.
@@ -48,6 +49,12 @@ def last_line(*outputs: str) -> str:
 def one_line(text: str, width: int = 200) -> str:
     line = visible(" ".join(text[: width * 20].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def some(names: Sequence[str], most: int = 5, width: int = 200) -> str:
+    """The first few of these names on one line, and a count of the rest."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(one_line(name, width) for name in names[:most]) + more
 
 
 def fence(text: str, label: str = "text") -> str:

@@ -6,6 +6,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.base.text import some
 from fleet.cli.options import Json, Yes
 from fleet.cli.roots import Root, find, launched
 from fleet.cli.terminal import say, say_json, warn
@@ -27,7 +28,7 @@ def merge(
     Your own branches are never touched. Example: fleet merge my-fleet --apply
     """
     from fleet.engine.plans import load_plan
-    from fleet.modes.checks import have_changed, some
+    from fleet.modes.checks import have_changed
     from fleet.modes.fingerprint import out_of_date
     from fleet.views.merge import describe, merge_plan
     from fleet.views.places import repository_of

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.base.text import some
 from fleet.cli.terminal import require_yes, say, warn
 from fleet.engine import control, notify, registry
 from fleet.engine.backup import lost_run
@@ -19,7 +20,7 @@ from fleet.engine.state import State, Stop
 from fleet.engine.unpriced import price_warnings
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.modes import mode
-from fleet.modes.checks import have_changed, some
+from fleet.modes.checks import have_changed
 from fleet.modes.fingerprint import out_of_date, with_lost_outputs
 from fleet.sandbox import preferred
 from fleet.spec.grants import grants, needs_approval

@@ -10,7 +10,7 @@ from pathlib import Path
 from fleet.base.digest import checksum
 from fleet.base.files import remove, walk, write_atomic
 from fleet.base.layout import Layout
-from fleet.base.text import one_line
+from fleet.base.text import some
 from fleet.engine import halt, ownership
 from fleet.engine.backup import Backup
 from fleet.engine.ownership import Changes
@@ -20,11 +20,6 @@ from fleet.spec.plan import Plan
 from fleet.workspace.copies import make_folders
 
 _LARGEST_COPY = 256 * 2**20  # bytes
-
-
-def some(paths: list[str]) -> str:
-    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
-    return ", ".join(one_line(path) for path in paths[:5]) + more
 
 
 def lost_outputs(layout: Layout, state: State, worker: str, required: Iterable[str] = ()) -> list[str]:

@@ -8,11 +8,9 @@ from functools import cache
 from fleet.agents import prices, provider
 from fleet.agents.provider import Model, Request
 from fleet.base.errors import FleetError
-from fleet.base.text import one_line
+from fleet.base.text import one_line, some
 from fleet.runner.steering import provider_environ
 from fleet.spec.plan import Worker
-
-_MOST_NAMED = 3
 
 
 def unpriced(workers: Iterable[Worker]) -> dict[Model, list[str]]:
@@ -30,7 +28,7 @@ def unpriced(workers: Iterable[Worker]) -> dict[Model, list[str]]:
 
 def price_warnings(workers: Iterable[Worker]) -> list[str]:
     return [
-        f"The model {one_line(model.names[0])} (of {_some(ids)}) has no known price, {model.otherwise}. {model.fix}"
+        f"The model {one_line(model.names[0])} (of {some(ids, 3)}) has no known price, {model.otherwise}. {model.fix}"
         for model, ids in unpriced(workers).items()
     ]
 
@@ -46,8 +44,3 @@ def _models(request: Request, env: dict[str, str]) -> list[Model]:
 def _unlisted(models: tuple[Model, ...]) -> list[Model]:
     answers = prices.ask_all([model.names for model in models])
     return [model for model, listed in zip(models, answers, strict=True) if not listed]
-
-
-def _some(ids: list[str]) -> str:
-    more = f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
-    return ", ".join(ids[:_MOST_NAMED]) + more

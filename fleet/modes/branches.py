@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from fleet.base.text import some
 from fleet.engine.state import State
-from fleet.modes import checks
 from fleet.spec.graph import descendants
 from fleet.spec.plan import Plan, Worker
 from fleet.workspace.combine import Conflict, merge_into
@@ -66,6 +66,6 @@ def try_merging(
                 tip = merge_into(repository, tip, branch.commit, name, [], branch.trailers)
             except Conflict as conflict:
                 conflicts[name] = conflict
-                out[name] = f"it conflicts with the work merged before it, in {checks.some(conflict.paths)}"
+                out[name] = f"it conflicts with the work merged before it, in {some(conflict.paths)}"
                 blocked = dict.fromkeys(descendants(graph, [name]), name) | blocked
     return Trial(tip, out, conflicts)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from fleet.base.digest import digest
 from fleet.base.layout import Layout
-from fleet.base.text import one_line
+from fleet.base.text import some
 from fleet.engine.order import Order
 from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, seed_for
@@ -82,11 +82,6 @@ def check_output_of(run: Run, step: Step) -> str:
     """What the check that failed this attempt printed."""
     checks = run.state.series.get(f"{step.key}/_check-{step.checks}")
     return log.printed(run.folder(checks[-1]).log, OUTPUT_LIMIT) if checks else ""
-
-
-def some(paths: list[str]) -> str:
-    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
-    return ", ".join(one_line(path) for path in paths[:5]) + more
 
 
 def _missing_outputs(run: Run, worker: Worker) -> str | None:

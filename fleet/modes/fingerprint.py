@@ -5,6 +5,7 @@ from typing import Any
 
 from fleet.base.digest import contents, digest, digest_pair
 from fleet.base.layout import Layout
+from fleet.base.text import some
 from fleet.engine.saved import lost_outputs
 from fleet.engine.state import State
 from fleet.modes import checks
@@ -94,7 +95,7 @@ def with_lost_outputs(plan: Plan, state: State) -> dict[str, str]:
         if state.worker(worker.id).status == "DONE":
             required = () if checks.have_changed(plan, state, worker) else worker.outputs
             if gone := lost_outputs(layout, state, worker.id, required):
-                reasons[worker.id] = f"its output is missing {checks.some(gone)}, and fleet has no copy"
+                reasons[worker.id] = f"its output is missing {some(gone)}, and fleet has no copy"
     return reasons
 
 

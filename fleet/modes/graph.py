@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from fleet.base.text import some
 from fleet.engine.run import Run
-from fleet.modes import checks
 from fleet.modes.attempts import Assignment, Result, work
 from fleet.spec.graph import heights
 from fleet.spec.plan import Worker
@@ -49,7 +49,7 @@ async def merged(run: Run, base: str | None, results: Mapping[str, Result]) -> s
 
 
 def describe(conflict: Conflict) -> str:
-    return f"{conflict.name} and {checks.some(conflict.others)} both changed {checks.some(conflict.paths)}"
+    return f"{conflict.name} and {some(conflict.others)} both changed {some(conflict.paths)}"
 
 
 def _held_back(upstream: Mapping[str, Result]) -> Result | None:

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from fleet.base.text import count
+from fleet.base.text import count, some
 from fleet.engine.run import Run
-from fleet.modes import checks, resolver
+from fleet.modes import resolver
 from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, try_merging
 from fleet.modes.gate import ONCE, TO_BLAME, TO_GIVE_UP, Gated, MergeGate
 from fleet.modes.gate_digest import gate_of
@@ -39,7 +39,7 @@ def _remarks(run: Run, finished: list[Branch], result: str) -> list[str]:
     """On work that the user may expect to find on the result branch, and will not."""
     remarks, moved = [], run.git.refs.moved()
     if idle := [worker.id for worker, parent, commit in finished if worker.target_files and commit == parent]:
-        remarks.append(f"No file was changed by {checks.some(idle)}. New files that git ignores do not count.")
+        remarks.append(f"No file was changed by {some(idle)}. New files that git ignores do not count.")
     made = {step.commit for step in run.state.steps.values()}  # the user may only have moved a branch back
     for name in (branch.worker.branch for branch in finished):
         if name in moved and moved[name] not in made and not run.git.repository.is_ancestor(moved[name], result):

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from fleet.base.digest import digest
+from fleet.base.text import some
 from fleet.engine.run import Run
-from fleet.modes import checks, prompt
+from fleet.modes import prompt
 from fleet.modes.attempts import Assignment, work
 from fleet.modes.branches import Branch, Trial, resolution_pin
 from fleet.modes.gate import TO_GIVE_UP, Gated, MergeGate
@@ -130,4 +131,4 @@ async def _attempts(
 def _markers(run: Run, commit: str, conflict: Conflict | None) -> str | None:
     paths = conflict.paths if conflict else []
     marked = [path for path in paths if _MARKER.search(run.git.repository.read(commit, path) or b"")]
-    return f"conflict markers remain in {checks.some(marked)}" if marked else None
+    return f"conflict markers remain in {some(marked)}" if marked else None

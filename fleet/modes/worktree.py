@@ -1,9 +1,9 @@
 """Worktree fleets: a DAG whose workers each edit a branch, and then one result branch that passes the gate."""
 
+from fleet.base.text import some
 from fleet.engine.run import Run
 from fleet.engine.setup import require_setup
 from fleet.engine.state import Stop
-from fleet.modes import checks
 from fleet.modes.dag import run_dag
 from fleet.modes.landing import land
 
@@ -24,7 +24,7 @@ async def run_merge(run: Run, before: Stop, *, resolve: bool) -> Stop:
         return before
     stop = _with_landing(run, Stop("completed", "done"), left_out)
     if unfinished and stop.status == "completed":  # the plan has gained workers since that run
-        return Stop("failed", "workers_failed", f"`fleet run` has yet to run {checks.some(unfinished)}")
+        return Stop("failed", "workers_failed", f"`fleet run` has yet to run {some(unfinished)}")
     return stop
 
 
@@ -32,7 +32,7 @@ def _with_landing(run: Run, stop: Stop, left_out: dict[str, str]) -> Stop:
     if stop.status != "completed":
         return stop
     if left_out:
-        return Stop("failed", "merge_incomplete", f"the result branch lacks the work of {checks.some(list(left_out))}")
+        return Stop("failed", "merge_incomplete", f"the result branch lacks the work of {some(list(left_out))}")
     if run.git.refs.lags(run.plan.result_branch):
         return Stop("failed", "merge_incomplete", "the result branch could not be brought up to date")
     return stop

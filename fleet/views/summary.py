@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.base.layout import Layout
-from fleet.base.text import count, dollars, duration
+from fleet.base.text import count, dollars, duration, some
 from fleet.engine.backup import LostRun
-from fleet.engine.saved import some
 from fleet.engine.state import State
 from fleet.views.places import place
 from fleet.views.result import result_advice
@@ -101,10 +100,10 @@ def _metric(status: Status, state: State) -> Iterator[str]:
     if not (keeps := count_keeps(status)):
         yield f"Best: {status.best_metric:.8g}{spread}, which is the baseline. No change was kept, so there is no gain"
         return
-    baseline = f"from a baseline of {status.iterations[0].metric:.8g}"
-    yield f"Best: {status.best_metric:.8g}{spread}, {baseline}, in {count(keeps, 'kept change')}"
+    baseline = f", from a baseline of {status.iterations[0].metric:.8g}" if state.best.get("comparable", True) else ""
+    yield f"Best: {status.best_metric:.8g}{spread}{baseline}, in {count(keeps, 'kept change')}"
     if status.holdout_baseline is not None and status.holdout_best is not None:
-        yield f"Holdout: {status.holdout_best:.8g}, from a baseline of {status.holdout_baseline:.8g}"
+        yield f"Holdout: {status.holdout_best:.8g}, from a baseline of {status.holdout_baseline:.8g} (one run each)"
 
 
 def _results(status: Status, state: State, root: str) -> Iterator[str]:

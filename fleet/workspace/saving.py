@@ -7,11 +7,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fleet.base.layout import Layout
+from fleet.base.text import some
 from fleet.workspace.copies import make_folders
 from fleet.workspace.messages import message
 from fleet.workspace.refs import SAVED, Refs
 from fleet.workspace.repository import Repository
-from fleet.workspace.screening import some
 
 
 def archive_tree(repository: Repository, refs: Refs, name: str, tree: str, parent: str) -> str:

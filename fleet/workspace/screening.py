@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from fleet.base.errors import FleetError
-from fleet.base.text import one_line
+from fleet.base.text import one_line, some
 from fleet.workspace.filters import Filters
 from fleet.workspace.paths import LONGEST_PATH, is_too_long
 from fleet.workspace.snapshots import Reader
@@ -45,12 +45,7 @@ def _explain(withheld: Mapping[str, str]) -> list[str]:
     by_cause = defaultdict(list)
     for path, cause in sorted(withheld.items()):
         by_cause[cause].append(path)
-    return [f"Fleet cannot commit {some(paths)}: {cause}." for cause, paths in by_cause.items()]
-
-
-def some(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
-    return ", ".join(one_line(path, 120) for path in paths[:_NAMED]) + more
+    return [f"Fleet cannot commit {some(paths, _NAMED, 120)}: {cause}." for cause, paths in by_cause.items()]
 
 
 def screen(reader: Reader, paths: Sequence[str], filters: Filters) -> tuple[list[str], dict[str, str]]:

@@ -8,6 +8,7 @@ from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
 from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
 from fleet.agents.tail import LINE_LIMIT, Tail
+from fleet.base.text import last_line
 
 MESSAGE_LIMIT = 8_000_000  # characters
 EXIT_LOGIN = 41
@@ -106,7 +107,7 @@ class GeminiReader(StreamReader):
             missing = Usage(self._total.sent - self.input_tokens, max(self._total.output - self.output_tokens, 0))
             self.charge(missing, None)
         if exit_code == EXIT_LOGIN and not self._outcome:
-            self.fail(Conclusion("login", stderr.strip().rpartition("\n")[2]))
+            self.fail(Conclusion("login", last_line(stderr)))
         return super().conclude(exit_code, stderr)
 
 

@@ -4,6 +4,7 @@ from fleet.agents.failures import diagnose
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event
 from fleet.agents.stream import Data, SelfPricedReader, tool_call, tool_result
+from fleet.base.text import plain
 
 
 class PiReader(SelfPricedReader):
@@ -58,5 +59,5 @@ class PiReader(SelfPricedReader):
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
         self._meter(self._under_way)  # the input of an interrupted response is paid for too
         if "No API key found" in stderr and not self._model:
-            self.fail(Conclusion("login", stderr.strip().partition("\n")[0]))
+            self.fail(Conclusion("login", plain(stderr).strip().partition("\n")[0]))
         return super().conclude(exit_code, stderr)

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Mapping
 
 from fleet.base.errors import FleetError
-from fleet.base.text import one_line
+from fleet.base.text import last_line, one_line
 
 _FIXED = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -39,16 +39,16 @@ def connect(address: str) -> None:
     except Exception as error:  # Ray has no one class for these
         ray.shutdown()
         way_in = _AS_CLIENT if address.startswith("ray://") else _AS_NODE
-        said = last_line(str(error)) if "Traceback" in str(error) else one_line(str(error), 500)
+        said = cause_in(str(error)) if "Traceback" in str(error) else one_line(str(error), 500)
         raise FleetError(
             f"Fleet cannot join the Ray cluster at {address} ({said}). "
             f"This machine needs the cluster's token and its versions of Ray and Python, and {way_in}."
         ) from None
 
 
-def last_line(report: str) -> str:
+def cause_in(report: str) -> str:
     """Where a traceback, or Ray's report of a death, gives the cause."""
-    return one_line(report.strip().rpartition("\n")[2], 500)
+    return one_line(last_line(report), 500)
 
 
 def described(resources: Mapping[str, float]) -> str:

@@ -18,7 +18,7 @@ from fleet.base.digest import digest
 from fleet.base.errors import FleetError
 from fleet.hosts.ray import NODE_SANDBOX
 from fleet.hosts.ray.cargo import travels
-from fleet.hosts.ray.cluster import connect, described, last_line, settings
+from fleet.hosts.ray.cluster import cause_in, connect, described, settings
 from fleet.runner.readiness import Needs
 from fleet.sandbox.probe import probe
 
@@ -44,7 +44,7 @@ def survey(address: str, demands: Sequence[Demand], fleets_own: Sequence[Path]) 
     except subprocess.TimeoutExpired:
         raise FleetError(f"The Ray cluster at {address} did not answer in time. Look at `ray status`.") from None
     except (IndexError, ValueError):
-        said = last_line(done.stderr.decode(errors="replace"))
+        said = cause_in(done.stderr.decode(errors="replace"))
         raise FleetError(f"Ray failed on joining the cluster at {address}: {said}") from None
     if "error" in answer:
         raise FleetError(answer["error"])

@@ -14,7 +14,7 @@ from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.hosts.ray import parcels
 from fleet.hosts.ray.cargo import cargo_of
-from fleet.hosts.ray.cluster import described, last_line
+from fleet.hosts.ray.cluster import cause_in, described
 from fleet.hosts.ray.node import BUNDLE, SEED, News, Node, Results, Wants
 from fleet.runner import log
 from fleet.runner.job import FULL, End
@@ -54,7 +54,7 @@ class Voyage:
             return self._folder.live()._replace(cause="killed", reason="it was killed")
         except (RayError, ConnectionError) as error:
             what = f"node {self._short_name} was lost" if self._node else "Ray could not start it on a node"
-            self._relay.note(reason := f"{what}: {last_line(str(error))}")
+            self._relay.note(reason := f"{what}: {cause_in(str(error))}")
             return self._folder.live()._replace(cause="lost", reason=reason)
         with contextlib.suppress(RayError, ConnectionError):
             ray.get(self._actor.leave.remote())

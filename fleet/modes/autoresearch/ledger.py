@@ -76,7 +76,7 @@ class Ledger:
         )
 
     async def recall_the_unit(self) -> None:
-        """Fleet 0.1.0 recorded no unit. Read it from the baseline's eval, or with .fleet/ gone, run the best once."""
+        """Format 1 recorded no unit. Read it from the baseline's eval, or with .fleet/ gone, run the best once."""
         if self.evals.unit:
             return
         commits = [self.run.git.base, *(each.entry.commit for each in self.kept)]
@@ -132,7 +132,7 @@ class Ledger:
         self.best = Incumbent(commit, await self._establish(commit, known, check=check))
 
     def _recorded_belief(self) -> Belief:
-        """The last decision's. Fleet 0.1.0 stored no score in it, so that is taken from the one that made the best."""
+        """The last decision's. Format 1 stored no score in it, so that is taken from the one that made the best."""
         text = self.history.decided[-1].entry.trailers[_BELIEF]
         belief = Belief.from_json(text)
         if '"score"' in text:

@@ -65,7 +65,7 @@ class Belief:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Fleet 0.1.0 stored no score. The mean stands in, which is right for a baseline or a keep."""
+        """Format 1 stored no score. The mean stands in, which is right for a baseline or a keep."""
         fields = json.loads(text)
         score = fields.pop("score", None) or {key: fields[key] for key in ("mean", "runs", "spread")}
         return cls(**fields, score=Score(**score))

@@ -5,9 +5,8 @@ import json
 import re
 from pathlib import PurePosixPath
 
-from fleet.base.text import one_line
+from fleet.base.text import one_line, some
 from fleet.engine.state import Outcome
-from fleet.modes import checks
 from fleet.modes.attempts import Result
 from fleet.modes.autoresearch import noise, reasons
 from fleet.modes.autoresearch.evals import Crash
@@ -56,7 +55,7 @@ class Trial:
         if not changes:
             return self._ruling("discard", "it changed nothing")
         if forbidden := self._forbidden([change.path for change in changes]):
-            reason = f"it changed {checks.some(forbidden)}, which it may not"
+            reason = f"it changed {some(forbidden)}, which it may not"
             return self._ruling("rejected", reason, {_REJECTED: _as_trailer(forbidden)})
         # These differ if the eval has changed since it began: nothing is known of its start any more.
         if self._against.commit != self.start:
@@ -70,7 +69,7 @@ class Trial:
         """Apply the change to a newer best, and measure that as it stands."""
         applied = await asyncio.to_thread(self._repository.apply, self._commit, best.commit)
         if applied.conflicts:
-            return self._ruling("discard", f"it conflicts with a newer best, in {checks.some(applied.conflicts)}")
+            return self._ruling("discard", f"it conflicts with a newer best, in {some(applied.conflicts)}")
         self._against = best
         await self._become(applied.tree, best.commit)
         if applied.tree == await asyncio.to_thread(self._repository.tree, best.commit):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fleet.base.files import read_text
-from fleet.base.text import one_line
+from fleet.base.text import one_line, some
 from fleet.engine import halt, leaks
 from fleet.engine.run import Run
 from fleet.engine.state import Outcome, own_name
@@ -154,7 +154,7 @@ class Round:
         unrecorded = await asyncio.to_thread(self.unrecorded)
         if left_out := sorted({*unrecorded.causes, *unrecorded.products}):
             why = "too large, secret, stored through a filter, or written by the gate in a nested repository"
-            run.notice(f"The rounds' commits leave out {checks.some(left_out)}: {why}.")
+            run.notice(f"The rounds' commits leave out {some(left_out)}: {why}.")
         return str(failure) if failure else None
 
     def _read_tree(self, author: Author) -> tuple[str, str | None]:

@@ -128,11 +128,13 @@ class Report:
         if not count_keeps(status):
             yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}the baseline: no change was kept")
             return
-        if (first := status.iterations[0].metric) is not None:
+        if not self.state.best.get("comparable", True):
+            yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}not comparable with the baseline")
+        elif (first := status.iterations[0].metric) is not None:
             gain = f" ({(status.best_metric - first) / abs(first):+.1%})" if first else ""
             yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}from {first:.6g}{gain}")
         if status.holdout_best is not None and status.holdout_baseline is not None:
-            yield Figure("Holdout", f"{status.holdout_best:.6g}", f"from {status.holdout_baseline:.6g}")
+            yield Figure("Holdout", f"{status.holdout_best:.6g}", f"from {status.holdout_baseline:.6g}, one run each")
 
 
 def gather(layout: Layout) -> Report:
