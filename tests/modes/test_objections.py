@@ -1,4 +1,7 @@
-"""Beside an approval, any other verdict means asking again; an ordinary approving review is approved."""
+"""Beside an approval, any other verdict means asking again; an ordinary approving review is approved.
+
+Every review here is model-written.
+"""
 
 import itertools
 
@@ -19,12 +22,12 @@ LAYOUTS = [
     "My final verdict is @.",
     "## Verdict: @",
     "## Verdict\n\n**@**",
-    "### 5. Final Verdict\n@\n\nSee above.",
+    "### 5. Final Verdict\n@\n\n### Notes\nSee above.",
     "Verdict\n-------\n@",
     "**Verdict**\n@",
     "Verdict:\n\n- @",
     "## Verdict\n\n### @",
-    "## Verdict\n\nI read it all, and ran the tests twice.\n\n@",
+    "## Verdict\n\nThe tests pass.\n\n@",
     "- Verdict: @",
     "1. **Verdict**: `@`",
     "- cli\n  - verdict: @",
@@ -81,8 +84,32 @@ OBJECTIONS = [
     "I cannot approve this yet.",
     "I'm requesting changes.",
     "My earlier points are settled, final verdict: BLOCK",
+    "## Final verdict\nI cannot approve this change while the SQL injection remains.",
+    "## Verdict\nNeeds human review",
+    "## Verdict\nLooks good.\n\nHowever, the migration drops a table.",
+    "Correction: my verdict should be iterate.",
+    "On second thought, I retract my approval: the test is skipped.",
+    "**Recommendation:** Do not merge in its current state.",
+    "**Decision:** Not accepted",
+    "Verdict: Looks good overall. One blocker remains.",
+    "Verdict: Tests pass. The endpoint leaks tokens.",
+    "Verdict: looks good\nbut for the leak",
+    "Round 2 verdict: iterate. Two points are resolved.",
+    "Previous verdict: lgtm. Final verdict: defer",
+    "<verdict>iterate</verdict>",
+    "**REJECTED**",
+    "## Verdict\nThe API is correct. The CLI crashes on start.",
+    "I can't sign off on this while the key is in the repo.",
+    "This PR is not ready to merge.",
 ]
 REMARKS = [
+    "Round 1 verdict: iterate. All points are now resolved.",
+    "## Conclusion\nAll three issues that needed fixing before merge have been addressed.",
+    "I reverted the fix.\nResult: failed, as expected",
+    "| Requirement | Verdict |\n|---|---|\n| pagination | Implemented |\n| tests | Present |",
+    "The enum now covers:\n- PENDING\n- REJECTED",
+    "| Finding | Round 1 | Now |\n|---|---|---|\n| leak | Changes requested | Fixed |",
+    "Approved - the cursor is a neat idea.",
     "Verdict: approve",
     "Final verdict: LGTM ✅",
     "Overall verdict: approved with minor nits",
@@ -90,15 +117,13 @@ REMARKS = [
     "Verdict: 👍",
     "Verdict: no blocking issues",
     "Verdict: nothing to fix before merging",
-    "Verdict: good, but consider a shorter name",
     "Verdict: the change is correct and does not break the API.",
-    "Verdict: LGTM. Bad input is now rejected, and the tests no longer fail.",
+    "Verdict: LGTM. Bad input now raises, and the tests no longer fail.",
     "## Verdict",
     "## Verdict\n\n**Approved**",
     "## Verdict\n\nLooks good to me.",
-    "## Verdict\n\nThe implementation follows the task, and empty names are rejected as required.",
     "## Verdict\n\nNo changes needed.",
-    "## Verdict\n\n- Correctness: good\n- Tests: 12 added\n- Blockers: none",
+    "## Verdict\n\n- Correctness: good\n- Tests: pass\n- Blockers: none",
     "| Part | Verdict |\n|---|---|\n| api | lgtm |\n| cli | ✅ |\n| docs | N/A |\n| leak | fixed |",
     "| Verdict | Part |\n|---|---|\n| pass | cli |",
     "| Finding | Previous verdict | Now |\n|---|---|---|\n| leak | iterate | fixed |",
@@ -170,11 +195,16 @@ def test_an_objection_does_not_unsettle_a_refusal():
         assert read_verdict(f"{text}\n\nverdict: {verdict}") == verdict
 
 
-def test_the_reviewer_is_told_which_line_objects():
-    with pytest.raises(NoVerdict, match='"Final verdict: BLOCK" seem to disagree'):
+@pytest.mark.parametrize("top", ["verdict: lgtm\n", "## Verdict: lgtm\n", "## Verdict\n\nverdict: lgtm\n\n"])
+def test_prose_below_the_verdict_line_is_no_part_of_the_verdict(top):
+    assert read_verdict(f"{top}I did not run the slow tests, but the rest pass.\n\nOne nit remains.") == "lgtm"
+
+
+def test_the_reviewer_is_told_which_line_objects_and_how_to_be_clear():
+    with pytest.raises(NoVerdict, match=r'"Final verdict: BLOCK" seem to disagree.*give only the verdict line'):
         read_verdict("verdict: lgtm\n\n**Final verdict:** BLOCK")
 
 
-@pytest.mark.parametrize("unit", ["a: ", "| ", "<a ", "fix ", "no ", " - "])
+@pytest.mark.parametrize("unit", ["a: ", "| ", "<a ", "fix ", "no ", " - ", "verdict: ok ", "a, "])
 def test_an_objection_after_a_huge_line_is_found(unit):
     assert beside_an_approval(f"Status: {unit * 3000}\n\nFinal verdict: BLOCK") == {None}

@@ -1,4 +1,4 @@
-"""Finding a verdict other than approval in a review's prose, whatever its layout.
+"""Finding what contradicts an approval: something else that is presented as a verdict, or a refusal.
 
 An objection never decides a round. It only makes an approval unclear, so that the reviewer is asked again.
 """
@@ -7,89 +7,123 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from fleet.base.text import one_line
-from fleet.modes.iterative.refusals import LONGEST, Label, is_terse, label_of, refuses
+from fleet.modes.iterative.wording import approves, refuses, words_of
 
-Statement = tuple[Label, str]
+Kind = Literal["paragraph", "heading", "item"]
 
 _DECORATION = str.maketrans(dict.fromkeys('*`"“”\u200b\u200c\u200d\u2060\ufeff', "") | {"\u2019": "'", "\t": " "})
 _WITHDRAWN = re.compile(r"<!--[^<>]*+>?|<(del|s|strike|q|blockquote)>[^<]*+</\1>|^\[ \].*+", re.IGNORECASE)
 _MENTION = re.compile(r"(?<=\w )[`\"]verdict: ?\w++[`\"]|[`\"]verdict: ?\w++[`\"](?=,? \w)", re.IGNORECASE)
 _LISTED_MENTION = re.compile(r"`verdict: ?\w++`", re.IGNORECASE)
-_SEPARATOR = re.compile(r":|=>?|\?|→|->|[\u2013—]| --? ")
-_SPOKEN = re.compile(r"\b(?:verdict|decision|recommendation) is |^\W*+(?:final )?verdict (?=\w)", re.IGNORECASE)
 _RULER = re.compile(r"[-: ]*+\|[-:| ]*+")
+
+_LABEL = re.compile(
+    r"(?:(?:\w+ ){0,3}verdicts?|.* (?:my|final|overall) verdict"
+    r"|(?:\d+ )?(?:(?:my|final|overall|review|merge) )*decision)"
+    r"(?: (?:for|on|of|after|and|round)\b.*)?"
+)
+_AFTER_A_LABEL = re.compile(r":|=>?|\?|→|->|[\u2013—]| --? ")
+_SPOKEN = re.compile(r"\b(?:my|final|overall) (?:verdict|decision) (?:is|should be|must be|to) (.*)", re.IGNORECASE)
+_PAST = re.compile(
+    r"\b(?:previous|earlier|prior|i said) (?:\w+ )?verdict\b|\bverdict \((?:previous|earlier|prior)\b", re.IGNORECASE
+)
+_SETTLED_ROUND = re.compile(
+    r"round \d+ verdict: \w+\W+all (?:\w+ )?(?:are |were |have been )?(?:now )?(?:resolved|fixed|addressed)\W*",
+    re.IGNORECASE,
+)
+_SENTENCE_END = re.compile(r"(?<=[.!;]) ")
+_APPROVAL_LINE = re.compile(r"verdict ?: ?lgtm", re.IGNORECASE)
+_LONGEST_LABEL = 200
+_MOST_LINES = 50  # of one verdict
 
 
 class Line(NamedTuple):
     text: str  # Markdown, without its bullet or hashes
-    kind: Literal["paragraph", "heading", "item"]
+    kind: Kind
+    block: int  # the same for the lines of one paragraph
 
 
-def objection(lines: Sequence[Line]) -> str | None:
-    """The first line that amounts to a verdict other than approval."""
-    return next((one_line(line, 100) for line, statement in _statements(lines) if refuses(*statement)), None)
-
-
-def _statements(lines: Sequence[Line]) -> Iterator[tuple[str, Statement]]:
-    """Each line, with each way to read it as a label and the words that it introduces."""
-    shown = [(text, line.kind) for line in lines if (text := _shown(line))]
-    unlabelled: Label = "other"
-    above: Label = "other"  # of the line before, if that is a label and nothing more
-    columns: list[Label] = []
-    for (text, kind), (following, _) in pairwise([*shown, ("", "paragraph")]):
-        cells = text.strip("|").split("|")
-        alone = "other" if len(cells) > 1 or _SEPARATOR.search(text.rstrip(":? ")) else label_of(text)
-        if kind == "heading":
-            unlabelled = "remark" if alone == "verdict" else "other"
+def objection(source: Sequence[Line]) -> str | None:
+    """The first line that contradicts an approval."""
+    lines = [
+        line._replace(text=text) for line in source if (text := _shown(line)) and not _SETTLED_ROUND.fullmatch(text)
+    ]
+    texts = ["", *(line.text for line in lines), ""]
+    titles: list[str] = []
+    for n, line in enumerate(lines):
+        above, text, below = texts[n : n + 3]
+        cells = [cell.strip() for cell in text.strip("|").split("|")]
         if len(cells) == 1:
-            columns = []
-        elif _RULER.fullmatch(following):
-            columns = [label_of(cell) for cell in cells]
-        found = [*_in_row(cells, columns, titles=bool(_RULER.fullmatch(following)))] if len(cells) > 1 else []
-        if not text.startswith("|"):
-            introduces = kind == "heading" or text.endswith(":")
-            found += _in_line(text, unlabelled, following if introduces else "")
-            if above not in ("other", "past") and alone in ("other", "past"):
-                found.append((above if is_terse(text) and ":" not in text else "remark", text))
-        yield from ((text, statement) for statement in found)
-        above = alone if kind == "heading" or is_terse(text) or text.endswith(":") else "other"
+            titles = []
+        elif _RULER.fullmatch(below) and "|" in texts[n + 3]:
+            titles = cells
+            continue
+        if len(cells) > 1 and not _RULER.fullmatch(text):
+            if not all(map(approves, _verdicts_in_row(cells, titles))):
+                return one_line(text, 100)
+            text = "|".join(cell for k, cell in enumerate(cells) if not _PAST.search("".join(titles[k : k + 1])))
+        if not _APPROVAL_LINE.fullmatch(text) and (said := _other_verdict(line, lines[n + 1 : n + _MOST_LINES])):
+            return one_line(said, 100)
+        present = " ".join(each for each in _SENTENCE_END.split(text) if not _PAST.search(each))
+        is_name = line.kind == "item" and text.isalpha()  # such as a member of an enum
+        if not is_name and refuses(present, above, below):
+            return one_line(line.text, 100)
+    return None
 
 
-def _in_line(text: str, unlabelled: Label, following: str) -> Iterator[Statement]:
-    for sentence in re.split(r"(?<=[.!;]) ", text):
-        yield unlabelled, f"{sentence}: {following[:LONGEST]}" if following else sentence
-        start = 0
-        for separator in _SEPARATOR.finditer(sentence):
-            label = label_of(sentence[start : separator.start()])
-            if label == "past":
-                break
-            start = separator.end()
-            yield unlabelled if label == "other" else label, sentence[start : start + LONGEST]
-        if (spoken := _SPOKEN.search(sentence)) and label_of(sentence[: spoken.start()]) != "past":
-            yield "remark", sentence[spoken.end() :]
+def _is_label(text: str) -> bool:
+    name, _, aside = text[-_LONGEST_LABEL:].partition("(")
+    name = re.split(r"[.!;,|] ", name)[-1]
+    return bool(_LABEL.fullmatch(words_of(name.replace("/", " and ")))) and not _PAST.search(f"{name}({aside}")
 
 
-def _in_row(cells: list[str], columns: list[Label], *, titles: bool) -> Iterator[Statement]:
-    """A cell's labels are its column's and the cell before it. A `Result` or `Status` is often that of a test."""
-    labels = [label_of(cell) for cell in cells]
-    if labels[0] == "past":
-        return
-    if titles:
-        if len(cells) == 2 and labels[0] == "verdict":  # a table of one pair has it where the titles would be
-            yield "remark", cells[1]
-        return
+def _verdicts_in_row(cells: list[str], titles: list[str]) -> Iterator[str]:
+    """The cells that have a label above them or to their left."""
     for n, cell in enumerate(cells):
-        before: Label = labels[n - 1] if n else "other"
-        column: Label = columns[n] if n < len(columns) else "other"
-        if column != "past":
-            yield from _in_line(cell, "other", "".join(cells[n + 1 : n + 2]))
-            yield from ((label, cell) for label in (before, column) if label in ("verdict", "decision"))
-    if columns[1:2] != ["past"]:
-        yield labels[0], cells[1]
+        labels = titles[n : n + 1] + (cells[:1] if n == 1 else [])
+        if cell.strip("-\u2013— ") and any(map(_is_label, labels)):
+            yield cell
+
+
+def _other_verdict(line: Line, following: Sequence[Line]) -> str | None:
+    """What this line presents as a verdict, unless that is a plain approval."""
+    text, start = line.text, 0
+    if (spoken := _SPOKEN.search(text)) and not approves(spoken[1]):
+        return text
+    for separator in _AFTER_A_LABEL.finditer(text):
+        if _is_label(text[start : separator.start()]) and (rest := text[separator.end() :].strip(":? ")):
+            if text.startswith("|"):
+                return None if approves(rest.partition("|")[0]) else text
+            said = " ".join([rest, *_rest_of_paragraph(line, following)])
+            return None if approves(said) else text
+        start = separator.end()
+    name = text.rstrip(":? ")
+    is_title = line.kind == "heading" or name != text or (line.kind == "paragraph" and not text.endswith("."))
+    if is_title and "|" not in text and _is_label(name.rpartition(":")[2]):
+        return _other_verdict_below(line, following)
+    return None
+
+
+def _other_verdict_below(label: Line, following: Sequence[Line]) -> str | None:
+    """A heading presents its section, and any other label the next paragraph. A verdict line ends both."""
+    said, block = "", None
+    for line in following:
+        is_beyond = line.kind == "heading" or (label.kind != "heading" and line.block != block)
+        if _APPROVAL_LINE.fullmatch(line.text) or (said and is_beyond):
+            break
+        said += (" " if line.block == block else "\n") + line.text
+        block = line.block
+    return f"{label.text} {said}" if said and not approves(said) else None
+
+
+def _rest_of_paragraph(line: Line, following: Sequence[Line]) -> Iterator[str]:
+    for each in following:
+        if each.block != line.block or ":" in each.text:
+            return
+        yield each.text
 
 
 def _shown(line: Line) -> str:
@@ -97,5 +131,6 @@ def _shown(line: Line) -> str:
     if line.kind == "item" and _LISTED_MENTION.fullmatch(line.text):
         return ""
     text = _MENTION.sub("", _WITHDRAWN.sub("", line.text))
-    text = re.sub(r"</?[a-zA-Z][^<>]*+>|^\[[xX]\]", "", re.sub(r"(?i)</t[dh]>", "|", text))
+    text = re.sub(r"(?i)<(verdict|decision)>", r"\1: ", re.sub(r"(?i)</t[dh]>", "|", text))
+    text = re.sub(r"</?[a-zA-Z][^<>]*+>|^\[[xX]\]", "", text)
     return unicodedata.normalize("NFKC", html.unescape(text)).translate(_DECORATION).strip(" ~")

@@ -14,7 +14,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from fleet.modes.iterative.objections import Line, objection
+from fleet.modes.iterative.objections import Kind, Line, objection
 
 Verdict = Literal["lgtm", "iterate", "escalate"]
 
@@ -26,6 +26,10 @@ _HTML = re.compile(r"<!--|-->|</?(?:(?i:pre|code|samp|textarea|script|style|bloc
 _HOW = (
     "Write exactly one of `verdict: lgtm`, `verdict: iterate` and `verdict: escalate` on a line of its "
     "own, with nothing else on it (no bullet, no full stop), outside code blocks, quotes and comments."
+)
+_BE_PLAIN = (
+    "Decide again: if anything must still change, do not approve. Your first answer is kept, so give only the "
+    "verdict line this time, with no other Verdict or Decision label or heading, and no other text."
 )
 _MAX_STEPS = 100_000
 _MAX_NESTING = 40
@@ -45,9 +49,7 @@ def read_verdict(text: str) -> Verdict:
     if len(said) > 1:
         raise NoVerdict(f"The verdict lines disagree: {' and '.join(sorted(said))}. {_HOW}")
     if "lgtm" in said and (line := objection(review.prose)):
-        raise NoVerdict(
-            f'The approval and the line "{line}" seem to disagree. Give one verdict, and no other in any words. {_HOW}'
-        )
+        raise NoVerdict(f'The approval and the line "{line}" seem to disagree. {_BE_PLAIN} {_HOW}')
     if review.verdicts:
         return review.verdicts.pop()
     if review.enclosed:
@@ -85,19 +87,20 @@ class _Review:
 
     def _read_block(self, token: Token, start: int, end: int) -> None:
         if token.type == "inline":
-            self._read_paragraph(token, _verdicts(self._source[start:end]))
+            self._read_paragraph(token, start, _verdicts(self._source[start:end]))
         elif self._open:
             self._follow_html(token.content)
         elif token.type == "fence" and end - start < token.content.count("\n") + 2:
             self._open.append("fence")  # never closed, though the end of its list item cut it short
 
-    def _read_paragraph(self, token: Token, written: set[Verdict]) -> None:
+    def _read_paragraph(self, token: Token, start: int, written: set[Verdict]) -> None:
         """Parsing a paragraph takes steps, so only one with a verdict line, HTML or struck-through text is parsed."""
         text, was_open = token.content, bool(self._open)
+        kind: Kind = "heading" if self._in_heading else "item" if token.level > 1 else "paragraph"
         for line in self._lines(text) if written or "~~" in text or _HTML.search(text) else text.split("\n"):
             (self.enclosed if self._open else self.verdicts).update(_verdicts([line]) & written)
             prose = self._enclosed_prose if was_open and self._open else self.prose
-            prose.append(Line(line, "heading" if self._in_heading else "item" if token.level > 1 else "paragraph"))
+            prose.append(Line(line, kind, start))
             was_open = bool(self._open)
 
     def _lines(self, paragraph: str) -> Iterator[str]:
