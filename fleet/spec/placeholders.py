@@ -12,7 +12,12 @@ from fleet.spec.plan import Command, Worker
 ITEM = "{item}"
 
 _UNFILLED = re.compile(r"(?<!\$)\{item\}")  # ${item} is the shell's own
-_OWN_VARIABLE = re.compile(r"(?<!\{)\bitem\b(?!\})")  # as in `for item in ...: print(f"{item}")`
+_SHELL_VARIABLE = re.compile(r"\$\{item\}")
+_SETS_ITEM = re.compile(
+    r"(?<![\w$-])item(?: *:?=|, ?\w+(?: in\b| *=)| in\b|\) in\b)"  # item=, item => and `for item in`
+    r"|\b(?:as|lambda|const|let|var|printf -v|read(?: -\w+(?: '')?)*(?: \w+)?) item\b|\bfor item;"
+    r"|\(item(?:, ?\w+)*\) *(?:=>|:)"  # a function's parameter
+)
 _READS_ITEM = re.compile(r"\$FLEET_ITEM\b|\$\{FLEET_ITEM\}")
 _USE_THE_VARIABLE = 'write "$FLEET_ITEM" in its place'
 
@@ -44,7 +49,12 @@ def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Conte
         if _holds_placeholder(command) and not _mentions_variable(command):
             in_shell = "" if command[:2] == ("sh", "-c") else ", and the command as one string, so that a shell runs it"
             message = f"{ITEM} is not filled in in a command, so {keys.id} would run it as it stands"
-            context.findings.refuse(where, message, _USE_THE_VARIABLE + in_shell)
+            own = f"; if {ITEM} is the command's own variable, mention FLEET_ITEM anywhere in it, even in a comment"
+            context.findings.refuse(where, message, _USE_THE_VARIABLE + in_shell + own)
+        elif _holds_placeholder(command) and not _sets_item(command):
+            context.findings.warn(where, f"{ITEM} is not filled in in a command; {_USE_THE_VARIABLE}")
+        elif _reads_unset_variable(command, worker):
+            context.findings.warn(where, f"nothing in the command or in env sets ${ITEM}; {_USE_THE_VARIABLE}")
         elif _passes_variable_unexpanded(command):
             message = "no shell runs a command that is a list, so $FLEET_ITEM stays as it is; write it as one string"
             context.findings.warn(where, message)
@@ -75,9 +85,13 @@ def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: 
         if any(ITEM in path for path in paths):
             context.findings.refuse(f"{place}.{key}", message, "add for_each")
     prompt = [_READS_ITEM.sub("", worker.prompt)]
-    for key, texts in (("task", prompt), ("command", keys.command or ()), ("check", keys.check or ())):
-        if _expects_item(texts):
-            context.findings.warn(f"{place}.{key}", f"{keys.id} has no for_each, so no item is filled in; add one")
+    message = f"{keys.id} has no for_each, so no item is filled in"
+    if _expects_item(prompt):
+        context.findings.warn(f"{place}.task", f"{message}; add one")
+    for key, command in (("command", worker.command or ()), ("check", worker.check or ())):
+        if _expects_item(command if keys.given(key) else [_READS_ITEM.sub("", word) for word in command]):
+            fix = 'write out what you mean, or add for_each and read "$FLEET_ITEM"'
+            context.findings.warn(_where(key, keys, place), f"{message}; {fix}")
 
 
 def _where(key: str, keys: WorkerKeys, place: str) -> str:
@@ -92,8 +106,17 @@ def _mentions_variable(texts: Iterable[str]) -> bool:
     return any("FLEET_ITEM" in text for text in texts)
 
 
+def _sets_item(texts: Iterable[str]) -> bool:
+    """Whether `item` is plausibly a variable of the code's own, as in `for item in ...: print(f"{item}")`."""
+    return any(map(_SETS_ITEM.search, texts))
+
+
+def _reads_unset_variable(command: Command, worker: Worker) -> bool:
+    return any(map(_SHELL_VARIABLE.search, command)) and not _sets_item(command) and "item" not in worker.access.env
+
+
 def _expects_item(texts: Sequence[str]) -> bool:
-    is_placeholder = _holds_placeholder(texts) and not any(map(_OWN_VARIABLE.search, texts))
+    is_placeholder = _holds_placeholder(texts) and not _sets_item(texts)
     return is_placeholder or any(map(_READS_ITEM.search, texts))
 
 

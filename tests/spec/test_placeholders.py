@@ -93,3 +93,54 @@ def test_any_other_placeholder_that_stays_as_it_is_gets_a_warning(repo, plan, pl
 def test_code_with_an_item_of_its_own_gets_no_warning(folder):
     code = "for item in items: print(f'{item}')"
     assert folder.load(fleet(worker("w", task=f"Explain `{code}`", check=["python", "-c", code]))).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        'test -f "$FLEET_ITEM" && ! grep -q TODO {item}',
+        'echo "checking item $FLEET_ITEM"; ./lint --item={item}',
+        "! grep -q TODO ${item}",
+        'test -f "$FLEET_ITEM" && ! grep -q TODO "${item}"',
+    ],
+)
+def test_an_item_that_the_command_never_sets_gets_a_warning_with_the_fix(folder, check):
+    (warning,) = folder.load(fleet(each(check=check))).warnings
+    assert warning.startswith("workers[0].check") and 'write "$FLEET_ITEM" in its place' in warning
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"check": "test -s ${item}", "env": {"item": "a"}},
+        {"check": 'item="$FLEET_ITEM"; test -s ${item}'},
+        {"check": "ls | while IFS= read -r item; do test -s ${item}; done"},
+        {"check": ["node", "-e", "[1].forEach((item) => console.log(`${item}`))"]},
+        {"check": ["python3", "-c", "for n, item in enumerate('ab'): print(f'{item}')  # FLEET_ITEM"]},
+    ],
+)
+def test_an_item_that_is_set_gets_none(folder, keys):
+    assert folder.load(fleet(each(**keys))).warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("plan", "place"),
+    [
+        (fleet(worker("w"), config={"check": BLIND}), "config.check"),
+        (fleet(worker("w"), config={"provider": "command", "command": BLIND}), "config.command"),
+        (fleet(worker("w", check=f"echo next item; {BLIND}")), "workers[0].check"),
+    ],
+)
+def test_a_placeholder_in_any_command_of_a_worker_without_items_gets_a_warning(folder, plan, place):
+    (warning,) = folder.load(plan).warnings
+    assert warning.startswith(f"{place}: w has no for_each")
+
+
+def test_a_shared_command_may_read_the_variable_where_there_is_no_item(folder):
+    assert folder.load(fleet(each(), worker("plain"), config={"check": 'test -e "./$FLEET_ITEM"'})).warnings == ()
+
+
+def test_the_refusal_of_a_commands_own_variable_names_the_way_round(folder):
+    code = 'for item in [1]: print(f"{item}")'
+    assert "mention FLEET_ITEM" in folder.refused(fleet(each(check=["python3", "-c", code])))["workers[0].check"]
+    assert folder.load(fleet(each(check=["python3", "-c", f"{code}  # FLEET_ITEM"]))).warnings == ()
