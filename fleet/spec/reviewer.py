@@ -31,7 +31,7 @@ def warn_of_doubts(entries: Mapping[str, WorkerKeys], chosen: str, findings: Fin
     reviewer = entries[chosen]
     if reviewer.type != "reviewer" and not reviewer.role:
         in_a_word = _WHOLE_WORDS.isdisjoint(_words(reviewer.id))
-        if in_a_word or (_edits(reviewer) and len(_words(reviewer.id)) > 1):
+        if in_a_word or (_edits(reviewer) and reviewer.id not in ("review", "reviewer")):
             guess = f'{reviewer.id} is taken for the reviewer only because its id holds "review"'
             findings.warn(chosen, f'{guess}; to be sure, {_NAME_IT} or "role": "reviewer"')
     for place, keys in entries.items():
@@ -40,8 +40,14 @@ def warn_of_doubts(entries: Mapping[str, WorkerKeys], chosen: str, findings: Fin
                 place,
                 f"{keys.id} has no say: only the verdict of {reviewer.id} counts, and {keys.id} runs as a builder. "
                 f"To have it heard, tell {reviewer.id} in its task to weigh the final message of {keys.id}; "
-                'to let it decide, make it the one worker with "role": "reviewer"; or remove it',
+                f"to let it decide, {_how_to_choose(keys)}; or remove it",
             )
+
+
+def _how_to_choose(keys: WorkerKeys) -> str:
+    """A type outranks a role, so only both together outrank every other worker."""
+    steps = ['give it "type": "reviewer"'] * (keys.type != "reviewer") + ['remove its "for_each"'] * bool(keys.for_each)
+    return " and ".join([*steps, 'make it the one worker with "role": "reviewer"'])
 
 
 def _words(id: str) -> list[str]:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.spec.plans import fleet, worker
@@ -13,7 +15,10 @@ def test_a_whole_word_names_the_reviewer(folder, id):
     assert (plan.reviewer, plan.warnings) == (id, ())
 
 
-@pytest.mark.parametrize("guess", [worker("codereview"), worker("fix-review-comments", type="code-run")])
+@pytest.mark.parametrize(
+    "guess",
+    [worker("codereview"), *(worker(id, type="code-run") for id in ("fix-review-comments", "reviews", "reviewer2"))],
+)
 def test_a_reviewer_that_is_a_guess_gets_a_warning(folder, guess):
     plan = folder.load(loop(worker("preview"), guess))
     (warning,) = plan.warnings
@@ -43,3 +48,20 @@ def test_builders_and_the_reviewers_of_a_graph_get_no_such_warning(folder):
     builders = worker("address-review", type="code-run"), worker("review-notes")
     assert folder.load(loop(*builders, worker("judge", type="reviewer"))).warnings == ()
     assert folder.load(fleet(worker("one", type="reviewer"), worker("two", type="reviewer"))).warnings == ()
+
+
+@pytest.mark.parametrize("id", ["review", "reviewer"])
+def test_an_editing_worker_with_exactly_the_name_is_no_guess(folder, id):
+    plan = folder.load(loop(worker(id, type="code-run")))
+    assert (plan.reviewer, plan.warnings) == (id, ())
+
+
+@pytest.mark.parametrize("judge", [worker("judge", type="reviewer"), worker("review")])
+@pytest.mark.parametrize("keys", [{}, {"type": "read-only"}, {"for_each": ["x", "y"]}])
+def test_following_the_advice_lets_the_other_reviewer_decide(folder, judge, keys):
+    other = worker("security-review" if judge["id"] == "judge" else "codereview", **keys)
+    (warning,) = folder.load(loop(other, judge)).warnings
+    other |= dict(re.findall(r'"(\w+)": "(\w+)"', warning))
+    for key in re.findall(r'remove its "(\w+)"', warning):
+        del other[key]
+    assert folder.load(loop(other, judge)).reviewer == other["id"]
