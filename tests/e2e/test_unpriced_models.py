@@ -61,3 +61,7 @@ def test_the_bound_says_what_it_leaves_out(fleet, tmp_path):
     text = fleet.plan(agent("w", "claude", target_files=["x"]), repo=repo)("validate").stdout
     assert "Worst-case cost: $1.00\n" in text and "one response" in text and "merge --resolve" in text
     assert fleet.plan(scripted("w", "true"))("validate").stdout.endswith("Worst-case cost: $0.00\nThe plan is valid.\n")
+
+
+def test_the_warning_for_claude_says_what_can_happen(fleet):
+    assert "can spend more than its cap" in fleet.plan(agent("w", "claude", "house-model"))("validate").stderr

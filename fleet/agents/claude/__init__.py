@@ -52,8 +52,8 @@ class Claude(Provider):
         for name in filter(None, (request.model or "sonnet", options.fallback(request))):
             alias = ALIAS.fullmatch(name)
             names.append(env.get(f"ANTHROPIC_DEFAULT_{alias[1].upper()}_MODEL") if alias else name)
-        guess = "so its cap holds only if claude knows one, and does not guess"
-        return [Model((name, *earlier_releases(name)), guess) for name in names if name]
+        without_price = "so claude may guess one, and then the worker can spend more than its cap"
+        return [Model((name, *earlier_releases(name)), without_price) for name in names if name]
 
     def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
         access = ClaudeAccess(site.environ)
