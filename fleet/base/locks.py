@@ -51,10 +51,10 @@ def signal_holder(path: Path, number: int) -> None:
 
 def kill_holder_after(path: Path, seconds: float) -> None:
     """Wait that long for the lock to be free. Then kill its holder, and the process group that it leads."""
-    deadline = time.monotonic() + seconds
-    while (pid := holder(path)) and time.monotonic() < deadline:
+    pid, deadline = holder(path), time.monotonic() + seconds
+    while pid and holder(path) == pid and time.monotonic() < deadline:
         time.sleep(0.02)
-    for target in (pid, -pid) if pid else ():
+    for target in (pid, -pid) if pid and holder(path) == pid else ():
         with contextlib.suppress(ProcessLookupError):
             os.kill(target, signal.SIGKILL)
 

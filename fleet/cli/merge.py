@@ -46,8 +46,10 @@ def merge(
         raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
     if stale := list(out_of_date(plan, launched(layout))):
         warn([f"The work of {some(stale)} is out of date, and is merged as it is. `fleet run` does it again."])
-    if unchecked := [worker.id for worker in plan.workers.values() if have_changed(plan, launched(layout), worker)]:
-        warn([f"The checks of {some(unchecked)} have changed, and have not run since. `fleet run` runs them."])
+    state = launched(layout)
+    unchecked = [worker.id for worker in plan.workers.values() if have_changed(plan, state, worker)]
+    if unchecked and not (apply or resolve):
+        warn([f"The checks of {some(unchecked)} have changed, and have not run since. `--apply` runs them."])
     code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
     if not (repository := repository_of(layout, state)):

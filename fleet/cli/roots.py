@@ -55,7 +55,12 @@ def find_with_id(root: str, id: str | None) -> tuple[Layout, str | None]:
 def launched(layout: Layout) -> State:
     state = Journal(layout.journal).state
     if not state.launch:
-        raise FleetError(f"The fleet in {layout.root} has not been launched. Start it with `fleet run`.")
+        from fleet.engine.backup import lost_run
+        from fleet.views.unlaunched import lost_run_notice
+
+        lost = lost_run(layout, state)
+        why = lost_run_notice(layout, lost) if lost else f"The fleet in {layout.root} has not been launched."
+        raise FleetError(f"{why} Start it with `fleet run`.")
     return state
 
 

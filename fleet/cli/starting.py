@@ -26,7 +26,7 @@ from fleet.sandbox import preferred
 from fleet.spec.grants import grants, needs_approval
 from fleet.spec.plan import Plan
 from fleet.views.plan import describe
-from fleet.views.summary import lost_run_notice
+from fleet.views.unlaunched import lost_run_notice
 
 
 class Options(NamedTuple):
@@ -129,7 +129,8 @@ class Proposal:
             yield "Whatever that run had finished will run, and be paid for, again."
         decided = {f"{noun}-{n}" for n in earlier.iterations for noun in ("round", "attempt")} if is_in_git else set()
         steps = (step for scope, steps in earlier.scopes.items() if scope not in decided for step in steps)
-        if names := sorted({step.worker for step in steps if step.worker and step.end and step.end.cause == "ok"}):
+        finished = {step.worker for step in steps if step.end and step.end.cause == "ok"}
+        if names := [name for name in self.plan.workers if name in finished]:
             yield f"The work that these had finished will run, and be paid for, again: {some(names)}"
 
     def _say_where(self) -> None:

@@ -94,13 +94,8 @@ def read_status(layout: Layout) -> tuple["Status", "State"]:
     state = Journal(layout.journal).state
     if state.launch:
         return status_of(layout, state, pid), state
-    from fleet.engine.backup import lost_run
     from fleet.engine.outline import outline
     from fleet.engine.plans import load_plan
-    from fleet.views.summary import lost_run_notice
+    from fleet.views.unlaunched import unlaunched_status
 
-    current = status_of(layout, state, None, outline(load_plan(layout, state)))
-    if lost := lost_run(layout, state):
-        current.total_cost = current.summary.total_cost = round(lost.spent, 6)
-        current.notices = [lost_run_notice(layout, lost)]
-    return current, state
+    return unlaunched_status(layout, state, outline(load_plan(layout, state))), state

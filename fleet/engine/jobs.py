@@ -24,8 +24,8 @@ class Jobs:
         self._sandbox, self._work, self._policy, self._instructions = sandbox, work, policy, instructions
 
     def user_folders(self, order: Order) -> list[Path]:
-        """The output and round folders that the job may write, and that may hold the user's files too."""
-        return [path for path in self._policy.own_folders(order) if not path.is_relative_to(self._layout.private)]
+        """An agent's output and round folders, which may hold the user's files too."""
+        return [self._layout.output(order.agent.id), *order.write] if order.agent else []
 
     def prepare(self, folder: JobFolder, order: Order, seat: Seat, pins: dict[str, Any]) -> None:
         remove(folder.path)  # a crash may have cut an earlier preparation short

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fleet.base import disk
+from fleet.base.digest import checksum
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.layout import Layout
@@ -66,6 +67,8 @@ def start(launch: Launch) -> list[str]:
             journal.create(lost.spent)
             for folder, files in lost.state.saved.items():
                 journal.append("saved", folder=folder, files=files)
+            for folder, files in lost.state.users_files.items():
+                journal.append("users_files", folder=folder, files=files)
         control.stop_jobs(layout, journal.state, launch.stop_first)
         if launch.unpause:
             remove(layout.paused)
@@ -90,6 +93,7 @@ def start(launch: Launch) -> list[str]:
             in_git=work is not None,
             base=work and work.base,
             base_name=work and (before.launch.get("base_name") or plan.base or current_branch(work.repository)),
+            plan_checksum=checksum(layout.plan.resolve()),
             **outline(plan),
         )
         unsandboxed = launch.sandbox == "none"

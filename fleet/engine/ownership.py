@@ -1,12 +1,14 @@
 """Which files in the output and round folders are fleet's, and which are the user's.
 
-The journal's `saved` events name each file that a job or fleet itself wrote there, with its checksum.
+The journal's `saved` events name each file that a job or fleet itself wrote there, with its checksum. Its
+`users_files` events name those that were found there instead. A file may be in both, if a job overwrote it.
 """
 
 import contextlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -26,8 +28,8 @@ _LISTING = "files-before.json"
 class Files(NamedTuple):
     """A folder's files that are not the user's, by their paths from there."""
 
-    own: list[str]  # as they were recorded
-    doubtful: list[str]  # edited since, or perhaps written by an attempt that has no record: never to be deleted
+    own: list[str]  # the run wrote them, and nobody has since
+    mixed: list[str]  # both may have written them, so they are never deleted
 
 
 def list_before(layout: Layout, job: JobFolder, folders: Iterable[Path]) -> None:
@@ -49,12 +51,24 @@ def changes_at_start(saved: Mapping[str, str], found: Mapping[str, str]) -> Chan
     return {**dict.fromkeys(gone), **{name: found[name] for name in found.keys() - saved if found[name] in moved}}
 
 
-def changes_at_end(saved: Mapping[str, str], before: Mapping[str, str], folder: Path, job: JobFolder) -> Changes:
-    """What a job did to a folder. A file stays the user's if it was there before, or came after the job's end."""
-    now = contents(folder)
-    ours = (name for name in now if name not in before or before[name] == saved.get(name))
-    written = (name for name in ours if now[name] != saved.get(name) and _changed_at(folder / name) <= job.ended_at)
-    return {**dict.fromkeys(saved.keys() - now), **{name: now[name] for name in written}}
+def changes_at_end(state: State, name: str, before: Mapping[str, str], folder: Path, job: JobFolder) -> Changes:
+    """What a job did to the folder of this name."""
+    saved, users, now = state.saved.get(name, {}), state.users_files.get(name, {}), contents(folder)
+    start, end = job.claimed_at, job.ended_at
+
+    def was_written(file: str) -> bool:
+        if file not in before and now[file] == users.get(file):  # as `git stash pop` brings it back
+            return False
+        when = changed_at(folder / file)
+        return when <= end and (now[file] != before.get(file) or when >= start)
+
+    return {**dict.fromkeys(saved.keys() - now), **{file: now[file] for file in now if was_written(file)}}
+
+
+def untouched(layout: Layout, state: State, step: Step, folder: Path) -> set[str]:
+    """The files that were in the folder before this job, and that no job of the run has written."""
+    name = layout.name_of(folder)
+    return listed_before(JobFolder(layout.job(step.key))).get(name, {}).keys() - state.saved.get(name, {})
 
 
 def is_recorded(layout: Layout, step: Step) -> bool:
@@ -63,13 +77,21 @@ def is_recorded(layout: Layout, step: Step) -> bool:
 
 
 def files_in(layout: Layout, state: State, folder: Path, writers: Iterable[Step]) -> Files:
-    """Sort the files of a folder that these jobs could write."""
-    saved, now = state.saved.get(layout.name_of(folder), {}), contents(folder)
-    own = {name for name in saved if now.get(name) == saved[name]}
-    doubtful = {name for name in saved if name in now}
+    """Return the files that the run wrote in a folder. `writers` are the jobs that could write there."""
+    saved, users = (files.get(layout.name_of(folder), {}) for files in (state.saved, state.users_files))
+    now = contents(folder)
+    own = {name for name in saved if now.get(name) == saved[name] and name not in users}
+    mixed = {name for name in saved if name in now}
     if not (state.run and all(is_recorded(layout, step) for step in writers)):
-        doubtful.update(_changed_since(state.created_at, folder))
-    return Files(sorted(own), sorted(doubtful - own))
+        mixed.update(_changed_since(state.created_at, folder))
+    return Files(sorted(own), sorted(mixed - own))
+
+
+def to_archive(layout: Layout, folder: Path, names: Iterable[str]) -> Path:
+    """Move files into a new folder of the archive, and return that."""
+    archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+    move_files(folder, names, archive / layout.name_of(folder))
+    return archive
 
 
 def move_files(folder: Path, names: Iterable[str], target: Path) -> None:
@@ -88,11 +110,11 @@ def remove_empty_folders(top: Path) -> None:
 
 def _changed_since(start: float, folder: Path) -> Iterator[str]:
     for entry in walk(folder):
-        if not entry.is_dir(follow_symlinks=False) and _changed_at(Path(entry.path)) >= start:
+        if not entry.is_dir(follow_symlinks=False) and changed_at(Path(entry.path)) >= start:
             yield entry.path.removeprefix(f"{folder}/")
 
 
-def _changed_at(path: Path) -> float:
+def changed_at(path: Path) -> float:
     try:
         return os.lstat(path).st_ctime
     except OSError:

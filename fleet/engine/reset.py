@@ -11,7 +11,7 @@ from fleet.base.digest import contents
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
-from fleet.base.text import count
+from fleet.base.text import count, some
 from fleet.engine import ownership, registry
 from fleet.engine.backup import Backup, lost_run
 from fleet.engine.journal import DamagedJournal, Journal
@@ -52,8 +52,9 @@ def affected(layout: Layout, state: State) -> list[str]:
     if git := _open_git(layout, state):
         found += [f"the worktree {path}" for path in git.refs.worktrees.ours()]
         found += [f"the branch {branch}" for branch in git.refs.branches()]
-    folders = _saved_files(layout, _or_lost(layout, state))
-    found += (f"{count(len(own + doubtful), 'file')} in {folder}" for folder, (own, doubtful) in folders.items())
+    for folder, (own, mixed) in _saved_files(layout, _state_or_backup(layout, state)).items():
+        found += [f"{count(len(own), 'file')} in {folder}"] if own else []
+        found += [f"(never deleted, only archived: {some(mixed)} in {folder})"] if mixed else []
     return [*found, *map(str, _other_belongings(layout))]
 
 
@@ -76,14 +77,14 @@ def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
     """Archive or delete what the run left. Only what is recorded as fleet's own is ever deleted."""
     deletes, lost = hard and bool(state.launch), lost_run(layout, state)
     archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{state.run or os.urandom(8).hex()}"
-    known = _or_lost(layout, state)
+    known = _state_or_backup(layout, state)
     folders, others = _saved_files(layout, known), _other_belongings(layout)
     if not (folders or others or lost):
         return []
     if not deletes:
         _archive_copies(layout, archive)
-    for folder, (own, doubtful) in folders.items():
-        ownership.move_files(folder, doubtful if deletes else own + doubtful, archive / layout.name_of(folder))
+    for folder, (own, mixed) in folders.items():
+        ownership.move_files(folder, mixed if deletes else own + mixed, archive / layout.name_of(folder))
         for name in own if deletes else ():
             remove(folder / name)
     _rescue_set_aside(layout, state, archive if deletes else None)
@@ -112,7 +113,7 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _or_lost(layout: Layout, state: State) -> State:
+def _state_or_backup(layout: Layout, state: State) -> State:
     """The state, or if the journal was removed, that of its copy."""
     return lost.state if (lost := lost_run(layout, state)) else state
 
@@ -134,7 +135,7 @@ def _writable_folders(layout: Layout, state: State) -> dict[Path, list[Step]]:
 def _saved_files(layout: Layout, state: State) -> dict[Path, Files]:
     folders = _writable_folders(layout, state).items()
     found = {folder: ownership.files_in(layout, state, folder, steps) for folder, steps in folders}
-    return {folder: files for folder, files in found.items() if files.own or files.doubtful}
+    return {folder: files for folder, files in found.items() if files.own or files.mixed}
 
 
 def _other_belongings(layout: Layout) -> list[Path]:

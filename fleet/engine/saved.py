@@ -3,23 +3,28 @@
 import asyncio
 import contextlib
 import os
+import re
+import shlex
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from fleet.agents.types import TYPES
 from fleet.base.digest import checksum
-from fleet.base.files import remove, walk, write_atomic
+from fleet.base.files import read_text, remove, walk, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import some
 from fleet.engine import halt, ownership
 from fleet.engine.backup import Backup
-from fleet.engine.ownership import Changes
-from fleet.engine.state import State, Step
+from fleet.engine.state import State, Step, WorkerState
 from fleet.runner.job import JobFolder
-from fleet.spec.plan import Plan
+from fleet.spec.plan import Plan, Worker
 from fleet.workspace.copies import make_folders
 
 _LARGEST_COPY = 256 * 2**20  # bytes
+_SCRATCH = re.compile(r"\..*|.*~|#.*#|~\$.*")  # the names of files that an editor makes and removes
+_CHANGED = "files that workers had saved were changed during the run, as `git stash` can do"
 
 
 def lost_outputs(layout: Layout, state: State, worker: str, required: Iterable[str] = ()) -> list[str]:
@@ -37,19 +42,39 @@ class SavedFiles:
         self._plan, self._layout, self._state = plan, Layout(plan.root), state
         self._record, self._notice = record, notice
         self._copies = Backup(plan.root).files
-        self._inputs = [entry.path for entry in walk(self._layout.shared)]
+        self._workers = {worker.id: worker for worker in (*plan.workers.values(), plan.resolver) if worker}
+        self._inputs = [entry.path for entry in walk(self._layout.shared) if not _SCRATCH.fullmatch(entry.name)]
         self._restoring = asyncio.Lock()
         self._in_use: set[Path] = set()  # by jobs that are about to start
+        self._began = time.time()
+        self._recorded_at: dict[Path, float] = {}  # by folder, in this launch
+
+    async def take_stock(self) -> None:
+        """At a launch: put back what is gone, back up what has no copy, and record what is the user's."""
+        await asyncio.to_thread(self._back_up_all)
+        await self._restore(required=False)
+        for name in self._workers:
+            folder, steps = self._layout.output(name), self._state.workers.get(name, WorkerState()).steps
+            is_known = self._layout.name_of(folder) in self._state.saved
+            if not (is_known or all(ownership.is_recorded(self._layout, step) for step in steps if step.end)):
+                await self._adopt(folder, steps)
+        folders = [self._layout.output(name) for name in self._workers if not self._is_running(name)]
+        for folder, found in await asyncio.to_thread(lambda: [(each, self._unrecorded(each)) for each in folders]):
+            self._note_users(folder, found)
 
     def write(self, path: Path, text: str) -> None:
-        """Write a file of fleet's own, such as result.md, into an output or round folder."""
-        path.parent.mkdir(parents=True, exist_ok=True)
+        """Write a file of fleet's own, such as result.md, into an output or round folder. A user's is archived."""
+        folder, old = path.parent, checksum(path)
+        folder.mkdir(parents=True, exist_ok=True)
+        if old and old != self._saved_in(folder).get(path.name) and read_text(path, len(text) * 4 + 1) != text:
+            archive = ownership.to_archive(self._layout, folder, [path.name])
+            self._notice(f"Fleet wrote {self._layout.name_of(path)} again. What was there is in {archive}")
         if path.is_dir():
             remove(path)
         write_atomic(path, text)
         changes = {path.name: checksum(path)}
-        self._back_up(path.parent, changes)
-        self._journal(path.parent, changes)
+        self._back_up(folder, changes)
+        self._journal(folder, changes)
 
     @contextlib.contextmanager
     def in_use(self, folders: Iterable[Path]) -> Iterator[None]:
@@ -61,66 +86,103 @@ class SavedFiles:
             self._in_use -= folders
 
     def note_start(self, job: JobFolder) -> None:
-        """Record what a job's start has set aside."""
+        """Record what a job's start has set aside, and which of the files that remain are the user's."""
         for name, found in ownership.listed_before(job).items():
-            changes = ownership.changes_at_start(self._state.saved.get(name, {}), found)
-            self._back_up(self._layout.root / name, changes)
-            self._journal(self._layout.root / name, changes)
+            folder = self._layout.root / name
+            changes = ownership.changes_at_start(self._saved_in(folder), found)
+            self._back_up(folder, changes)
+            self._journal(folder, changes)
+            saved = self._saved_in(folder)
+            self._note_users(folder, {file: found[file] for file in found if found[file] != saved.get(file)})
 
     async def note_end(self, step: Step, job: JobFolder) -> None:
-        """Record and copy what a job saved."""
-        for name, before in ownership.listed_before(job).items():
+        """Record and copy what an attempt saved."""
+        if not (worker := self._workers.get(step.worker or "")):
+            return
+        output, listing = self._layout.output(worker.id), ownership.listed_before(job)
+        if not listing:
+            await self._adopt(output, [step])
+        for name, before in listing.items():
             folder = self._layout.root / name
-            if not folder.is_dir():
-                self._notice(f"{name} was removed while {step.title} ran, so what it saved there may be missing.")
+            if folder == output and not TYPES[worker.type].writes_output:
                 continue
-            saved = self._state.saved.get(name, {})
-            if changes := await asyncio.to_thread(ownership.changes_at_end, saved, before, folder, job):
+            if not folder.is_dir():
+                self._notice(f"{name} was removed while {worker.id} ran, so it could save nothing there after that.")
+            elif changes := await asyncio.to_thread(ownership.changes_at_end, self._state, name, before, folder, job):
                 await asyncio.to_thread(self._back_up, folder, changes)
                 self._journal(folder, changes)
-        if step.worker and (worker := self._plan.workers.get(step.worker)) and self._any_gone(worker.depends_on):
-            self._notice(
-                f"Files of its dependencies were removed while {worker.id} ran, so it may have missed them. "
-                f"To run it again: fleet relaunch-worker ROOT {worker.id}"
-            )
+        if self._any_gone(worker.depends_on):
+            again = shlex.join(["fleet", "relaunch-worker", str(self._layout.root), worker.id])
+            self._notice(f"Its dependencies' files were removed while {worker.id} ran. If it needed them: {again}")
 
-    async def require(self, workers: Iterable[str]) -> None:
-        """See that these workers' files are there, and those of shared/. Raises Halt if some are lost."""
+    async def require(self, worker: Worker) -> None:
+        """See that all which a job of this worker will read is there, as it was saved. Raises Halt if it is not."""
         if self._inputs and (gone := await asyncio.to_thread(self._removed_inputs)):
             raise halt.fault(f"inputs were removed during the run: {some(gone)}. Put them back, or go on without them")
-        if self._any_gone(workers):
-            await self.restore()
+        if self._any_gone([worker.id, *worker.depends_on]):
+            await self._restore(required=True)
+        if changed := self._changed(worker.depends_on):
+            raise halt.fault(f"{_CHANGED}: {some(changed)}. Undo that, or go on with them as they are")
 
-    async def restore(self, *, required: bool = True) -> None:
+    async def conclude(self, *, completed: bool) -> None:
+        """At a run's end: put back what is gone, and name what has changed. Raises Halt if a result is lost."""
+        await self._restore(required=completed)
+        if changed := self._changed(self._workers):
+            self._notice(f"Some {_CHANGED}: {some(changed)}")
+
+    async def _restore(self, *, required: bool) -> None:
         """Put back each recorded file that is gone. If `required`, raises Halt when a finished worker's cannot be."""
         async with self._restoring:
-            busy = {self._layout.output(step.worker) for step in self._state.open.values() if step.worker}
-            folders = sorted({self._layout.root / name for name in self._state.saved} - busy - self._in_use)
-            restored, lost = await asyncio.to_thread(self._put_back, folders)
+            folders = [self._layout.output(name) for name in self._workers if not self._is_running(name)]
+            recorded = (self._layout.root / name for name in self._state.saved if self._plan.reviewer)
+            folders += (folder for folder in recorded if folder.parent == self._layout.iterations)
+            restored, lost = await asyncio.to_thread(self._put_back, sorted(set(folders) - self._in_use))
         if restored:
             self._notice(f"Fleet put back, from its own copies, files that had been removed: {some(restored)}")
         if lost and self._plan.stop_when:  # a loop never goes back, so it goes on without them
             self._notice(f"These files were removed, and fleet has no copy: {some(lost)}")
         elif lost and required:
-            done = (worker for worker in self._plan.workers.values() if self._state.worker(worker.id).status == "DONE")
-            for worker in done:
-                if gone := lost_outputs(self._layout, self._state, worker.id):
-                    what = f"{some(gone)}, which {worker.id} saved, was removed, and fleet has no copy"
-                    raise halt.fault(f"{what}. Put it back, or go on, which runs {worker.id} again")
+            for name in (name for name in self._plan.workers if self._state.worker(name).status == "DONE"):
+                if gone := lost_outputs(self._layout, self._state, name):
+                    what = f"{some(gone)}, which {name} saved, was removed, and fleet has no copy"
+                    raise halt.fault(f"{what}. Put it back, or go on, which runs {name} again")
 
-    def back_up_all(self) -> None:
-        """Copy the files that the backup lacks, as it does after the fleet's folder has moved."""
-        for name, files in list(self._state.saved.items()):
-            lacking = (file for file in files if not os.path.lexists(self._copies / name / file))
-            self._back_up(self._layout.root / name, {file: files[file] for file in lacking})
+    async def _adopt(self, folder: Path, writers: list[Step]) -> None:
+        """Record the files of attempts that format 1 began. They may be the user's, so they are recorded as both."""
+        names = (await asyncio.to_thread(ownership.files_in, self._layout, self._state, folder, writers)).mixed
+        found = await asyncio.to_thread(lambda: {name: checksum(folder / name) or "" for name in names})
+        await asyncio.to_thread(self._back_up, folder, found)
+        self._note_users(folder, found)
+        self._journal(folder, found)
+
+    def _saved_in(self, folder: Path) -> dict[str, str]:
+        return self._state.saved.get(self._layout.name_of(folder), {})
+
+    def _is_running(self, worker: str) -> bool:
+        return any(step.worker == worker for step in self._state.open.values())
+
+    def _unrecorded(self, folder: Path) -> dict[str, str]:
+        saved, paths = self._saved_in(folder), (entry.path for entry in walk(folder))
+        names = (name for path in paths if (name := path.removeprefix(f"{folder}/")) not in saved)
+        return {name: found for name in names if (found := checksum(folder / name))}
 
     def _any_gone(self, workers: Iterable[str]) -> bool:
-        folders = map(self._layout.output, workers)
-        return any(self._gone_from(folder) for folder in folders)
+        return any(self._gone_from(self._layout.output(name)) for name in workers)
 
     def _gone_from(self, folder: Path) -> dict[str, str]:
-        saved = self._state.saved.get(self._layout.name_of(folder), {})
+        saved = self._saved_in(folder)
         return {name: saved[name] for name in saved if not os.path.lexists(f"{folder}/{name}")}
+
+    def _changed(self, workers: Iterable[str]) -> list[str]:
+        """These workers' files that have been written to during this launch, since they were recorded."""
+        folders = (self._layout.output(name) for name in workers if not self._is_running(name))
+        return [
+            self._layout.name_of(folder / name)
+            for folder in (folders if not self._plan.stop_when else ())
+            for name, recorded in self._saved_in(folder).items()
+            if ownership.changed_at(folder / name) > self._recorded_at.get(folder, self._began)
+            and checksum(folder / name) != recorded
+        ]
 
     def _removed_inputs(self) -> list[str]:
         return [self._layout.name_of(Path(path)) for path in self._inputs if not os.path.lexists(path)]
@@ -136,7 +198,13 @@ class SavedFiles:
                 (restored if is_back else lost).append(path)
         return restored, lost
 
-    def _back_up(self, folder: Path, changes: Changes) -> None:
+    def _back_up_all(self) -> None:
+        """Copy the files that the backup lacks, as it does after the fleet's folder has moved."""
+        for name, files in list(self._state.saved.items()):
+            lacking = (file for file in files if not os.path.lexists(f"{self._copies}/{name}/{file}"))
+            self._back_up(self._layout.root / name, {file: files[file] for file in lacking})
+
+    def _back_up(self, folder: Path, changes: Mapping[str, str | None]) -> None:
         """A file that cannot be copied costs nothing until it is lost, and is reported then."""
         for name, recorded in changes.items():
             path = self._layout.name_of(folder / name)
@@ -146,20 +214,24 @@ class SavedFiles:
                     self._copies.mkdir(exist_ok=True)
                     _copy(self._layout.root, self._copies, path)
 
-    def _journal(self, folder: Path, changes: Changes) -> None:
-        name = self._layout.name_of(folder)
-        saved = self._state.saved.get(name, {})
+    def _journal(self, folder: Path, changes: Mapping[str, str | None]) -> None:
+        saved, self._recorded_at[folder] = self._saved_in(folder), time.time()
         if news := {file: recorded for file, recorded in changes.items() if recorded != saved.get(file)}:
-            self._record("saved", folder=name, files=news)
+            self._record("saved", folder=self._layout.name_of(folder), files=news)
+
+    def _note_users(self, folder: Path, files: Mapping[str, str]) -> None:
+        name = self._layout.name_of(folder)
+        known = self._state.users_files.get(name, {})
+        if news := {file: found for file, found in files.items() if found != known.get(file)}:
+            self._record("users_files", folder=name, files=news)
 
 
 def _copy(source: Path, target: Path, path: str) -> bool:
     """Copy one file from a tree to another, whole or not at all. False if a file or a link stands in its way."""
     if not make_folders(target, Path(path).parent):
         return False
-    partial = (target / path).with_name(".fleet-copy")
+    partial = (target / path).with_name(f".copy-{os.urandom(6).hex()}")
     try:
-        partial.unlink(missing_ok=True)
         shutil.copy(source / path, partial, follow_symlinks=False)
         partial.replace(target / path)
     finally:

@@ -123,7 +123,8 @@ class State:
         self.pins: dict[str, Any] = {}
         self.notes: list[str] = []
         self.notices: list[str] = []  # of the latest launch
-        self.saved: dict[str, dict[str, str]] = {}  # by folder and file: the checksum of each that is not the user's
+        self.saved: dict[str, dict[str, str]] = {}  # by folder and file: the checksum of each that the run wrote
+        self.users_files: dict[str, dict[str, str]] = {}  # likewise, of those that are or once were the user's
         self.spent = 0.0
         self.spent_earlier = 0.0  # the part of that which a run spent whose journal was lost
         self._unaccounted = 0.0  # the part of that which no recovered iteration has accounted for
@@ -238,6 +239,9 @@ class State:
     def _on_saved(self, folder: str, files: dict[str, str | None]) -> None:
         merged = {**self.saved.get(folder, {}), **files}
         self.saved[folder] = {name: checksum for name, checksum in merged.items() if checksum}
+
+    def _on_users_files(self, folder: str, files: dict[str, str]) -> None:
+        self.users_files[folder] = {**self.users_files.get(folder, {}), **files}
 
     def _on_pin(self, key: str, value: Any) -> None:
         self.pins[key] = value

@@ -40,7 +40,7 @@ class Steps:
             if full := run.full_disk():
                 self._pause(full)
             if order.worker:
-                await run.saved.require([order.worker.id, *order.worker.depends_on])
+                await run.saved.require(order.worker)
             with run.saved.in_use(self._jobs.user_folders(order)):
                 await self._start(key, order, seat)
             await self._finish(step := self._state.steps[key])

@@ -147,10 +147,9 @@ async def _unless_broken(task: asyncio.Task[Stop], adopted: list[asyncio.Task[No
 
 async def _to_the_end(run: Run, mode: Mode, adopted: list[asyncio.Task[None]]) -> Stop:
     try:
-        await asyncio.to_thread(run.saved.back_up_all)
-        await run.saved.restore(required=False)
+        await run.saved.take_stock()
         stop = await mode(run)
-        await run.saved.restore(required=stop.status == "completed")
+        await run.saved.conclude(completed=stop.status == "completed")
     except Halt as halted:
         stop = halted.stop
     for step in run.state.open.values() if stop.status != "paused" else ():
@@ -179,10 +178,18 @@ def _run_hook(run: Run, stop: Stop) -> str | None:
     env = {
         "FLEET_ROOT": str(plan.root),
         "FLEET_STATUS": stop.status,
-        "FLEET_RESULT_BRANCH": run.state.result_branch or "",
+        "FLEET_RESULT_BRANCH": _result_ref(run),
     }
     try:
         done = subprocess.run(plan.on_complete_hook, cwd=plan.root, env=os.environ | env, timeout=plan.timeout_seconds)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return f"exit {done.returncode}" if done.returncode else None
+
+
+def _result_ref(run: Run) -> str:
+    """The result branch; or fleet's own ref, if the user has kept fleet from moving the branch."""
+    branch = run.state.result_branch
+    if branch and run.state.launch["in_git"] and run.git.refs.lags(branch):
+        return f"refs/fleet-state/{run.plan.name}/tips/{branch}"
+    return branch or ""

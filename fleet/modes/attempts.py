@@ -18,7 +18,7 @@ from fleet.engine.state import Step, WorkerStatus
 from fleet.engine.steps import INTERRUPTED
 from fleet.modes import checks, prompt
 from fleet.modes.prompt import Handoff
-from fleet.runner.job import End
+from fleet.runner.job import MOVED, OUTPUT_REMOVED, End
 from fleet.spec.grants import needs_approval
 from fleet.spec.plan import Worker
 
@@ -181,6 +181,8 @@ async def _next_order(run: Run, assignment: Assignment, tries: list[Step]) -> Or
             _set_output_aside(run, worker)
         run.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
         rules = [*assignment.rules, *([_CONTINUE] if earlier else [])]
+        if earlier and _end(earlier).reason in (OUTPUT_REMOVED, MOVED):
+            rules.append("Files that you saved in your output folder may be missing. Save them again.")
         handoffs = [*assignment.handoffs(), *_last_failure(run, worker, tries)]
         return prompt.compose(run, worker, rules, handoffs, edits=assignment.edits)
 
@@ -222,11 +224,13 @@ def _last_failure(run: Run, worker: Worker, tries: list[Step]) -> Iterator[Hando
 def _set_output_aside(run: Run, worker: Worker) -> None:
     """Move earlier attempts' files away, so that none passes for this one's. The user's own stay."""
     layout, output, steps = run.layout, run.layout.output(worker.id), run.state.worker(worker.id).steps
-    own, doubtful = ownership.files_in(layout, run.state, output, steps)
-    of_a_lost_run = layout.archive / f"before-{run.state.run}" / layout.name_of(output)
-    ownership.move_files(output, own + doubtful, run.folder(steps[-1]).earlier_output if steps else of_a_lost_run)
+    own, mixed = ownership.files_in(layout, run.state, output, steps)
     if steps:
+        ownership.to_archive(layout, output, mixed)
+        ownership.move_files(output, own, run.folder(steps[-1]).earlier_output)
         ownership.remove_empty_folders(output)
+    else:  # any are a lost run's
+        ownership.to_archive(layout, output, own + mixed)
 
 
 def _halted(run: Run, halted: Halt) -> Result:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from fleet.base.digest import digest
 from fleet.base.layout import Layout
 from fleet.base.text import some
+from fleet.engine import ownership
 from fleet.engine.order import Order
 from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, seed_for
@@ -24,7 +25,7 @@ OUTPUT_LIMIT = 50_000  # of a failed check or gate, as handed on
 def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
     """A digest of all in the plan that decides whether this attempt passes its checks."""
     rules = worker.outputs, worker.output_schema, worker.target_files, worker.check
-    if not worker.check or _stands_from_format_1(plan, state, worker, step, digest(*rules)):
+    if not worker.check or _unchanged_since_format_1(plan, state, worker, step, digest(*rules)):
         return digest(*rules)
     return digest(*rules, worker.access.env, worker.access.pass_env, plan.setup, plan.copy)
 
@@ -35,7 +36,7 @@ def have_changed(plan: Plan, state: State, worker: Worker) -> bool:
     return bool(steps and steps[-1].checks) and steps[-1].checks != checks_of(plan, state, worker, steps[-1])
 
 
-def _stands_from_format_1(plan: Plan, state: State, worker: Worker, step: Step, old_digest: str) -> bool:
+def _unchanged_since_format_1(plan: Plan, state: State, worker: Worker, step: Step, old_digest: str) -> bool:
     """Format 1 left `env` and `setup` out of the digest, so the files of its jobs must tell that they are the same."""
     if not (runs := state.series.get(f"{step.key}/_check-{old_digest}")):
         return step.checks == old_digest
@@ -54,10 +55,10 @@ async def judge(run: Run, worker: Worker, step: Step, env: Mapping[str, str]) ->
     """Record on the step what its checks found. Checks that have not changed do not run again."""
     checks = checks_of(run.plan, run.state, worker, step)
     if step.checks != checks:
-        await run.saved.require([worker.id])
+        await run.saved.require(worker)
         failure = (
             await publish(run, worker, step)
-            or _missing_outputs(run, worker)
+            or _missing_outputs(run, worker, step)
             or await _out_of_scope(run, worker, step)
             or await _check(run, worker, step, checks, env)
         )
@@ -84,8 +85,10 @@ def check_output_of(run: Run, step: Step) -> str:
     return log.printed(run.folder(checks[-1]).log, OUTPUT_LIMIT) if checks else ""
 
 
-def _missing_outputs(run: Run, worker: Worker) -> str | None:
-    missing = [name for name in worker.outputs if not (run.layout.output(worker.id) / name).exists()]
+def _missing_outputs(run: Run, worker: Worker, step: Step) -> str | None:
+    folder = run.layout.output(worker.id)
+    stale = ownership.untouched(run.layout, run.state, step, folder)
+    missing = [name for name in worker.outputs if name in stale or not (folder / name).exists()]
     return f"it did not save {some(missing)} in its output folder" if missing else None
 
 

@@ -11,11 +11,12 @@ from fleet.base.errors import FleetError
 from fleet.base.text import dollars, one_line
 from fleet.runner import log as logs
 from fleet.runner.aftermath import make_safe, take_over_home
-from fleet.runner.job import FULL, End, Job, JobFolder
+from fleet.runner.job import FULL, MOVED, OUTPUT_REMOVED, End, Job, JobFolder
 from fleet.runner.meter import Meter
 from fleet.runner.outfit import outfit
 from fleet.runner.secrets import Secrets
 from fleet.runner.signals import Signals
+from fleet.runner.sweep import OpenFolder
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount, Program
 
@@ -52,6 +53,7 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> En
     env = {**passed, **job.env, **launch.env}
     log.add("note", secrets.redact_text(_title(job)))
 
+    outputs = [OpenFolder(path) for path in job.sweep if os.path.isdir(path)]
     with folder.prompt.open("rb") as prompt:
         program = Program(launch.argv, env, prompt.fileno(), *meter.outlets)
         process = backend(job.sandbox).start(program, rights, launcher, meter.connected)
@@ -62,9 +64,10 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> En
         process.wait()
         raise
 
-    found = make_safe(folder.job(), folder, given)  # read again, in case the fleet has moved
-    if end.cause == "failed" and (excuse := _outside_cause(job, folder)):
-        end = end._replace(cause="lost", reason=excuse)
+    job = folder.job()  # its paths are others if the fleet has moved
+    found = make_safe(job, folder, given)
+    if end.cause in ("ok", "failed") and (cause := _disturbance(job, folder, outputs, failed=end.cause == "failed")):
+        end = end._replace(cause="lost", reason=cause)
     for name in found.removed:
         log.add("note", f"removed {name} from its output: only regular files, at paths that can be opened, are kept")
     if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
@@ -77,11 +80,13 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> En
     return end._replace(leaks=found.leaks)
 
 
-def _outside_cause(job: Job, folder: JobFolder) -> str | None:
-    """Something that may have made the job fail through no fault of its own."""
-    if installation.was_replaced():  # the sandbox and the CLIs load files of fleet's
+def _disturbance(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, failed: bool) -> str | None:
+    """What happened around the job that lost its files, or may have made it fail through no fault of its own."""
+    if any(output.was_removed and (failed or output.was_changed) for output in outputs):
+        return OUTPUT_REMOVED
+    if failed and installation.was_replaced():  # the sandbox and the CLIs load files of fleet's
         return installation.REINSTALLED
-    return None if job.is_in(folder.path) else "the fleet's folder was moved while it ran"
+    return MOVED if failed and not job.is_in(folder.path) else None
 
 
 def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from fleet.agents.provider import Event, Reader
 from fleet.base import disk
 from fleet.base.files import write_atomic
-from fleet.base.text import dollars, duration, one_line, plain
+from fleet.base.text import dollars, duration, one_line
 from fleet.runner.job import FULL, LOST, End, Job, JobFolder
 from fleet.runner.lines import LONGEST, LONGEST_TEXT, Lines
 from fleet.runner.log import CappedFile, Log
@@ -174,7 +174,7 @@ class Meter:
         if moved or (time.monotonic() - self._last_saved >= 0.5 and self._last_msg != self._saved.last_msg):
             self._saved, self._last_saved = figures._replace(last_msg=self._last_msg), time.monotonic()
             try:
-                self._folder.write_live(figures._replace(last_msg=_headline(self._last_msg), finished_at=time.time()))
+                self._folder.write_live(figures._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
             except OSError as error:
                 if not disk.lacks_room(error):
                     raise
@@ -202,11 +202,7 @@ class Meter:
             cause=why.cause,
             reason=one_line(self._secrets.redact_text(why.reason), 1000),
             retry_at=why.retry_at,
-            last_msg=_headline(message or self._last_msg),
+            last_msg=one_line(message or self._last_msg),
         )
         self._folder.write_outcome(end)
         return end
-
-
-def _headline(message: str) -> str:
-    return one_line(plain(message[:4000]))

@@ -12,6 +12,23 @@ _CHUNK = 2**20
 _LONGEST_FOLDER = os.pathconf("/", "PC_PATH_MAX") - 512  # bytes: leaves room for a name, and for a move to the archive
 
 
+class OpenFolder:
+    """A folder that is held open, so that it can be asked what became of it even after its removal."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        self._modified = os.fstat(self._descriptor).st_mtime_ns
+
+    @property
+    def was_removed(self) -> bool:
+        return os.fstat(self._descriptor).st_nlink == 0
+
+    @property
+    def was_changed(self) -> bool:
+        """Whether a file has been put into it or taken out."""
+        return os.fstat(self._descriptor).st_mtime_ns != self._modified
+
+
 def sweep(folder: Path, secrets: Secrets) -> list[str]:
     """Leave only folders and regular files, readable and free of secrets. Returns what it removed."""
     removed = []

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from fleet.base.digest import checksum
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import count
@@ -40,6 +41,9 @@ def _advice(
     elif now != result:
         what = "was moved by someone else, or was in use when fleet would have moved it" if now else "has been deleted"
         yield f"The branch {branch} {what}, so it is not fleet's result. That is the commit {result[:12]}."
+    elif recommended and _plan_has_changed(layout, state):
+        yield f"fleet.json has changed since {branch} was built, and the branch may not pass the plan as it is now."
+        yield f"Have that checked: fleet run {place(layout.root)}"
     else:
         yield from filter(None, [claim])
         untested = list(moved_on(repository, state, result))
@@ -50,6 +54,11 @@ def _advice(
             yield f"{'Test it after you merge' if untested else 'Take the result'}: {git} merge {shlex.quote(branch)}"
 
 
+def _plan_has_changed(layout: Layout, state: State) -> bool:
+    then, now = state.launch.get("plan_checksum"), checksum(layout.plan.resolve())
+    return bool(then and now) and then != now
+
+
 def moved_on(repository: Repository, state: State, result: str) -> Iterator[str]:
     """Say which commits a merge would combine with `result`: newer ones of the base's branch, or of the checkout."""
     seen = set()
@@ -57,5 +66,7 @@ def moved_on(repository: Repository, state: State, result: str) -> Iterator[str]
         if not (commit := repository.resolve(name)) or commit in seen:
             continue
         seen.add(commit)
+        if name == state.launch.get("base_name") and not repository.is_ancestor(state.launch["base"], commit):
+            yield f"{name} no longer holds the commit that the result was built on. A merge would bring that back."
         if ahead := int(repository.git("rev-list", "--count", f"{result}..{commit}", "--").text):
             yield f"{name} has moved on by {count(ahead, 'commit')} that the result lacks. The combination is untested."

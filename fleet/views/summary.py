@@ -7,7 +7,6 @@ from pathlib import Path
 
 from fleet.base.layout import Layout
 from fleet.base.text import count, dollars, duration, some
-from fleet.engine.backup import LostRun
 from fleet.engine.state import State
 from fleet.views.places import place
 from fleet.views.result import result_advice
@@ -69,14 +68,6 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
         yield from _results(status, state, root)
 
 
-def lost_run_notice(layout: Layout, lost: LostRun) -> str:
-    spent = f"The {dollars(lost.spent)} that it spent still counts" if lost.state.launch else "Its cost is not known"
-    return (
-        f"This fleet has run before, but its journal in {place(layout.private)} is gone, as after `git clean -x`. "
-        f"{spent}. `fleet reset {place(layout.root)}` forgets that run."
-    )
-
-
 def _left_out(state: State) -> dict[str, list[str]]:
     """For each reason, the finished workers whose work the result branch lacks."""
     names = defaultdict(list)
@@ -87,7 +78,10 @@ def _left_out(state: State) -> dict[str, list[str]]:
 
 
 def _missing_files(status: Status, state: State, root: str) -> Iterator[str]:
-    paths = (f"{folder}/{name}" for folder, files in state.saved.items() for name in files)
+    layout = Layout(Path(status.fleet_root))
+    folders = [layout.name_of(layout.output(row.id)) for row in status.workers]
+    folders += (layout.name_of(layout.round(row.n)) for row in status.iterations)
+    paths = (f"{folder}/{name}" for folder in folders for name in state.saved.get(folder, ()))
     if status.status != "running" and (gone := [p for p in paths if not os.path.lexists(f"{status.fleet_root}/{p}")]):
         yield f"Files that the run saved have been removed: {some(gone)}"
         yield f"Have fleet put back those that it has copies of: fleet run {root}"

@@ -11,6 +11,7 @@ from fleet.engine.journal import Journal
 from fleet.engine.state import State, Step
 from fleet.views.curve import Curve
 from fleet.views.status import Status, status_of
+from fleet.views.unlaunched import unlaunched_status
 
 _RECENT = 3  # jobs of one name
 
@@ -44,7 +45,9 @@ class Watch:
             if event["event"] == "intent":
                 self.recent.setdefault(event["title"], deque(maxlen=_RECENT)).append(self.state.steps[event["key"]])
         self.outline = self.state.launch or self._plan_outline()
-        return status_of(self.layout, self.state, pid if self.state.launch else None, self.outline)
+        if self.state.launch:
+            return status_of(self.layout, self.state, pid)
+        return unlaunched_status(self.layout, self.state, self.outline)
 
     def _start_over(self) -> None:
         self._journal = Journal(self.layout.journal, read=False)

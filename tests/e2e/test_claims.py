@@ -59,6 +59,38 @@ def test_the_bases_branch_is_watched_when_another_is_checked_out_and_before_anyt
     assert "main has moved on" in fleet("merge").text and "main has moved on" in fleet("merge", "--apply").text
 
 
+def test_a_base_that_was_rewound_is_named(fleet, top):
+    commit(top, {"secret": "x"})
+    editing(fleet, top).run()
+    git(top, "reset", "--quiet", "--hard", "HEAD^")
+    text = fleet("status").text
+    assert "main no longer holds the commit" in text and "Take the result" not in text
+
+
+def test_a_result_is_not_recommended_under_a_plan_that_has_changed_since(fleet, top):
+    editing(fleet, top).run()
+    for text in everything_said(editing(fleet, top, gate="false")):
+        assert "Take the result" not in text and "passes the gate" not in text
+
+
+def test_applying_a_merge_runs_the_checks_that_have_changed(fleet, top):
+    editing(fleet, top, check='test -n "$MODE"', env={"MODE": "lax"}).run()
+    text = editing(fleet, top, check='test -n "$MODE"')("merge", "--apply", code=1).text
+    assert "its check failed" in text and git(top, "rev-parse", RESULT) == git(top, "rev-parse", "main")
+
+
+def test_a_hook_is_not_given_a_result_branch_that_fleet_could_not_move(fleet, top):
+    def loop(rounds):
+        hook = f'git -C {top} log -1 --format=%s "$FLEET_RESULT_BRANCH" > {fleet.signals}/shipped'
+        keys = {"repo": str(top), "on_complete_hook": hook, "stop_when": {"max_iterations": rounds}}
+        return review_loop(fleet, ["echo $n > a"], ["echo verdict: iterate", "echo verdict: lgtm"], **keys)
+
+    loop(1).run(code=1)
+    git(top, "switch", "--quiet", RESULT)
+    loop(2).run()
+    assert fleet.signalled("shipped") == ["Round 2: lgtm"]
+
+
 def test_a_result_branch_that_the_user_moved_or_deleted_is_not_recommended(fleet, top):
     assert "passes the gate.\nTake the result" in editing(fleet, top).run().text
     result = git(top, "rev-parse", RESULT)

@@ -173,7 +173,7 @@ def test_a_branch_is_shown_with_the_conflicts_that_kept_it_out_and_no_others(fle
 def test_a_merge_does_not_call_a_fleet_completed_while_a_new_worker_has_not_run(fleet, top):
     fleet.plan(adds("a"), repo=str(top)).run()
     fleet.plan(adds("a"), scripted("audit", "true", type="read-only"), repo=str(top))
-    assert "has yet to run audit" in fleet("merge", "--apply").text
+    assert "has yet to finish audit" in fleet("merge", "--apply").text
     assert fleet.status()["status"] == "failed"
 
 

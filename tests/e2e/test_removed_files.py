@@ -155,6 +155,83 @@ def test_a_hard_reset_deletes_only_what_fleet_recorded_as_its_own(crew, top):
     assert not list(crew.home.glob(".local/state/fleet/*"))
 
 
+def test_an_edited_output_outlives_another_attempt_a_changed_check_and_a_hard_reset(crew):
+    crew.plan(scripted("a", SAVE))("run")
+    crew.write("workers/a/output/result.md", "my message")
+    crew.plan(scripted("a", SAVE, check="true"))("run")
+    crew.write("workers/a/output/data/report.md", "my report")
+    crew.plan(scripted("a", SAVE, task="Another task.")).run()
+    crew("reset", "--hard")
+    archived = (path.read_text() for path in crew.root.glob(".fleet/archive/**/*.md"))
+    assert sorted(archived) == ["my message", "my report"]
+
+
+def test_a_users_file_that_a_stash_brings_back_during_an_attempt_stays_theirs(crew, top):
+    crew.plan(scripted("first", crew.hold("one")), scripted("a", crew.hold("two"), depends_on=["first"]), signals=True)
+    committed(crew).write("workers/a/output/mine.md", "mine")
+    crew.launch()
+    crew.await_signal("one")
+    git(top, "stash", "-u", "--", "crew/workers/a")
+    crew.release("one")
+    crew.await_signal("two")
+    git(top, "stash", "pop")
+    crew.release("two")
+    crew("wait")
+    crew("reset", "--hard")
+    assert (crew.root / "workers/a/output/mine.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "script, code",
+    [
+        ("true", 1),
+        ('[ -e once ] || { touch once; echo HALF > "$WORKER_OUTPUT_DIR/r.md"; exit 1; }', 1),
+        ('printf OLD > "$WORKER_OUTPUT_DIR/r.md"', 0),
+    ],
+)
+def test_a_file_from_before_the_attempt_does_not_pass_for_its_output(crew, script, code):
+    crew.plan(scripted("a", script, outputs=["r.md"], retries=1)).write("workers/a/output/r.md", "OLD")
+    crew("run", code=code)
+
+
+def test_no_dependent_is_given_the_old_outputs_that_a_stash_brings_back(crew, top):
+    slow = scripted("slow", crew.hold("busy"))
+    committed(crew.plan(scripted("a", SAVE), slow, scripted("b", READ, depends_on=["a", "slow"]), signals=True))
+    commit(crew.root, {"workers/a/output/data/report.md": "OLD"})
+    crew.launch()
+    crew.await_signal("busy")
+    until(lambda: crew.statuses()["a"] == "DONE")
+    git(top, "stash")
+    crew.release("busy")
+    assert "were changed during the run" in crew("wait", code=3).text
+    git(top, "stash", "pop")
+    crew("run")
+    assert crew.result("b") == "1\nFINDINGS\n"
+
+
+def test_an_attempt_whose_saved_files_are_removed_under_it_is_taken_up_again(crew, top):
+    workers = scripted("a", f"{SAVE}; {crew.hold('a')}"), scripted("idle", crew.hold("idle"))
+    committed(crew.plan(*workers, scripted("b", READ, depends_on=["a"]), signals=True)).launch()
+    for name in ("a", "idle"):
+        crew.await_signal(name)
+    git(top, "clean", "-fd")
+    for name in ("a", "idle"):
+        crew.release(name)
+    crew("wait")
+    assert crew.result("b") == "1\nFINDINGS\n"
+    assert (crew.signalled("a"), crew.signalled("idle")) == (
+        ["a"] * 2,
+        ["idle"],
+    )
+
+
+def test_ordinary_changes_raise_no_alarm(crew):
+    crew.plan(scripted("a", "rm -f nothing; cat", type="read-only"), scripted("dropped", SAVE))("run")
+    shutil.rmtree(crew.root / "workers/dropped")
+    text = crew.plan(scripted("a", "cat", type="read-only", task="Another task.")).run().text
+    assert "removed" not in text and not (crew.root / "workers/dropped").exists()
+
+
 def test_a_hard_reset_leaves_a_users_file_beside_a_review(crew):
     review_loop(crew, ["echo work > made"], ["echo verdict: lgtm"]).run()
     write(crew.root, {"iterations/1/my-notes.md": "mine"})

@@ -104,14 +104,14 @@ def test_messages_file_names_and_failures_stay_text(fleet, look, tmp_path):
     loud = f"echo $SECRET > f{NAME}; ln -s x $WORKER_OUTPUT_DIR/{NAME}; {SAY}"
     fleet.plan(
         scripted("loud", loud, target_files="f*", pass_env="SECRET"),
-        scripted("failing", f"{SAY} | head -1 >&2; false", target_files="g"),
+        scripted("failing", f"echo {shlex.quote(LINE)} >&2; false", target_files="g"),
         scripted("straying", f"touch {NAME}", target_files="h"),
         scripted("nesting", f"git init -q i{NAME}", target_files="i*/**"),
         repo=str(repository),
         config={"gate": f"{SAY}; ! ls f*"},
     )
     assert_plain(said := fleet.run(code=1).text)
-    assert AS_TEXT in said
+    assert r"\u202e[bold red]loud[/nope]" in said  # a reason has lost its escape sequences
     look_everywhere(fleet, look)
     assert AS_TEXT in look("view", ".", "loud") and AS_TEXT in look("merge")
     look("merge", "--json")

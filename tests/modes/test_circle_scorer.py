@@ -21,7 +21,7 @@ def score(folder, circles):
 
 
 def test_circles_may_touch(tmp_path):
-    assert read_metric(score(tmp_path, TOUCHING).stdout, None) == 26 / 16
+    assert read_metric(score(tmp_path, TOUCHING).stdout, None).value == 26 / 16
 
 
 @pytest.mark.parametrize(

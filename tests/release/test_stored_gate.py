@@ -16,4 +16,5 @@ def test_a_stored_pass_does_not_count_once_the_gate_is_given_more(tmp_path, warm
         assert not json_of(fleet, "merge")["applied"]
         for _ in range(2):
             fleet("merge", "--apply", "--yes")
-        assert [line.split()[0] for line in fleet.signalled("starts")[earlier:]] == ["gate"]
+        started = [line.split()[0] for line in fleet.signalled("starts")[earlier:]]
+    assert [job for job in started if job != "check"] == ["gate"]

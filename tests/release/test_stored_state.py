@@ -55,7 +55,11 @@ def test_it_goes_on_to_the_same_end_and_repeats_no_finished_job(fleet, release):
     earlier = set(map(subject, fleet.signalled("starts")))
     started, due = Counter(go_on(fleet)), Counter(release["starts"])
     extra = started - due  # today's code may check or measure new work more often than the release did
-    assert [*agents(extra), *earlier.intersection(map(subject, extra))] == []
+    repeated = [line for line in extra.elements() if subject(line) in earlier]
+    # A new candidate is compared with fresh runs of the best.
+    comparisons = [job for job in json_of(fleet, "audit")["jobs"] if "/_incumbent-" in job["key"]]
+    assert agents(extra) == [] and all(line.startswith("eval") for line in repeated)
+    assert len(repeated) <= len(comparisons)
     assert due - started == Counter()
     assert end_of(fleet) == release["end"]
 
@@ -125,3 +129,13 @@ def test_a_hard_reset_leaves_the_plan_and_the_users_files(fleet, tmp_path):
 def test_without_its_consent_it_does_not_go_on(fleet):
     remove(fleet.home / ".local/state/fleet")
     assert "--yes" in fleet("resume", code=2).text
+
+
+@fixtures("dag-finished")
+def test_its_outputs_are_backed_up_once_it_has_run_again(fleet):
+    fleet("run")
+    outputs = {path: path.read_bytes() for path in fleet.root.glob("workers/*/output/*") if path.name != "result.md"}
+    for path in outputs:
+        path.unlink()
+    fleet("run")
+    assert outputs and {path: path.read_bytes() for path in outputs} == outputs
