@@ -15,7 +15,7 @@ from fleet.base.text import count, one_line
 from fleet.engine import backup, control, registry, supervisor
 from fleet.engine.base_commit import current_branch
 from fleet.engine.journal import Journal
-from fleet.engine.outline import outline
+from fleet.engine.outline import criteria, outline
 from fleet.engine.run import Run
 from fleet.engine.work import Work
 from fleet.hosts.ray import RayHost
@@ -94,6 +94,7 @@ def start(launch: Launch) -> list[str]:
             base=work and work.base,
             base_name=work and (before.launch.get("base_name") or plan.base or current_branch(work.repository)),
             plan_checksum=checksum(layout.plan.resolve()),
+            criteria=criteria(plan),
             **outline(plan),
         )
         unsandboxed = launch.sandbox == "none"

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from fleet.base.digest import digest
+
 if TYPE_CHECKING:
     from fleet.spec.plan import Plan, Worker
 
@@ -17,6 +19,17 @@ def outline(plan: "Plan") -> dict[str, Any]:
         "workers": [_worker(worker) for worker in plan.workers.values()],
         "resolver": _worker(plan.resolver) if plan.resolver else None,
     }
+
+
+def criteria(plan: "Plan") -> str:
+    """A digest of the keys that decide which work is wanted, and whether it passes."""
+    problem, access = plan.problem, plan.access
+    measure = problem and (problem.check_command, problem.eval_command, problem.metric_regex, problem.metric_direction)
+    checks = [
+        (each.id, each.check, each.outputs, each.output_schema, each.target_files, each.check and each.access.env)
+        for each in plan.workers.values()
+    ]
+    return digest(plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, checks)
 
 
 def _worker(worker: "Worker") -> dict[str, Any]:

@@ -41,8 +41,8 @@ def _advice(
     elif now != result:
         what = "was moved by someone else, or was in use when fleet would have moved it" if now else "has been deleted"
         yield f"The branch {branch} {what}, so it is not fleet's result. That is the commit {result[:12]}."
-    elif recommended and _plan_has_changed(layout, state):
-        yield f"fleet.json has changed since {branch} was built, and the branch may not pass the plan as it is now."
+    elif recommended and _criteria_have_changed(layout, state):
+        yield f"The plan's workers or checks have changed since {branch} was built, and it may not pass them."
         yield f"Have that checked: fleet run {place(layout.root)}"
     else:
         yield from filter(None, [claim])
@@ -54,9 +54,17 @@ def _advice(
             yield f"{'Test it after you merge' if untested else 'Take the result'}: {git} merge {shlex.quote(branch)}"
 
 
-def _plan_has_changed(layout: Layout, state: State) -> bool:
-    then, now = state.launch.get("plan_checksum"), checksum(layout.plan.resolve())
-    return bool(then and now) and then != now
+def _criteria_have_changed(layout: Layout, state: State) -> bool:
+    """Whether fleet.json would now judge the work otherwise. It is slow to load, so its checksum is asked first."""
+    if state.launch.get("plan_checksum") in (None, checksum(layout.plan.resolve())):
+        return False
+    from fleet.engine.outline import criteria
+    from fleet.engine.plans import load_plan
+
+    try:
+        return bool(criteria(load_plan(layout, state)) != state.launch["criteria"])
+    except FleetError:
+        return False
 
 
 def moved_on(repository: Repository, state: State, result: str) -> Iterator[str]:

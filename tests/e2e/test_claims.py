@@ -69,6 +69,7 @@ def test_a_base_that_was_rewound_is_named(fleet, top):
 
 def test_a_result_is_not_recommended_under_a_plan_that_has_changed_since(fleet, top):
     editing(fleet, top).run()
+    assert "Take the result" in editing(fleet, top, max_budget_fleet=9)("status").text
     for text in everything_said(editing(fleet, top, gate="false")):
         assert "Take the result" not in text and "passes the gate" not in text
 
