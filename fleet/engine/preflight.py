@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.engine.filtered_targets import filter_warnings
 from fleet.engine.unpriced import price_warnings
 from fleet.runner.readiness import Needs
 from fleet.sandbox import backend
@@ -24,7 +25,7 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
     alike = {repr((worker.provider, worker.model, worker.access)): worker for worker in reversed(workers)}
     unlike = list(reversed(alike.values()))
     if cluster:
-        return _check_cluster(plan, unlike, sandbox, cluster) + price_warnings(workers)
+        return _check_cluster(plan, unlike, sandbox, cluster) + price_warnings(workers) + filter_warnings(plan, workers)
     accesses = [plan.access, *(worker.access for worker in unlike)]
     paths = [plan.root, plan.workspace, *(path for access in accesses for path in (*access.read, *access.write))]
     if refusal := backend(sandbox).refusal(map(str, paths), gpu=any(access.gpu for access in accesses)):
@@ -34,7 +35,7 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
     warnings = [warning for worker in unlike for warning in needs_of(worker).check(os.environ)]
     if any(access.resources for access in accesses):
         warnings.append("`resources` counts only on a Ray cluster (--ray ADDRESS); here, max_concurrent is the limit.")
-    return list(dict.fromkeys(warnings)) + price_warnings(workers)
+    return list(dict.fromkeys(warnings)) + price_warnings(workers) + filter_warnings(plan, workers)
 
 
 def needs_of(worker: Worker) -> Needs:

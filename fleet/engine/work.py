@@ -41,6 +41,7 @@ class Work:
             require_supported(self.repository.git, self.base)
             self._refuse_own_targets()
         self.refs.claim([plan.result_branch, *(w.branch for w in plan.workers.values() if w.branch)])
+        self.repository.held_refs = self.refs.held  # only now, for the name might have been another fleet's
         if not pinned:
             self.refs.pin_base(self.base)
         self.refs.worktrees.ours()  # in a copied project, they would lead the user's git to the original
@@ -117,7 +118,7 @@ class Work:
         try:
             tree = checkouts.snapshot(checkout)
         except UnsafeWork as unsafe:
-            tree, end = unsafe.tree, _refused(end, unsafe, checkouts.withheld_files)
+            tree, end = unsafe.tree, _refused(end, unsafe, checkouts.withheld_whereabouts)
         except FleetError as error:
             return end._replace(cause="failed", reason=f"its work cannot be committed: {error}"), None
         if tree == self.repository.tree(parent):

@@ -10,8 +10,8 @@ from fleet.spec.plan import Plan, Worker
 from fleet.workspace.combine import Conflict, merge_into
 from fleet.workspace.repository import Repository
 
-# The pin that holds the latest landing's `gate`, whether that was `flaky`, and by worker, its `conflicts`,
-# `resolver_files` and `gate_output`.
+# The pin that holds the latest landing's `gate_digest`, whether the gate was `flaky`, and by worker, its
+# `conflicts`, `resolver_files` and `gate_output`.
 DETAILS = "landing"
 
 

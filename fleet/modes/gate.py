@@ -12,8 +12,10 @@ from fleet.modes.checks import OUTPUT_LIMIT
 from fleet.modes.gate_digest import PIN, gate_of, series_of
 from fleet.runner import log
 
-# The most runs on the same files: to choose what to try next, to blame someone, and to give up on finished work.
-ONCE, TO_BLAME, TO_GIVE_UP = 1, 2, 3
+# The most runs of the gate on the same files, by what a failure leads to.
+RUNS_TO_PROBE = 1  # it only chooses what to try next
+RUNS_TO_CONFIRM = 2  # it fails a round, or rules out a combination of branches
+RUNS_TO_REJECT = 3  # it leaves a branch out, fails the resolver, or withdraws an approval
 
 
 class Gated(NamedTuple):
@@ -23,10 +25,11 @@ class Gated(NamedTuple):
 
 
 async def run_gate(
-    run: Run, scope: str, commit: str | None, env: Mapping[str, str] = {}, runs: int = TO_BLAME
+    run: Run, scope: str, commit: str | None, env: Mapping[str, str] = {}, runs: int = RUNS_TO_CONFIRM
 ) -> Gated:
-    """Run the gate until it passes, at most `runs` times: on a throwaway checkout of the commit, or else in place.
+    """Run the gate until it passes, at most `runs` times, each on a throwaway checkout of the commit.
 
+    With no commit it runs in place, and once: a second run would find what the first left, such as make's targets.
     A plan without a gate passes. Each run is a series of its own, so after a crash the same call has the same answer.
     """
     plan = run.plan
@@ -42,9 +45,9 @@ async def run_gate(
     )
     if (step := passing_step(run, scope)) and step.epoch < run.state.epoch:
         return _outcome(run, scope, step)
-    for n, series in enumerate(_series(run, scope)[:runs], 1):
+    for n, series in enumerate(_series(run, scope)[: runs if commit else 1], 1):
         step = await run.command(series, order)
-        if _cause(step) == "ok" or (_cause(step) == "timeout" and n == TO_BLAME):  # a timeout may take hours
+        if _cause(step) == "ok" or (_cause(step) == "timeout" and n == RUNS_TO_CONFIRM):  # each may take hours
             break
     assert step
     return _outcome(run, scope, step)
@@ -89,7 +92,7 @@ class MergeGate:
 
 
 def _series(run: Run, scope: str) -> list[str]:
-    again = (f"{scope}/_gate-{gate_of(run.plan)}-{n}" for n in range(2, TO_GIVE_UP + 1))
+    again = (f"{scope}/_gate-{gate_of(run.plan)}-{n}" for n in range(2, RUNS_TO_REJECT + 1))
     return [series_of(run.plan, run.state, scope), *again]
 
 

@@ -6,11 +6,11 @@ from fleet.base.text import count, some
 from fleet.engine.run import Run
 from fleet.modes import resolver
 from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, try_merging
-from fleet.modes.gate import ONCE, TO_BLAME, TO_GIVE_UP, Gated, MergeGate
-from fleet.modes.gate_digest import gate_of
+from fleet.modes.gate import RUNS_TO_CONFIRM, RUNS_TO_PROBE, RUNS_TO_REJECT, Gated, MergeGate
+from fleet.modes.gate_digest import DETAIL, gate_of
 from fleet.workspace.repository import Change
 
-_MOST_SUSPECTS = 10  # to try leaving out in turn: each costs a run of the gate
+_MOST_SUSPECTS = 10  # to try leaving out in turn: each costs up to two runs of the gate
 _OUTPUT_KEPT = 2000  # characters from the end of what a failed gate printed
 
 
@@ -55,11 +55,10 @@ class _Landing:
         self._resolver_files: dict[str, list[Change]] = {}
         self._gate_output: dict[str, str] = {}
         self._conflicts: dict[str, list[str]] = {}
-        self._repeated: set[str] = set()  # failures that the gate gave again for the same files
 
     def details(self) -> dict[str, object]:
         return {
-            "gate": gate_of(self._run.plan),
+            DETAIL: gate_of(self._run.plan),
             "flaky": self._gate.flaky,
             "conflicts": self._conflicts,
             "resolver_files": self._resolver_files,
@@ -68,13 +67,13 @@ class _Landing:
 
     async def passes(self) -> bool:
         """Only the base can fail. Then a part of the work that fails too proves nothing, and is not worth gating."""
-        return not (await self._gate.judge(self.tip, TO_BLAME)).failure
+        return not (await self._gate.judge(self.tip, RUNS_TO_CONFIRM)).failure
 
     async def gather(self, branches: list[Branch]) -> None:
         """Gate them all at once, which usually passes. If not, what landed last time goes before the rest."""
-        _, gated = await self._offer(branches, TO_BLAME)
+        _, gated = await self._offer(branches, RUNS_TO_CONFIRM)
         if gated.failure:
-            await self._offer(list(filter(self._landed_before, branches)), TO_BLAME)
+            await self._offer(list(filter(self._landed_before, branches)), RUNS_TO_CONFIRM)
             await self._sift(branches)
 
     def _landed_before(self, branch: Branch) -> bool:
@@ -83,7 +82,7 @@ class _Landing:
 
     async def _sift(self, branches: list[Branch]) -> None:
         """Halve them until the culprits stand alone."""
-        _, gated = await self._offer(branches, ONCE)
+        _, gated = await self._offer(branches, RUNS_TO_PROBE)
         if not gated.failure:
             return
         passes = await self.passes()
@@ -91,7 +90,8 @@ class _Landing:
             await self._sift(branches[: len(branches) // 2])
             await self._sift(branches[len(branches) // 2 :])
             return
-        trial, gated = await self._offer(branches, TO_BLAME if passes else TO_GIVE_UP)  # else none is reconsidered
+        runs = RUNS_TO_CONFIRM if passes else RUNS_TO_REJECT  # on a failing base, none is reconsidered
+        trial, gated = await self._offer(branches, runs)
         if gated.failure:
             self._take_reasons(branches, trial)
             merged = [branch for branch in branches if branch.worker.id not in trial.left_out]
@@ -103,9 +103,7 @@ class _Landing:
         """Halving parts branches that pass only together, such as a rename and its callers. Try all but one."""
         for spared in reversed(suspects) if 1 < len(suspects) <= _MOST_SUSPECTS else ():
             before, group = self.tip, [branch for branch in suspects if branch is not spared]
-            _, gated = await self._offer(group, ONCE)
-            if gated.failure and gated.failure not in self._repeated:
-                await self._offer(group, TO_BLAME)
+            await self._offer(group, RUNS_TO_CONFIRM)  # no later step tries this group again
             if self.tip != before:
                 return
 
@@ -116,7 +114,7 @@ class _Landing:
             return
         if not (resolve or await self.passes()):
             return
-        trial, gated = await self._offer([branch], TO_GIVE_UP)
+        trial, gated = await self._offer([branch], RUNS_TO_REJECT)
         if gated.failure:
             self._blame(branch, gated)
         if resolve and (trial.conflicts or gated.failure):
@@ -129,7 +127,7 @@ class _Landing:
     async def gate_the_base(self, branches: list[Branch]) -> None:
         """When nothing has landed, the fault may be none of the workers', and the result has yet to pass."""
         idle = [branch for branch in branches if branch.worker.id not in self.left_out]
-        gated = await self._gate.judge(self.tip, TO_GIVE_UP if idle else TO_BLAME)
+        gated = await self._gate.judge(self.tip, RUNS_TO_REJECT if idle else RUNS_TO_CONFIRM)
         if gated.failure:
             self._run.notice(f"On the base commit too, without any worker's changes, {gated.failure}")
             for branch in idle:
@@ -158,15 +156,13 @@ class _Landing:
         if not gated.failure:
             self.tip = trial.tip
             self._take_reasons(branches, trial)
-        elif runs > ONCE:
-            self._repeated.add(gated.failure)
         return trial, gated
 
     async def _offer_resolved(self, branch: Branch, resolution: resolver.Resolution) -> bool:
         """Returns whether it landed."""
         name = branch.worker.id
         if commit := await asyncio.to_thread(resolver.replay, self._run, resolution, branch, self.tip):
-            await self._offer([branch._replace(commit=commit)], TO_GIVE_UP)
+            await self._offer([branch._replace(commit=commit)], RUNS_TO_REJECT)
         if landed := name not in self.left_out:
             self._resolver_files[name] = resolution["files"]
         return landed

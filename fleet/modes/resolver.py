@@ -13,7 +13,7 @@ from fleet.engine.run import Run
 from fleet.modes import prompt
 from fleet.modes.attempts import Assignment, work
 from fleet.modes.branches import Branch, Trial, resolution_pin
-from fleet.modes.gate import TO_GIVE_UP, Gated, MergeGate
+from fleet.modes.gate import RUNS_TO_REJECT, Gated, MergeGate
 from fleet.modes.prompt import Handoff
 from fleet.spec.grants import needs_approval
 from fleet.spec.plan import Worker
@@ -121,7 +121,7 @@ async def _attempts(
             raise Unresolved(f"the resolver {fate}: {result.reason}")
         failure = _markers(run, result.commit, conflict)
         if not failure:
-            gated = await gate.judge(result.commit, TO_GIVE_UP)
+            gated = await gate.judge(result.commit, RUNS_TO_REJECT)
             failure = gated.failure
         if not failure:
             return result.commit, run.folder(result.step).final_message()

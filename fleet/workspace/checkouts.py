@@ -55,7 +55,8 @@ def explained() -> Iterator[None]:
 
 
 class Checkouts:
-    withheld_files = "Those files stay in the worktree, and move to .fleet/archive/ when it is removed."
+    # A sentence for the reason of an attempt whose files were withheld.
+    withheld_whereabouts = "Those files stay in the worktree, and move to .fleet/archive/ when it is removed."
 
     def __init__(
         self,

@@ -17,6 +17,16 @@ _SECRET = re.compile(
     re.IGNORECASE,
 )
 _STORE = re.compile(r"(?<![a-z])(?:lfs|annex|fat|media)(?![a-z])", re.IGNORECASE)
+# Filters that only tidy a file, so that it does no harm to store one as it is.
+_TIDYING = (
+    "clean-nbs",
+    "jupytext",
+    "nb-clean",
+    "nbstripout",
+    "nbstripout-fast",
+    "nbwipers",
+    "strip-notebook-output",
+)
 
 
 class Filters(NamedTuple):
@@ -36,22 +46,27 @@ class Filters(NamedTuple):
         configured = {found[1] for found in settings if found and config[found[0]] not in ("", "false")}
         return cls(committed, local, personal, sorted(configured))
 
+    @property
+    def mention_a_filter(self) -> bool:
+        return any("filter" in text for text in (self.local, self.personal, *self.committed.values()))
+
     def may_apply(self, folder: Path, paths: list[str]) -> bool:
         """False if neither these rules, nor the .gitattributes files above the paths, mention a filter."""
         above = {parent for each in {os.path.dirname(path) for path in paths} for parent in _upwards(each)}
         present = (read_text(folder / parent / ATTRIBUTES, RULES_LIMIT) or "" for parent in above)
-        return any("filter" in text for text in (self.local, self.personal, *self.committed.values(), *present))
+        return self.mention_a_filter or any("filter" in text for text in present)
 
     def needed(self, attributes: list[str]) -> dict[str, str]:
         """From the fields of `git check-attr -z filter`, the filter of each path that must not be stored as it is.
 
         The user's git skips a filter that is not configured, and so does fleet, unless that looks like a leak.
+        Fleet also skips the filters that are known only to tidy a file.
         """
         named = zip(attributes[::3], attributes[2::3], strict=True)
         return {
             path: name
             for path, name in named
-            if name not in ("unspecified", "unset", "set")
+            if name not in ("unspecified", "unset", "set", *_TIDYING)
             and (name in self.configured or _STORE.search(name) or _SECRET.search(f"{name} {path}"))
         }
 

@@ -123,4 +123,5 @@ def _unseen_changes(
         unrecorded.products |= theirs
     else:
         theirs.clear()
+    unrecorded.causes |= {path: causes[path] for path in unrecorded.products if path in causes}
     return {path: causes[path] for path in differing if path not in theirs}

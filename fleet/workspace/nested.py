@@ -10,7 +10,10 @@ from fleet.workspace.snapshots import Snapshots
 
 
 def nested_files(snapshots: Snapshots, folders: Iterable[str], scratch: Path) -> set[str]:
-    """These folders, and the files in them that are tracked there, or not ignored. Paths start at the top."""
+    """These folders, and the files in them that are tracked there, or that no repository around them ignores.
+
+    Paths start at the top.
+    """
     top, pending = snapshots.repository.top, list(folders)
     found = set()
     while pending:
@@ -22,13 +25,22 @@ def nested_files(snapshots: Snapshots, folders: Iterable[str], scratch: Path) ->
         with snapshots.reading(folder, None, (), scratch) as reader:
             if index := _index_of(folder):
                 shutil.copyfile(index, reader.index)
-            for path in reader.all_files():
-                if os.path.isdir(f"{folder}/{path}"):  # a repository in its turn
-                    pending.append(f"{name}/{path}")
-                else:
-                    found.add(f"{name}/{path}")
-            found.update(f"{name}/{path}" for path in reader.unopened)
+            tracked, new = ({f"{name}/{path}" for path in paths} for paths in reader.all_files())
+            unopened = {f"{name}/{path}" for path in reader.unopened}
+        passed_over = _ignored_from_the_top(snapshots, new | unopened, scratch)
+        found |= unopened - passed_over
+        for path in tracked | (new - passed_over):
+            if os.path.isdir(top / path):  # a repository in its turn
+                pending.append(path)
+            else:
+                found.add(path)
     return found
+
+
+def _ignored_from_the_top(snapshots: Snapshots, paths: set[str], scratch: Path) -> set[str]:
+    """Git's own rules stop at a nested repository, but a build that starts outside one writes into it too."""
+    with snapshots.reading(snapshots.repository.top, None, (), scratch) as reader:
+        return reader.ignored(sorted(paths))
 
 
 def is_real_folder(path: Path) -> bool:

@@ -37,15 +37,13 @@ class Refs:
         self._layout = Layout(root.resolve())
         self._route = os.path.relpath(self._layout.root, repository.git_dir)
         self._state = f"{_STATE}{fleet_name}/"
+        self.held = f"{self._state}held/"  # the prefix for `Repository.hold`. `retire` deletes what is below it
         self._archive = f"refs/fleet-archive/{fleet_name}/"
         self.worktrees = Worktrees(repository, self._layout.worktrees)
         self._lock = self.worktrees.lock
 
     def claim(self, branches: Iterable[str]) -> None:
-        """Record that the name belongs to this folder, if the name and these branches are free.
-
-        From then on, each commit that the repository makes is held until `retire`.
-        """
+        """Record that the name belongs to this folder, if the name and these branches are free."""
         with self._lock:
             owner = self._owner()
             if owner not in (None, self._layout.root):
@@ -60,8 +58,8 @@ class Refs:
             inside = self._layout.root.is_relative_to(self._repository.git_dir.parent)
             names = {"owner": self._route} if inside else {"owner": str(self._layout.root), "route": self._route}
             blobs = {self._state + name: self._blob(text) for name, text in names.items()}
-            self._update(blobs, {} if owner else {f"{self._state}owner": None})
-            self._repository.held_refs = f"{self._state}held/"
+            if any(refs.get(ref) != blob for ref, blob in blobs.items()):
+                self._update(blobs, {} if owner else {f"{self._state}owner": None})
 
     def tip(self, branch: str) -> str | None:
         """Where fleet last advanced the branch to, whatever the user has done with it since."""

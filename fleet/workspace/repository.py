@@ -175,6 +175,17 @@ class Repository:
         committed = {path: os.fsdecode(content[:RULES_LIMIT]) for path, content in contents.items() if content}
         return Filters.load(self.config, self.top, self.git_dir, committed)
 
+    def filtered_files(self, commit: str) -> dict[str, str]:
+        """The filter of each file, in a commit of the user's, whose changes fleet could not commit."""
+        if not (filters := self.filters(commit)).mention_a_filter:
+            return {}
+        with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder:
+            # With an empty working tree, git takes the .gitattributes files from the index.
+            env = {"GIT_DIR": str(self._own_dir), "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": f"{folder}/index"}
+            git = Git(Path(folder), env)
+            git("read-tree", commit)
+            return filters.needed_in(git, Path(folder, "personal"), self.files(commit))
+
     def holds_text(self, commit: str, text: str) -> bool:
         """Whether a file of the commit holds `text`, which may be a secret and so stays out of argv."""
         wanted = os.fsencode(text)

@@ -66,7 +66,7 @@ def returned_seed(scratch: Path) -> Path:
 class ShippedCheckouts(Checkouts):
     """A worktree is still made here, for the user to look into. It gets the job's files when they come back."""
 
-    withheld_files = "Those files did not come back from the node, which has deleted them."
+    withheld_whereabouts = "Those files did not come back from the node, which has deleted them."
 
     @explained()
     def prepare(self, checkout: Checkout) -> Prepared:

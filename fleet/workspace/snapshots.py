@@ -40,6 +40,13 @@ export GIT_INDEX_FILE="$GIT_DIR/trial"
 git update-index -z --info-only --add --remove --replace --stdin <"$GIT_DIR/paths"
 git ls-files -z --stage
 """
+# An empty name parts the two lists.
+_ALL_FILES = """
+git ls-files -z || true
+printf '\\0'
+rm -f "$GIT_DIR/index"
+git ls-files -z --others --exclude-standard
+"""
 # By the folder's own .gitattributes, and then by the base commit's.
 _FILTERS = """
 rules="$GIT_DIR/rules"
@@ -108,10 +115,11 @@ class Reader:
         args = (*(f"--exclude={cache}" for cache in CACHES), "--", *folders)
         return split(self._run('git --literal-pathspecs ls-files -z --others "$@"', *args).read_bytes())
 
-    def all_files(self) -> list[str]:
-        """The names in the index, if git can read that, and every other file that is not ignored."""
-        script = 'git ls-files -z || true\nrm -f "$GIT_DIR/index"\ngit ls-files -z --others --exclude-standard'
-        return split(self._run(script).read_bytes())
+    def all_files(self) -> tuple[set[str], set[str]]:
+        """The names in the index, if git can read that; and every other file that is not ignored."""
+        names = split(self._run(_ALL_FILES).read_bytes())
+        tracked = set(names[: names.index("")])
+        return tracked, set(names) - tracked - {""}
 
     def ignored(self, paths: Sequence[str]) -> set[str]:
         """Those of the paths that the user's rules, or the folder's, ignore."""

@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -10,7 +11,9 @@ from pathlib import Path
 from fleet.base.digest import checksum
 from fleet.base.files import write_atomic
 from fleet.base.layout import Layout
+from fleet.base.text import some
 from fleet.workspace.nested import is_real_folder
+from fleet.workspace.repository import Repository
 from fleet.workspace.screening import FILE_LIMIT
 
 
@@ -21,7 +24,7 @@ class Unrecorded:
         saved = {} if self.is_new else json.loads(self._file.read_bytes())
         self.accepted: dict[str, str] = saved.get("accepted", {})  # each file's checksum, as the user left it
         self.products: set[str] = set(saved.get("products", ()))  # what the gate writes: never compared again
-        self.causes: dict[str, str] = saved.get("causes", {})  # why, for those outside any nested repository
+        self.causes: dict[str, str] = saved.get("causes", {})  # why, but for the user's in nested repositories
         self._before: dict[str, list[str]] = saved.get("seen", {})  # each file's stamp and checksum, last time
         self._seen: dict[str, list[str]] = {}
         self._is_real_folder = cache(is_real_folder)
@@ -40,6 +43,21 @@ class Unrecorded:
         for path in paths:
             self.accepted.pop(path, None)
             self.causes.pop(path, None)
+
+    def remarks(self, repository: Repository, tree: str) -> list[str]:
+        """A sentence for each cause that keeps files, as they are now, out of this snapshot."""
+        present = sorted(path for path in self.causes if os.path.lexists(self._top / path))
+        committed = set(repository.files(tree)) if present else set()
+        groups = defaultdict(list)
+        for path in present:
+            cause = self.causes[path].partition(". ")[0]  # what follows is advice for a builder
+            groups[path in committed, cause].append(path)
+        return [
+            f"The rounds' commits keep {some(paths)} as last committed: {cause}."
+            if is_committed
+            else f"The rounds' commits leave out {some(paths)}: {cause}."
+            for (is_committed, cause), paths in groups.items()
+        ]
 
     def save(self) -> None:
         self.forget([path for path, value in self.accepted.items() if not value])

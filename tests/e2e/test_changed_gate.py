@@ -58,3 +58,31 @@ def test_approved_work_that_passes_a_new_gate_stays_approved_and_is_gated_once(f
     assert "ran on the work approved in round 1, and passed" in text and "Nothing ran" not in text
     assert "Nothing ran" in fleet.run().text
     assert len(fleet.signalled("gated")) == 1 and len(fleet.signalled("starts")) == 2
+
+
+def test_a_pass_on_other_files_in_place_is_not_taken_for_a_pass_of_the_approved_work(fleet):
+    def loop(**config):
+        return review_loop(fleet, ["echo BUG > work.txt"], [LGTM], config=config, stop_when={"max_iterations": 1})
+
+    loop().run()
+    write(fleet.root, {"work.txt": "sound\n"})
+    for _ in range(2):
+        text = loop(gate="! grep BUG work.txt").run().text
+        assert "has not passed the work approved in round 1" in text and "ran on the work approved" not in text
+    write(fleet.root, {"work.txt": "BUG\n"})
+    assert "approved in round 1, but now the gate failed" in fleet.run(code=1).text
+
+
+def test_a_failure_on_other_files_in_place_is_not_laid_on_the_approved_work(fleet):
+    review_loop(fleet, [WORK], [LGTM]).run()
+    write(fleet.root, {"mine": ""})
+    loop = review_loop(fleet, [WORK], [LGTM], config={"gate": "test ! -e mine"}, stop_when={"max_iterations": 1})
+    assert "on your files, which differ from that work, the gate failed" in loop.run(code=1).text
+
+
+def test_an_approved_loop_names_its_branch_once_the_files_in_place_have_changed(make_fleet, top):
+    fleet = review_loop(make_fleet("repo/crew"), [WORK], [LGTM], config={"gate": "true"})
+    assert "differ" not in fleet.run().text + fleet.run().text
+    write(fleet.root, {"work.txt": None})
+    assert "in crew/work.txt. That work is still on the branch fleet/crew/result." in fleet.run().text
+    assert len(fleet.signalled("starts")) == 2

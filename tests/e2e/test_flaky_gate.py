@@ -10,6 +10,7 @@ from tests.support.loops import crash, outcomes, prompt_of, review_loop
 
 RESULT = "fleet/crew/result"
 SOUND = "test ! -e broken"
+LGTM = "echo 'verdict: lgtm'"
 
 
 @pytest.fixture
@@ -64,9 +65,12 @@ def test_a_failure_by_chance_while_halving_blames_only_the_broken_branch(fleet, 
     assert "flaky" in text and "On the base commit too" not in text
 
 
-def test_a_failure_by_chance_does_not_part_branches_that_pass_only_together(fleet, top):
+@pytest.mark.parametrize("words", ["other words", "connection reset"], ids=["unlike the real one", "like it"])
+def test_a_failure_by_chance_does_not_part_branches_that_pass_only_together(fleet, top, words):
     both = f"test -e a && test -e b && {SOUND}"  # so the base fails too, and all but one are tried at once
-    plan(fleet, top, map(adds, ["a", "b", "broken"]), gate(fleet, [6], both)).run(code=1)
+    plan(fleet, top, map(adds, ["a", "b", "broken"]), gate(fleet, [6], f"{both} || {{ echo {words}; exit 1; }}")).run(
+        code=1
+    )
     assert set(files_of(top, RESULT)) == {"notes", *"ab"}
 
 
@@ -99,8 +103,19 @@ def test_a_gate_that_passes_in_a_later_run_is_not_called_flaky(fleet, top):
     assert "flaky" not in fleet.run().text and git(top, "show", f"{RESULT}:a") == "a"
 
 
-def test_builders_are_not_paid_another_round_for_a_failure_by_chance(fleet):
-    loop = review_loop(fleet, ["echo $n >> work.txt"], ["echo 'verdict: lgtm'"], config={"gate": gate(fleet, [1])})
+def test_builders_are_not_paid_another_round_for_a_failure_by_chance(fleet, top):
+    loop = review_loop(fleet, ["echo $n >> work.txt"], [LGTM], config={"gate": gate(fleet, [1])}, repo=str(top))
     assert "flaky" in loop.run().text and outcomes(fleet.status()) == ["lgtm"]
     assert "flaky" in prompt_of(fleet, "reviewer", 1)
     assert "flaky" in fleet.run().text and len(fleet.signalled("gated")) == 2
+
+
+@pytest.mark.parametrize("approved", [False, True], ids=["in a round", "after an approval"])
+def test_in_place_a_gate_gets_no_second_run_on_what_its_first_left(fleet, approved):
+    def loop(**config):
+        return review_loop(fleet, ["echo $n >> work.txt"], [LGTM], config=config, stop_when={"max_iterations": 1})
+
+    if approved:
+        loop().run()
+    like_make = f"{fleet.signal('gated')}; test -e test.log || {{ touch test.log; exit 1; }}"
+    assert "flaky" not in loop(gate=like_make).run(code=1).text and len(fleet.signalled("gated")) == 1

@@ -71,3 +71,9 @@ def test_a_file_with_a_secret_fails_the_round_and_is_reviewed_once_it_has_none(m
     assert "app: it holds a login or a pass_env value" in prompt_of(fleet, "builder", 2)
     assert "+backdoor" in prompt_of(fleet, "reviewer", 2) and files_of(top, "fleet/crew/result")["app"] == "backdoor"
     assert TOKEN not in git(top, "cat-file", "--batch-all-objects", "--batch")
+
+
+def test_what_a_builder_builds_in_a_submodule_fails_no_round_if_the_outer_repository_ignores_it(crew, top):
+    write(top, {".gitignore": "*.so\n"})
+    review_loop(crew, ["echo $n >> ../notes; cp ../lib/code ../lib/code.so"], [LGTM]).run()
+    assert outcomes(crew.status()) == ["lgtm"]

@@ -125,7 +125,7 @@ def test_in_place_the_users_own_secret_and_large_file_stay_out_and_fail_nothing(
         file.truncate(300_000_000)
     fleet = make_fleet("repo/crew")
     said = review_loop(fleet, ["echo x > ../notes"], [LGTM]).run().text
-    assert outcomes(fleet.status()) == ["lgtm"] and "leave out data.bin, secrets/old.env" in said
+    assert outcomes(fleet.status()) == ["lgtm"] and "leave out data.bin: the limit for one file is 100 MB.\n" in said
     assert not holds_plain_text(top) and largest_object(top) < 10_000
 
 
@@ -151,3 +151,38 @@ def test_in_place_folders_beyond_the_longest_path_fail_the_round(deep_fleet):
     review_loop(fleet, [nest(2500), "rm -rf d; echo x > notes"], [LGTM]).run()
     assert outcomes(fleet.status()) == ["failed", "lgtm"]
     assert "the limit for a path" in prompt_of(fleet, "builder", 2)
+
+
+def test_a_notebook_under_nbstripout_is_committed_with_no_warning(fleet, top):
+    commit(top, {".gitattributes": "*.ipynb filter=nbstripout\n", "n.ipynb": "{}\n"})
+    git(top, "config", "filter.nbstripout.clean", "cat")
+    text = fleet.plan(scripted("a", "echo 1 > n.ipynb", target_files=["n.ipynb"]), repo=str(top)).run().text
+    assert "filter" not in text and files_of(top, "fleet/crew/workers/a")["n.ipynb"] == "1"
+
+
+@pytest.mark.parametrize("key", ["target_files", "mutable_files"])
+def test_the_launch_warns_of_a_filtered_file_that_is_to_be_changed(make_fleet, top, key):
+    commit(top, {"crew/.gitattributes": "*.dat filter=crypt\n", "crew/old.dat": "x", "crew/score": "1\n"})
+    fleet = make_fleet("repo/crew")
+
+    def launch(glob):
+        if key == "target_files":
+            fleet.plan(scripted("a", "true", target_files=[f"crew/{glob}"]), repo=str(top))
+        else:
+            research(fleet, ["true"], problem={"mutable_files": ["score", glob]})
+        return fleet("launch", "--yes").text
+
+    warning = f"`{key}` names crew/old.dat, which git stores through a filter"
+    assert warning in launch("*.dat")
+    fleet("reset", "--force")
+    assert "through a filter" not in launch("*.txt")
+
+
+def test_in_place_the_summary_says_what_the_commits_hold_of_a_filtered_file_and_why(make_fleet, top):
+    git(top, "config", "filter.git-crypt.clean", "base64")
+    commit(top, {"secrets/old.env": PLAIN})
+    write(top, {"secrets/new.env": PLAIN})
+    text = review_loop(make_fleet("repo/crew"), ["echo $n >> work"], [LGTM]).run().text
+    cause = "git stores it through the filter git-crypt, which fleet does not run.\n"
+    assert f"keep secrets/old.env as last committed: {cause}" in text and f"leave out secrets/new.env: {cause}" in text
+    assert [path for path in files_of(top, RESULT) if "secrets" in path] == ["secrets/old.env"]

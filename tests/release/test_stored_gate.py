@@ -5,6 +5,10 @@ import json
 
 import pytest
 
+from fleet.base.layout import Layout
+from fleet.engine.journal import Journal
+from fleet.modes.gate_digest import series_of
+from fleet.spec.load import load
 from tests.release.frozen import RELEASES, json_of, thaw
 
 
@@ -18,3 +22,11 @@ def test_a_stored_pass_does_not_count_once_the_gate_is_given_more(tmp_path, warm
             fleet("merge", "--apply", "--yes")
         started = [line.split()[0] for line in fleet.signalled("starts")[earlier:]]
     assert [job for job in started if job != "check"] == ["gate"]
+
+
+def test_a_stored_pass_still_counts_if_grants_come_to_be_worded_otherwise(tmp_path, warm):
+    with contextlib.closing(thaw(RELEASES / "caa523b/worktree-finished.toml", tmp_path, warm)) as fleet:
+        plan, state = load(fleet.root, cwd=fleet.root), Journal(Layout(fleet.root).journal).state
+        stored = next(key for key in reversed(state.series) if "/_gate-" in key)
+        state.launch["grants"] = ["The gate may read SIGNALS"]  # as a later launch might put it
+        assert series_of(plan, state, stored.partition("/")[0]) == stored

@@ -129,3 +129,14 @@ def test_a_large_output_is_refused_unless_git_ignores_it(bench, top):
         snapshot(bench, bench.base)
     write(top, {".gitignore": "model\n"})
     assert bench.changed(snapshot(bench, bench.base)) == {".gitignore": "M"}
+
+
+def test_outer_ignore_rules_cover_new_files_in_a_nested_repository_but_not_tracked_ones(bench, top, theirs):
+    write(top, {".gitignore": "*.so\nbuild/\ncode\n"})
+    write(theirs, {"a.so": "", "build/x": "", "inner/b.so": "", "inner/c.o": "", "__pycache__/m.pyc": ""})
+    make_repository(theirs / "build/fetched")
+    assert bench.changed(snapshot(bench, bench.base)) == {".gitignore": "M"}
+    write(theirs, {"code": "2"})
+    with pytest.raises(UnsafeWork) as refusal:
+        snapshot(bench, bench.base)
+    assert list(refusal.value.withheld) == ["theirs/code"]

@@ -152,3 +152,12 @@ def test_a_branch_stays_while_it_is_rebased_or_bisected(refs, repository, top, t
     assert refs.advance("fleet/f/other", later) is None
     assert any(words in sentence for sentence in refs.retire(hard=True))
     assert repository.resolve(RESULT) == tip
+
+
+def test_commits_are_held_only_once_the_repository_is_given_the_prefix(repository, top):
+    refs = Refs(repository, "f", top / "f")
+    refs.claim([RESULT])
+    repository.hold(repository.resolve("HEAD"))
+    assert not git(top, "for-each-ref", refs.held)
+    repository.held_refs = refs.held
+    assert repository.hold(repository.resolve("HEAD")) in git(top, "for-each-ref", refs.held)

@@ -83,3 +83,13 @@ def test_a_node_sends_back_nothing_that_is_withheld(bench, top, tmp_path):
         shipped.snapshot(checkout)
     assert bench.changed(refused.value.tree) == {"plain": "A"}
     assert "hunter2" not in git(top, "cat-file", "--batch-all-objects", "--batch")
+
+
+def test_a_configured_filter_passes_only_if_it_is_known_to_do_no_more_than_tidy(make_bench, top):
+    rules = {"crypto.ipynb": "nbstripout", "b.ipynb": "jupytext", "c.ipynb": "nbstripout-crypt", "d.ipynb": "mine"}
+    for name in rules.values():
+        git(top, "config", f"filter.{name}.clean", "cat")
+    rules["e.dat"] = "crypt"
+    commit(top, {".gitattributes": "".join(f"{path} filter={name}\n" for path, name in rules.items())})
+    script = f"echo 'e.dat filter=nbstripout' >>.gitattributes; echo x | tee {' '.join(rules)}"
+    assert set(refusal(make_bench(), script).withheld) == {"c.ipynb", "d.ipynb", "e.dat"}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fleet.base.files import read_text
-from fleet.base.text import one_line, some
+from fleet.base.text import one_line
 from fleet.engine import halt, leaks
 from fleet.engine.run import Run
 from fleet.engine.state import Outcome, own_name
@@ -54,7 +54,7 @@ class Round:
         run = self.run
         self.folder.mkdir(parents=True, exist_ok=True)
         if not (run.plan.in_worktrees or self._follows_a_round or self.scope in run.state.scopes):
-            await asyncio.to_thread(self._read_tree, "user")  # what has changed between runs is no builder's doing
+            await asyncio.to_thread(self.read_tree, "user")  # what has changed between runs is no builder's doing
         if not self._builds:
             self._carry_logs_over()
         results = await run_graph(run, self.builders, self.commit, self._assign) if self._builds else {}
@@ -148,17 +148,16 @@ class Round:
         last = state.scopes.get(self.scope, [])[-1:]
         stands = key in state.pins and any(step.title in seen_by and step.epoch == state.epoch for step in last)
         if not (stands and await asyncio.to_thread(repository.has, state.pins[key][0])):
-            run.record("pin", key=key, value=await asyncio.to_thread(self._read_tree, author))
+            run.record("pin", key=key, value=await asyncio.to_thread(self.read_tree, author))
         self.tree, failure = state.pins[key]
         await asyncio.to_thread(repository.hold, self.tree)
         unrecorded = await asyncio.to_thread(self.unrecorded)
-        if left_out := sorted({*unrecorded.causes, *unrecorded.products}):
-            why = "too large, secret, stored through a filter, or written by the gate in a nested repository"
-            run.notice(f"The rounds' commits leave out {some(left_out)}: {why}.")
+        for remark in await asyncio.to_thread(unrecorded.remarks, repository, self.tree):
+            run.notice(remark)
         return str(failure) if failure else None
 
-    def _read_tree(self, author: Author) -> tuple[str, str | None]:
-        """Without files that hold a secret, and without the reviewer's, which are not the builders' work."""
+    def read_tree(self, author: Author) -> tuple[str, str | None]:
+        """The tree of the files in place, and any reason to refuse it. It lacks secrets and the reviewer's files."""
         run, layout = self.run, self.run.layout
         steps = [step for worker in self.builders for step in run.state.worker(worker.id).steps]
         leaking = leaks.remaining(layout, run.plan.workspace, steps)
