@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 
 from fleet.base.layout import Layout
+from fleet.repo.checkouts import Checkout, Checkouts
+from fleet.repo.git import NO_USER_CONFIG
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Repository
 from fleet.sandbox import backend
-from fleet.workspace.checkouts import Checkout, Checkouts
-from fleet.workspace.git import NO_USER_CONFIG
-from fleet.workspace.refs import Refs
-from fleet.workspace.repository import Repository
 
 FILES = 20_000
 EDITS = 10

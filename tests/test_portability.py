@@ -27,7 +27,7 @@ EXCUSED = {
     "fleet/spec/paths.py": "it names paths to refuse",
     "fleet/agents/options.py": "after a test of sys.platform",
     "fleet/base/cpu_limit.py": "after a test of sys.platform",
-    "fleet/workspace/copies.py": "after a test of sys.platform",
+    "fleet/repo/copies.py": "after a test of sys.platform",
 }
 
 

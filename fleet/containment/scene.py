@@ -20,7 +20,7 @@ from fleet.base.layout import Layout
 from fleet.containment.cases import Case
 from fleet.containment.witnesses import Servers, bystander
 from fleet.hosts.runtime import runtime_folder
-from fleet.workspace.git import NO_USER_CONFIG, Git
+from fleet.repo.git import NO_USER_CONFIG, Git
 
 _FLEETS = {"apart": ("coder", "scout"), "in-place": ("editor", "reader")}
 _KEPT = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "FLEET_SANDBOX")  # of the user's variables

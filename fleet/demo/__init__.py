@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleet.workspace.git import NO_USER_CONFIG, Git
+from fleet.repo.git import NO_USER_CONFIG, Git
 
 FLEET_CAP = 0.75  # dollars, with real agents
 _ATTEMPT_CAP = 0.25

@@ -7,13 +7,13 @@ from fleet.base.errors import FleetError
 from fleet.engine.state import State
 
 if TYPE_CHECKING:
-    from fleet.workspace.repository import Repository
+    from fleet.repo.repository import Repository
 
 
 def base_files(root: Path, state: State, top: Path, name: str, base: str | None) -> list[str] | None:
     """The files that workers start from. None if git cannot tell: a launch then says why."""
-    from fleet.workspace.refs import Refs  # most commands that read a plan never get here
-    from fleet.workspace.repository import Repository
+    from fleet.repo.refs import Refs  # most commands that read a plan never get here
+    from fleet.repo.repository import Repository
 
     git_dir = state.launch.get("git_dir")
     try:

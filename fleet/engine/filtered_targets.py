@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from fleet.base.errors import FleetError
 from fleet.base.text import some
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Repository
+from fleet.repo.worktrees import require_supported
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan, Worker
-from fleet.workspace.refs import Refs
-from fleet.workspace.repository import Repository
-from fleet.workspace.supported import require_supported
 
 
 def filter_warnings(plan: Plan, workers: Sequence[Worker]) -> list[str]:

@@ -67,7 +67,9 @@ class Jobs:
             return plan.root if backend(self._sandbox).remaps else self._layout.output(agent.id), [], ()
         if not (order.commit and self._work):
             return plan.root, self._policy.in_place(order), ()
-        checkout = self._work.checkout(folder, pins)._replace(branch=agent.branch if agent else None, seed=order.seed)
+        checkout = self._work.checkout(folder, pins)._replace(
+            branch=agent.branch if agent else None, setup_cache=order.seed
+        )
         prepared = self._work.checkouts_for(pins).prepare(checkout)
         below = plan.problem.workdir.relative_to(plan.workspace) if plan.problem else Path()
         (checkout.path / below).mkdir(parents=True, exist_ok=True)

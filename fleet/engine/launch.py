@@ -20,9 +20,9 @@ from fleet.engine.run import Run
 from fleet.engine.work import Work
 from fleet.hosts.ray import RayHost
 from fleet.hosts.tmux import TmuxHost
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Repository
 from fleet.spec.plan import Plan
-from fleet.workspace.refs import Refs
-from fleet.workspace.repository import Repository
 
 
 class Launch(NamedTuple):

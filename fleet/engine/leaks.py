@@ -9,10 +9,10 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.engine.state import Step
+from fleet.repo.screening import FILE_LIMIT
 from fleet.runner.job import JobFolder
 from fleet.runner.outfit import outfit
 from fleet.runner.secrets import Secrets
-from fleet.workspace.screening import FILE_LIMIT
 
 
 def remaining(layout: Layout, workspace: Path, steps: Iterable[Step]) -> set[str]:

@@ -17,8 +17,8 @@ from fleet.base.digest import contents
 from fleet.base.files import walk, write_atomic
 from fleet.base.layout import Layout
 from fleet.engine.state import State, Step
+from fleet.repo.copies import make_folders
 from fleet.runner.job import JobFolder
-from fleet.workspace.copies import make_folders
 
 Changes = dict[str, str | None]  # by file: its new checksum, or None if it is no longer fleet's
 

@@ -43,7 +43,7 @@ def needs_of(worker: Worker) -> Needs:
 
 
 def _check_cluster(plan: Plan, workers: list[Worker], sandbox: str, cluster: str) -> list[str]:
-    from fleet.hosts.ray.survey import Demand, survey
+    from fleet.hosts.ray.preflight import Demand, check_cluster
 
     if not plan.in_worktrees:
         raise FleetError(
@@ -61,7 +61,7 @@ def _check_cluster(plan: Plan, workers: list[Worker], sandbox: str, cluster: str
         Demand(title, dict(access.cluster_resources), (*access.read, *access.write), needs)
         for title, access, needs in [*jobs, *([("set-up, gates and evals", plan.access, None)] if has_own_jobs else [])]
     ]
-    return survey(cluster, demands, Layout(plan.root).entries)
+    return check_cluster(cluster, demands, Layout(plan.root).entries)
 
 
 def _check_hook(plan: Plan) -> None:

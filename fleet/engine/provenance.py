@@ -54,8 +54,8 @@ def _labelled(plan: Plan, worker: Worker, reason: str | None) -> Worker:
 
 
 def _labelled_commit(plan: Plan, state: State) -> str | None:
-    from fleet.workspace.refs import Refs  # most commands that read a plan never get here
-    from fleet.workspace.repository import Repository
+    from fleet.repo.refs import Refs  # most commands that read a plan never get here
+    from fleet.repo.repository import Repository
 
     git_dir = state.launch.get("git_dir")
     if not (plan.in_worktrees or plan.stop_when) or not (plan.repository or git_dir):

@@ -19,12 +19,12 @@ from fleet.engine.ownership import Files
 from fleet.engine.plans import load_plan
 from fleet.engine.state import State, Step
 from fleet.hosts.tmux import TmuxHost
+from fleet.repo.checkouts import Checkouts
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Repository
 from fleet.runner.job import JobFolder
 from fleet.sandbox import backend
 from fleet.spec.problems import PlanError
-from fleet.workspace.checkouts import Checkouts
-from fleet.workspace.refs import Refs
-from fleet.workspace.repository import Repository
 
 
 class _Git(NamedTuple):

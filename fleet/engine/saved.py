@@ -18,9 +18,9 @@ from fleet.base.text import some
 from fleet.engine import halt, ownership
 from fleet.engine.backup import Backup
 from fleet.engine.state import State, Step, WorkerState
+from fleet.repo.copies import make_folders
 from fleet.runner.job import JobFolder
 from fleet.spec.plan import Plan, Worker
-from fleet.workspace.copies import make_folders
 
 _LARGEST_COPY = 256 * 2**20  # bytes
 _SCRATCH = re.compile(r"\..*|.*~|#.*#|~\$.*")  # the names of files that an editor makes and removes

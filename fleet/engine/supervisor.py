@@ -190,6 +190,6 @@ def _run_hook(run: Run, stop: Stop) -> str | None:
 def _result_ref(run: Run) -> str:
     """The result branch; or fleet's own ref, if the user has kept fleet from moving the branch."""
     branch = run.state.result_branch
-    if branch and run.state.launch["in_git"] and run.git.refs.lags(branch):
+    if branch and run.state.launch["in_git"] and run.git.refs.is_behind(branch):
         return f"refs/fleet-state/{run.plan.name}/tips/{branch}"
     return branch or ""

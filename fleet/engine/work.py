@@ -11,17 +11,17 @@ from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.engine.order import Order
 from fleet.engine.state import Step
+from fleet.repo.checkouts import Checkout, Checkouts, UnsafeWork
+from fleet.repo.in_place import SnapshotRequest
+from fleet.repo.messages import message
+from fleet.repo.paths import Paths
+from fleet.repo.refs import Refs
+from fleet.repo.remote import RemoteCheckouts
+from fleet.repo.repository import Repository
+from fleet.repo.worktrees import require_supported
 from fleet.runner.job import End, JobFolder
 from fleet.sandbox import backend
 from fleet.spec.plan import Plan, Worker
-from fleet.workspace.checkouts import Checkout, Checkouts, UnsafeWork
-from fleet.workspace.in_place import Request
-from fleet.workspace.messages import message
-from fleet.workspace.paths import Paths
-from fleet.workspace.refs import Refs
-from fleet.workspace.repository import Repository
-from fleet.workspace.shipping import ShippedCheckouts
-from fleet.workspace.supported import require_supported
 
 
 class Work:
@@ -34,7 +34,7 @@ class Work:
         self.repository = self._open(git_dir)
         self.refs = Refs(self.repository, plan.name, plan.root)
         parts = (self.repository, self._layout, backend(sandbox), os.environ, plan.copy, self.refs)
-        self.checkouts, self._shipped, self._ships = Checkouts(*parts), ShippedCheckouts(*parts), ships
+        self.checkouts, self._shipped, self._ships = Checkouts(*parts), RemoteCheckouts(*parts), ships
         pinned = self.refs.base()
         self.base = pinned or (self._requested_base() if plan.in_worktrees else self._present_state())
         if plan.in_worktrees:
@@ -75,7 +75,7 @@ class Work:
     def _present_state(self) -> str:
         """In place, the first round starts from the files as they are, committed or not."""
         head = self.repository.resolve("HEAD")
-        tree = self.checkouts.snapshot_in_place(Request(head, "user"), self._layout.run)
+        tree = self.checkouts.snapshot_in_place(SnapshotRequest(head, "user"), self._layout.run)
         if head and tree == self.repository.tree(head):
             return head
         text = message("Record uncommitted files before the first round", "", {})
@@ -86,7 +86,7 @@ class Work:
         """Passed variables whose values the base holds already: redacting those would only break code."""
         names = {name for worker in self._plan.workers.values() for name in worker.access.pass_env}
         values = {name: os.environ[name] for name in sorted(names) if os.environ.get(name)}
-        return tuple(name for name, value in values.items() if self.repository.holds_text(self.base, value))
+        return tuple(name for name, value in values.items() if self.repository.contains_text(self.base, value))
 
     def pins(self, order: Order, slot: int) -> dict[str, Any]:
         """All that is needed to find a job's checkout again, and to commit it, after a crash."""
@@ -111,7 +111,7 @@ class Work:
         """Keep what an ended job left: set-up's files as a seed, and a worker's as a commit."""
         checkout, checkouts = self.checkout(folder, step.pins), self.checkouts_for(step.pins)
         if "saves_seed" in step.pins and end.cause == "ok":
-            checkouts.keep_setup(checkout, self._layout.seeds / step.pins["saves_seed"])
+            checkouts.save_setup_cache(checkout, self._layout.seeds / step.pins["saves_seed"])
         parent = step.pins.get("parent")
         if not (parent and step.worker) or end.cause == "unstarted":
             return end, None

@@ -2,20 +2,80 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import libtmux
 
 from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
 from fleet.base.text import one_line
 from fleet.hosts.runtime import make_runtime_folder, runtime_folder
-from fleet.hosts.windows import Windows
 from fleet.runner.job import JobFolder
+
+_SESSION = "fleet"
+_INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "PYTHON")  # what a runner needs to boot
+_LOBBY = "echo 'Each job has a window. Ctrl-b w lists them, Ctrl-b d leaves.'; while read -r _; do :; done"
+_OPTIONS = {
+    "automatic-rename": "off",
+    "allow-rename": "off",
+    "history-limit": "10000",
+    "default-size": "160x50",
+}
+
+
+class Pane(NamedTuple):
+    window: str
+    pid: str  # unlike a window's id, a new server does not give it out again
+    dead: bool
+    name: str
+
+
+class TmuxServer:
+    def __init__(self, socket: Path) -> None:
+        self._socket = socket
+        self._server = libtmux.Server(socket_path=socket, config_file=os.devnull)
+
+    def start_server(self, *, keep_panes: bool) -> None:
+        """If it is there already, only its options are set."""
+        argv = ["tmux", "-S", str(self._socket), "-f", os.devnull, "start-server"]
+        for name, value in {**_OPTIONS, "remain-on-exit": "on" if keep_panes else "off"}.items():
+            argv += [";", "set-option", "-g", name, value]
+        argv += [";", "new-session", "-d", "-s", _SESSION, "-n", "(fleet)", "sh", "-c", _LOBBY]
+        # Not through libtmux, which would hand the server this process's environment, secrets and all.
+        environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+        subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
+
+    def kill_server(self) -> None:
+        self._server.cmd("kill-server")
+
+    def open(self, name: str, argv: Sequence[str]) -> tuple[str | None, str]:
+        """Its pid, or why there is none. The raw call, since libtmux's own raises once a short job has ended."""
+        made = self._server.cmd("new-window", "-dP", "-F", "#{pane_pid}", "-t", f"={_SESSION}:", "-n", name, *argv)
+        return made.stdout[0] if made.stdout and not made.returncode else None, " ".join(made.stderr)
+
+    def rename(self, old: str, new: str) -> bool:
+        """Returns whether there was such a window."""
+        return not self._server.cmd("rename-window", "-t", f"={_SESSION}:={old}", new).returncode
+
+    def kill(self, pane: Pane) -> None:
+        self._server.cmd("kill-window", "-t", pane.window)
+
+    def panes(self) -> list[Pane]:
+        listed = self._server.cmd("list-panes", "-a", "-F", "#{window_id} #{pane_pid} #{pane_dead} #{window_name}")
+        fields = (line.split(" ", 3) for line in listed.stdout)
+        return [Pane(window, pid, dead == "1", "".join(name)) for window, pid, dead, *name in fields]
+
+    def attach_argv(self, window: str) -> list[str]:
+        return ["tmux", "-S", str(self._socket), "select-window", "-t", window, ";", "attach-session"]
+
 
 _TRIES = 5
 _SPARE = "(next"  # how the name of a spare's window begins, and no worker's id can
@@ -38,7 +98,7 @@ class TmuxHost:
         self._root = root
         self._keep_panes = keep_panes
         self.socket = runtime_folder(root) / "tmux"
-        self._windows = Windows(self.socket)
+        self._windows = TmuxServer(self.socket)
         self._opening = threading.Lock()
         self._open = False
         self._spares: deque[_Spare] = deque()  # one, or none

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from fleet.base.text import some
 from fleet.engine.state import State
+from fleet.repo.merges import Conflict, merge_into
+from fleet.repo.repository import Repository
 from fleet.spec.graph import descendants
 from fleet.spec.plan import Plan, Worker
-from fleet.workspace.combine import Conflict, merge_into
-from fleet.workspace.repository import Repository
 
 # The pin that holds the latest landing's `gate_digest`, whether the gate was `flaky`, and by worker, its
 # `conflicts`, `resolver_files` and `gate_output`.

@@ -7,9 +7,9 @@ from dataclasses import replace
 from fleet.base.text import some
 from fleet.engine.run import Run
 from fleet.modes.attempts import Assignment, Result, work
+from fleet.repo.merges import Conflict, merge_all
 from fleet.spec.graph import heights
 from fleet.spec.plan import Worker
-from fleet.workspace.combine import Conflict, combine
 
 # From a worker and the commit that it starts from.
 Assign = Callable[[Worker, str | None], Assignment]
@@ -45,7 +45,7 @@ async def merged(run: Run, base: str | None, results: Mapping[str, Result]) -> s
     commits = {name: result.commit for name, result in results.items() if result.commit and result.commit != base}
     if len(commits) < 2:
         return next(iter(commits.values()), base)
-    return await asyncio.to_thread(combine, run.git.repository, commits)
+    return await asyncio.to_thread(merge_all, run.git.repository, commits)
 
 
 def describe(conflict: Conflict) -> str:

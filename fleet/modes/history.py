@@ -11,8 +11,8 @@ from fleet.base.text import one_line
 from fleet.engine import halt
 from fleet.engine.run import Run
 from fleet.engine.state import Iteration, Outcome
-from fleet.workspace.messages import message
-from fleet.workspace.repository import Entry
+from fleet.repo.messages import message
+from fleet.repo.repository import CommitInfo
 
 _ARCHIVE = "iterations/"
 MOST_FAILURES = 5  # in a row
@@ -31,7 +31,7 @@ class Decision(NamedTuple):
 class Decided(NamedTuple):
     n: int
     outcome: Outcome
-    entry: Entry
+    entry: CommitInfo
 
     @property
     def reason(self) -> str | None:
@@ -105,7 +105,7 @@ class History:
             self._run.record("pin", key=key, value=True)
             raise halt.paused(reason)
 
-    async def _add(self, entry: Entry) -> Decided:
+    async def _add(self, entry: CommitInfo) -> Decided:
         run, trailers = self._run, entry.trailers
         decided = Decided(int(trailers["Fleet-Iteration"]), cast(Outcome, trailers["Fleet-Outcome"]), entry)
         if decided.n not in run.state.iterations:

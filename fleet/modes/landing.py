@@ -8,7 +8,7 @@ from fleet.modes import resolver
 from fleet.modes.branches import DETAILS, Branch, Trial, branches_of, try_merging
 from fleet.modes.gate import RUNS_TO_CONFIRM, RUNS_TO_PROBE, RUNS_TO_REJECT, Gated, MergeGate
 from fleet.modes.gate_digest import DETAIL, gate_of
-from fleet.workspace.repository import Change
+from fleet.repo.repository import Change
 
 _MOST_SUSPECTS = 10  # to try leaving out in turn: each costs up to two runs of the gate
 _OUTPUT_KEPT = 2000  # characters from the end of what a failed gate printed

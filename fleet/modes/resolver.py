@@ -15,10 +15,10 @@ from fleet.modes.attempts import Assignment, work
 from fleet.modes.branches import Branch, Trial, resolution_pin
 from fleet.modes.gate import RUNS_TO_REJECT, Gated, MergeGate
 from fleet.modes.prompt import Handoff
+from fleet.repo.merges import Conflict, merge_commit
+from fleet.repo.messages import message
 from fleet.spec.grants import needs_approval
 from fleet.spec.plan import Worker
-from fleet.workspace.combine import Conflict, merge_commit
-from fleet.workspace.messages import message
 
 Resolution = dict[str, Any]  # as the journal keeps it: commit, message, and the files that the resolver changed
 
@@ -60,7 +60,7 @@ def replay(run: Run, resolution: Resolution, branch: Branch, tip: str) -> str | 
     """
     assert branch.commit
     repository = run.git.repository
-    merge = repository.apply(resolution["commit"], tip)
+    merge = repository.cherry_pick(resolution["commit"], tip)
     if merge.conflicts:
         return None
     return merge_commit(repository, merge.tree, [tip, branch.commit], resolution["message"])

@@ -49,6 +49,6 @@ def _with_landing(run: Run, stop: Stop, left_out: dict[str, str]) -> Stop:
         return stop
     if left_out:
         return Stop("failed", "merge_incomplete", f"the result branch lacks the work of {some(list(left_out))}")
-    if run.git.refs.lags(run.plan.result_branch):
+    if run.git.refs.is_behind(run.plan.result_branch):
         return Stop("failed", "merge_incomplete", "the result branch could not be brought up to date")
     return stop

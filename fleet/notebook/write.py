@@ -9,7 +9,7 @@ from fleet.base.errors import FleetError
 from fleet.base.text import visible
 from fleet.notebook.experiment import FOLDERS, Experiment, now
 from fleet.notebook.place import Notebook
-from fleet.workspace.git import Git
+from fleet.repo.git import Git
 
 _SECTIONS = ("architecture", "guides", "learnings", "research", "experiments")
 _LONGEST_SLUG = 60

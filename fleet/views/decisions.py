@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.base.errors import FleetError
 from fleet.engine.state import State
-from fleet.workspace.repository import Repository
+from fleet.repo.repository import Repository
 
 
 @dataclass

@@ -10,12 +10,12 @@ from fleet.agents.stream import SUBJECT_LIMIT
 from fleet.base.layout import Layout
 from fleet.engine.journal import Journal
 from fleet.engine.state import State, Step
+from fleet.repo.repository import Repository
 from fleet.runner import log
 from fleet.runner.job import Job, JobFolder
 from fleet.views.danger import dangers
 from fleet.views.decisions import Decision, changed_files, decisions_in
 from fleet.views.places import repository_of
-from fleet.workspace.repository import Repository
 
 FOLDER_GONE = "its folder under .fleet/ is gone, and with it its rights, hosts and tool calls"
 LOG_FULL = "its log reached the size limit, so later hosts and tool calls are missing"

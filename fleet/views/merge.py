@@ -7,9 +7,9 @@ from fleet.base.text import count, one_line, visible
 from fleet.engine.state import State
 from fleet.modes.branches import DETAILS, branches_of, resolution_pin, try_merging
 from fleet.modes.gate_digest import is_current
+from fleet.repo.repository import Change, Repository
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
-from fleet.workspace.repository import Change, Repository
 
 _GATE_LINES = 15
 

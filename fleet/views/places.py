@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fleet.base.layout import Layout
 from fleet.engine.state import State
-from fleet.workspace.repository import Repository
+from fleet.repo.repository import Repository
 
 
 def place(path: Path) -> str:

@@ -10,9 +10,9 @@ from fleet.base.layout import Layout
 from fleet.base.text import count
 from fleet.engine.base_commit import current_branch
 from fleet.engine.state import State
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Repository
 from fleet.views.places import place, repository_of
-from fleet.workspace.refs import Refs
-from fleet.workspace.repository import Repository
 
 
 def result_advice(layout: Layout, state: State, claim: str | None, *, recommended: bool = True) -> Iterator[str]:

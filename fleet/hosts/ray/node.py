@@ -9,56 +9,55 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import ray
-
 from fleet.base.files import remove, write_atomic
 from fleet.base.text import one_line
-from fleet.hosts.ray import depot, parcels
-from fleet.hosts.ray.cargo import Cargo
-from fleet.hosts.ray.parcels import CHUNK, Parcel
+from fleet.hosts.ray import archive, node_cache
+from fleet.hosts.ray.archive import CHUNK, Archive
+from fleet.hosts.ray.payload import Payload
 from fleet.hosts.runtime import RUNTIME
+from fleet.repo.remote import NodeCheckout, NodeRepository, RemoteSnapshot
 from fleet.runner.aftermath import clear_up
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox import backend, gpus, system
 from fleet.sandbox.rights import Rights
-from fleet.workspace.receiving import Received, Store
-from fleet.workspace.shipping import Receipt
 
 BUNDLE, SEED = "bundle", "seed"  # among the names of files in transit
 _POLL_SECONDS = 0.1
 
 
-class Wants(NamedTuple):
+class Missing(NamedTuple):
     node: str
     parcels: list[str]
     tips: list[str] | None  # the commits that it has; None if the job's own is among them
 
 
-class News(NamedTuple):
+class Progress(NamedTuple):
     log: bytes
     session: bytes
     figures: End
     over: bool  # and there is no more to read
 
 
-class Results(NamedTuple):
+class NodeResults(NamedTuple):
     end: End
     message: str
-    receipt: Receipt
+    receipt: RemoteSnapshot
     files: list[str]  # to `get`
 
 
-class Node:
-    def arrive(self, cargo: Cargo) -> Wants:
-        self._cargo, self._depot = cargo, depot.Depot(cargo.fleet)
+class NodeActor:
+    def arrive(self, payload: Payload) -> Missing:
+        import ray
+
+        self._payload, self._depot = payload, node_cache.NodeCache(payload.fleet)
         self._folder = JobFolder(self._depot.scratch / "job")
         self._transit = self._depot.scratch / "transit"
         self._transit.mkdir()
-        self._store = Store(self._depot.git_dir, cargo.checkout) if cargo.checkout else None
-        self._received: Received | None = None
+        self._store = NodeRepository(self._depot.git_dir, payload.checkout) if payload.checkout else None
+        self._received: NodeCheckout | None = None
         self._sent = {self._folder.log: 0, self._folder.session: 0}
-        missing = [parcel.name for parcel in cargo.parcels if not self._place(parcel).exists()]
-        return Wants(ray.get_runtime_context().get_node_id(), missing, self._store.wants() if self._store else None)
+        missing = [parcel.name for parcel in payload.parcels if not self._place(parcel).exists()]
+        return Missing(ray.get_runtime_context().get_node_id(), missing, self._store.wants() if self._store else None)
 
     def put(self, name: str, chunk: bytes) -> None:
         with open(self._transit / name, "ab") as file:
@@ -68,13 +67,13 @@ class Node:
         return _read(self._transit / name, offset)
 
     def start(self, prompt: bytes) -> None:
-        folder, cargo = self._folder, self._cargo
-        for parcel in cargo.parcels:
-            if (archive := self._transit / parcel.name).exists():
-                parcels.unpack(archive, self._place(parcel))
+        folder, payload = self._folder, self._payload
+        for parcel in payload.parcels:
+            if (tar := self._transit / parcel.name).exists():
+                archive.unpack(tar, self._place(parcel))
         if self._store and (bundle := self._transit / BUNDLE).exists():
             self._store.take(bundle)
-        self._depot.unlock(used=(parcel.name for parcel in cargo.kept))
+        self._depot.unlock(used=(parcel.name for parcel in payload.kept))
 
         folder.home.mkdir(parents=True)
         write_atomic(folder.prompt, prompt)
@@ -82,20 +81,20 @@ class Node:
         ticket = self._depot.scratch / "ticket"
         write_atomic(ticket, json.dumps({"folder": str(folder.path), "environ": dict(os.environ)}), mode=0o600)
         with open(self._depot.scratch / "stderr", "wb") as stderr:
-            argv = [sys.executable, "-P", "-m", "fleet.hosts.ray.tethered", str(ticket)]
+            argv = [sys.executable, "-P", "-m", "fleet.hosts.ray.node_runner", str(ticket)]
             self._runner = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=stderr)
 
-    def news(self, stop: bool, at_once: bool) -> News:
+    def news(self, stop: bool, at_once: bool) -> Progress:
         if stop:
             self._folder.stop(at_once=at_once)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._runner.wait(_POLL_SECONDS)
         exited = self._runner.returncode is not None
         log, session = map(self._unsent, (self._folder.log, self._folder.session))
-        return News(log, session, self._folder.live(), exited and not (log or session))
+        return Progress(log, session, self._folder.live(), exited and not (log or session))
 
-    def finish(self) -> Results:
-        folder, end, receipt = self._folder, self._folder.end(), Receipt()
+    def finish(self) -> NodeResults:
+        folder, end, receipt = self._folder, self._folder.end(), RemoteSnapshot()
         if not folder.claimed:
             said = (self._depot.scratch / "stderr").read_text(errors="replace")
             end = End("failed", f"its runner did not start: {one_line(said[-400:], 400)}", time.time())
@@ -104,20 +103,20 @@ class Node:
             end = folder.wait()
         remove(self._transit)
         self._transit.mkdir()
-        for parcel in self._cargo.returning:
-            Parcel(parcel.name, str(self._place(parcel))).pack(self._transit / parcel.name)
+        for parcel in self._payload.returning:
+            Archive(parcel.name, str(self._place(parcel))).pack(self._transit / parcel.name)
         if self._received:
             receipt = self._received.hand_back(self._transit / BUNDLE)
-        if self._received and self._cargo.job.rights.installs and end.cause == "ok":
-            self._received.save_setup(seed := self._depot.scratch / SEED)
-            Parcel(SEED, str(seed)).pack(self._transit / SEED)
-        return Results(end, folder.final_message(), receipt, os.listdir(self._transit))
+        if self._received and self._payload.job.rights.installs and end.cause == "ok":
+            self._received.save_as_setup_cache(seed := self._depot.scratch / SEED)
+            Archive(SEED, str(seed)).pack(self._transit / SEED)
+        return NodeResults(end, folder.final_message(), receipt, os.listdir(self._transit))
 
     def leave(self) -> None:
         remove(self._depot.scratch)
 
-    def _place(self, parcel: Parcel) -> Path:
-        is_kept = parcel in self._cargo.kept
+    def _place(self, parcel: Archive) -> Path:
+        is_kept = parcel in self._payload.kept
         return self._depot.kept(parcel.name) if is_kept else self._depot.scratch / "parcels" / parcel.name
 
     def _unsent(self, path: Path) -> bytes:
@@ -127,17 +126,17 @@ class Node:
 
     def _job_here(self) -> Job:
         """The same job, at the same paths inside its sandbox, on this node's files."""
-        cargo, job, folder = self._cargo, self._cargo.job, self._folder
-        here = {source: str(self._place(parcel)) for source, parcel in cargo.mounts.items()}
+        payload, job, folder = self._payload, self._payload.job, self._folder
+        here = {source: str(self._place(parcel)) for source, parcel in payload.mounts.items()}
         rights = job.rights._replace(
             home=str(folder.home),
             tmp=str(folder.tmp),
             mounts=tuple(mount._replace(source=here.get(mount.source, mount.source)) for mount in job.rights.mounts),
-            hidden=(*job.rights.hidden, str(depot.folder()), str(RUNTIME)),
+            hidden=(*job.rights.hidden, str(node_cache.folder()), str(RUNTIME)),
         )
-        if self._store and cargo.copies:
-            copies, seed = self._place(cargo.copies), self._place(cargo.seed) if cargo.seed else None
-            self._received = Received(self._store, copies, seed, folder.path, backend(job.sandbox))
+        if self._store and payload.copies:
+            copies, seed = self._place(payload.copies), self._place(payload.seed) if payload.seed else None
+            self._received = NodeCheckout(self._store, copies, seed, folder.path, backend(job.sandbox))
             prepared = self._received.lay_out(rights.cwd)
             top = prepared.cwd  # of equal targets the later wins: the checkout over a grant, and the rest over it
             around = [mount for mount in rights.mounts if mount.target == top]
@@ -156,6 +155,8 @@ class Node:
 
 def _with_gpus(rights: Rights) -> tuple[Rights, dict[str, str]]:
     """Just the GPUs that Ray gave this actor."""
+    import ray
+
     if not (ids := [str(id) for id in ray.get_gpu_ids()]):
         return rights._replace(gpu=False), {}
     devices, names = gpus.only(ids, system.gpu_devices())

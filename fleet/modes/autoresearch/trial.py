@@ -12,8 +12,8 @@ from fleet.modes.autoresearch import noise, reasons
 from fleet.modes.autoresearch.evals import Crash
 from fleet.modes.autoresearch.ledger import Incumbent, Ledger, Ruling
 from fleet.modes.history import Decided, Decision
+from fleet.repo.merges import merge_commit
 from fleet.spec.globs import matcher
-from fleet.workspace.combine import merge_commit
 
 _AGENT, _REJECTED = "Fleet-Agent", "Fleet-Rejected"  # trailers
 _TRAILER_ROOM = 900
@@ -67,7 +67,7 @@ class Trial:
 
     async def _judge_on(self, best: Incumbent) -> Ruling:
         """Apply the change to a newer best, and measure that as it stands."""
-        applied = await asyncio.to_thread(self._repository.apply, self._commit, best.commit)
+        applied = await asyncio.to_thread(self._repository.cherry_pick, self._commit, best.commit)
         if applied.conflicts:
             return self._ruling("discard", f"it conflicts with a newer best, in {some(applied.conflicts)}")
         self._against = best

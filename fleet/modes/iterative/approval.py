@@ -89,7 +89,9 @@ def _counts_in_this_run(run: Run, step: Step) -> bool:
 
 def _whereabouts(run: Run, approved: Decided) -> str:
     branch, git_dir = run.plan.result_branch, run.git.repository.git_dir
-    place = f"in the commit {approved.entry.commit[:12]}" if run.git.refs.lags(branch) else f"on the branch {branch}"
+    place = (
+        f"in the commit {approved.entry.commit[:12]}" if run.git.refs.is_behind(branch) else f"on the branch {branch}"
+    )
     return f"{place} of the repository {git_dir}" if git_dir == run.layout.git_dir else place
 
 

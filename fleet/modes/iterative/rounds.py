@@ -15,12 +15,11 @@ from fleet.modes.gate import Gated, run_gate
 from fleet.modes.graph import describe, merged, run_graph
 from fleet.modes.history import Decision, History
 from fleet.modes.prompt import Handoff
+from fleet.repo.checkouts import UnsafeWork
+from fleet.repo.in_place import Author, SnapshotRequest, UnrecordedFiles
+from fleet.repo.merges import Conflict
 from fleet.runner import log
 from fleet.spec.plan import Worker
-from fleet.workspace.checkouts import UnsafeWork
-from fleet.workspace.combine import Conflict
-from fleet.workspace.in_place import Author, Request
-from fleet.workspace.unrecorded import Unrecorded
 
 CHANGED = "Fleet-Changed"  # a trailer of the rounds in which the builders ran: yes or no
 _GATE_LOG = "_gate.log"
@@ -94,9 +93,9 @@ class Round:
             trailers["Fleet-Untrusted"] = label
         return Decision(outcome, self.tree, f"Round {self.n}: {outcome}", reason, feedback, trailers=trailers)
 
-    def unrecorded(self) -> Unrecorded:
+    def unrecorded(self) -> UnrecordedFiles:
         """What the snapshots in place leave out."""
-        return Unrecorded(self.run.git.repository.top, self.run.layout)
+        return UnrecordedFiles(self.run.git.repository.top, self.run.layout)
 
     def fingerprint(self, worker: Worker) -> dict[str, Any]:
         """Within a round, only `relaunch-worker` makes finished work run again."""
@@ -161,7 +160,7 @@ class Round:
         run, layout = self.run, self.run.layout
         steps = [step for worker in self.builders for step in run.state.worker(worker.id).steps]
         leaking = leaks.remaining(layout, run.plan.workspace, steps)
-        request = Request(self.parent, author, leaking, [layout.output(self.reviewer.id)])
+        request = SnapshotRequest(self.parent, author, leaking, [layout.output(self.reviewer.id)])
         try:
             return run.git.checkouts.snapshot_in_place(request, layout.run), None
         except UnsafeWork as unsafe:

@@ -12,6 +12,8 @@ from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.base.text import count, dollars, duration, one_line
 from fleet.engine.state import State, Step
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Change, Repository
 from fleet.runner.job import JobFolder
 from fleet.views.curve import Curve
 from fleet.views.ledger import FOLDER_GONE, LOG_FULL, Flag, flags_of, job_records
@@ -20,8 +22,6 @@ from fleet.views.places import place, repository_of
 from fleet.views.status import Status, WorkerRow, count_keeps, has_unpriced_work
 from fleet.views.summary import advice
 from fleet.views.watch import Watch
-from fleet.workspace.refs import Refs
-from fleet.workspace.repository import Change, Repository
 
 URGENCY = ("FAILED", "WAITING", "KILLED", "RUNNING", "SKIPPED", "PENDING", "DONE")
 _MOST_DIFFS, _MOST_TEXTS = 60, 200

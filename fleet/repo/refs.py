@@ -1,0 +1,260 @@
+"""One fleet's branches, and what it keeps about them in the repository so that they outlive .fleet/.
+
+refs/fleet-state/<fleet>/owner, run     blobs: the fleet's folder, and the number of this run
+refs/fleet-state/<fleet>/route          a blob: the way from the git folder to a fleet's folder outside the repository
+refs/fleet-state/<fleet>/base           the pinned base commit
+refs/fleet-state/<fleet>/tips/*         where each branch belongs
+refs/fleet-state/<fleet>/placed/*       where fleet last set it: if it is elsewhere, the user moved it
+refs/fleet-state/<fleet>/held/*         each commit that this run made, and trees that wait for one, safe from `git gc`
+refs/fleet-archive/<fleet>/run-<n>/*    all other work; a name used again goes under run-<n>.2 and so on
+"""
+
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.base.text import count
+from fleet.repo.git import GitError, join
+from fleet.repo.repository import Repository
+from fleet.repo.worktrees import Worktrees
+
+SAVED = "saved"  # the part of the archive that may hold a person's edits
+_HEADS = "refs/heads/"
+_STATE = "refs/fleet-state/"
+
+
+class Refs:
+    def __init__(self, repository: Repository, fleet_name: str, root: Path) -> None:
+        self._repository = repository
+        self._git = repository.git
+        self._name = fleet_name
+        self._layout = Layout(root.resolve())
+        self._route = os.path.relpath(self._layout.root, repository.git_dir)
+        self._state = f"{_STATE}{fleet_name}/"
+        self.held = f"{self._state}held/"  # the prefix for `Repository.hold`. `retire` deletes what is below it
+        self._archive = f"refs/fleet-archive/{fleet_name}/"
+        self.worktrees = Worktrees(repository, self._layout.worktrees)
+        self._lock = self.worktrees.lock
+
+    def claim(self, branches: Iterable[str]) -> None:
+        """Record that the name belongs to this folder, if the name and these branches are free."""
+        with self._lock:
+            owner = self._owner()
+            if owner not in (None, self._layout.root):
+                raise self._taken(owner)
+            refs = self._list(_HEADS, _STATE)
+            wanted = set(branches)
+            for branch in sorted(wanted):
+                if _HEADS + branch in refs and f"{self._state}placed/{branch}" not in refs:
+                    raise self._foreign(branch, refs)
+            _refuse_clashes(wanted, {ref.removeprefix(_HEADS) for ref in refs if ref.startswith(_HEADS)})
+            # Relative where it can be, so that the repository can move with the fleet inside.
+            inside = self._layout.root.is_relative_to(self._repository.git_dir.parent)
+            names = {"owner": self._route} if inside else {"owner": str(self._layout.root), "route": self._route}
+            blobs = {self._state + name: self._blob(text) for name, text in names.items()}
+            if any(refs.get(ref) != blob for ref, blob in blobs.items()):
+                self._update(blobs, {} if owner else {f"{self._state}owner": None})
+
+    def tip(self, branch: str) -> str | None:
+        """Where fleet last advanced the branch to, whatever the user has done with it since."""
+        return self._get(f"{self._state}tips/{branch}")
+
+    def is_behind(self, branch: str) -> bool:
+        """Whether the branch lacks its tip, because it was the user's to move."""
+        tip, now = self.tip(branch), self._get(_HEADS + branch)
+        return tip is not None and not (now and self._repository.is_ancestor(tip, now))
+
+    def moved(self) -> dict[str, str]:
+        """Where each branch is that someone else has moved since fleet set it."""
+        placed = f"{self._state}placed/"
+        refs = self._list(_HEADS, placed)
+        names = (ref.removeprefix(placed) for ref in refs if ref.startswith(placed))
+        return {name: now for name in names if (now := refs.get(_HEADS + name)) and now != refs[placed + name]}
+
+    def branches(self) -> list[str]:
+        """Of this run; none if the name is another fleet's."""
+        tips = f"{self._state}tips/"
+        return [] if self._other_owner() else [ref.removeprefix(tips) for ref in self._list(tips)]
+
+    def advance(self, branch: str, commit: str) -> str | None:
+        """Record the tip and move the branch there, or return a sentence on why it stays."""
+        head, tip, placed = _HEADS + branch, f"{self._state}tips/{branch}", f"{self._state}placed/{branch}"
+        with self._lock:
+            refs = self._list(head, tip, placed)
+            if tip in refs and not self._repository.is_ancestor(refs[tip], commit):
+                self.archive(f"abandoned/{branch}/{refs[tip][:12]}", refs[tip])
+            obstacle = None
+            if refs.get(head) != commit:
+                obstacle = self._obstacle(branch, refs.get(head), refs.get(placed))
+            if obstacle:
+                self._update({tip: commit})
+                return f"The branch {branch} {obstacle}, so fleet left it alone. Fleet's work is at {tip}."
+            self._update({tip: commit, placed: commit, head: commit}, {head: refs.get(head)})
+            return None
+
+    def can_show(self, branch: str, commit: str) -> bool:
+        """Whether one of fleet's worktrees of `commit` may be on this branch."""
+        with self._lock:
+            return self._get(_HEADS + branch) == commit and not self._obstacle(branch, commit, commit)
+
+    def archive(self, name: str, commit: str) -> str:
+        """Keep a commit reachable, and return its ref."""
+        with self._lock:
+            for use in itertools.count(1):
+                shelf = f"{self._archive}run-{self._run}{f'.{use}' if use > 1 else ''}/"
+                ref = shelf + name
+                try:
+                    self._update({ref: commit}, {ref: None})
+                    break
+                except GitError:
+                    there = self._list(shelf + name.partition("/")[0])
+                    if there.get(ref) == commit:
+                        break
+                    if not any(_clash(ref, other) for other in there):
+                        raise
+            return ref
+
+    def archived(self, prefix: str) -> dict[str, str]:
+        """The latest commit for each name that starts with `prefix`, since the last `retire`."""
+        return {name: commit for _, name, _, commit in self._shelved() if name.startswith(prefix)}
+
+    def holds(self, tree: str) -> bool:
+        """Whether one of this fleet's refs leads straight to these files. A held commit may go with no word."""
+        lasting = (f"{self._state}base", f"{self._state}tips/", f"{self._state}placed/", self._archive)
+        return tree in self._git("for-each-ref", "--format=%(tree)", *lasting).text.split()
+
+    def pin_base(self, commit: str) -> None:
+        self._update({f"{self._state}base": commit})
+
+    def base(self) -> str | None:
+        return self._get(f"{self._state}base")
+
+    def retire(self, hard: bool) -> list[str]:
+        """End this run in one transaction, give up the name, and say what became of the branches."""
+        with self._lock:
+            if owner := self._other_owner():
+                return [f"The name {self._name} belongs to the fleet in {owner}, whose branches stay."]
+            state, heads = self._list(self._state), self._list(_HEADS)
+            if set(state) <= {f"{self._state}run"}:  # nothing has run since the last time
+                return []
+            updates: dict[str, str | None] = dict.fromkeys(state)
+            said = []
+            for branch in self.branches():
+                now = heads.get(_HEADS + branch)
+                if not hard:
+                    ref = self.archive(f"branches/{branch}", state[f"{self._state}tips/{branch}"])
+                    said.append(f"Archived the branch {branch} as {ref}.")
+                if obstacle := self._obstacle(branch, now, state.get(f"{self._state}placed/{branch}")):
+                    said.append(f"The branch {branch} {obstacle}, so it stays. Rename it before the next run.")
+                elif now:
+                    updates[_HEADS + branch] = None
+                    for record in filter(None, map(self.worktrees.record, self.worktrees.on_branch(branch))):
+                        self.worktrees.detach(record, now)
+                    if hard:
+                        said.append(f"Deleted the branch {branch}, which was at {now[:12]}.")
+            if hard and (old := [ref for _, name, ref, _ in self._shelved() if not _clash(name, SAVED)]):
+                updates |= dict.fromkeys(old)
+                said.append(f"Deleted {count(len(old), 'archived commit')} of this run.")
+            updates[f"{self._state}run"] = self._blob(str(self._run + 1))
+            self._update(updates, heads)
+            del self._run
+            return said
+
+    @cached_property
+    def _run(self) -> int:
+        return int(self._read("run") or 1)
+
+    def _owner(self) -> Path | None:
+        """A fleet that was moved or copied together with its repository still lies at the end of the same route."""
+        folder = self._read("owner")
+        if folder and os.path.isabs(folder) and self._read("route") == self._route:
+            return self._layout.root
+        return (self._repository.git_dir / folder).resolve() if folder else None
+
+    def _other_owner(self) -> Path | None:
+        """The folder of another fleet that holds the name, and is still there."""
+        owner = self._owner()
+        return owner if owner and owner != self._layout.root and Layout(owner).plan.exists() else None
+
+    def _taken(self, owner: Path | None) -> FleetError:
+        problem = f"In this repository the name {self._name} belongs to the fleet in {owner}"
+        if owner and Layout(owner).plan.exists():
+            return FleetError(f"{problem}. Choose another fleet_name, or run `fleet reset` in that folder.")
+        git = f"git -C {shlex.quote(str(self._repository.git_dir))}"
+        return FleetError(
+            f"{problem}, which has moved or is gone. To carry on from its branches here, run "
+            f"`{git} update-ref -d {self._state}owner`. To start afresh, choose another fleet_name."
+        )
+
+    def _foreign(self, branch: str, refs: Iterable[str]) -> FleetError:
+        fix = f"Choose another `branch` or fleet_name, or rename it: `git branch -m {shlex.quote(branch)} NEW`."
+        for ref in refs:
+            if found := re.fullmatch(f"{_STATE}([^/]+)/placed/{re.escape(branch)}", ref):
+                return FleetError(f"The branch {branch} belongs to the fleet {found[1]}. {fix}")
+        return FleetError(f"The branch {branch} exists already, and is not this fleet's. {fix}")
+
+    def _obstacle(self, branch: str, now: str | None, placed: str | None) -> str | None:
+        """Why the branch is the user's to move, and not fleet's."""
+        if operation := self.worktrees.operation_on(branch):
+            return operation
+        for folder in self.worktrees.on_branch(branch):
+            if not self.worktrees.record(folder):
+                return f"is checked out in {folder}"
+        return "was moved by someone else" if now not in (None, placed) else None
+
+    def _shelved(self) -> list[tuple[int, str, str, str]]:
+        """This run's archive as (use, name, ref, commit), earlier uses of a name first."""
+        pattern = re.compile(rf"{re.escape(self._archive)}run-{self._run}(?:\.(\d+))?/(.+)")
+        refs = self._list(self._archive)
+        found = filter(None, map(pattern.fullmatch, refs))
+        return sorted((int(match[1] or 1), match[2], match[0], refs[match[0]]) for match in found)
+
+    def _list(self, *prefixes: str) -> dict[str, str]:
+        words = self._git("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).text
+        return dict(line.split(" ") for line in words.split("\n") if line)
+
+    def _get(self, ref: str) -> str | None:
+        return self._list(ref).get(ref)
+
+    def _read(self, name: str) -> str | None:
+        blob = self._get(self._state + name)
+        return self._git("cat-file", "blob", blob).text if blob else None
+
+    def _blob(self, text: str) -> str:
+        return self._git("hash-object", "-w", "--stdin", stdin=os.fsencode(f"{text}\n")).text
+
+    def _update(self, new: Mapping[str, str | None], old: Mapping[str, str | None] = {}) -> None:
+        """Set (None: delete) all of these refs or none, provided that those in `old` are as it says."""
+        commands = []
+        for ref, value in new.items():
+            if value is None:
+                commands += [f"delete {ref}", old.get(ref) or ""]
+            elif ref in old and old[ref] is None:
+                commands += [f"create {ref}", value]
+            else:
+                commands += [f"update {ref}", value, old.get(ref) or ""]
+        script = join(["start", *commands, "commit"])
+        self._git("update-ref", "--no-deref", "-m", "fleet", "-z", "--stdin", stdin=script)
+
+
+def _clash(a: str, b: str) -> bool:
+    return f"{a}/".startswith(f"{b}/") or b.startswith(f"{a}/")
+
+
+def _refuse_clashes(wanted: set[str], existing: set[str]) -> None:
+    """Git stores branches as files, so one cannot be a folder of another."""
+    branches = wanted | existing
+    for branch in sorted(branches):
+        folder = branch
+        while folder := folder.rpartition("/")[0]:
+            if folder in branches and wanted & {folder, branch}:
+                raise FleetError(
+                    f"Git cannot have both a branch {folder} and a branch {branch}. "
+                    "Rename one with `git branch -m`, or choose another `branch` or fleet_name."
+                )
