@@ -18,14 +18,13 @@ LINUX_ONLY = {
 EXCUSED = {
     "fleet/sandbox/bubblewrap.py": "the Linux back end",
     "fleet/sandbox/system.py": "the Linux back end",
-    "fleet/sandbox/view.py": "the Linux back end",
-    "fleet/sandbox/gpus.py": "the Linux back end",
+    "fleet/sandbox/filesystem.py": "the Linux back end",
     "fleet/sandbox/network/listeners.py": "it runs only in a network namespace",
     "fleet/sandbox/hints.py": "it names paths to leave out",
     "fleet/sandbox/toolchains.py": "it names paths to leave out",
     "fleet/containment/cases.py": "marked linux_only",
     "fleet/spec/paths.py": "it names paths to refuse",
-    "fleet/agents/options.py": "after a test of sys.platform",
+    "fleet/agents/cli.py": "after a test of sys.platform",
     "fleet/base/cpu_limit.py": "after a test of sys.platform",
     "fleet/repo/copies.py": "after a test of sys.platform",
 }

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 
-from fleet.agents.provider import Conclusion, Event, Launch, Login, Provider, Reader, Request, Site
+from fleet.agents.provider import Conclusion, Event, Invocation, Login, Provider, Reader, Request, Site
 from fleet.base.text import last_line, one_line
 
 MESSAGE_LIMIT = 1_000_000  # characters; of a longer output, the end is kept
@@ -53,8 +53,8 @@ class Command(Provider):
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         return Login("none needed", "")
 
-    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        return Launch(request.command, {}), CommandReader()
+    def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
+        return Invocation(request.command, {}), CommandReader()
 
 
 PROVIDER = Command()

@@ -43,7 +43,7 @@ class Site(NamedTuple):
     sandboxed: bool  # by fleet; otherwise the CLI's own sandbox should be on
 
 
-class Launch(NamedTuple):
+class Invocation(NamedTuple):
     argv: tuple[str, ...]
     env: Mapping[str, str]  # the provider's own variables only
     secrets: tuple[str, ...] = ()  # values to redact
@@ -128,5 +128,5 @@ class Provider(ABC):
         return []
 
     @abstractmethod
-    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
+    def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         """Fill the private home, and say how to run the CLI. Raises FleetError on a broken set-up."""

@@ -1,8 +1,13 @@
 """What the readers of JSON event streams share: forgiving access to an event, metering, the conclusion."""
 
 import json
+import os
+import re
+import stat
+import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
@@ -11,6 +16,25 @@ from fleet.base.text import one_line, plain
 LARGEST = 1e15  # of any count, time or amount
 SUBJECTS = ("command", "pattern", "url", "query", "file_path", "filePath", "path", "dir_path", "prompt")
 SUBJECT_LIMIT = 8000  # characters; of a longer one, both ends are kept
+_STATUS = re.compile(r"(?:^|\bstatus:? |\berror:? \(?|\"code\": ?)([45]\d\d)\b", re.IGNORECASE)
+# Waiting does not refill an account, although some providers report an empty one as 429.
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|quota exceeded\. check|billing_error", re.IGNORECASE)
+_LOGIN = re.compile(
+    r"authentication_(error|failed)|not logged in|no api key|api key not valid|(invalid|incorrect).api.key"
+    r"|token (is |has )?(expired|invalid)|token could not be refreshed|missing environment variable",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(
+    r"rate.limit|usage.limit|too many requests|overloaded|at capacity|high demand|throttl|resource.exhausted",
+    re.IGNORECASE,
+)
+_WAIT = re.compile(
+    r"(?:try again in|retry in|reset after) ~?((?:\d{1,6}(?:\.\d{1,9})? ?(?:ms|[hms])[a-z]* ?){1,3})", re.IGNORECASE
+)
+_RESETS = re.compile(r'"resets_at": ?(\d{10})\b')
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+LINE_LIMIT = 1_000_000  # bytes; of a longer line, only the start is looked at
+READ_LIMIT = 256_000_000  # bytes at one look
 
 
 class Data:
@@ -137,3 +161,56 @@ class SelfPricedReader(StreamReader):
 
     def charge_as_reported(self, usage: Usage, cost: float) -> None:
         self.charge(usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage))
+
+
+def diagnose(message: str, status: int = 0) -> Conclusion:
+    """The HTTP status decides where there is one, since an error can quote the request that caused it."""
+    message = plain(message[:4000])
+    if not status and (found := _STATUS.search(message)):
+        status = int(found[1])
+    if status in (401, 402) or _NO_CREDIT.search(message):
+        return Conclusion("login", message)
+    if status in (429, 503, 529) or ((not status or status >= 500) and _LIMIT.search(message)):
+        return Conclusion("rate_limit", message, _retry_at(message))
+    return Conclusion("login" if _LOGIN.search(message) else "failed", message or "an error with no message")
+
+
+def http_error(status: int, message: str) -> Conclusion:
+    """For a CLI that gives the status, if there was one, apart from the message."""
+    return diagnose(f"{status} {message}" if status else message, status)
+
+
+def _retry_at(message: str) -> float | None:
+    if found := _RESETS.search(message):
+        return float(found[1])
+    if found := _WAIT.search(message):
+        parts = re.findall(r"([\d.]+) ?(ms|[hms])", found[1].lower())
+        return time.time() + sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+    return None
+
+
+class FileTail:
+    """The folder is the worker's to write, so the file may be anything, or missing."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self._path = path
+        self._offset = offset
+        self._start = b""  # of a line that has not ended yet
+
+    def lines(self) -> Iterator[bytes]:
+        """The lines completed since the last call."""
+        try:
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError:
+            return
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            return
+        with open(descriptor, "rb") as file:
+            end = file.seek(self._offset) + READ_LIMIT
+            while self._offset < end and (piece := file.readline(LINE_LIMIT)):
+                self._offset += len(piece)
+                self._start = (self._start + piece)[:LINE_LIMIT]
+                if piece.endswith(b"\n"):
+                    line, self._start = self._start, b""
+                    yield line

@@ -1,5 +1,25 @@
-"""The errors that fleet expects. Anything else that reaches the command line is a bug."""
+"""Telling the errors that fleet expects from its bugs."""
+
+import os
+
+REINSTALLED = "fleet, or a library that it needs, was reinstalled or removed while it ran"
 
 
 class FleetError(Exception):
     """Bad input or a refusal. The message names the cause and the fix."""
+
+
+def _stamp() -> tuple[int, int] | None:
+    try:
+        status = os.stat(__file__)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+_STAMP_AT_START = _stamp()
+
+
+def was_reinstalled(error: BaseException | None = None) -> bool:
+    """Whether fleet's files are no longer those that this process started from, or `error` says that one is gone."""
+    return isinstance(error, ImportError) or _stamp() != _STAMP_AT_START

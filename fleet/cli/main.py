@@ -9,9 +9,8 @@ from typing import Annotated
 
 import typer
 
-from fleet.base import installation
 from fleet.base.disk import lacks_room
-from fleet.base.errors import FleetError
+from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
 from fleet.cli.terminal import say
 
 # By panel, each command's module and function in this package. Only the one that is asked for is imported.
@@ -104,8 +103,8 @@ def main() -> None:
         say(f"error: {error}{fix}", aside=True)
         sys.exit(2)
     except Exception as error:
-        if installation.was_replaced(error):
-            say(f"error: {installation.REINSTALLED} ({error}). Once it is installed, run this again.", aside=True)
+        if was_reinstalled(error):
+            say(f"error: {REINSTALLED} ({error}). Once it is installed, run this again.", aside=True)
             sys.exit(2)
         import tempfile
         import traceback

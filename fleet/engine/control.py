@@ -85,14 +85,14 @@ def require_idle(layout: Layout, state: State) -> None:
 
 def stop_jobs(layout: Layout, state: State, workers: Set[str] | None = None, *, force: bool = False) -> None:
     """Stop open jobs, of these workers or of all, and wait until they are gone."""
-    from fleet.runner.aftermath import clear_up  # `status` comes through this file, and needs no provider
+    from fleet.runner.cleanup import clean_up  # `status` comes through this file, and needs no provider
 
     steps = [step for step in state.open.values() if workers is None or step.pins.get("for") in workers]
     folders = [JobFolder(layout.job(step.key)) for step in steps]
     _stop_runners(folders, force=force)
     for step, folder in zip(steps, folders, strict=True):
         if folder.wait().cause == "lost" and not step.pins.get("shipped"):
-            clear_up(folder, os.environ)
+            clean_up(folder, os.environ)
 
 
 def _stop_runners(folders: list[JobFolder], *, force: bool) -> None:

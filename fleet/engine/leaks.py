@@ -11,7 +11,7 @@ from fleet.base.layout import Layout
 from fleet.engine.state import Step
 from fleet.repo.screening import FILE_LIMIT
 from fleet.runner.job import JobFolder
-from fleet.runner.outfit import outfit
+from fleet.runner.prepare import prepare
 from fleet.runner.secrets import Secrets
 
 
@@ -37,6 +37,6 @@ def _secrets_of(folder: JobFolder) -> Secrets | None:
     with tempfile.TemporaryDirectory(dir=folder.path.parent) as scratch:
         try:
             job = folder.job().resuming(None)
-            return outfit(job, JobFolder(Path(scratch)), os.environ).secrets(but=job.committed_env)
+            return prepare(job, JobFolder(Path(scratch)), os.environ).secrets(but=job.committed_env)
         except (FleetError, OSError):
             return None

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from fleet.base.files import after_move
 from fleet.base.layout import Layout
-from fleet.base.moves import after_move
 from fleet.hosts.runtime import runtime_folder
 
 

@@ -16,7 +16,7 @@ from fleet.engine.order import Order
 from fleet.engine.slots import Seat
 from fleet.engine.state import Step, own_name
 from fleet.engine.work import Work
-from fleet.runner.aftermath import clear_up
+from fleet.runner.cleanup import clean_up
 from fleet.runner.job import End, JobFolder
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Steps:
         end = await _in_own_thread(folder.wait)
         run.journal.require_in_place()
         if end.cause == "lost" and not step.pins.get("shipped"):
-            await asyncio.to_thread(clear_up, folder, os.environ)
+            await asyncio.to_thread(clean_up, folder, os.environ)
             end = folder.wait()
         earlier = [each.end and each.end.cause for each in self._state.series[step.series][-_MOST_FILLS:-1]]
         if [*earlier, end.cause] == ["full"] * _MOST_FILLS:

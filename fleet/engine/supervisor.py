@@ -11,8 +11,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from fleet.base import disk, installation, locks
-from fleet.base.errors import FleetError
+from fleet.base import disk, locks
+from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
 from fleet.base.files import remove
 from fleet.engine import halt
 from fleet.engine.control import KILL_WORKERS, KILLED_BY_HAND, STEP_DOWN
@@ -85,8 +85,8 @@ def _live(run: Run, mode: Mode, announce: bool) -> None:
 
 
 def _explain(run: Run, error: Exception) -> tuple[Stop, int]:
-    if installation.was_replaced(error):
-        stop = halt.fault(f"{installation.REINSTALLED}. Once it is installed, go on: no attempt was used up").stop
+    if was_reinstalled(error):
+        stop = halt.fault(f"{REINSTALLED}. Once it is installed, go on: no attempt was used up").stop
         return stop, stop.exit_code
     if not isinstance(error, FleetError | OSError):
         return Stop("interrupted", None, f"a bug in fleet ({error!r}); see {run.layout.supervisor_log}"), 70

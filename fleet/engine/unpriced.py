@@ -9,7 +9,7 @@ from fleet.agents import prices, provider
 from fleet.agents.provider import Model, Request
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line, some
-from fleet.runner.steering import provider_environ
+from fleet.runner.sensitive_env import provider_environ
 from fleet.spec.plan import Worker
 
 

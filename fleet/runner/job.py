@@ -10,8 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from fleet.agents.provider import Cause, Request, Resume
 from fleet.base import disk, locks
-from fleet.base.files import read_text, remove, write_atomic
-from fleet.base.moves import after_move
+from fleet.base.files import after_move, read_text, remove, write_atomic
 from fleet.sandbox.rights import Mount, Network, Rights
 
 MESSAGE_LIMIT = 8 * 2**20

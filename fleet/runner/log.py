@@ -28,7 +28,7 @@ _STYLES = {  # kind: (mark, ANSI style)
 KINDS = tuple(_STYLES)
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     time: float
     kind: str
     text: str
@@ -67,30 +67,30 @@ class CappedFile:
 
 class Log:
     def __init__(self, path: Path) -> None:
-        notice = Entry(time.time(), "note", f"the log stops here, at {LOG_LIMIT // 2**20} MB")
+        notice = LogEntry(time.time(), "note", f"the log stops here, at {LOG_LIMIT // 2**20} MB")
         self._file = CappedFile(path, LOG_LIMIT, json.dumps(notice))
 
     def add(self, kind: str, text: str) -> None:
         if self._file.full:
             return
-        entry = Entry(round(time.time(), 3), kind, text if len(text) <= ENTRY_LIMIT else text[:ENTRY_LIMIT] + "…")
+        entry = LogEntry(round(time.time(), 3), kind, text if len(text) <= ENTRY_LIMIT else text[:ENTRY_LIMIT] + "…")
         self._file.write(json.dumps(entry))
         show(entry)
 
 
-def show(entry: Entry) -> None:
+def show(entry: LogEntry) -> None:
     with contextlib.suppress(OSError):  # a pane that is gone or frozen must not hold up the job
         os.write(1, (entry.render(colour=True) + "\n").encode())
 
 
-def parse(text: str) -> Iterator[Entry]:
+def parse(text: str) -> Iterator[LogEntry]:
     for line in text.split("\n"):
         with contextlib.suppress(ValueError, TypeError):  # cut by a crash, or by reading only the tail
-            if (entry := Entry(*json.loads(line))).kind in _STYLES:
+            if (entry := LogEntry(*json.loads(line))).kind in _STYLES:
                 yield entry
 
 
-def read(path: Path, limit: int = 2 * LOG_LIMIT) -> list[Entry]:
+def read(path: Path, limit: int = 2 * LOG_LIMIT) -> list[LogEntry]:
     """The entries in the last `limit` bytes."""
     return list(parse(read_text(path, limit, tail=True) or ""))
 

@@ -6,24 +6,22 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.base import disk, installation
-from fleet.base.errors import FleetError
+from fleet.base import disk
+from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
 from fleet.base.text import dollars, one_line
 from fleet.runner import log as logs
-from fleet.runner.aftermath import make_safe, take_over_home
+from fleet.runner.cleanup import OpenFolder, make_safe
 from fleet.runner.job import FULL, MOVED, OUTPUT_REMOVED, End, Job, JobFolder
-from fleet.runner.meter import Meter
-from fleet.runner.outfit import outfit
+from fleet.runner.meter import Meter, StopSignals
+from fleet.runner.prepare import prepare, take_over_home
 from fleet.runner.secrets import Secrets
-from fleet.runner.signals import Signals
-from fleet.runner.sweep import OpenFolder
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount, Program
 
 
 def main(ticket: Path) -> None:
     """The ticket names the job and carries the launcher's environment, so it is read once and deleted."""
-    signals = Signals()
+    signals = StopSignals()
     os.set_blocking(1, False)
     details = json.loads(ticket.read_bytes())
     ticket.unlink(missing_ok=True)
@@ -39,23 +37,23 @@ def main(ticket: Path) -> None:
     os.close(lock)
 
 
-def _run(folder: JobFolder, launcher: Mapping[str, str], signals: Signals) -> End:
+def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -> End:
     job, log = take_over_home(folder.job(), folder), logs.Log(folder.log)
-    launch, reader, passed = given = outfit(job, folder, launcher)
+    invocation, reader, passed = given = prepare(job, folder, launcher)
     secrets = given.secrets()
     meter = Meter(job, folder, reader, log, secrets)
     if job.session_link:
         folder.link_session(Path(job.session_link))
     rights = job.rights._replace(
-        mounts=(*(Mount(path, path) for path in launch.read), *job.rights.mounts),
-        network=job.rights.network._replace(endpoints=launch.endpoints),
+        mounts=(*(Mount(path, path) for path in invocation.read), *job.rights.mounts),
+        network=job.rights.network._replace(endpoints=invocation.endpoints),
     )
-    env = {**passed, **job.env, **launch.env}
+    env = {**passed, **job.env, **invocation.env}
     log.add("note", secrets.redact_text(_title(job)))
 
     outputs = [OpenFolder(path) for path in job.sweep if os.path.isdir(path)]
     with folder.prompt.open("rb") as prompt:
-        program = Program(launch.argv, env, prompt.fileno(), *meter.outlets)
+        program = Program(invocation.argv, env, prompt.fileno(), *meter.outlets)
         process = backend(job.sandbox).start(program, rights, launcher, meter.connected)
     try:
         end = meter.watch(process, signals)
@@ -84,8 +82,8 @@ def _disturbance(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, fail
     """What happened around the job that lost its files, or may have made it fail through no fault of its own."""
     if any(output.was_removed and (failed or output.was_changed) for output in outputs):
         return OUTPUT_REMOVED
-    if failed and installation.was_replaced():  # the sandbox and the CLIs load files of fleet's
-        return installation.REINSTALLED
+    if failed and was_reinstalled():  # the sandbox and the CLIs load files of fleet's
+        return REINSTALLED
     return MOVED if failed and not job.is_in(folder.path) else None
 
 
@@ -94,8 +92,8 @@ def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -
     outcome = folder.outcome()
     if disk.lacks_room(error) or disk.is_full(folder.path):
         return None if outcome else folder.write_outcome(folder.live()._replace(cause="full", reason=FULL))
-    if installation.was_replaced(error):
-        return None if outcome else folder.write_outcome(folder.live()._replace(reason=installation.REINSTALLED))
+    if was_reinstalled(error):
+        return None if outcome else folder.write_outcome(folder.live()._replace(reason=REINSTALLED))
     reason = str(error)
     if not isinstance(error, FleetError | OSError):
         import traceback

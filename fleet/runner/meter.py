@@ -1,8 +1,10 @@
 """Watching a running job: its events, its cost and its limits."""
 
+import contextlib
 import json
 import os
 import selectors
+import signal
 import threading
 import time
 from collections.abc import Iterable
@@ -12,23 +14,43 @@ from fleet.base import disk
 from fleet.base.files import write_atomic
 from fleet.base.text import dollars, duration, one_line
 from fleet.runner.job import FULL, LOST, End, Job, JobFolder
-from fleet.runner.lines import LONGEST, LONGEST_TEXT, Lines
 from fleet.runner.log import CappedFile, Log
-from fleet.runner.secrets import Deltas, Secrets
-from fleet.runner.signals import Signals
+from fleet.runner.secrets import LONGEST, LONGEST_TEXT, DeltaRedactor, LineBuffer, Secrets
 from fleet.sandbox.rights import Connection, Process
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 SESSION_LIMIT = 64 * 2**20
 GRACE_SECONDS = 3.0  # to exit after its result, and again after SIGINT
 _TICK, _QUIET_TICK = 0.5, 5.0  # seconds between looks at a job that says nothing
 _STDERR_TAIL = 8000
 
 
+class StopSignals:
+    def __init__(self) -> None:
+        self.stop = False
+        self.at_once = False  # without time for the agent to say what it has spent
+        self.woken, self._wake = os.pipe()  # readable after a signal, or a call of `wake`
+        os.set_blocking(self._wake, False)
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGHUP, lambda *_: None)  # a handler, since children would inherit SIG_IGN
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._note)
+
+    def wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._wake, b"\0")
+
+    def _note(self, number: int, _: object) -> None:
+        self.stop = True
+        self.at_once |= number == signal.SIGQUIT
+        self.wake()  # once more, now that there is something to see
+
+
 class Meter:
     def __init__(self, job: Job, folder: JobFolder, reader: Reader, log: Log, secrets: Secrets) -> None:
         self._job, self._folder, self._reader, self._log, self._secrets = job, folder, reader, log, secrets
         self._session = CappedFile(folder.session, SESSION_LIMIT, json.dumps({"type": "truncated"}))
-        self._deltas = Deltas(secrets)
+        self._deltas = DeltaRedactor(secrets)
         self._connections: set[Connection] = set()
         self._started = self._last_output = self._last_saved = self._last_polled = time.monotonic()
         self._tick = min(reader.poll_seconds or _TICK, _TICK)
@@ -44,8 +66,8 @@ class Meter:
         (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
         self._plain = job.request.provider == "command"
         self._streams = {
-            stdout: (Lines(secrets, LONGEST_TEXT if self._plain else LONGEST), self._on_stdout),
-            stderr: (Lines(secrets, LONGEST_TEXT), self._on_stderr),
+            stdout: (LineBuffer(secrets, LONGEST_TEXT if self._plain else LONGEST), self._on_stdout),
+            stderr: (LineBuffer(secrets, LONGEST_TEXT), self._on_stderr),
         }
         self.outlets = stdout_end, stderr_end  # for the job to write to
 
@@ -59,7 +81,7 @@ class Meter:
             text = self._secrets.redact_text(connection.refusal or f"{connection.host}:{connection.port}")
             self._log.add("refused" if connection.refusal else "reached", text)
 
-    def watch(self, process: Process, signals: Signals) -> End:
+    def watch(self, process: Process, signals: StopSignals) -> End:
         """Follow the job until it, and all that it started, is gone."""
         for descriptor in self.outlets:
             os.close(descriptor)
@@ -90,7 +112,7 @@ class Meter:
                 if not exited:
                     self._enforce(process, signals)
 
-    def _reap(self, process: Process, signals: Signals) -> None:
+    def _reap(self, process: Process, signals: StopSignals) -> None:
         self._exit_code = process.wait()
         signals.wake()
 
@@ -125,7 +147,7 @@ class Meter:
         if not (self._stopped or self._reader.finished or self._exit_code is not None):
             self._stopped = why
 
-    def _enforce(self, process: Process, signals: Signals) -> None:
+    def _enforce(self, process: Process, signals: StopSignals) -> None:
         now, job, reader = time.monotonic(), self._job, self._reader
         if signals.stop or not self._folder.claimed:  # with its folder deleted, nobody can stop it or count its cost
             self._stop(End("killed", "it was killed"))

@@ -9,7 +9,7 @@ from fleet.agents import provider
 from fleet.agents.provider import Login, Request
 from fleet.base.errors import FleetError
 from fleet.base.text import duration
-from fleet.runner.steering import provider_environ
+from fleet.runner.sensitive_env import provider_environ
 
 _SOON = 4 * 3600  # seconds
 

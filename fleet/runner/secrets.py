@@ -8,6 +8,8 @@ SHORTEST = 8  # a shorter value would match ordinary text
 MARK = b"[redacted]"
 _TELLING = 4  # characters: the start of a secret is redacted from this length on
 _MOST_FIELDS = 1000
+LONGEST = 2 * 2**20  # of an event
+LONGEST_TEXT = 2**17  # of plain text, which loses nothing by coming in pieces
 
 
 class Secrets:
@@ -27,7 +29,7 @@ class Secrets:
         return bool(self._pattern and self._pattern.search(data))
 
 
-class Deltas:
+class DeltaRedactor:
     """Redacts a secret that a CLI streams in pieces, one JSON event each, so that no line holds it whole.
 
     Nothing is held back: each field remembers how much of a secret its text has spelt so far.
@@ -87,3 +89,27 @@ def _forms(value: str) -> set[str]:
 
 def _in_json(text: str) -> set[str]:
     return {json.dumps(text, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
+
+
+class LineBuffer:
+    def __init__(self, secrets: Secrets, longest: int = LONGEST) -> None:
+        self._secrets, self._longest = secrets, max(longest, 2 * secrets.longest)
+        self._rest = bytearray()
+
+    def feed(self, data: bytes) -> list[str]:
+        """Whole lines, with their newline. An endless line comes in pieces, and b"" gives what is left."""
+        self._rest += data
+        if not data:
+            ready, self._rest = self._rest, bytearray()
+        elif b"\n" in data:
+            cut = self._rest.rindex(b"\n") + 1
+            ready, self._rest = self._rest[:cut], self._rest[cut:]
+        elif len(self._rest) > self._longest:
+            redacted = bytearray(self._secrets.redact(bytes(self._rest)))
+            cut = len(redacted) - self._secrets.longest  # the rest may be the start of a secret
+            ready, self._rest = redacted[:cut], redacted[cut:]
+        else:
+            return []
+        # Not splitlines(): the CLIs print U+2028 inside JSON strings.
+        *whole, last = self._secrets.redact(bytes(ready)).decode(errors="replace").split("\n")
+        return [line + "\n" for line in whole] + ([last] if last else [])

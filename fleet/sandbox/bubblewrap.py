@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line
-from fleet.sandbox.arguments import MOST_ARGUMENTS, Descriptors, options
+from fleet.sandbox import system
 from fleet.sandbox.environment import job_environment, real_home, search_path, workspaces
+from fleet.sandbox.filesystem import FileSystem
 from fleet.sandbox.memory import limit_memory
 from fleet.sandbox.paths import is_program, within_any
 from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
-from fleet.sandbox.shell import EXEC, exit_code, shell_command
-from fleet.sandbox.spawn import spawn
+from fleet.sandbox.spawn import EXEC, Descriptors, exit_code, shell_command, spawn
 from fleet.sandbox.toolchains import Toolchains
-from fleet.sandbox.view import View
 
 if TYPE_CHECKING:
     import psutil
@@ -27,6 +26,12 @@ if TYPE_CHECKING:
 # return. Its child reports that the sandbox is up and becomes the job. If the caller died while
 # bubblewrap was still starting, too early for the parent-death signal, that report fails and no job runs.
 _INIT = "({prepare} && echo >/proc/self/fd/{ready} || exit 125{exec}); exit $?"
+MOST_ARGUMENTS = 9000  # bubblewrap's own limit, which counts the command too
+
+_CONFINEMENT = (
+    *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
+    *("--unshare-cgroup-try", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
+)
 
 
 class Bubblewrap(Sandbox):
@@ -53,19 +58,19 @@ class Bubblewrap(Sandbox):
         try:
             exit_ = None
             if rights.network != Network():
-                from fleet.sandbox.network.exit import LISTENERS, Exit
+                from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 
-                exit_ = Exit(rights.network, launcher, on_connection)
+                exit_ = NetworkExit(rights.network, launcher, on_connection)
                 process.cleanup.callback(exit_.close)
                 own |= exit_.variables
                 rights = rights._replace(mounts=(*rights.mounts, LISTENERS))
-            view = View(rights, home, toolchains)
-            process.cleanup.callback(view.remove_mount_points)
-            view.make_mount_points()
-            own["PATH"] = os.pathsep.join(view.with_aside(search_path(launcher)))
+            files = FileSystem(rights, home, toolchains)
+            process.cleanup.callback(files.remove_mount_points)
+            files.make_mount_points()
+            own["PATH"] = os.pathsep.join(files.with_aside(search_path(launcher)))
             environment = job_environment(program, rights, launcher, own)
             with Descriptors() as passed:
-                words = options(view, rights.cwd, environment, passed)
+                words = options(files, rights.cwd, environment, passed)
                 ready, report = os.pipe()
                 process.cleanup.callback(os.close, ready)
                 prepare = exit_.prepare(passed.add, LISTENERS.target) if exit_ else ":"
@@ -160,3 +165,36 @@ def _inner_pid(pid: int) -> int | None:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
         return next((int(line.split()[-1]) for line in status if line.startswith(b"NSpid:")), None)
     return None
+
+
+def options(files: FileSystem, cwd: str, environment: Mapping[str, str], passed: Descriptors) -> list[str]:
+    uid, gid = system.user_ids()
+    words = [*_CONFINEMENT, "--uid", str(uid), "--gid", str(gid), "--hostname", system.USER]
+    sealed = [] if "/" in files.nodes else ["/"]
+    for target, node in files.in_order():
+        match node.kind:
+            case "bind":  # "try", since another job may remove a file between now and the mount
+                words += ["--bind-try" if node.writable else "--ro-bind-try", node.source, target]
+            case "device":
+                words += ["--dev-bind", node.source, target]
+            case "link":
+                words += ["--symlink", node.source, target]
+            case "copy":
+                words += ["--file", str(passed.add(os.open(node.source, os.O_RDONLY))), target]
+            case "text":
+                words += ["--file", str(passed.pipe_of(node.source)), target]
+            case "empty file":
+                words += ["--ro-bind-data", str(passed.pipe_of("")), target]
+            case "empty folder":
+                words += ["--tmpfs", target]
+                sealed.append(target)
+            case "proc" | "dev":
+                words += [f"--{node.kind}", target]
+    for target in sealed:  # last, because mount points are made in them
+        words += ["--remount-ro", target]
+    for name, value in environment.items():
+        words += ["--setenv", name, value]
+    words += ["--chdir", cwd]
+    if any("\0" in word for word in words):
+        raise FleetError("A path in this job's rights holds a NUL character. Remove it from fleet.json.")
+    return words

@@ -1,20 +1,23 @@
 """Which grant would have helped a job that failed, judged from the end of its output."""
 
+import contextlib
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fleet.base.errors import FleetError
+from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.sandbox import system
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
-from fleet.sandbox.mirrors import mirror_grants
+from fleet.sandbox.filesystem import FileSystem
+from fleet.sandbox.network.policy import LOCALHOST, url_target
 from fleet.sandbox.paths import clean, within, within_any
 from fleet.sandbox.rights import Connection, Program, Rights
 from fleet.sandbox.toolchains import Toolchains
-from fleet.sandbox.view import View
 
 _MISSING = re.compile(r"no such file|not found|ENOENT|does not exist|cannot find|can't (?:open|cd)", re.I)
 _READ_ONLY = re.compile(r"read-only file system|EROFS", re.I)
@@ -38,6 +41,28 @@ _NO_GPU = re.compile(
 )
 _NEVER_SUGGESTED = ("/proc", "/dev", "/sys")
 _ALWAYS_SET = {"HOME", "TMPDIR", "PWD", *PROXY_VARIABLES}
+_MANAGERS = (  # how its failure reads, its variables and its files
+    (
+        r"\bpip\b|No matching distribution",
+        r"PIP_((EXTRA_)?INDEX_URL|TRUSTED_HOST)",
+        ("~/.config/pip/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf"),
+    ),
+    (
+        r"Failed to (fetch|download)|No solution found",
+        r"UV_(DEFAULT_INDEX|(EXTRA_)?INDEX\w*|NATIVE_TLS)",
+        ("~/.config/uv/uv.toml", "/etc/uv/uv.toml"),
+    ),
+    (r"\b(p?npm|yarn)\b|ERR_PNPM", r"(?i)npm_config_(registry|cafile)", ("~/.npmrc", "~/.yarnrc.yml")),
+    (r"\bgo: ", r"GO(PROXY|PRIVATE|SUMDB)", ("~/.config/go/env",)),
+    (r"crates[.-]io", r"CARGO_REGISTRIES_\w+_INDEX", ("~/.cargo/config.toml",)),
+)
+_CANNOT_FETCH = re.compile(
+    r"proxy|tunnel|certificate|\bE?(40[13]|50[234])\b|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|timed out|could not resolve"
+    r"|No matching distribution|No solution found|Failed to (fetch|download)|\bE404\b",
+    re.I,
+)
+_URL = re.compile(r"""https?://[^\s"',|]+""")
+_CERTIFICATE = re.compile(r"^\s*(?:cert|cafile)\s*=\s*(/.*\S)", re.MULTILINE)
 
 
 def hint(
@@ -48,7 +73,7 @@ def hint(
     refusals = [connection for connection in refused if connection.refusal]
     toolchains = Toolchains(launcher)
     try:
-        view = View(rights, real_home(launcher), toolchains)
+        view = FileSystem(rights, real_home(launcher), toolchains)
     except FleetError:  # the job changed its tree so that it could not be mounted again
         return None
     root = env.get("FLEET_ROOT")
@@ -89,7 +114,7 @@ def _relative(line: str, cwd: str, start: str) -> list[str]:
     return [clean(f"{cwd}/{word}") for word in _WORD.findall(line) if word.startswith(start) and word[0] != "/"]
 
 
-def _mirrors(text: str, launcher: Mapping[str, str], given: set[str], view: View) -> Iterator[str]:
+def _mirrors(text: str, launcher: Mapping[str, str], given: set[str], view: FileSystem) -> Iterator[str]:
     if keys := mirror_grants(text, launcher, given, view.shows):
         yield f"Jobs do not get your package mirror's settings. To use them, add {keys}"
 
@@ -99,7 +124,7 @@ def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
         yield 'The sandbox shows no GPU. Set "gpu": true to allow this machine\'s.'
 
 
-def _writes(lines: Iterable[str], rights: Rights, view: View, layout: Layout | None) -> Iterator[str]:
+def _writes(lines: Iterable[str], rights: Rights, view: FileSystem, layout: Layout | None) -> Iterator[str]:
     """It names only a grant that a plan would accept."""
     for line in lines:
         words = _relative(line, rights.cwd, "" if view.is_writable(rights.cwd) else "../")
@@ -119,7 +144,7 @@ def _writes(lines: Iterable[str], rights: Rights, view: View, layout: Layout | N
             yield f"The job may not create {path}. Add a folder that holds it to `write`; the folder must exist."
 
 
-def _reads(lines: Iterable[str], rights: Rights, view: View) -> Iterator[str]:
+def _reads(lines: Iterable[str], rights: Rights, view: FileSystem) -> Iterator[str]:
     """Not for what a worktree lacks of the user's checkout, nor for what fleet hides on purpose."""
     ruled_out = [*(mount.target for mount in rights.mounts), *rights.hidden, *_NEVER_SUGGESTED]
     for line in lines:
@@ -130,7 +155,7 @@ def _reads(lines: Iterable[str], rights: Rights, view: View) -> Iterator[str]:
                 yield f"{path} exists on this machine but not in the sandbox. To show it, add it to `read`."
 
 
-def _denials(lines: list[str], rights: Rights, view: View, layout: Layout | None) -> Iterator[str]:
+def _denials(lines: list[str], rights: Rights, view: FileSystem, layout: Layout | None) -> Iterator[str]:
     for line in filter(_DENIED.search, lines):
         yield from _reads([line], rights, view)
         for path in _operands(line)[-1:]:
@@ -171,3 +196,35 @@ def _routes(lines: list[str], rights: Rights) -> Iterator[str]:
             "A job reaches only the hosts in `allow_hosts`, and those through a proxy. "
             "Add the host there, and use a client that honours HTTPS_PROXY."
         )
+
+
+def mirror_grants(
+    output: str, launcher: Mapping[str, str], given: Collection[str], is_shown: Callable[[str], bool]
+) -> str | None:
+    """As keys for fleet.json, if a package manager failed without settings that it has outside the sandbox."""
+    if not _CANNOT_FETCH.search(output):
+        return None
+    names: list[str] = []
+    files: dict[str, str] = {}
+    for failure, variables, paths in _MANAGERS:
+        if re.search(failure, output):
+            names += [name for name in sorted(launcher) if re.fullmatch(variables, name) and name not in given]
+            for name in paths:
+                path = name.replace("~", real_home(launcher), 1)
+                if not is_shown(path) and (text := read_text(Path(os.path.realpath(path)), 100_000)):
+                    files[name] = re.sub(r"(?m)^\s*[#;].*", "", text)
+    settings = "\n".join([*(launcher[name] for name in names), *files.values()])
+    targets = []
+    for url in _URL.findall(settings):
+        with contextlib.suppress(ValueError):
+            targets.append(url_target(url))
+    certificates = [path for path in _CERTIFICATE.findall(settings) if not is_shown(path)]
+    if not (targets or certificates):
+        return None
+    keys: dict[str, list[str] | list[int]] = {
+        "pass_env": names,
+        "read": [*files, *certificates],
+        "allow_hosts": sorted({target.host for target in targets if target.host not in LOCALHOST}),
+        "allow_ports": sorted({target.port for target in targets if target.host in LOCALHOST}),
+    }
+    return json.dumps({key: values for key, values in keys.items() if values})[1:-1]

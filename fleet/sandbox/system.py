@@ -1,7 +1,12 @@
 """The parts of the operating system that a confined job sees."""
 
 import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
 
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text
 from fleet.sandbox.paths import entries
 
 FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
@@ -21,6 +26,7 @@ _GPU_DEVICES = ("nvidia", "dri", "kfd", "dxg")
 _GPU_PATHS = ("/sys", "/etc/OpenCL", "/etc/vulkan", "/etc/glvnd", "/opt/rocm")
 
 USER = "fleet"
+_CARD = re.compile(r"/nvidia\d+$")
 
 
 def user_ids() -> tuple[int, int]:
@@ -49,3 +55,26 @@ def generated_files(home: str) -> dict[str, str]:
         "/etc/hosts": f"127.0.0.1 localhost {USER}\n::1 localhost\n",
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     }
+
+
+def select_gpus(ids: Sequence[str], devices: Sequence[str], proc: Path = Path("/proc")) -> tuple[list[str], list[str]]:
+    """The devices to show for these indexes or UUIDs, and the GPUs' UUIDs.
+
+    An index counts cards in the order of their PCI addresses, as nvidia-smi does. It is not the device's number.
+    """
+    cards = []
+    for folder in sorted((proc / "driver/nvidia/gpus").glob("*")):
+        facts = dict(re.findall(r"^(.+?):\s+(\S+)", read_text(folder / "information", 10_000) or "", re.MULTILINE))
+        device = next((path for path in devices if path.endswith(f"/nvidia{facts.get('Device Minor')}")), None)
+        if device:  # in a container, the driver also lists the cards that are not there
+            cards.append((facts.get("GPU UUID", ""), device))
+    if not cards:  # another maker's: Ray's variables alone say which are the job's
+        return list(devices), list(ids)
+    chosen = []
+    for id in ids:
+        found = [card for index, card in enumerate(cards) if id == str(index) or card[0].startswith(id)]
+        if len(found) != 1:
+            raise FleetError(f"This machine has no NVIDIA GPU {id!r}. Fleet shares out whole NVIDIA cards only.")
+        chosen += found
+    common = [path for path in devices if "/nvidia" in path and not _CARD.search(path)]
+    return [*common, *(device for _, device in chosen)], [uuid for uuid, _ in chosen]

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 
 from fleet.base.errors import FleetError
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
-from fleet.sandbox.marked import Marked, short_name
 from fleet.sandbox.rights import Connection, Process, Program, Rights, Sandbox
-from fleet.sandbox.shell import EXEC, shell_command
-from fleet.sandbox.strays import MARK
+from fleet.sandbox.spawn import EXEC, shell_command
+from fleet.sandbox.strays import MARK, MarkedProcess, short_name
 from fleet.sandbox.toolchains import Toolchains
 
 
@@ -53,7 +52,7 @@ class Unconfined(Sandbox):
             if isinstance(error, OSError):
                 raise FleetError(f"The job could not start: {error}. Run `fleet doctor`.") from error
             raise
-        return Marked(child, rights, program.stderr, cleanup)
+        return MarkedProcess(child, rights, program.stderr, cleanup)
 
 
 def _link(source: str, link: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
-from fleet.runner.steering import steering
+from fleet.runner.sensitive_env import sensitive_variables
 from fleet.spec.names import digest
 from fleet.spec.plan import Access, Command, Plan, Worker
 from fleet.spec.reader import MB
@@ -83,10 +83,10 @@ def _steering(plan: Plan) -> Iterator[str]:
     """Only an agent has a login to lose."""
     holders: dict[tuple[str, str], list[str]] = defaultdict(list)
     for worker in plan.workers.values():
-        for variable in steering(worker.access.env).items() if worker.provider != "command" else ():
+        for variable in sensitive_variables(worker.access.env).items() if worker.provider != "command" else ():
             holders[variable].append(worker.id)
     resolver = plan.resolver
-    resolving = steering(resolver.access.env).items() if resolver and resolver.provider != "command" else ()
+    resolving = sensitive_variables(resolver.access.env).items() if resolver and resolver.provider != "command" else ()
     for name, value in sorted({*holders, *resolving}):
         who = _workers(holders[name, value]) + (["merge --resolve"] if (name, value) in resolving else [])
         yield f"env {name}={_shown(value)}: can redirect the model's traffic and your login, for {', '.join(who)}"

@@ -11,11 +11,11 @@ from fleet.engine.journal import Journal
 from fleet.engine.state import State, Step, own_name
 from fleet.runner import log
 from fleet.runner.job import JobFolder
-from fleet.runner.log import Entry
+from fleet.runner.log import LogEntry
 
 
 class Line(NamedTuple):
-    entry: Entry
+    entry: LogEntry
     who: str
 
 
@@ -43,7 +43,7 @@ def describe(event: dict[str, Any], state: State) -> Line | None:
             text = f"note: {event['text']}"
         case "approved":
             who, text = event["id"], "approved"
-    return Line(Entry(event["t"], "fleet", text), who) if text else None
+    return Line(LogEntry(event["t"], "fleet", text), who) if text else None
 
 
 def _outlay(step: Step, now: float) -> str:
@@ -90,7 +90,7 @@ class Feed:
                 return
             time.sleep(0.2)
 
-    def _new_entries(self, key: str) -> list[Entry]:
+    def _new_entries(self, key: str) -> list[LogEntry]:
         try:
             with JobFolder(self._layout.job(key)).log.open("rb") as file:
                 file.seek(self._offsets[key])

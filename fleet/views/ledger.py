@@ -148,7 +148,7 @@ def _record(step: Step, folder: JobFolder) -> JobRecord:
     return record
 
 
-def _call(entry: log.Entry) -> dict[str, Any]:
+def _call(entry: log.LogEntry) -> dict[str, Any]:
     tool, _, given = entry.text.partition(": ")
     return {"time": entry.time, "tool": tool, "input": given, "cut": len(given) > SUBJECT_LIMIT}
 

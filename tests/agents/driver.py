@@ -6,17 +6,17 @@ import threading
 from typing import NamedTuple
 
 from fleet.agents import provider
-from fleet.agents.provider import Conclusion, Event, Launch, Reader, Request
+from fleet.agents.provider import Conclusion, Event, Invocation, Reader, Request
 from fleet.agents.types import TYPES
 from fleet.runner.job import Job, JobFolder
-from fleet.runner.outfit import outfit
+from fleet.runner.prepare import prepare
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount, Network, Program, Rights
 from tests.support.agents import require_offline
 
 
 class Attempt(NamedTuple):
-    launch: Launch
+    launch: Invocation
     reader: Reader
     events: list[Event]
     conclusion: Conclusion
@@ -39,7 +39,7 @@ class Bench:
         path.write_text(text)
 
     def start(self, name, type="code-run", **keys):
-        return outfit(self._job(name, type, **keys), self._folder, self.environ)[:2]
+        return prepare(self._job(name, type, **keys), self._folder, self.environ)[:2]
 
     def login(self, name, **keys):
         return provider(name).login(Request(name, **keys), self.environ)
@@ -53,7 +53,7 @@ class Bench:
         """With `sandboxed=False` it runs as under --no-sandbox. It reaches its model, and `hosts`."""
         require_offline()
         job = self._job(name, type, **keys)
-        launch, reader, _ = outfit(job, self._folder, self.environ)
+        launch, reader, _ = prepare(job, self._folder, self.environ)
         rights = job.rights._replace(
             mounts=(*(Mount(path, path) for path in launch.read), *job.rights.mounts),
             network=Network(hosts=hosts, endpoints=launch.endpoints),

@@ -15,7 +15,7 @@ from fleet.agents.provider import Request, Resume
 from fleet.agents.types import TYPES
 from fleet.agents.vendors import BUILT_IN
 from fleet.base.errors import FleetError
-from fleet.runner.steering import steering
+from fleet.runner.sensitive_env import sensitive_variables
 
 CLIS = ("claude", "codex", "pi", "gemini", "opencode")
 KEYS = {name: f"value-of-{name}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GROQ_API_KEY", "GEMINI_API_KEY")}
@@ -59,7 +59,7 @@ def test_a_plans_variable_that_chooses_an_endpoint_or_a_login_is_a_grant():
     others = "OPENCODE_CONFIG OPENCODE_CONFIG_CONTENT OPENCODE_AUTH_CONTENT XDG_CONFIG_HOME XDG_DATA_HOME"
     known = (name for vendor in (*BUILT_IN.values(), *OPENCODES.values()) for name in (*vendor.keys, *vendor.settings))
     env = dict.fromkeys([*gemini.split(), *others.split(), *known], "x")
-    assert steering(env | {"COLOUR": "blue"}) == env
+    assert sensitive_variables(env | {"COLOUR": "blue"}) == env
 
 
 def test_providers_import_the_standard_library_only():

@@ -6,7 +6,7 @@ import sys
 
 from fleet.agents.provider import Request
 from fleet.runner import log
-from fleet.runner.aftermath import clear_up
+from fleet.runner.cleanup import clean_up
 from fleet.runner.job import Job, JobFolder
 from fleet.sandbox.rights import Rights
 
@@ -28,16 +28,18 @@ def run(tmp_path, command, first=""):
 def test_a_runner_that_dies_after_its_program_has_ended_leaves_the_outcome(tmp_path):
     folder = run(tmp_path, "echo 42", "runner.make_safe = lambda *_: os.kill(os.getpid(), 9)")
     assert folder.wait().cause == "lost"
-    clear_up(folder, LAUNCHER)
+    clean_up(folder, LAUNCHER)
     assert (folder.wait().cause, folder.final_message()) == ("ok", "42\n")
 
 
 def test_a_bug_in_the_runner_leaves_its_traceback_but_no_secret(tmp_path):
-    folder = run(tmp_path, "true", "def outfit(job, folder, env): raise KeyError(env['TOKEN'])\nrunner.outfit = outfit")
-    clear_up(folder, LAUNCHER)
+    folder = run(
+        tmp_path, "true", "def prepare(job, folder, env): raise KeyError(env['TOKEN'])\nrunner.prepare = prepare"
+    )
+    clean_up(folder, LAUNCHER)
     assert folder.wait().cause == "failed" and "a bug in fleet (KeyError)" in folder.wait().reason
     printed = log.printed(folder.log, 10_000)
-    assert "in outfit" in printed and "KeyError: '[redacted]'" in printed
+    assert "in prepare" in printed and "KeyError: '[redacted]'" in printed
 
 
 def test_a_stop_that_comes_before_the_program_starts_is_not_lost(tmp_path):

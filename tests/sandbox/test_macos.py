@@ -12,7 +12,7 @@ from fleet.base.errors import FleetError
 from fleet.sandbox import backend, srt
 from fleet.sandbox.rights import Mount, Network
 from fleet.sandbox.srt.install import Install
-from fleet.sandbox.srt.reach import as_on_disk
+from fleet.sandbox.srt.path_rules import as_on_disk
 from tests.sandbox.seatbelt import Profile
 
 

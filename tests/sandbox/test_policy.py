@@ -3,8 +3,8 @@
 import pytest
 
 from fleet.base.errors import FleetError
-from fleet.sandbox.network.policy import Policy, Refused, Target, is_public
-from fleet.sandbox.network.upstream import upstream_for
+from fleet.sandbox.network.policy import NetworkPolicy, Refused, Target, is_public
+from fleet.sandbox.network.proxy import upstream_for
 from fleet.sandbox.rights import Network
 
 NOT_PUBLIC = """
@@ -36,7 +36,7 @@ def test_only_truly_public_addresses_are_public():
     ],
 )
 def test_hosts_match_on_label_boundaries(rule, allowed, refused):
-    policy = Policy(Network(hosts=(rule,)), no_lookup)
+    policy = NetworkPolicy(Network(hosts=(rule,)), no_lookup)
     assert policy.vet(Target(*allowed)) == ()
     for host, port in refused:
         with pytest.raises(Refused, match=f"{host}.*allow_hosts"):
@@ -45,7 +45,7 @@ def test_hosts_match_on_label_boundaries(rule, allowed, refused):
 
 def test_an_endpoint_allows_its_own_port_only():
     endpoints = ("https://me:pw@api.test/v1", "http://[::1]:11434")
-    policy = Policy(Network(ports=(5432,), hosts=("localhost:81",), endpoints=endpoints), no_lookup)
+    policy = NetworkPolicy(Network(ports=(5432,), hosts=("localhost:81",), endpoints=endpoints), no_lookup)
     assert policy.forwarded == [81, 5432, 11434]
     assert policy.vet(Target("api.test", 443)) == policy.vet(Target("127.0.0.1", 11434)) == ()
     with pytest.raises(Refused, match="allow_hosts"):
@@ -56,7 +56,7 @@ def test_an_endpoint_allows_its_own_port_only():
 
 def test_every_address_of_a_public_host_must_be_public():
     names = {"good.test": ["8.8.8.8"], "mixed.test": ["8.8.8.8", "10.0.0.1"], "2130706433": ["127.0.0.1"]}
-    policy = Policy(Network(public=True), names.__getitem__)
+    policy = NetworkPolicy(Network(public=True), names.__getitem__)
     assert policy.vet(Target("good.test", 443)) == ["8.8.8.8"]
     for host in ("mixed.test", "2130706433", "169.254.169.254", "localhost"):
         with pytest.raises(Refused):
@@ -74,7 +74,7 @@ def test_every_address_of_a_public_host_must_be_public():
 )
 def test_a_rule_that_cannot_match_is_refused(network):
     with pytest.raises(FleetError) as error:
-        Policy(network, no_lookup)
+        NetworkPolicy(network, no_lookup)
     assert "pw" not in str(error.value)
 
 

@@ -185,6 +185,6 @@ def test_jobs_leak_no_descriptor(either):
 def test_a_job_without_a_network_loads_no_library():
     code = (
         "import sys; from fleet.sandbox import backend; backend('bwrap'); "
-        "print(*{'h11', 'psutil', 'socket', 'fleet.sandbox.view'} & sys.modules.keys())"
+        "print(*{'h11', 'psutil', 'socket', 'fleet.sandbox.filesystem'} & sys.modules.keys())"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["fleet.sandbox.view"]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["fleet.sandbox.filesystem"]

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fleet.sandbox.network.policy import Policy
+from fleet.sandbox.network.policy import NetworkPolicy
 from fleet.sandbox.network.proxy import Proxy
 from fleet.sandbox.rights import Network
 
@@ -20,7 +20,7 @@ class Wires(contextlib.ExitStack):
     def __init__(self, network, launcher=None, resolve=None):
         super().__init__()
         self.connections, self.dialled = [], queue.SimpleQueue()
-        proxy = Proxy(Policy(network, resolve), launcher or {}, self.connections.append, self._dial)
+        proxy = Proxy(NetworkPolicy(network, resolve), launcher or {}, self.connections.append, self._dial)
         self.job, theirs = socket.socketpair()
         self.enter_context(self.job)
 
@@ -147,7 +147,7 @@ def test_any_request_gets_an_answer_and_reaches_only_what_is_allowed(data):
     with job, theirs:
         job.sendall(data)
         job.shutdown(socket.SHUT_WR)
-        Proxy(Policy(Network(hosts=("a.test:80",)), None), {}, connections.append, dial).serve(theirs)
+        Proxy(NetworkPolicy(Network(hosts=("a.test:80",)), None), {}, connections.append, dial).serve(theirs)
         theirs.close()
         answer = job.recv(12)
     assert dialled == [(host, port) for host, port, refusal in connections if not refusal]

@@ -1,7 +1,7 @@
 import pytest
 
 from fleet.agents import PROVIDERS
-from fleet.runner.steering import provider_environ
+from fleet.runner.sensitive_env import provider_environ
 from fleet.spec.grants import grants, needs_approval, worst_case_cost
 from fleet.spec.paths import named_scripts
 from tests.spec.plans import fleet, research, worker

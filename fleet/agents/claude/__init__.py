@@ -5,14 +5,14 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import options
-from fleet.agents.claude.login import ClaudeAccess
+from fleet.agents import cli
+from fleet.agents.claude.login import ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
+from fleet.agents.cli import ToolNames, installed
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
-from fleet.agents.tools import Toolbox, installed
+from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
 
-TOOLS = Toolbox(
+TOOLS = ToolNames(
     {
         "read": ("Read",),
         "search": ("Grep", "Glob"),
@@ -42,28 +42,28 @@ class Claude(Provider):
         for name in request.deny_tools:
             if (rule := RULE.fullmatch(name)) and rule[1] in TOOLS.names:
                 return f"a rule takes claude's own name for a tool, as in Bash(git push *), not {name!r}"
-        return TOOLS.refusal("claude", names) or options.effort_refusal(request)
+        return TOOLS.refusal("claude", names) or cli.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return ClaudeAccess(environ).login
+        return ClaudeCredentials(environ).login
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        env, names = ClaudeAccess(environ).env, []
-        for name in filter(None, (request.model or "sonnet", options.fallback(request))):
+        env, names = ClaudeCredentials(environ).env, []
+        for name in filter(None, (request.model or "sonnet", cli.fallback(request))):
             alias = ALIAS.fullmatch(name)
             names.append(env.get(f"ANTHROPIC_DEFAULT_{alias[1].upper()}_MODEL") if alias else name)
         without_price = "so claude may guess one, and then the worker can spend more than its cap"
         return [Model((name, *earlier_releases(name)), without_price) for name in names if name]
 
-    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        access = ClaudeAccess(site.environ)
+    def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
+        credentials = ClaudeCredentials(site.environ)
         folder = AgentFolder(site, keep="projects" if request.resume else None)
         request = request._replace(model=request.model or "sonnet")
         tools = TOOLS.allowed(request)
         confine_shell = "Bash" in tools and not site.sandboxed
-        own_sandbox = confine_shell and _has_relay(site) and options.own_sandbox_works()
+        own_sandbox = confine_shell and _has_relay(site) and cli.own_sandbox_works()
         settings = {
-            **access.settings,
+            **credentials.settings,
             "disableAllHooks": True,
             "permissions": _permissions(request, tools, site, folder),
             "sandbox": {
@@ -86,8 +86,8 @@ class Claude(Provider):
             argv += ["--append-system-prompt-file", folder.write("instructions.md", request.instructions)]
         flags = {
             "model": request.model,
-            "fallback-model": options.fallback(request),
-            "effort": options.effort(request, {"none": "low", "minimal": "low"}),
+            "fallback-model": cli.fallback(request),
+            "effort": cli.effort(request, {"none": "low", "minimal": "low"}),
             "max-budget-usd": request.cap,  # it also sees its side requests, which the stream does not show
             "max-turns": request.max_turns,
             "resume": request.resume and request.resume.session,
@@ -96,11 +96,11 @@ class Claude(Provider):
         argv += ["--allow-account-switch"] if request.resume else []  # the login may have been renewed
         env = {
             "CLAUDE_CONFIG_DIR": str(folder.inside),
-            "CLAUDE_ENV_FILE": folder.write("shell.sh", access.unset),
+            "CLAUDE_ENV_FILE": folder.write("shell.sh", credentials.unset),
         }
-        notes = [options.NO_OWN_SANDBOX] if confine_shell and not own_sandbox else []
-        reader = ClaudeReader(request, access.subscription, notes)
-        return access.launch(argv, QUIET | env, folder), reader
+        notes = [cli.NO_OWN_SANDBOX] if confine_shell and not own_sandbox else []
+        reader = ClaudeReader(request, credentials.subscription, notes)
+        return credentials.invocation(argv, QUIET | env, folder), reader
 
 
 def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFolder) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 
-from fleet.agents.access import Access
+from fleet.agents.credentials import Credentials
 from fleet.agents.home import read_settings, user_folder
 
 FIX = "set ANTHROPIC_API_KEY, or run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN"
@@ -20,7 +20,7 @@ MODEL_VARIABLES = re.compile(
 )
 
 
-class ClaudeAccess(Access):
+class ClaudeCredentials(Credentials):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._folder = user_folder(environ, "CLAUDE_CONFIG_DIR", ".claude")
         theirs = read_settings(self._folder / "settings.json")

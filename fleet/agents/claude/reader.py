@@ -4,11 +4,10 @@ import re
 import time
 from collections.abc import Iterable
 
-from fleet.agents import options
-from fleet.agents.failures import diagnose
+from fleet.agents import cli
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
+from fleet.agents.stream import Data, StreamReader, diagnose, tool_call, tool_result
 
 
 class ClaudeReader(StreamReader):
@@ -102,7 +101,7 @@ class ClaudeReader(StreamReader):
             if wait > 2 and attempt == 1:  # longer than claude's own first back-off, so the provider asked for it
                 failure = failure._replace(retry_at=time.time() + wait)
             # Claude turns to its fallback model after three overloads.
-            self.hopeless |= status == 429 or not options.fallback(self._request) or attempt > 3
+            self.hopeless |= status == 429 or not cli.fallback(self._request) or attempt > 3
         elif failure.cause == "login":
             self.hopeless |= attempt > 1  # its first retry asks an apiKeyHelper for a new key
         return self.fail(failure)

@@ -4,15 +4,15 @@ import json
 import os
 from collections.abc import Mapping
 
-from fleet.agents import options
-from fleet.agents.codex.login import CodexAccess
+from fleet.agents import cli
+from fleet.agents.cli import ToolNames, serve
+from fleet.agents.codex.login import CodexCredentials
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
-from fleet.agents.tools import Toolbox, serve
+from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
 
 # Codex reads and searches through its shell. A worker without one gets the tool server's tools.
-TOOLS = Toolbox(
+TOOLS = ToolNames(
     {
         "read": ("read_file", "view_image"),
         "search": ("list_files", "search_files"),
@@ -40,17 +40,17 @@ class Codex(Provider):
         tools = set(TOOLS.allowed(request))
         if "exec_command" in tools and not tools >= PATCHING | {"read_file", "list_files", "search_files"}:
             return "codex works on files through its shell; to deny it a file tool, deny `shell` too"
-        return TOOLS.refusal("codex", request.deny_tools) or options.effort_refusal(request)
+        return TOOLS.refusal("codex", request.deny_tools) or cli.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return CodexAccess(environ).login
+        return CodexCredentials(environ).login
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        name = request.model or CodexAccess(environ).config.get("model")
+        name = request.model or CodexCredentials(environ).config.get("model")
         return [Model((str(name),))] if name else []
 
-    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        access = CodexAccess(site.environ)
+    def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
+        credentials = CodexCredentials(site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
         tools = TOOLS.allowed(request)
         shell = "exec_command" in tools
@@ -58,7 +58,7 @@ class Codex(Provider):
         folders = [path for path in site.writable if not os.path.isfile(path)]  # a file stops codex's sandbox
         chosen = {"model": request.model, "model_reasoning_effort": request.reasoning_effort}
         config = {
-            **access.config,
+            **credentials.config,
             **{key: value for key, value in chosen.items() if value},
             "developer_instructions": "\n\n".join(filter(None, (_guidance(tools), request.instructions))),
             "approval_policy": "never",
@@ -66,7 +66,7 @@ class Codex(Provider):
             "sandbox_workspace_write": {"writable_roots": folders, "exclude_slash_tmp": True},
             "include_permissions_instructions": shell,  # they speak of the shell, not of the tool server
             "allow_login_shell": False,  # /etc/profile would replace PATH
-            "shell_environment_policy": {"ignore_default_excludes": True, "exclude": access.hidden},
+            "shell_environment_policy": {"ignore_default_excludes": True, "exclude": credentials.hidden},
             "web_search": "live" if "web_search" in tools else "disabled",
             "project_doc_max_bytes": 0,
             "projects": {site.cwd: {"trust_level": "untrusted"}},
@@ -82,13 +82,13 @@ class Codex(Provider):
             config["mcp_servers"] = {"fleet": _tool_server(serve(tools, site, folder))}
         # The user's provider entry may hold a key.
         folder.write("config.toml", "".join(f"{key} = {_toml(config[key])}\n" for key in config), login=True)
-        if access.tokens:
-            folder.write("auth.json", access.tokens, login=True)
+        if credentials.tokens:
+            folder.write("auth.json", credentials.tokens, login=True)
         argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
         argv += ["resume", "--", request.resume.session, "-"] if request.resume else ["-"]
-        notes = [options.NO_OWN_SANDBOX] if mode == "danger-full-access" and not site.sandboxed else []
-        reader = CodexReader(request, folder.path / "sessions", access.subscription, notes)
-        return access.launch(argv, {"CODEX_HOME": str(folder.inside)}, folder), reader
+        notes = [cli.NO_OWN_SANDBOX] if mode == "danger-full-access" and not site.sandboxed else []
+        reader = CodexReader(request, folder.path / "sessions", credentials.subscription, notes)
+        return credentials.invocation(argv, {"CODEX_HOME": str(folder.inside)}, folder), reader
 
 
 def _sandbox_mode(tools: list[str], site: Site) -> str:
@@ -97,7 +97,7 @@ def _sandbox_mode(tools: list[str], site: Site) -> str:
         return "read-only"
     if site.sandboxed:
         return "danger-full-access"
-    if options.own_sandbox_works():
+    if cli.own_sandbox_works():
         return "workspace-write"
     return "danger-full-access" if "exec_command" in tools else "read-only"
 

@@ -4,7 +4,7 @@ import binascii
 import time
 from collections.abc import Mapping
 
-from fleet.agents.access import Access
+from fleet.agents.credentials import Credentials
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
@@ -24,7 +24,7 @@ MODEL_KEYS = (
 LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}  # of the providers that are built in
 
 
-class CodexAccess(Access):
+class CodexCredentials(Credentials):
     def __init__(self, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "CODEX_HOME", ".codex")

@@ -2,20 +2,19 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fleet.agents.codex.rollout import Rollout
-from fleet.agents.failures import diagnose
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
+from fleet.agents.stream import Data, FileTail, StreamReader, diagnose, tool_call, tool_result
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 THREAD = re.compile("[0-9a-f-]{36}")  # given anything else to resume, codex starts afresh
 SHELL = re.compile(r"""\S*sh -l?c (['"]?)(.*)\1""", re.DOTALL)
 RETRYING = re.compile(r"Reconnecting\.\.\. \d+/\d+ \((.*)\)", re.DOTALL)
 TRY_AGAIN = re.compile(r"try again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\d [AP]M)", re.IGNORECASE)
+CALL = b'_call"'  # ends the type of each kind of tool call
 
 
 class CodexReader(StreamReader):
@@ -120,3 +119,28 @@ def _diagnose(message: str) -> Conclusion:
         return failure._replace(retry_at=time.mktime(time.strptime(f"{day} {found[3]}", "%b %d, %Y %I:%M %p")) + 60)
     except (ValueError, OverflowError):
         return failure
+
+
+class Rollout:
+    def __init__(self, sessions: Path) -> None:
+        self._sessions = sessions
+        path = self._find()
+        self._tail = FileTail(path, path.lstat().st_size) if path else None  # earlier attempts have been counted
+
+    def _find(self) -> Path | None:
+        try:
+            return next(self._sessions.glob("*/*/*/rollout-*.jsonl"), None)
+        except OSError:
+            return None
+
+    def records(self) -> Iterator[Data]:
+        """The records added since the last call."""
+        if not self._tail and (path := self._find()):
+            self._tail = FileTail(path)
+        for line in self._tail.lines() if self._tail else ():
+            yield Data.parse(line) or _too_long(line)
+
+
+def _too_long(start: bytes) -> Data:
+    """A very large patch is still a tool call."""
+    return Data({"type": "response_item", "payload": {"type": "function_call"}} if CALL in start[:200] else None)

@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import options
-from fleet.agents.access import CERTIFICATES
-from fleet.agents.gemini.login import GeminiAccess
+from fleet.agents import cli
+from fleet.agents.cli import ToolNames, serve
+from fleet.agents.credentials import CERTIFICATES
+from fleet.agents.gemini.login import GeminiCredentials
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
-from fleet.agents.tools import Toolbox, serve
+from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
 
-TOOLS = Toolbox(
+TOOLS = ToolNames(
     {
         "read": ("read_file",),
         "search": ("grep_search", "glob", "list_directory"),
@@ -40,26 +40,26 @@ class Gemini(Provider):
     install = "npm install -g @google/gemini-cli"
 
     def refusal(self, request: Request) -> str | None:
-        return TOOLS.refusal("gemini", request.deny_tools) or options.effort_refusal(request)
+        return TOOLS.refusal("gemini", request.deny_tools) or cli.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return GeminiAccess(environ).login
+        return GeminiCredentials(environ).login
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        name = request.model or GeminiAccess(environ).model
+        name = request.model or GeminiCredentials(environ).model
         return [Model((name,))] if name and not ALIAS.fullmatch(name) else []
 
-    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        access = GeminiAccess(site.environ)
+    def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
+        credentials = GeminiCredentials(site.environ)
         folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
         tools = TOOLS.allowed(request)
         shell = "run_shell_command" in tools
         settings = _settings(tools, site, folder) | _thinking(request.reasoning_effort)
         # `useExternal` skips a check of the login that would load the repository's .env files.
-        settings["security"] = {"auth": {"selectedType": access.method, "useExternal": True}}
+        settings["security"] = {"auth": {"selectedType": credentials.method, "useExternal": True}}
         program, *args = serve({"fetch_url"} & {*tools}, site, folder)
         if "fetch_url" in tools:
-            certificates = {name: access.env[name] for name in CERTIFICATES if name in access.env}
+            certificates = {name: credentials.env[name] for name in CERTIFICATES if name in credentials.env}
             settings["mcpServers"] = {"fleet": {"command": program, "args": args, "env": certificates, "trust": True}}
         if not site.sandboxed and not shell:
             guard = shlex.join(["node", str(HERE / "guard.mjs"), args[-1]])
@@ -71,18 +71,18 @@ class Gemini(Provider):
         # In a folder that it does not trust, gemini refuses git and many other commands. It reads its settings
         # before --skip-trust takes effect, and so ignores the repository's, unless it restarts itself.
         argv = ["gemini", "--output-format=stream-json", "--skip-trust", "--approval-mode=yolo", "--extensions=none"]
-        flags = {"model": request.model or access.model, "resume": request.resume and request.resume.session}
+        flags = {"model": request.model or credentials.model, "resume": request.resume and request.resume.session}
         argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
         env = {
             "GEMINI_CLI_HOME": str(folder.inside),
             "GEMINI_CLI_NO_RELAUNCH": "true",
             "GEMINI_FORCE_FILE_STORAGE": "true",  # not the user's keychain
             "NODE_OPTIONS": f"--import={(HERE / 'preload.mjs').as_uri()} {site.environ.get('NODE_OPTIONS', '')}",
-            "BASH_ENV": folder.write("shell.sh", access.unset),
+            "BASH_ENV": folder.write("shell.sh", credentials.unset),
         }
-        notes = [options.unconfined_shell(request)] * (shell and not site.sandboxed)
-        reader = GeminiReader(request, folder.path / USAGE, access.subscription, notes)
-        return access.launch(argv, env, folder), reader
+        notes = [cli.unconfined_shell(request)] * (shell and not site.sandboxed)
+        reader = GeminiReader(request, folder.path / USAGE, credentials.subscription, notes)
+        return credentials.invocation(argv, env, folder), reader
 
 
 def _settings(tools: list[str], site: Site, folder: AgentFolder) -> dict[str, object]:

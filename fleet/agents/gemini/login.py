@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from fleet.agents.access import Access
+from fleet.agents.credentials import Credentials
 from fleet.agents.home import read_settings, user_folder
 from fleet.base.files import read_text
 
@@ -12,7 +12,7 @@ RENEW = "run `gemini` once to renew it for an hour, or set GEMINI_API_KEY, which
 ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:"(.*?)"|'(.*?)'|([^#\n]*))""", re.MULTILINE)
 
 
-class GeminiAccess(Access):
+class GeminiCredentials(Credentials):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._folder = user_folder(environ, "GEMINI_CLI_HOME", "") / ".gemini"
         saved = ASSIGNMENT.findall(read_text((self._folder / ".env").resolve(), 1_000_000) or "")

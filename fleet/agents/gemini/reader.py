@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fleet.agents.failures import diagnose, http_error
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, StreamReader, tool_call, tool_result
-from fleet.agents.tail import LINE_LIMIT, Tail
+from fleet.agents.stream import LINE_LIMIT, Data, FileTail, StreamReader, diagnose, http_error, tool_call, tool_result
 from fleet.base.text import last_line
 
 MESSAGE_LIMIT = 8_000_000  # characters
@@ -19,7 +17,7 @@ class GeminiReader(StreamReader):
 
     def __init__(self, request: Request, usage: Path, subscription: bool = False, notes: Iterable[str] = ()) -> None:
         super().__init__(request, subscription, notes)
-        self._tail = Tail(usage)
+        self._tail = FileTail(usage)
         self._record = bytearray()  # the lines so far of one indented JSON object
         self._id: str | None = None
         self._saying = ""  # text comes in pieces

@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import options
+from fleet.agents import cli
+from fleet.agents.cli import ToolNames, installed, serve
 from fleet.agents.home import AgentFolder
-from fleet.agents.opencode.login import OpencodeAccess
+from fleet.agents.opencode.login import OpencodeCredentials
 from fleet.agents.opencode.reader import OpencodeReader
-from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
-from fleet.agents.tools import Toolbox, installed, serve
+from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
 
-TOOLS = Toolbox(
+TOOLS = ToolNames(
     {
         "read": ("read",),
         "search": ("grep", "glob"),
@@ -35,24 +35,24 @@ class Opencode(Provider):
     install = "npm install -g opencode-ai"
 
     def refusal(self, request: Request) -> str | None:
-        return TOOLS.refusal("opencode", request.deny_tools) or options.effort_refusal(request)
+        return TOOLS.refusal("opencode", request.deny_tools) or cli.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return OpencodeAccess(environ, request.model).login
+        return OpencodeCredentials(environ, request.model).login
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        access = OpencodeAccess(environ, request.model)
-        return options.self_priced("opencode", access.model, access.priced)
+        credentials = OpencodeCredentials(environ, request.model)
+        return cli.self_priced("opencode", credentials.model, credentials.priced)
 
-    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        access = OpencodeAccess(site.environ, request.model)
+    def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
+        credentials = OpencodeCredentials(site.environ, request.model)
         folder = AgentFolder(site, keep="data" if request.resume else None)
         tools = TOOLS.allowed(request)
         stand_ins = _stand_ins(tools, site.environ)
         server = serve(stand_ins.values(), site, folder)
         allowed = [f"fleet_{stand_ins[name]}" if name in stand_ins else name for name in tools if name != "apply_patch"]
         config = {
-            **access.config,
+            **credentials.config,
             # The last rule that matches wins. The plugin looks after the paths.
             "permission": {"*": "deny", **dict.fromkeys((*allowed, "external_directory", "doom_loop"), "allow")},
             "plugin": [PLUGIN.as_uri()],
@@ -69,17 +69,19 @@ class Opencode(Provider):
         argv = ["opencode", "run", "--format=json", "--title=fleet"]  # with no title, it asks the model for one
         flags = {"variant": request.reasoning_effort, "session": request.resume and request.resume.session}
         argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
-        argv += [f"--model={access.provider}/{access.model}"] if access.model else []
+        argv += [f"--model={credentials.provider}/{credentials.model}"] if credentials.model else []
         env = {f"XDG_{kind.upper()}_HOME": str(folder.inside / kind) for kind in ("config", "data", "state", "cache")}
         env["npm_config_offline"] = "true"  # for the plugins that the repository names
         env["FLEET_PLUGIN"] = json.dumps(
-            {"paths": server[-1], "shell": "bash" in tools, "unset": [*access.hidden, *env, "FLEET_PLUGIN"]}
+            {"paths": server[-1], "shell": "bash" in tools, "unset": [*credentials.hidden, *env, "FLEET_PLUGIN"]}
         )
         env |= {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
         env["OPENCODE_TEST_HOME"] = str(folder.inside)  # or it would load ~/.opencode, where it may be installed
         env["OPENCODE_ENABLE_EXA"] = str(int("websearch" in tools))
-        notes = [options.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
-        return access.launch(argv, env, folder), OpencodeReader(request, access.priced, access.subscription, notes)
+        notes = [cli.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
+        return credentials.invocation(argv, env, folder), OpencodeReader(
+            request, credentials.priced, credentials.subscription, notes
+        )
 
 
 def _stand_ins(tools: list[str], environ: Mapping[str, str]) -> dict[str, str]:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 
 from fleet.agents import vendors
-from fleet.agents.access import Access
+from fleet.agents.credentials import Credentials
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.stream import Data
-from fleet.agents.vendors import FAMILIES, NEVER, BuiltIn
+from fleet.agents.vendors import FAMILIES, NEVER, Vendor
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 
@@ -16,25 +16,25 @@ FIX = "run `opencode auth login`, or set your model provider's API key"
 REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 BUNDLED = ("@ai-sdk/", "@openrouter/")  # the packages that opencode has without a download
 _RENAMED = {"fireworks": "fireworks-ai", "together": "togetherai", "vercel-ai-gateway": "vercel"}
-_VERTEX = BuiltIn((), (), ("GOOGLE_VERTEX_PROJECT", "GOOGLE_VERTEX_LOCATION", "GOOGLE_CLOUD_LOCATION"))
+_VERTEX = Vendor((), (), ("GOOGLE_VERTEX_PROJECT", "GOOGLE_VERTEX_LOCATION", "GOOGLE_CLOUD_LOCATION"))
 BUILT_IN = {
     _RENAMED.get(name, name): vendor
     for name, vendor in vendors.BUILT_IN.items()
     if name not in ("openai-codex", "kimi-coding")
 } | {
-    "anthropic": BuiltIn(("api.anthropic.com",), ("ANTHROPIC_API_KEY",), ("ANTHROPIC_BASE_URL",)),
-    "openai": BuiltIn(("api.openai.com",), ("OPENAI_API_KEY",), ("OPENAI_BASE_URL",)),
+    "anthropic": Vendor(("api.anthropic.com",), ("ANTHROPIC_API_KEY",), ("ANTHROPIC_BASE_URL",)),
+    "openai": Vendor(("api.openai.com",), ("OPENAI_API_KEY",), ("OPENAI_BASE_URL",)),
     "google": vendors.BUILT_IN["google"]._replace(keys=("GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY")),
-    "github-copilot": BuiltIn(("api.githubcopilot.com",)),
-    "azure": BuiltIn((), ("AZURE_API_KEY",), ("AZURE_RESOURCE_NAME",)),
+    "github-copilot": Vendor(("api.githubcopilot.com",)),
+    "azure": Vendor((), ("AZURE_API_KEY",), ("AZURE_RESOURCE_NAME",)),
     "google-vertex": _VERTEX,
     "google-vertex-anthropic": _VERTEX,
-    "meta": BuiltIn(("api.meta.ai",), ("META_MODEL_API_KEY",)),
-    "zai": BuiltIn(("api.z.ai",), ("ZHIPU_API_KEY",)),
+    "meta": Vendor(("api.meta.ai",), ("META_MODEL_API_KEY",)),
+    "zai": Vendor(("api.z.ai",), ("ZHIPU_API_KEY",)),
 }
 
 
-class OpencodeAccess(Access):
+class OpencodeCredentials(Credentials):
     def __init__(self, environ: Mapping[str, str], model: str | None) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "XDG_CONFIG_HOME", ".config") / "opencode"
@@ -125,7 +125,7 @@ class OpencodeAccess(Access):
         if settings["apiKey"].text:
             self.secrets.append(settings["apiKey"].text)
             self.found(f"the provider {self.provider} in {self._folder}")
-        known = BUILT_IN.get(self.provider, BuiltIn(()))
+        known = BUILT_IN.get(self.provider, Vendor(()))
         if keys := [*known.keys, *(name.text for name in entry["env"].items)]:
             self._use_key(keys)
         if self.provider in BUILT_IN:
@@ -145,7 +145,7 @@ class OpencodeAccess(Access):
                 self.set_secret(name, self.environ[name])
                 self.found(name)
 
-    def _use_built_in(self, known: BuiltIn, settings: Data, *, redirected: bool) -> None:
+    def _use_built_in(self, known: Vendor, settings: Data, *, redirected: bool) -> None:
         self.take(known.settings)
         urls = [self.env[name] for name in known.settings if name.endswith("_URL") and name in self.env]
         if not redirected:

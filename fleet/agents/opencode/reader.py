@@ -7,10 +7,9 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterable
 
-from fleet.agents.failures import http_error
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, SelfPricedReader, tool_call, tool_result
+from fleet.agents.stream import Data, SelfPricedReader, http_error, tool_call, tool_result
 
 NO_PLUGIN = "opencode did not load fleet's plugin, which confines its tools; install a version that fleet supports"
 

@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import options
+from fleet.agents import cli
+from fleet.agents.cli import ToolNames, installed, serve
 from fleet.agents.home import AgentFolder
-from fleet.agents.pi.login import PiAccess
+from fleet.agents.pi.login import PiCredentials
 from fleet.agents.pi.reader import PiReader
-from fleet.agents.provider import Launch, Login, Model, Provider, Reader, Request, Site
-from fleet.agents.tools import Toolbox, installed, serve
+from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
 
-TOOLS = Toolbox(
+TOOLS = ToolNames(
     {
         "read": ("read",),
         "search": ("grep", "find", "ls"),
@@ -32,30 +32,32 @@ class Pi(Provider):
     install = "npm install -g @earendil-works/pi-coding-agent (it needs Node 22.19 or later)"
 
     def refusal(self, request: Request) -> str | None:
-        return TOOLS.refusal("pi", request.deny_tools) or options.effort_refusal(request)
+        return TOOLS.refusal("pi", request.deny_tools) or cli.effort_refusal(request)
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return PiAccess(environ, request.model).login
+        return PiCredentials(environ, request.model).login
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        access = PiAccess(environ, request.model)
-        return options.self_priced("pi", access.model, access.priced)
+        credentials = PiCredentials(environ, request.model)
+        return cli.self_priced("pi", credentials.model, credentials.priced)
 
-    def start(self, request: Request, site: Site) -> tuple[Launch, Reader]:
-        access = PiAccess(site.environ, request.model)
+    def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
+        credentials = PiCredentials(site.environ, request.model)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
         tools = [_available(name, site.environ) for name in TOOLS.allowed(request)]
         # Cache warming sends requests that the event stream does not show.
-        folder.write("settings.json", access.settings | {"shellCommandPrefix": access.unset, "cacheWarming": "off"})
-        for name, content in access.files.items():
+        folder.write(
+            "settings.json", credentials.settings | {"shellCommandPrefix": credentials.unset, "cacheWarming": "off"}
+        )
+        for name, content in credentials.files.items():
             folder.write(name, content, login=True)
         argv = ["pi", "-p", "--mode", "json", "--offline", "--no-approve", "--no-extensions", "--no-mcp"]
         argv += ["--no-skills", "--no-prompt-templates", "--no-themes", "--no-context-files"]
         argv += ["--extension", str(EXTENSION), "--session-dir", str(folder.inside / "sessions")]
         argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
-        if access.model:
-            argv += ["--model", f"{access.provider}/{access.model}".lstrip("/")]
-        if effort := options.effort(request, {"none": "off"}):
+        if credentials.model:
+            argv += ["--model", f"{credentials.provider}/{credentials.model}".lstrip("/")]
+        if effort := cli.effort(request, {"none": "off"}):
             argv += ["--thinking", effort]
         if request.instructions:
             argv += ["--append-system-prompt", folder.write("instructions.md", request.instructions)]
@@ -65,9 +67,9 @@ class Pi(Provider):
             "PI_CODING_AGENT_DIR": str(folder.inside),
             "FLEET_TOOLS": json.dumps(serve(tools, site, folder)),
         }
-        notes = [options.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
-        reader = PiReader(request, access.priced, access.subscription, notes)
-        return access.launch(argv, env, folder), reader
+        notes = [cli.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
+        reader = PiReader(request, credentials.priced, credentials.subscription, notes)
+        return credentials.invocation(argv, env, folder), reader
 
 
 def _available(tool: str, environ: Mapping[str, str]) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from fleet.agents.access import Access
+from fleet.agents.credentials import Credentials
 from fleet.agents.home import read_settings, user_folder
 from fleet.agents.stream import Data
 from fleet.agents.vendors import BUILT_IN, FAMILIES, NEVER
@@ -13,7 +13,7 @@ FIX = "run `pi` and use /login, or set your model provider's API key"
 VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
-class PiAccess(Access):
+class PiCredentials(Credentials):
     def __init__(self, environ: Mapping[str, str], model: str | None) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "PI_CODING_AGENT_DIR", ".pi/agent")

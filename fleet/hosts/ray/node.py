@@ -16,9 +16,9 @@ from fleet.hosts.ray.archive import CHUNK, Archive
 from fleet.hosts.ray.payload import Payload
 from fleet.hosts.runtime import RUNTIME
 from fleet.repo.remote import NodeCheckout, NodeRepository, RemoteSnapshot
-from fleet.runner.aftermath import clear_up
+from fleet.runner.cleanup import clean_up
 from fleet.runner.job import End, Job, JobFolder
-from fleet.sandbox import backend, gpus, system
+from fleet.sandbox import backend, system
 from fleet.sandbox.rights import Rights
 
 BUNDLE, SEED = "bundle", "seed"  # among the names of files in transit
@@ -99,7 +99,7 @@ class NodeActor:
             said = (self._depot.scratch / "stderr").read_text(errors="replace")
             end = End("failed", f"its runner did not start: {one_line(said[-400:], 400)}", time.time())
         elif end is None:
-            clear_up(folder, os.environ)
+            clean_up(folder, os.environ)
             end = folder.wait()
         remove(self._transit)
         self._transit.mkdir()
@@ -159,7 +159,7 @@ def _with_gpus(rights: Rights) -> tuple[Rights, dict[str, str]]:
 
     if not (ids := [str(id) for id in ray.get_gpu_ids()]):
         return rights._replace(gpu=False), {}
-    devices, names = gpus.only(ids, system.gpu_devices())
+    devices, names = system.select_gpus(ids, system.gpu_devices())
     return rights._replace(gpu=True, gpu_devices=tuple(devices)), {"CUDA_VISIBLE_DEVICES": ",".join(names)}
 
 

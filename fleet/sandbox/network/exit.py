@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from fleet.sandbox.network.policy import LOCALHOST, Policy, Target
+from fleet.sandbox.network.policy import LOCALHOST, NetworkPolicy, Target
 from fleet.sandbox.rights import Connection, Mount, Network
 from fleet.sandbox.toolchains import PYTHON
 
@@ -25,11 +25,11 @@ _CONNECT_TIMEOUT = 20.0
 _GRACE = 0.5  # for what a job sent just before it ended
 
 
-class Exit:
+class NetworkExit:
     def __init__(
         self, network: Network, launcher: Mapping[str, str], on_connection: Callable[[Connection], None]
     ) -> None:
-        self._policy = Policy(network, _resolve)
+        self._policy = NetworkPolicy(network, _resolve)
         self._launcher = launcher
         self._on_connection = on_connection
         self._port = next(p for p in range(_FIRST_PROXY_PORT, 65536) if p not in self._policy.forwarded)

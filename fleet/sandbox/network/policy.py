@@ -81,7 +81,7 @@ def is_public(text: str) -> bool:
     return not any(address in network for network in _NOT_PUBLIC)
 
 
-class Policy:
+class NetworkPolicy:
     def __init__(self, network: Network, resolve: Resolver) -> None:
         self._public = network.public
         self._resolve = resolve

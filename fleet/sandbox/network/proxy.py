@@ -1,25 +1,184 @@
 """Serves one connection from a job: vets where it goes, reports it, and carries it there."""
 
+import base64
 import contextlib
 import socket
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from http import HTTPStatus
+from ipaddress import ip_network
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 import h11
 
-from fleet.sandbox.network.policy import Policy, Refused, Target
-from fleet.sandbox.network.upstream import Upstream, upstream_for
-from fleet.sandbox.network.wire import Peer, Request, end_to_end, read_request, splice
+from fleet.sandbox.network.policy import (
+    NetworkPolicy,
+    Refused,
+    Target,
+    as_address,
+    is_loopback,
+    split_authority,
+    url_target,
+)
 from fleet.sandbox.rights import Connection
 
+Headers = list[tuple[bytes, bytes]]
+
+_CHUNK = 64 * 1024
+_LONGEST_HEAD = 64 * 1024
+_HOP_BY_HOP = {
+    *(b"connection", b"keep-alive", b"te", b"upgrade", b"expect", b"host"),
+    *(b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"),
+}
 Dialer = Callable[[Target], contextlib.AbstractContextManager[socket.socket]]
 
 _HEAD_TIMEOUT = 60.0
 
 
+class Peer:
+    """One end of an HTTP conversation."""
+
+    def __init__(self, sock: socket.socket, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.sock = sock
+        self.http = h11.Connection(our_role, max_incomplete_event_size=_LONGEST_HEAD)
+
+    def receive(self, chunk: int = _CHUNK) -> object:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(self.sock.recv(chunk))
+        return event
+
+    def send(self, event: h11.Event) -> None:
+        self.sock.sendall(self.http.send(event) or b"")
+
+    def receive_response(self, chunk: int = _CHUNK) -> h11.Response:
+        while isinstance(event := self.receive(chunk), h11.InformationalResponse):
+            pass
+        if not isinstance(event, h11.Response):
+            raise ConnectionError("it closed the connection without an answer")
+        return event
+
+    def copy_body(self, to: "Peer") -> None:
+        while isinstance(event := self.receive(), h11.Data):
+            to.send(event)
+        to.send(h11.EndOfMessage())
+
+    def hang_up(self) -> None:
+        """Read on for a while: closing with data unread resets the connection, and the answer is lost."""
+        self.sock.shutdown(socket.SHUT_WR)
+        self.sock.settimeout(2)
+        for _ in range(1024):
+            if not self.sock.recv(_CHUNK):
+                return
+
+
+class ProxyRequest(NamedTuple):
+    """What a job asks of the proxy."""
+
+    target: Target
+    head: h11.Request
+    authority: str = ""  # this and `path` are empty for CONNECT
+    path: str = ""
+
+
+def read_request(client: Peer) -> ProxyRequest:
+    """Raises ValueError for anything but CONNECT or a request for an absolute http URL."""
+    try:
+        head = client.receive()
+    except h11.RemoteProtocolError as error:
+        raise ValueError("the request is malformed or its headers are too long") from error
+    if not isinstance(head, h11.Request):
+        raise ValueError("there is no request")
+    text = head.target.decode("ascii")
+    if head.method == b"CONNECT":
+        host, port = split_authority(text)
+        if port is None:
+            raise ValueError("CONNECT needs host:port")
+        return ProxyRequest(Target(host, port), head)
+    url = urlsplit(text)
+    if url.scheme != "http":
+        raise ValueError("use CONNECT, or an absolute http:// URL")
+    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    return ProxyRequest(url_target(text), head, url.netloc.rpartition("@")[2], path)
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    """The headers to pass on. A connection carries one request, so that each is vetted."""
+    headers = list(headers)
+    chunked = any(name.lower() == b"transfer-encoding" for name, _ in headers)
+    dropped = _HOP_BY_HOP | {b"content-length"} if chunked else _HOP_BY_HOP
+    return [*(header for header in headers if header[0].lower() not in dropped), (b"Connection", b"close")]
+
+
+def splice(one: socket.socket, other: socket.socket) -> None:
+    """Copy both ways until both are done."""
+    back = threading.Thread(target=_copy, args=(other, one), name="exit", daemon=True)
+    back.start()
+    _copy(one, other)
+    back.join()
+
+
+def shut(sock: socket.socket) -> None:
+    """Unlike closing, this wakes a thread that is blocked on the socket."""
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    try:
+        while data := source.recv(_CHUNK):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
+    except OSError:
+        shut(sink)
+
+
+class Upstream(NamedTuple):
+    address: Target
+    headers: list[tuple[bytes, bytes]]  # to add to each request
+
+
+def upstream_for(target: Target, secure: bool, launcher: Mapping[str, str]) -> Upstream | None:
+    """None where the launcher itself would connect directly."""
+    name = "HTTPS_PROXY" if secure else "HTTP_PROXY"
+    url = _variable(launcher, name)
+    if not url or is_loopback(target.host) or _bypasses(target, _variable(launcher, "NO_PROXY")):
+        return None
+    url = url if "://" in url else f"http://{url}"
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme == "http":
+            login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode())
+            headers = [(b"Proxy-Authorization", b"Basic " + login)] if parts.username else []
+            return Upstream(url_target(url), headers)
+    raise Refused(
+        f"{target.host} cannot be reached, because {name} is not an http:// proxy. "
+        "Set it to one, or add the host to NO_PROXY."
+    )
+
+
+def _variable(launcher: Mapping[str, str], name: str) -> str:
+    return launcher.get(name.lower()) or launcher.get(name, "")
+
+
+def _bypasses(target: Target, no_proxy: str) -> bool:
+    address = as_address(target.host)
+    for entry in no_proxy.replace(",", " ").split():
+        if entry == "*":
+            return True
+        with contextlib.suppress(ValueError):
+            if address is not None and address in ip_network(entry, strict=False):
+                return True
+        with contextlib.suppress(ValueError):
+            host, port = split_authority(entry.lstrip("*."))
+            if f".{target.host}".endswith(f".{host}") and port in (None, target.port):
+                return True
+    return False
+
+
 class Proxy:
     def __init__(
-        self, policy: Policy, launcher: Mapping[str, str], report: Callable[[Connection], None], dial: Dialer
+        self, policy: NetworkPolicy, launcher: Mapping[str, str], report: Callable[[Connection], None], dial: Dialer
     ) -> None:
         self._policy = policy
         self._launcher = launcher
@@ -51,7 +210,7 @@ class Proxy:
             except (OSError, h11.ProtocolError) as error:
                 _answer(client, HTTPStatus.BAD_GATEWAY, f"{request.target} did not answer: {error}")
 
-    def _route(self, request: Request) -> tuple[Sequence[str], Upstream | None]:
+    def _route(self, request: ProxyRequest) -> tuple[Sequence[str], Upstream | None]:
         target, refusal = request.target, None
         try:
             secure = not request.path and target.port != 80  # some clients tunnel plain HTTP too
@@ -62,7 +221,7 @@ class Proxy:
         finally:
             self._report(Connection(*target, refusal))
 
-    def _carry(self, client: Peer, request: Request) -> None:
+    def _carry(self, client: Peer, request: ProxyRequest) -> None:
         addresses, upstream = self._route(request)
         with contextlib.ExitStack() as stack:
             if upstream and request.path and not addresses:
@@ -110,7 +269,7 @@ def _tunnel(sock: socket.socket, target: Target, upstream: Upstream) -> None:
         raise ConnectionError(f"your proxy at {upstream.address} said {status}")
 
 
-def _exchange(client: Peer, request: Request, sock: socket.socket, upstream: Upstream | None) -> None:
+def _exchange(client: Peer, request: ProxyRequest, sock: socket.socket, upstream: Upstream | None) -> None:
     """Pass one request on and its response back, each body as it comes."""
     server = Peer(sock, h11.CLIENT)
     headers = [(b"Host", request.authority.encode()), *end_to_end(request.head.headers.raw_items())]

@@ -12,19 +12,15 @@ from collections.abc import Callable, Iterable, Mapping
 import psutil
 
 from fleet.base.errors import FleetError
-from fleet.sandbox.arguments import Descriptors
 from fleet.sandbox.environment import job_environment, real_home, workspaces
-from fleet.sandbox.marked import Marked, short_name
-from fleet.sandbox.network.exit import LISTENERS, Exit
+from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 from fleet.sandbox.paths import clean, parents, steps, within
 from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
-from fleet.sandbox.shell import EXEC, shell_command
-from fleet.sandbox.spawn import spawn
+from fleet.sandbox.spawn import EXEC, Descriptors, shell_command, spawn
 from fleet.sandbox.srt.install import TOOLS, VERSION, Install
-from fleet.sandbox.srt.linux import Linux
-from fleet.sandbox.srt.macos import MacOS
-from fleet.sandbox.srt.reach import Reach
-from fleet.sandbox.strays import MARK
+from fleet.sandbox.srt.path_rules import PathRules
+from fleet.sandbox.srt.platforms import Linux, MacOS
+from fleet.sandbox.strays import MARK, MarkedProcess, short_name
 from fleet.sandbox.toolchains import PYTHON, Toolchains
 
 _ENTRY = os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py")
@@ -65,16 +61,16 @@ class Srt(Sandbox):
         platform, trees = self._platform, workspaces(rights)
         install = Install.find(launcher, trees)
         toolchains = Toolchains(launcher, trees, next(iter(program.argv), ""))
-        reach = Reach(rights, platform.real)
+        rules = PathRules(rights, platform.real)
         cleanup, process = contextlib.ExitStack(), None
         try:
-            if reach.at(platform.real(str(TOOLS))) == "write":
+            if rules.at(platform.real(str(TOOLS))) == "write":
                 TOOLS.mkdir(exist_ok=True)  # a rule protects only what exists
-            reach.add_toolchains(toolchains, [str(TOOLS)], platform.system(install))
+            rules.add_toolchains(toolchains, [str(TOOLS)], platform.system(install))
             tmp = cleanup.enter_context(short_name(rights.tmp)) if platform.shares_loopback else rights.tmp
-            reach.names.add(tmp)
+            rules.names.add(tmp)
             own = {**platform.variables(tmp), **toolchains.variables, "HOME": rights.home, "TMPDIR": tmp}
-            exit_ = Exit(rights.network, launcher, on_connection) if rights.network != Network() else None
+            exit_ = NetworkExit(rights.network, launcher, on_connection) if rights.network != Network() else None
             ours, theirs = socket.socketpair()
             with ours:
                 with Descriptors() as passed:
@@ -90,9 +86,9 @@ class Srt(Sandbox):
                     environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
                     links = _home_links(rights, real_home(launcher), toolchains)
                     job = marshal.dumps((shell_command(EXEC, program.argv), environment, rights.cwd, links))
-                    argv = platform.command_line(install, launcher, reach, rights, ports, run)
+                    argv = platform.command_line(install, launcher, rules, rights, ports, run)
                     child = spawn(argv, program, passed.numbers, {MARK: rights.tmp})
-                process = Marked(child, rights, program.stderr, cleanup)
+                process = MarkedProcess(child, rights, program.stderr, cleanup)
                 if exit_:
                     exit_.open(lambda: _innermost(child).pid, program.stderr)
                 if ours.recv(1):  # empty if the sandbox failed, which it has then said on the job's stderr

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from fleet.base.text import dollars, duration, one_line, visible
-from fleet.runner.log import Entry
+from fleet.runner.log import LogEntry
 from fleet.views.curve import Curve
 from fleet.views.status import Status
 from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of, total_of
@@ -136,7 +136,7 @@ def rule(title: Text, width: int) -> Text:
     return line
 
 
-def log_line(entry: Entry) -> tuple[Text, Text]:
+def log_line(entry: LogEntry) -> tuple[Text, Text]:
     mark, style = _LOG.get(entry.kind, ("", ""))
     text = one_line(entry.text) if entry.kind == "tool" else visible(entry.text[:2000]).expandtabs(4)
     return Text(time.strftime("%H:%M:%S", time.localtime(entry.time)), "dim"), Text(mark + text, style)

@@ -15,19 +15,19 @@ from fleet.sandbox.toolchains import Toolchains
 ASIDE = "/.yours"  # below this, a job that installs finds the toolchains of the user's checkout
 
 
-class Node(NamedTuple):
+class FileNode(NamedTuple):
     kind: Literal["bind", "device", "link", "copy", "text", "empty folder", "empty file", "proc", "dev"]
     source: str = ""  # a path on the host; for a link, where it leads; for text, the text
     writable: bool = False
 
 
-class View:
+class FileSystem:
     """Building one touches nothing on disk; `make_mount_points` does."""
 
     def __init__(self, rights: Rights, home: str, toolchains: Toolchains) -> None:
-        self.nodes = {"/proc": Node("proc"), "/dev": Node("dev")}
-        self.nodes["/tmp"] = Node("bind", clean(rights.tmp), True)
-        self.nodes[home] = Node("bind", clean(rights.home), True)
+        self.nodes = {"/proc": FileNode("proc"), "/dev": FileNode("dev")}
+        self.nodes["/tmp"] = FileNode("bind", clean(rights.tmp), True)
+        self.nodes[home] = FileNode("bind", clean(rights.home), True)
         self._granted: set[str] = set()
         self._missing: dict[str, bool] = {}  # mount points to make on the host: is it a folder?
         self._temporary: list[str] = []
@@ -46,7 +46,7 @@ class View:
             self._hide(path)
         self._make_room()
 
-    def in_order(self) -> list[tuple[str, Node]]:
+    def in_order(self) -> list[tuple[str, FileNode]]:
         return sorted(self.nodes.items())  # a folder sorts before all that is below it
 
     def on_host(self, path: str) -> str | None:
@@ -99,30 +99,30 @@ class View:
                 target = os.path.realpath(target)
             elif tree := next((above for above in parents(source) if above in trees), None):
                 refuse_links(tree, steps(tree, source), target)
-            self.nodes[target] = Node("bind", source, mount.writable)
+            self.nodes[target] = FileNode("bind", source, mount.writable)
             self._granted.add(target)
 
     def _add_system(self, rights: Rights, home: str) -> None:
         nodes = {
-            path: Node("link", os.readlink(path)) if os.path.islink(path) else Node("bind", path)
+            path: FileNode("link", os.readlink(path)) if os.path.islink(path) else FileNode("bind", path)
             for path in system.FOLDERS
             if os.path.exists(path)
         }
         for path in system.readable_paths(rights.gpu):
             if os.access(path, os.R_OK):  # a small file is quicker to copy than to mount
-                nodes[path] = Node("copy" if os.path.isfile(path) else "bind", path)
-        nodes |= {path: Node("text", text) for path, text in system.generated_files(home).items()}
+                nodes[path] = FileNode("copy" if os.path.isfile(path) else "bind", path)
+        nodes |= {path: FileNode("text", text) for path, text in system.generated_files(home).items()}
         for path, node in nodes.items():
             if self._holder(path) is None:
                 self.nodes.setdefault(path, node)
         for device in (rights.gpu_devices or system.gpu_devices()) if rights.gpu else ():
-            self.nodes[device] = Node("device", device)
+            self.nodes[device] = FileNode("device", device)
 
     def _protect(self, path: str) -> None:
         """Fleet's own code runs outside the sandbox, so a workspace that holds it must not write it."""
         holder = self._holder(path)
-        if holder and self.nodes[holder] == Node("bind", holder, True) and not os.path.islink(path):
-            self.nodes.setdefault(path, Node("bind", path))
+        if holder and self.nodes[holder] == FileNode("bind", holder, True) and not os.path.islink(path):
+            self.nodes.setdefault(path, FileNode("bind", path))
 
     def _offer(self, path: str, rights: Rights) -> None:
         """Show a toolchain's path, unless the mount around it has something there or in the way."""
@@ -142,9 +142,9 @@ class View:
             if holder in self._granted and is_there:
                 return
             if holder in self._granted and rights.installs:
-                self.nodes[ASIDE + path] = Node("bind", path)
+                self.nodes[ASIDE + path] = FileNode("bind", path)
                 return
-        self.nodes[path] = Node("bind", path)
+        self.nodes[path] = FileNode("bind", path)
 
     def _every_name(self, paths: Sequence[str]) -> set[str]:
         """A grant that is itself a link shows what lies below it under a second name."""
@@ -161,11 +161,11 @@ class View:
     def _hide(self, path: str) -> None:
         source = self.on_host(path)
         if source is not None and os.path.lexists(source):
-            self.nodes[path] = Node("empty folder" if os.path.isdir(source) else "empty file")
+            self.nodes[path] = FileNode("empty folder" if os.path.isdir(source) else "empty file")
 
     def _make_room(self) -> None:
         """Give every node a mount point that no link leads to and that no rename can move."""
-        pinned: dict[str, Node] = {}
+        immovable: dict[str, FileNode] = {}
         rebuilt: dict[str, str] = {}
         for target, node in self.in_order():
             holder = self._holder(target)
@@ -181,21 +181,21 @@ class View:
             for depth in range(1, len(names) + 1):
                 source, is_parent = os.path.join(above.source, *names[:depth]), depth < len(names)
                 if is_parent:
-                    pinned[os.path.join(holder, *names[:depth])] = Node("bind", source, True)
+                    immovable[os.path.join(holder, *names[:depth])] = FileNode("bind", source, True)
                 if depth > found and source not in self._missing:
                     self._missing[source] = is_parent or is_folder
                     # In a tree that other jobs share, removing a mount point would undo their mounts.
                     if holder in self._granted and above.source != holder:
                         self._temporary.append(source)
-        self.nodes |= pinned
+        self.nodes |= immovable
         for target, source in rebuilt.items():
             self._rebuild(target, source)
 
     def _rebuild(self, target: str, source: str) -> None:
         """Show a read-only folder entry by entry, which leaves room for mount points that it lacks."""
-        self.nodes[target] = Node("empty folder")
+        self.nodes[target] = FileNode("empty folder")
         for entry in entries(source):
-            node = Node("link", os.readlink(entry.path)) if entry.is_symlink() else Node("bind", entry.path)
+            node = FileNode("link", os.readlink(entry.path)) if entry.is_symlink() else FileNode("bind", entry.path)
             self.nodes.setdefault(os.path.join(target, entry.name), node)
 
 

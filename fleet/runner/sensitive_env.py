@@ -14,7 +14,7 @@ _ROUTES = r"(.*_)?(BASE_URL|API_URL|API_BASE|ENDPOINT|PROXY|API_KEY|TOKEN|CREDEN
 _CODE = r"PATH|BASH_ENV|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_.*)|(BUN|LD|DYLD)_.*"  # chooses what runs with the login
 
 
-def steering(env: Mapping[str, str]) -> dict[str, str]:
+def sensitive_variables(env: Mapping[str, str]) -> dict[str, str]:
     owners = "|".join(re.escape(name) for name in (*_VENDORS, *PROVIDERS) if name != "command")
     rule = re.compile(f"({owners})_.*|{_ROUTES}|{_CODE}", re.IGNORECASE)
     return {name: value for name, value in env.items() if rule.fullmatch(name)}
@@ -22,4 +22,4 @@ def steering(env: Mapping[str, str]) -> dict[str, str]:
 
 def provider_environ(launcher: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
     """Where a provider looks for its endpoint and login. The rest of `env` goes straight to the job."""
-    return {name: value for name, value in launcher.items() if name not in env} | steering(env)
+    return {name: value for name, value in launcher.items() if name not in env} | sensitive_variables(env)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fleet.agents.home import AgentFolder, read_settings, user_folder
-from fleet.agents.provider import Launch, Login
+from fleet.agents.provider import Invocation, Login
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 
@@ -22,7 +22,7 @@ def _holds_certificates(path: str | None) -> bool:
     return "BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text
 
 
-class Access:
+class Credentials:
     """What a provider has found in the user's set-up. Building it writes nothing."""
 
     def __init__(self, environ: Mapping[str, str], fix: str) -> None:
@@ -104,13 +104,13 @@ class Access:
         self.endpoints += ["https://oauth2.googleapis.com", "https://www.googleapis.com"]
         self.found("Google Cloud credentials")
 
-    def launch(self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder) -> Launch:
+    def invocation(self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder) -> Invocation:
         env = {**self.env, **env}
         if self._service_account:
             env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write("google.json", self._service_account, login=True)
         secrets = tuple(dict.fromkeys(filter(None, self.secrets)))
         endpoints = tuple(dict.fromkeys(filter(None, self.endpoints)))
-        return Launch(tuple(argv), env, secrets, endpoints, tuple(self.read), tuple(folder.login_files))
+        return Invocation(tuple(argv), env, secrets, endpoints, tuple(self.read), tuple(folder.login_files))
 
     @property
     def unset(self) -> str:

@@ -9,14 +9,14 @@ from fleet.sandbox.paths import clean, entries, parents, refuse_links, steps, wi
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
 
-Access = Literal["none", "read", "write"]
+Permission = Literal["none", "read", "write"]
 
 
-class Reach:
+class PathRules:
     """The deepest rule above a path decides. Without one, the job may not even read."""
 
     def __init__(self, rights: Rights, real: Callable[[str], str] = os.path.realpath) -> None:
-        self._rules: dict[str, Access] = {}
+        self._rules: dict[str, Permission] = {}
         self._real = real
         self.names: set[str] = set()  # other names for paths that the job may read, by way of links
         self._hidden = [real(path) for path in rights.hidden]
@@ -33,10 +33,10 @@ class Reach:
         for private in (rights.home, rights.tmp):
             self._set(private, "write")
 
-    def at(self, path: str) -> Access:
+    def at(self, path: str) -> Permission:
         return next((self._rules[above] for above in (path, *parents(path)) if above in self._rules), "none")
 
-    def rules(self) -> Iterator[tuple[str, Access, Access]]:
+    def boundaries(self) -> Iterator[tuple[str, Permission, Permission]]:
         """Each path where the access changes, with that around it. A folder comes before all that is below it."""
         for path, access in sorted(self._rules.items()):
             around = self.at(os.path.dirname(path)) if path != "/" else "none"
@@ -62,7 +62,7 @@ class Reach:
         self.show((*system, *sorted(toolchains.paths)))
         self._rules |= dict.fromkeys(private, "none")
 
-    def _set(self, path: str, access: Access) -> None:
+    def _set(self, path: str, access: Permission) -> None:
         if os.path.exists(path):
             self._rules[self._real(path)] = access
             self.names.add(clean(path))

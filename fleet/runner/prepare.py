@@ -1,27 +1,29 @@
 """What a job gets from the launcher's environment: its provider's login, and the values that it may pass on."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.agents import provider
-from fleet.agents.provider import Launch, Reader, Site
+from fleet.agents.provider import Invocation, Reader, Site
+from fleet.base.files import remove
 from fleet.runner.job import Job, JobFolder
 from fleet.runner.secrets import Secrets
-from fleet.runner.steering import provider_environ
+from fleet.runner.sensitive_env import provider_environ
 from fleet.sandbox import backend
 
 
-class Outfit(NamedTuple):
-    launch: Launch
+class PreparedJob(NamedTuple):
+    invocation: Invocation
     reader: Reader
     passed: dict[str, str]
 
     def secrets(self, but: tuple[str, ...] = ()) -> Secrets:
-        return Secrets([*self.launch.secrets, *(value for name, value in self.passed.items() if name not in but)])
+        return Secrets([*self.invocation.secrets, *(value for name, value in self.passed.items() if name not in but)])
 
 
-def outfit(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Outfit:
+def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> PreparedJob:
     """Also fills the job's private home."""
     folder.home.mkdir(exist_ok=True)
     folder.tmp.mkdir(exist_ok=True)
@@ -36,5 +38,13 @@ def outfit(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Outfit:
         writable=tuple(path for path, writable in seen.items() if writable),
         sandboxed=sandbox.confines,
     )
-    launch, reader = cli.start(job.request, site)
-    return Outfit(launch, reader, {name: launcher[name] for name in job.pass_env if name in launcher})
+    invocation, reader = cli.start(job.request, site)
+    return PreparedJob(invocation, reader, {name: launcher[name] for name in job.pass_env if name in launcher})
+
+
+def take_over_home(job: Job, folder: JobFolder) -> Job:
+    """A conversation can be continued only if the home that holds it is still there. This can be done twice."""
+    if job.earlier_home and os.path.isdir(job.earlier_home):
+        remove(folder.home)
+        os.rename(job.earlier_home, folder.home)
+    return job if job.earlier_home and os.listdir(folder.home) else job.resuming(None)

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from fleet.runner.cleanup import leaks, sweep
 from fleet.runner.secrets import Secrets
-from fleet.runner.sweep import leaks, sweep
 from tests.support.git import write
 
 SECRET = "a-secret-value"
