@@ -2,8 +2,8 @@
 
 import pytest
 
+from fleet.spec.diagnostics import PlanError
 from fleet.spec.load import load
-from fleet.spec.problems import PlanError
 from tests.support import pages
 from tests.support.fleets import TOP
 

@@ -1,7 +1,6 @@
 """A CLI's settings: the user's own, which fleet only reads, and the worker's, which it writes."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,10 +8,10 @@ from fleet.agents.provider import Site
 from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
+from fleet.base.jsonc import to_json
 
 # Not ~/.claude or ~/.codex: a CLI that is installed there is mounted read-only over the private home.
 FOLDER = ".fleet-agent"
-_STRING = r'("(?:[^"\\]|\\.)*")'
 
 
 def user_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
@@ -32,8 +31,7 @@ def read_settings(path: Path) -> Data:
             import tomllib
 
             return Data(tomllib.loads(text))
-        for extra in (r"//[^\n]*|/\*[\s\S]*?\*/", r",(?=\s*[}\]])"):
-            text = re.sub(f"{_STRING}|{extra}", lambda found: found[1] or "", text)
+        text = to_json(text)
         return Data(json.loads(text) if text.strip() else None)
     except (FileNotFoundError, NotADirectoryError):
         return Data()

@@ -30,11 +30,11 @@ def demo(
 
     Example: fleet demo
     """
-    from fleet.demo import FLEET_CAP, SCENES, stage
+    from fleet.demo import DEMOS, FLEET_CAP, write_demo
     from fleet.views.places import place
 
     if provider:
-        provider, most = agent_named(provider), dollars(FLEET_CAP * len(SCENES))
+        provider, most = agent_named(provider), dollars(FLEET_CAP * len(DEMOS))
         say(f"The demo runs {provider} on your login, capped at {dollars(FLEET_CAP)} a fleet and {most} in all.")
         if not yes:
             require_yes("Go ahead?")
@@ -46,18 +46,18 @@ def demo(
     say(f"Its files are in {folder}")
 
     short = []
-    for n, scene in enumerate(SCENES, 1):
-        say(["", f"── {n} of {len(SCENES)}, {scene.type}: {scene.task}", ""])
-        code = _run(stage(scene, folder, provider, model), no_sandbox)
+    for n, each in enumerate(DEMOS, 1):
+        say(["", f"── {n} of {len(DEMOS)}, {each.type}: {each.task}", ""])
+        code = _run(write_demo(each, folder, provider, model), no_sandbox)
         if code in _FELL_SHORT:
-            short.append(scene.type)
+            short.append(each.type)
         elif code:
             raise typer.Exit(code)
         elif not provider:
-            say(["", f"→ {scene.shows}"])
+            say(["", f"→ {each.shows}"])
 
     say(["", f"These fell short: {', '.join(short)}." if short else "All four reached their goals.", ""])
-    last = place(folder / SCENES[-1].type)
+    last = place(folder / DEMOS[-1].type)
     say(f"The dashboard:    fleet status {last} --watch")
     say(f"The report:       fleet report {last} --output report.html")
     say("Start your own:   fleet init iterative .fleets/first   (in your repository)")

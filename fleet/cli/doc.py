@@ -9,8 +9,7 @@ import typer
 from fleet.cli.terminal import say
 
 if TYPE_CHECKING:
-    from fleet.notebook.experiment import Experiment
-    from fleet.notebook.place import Notebook
+    from fleet.notebook import Experiment, Notebook
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The experiment's name, in quotes if it has spaces.")]
 Number = Annotated[str, typer.Argument(metavar="N", help="An experiment's number, or its folder's name.")]
@@ -142,13 +141,13 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def _notebook() -> "Notebook":
-    from fleet.notebook.place import Notebook
+    from fleet.notebook import Notebook
 
     return Notebook(Path.cwd())
 
 
 def _experiment(n: str) -> "Experiment":
-    from fleet.notebook.experiment import find
+    from fleet.notebook import find
 
     return find(_notebook(), n)
 

@@ -63,15 +63,14 @@ def doctor(
 
 
 def _containment() -> bool:
-    from fleet.containment import trial
-    from fleet.containment.verdict import describe
+    from fleet.containment import describe, run_cases
 
     def announce(folder: Path) -> None:
         say(["", f"Scripted workers try each case on canary files and a scratch home, in {folder}"])
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the trial clears up
     try:
-        outcomes = trial(os.environ, announce)
+        outcomes = run_cases(os.environ, announce)
     except FleetError as error:
         say(str(error))
         return False

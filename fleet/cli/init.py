@@ -35,17 +35,16 @@ def init(
 
     Example: fleet init iterative .fleets/fix
     """
-    from fleet.starters.write import CAP, write_starter
+    from fleet.starters import CAP, write_starter
     from fleet.views.places import place
 
     folder = Path(os.path.expanduser(root)).resolve()
     if folder.name == "fleet.json":
         folder = folder.parent
     starter = write_starter(type.strip().lower(), folder, Path.cwd(), provider and agent_named(provider))
-    config = starter.plan["config"]
     say([f"Wrote a starter: {starter.does}.", *(f"  {place(folder / name)}" for name in starter.files), ""])
-    say(f"Provider: {config['provider']}, with a cap of ${CAP} for the fleet")
-    say(f"{label}: {config[key]}" for key, label in (("setup", "Set-up"), ("gate", "Gate")) if key in config)
+    say(f"Provider: {starter.provider}, with a cap of ${CAP} for the fleet")
+    say(f"{label}: {command}" for label, command in (("Set-up", starter.setup), ("Gate", starter.gate)) if command)
     say(starter.notes)
     here = "" if folder == Path.cwd() else f" {place(folder)}"
     say(["", "Put your own task in those files, or keep this one. Then:", f"  fleet validate{here}"])

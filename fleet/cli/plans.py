@@ -20,7 +20,7 @@ def validate(root: Root = ".", json: Json = False) -> None:
 
     Example: fleet validate my-fleet
     """
-    from fleet.spec.problems import PlanError
+    from fleet.spec.diagnostics import PlanError
     from fleet.views import plan as view
 
     try:
@@ -56,7 +56,7 @@ def schema(
 
     Example: fleet schema > fleet.schema.json
     """
-    from fleet.spec.schema import plan_schema
+    from fleet.spec.keys import plan_schema
     from fleet.views.schema import status_schema
 
     print(jsonlib.dumps(status_schema() if status else plan_schema(), indent=2))

@@ -12,29 +12,29 @@ _ATTEMPT_CAP = 0.25
 _HERE = Path(__file__).parent
 
 
-class Scene(NamedTuple):
+class Demo(NamedTuple):
     type: str
     task: str
     shows: str  # what happens with the scripted workers
 
 
-SCENES = (
-    Scene(
+DEMOS = (
+    Demo(
         "dag",
         "add up two regions' sales side by side, then report on both",
         "The report started only when both sums were done, and was handed their answers.",
     ),
-    Scene(
+    Demo(
         "worktree",
         "translate a greeting three times, each in a git worktree of its own",
         "The three branches passed the gate together and landed on one branch. The checkout was not touched.",
     ),
-    Scene(
+    Demo(
         "iterative",
         "fix a script, in rounds, until the tests pass and a reviewer approves",
         "The gate turned back round 1, the reviewer asked for more in round 2, and approved round 3.",
     ),
-    Scene(
+    Demo(
         "autoresearch",
         "shorten a round trip, keeping only what fleet measures as better",
         "Two gains were kept. A false claim of a record was discarded, and an edit to the scorer was rejected.",
@@ -42,12 +42,12 @@ SCENES = (
 )
 
 
-def stage(scene: Scene, folder: Path, provider: str | None, model: str | None) -> Path:
-    """Make the scene's fleet in `folder`, for real agents if there is a `provider`. Returns its root."""
-    root = folder / scene.type
-    for source in (_HERE / scene.type).rglob("*"):
+def write_demo(demo: Demo, folder: Path, provider: str | None, model: str | None) -> Path:
+    """Make the demo's fleet in `folder`, for real agents if there is a `provider`. Returns its root."""
+    root = folder / demo.type
+    for source in (_HERE / demo.type).rglob("*"):
         if source.is_file():  # contents only: an installation may be read-only
-            target = root / source.relative_to(_HERE / scene.type)
+            target = root / source.relative_to(_HERE / demo.type)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
     config: dict[str, Any]

@@ -9,8 +9,8 @@ from fleet.base.layout import Layout
 from fleet.engine.base_commit import base_files
 from fleet.engine.provenance import with_kept_labels
 from fleet.engine.state import State
+from fleet.spec.context import RecordedRepository
 from fleet.spec.load import load
-from fleet.spec.location import Recorded
 from fleet.spec.plan import Plan
 
 
@@ -23,7 +23,7 @@ def load_plan(layout: Layout, state: State) -> Plan:
         found = json.loads(layout.kept_repository.read_bytes())
     else:
         return read()
-    plan = read(recorded=Recorded(found and Path(found)))
+    plan = read(recorded=RecordedRepository(found and Path(found)))
     if plan.repository and not (plan.in_worktrees or layout.root.is_relative_to(plan.repository)):
         fix = "start afresh here with `fleet reset`" if state.launch else f"delete {layout.kept_repository}"
         raise FleetError(

@@ -11,7 +11,7 @@ from fleet.engine.unpriced import price_warnings
 from fleet.runner.readiness import Needs
 from fleet.sandbox import backend
 from fleet.sandbox.probe import probe
-from fleet.spec.paths import named_scripts
+from fleet.spec.commands import named_scripts
 from fleet.spec.plan import Plan, Worker
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from fleet.engine.state import State
+from fleet.spec.diagnostics import Diagnostic, PlanError
 from fleet.spec.plan import Plan, Worker
-from fleet.spec.problems import PlanError, Problem
 from fleet.spec.trust import has_shell
 
 
@@ -49,7 +49,7 @@ def _labelled(plan: Plan, worker: Worker, reason: str | None) -> Worker:
     if plan.untrusted_input == "refuse" and has_shell(worker):
         fault = f'it is "refuse", but {worker.id} has a shell and {reason}'
         fix = "read that work and merge it yourself, or start afresh with `fleet reset`"
-        raise PlanError([Problem("config.untrusted_input", fault, fix)])
+        raise PlanError([Diagnostic("config.untrusted_input", fault, fix)])
     return replace(worker, untrusted=reason)
 
 

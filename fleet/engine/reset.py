@@ -24,7 +24,7 @@ from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.runner.job import JobFolder
 from fleet.sandbox import backend
-from fleet.spec.problems import PlanError
+from fleet.spec.diagnostics import PlanError
 
 
 class _Git(NamedTuple):

@@ -15,7 +15,7 @@ from fleet.engine.state import State, Step
 from fleet.runner import log
 from fleet.runner.job import JobFolder
 from fleet.spec.globs import matcher
-from fleet.spec.output import check_output
+from fleet.spec.output_schema import check_output
 from fleet.spec.plan import Plan, Worker
 from fleet.spec.values import FLEET_VARIABLES
 

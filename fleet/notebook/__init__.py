@@ -1,1 +1,135 @@
-"""`fleet doc`: an experiment notebook, as plain files under the repository's docs/."""
+"""`fleet doc`: an experiment notebook, as plain files under the repository's docs/.
+
+Each worktree has its own copy of the notebook. They share a lock and see each other's numbers, so that what they add
+does not clash when their branches are merged.
+"""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text, write_atomic
+from fleet.spec.paths import find_repository
+
+
+class Notebook:
+    def __init__(self, cwd: Path) -> None:
+        top = find_repository(cwd)
+        if top is None:
+            raise FleetError(f"The notebook lives in a git repository, and {cwd} is in none. Go to one, or `git init`.")
+        self.top, self.docs = top, top / "docs"
+        self.experiments = self.docs / "experiments"
+        own = _pointed_to(top / ".git", "gitdir: ") or top / ".git"
+        self._common = _pointed_to(own / "commondir") or own
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """The lock is on a folder, so it leaves no file, and works where git's folder is read-only."""
+        descriptor = os.open(self._common if self._common.is_dir() else self.top, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def next_number(self, folder: Path) -> int:
+        """Call it, and use the number, while `writing`."""
+        copies = (top / folder.relative_to(self.top) for top in self._worktrees())
+        return 1 + max((number_of(path) for copy in copies for path in numbered(copy)), default=0)
+
+    def _worktrees(self) -> set[Path]:
+        linked = (_pointed_to(file) for file in self._common.glob("worktrees/*/gitdir"))
+        main = [self._common] if self._common.name == ".git" else []
+        return {self.top, *(dot_git.parent for dot_git in (*main, *linked) if dot_git)}
+
+
+def numbered(folder: Path) -> list[Path]:
+    """The entries whose names start with a number, in its order."""
+    found = (path for path in folder.glob("[0-9]*") if re.match("[0-9]+-", path.name))
+    return sorted(found, key=lambda path: (number_of(path), path.name))
+
+
+def number_of(path: Path) -> int:
+    return int(path.name.partition("-")[0])
+
+
+def _pointed_to(file: Path, prefix: str = "") -> Path | None:
+    """The path in one of git's one-line files."""
+    text = (read_text(file, 4096) or "").removeprefix(prefix).rstrip("\n")
+    return Path(os.path.realpath(file.parent / text)) if text and "\0" not in text else None
+
+
+FOLDERS = ("plans", "findings", "checkpoints", "research", "review")
+_COUNTS = {
+    "plan_count": "plans",
+    "finding_count": "findings",
+    "checkpoint_count": "checkpoints",
+    "research_count": "research",
+}
+
+
+class Experiment:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.number = folder, number_of(folder)
+        self.slug = folder.name.partition("-")[2]
+        self._file = folder / ".meta.json"
+
+    def notes(self, kind: str) -> list[Path]:
+        return [path for path in numbered(self.folder / kind) if path.suffix == ".md"]
+
+    def meta(self) -> dict[str, Any]:
+        """Counts come from the files, which people also add by hand. A broken file reads as an empty one."""
+        counts = {key: self._count(kind) for key, kind in _COUNTS.items()}
+        origin = {"name": self.slug, "created": "", "created_by": "", "created_date": ""}
+        blank = {**origin, "status": "planning", "question": "", "tags": [], **counts, "last_activity": ""}
+        return {**blank, **(self._stored() or {}), **counts}
+
+    def update(self, **changes: str) -> None:
+        """Keys that fleet does not know are kept, and so is a file that it cannot read."""
+        meta = {**self.meta(), **changes, "last_activity": now()}
+        if os.path.lexists(self._file) and self._stored() is None:
+            names = (self.folder / f".meta.broken-{n}.json" for n in itertools.count(1))
+            self._file.rename(next(name for name in names if not os.path.lexists(name)))
+        write_atomic(self._file, json.dumps(meta, indent=2, ensure_ascii=False) + "\n")
+
+    def _count(self, kind: str) -> int:
+        notes = self.notes(kind)
+        return len({number_of(path) for path in notes}) if kind == "research" else len(notes)  # those are pairs
+
+    def _stored(self) -> dict[str, Any] | None:
+        try:
+            stored = json.loads((read_text(self._file, 2**20) or "").removeprefix("\ufeff"))
+        except (ValueError, RecursionError):
+            return None
+        return stored if isinstance(stored, dict) else None
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def experiments(notebook: Notebook) -> list[Experiment]:
+    return [Experiment(path) for path in numbered(notebook.experiments) if path.is_dir()]
+
+
+def find(notebook: Notebook, word: str) -> Experiment:
+    """By its number, or by its folder's name, which tells two of one number apart."""
+    found = [
+        each
+        for each in experiments(notebook)
+        if word == each.folder.name or (word.isdigit() and word.lstrip("0") == str(each.number).lstrip("0"))
+    ]
+    if not found:
+        raise FleetError(f"There is no experiment {word} in {notebook.experiments}. `fleet doc list` shows them.")
+    if len(found) > 1:
+        names = ", ".join(each.folder.name for each in found)
+        raise FleetError(f"Several experiments have the number {word}. Give the folder's name instead: {names}")
+    return found[0]

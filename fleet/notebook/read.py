@@ -5,8 +5,7 @@ from pathlib import Path
 
 from fleet.base.files import read_text
 from fleet.base.text import count, fence, one_line
-from fleet.notebook.experiment import FOLDERS, Experiment, experiments
-from fleet.notebook.place import Notebook
+from fleet.notebook import FOLDERS, Experiment, Notebook, experiments
 
 _LIMIT = 2**20
 

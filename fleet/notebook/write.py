@@ -7,8 +7,7 @@ from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.text import visible
-from fleet.notebook.experiment import FOLDERS, Experiment, now
-from fleet.notebook.place import Notebook
+from fleet.notebook import FOLDERS, Experiment, Notebook, now
 from fleet.repo.git import Git
 
 _SECTIONS = ("architecture", "guides", "learnings", "research", "experiments")

@@ -15,7 +15,7 @@ _RECEIPT = ".installed-by-fleet"  # the hash of what fleet last wrote: a file th
 _LIMIT = 2**20
 
 
-class Outcome(NamedTuple):
+class InstallResult(NamedTuple):
     action: Literal["installed", "updated", "up to date", "kept", "replaced"]
     backup: Path | None = None
 
@@ -40,26 +40,26 @@ def destinations(agents: Iterable[str], project: Path | None, env: Mapping[str, 
     return found
 
 
-def install(source: Path, destination: Path, *, replace: bool) -> Outcome:
+def install(source: Path, destination: Path, *, replace: bool) -> InstallResult:
     """A file that fleet did not write, or that was edited since, is kept; with `replace`, under another name."""
     folder = destination / source.parent.name
     target, text = folder / source.name, source.read_text(encoding="utf-8")
     present = read_text(target, _LIMIT)
     if not os.path.lexists(target):
-        outcome = Outcome("installed")
+        result = InstallResult("installed")
     elif present == text:
-        outcome = Outcome("up to date")
+        result = InstallResult("up to date")
     elif present is not None and _hash(present) == read_text(folder / _RECEIPT, _LIMIT):
-        outcome = Outcome("updated")
+        result = InstallResult("updated")
     elif replace:
         names = (folder / f"{source.name}.yours-{n}" for n in itertools.count(1))
-        outcome = Outcome("replaced", target.rename(next(name for name in names if not os.path.lexists(name))))
+        result = InstallResult("replaced", target.rename(next(name for name in names if not os.path.lexists(name))))
     else:
-        return Outcome("kept")
+        return InstallResult("kept")
     folder.mkdir(parents=True, exist_ok=True)
     write_atomic(target, text)
     write_atomic(folder / _RECEIPT, _hash(text))
-    return outcome
+    return result
 
 
 def _hash(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import bracex
 from wcmatch import glob
 
-from fleet.spec.problems import Unfit, quoted
+from fleet.spec.diagnostics import BadValue, quoted
 
 MAX_ALTERNATIVES = 1000
 MAX_LENGTH = 1000
@@ -46,17 +46,17 @@ def alternatives(pattern: str) -> list[str]:
 
 
 def check(pattern: str) -> None:
-    """Raises Unfit for a glob that cannot mean what its writer wants."""
+    """Raises BadValue for a glob that cannot mean what its writer wants."""
     shown = quoted(pattern)
     if len(pattern) > MAX_LENGTH:
-        raise Unfit(f"{shown} is longer than {MAX_LENGTH:,} characters", "write a list of shorter globs")
+        raise BadValue(f"{shown} is longer than {MAX_LENGTH:,} characters", "write a list of shorter globs")
     if pattern.startswith("!"):
-        raise Unfit(f"{shown} is a negation, which globs here lack", "list what should match")
+        raise BadValue(f"{shown} is a negation, which globs here lack", "list what should match")
     if re.search(r"\\(?:[\w/.]|$)", pattern.replace("\\\\", "-")):
-        raise Unfit(f"{shown} has a backslash that escapes nothing", "separate folders with /")
+        raise BadValue(f"{shown} has a backslash that escapes nothing", "separate folders with /")
     for expanded in _expand(pattern):
         if expanded.startswith(("/", "~/")) or ".." in expanded.split("/"):
-            raise Unfit(f"{shown} leads outside its folder", 'write a relative glob, with no ".."')
+            raise BadValue(f"{shown} leads outside its folder", 'write a relative glob, with no ".."')
 
 
 def _expand(pattern: str) -> list[str]:
@@ -66,4 +66,4 @@ def _expand(pattern: str) -> list[str]:
         return [text for text in bracex.expand(pattern, keep_escapes=True, limit=MAX_ALTERNATIVES) if text]
     except (bracex.ExpansionLimitException, RecursionError, OverflowError):
         message = f"{quoted(pattern)} has more than {MAX_ALTERNATIVES:,} alternatives"
-        raise Unfit(message, "use * in place of some braces") from None
+        raise BadValue(message, "use * in place of some braces") from None

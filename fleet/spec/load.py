@@ -1,5 +1,6 @@
-"""fleet.json to a Plan. Loading reads files; it starts no process and writes nothing."""
+"""Load fleet.json into a Plan. Loading reads files; it starts no process and writes nothing."""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,54 +10,54 @@ from typing import Any
 
 from fleet.agents import provider
 from fleet.agents.types import TYPES
+from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
-from fleet.spec import conflicts, graph, names, placeholders, reader, research, settings, trust
-from fleet.spec.context import Context, refuse_keys
+from fleet.spec import autoresearch, checks, graph, names, placeholders, reader, trust
+from fleet.spec.checks import check_placement
+from fleet.spec.commands import named_files
+from fleet.spec.context import Context, RecordedRepository, locate, refuse_keys
+from fleet.spec.diagnostics import BadValue, Diagnostics, quoted
 from fleet.spec.keys import SETUP_INPUTS, WorkerKeys
-from fleet.spec.location import Recorded, locate
-from fleet.spec.paths import checked_globs, named_files
-from fleet.spec.placement import check_placement
+from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.plan import FleetType, Plan, StopWhen, Worker
-from fleet.spec.problems import Findings, Unfit, quoted
-from fleet.spec.prompt_files import prompt_files
 from fleet.spec.roster import roster
 from fleet.spec.sections import Sections, read_sections
 from fleet.spec.size import Size
-from fleet.spec.workers import build_workers
-
-__all__ = ["Recorded", "load"]
+from fleet.spec.workers import MODEL_KEYS, build_access, build_workers, configured
 
 # From the repository, the fleet's name and `base`, the files of the commit that workers start from.
 BaseFiles = Callable[[Path, str, str | None], list[str] | None]
 
 
-def load(root: Path, *, cwd: Path, recorded: Recorded | None = None, base_files: BaseFiles | None = None) -> Plan:
+def load(
+    root: Path, *, cwd: Path, recorded: RecordedRepository | None = None, base_files: BaseFiles | None = None
+) -> Plan:
     """Raises PlanError with everything that is wrong. `root` is absolute and resolved."""
-    findings = Findings()
-    file = read_sections(_read(root, findings), findings)
-    if "type" in findings.unread:
-        raise findings.error()  # what the other keys mean depends on it
+    diagnostics = Diagnostics()
+    file = read_sections(_read(root, diagnostics), diagnostics)
+    if "type" in diagnostics.dropped:
+        raise diagnostics.error()  # what the other keys mean depends on it
     type, config = _type(file), file.config
-    in_worktrees, repository, workdir = locate(file, type, root, cwd, recorded, findings)
+    in_worktrees, repository, workdir = locate(file, type, root, cwd, recorded, diagnostics)
     top = repository if in_worktrees and repository else root
-    access = settings.access(config, "config", root, findings)
-    context = Context(root, _name(file, root, findings), type, in_worktrees, top, config, access, findings)
+    access = build_access(config, "config", root, diagnostics)
+    context = Context(root, _name(file, root, diagnostics), type, in_worktrees, top, config, access, diagnostics)
     if base_files and in_worktrees and repository:
         context = context._replace(base_files=partial(base_files, repository, context.name, file.top.base))
     check_placement(file, context)
 
     problem, reviewer = None, None
     if type != "autoresearch":
-        size = Size(findings)
+        size = Size(diagnostics)
         members, reviewer = roster(file.workers, context, size)
         workers = build_workers(members, reviewer, context, size)
         placeholders.check_fleet(file.top, context)
         places = {member.id: member.place for member in members}
     elif file.problem:
-        problem = research.build_problem(file.problem, file.search, workdir, context)
-        workers, places = research.research_workers(problem, context), research.PLACES
+        problem = autoresearch.build_problem(file.problem, file.search, workdir, context)
+        workers, places = autoresearch.research_workers(problem, context), autoresearch.PLACES
     else:
-        raise findings.error()
+        raise diagnostics.error()
 
     max_concurrent = config.max_concurrent or (1 if problem else 5)
     caps = (config.max_budget_fleet, config.cost_cap_usd, file.stop_when.cost_cap_usd)
@@ -67,12 +68,12 @@ def load(root: Path, *, cwd: Path, recorded: Recorded | None = None, base_files:
     _check_workers(workers, places, reviewer, context)
 
     def config_globs(key: str, written: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        return written and checked_globs(written, top, f"config.{key}", findings)
+        return written and checked_globs(written, top, f"config.{key}", diagnostics)
 
     setup_inputs = config_globs("setup_inputs", config.setup_inputs)
     copy = config_globs("copy", config.copy_)
-    if findings.problems:
-        raise findings.error()
+    if diagnostics.problems:
+        raise diagnostics.error()
     return Plan(
         root=root,
         name=context.name,
@@ -99,18 +100,18 @@ def load(root: Path, *, cwd: Path, recorded: Recorded | None = None, base_files:
         stop_when=_stop_when(file, type),
         problem=problem,
         resolver=_resolver(workers, fleet_cap, context),
-        warnings=tuple(findings.warnings),
+        warnings=tuple(diagnostics.warnings),
     )
 
 
-def _read(root: Path, findings: Findings) -> Any:
+def _read(root: Path, diagnostics: Diagnostics) -> Any:
     try:
-        return reader.parse(reader.read_file(Layout(root).plan, reader.MAX_FILE), findings)
-    except reader.BadSyntax as bad:
-        findings.refuse(bad.position, bad.message, bad.fix)
-    except Unfit as unfit:
-        findings.refuse("fleet.json", unfit.message, unfit.fix)
-    raise findings.error()
+        return reader.parse(reader.read_file(Layout(root).plan, reader.MAX_FILE), diagnostics)
+    except BadSyntax as bad:
+        diagnostics.refuse(bad.position, bad.msg, bad.fix)
+    except BadValue as bad:
+        diagnostics.refuse("fleet.json", bad.message, bad.fix)
+    raise diagnostics.error()
 
 
 def _type(file: Sections) -> FleetType:
@@ -123,10 +124,10 @@ def _type(file: Sections) -> FleetType:
     return "worktree" if any(keys.branch or keys.target_files for keys in file.workers.values()) else "dag"
 
 
-def _name(file: Sections, root: Path, findings: Findings) -> str:
+def _name(file: Sections, root: Path, diagnostics: Diagnostics) -> str:
     name = file.top.fleet_name or names.from_folder(root.name)
     if not names.is_name(name):
-        findings.refuse("fleet_name", f"{quoted(name)} is not a usable name", names.NAME_RULE)
+        diagnostics.refuse("fleet_name", f"{quoted(name)} is not a usable name", names.NAME_RULE)
     return name
 
 
@@ -158,20 +159,20 @@ def _capped(worker: Worker, type: FleetType, fleet_cap: float | None, side_by_si
 
 
 def _check_workers(workers: dict[str, Worker], places: dict[str, str], reviewer: str | None, context: Context) -> None:
-    findings, config = context.findings, context.config
-    conflicts.check_branches(workers, places, context)
-    conflicts.check_overlaps(workers, places, findings)
-    conflicts.check_providers(workers, places, findings)
+    diagnostics, config = context.diagnostics, context.config
+    checks.check_branches(workers, places, context)
+    checks.check_overlaps(workers, places, diagnostics)
+    checks.check_providers(workers, places, diagnostics)
     trust.check_policy(workers, places, context)
     providers = {config.provider, *(worker.provider for worker in workers.values())}
-    if "command" not in providers and not any(place.endswith(".provider") for place in findings.unread):
+    if "command" not in providers and not any(place.endswith(".provider") for place in diagnostics.dropped):
         fix = 'set "provider": "command", or remove it'
-        refuse_keys(config, ("command",), "config", "while no worker is on provider command", fix, findings)
+        refuse_keys(config, ("command",), "config", "while no worker is on provider command", fix, diagnostics)
     if config.provider == "command":
-        for key in config.given(*settings.MODEL_KEYS):
-            findings.warn(f"config.{key}", "ignored; the fleet-wide provider is command, which has no model")
+        for key in config.given(*MODEL_KEYS):
+            diagnostics.warn(f"config.{key}", "ignored; the fleet-wide provider is command, which has no model")
     if reviewer and not any(TYPES[w.type].writes_workspace for w in workers.values() if w.id != reviewer):
-        findings.warn("workers", 'no builder may edit the workspace; give one the type "write" or "code-run"')
+        diagnostics.warn("workers", 'no builder may edit the workspace; give one the type "write" or "code-run"')
 
 
 def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Context) -> Worker | None:
@@ -180,12 +181,23 @@ def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Cont
         return None
     taken = "resolve" in (id.lower() for id in workers)
     keys = WorkerKeys.model_validate({"id": names.hashed("resolve", context.name) if taken else "resolve"})
-    own = context._replace(findings=Findings())
-    worker = _capped(settings.configured(keys, "code-run", "config", own), context.type, fleet_cap, 1)
+    own = context._replace(diagnostics=Diagnostics())
+    worker = _capped(configured(keys, "code-run", "config", own), context.type, fleet_cap, 1)
     worker = trust.labelled({worker.id: worker}, own)[worker.id]
     if source := next((other.id for other in workers.values() if other.untrusted and other.branch), None):
         worker = replace(worker, untrusted=worker.untrusted or f"merges the work of {source}, which is labelled")
     trust.check_policy({worker.id: worker}, {worker.id: "config"}, own)
-    if own.findings.problems or (worker.provider == "command" and not worker.command):
+    if own.diagnostics.problems or (worker.provider == "command" and not worker.command):
         return None
     return None if provider(worker.provider).refusal(worker.request) else worker
+
+
+def prompt_files(file: Sections, root: Path, workdir: Path) -> tuple[Path, ...]:
+    """With their links resolved. Those under workers/ are left out: they are fleet's own."""
+    layout, workers = Layout(root), file.workers.values()
+    paths = [resolve(str(layout.prompt(keys.id)), root) for keys in workers]
+    paths += [resolve(keys.output_schema.strip(), root) for keys in workers if isinstance(keys.output_schema, str)]
+    if file.problem:
+        candidates = [resolve(file.problem.program_md, folder) for folder in (workdir, root)]
+        paths += [path for path in candidates if os.path.exists(path)][:1]
+    return tuple(sorted({path for path in paths if os.path.exists(path) and not path.is_relative_to(layout.workers)}))

@@ -24,7 +24,7 @@ _USE_THE_VARIABLE = 'write "$FLEET_ITEM" in its place'
 
 def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
     """`template` is the worker before any item is filled in."""
-    if f"{place}.for_each" in context.findings.unread:
+    if f"{place}.for_each" in context.diagnostics.dropped:
         return
     if keys.for_each is None:
         _check_without_items(template, keys, place, context)
@@ -40,7 +40,7 @@ def check_fleet(top: File, context: Context) -> None:
     for place, command in commands.items():
         if _expects_item(command or ()):
             message = 'this runs for the whole fleet, so no item is filled in; to test each item, use "check"'
-            context.findings.warn(place, message)
+            context.diagnostics.warn(place, message)
 
 
 def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
@@ -50,32 +50,32 @@ def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Conte
             in_shell = "" if command[:2] == ("sh", "-c") else ", and the command as one string, so that a shell runs it"
             message = f"{ITEM} is not filled in in a command, so {keys.id} would run it as it stands"
             own = f"; if {ITEM} is the command's own variable, mention FLEET_ITEM anywhere in it, even in a comment"
-            context.findings.refuse(where, message, _USE_THE_VARIABLE + in_shell + own)
+            context.diagnostics.refuse(where, message, _USE_THE_VARIABLE + in_shell + own)
         elif _holds_placeholder(command) and not _sets_item(command):
-            context.findings.warn(where, f"{ITEM} is not filled in in a command; {_USE_THE_VARIABLE}")
+            context.diagnostics.warn(where, f"{ITEM} is not filled in in a command; {_USE_THE_VARIABLE}")
         elif _reads_unset_variable(command, worker):
-            context.findings.warn(where, f"nothing in the command or in env sets ${ITEM}; {_USE_THE_VARIABLE}")
+            context.diagnostics.warn(where, f"nothing in the command or in env sets ${ITEM}; {_USE_THE_VARIABLE}")
         elif _passes_variable_unexpanded(command):
             message = "no shell runs a command that is a list, so $FLEET_ITEM stays as it is; write it as one string"
-            context.findings.warn(where, message)
+            context.diagnostics.warn(where, message)
 
 
 def _check_values(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
-    findings = context.findings
+    diagnostics = context.diagnostics
     for name, value in worker.access.env.items():
         where = f"{_where('env', keys, place)}.{name}"
         message = f"no item is filled in in env, so {keys.id} would get this value as it stands"
         if _UNFILLED.search(value) and not _mentions_variable([*(worker.command or ()), *(worker.check or ())]):
-            findings.refuse(where, message, 'remove it, and read "$FLEET_ITEM" in the command')
+            diagnostics.refuse(where, message, 'remove it, and read "$FLEET_ITEM" in the command')
         elif _UNFILLED.search(value) or _READS_ITEM.search(value):
-            findings.warn(where, f'{message}; read "$FLEET_ITEM" in the command')
+            diagnostics.warn(where, f'{message}; read "$FLEET_ITEM" in the command')
     schema = [json.dumps(keys.output_schema)]
     for key, texts in (("deny_tools", worker.deny_tools), ("output_schema", schema)):
         if _holds_placeholder(texts):
-            findings.warn(_where(key, keys, place), f"{ITEM} is not filled in here; write what fits every item")
+            diagnostics.warn(_where(key, keys, place), f"{ITEM} is not filled in here; write what fits every item")
     for key in ("outputs", "target_files"):
         if any(map(_READS_ITEM.search, getattr(keys, key))):
-            findings.refuse(f"{place}.{key}", "only commands read $FLEET_ITEM", f"write {ITEM} in its place")
+            diagnostics.refuse(f"{place}.{key}", "only commands read $FLEET_ITEM", f"write {ITEM} in its place")
 
 
 def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
@@ -83,15 +83,15 @@ def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: 
     message = f"{ITEM} means nothing without for_each"
     for key, paths in (("outputs", keys.outputs), ("target_files", keys.target_files), ("branch", [keys.branch or ""])):
         if any(ITEM in path for path in paths):
-            context.findings.refuse(f"{place}.{key}", message, "add for_each")
+            context.diagnostics.refuse(f"{place}.{key}", message, "add for_each")
     prompt = [_READS_ITEM.sub("", worker.prompt)]
     message = f"{keys.id} has no for_each, so no item is filled in"
     if _expects_item(prompt):
-        context.findings.warn(f"{place}.task", f"{message}; add one")
+        context.diagnostics.warn(f"{place}.task", f"{message}; add one")
     for key, command in (("command", worker.command or ()), ("check", worker.check or ())):
         if _expects_item(command if keys.given(key) else [_READS_ITEM.sub("", word) for word in command]):
             fix = 'write out what you mean, or add for_each and read "$FLEET_ITEM"'
-            context.findings.warn(_where(key, keys, place), f"{message}; {fix}")
+            context.diagnostics.warn(_where(key, keys, place), f"{message}; {fix}")
 
 
 def _where(key: str, keys: WorkerKeys, place: str) -> str:

@@ -1,15 +1,20 @@
-"""Who the workers are: `for_each` expanded, the reviewer found, dependencies resolved and put first."""
+"""Which workers a plan has: `for_each` expanded, the reviewer chosen, dependencies resolved and sorted."""
 
 import itertools
+import re
 from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from fleet.spec import graph, names
+from wcmatch import glob
+
+from fleet.agents.types import TYPES
+from fleet.base.layout import Layout
+from fleet.spec import globs, graph, names
 from fleet.spec.context import Context
-from fleet.spec.items import items_of
+from fleet.spec.diagnostics import BadValue, Diagnostics, closest, quoted
 from fleet.spec.keys import MAX_WORKERS, WorkerKeys
-from fleet.spec.problems import Findings, Unfit, closest, quoted
-from fleet.spec.reviewer import candidates, warn_of_doubts
 from fleet.spec.size import Size, size_of
 
 _MOST_GUESSES = 20  # each one reads every id
@@ -26,16 +31,16 @@ class Member:
 
 def roster(entries: dict[str, WorkerKeys], context: Context, size: Size) -> tuple[list[Member], str | None]:
     """The members, dependencies first, and the id of an iterative fleet's reviewer."""
-    findings = context.findings
-    groups = _expand(_with_distinct_ids(entries, findings), context)
+    diagnostics = context.diagnostics
+    groups = _expand(_with_distinct_ids(entries, diagnostics), context)
     members = {member.id: member for group in groups.values() for member in group}
-    _link(groups, members, size, findings)
-    reviewer = _reviewer(list(members.values()), findings) if context.type == "iterative" else None
+    _link(groups, members, size, diagnostics)
+    reviewer = _reviewer(list(members.values()), diagnostics) if context.type == "iterative" else None
     order, cycles = graph.sort({member.id: member.depends_on for member in members.values()})
     for cycle in cycles:
         path = " -> ".join(cycle if len(cycle) <= 20 else [*cycle[:10], "...", *cycle[-3:]])
         place = f"{members[cycle[0]].place}.depends_on"
-        findings.refuse(place, f"these wait for each other: {path}", "remove one of those dependencies")
+        diagnostics.refuse(place, f"these wait for each other: {path}", "remove one of those dependencies")
     if cycles:  # cut them, so that the remaining checks can run
         rank = {id: index for index, id in enumerate(order)}
         for member in members.values():
@@ -43,14 +48,14 @@ def roster(entries: dict[str, WorkerKeys], context: Context, size: Size) -> tupl
     return [members[id] for id in order], reviewer
 
 
-def _with_distinct_ids(entries: dict[str, WorkerKeys], findings: Findings) -> dict[str, WorkerKeys]:
+def _with_distinct_ids(entries: dict[str, WorkerKeys], diagnostics: Diagnostics) -> dict[str, WorkerKeys]:
     places: dict[str, str] = {}
     for place, keys in entries.items():
         if not names.is_name(keys.id):
-            findings.refuse(f"{place}.id", f"{quoted(keys.id)} is not a usable name", names.NAME_RULE)
+            diagnostics.refuse(f"{place}.id", f"{quoted(keys.id)} is not a usable name", names.NAME_RULE)
         if (first := places.setdefault(keys.id.lower(), place)) != place:
             message = f"{quoted(keys.id)} is already the id of {first}"
-            findings.refuse(f"{place}.id", message, "rename one; ids must differ by more than letter case")
+            diagnostics.refuse(f"{place}.id", message, "rename one; ids must differ by more than letter case")
     return {place: entries[place] for place in places.values()}
 
 
@@ -64,13 +69,13 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
             try:
                 items = items_of(keys.for_each, context)
                 group = [Member(f"{keys.id}-{names.slug(item)}", place, keys, item) for item in items]
-            except Unfit as unfit:
-                context.findings.drop(f"{place}.for_each", unfit.message, unfit.fix)
+            except BadValue as bad:
+                context.diagnostics.drop(f"{place}.for_each", bad.message, bad.fix)
         groups[keys.id] = group
         total += len(group)
         if total > MAX_WORKERS:
-            context.findings.refuse("workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet")
-            raise context.findings.error()
+            context.diagnostics.refuse("workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet")
+            raise context.diagnostics.error()
     made = [member for group in groups.values() for member in group if member.item is not None]
     uses = Counter(id.lower() for id in itertools.chain(groups, (member.id for member in made)))
     for member in made:
@@ -79,7 +84,7 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
     return groups
 
 
-def _link(groups: dict[str, list[Member]], members: dict[str, Member], size: Size, findings: Findings) -> None:
+def _link(groups: dict[str, list[Member]], members: dict[str, Member], size: Size, diagnostics: Diagnostics) -> None:
     guesses = itertools.count()
     for group in groups.values():
         found: list[str] = []
@@ -93,36 +98,149 @@ def _link(groups: dict[str, list[Member]], members: dict[str, Member], size: Siz
                 fix = f'did you mean "{guess}"?' if guess else "add that worker, or remove it from the list"
                 if "," in name:
                     fix = 'write a list, such as ["a", "b"]'
-                findings.refuse(f"{group[0].place}.depends_on", f"no worker has the id {quoted(name)}", fix)
+                diagnostics.refuse(f"{group[0].place}.depends_on", f"no worker has the id {quoted(name)}", fix)
         depends_on = tuple(dict.fromkeys(found))
         size.add(group[0].place, "depends_on", size_of(depends_on) * len(group))
         for member in group:
             member.depends_on = depends_on
 
 
-def _reviewer(members: list[Member], findings: Findings) -> str | None:
+def _reviewer(members: list[Member], diagnostics: Diagnostics) -> str | None:
     entries = {member.place: member.keys for member in members}
     places = set(candidates(entries))
     found = [member for member in members if member.place in places]
     if not found:
-        findings.refuse("workers", "an iterative fleet needs a reviewer", 'add a worker of "type": "reviewer"')
+        diagnostics.refuse("workers", "an iterative fleet needs a reviewer", 'add a worker of "type": "reviewer"')
         return None
     if len(found) > 1:
         message = f"more than one could be the reviewer: {', '.join(member.id for member in found[:5])}"
-        findings.refuse("workers", message, 'give just one, with no for_each, "role": "reviewer"')
+        diagnostics.refuse("workers", message, 'give just one, with no for_each, "role": "reviewer"')
         return None
     reviewer = found[0]
-    warn_of_doubts(entries, reviewer.place, findings)
+    warn_of_doubts(entries, reviewer.place, diagnostics)
     builders = [member for member in members if member is not reviewer]
     if not builders:
-        findings.refuse("workers", "the reviewer has nobody to review", 'add a worker of "type": "code-run"')
+        diagnostics.refuse("workers", "the reviewer has nobody to review", 'add a worker of "type": "code-run"')
     for builder in builders:
         if builder.keys.role:
             message = f"{reviewer.id} is the reviewer, by its type"
-            findings.refuse(f"{builder.place}.role", message, "remove this key, or change that type")
+            diagnostics.refuse(f"{builder.place}.role", message, "remove this key, or change that type")
         if reviewer.id in builder.depends_on:
             fix = "remove it from the list; the next round's builders get the review anyway"
-            findings.refuse(f"{builder.place}.depends_on", f"the reviewer, {reviewer.id}, ends each round", fix)
+            diagnostics.refuse(f"{builder.place}.depends_on", f"the reviewer, {reviewer.id}, ends each round", fix)
             builder.depends_on = tuple(other for other in builder.depends_on if other != reviewer.id)
     reviewer.depends_on = reviewer.depends_on or tuple(builder.id for builder in builders)
     return reviewer.id
+
+
+_NEVER_ITEMS = {".git", "node_modules", "__pycache__"}
+_GLOB_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.CASE
+_THIS_FOLDER = re.compile(r"(?<![^/{,])\./")
+
+
+def items_of(for_each: tuple[str, ...] | str, context: Context) -> list[str]:
+    if isinstance(for_each, str):
+        globs.check(for_each)
+        committed = context.base_files() if context.base_files else None
+        if items := _matches(for_each, context.top, Layout(context.root), committed):
+            return items
+        if committed is None:
+            raise BadValue(f"{quoted(for_each)} matches nothing in {context.top}", "correct the glob")
+        fix = "correct the glob, or commit the files; a fleet that has run keeps its base until `fleet reset`"
+        raise BadValue(f"{quoted(for_each)} matches nothing in the base commit of {context.top}", fix)
+    if not for_each:
+        raise BadValue("the list is empty", "add an item, or remove the worker")
+    item, times = Counter(for_each).most_common(1)[0]
+    if times > 1:
+        raise BadValue(f"{quoted(item)} is listed {times} times", "list each item once")
+    return list(for_each)
+
+
+def _matches(pattern: str, top: Path, layout: Layout, committed: list[str] | None) -> list[str]:
+    """As in a shell, a wildcard skips dotfiles, and a closing slash keeps only folders."""
+    unwanted = {name for name in _NEVER_ITEMS if name not in pattern.split("/")}
+    own = [entry for entry in layout.entries if entry != layout.shared]  # inputs make good items
+    items = set()
+    if committed is None:
+        found: Iterable[str] = glob.iglob(pattern, root_dir=top, flags=_GLOB_FLAGS)
+    else:
+        found = _in_checkout(pattern, top, layout.shared, committed)
+    for match in found:
+        path = Path(match)
+        if unwanted.isdisjoint(path.parts) and not any(map((top / path).is_relative_to, own)):
+            items.add(path.as_posix())
+        if len(items) > MAX_WORKERS:
+            break
+    return sorted(items)
+
+
+def _in_checkout(pattern: str, top: Path, shared: Path, committed: list[str]) -> Iterable[str]:
+    """Among what a worker will see: the base commit, whatever the user's checkout holds by now, and shared/."""
+    files = list(committed)
+    if shared.is_relative_to(top):
+        files += (path.relative_to(top).as_posix() for path in shared.rglob("*") if not path.is_dir())
+    folders = {f"{folder}/" for name in {file.rpartition("/")[0] for file in files} for folder in _lineage(name)}
+    return glob.globfilter([*files, *folders], _THIS_FOLDER.sub("", pattern), flags=_GLOB_FLAGS)
+
+
+def _lineage(folder: str) -> Iterator[str]:
+    while folder:
+        yield folder
+        folder = folder.rpartition("/")[0]
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # of code-review2, codeReview or PRReview
+_WHOLE_WORDS = {"review", "reviews", "reviewer", "reviewers"}
+_PART_OF_A_WORD = re.compile("(?<!p)review")
+_NAME_IT = 'give the reviewer "type": "reviewer"'
+
+
+def candidates(entries: Mapping[str, WorkerKeys]) -> list[str]:
+    """The places of the workers with the best claim: by type, by role, by a word of the id, by part of a word."""
+    claims = (
+        lambda keys: keys.type == "reviewer" and keys.role,
+        lambda keys: keys.type == "reviewer",
+        lambda keys: keys.role,
+        lambda keys: _WHOLE_WORDS.intersection(_words(keys.id)),
+        lambda keys: any(map(_PART_OF_A_WORD.search, _words(keys.id))),
+    )
+    ranks = ([place for place, keys in entries.items() if claim(keys)] for claim in claims)
+    return next(filter(None, ranks), [])
+
+
+def warn_of_doubts(entries: Mapping[str, WorkerKeys], chosen: str, diagnostics: Diagnostics) -> None:
+    """Warn if the reviewer, at the place `chosen`, is a guess, and of each other worker that looks like a reviewer."""
+    reviewer = entries[chosen]
+    if reviewer.type != "reviewer" and not reviewer.role:
+        in_a_word = _WHOLE_WORDS.isdisjoint(_words(reviewer.id))
+        if in_a_word or (_edits(reviewer) and reviewer.id not in ("review", "reviewer")):
+            guess = f'{reviewer.id} is taken for the reviewer only because its id holds "review"'
+            diagnostics.warn(chosen, f'{guess}; to be sure, {_NAME_IT} or "role": "reviewer"')
+    for place, keys in entries.items():
+        if place != chosen and (keys.type == "reviewer" or (_is_titled(keys.id) and not _edits(keys))):
+            diagnostics.warn(
+                place,
+                f"{keys.id} has no say: only the verdict of {reviewer.id} counts, and {keys.id} runs as a builder. "
+                f"To have it heard, tell {reviewer.id} in its task to weigh the final message of {keys.id}; "
+                f"to let it decide, {_how_to_choose(keys)}; or remove it",
+            )
+
+
+def _how_to_choose(keys: WorkerKeys) -> str:
+    """A type outranks a role, so only both together outrank every other worker."""
+    steps = ['give it "type": "reviewer"'] * (keys.type != "reviewer") + ['remove its "for_each"'] * bool(keys.for_each)
+    return " and ".join([*steps, 'make it the one worker with "role": "reviewer"'])
+
+
+def _words(id: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(id)]
+
+
+def _is_titled(id: str) -> bool:
+    """Like security-review or reviewer-b, and unlike review-notes or preview."""
+    words = _words(id)
+    return "reviewer" in words or bool(words and re.search("(?<!p)review(?:er)?$", words[-1]))
+
+
+def _edits(keys: WorkerKeys) -> bool:
+    return bool(keys.type and TYPES[keys.type].writes_workspace)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from fleet.spec.diagnostics import BadValue, Diagnostics, closest, within
 from fleet.spec.keys import (
     MAX_WORKERS,
     SECTIONS,
@@ -16,7 +17,6 @@ from fleet.spec.keys import (
     WorkerKeys,
     keys_of,
 )
-from fleet.spec.problems import Findings, Unfit, closest, within
 from fleet.spec.values import describe, is_blank, is_comment
 
 S = TypeVar("S", bound=Section)
@@ -46,56 +46,56 @@ class Sections(NamedTuple):
     search: SearchKeys
 
 
-def read_sections(data: Any, findings: Findings) -> Sections:
+def read_sections(data: Any, diagnostics: Diagnostics) -> Sections:
     if not isinstance(data, dict):
-        findings.refuse("fleet.json", f"expected an object, found {describe(data)}", 'write {"workers": [...]}')
-        raise findings.error()
+        diagnostics.refuse("fleet.json", f"expected an object, found {describe(data)}", 'write {"workers": [...]}')
+        raise diagnostics.error()
     nested = {key: data[key] for key in _NESTED if not is_blank(data.get(key))}
     plain = {key: value for key, value in data.items() if key not in _NESTED}
     return Sections(
-        top=_section(File, plain, "", findings) or File.model_validate({}),
+        top=_section(File, plain, "", diagnostics) or File.model_validate({}),
         present=frozenset(nested),
-        config=_optional(Config, nested, "config", findings),
-        workers=_workers(nested.get("workers", []), findings),
-        stop_when=_optional(StopKeys, nested, "stop_when", findings),
-        problem=_section(ProblemKeys, nested["problem"], "problem", findings) if "problem" in nested else None,
-        search=_optional(SearchKeys, nested, "search", findings),
+        config=_optional(Config, nested, "config", diagnostics),
+        workers=_workers(nested.get("workers", []), diagnostics),
+        stop_when=_optional(StopKeys, nested, "stop_when", diagnostics),
+        problem=_section(ProblemKeys, nested["problem"], "problem", diagnostics) if "problem" in nested else None,
+        search=_optional(SearchKeys, nested, "search", diagnostics),
     )
 
 
-def _optional(model: type[S], nested: dict[str, Any], place: str, findings: Findings) -> S:
-    return _section(model, nested.get(place, {}), place, findings) or model.model_validate({})
+def _optional(model: type[S], nested: dict[str, Any], place: str, diagnostics: Diagnostics) -> S:
+    return _section(model, nested.get(place, {}), place, diagnostics) or model.model_validate({})
 
 
-def _workers(data: Any, findings: Findings) -> dict[str, WorkerKeys]:
+def _workers(data: Any, diagnostics: Diagnostics) -> dict[str, WorkerKeys]:
     if not isinstance(data, list):
-        findings.drop("workers", f"expected a list, found {describe(data)}", 'write [{"id": ..., "task": ...}]')
+        diagnostics.drop("workers", f"expected a list, found {describe(data)}", 'write [{"id": ..., "task": ...}]')
         return {}
     if len(data) > MAX_WORKERS:
-        findings.drop("workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet")
+        diagnostics.drop("workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet")
         return {}
     workers = {}
     for index, entry in enumerate(data):
         place = within("workers", index)
-        if worker := _section(WorkerKeys, entry, place, findings):
+        if worker := _section(WorkerKeys, entry, place, diagnostics):
             workers[place] = worker
         else:
-            findings.unread.add("workers")
+            diagnostics.dropped.add("workers")
     return workers
 
 
-def _section(model: type[S], data: Any, place: str, findings: Findings) -> S | None:
+def _section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) -> S | None:
     """None when it is no object, or lacks a required key."""
     if not isinstance(data, dict):
-        findings.drop(place, f"expected an object, found {describe(data)}", 'write {"key": value, ...}')
+        diagnostics.drop(place, f"expected an object, found {describe(data)}", 'write {"key": value, ...}')
         return None
     known, kept = keys_of(model), {}
     for key, value in data.items():
         if key in model.obsolete:
-            findings.warn(within(place, key), f"ignored; {model.obsolete[key]}")
+            diagnostics.warn(within(place, key), f"ignored; {model.obsolete[key]}")
         elif key not in known:
             if not is_comment(key) and key not in model.ignored:
-                _unknown(key, known, place, findings)
+                _unknown(key, known, place, diagnostics)
         elif not is_blank(value) and (key, value) != ("max_budget_fleet", "null"):
             kept[key] = value
     while True:
@@ -107,16 +107,16 @@ def _section(model: type[S], data: Any, place: str, findings: Findings) -> S | N
             where = within(place, str(error["loc"][0]))
             if len(error["loc"]) > 1 and isinstance(error["loc"][1], str):
                 where = within(where, error["loc"][1])
-            findings.refuse(where, *_explain(dict(error)))
+            diagnostics.refuse(where, *_explain(dict(error)))
         for error in errors:
-            findings.unread.add(within(place, str(error["loc"][0])))
+            diagnostics.dropped.add(within(place, str(error["loc"][0])))
             kept.pop(str(error["loc"][0]), None)
         if any(error["type"] == "missing" for error in errors):
-            findings.unread.add(place)
+            diagnostics.dropped.add(place)
             return None
 
 
-def _unknown(key: str, known: list[str], place: str, findings: Findings) -> None:
+def _unknown(key: str, known: list[str], place: str, diagnostics: Diagnostics) -> None:
     homes = [home for home, model in SECTIONS.items() if key in keys_of(model)]
     meant = (_OTHER_WORDS.get(key), "id" if key == "name" else None, "fleet_name" if key == "name" else None)
     if homes:
@@ -127,13 +127,13 @@ def _unknown(key: str, known: list[str], place: str, findings: Findings) -> None
         fix = f'did you mean "{guess}"?'
     else:
         fix = 'remove it, or start it with "_" to keep it as a note; `fleet schema` lists the keys'
-    findings.refuse(within(place, key), "unknown key", fix)
+    diagnostics.refuse(within(place, key), "unknown key", fix)
 
 
 def _explain(error: dict[str, Any]) -> tuple[str, str]:
     kind, context, found = error["type"], error.get("ctx", {}), describe(error["input"])
-    if isinstance(unfit := context.get("error"), Unfit):
-        return unfit.message, unfit.fix
+    if isinstance(bad := context.get("error"), BadValue):
+        return bad.message, bad.fix
     if kind == "missing":
         return "this key is required", "add it"
     if kind == "greater_than_equal":

@@ -5,9 +5,9 @@ A small file can stand for gigabytes, so this is counted before the copies are m
 
 from collections.abc import Collection, Iterable
 
+from fleet.spec.diagnostics import Diagnostics
 from fleet.spec.placeholders import ITEM
 from fleet.spec.plan import Worker
-from fleet.spec.problems import Findings
 from fleet.spec.reader import MB
 
 MAX_SIZE = 256 * MB
@@ -19,8 +19,8 @@ _FIXES = {
 
 
 class Size:
-    def __init__(self, findings: Findings) -> None:
-        self._findings, self._total = findings, 0
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self._findings, self._total = diagnostics, 0
         self._largest = (0, "", "")  # bytes, place and key
 
     def add(self, place: str, key: str, size: int) -> None:

@@ -40,7 +40,7 @@ def check_policy(workers: Mapping[str, Worker], places: Mapping[str, str], conte
     remedy = "turn search off and trust the repository" if context.type == "autoresearch" else "take its shell away"
     refused = {places[id]: worker for id, worker in workers.items() if worker.untrusted and has_shell(worker)}
     for place, worker in refused.items():
-        context.findings.refuse(
+        context.diagnostics.refuse(
             place,
             f'{worker.id} has a shell and {worker.untrusted}, and untrusted_input is "refuse"',
             f'{remedy}, or set config.untrusted_input to "approve"',

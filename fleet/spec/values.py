@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from fleet.sandbox.network.policy import as_address, split_authority
+from fleet.spec.diagnostics import BadValue, closest, quoted
 from fleet.spec.names import NAME
-from fleet.spec.problems import Unfit, closest, quoted
 
 FLEET_VARIABLES = (
     *("FLEET_ROOT", "FLEET_SLOT", "FLEET_ITEM", "FLEET_ITERATION", "FLEET_SEED", "FLEET_ARTIFACTS"),
@@ -30,18 +30,18 @@ def _text(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, str | int):
         return str(value)
-    raise Unfit(f"expected text, found {describe(value)}", "write it in double quotes")
+    raise BadValue(f"expected text, found {describe(value)}", "write it in double quotes")
 
 
 def _word(value: Any) -> str:
     if not (word := _text(value).strip()):
-        raise Unfit("this is empty", "fill it in, or remove it")
+        raise BadValue("this is empty", "fill it in, or remove it")
     return word
 
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
-        raise Unfit(f"expected a number, found {describe(value)}", "write a number")
+        raise BadValue(f"expected a number, found {describe(value)}", "write a number")
     return value.strip() if isinstance(value, str) else value
 
 
@@ -53,12 +53,12 @@ def _list(value: Any) -> list[Any]:
 def _command(value: Any) -> tuple[str, ...]:
     if isinstance(value, str) and "\u00a0" in value:
         fix = "type a plain space; if it is meant, write the command as a list"
-        raise Unfit("this holds a no-break space, which a shell does not split words at", fix)
+        raise BadValue("this holds a no-break space, which a shell does not split words at", fix)
     if isinstance(value, str):
         return "sh", "-c", value
     if isinstance(value, list) and value and not is_blank(value[0]):
         return tuple(map(_text, value))
-    raise Unfit(
+    raise BadValue(
         f"expected a command, found {describe(value)}",
         'write a shell command such as "make test", or a list such as ["make", "test"]',
     )
@@ -67,7 +67,7 @@ def _command(value: Any) -> tuple[str, ...]:
 def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
-            raise Unfit(f"{quoted(text.partition('=')[0])} is not {what}", fix)
+            raise BadValue(f"{quoted(text.partition('=')[0])} is not {what}", fix)
         return text
 
     return AfterValidator(check)
@@ -75,7 +75,7 @@ def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
 
 def _not_fleets_own(name: str) -> str:
     if name in FLEET_VARIABLES:
-        raise Unfit(f"fleet sets {name} itself", "remove it, or choose another name")
+        raise BadValue(f"fleet sets {name} itself", "remove it, or choose another name")
     return name
 
 
@@ -84,7 +84,7 @@ def _host(entry: str) -> str:
         if not as_address(entry):
             split_authority(entry.removeprefix("*."))
     except ValueError:  # the entry is not shown: a URL may hold a password
-        raise Unfit("this is not a host", "write name, name:port or *.suffix, with no scheme and no path") from None
+        raise BadValue("this is not a host", "write name, name:port or *.suffix, with no scheme and no path") from None
     return entry.lower()
 
 
@@ -94,13 +94,13 @@ def _model(name: str) -> str:
 
 def _environment(value: Any) -> Any:
     if not isinstance(value, dict):
-        raise Unfit(f"expected an object, found {describe(value)}", 'write {"NAME": "value"}')
+        raise BadValue(f"expected an object, found {describe(value)}", 'write {"NAME": "value"}')
     return {name: text for name, text in value.items() if text is not None}
 
 
 def _resources(value: Any) -> Any:
     if not isinstance(value, dict):
-        raise Unfit(f"expected an object, found {describe(value)}", 'write {"CPU": 4, "GPU": 1}')
+        raise BadValue(f"expected an object, found {describe(value)}", 'write {"CPU": 4, "GPU": 1}')
     known = {"cpu": "CPU", "gpu": "GPU", "memory": "memory"}
     given = {name: amount for name, amount in value.items() if not (is_blank(amount) or is_comment(name))}
     return {known.get(name.strip().lower(), name): amount for name, amount in given.items()}
@@ -109,7 +109,9 @@ def _resources(value: Any) -> Any:
 def _shareable(resources: dict[str, float]) -> dict[str, float]:
     for name, amount in resources.items():
         if amount > 1 and not amount.is_integer():
-            raise Unfit(f"Ray cannot give a job {amount:g} of {quoted(name)}", "write a whole number, or one below 1")
+            raise BadValue(
+                f"Ray cannot give a job {amount:g} of {quoted(name)}", "write a whole number, or one below 1"
+            )
     return resources
 
 
@@ -120,7 +122,7 @@ def _items(value: Any) -> tuple[str, ...] | str:
             return _word(value["glob"])
     elif not (isinstance(value, str) and "*" in value):
         return tuple(map(_word, _list(value)))
-    raise Unfit("expected a list of items or a glob", 'write ["a", "b"], or {"glob": "packages/*"}')
+    raise BadValue("expected a list of items or a glob", 'write ["a", "b"], or {"glob": "packages/*"}')
 
 
 def _repeats(value: Any) -> int | None:
@@ -129,13 +131,13 @@ def _repeats(value: Any) -> int | None:
         return None
     if re.fullmatch(r"[1-9][0-9]{0,5}(\.0+)?", word):
         return int(float(word))
-    raise Unfit(f"cannot use {describe(value)}", 'write "auto", or a whole number from 1')
+    raise BadValue(f"cannot use {describe(value)}", 'write "auto", or a whole number from 1')
 
 
 def _schema(value: Any) -> Any:
     if isinstance(value, dict | bool | str):
         return value
-    raise Unfit(f"expected a JSON Schema, found {describe(value)}", "write an object, or the path of a file")
+    raise BadValue(f"expected a JSON Schema, found {describe(value)}", "write an object, or the path of a file")
 
 
 def choice(names: Iterable[str], **aliases: str) -> BeforeValidator:
@@ -147,7 +149,9 @@ def choice(names: Iterable[str], **aliases: str) -> BeforeValidator:
             return meaning
         guess = closest(word, meanings)
         options = f"write one of: {', '.join(meanings)}"
-        raise Unfit(f"{quoted(value)} is not a choice", f'did you mean "{guess}"? Or {options}' if guess else options)
+        raise BadValue(
+            f"{quoted(value)} is not a choice", f'did you mean "{guess}"? Or {options}' if guess else options
+        )
 
     return BeforeValidator(read)
 

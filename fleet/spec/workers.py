@@ -1,24 +1,24 @@
-"""The roster's members as Workers: prompts read, `{item}` filled in, keys that do nothing refused."""
+"""Build each Worker: its settings over the fleet's, its prompt read, and `{item}` filled in."""
 
 import os
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fleet.agents.types import TYPES
+from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
 from fleet.spec import globs, names, placeholders, reader
 from fleet.spec.context import Context, refuse_keys
-from fleet.spec.keys import WorkerKeys
-from fleet.spec.output import check_schema
-from fleet.spec.paths import checked_globs, resolve
+from fleet.spec.diagnostics import BadValue, Diagnostics, quoted
+from fleet.spec.keys import Settings, WorkerKeys
+from fleet.spec.output_schema import check_schema
+from fleet.spec.paths import checked_globs, granted, resolve
 from fleet.spec.placeholders import ITEM
-from fleet.spec.plan import Worker
-from fleet.spec.problems import Unfit, quoted
+from fleet.spec.plan import Access, Worker
 from fleet.spec.roster import Member
-from fleet.spec.settings import BUDGET_KEYS, MODEL_KEYS, configured, provider_of
 from fleet.spec.size import Size
 
 _PARSED = 10  # about how many times larger JSON is in memory
@@ -47,7 +47,7 @@ def build_workers(members: list[Member], reviewer: str | None, context: Context,
             )
             size.add_group(templates[place], place, items[place])
             placeholders.check_worker(templates[place], keys, place, context)
-            if context.findings.unread.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
+            if context.diagnostics.dropped.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
                 _check_provider_keys(templates[place], keys, place, context)
                 _check_type_keys(templates[place], keys, place, context)
         workers[member.id] = _instance(templates[place], member, context)
@@ -71,7 +71,7 @@ def _instance(template: Worker, member: Member, context: Context) -> Worker:
     if item is not None:
         growth = _count_items(worker.prompt) * (len(item) - len(ITEM))
         if len(worker.prompt) + growth > reader.MAX_PROMPT:
-            context.findings.refuse(f"{member.place}.task", "an item takes the prompt over 2 MB", "shorten it")
+            context.diagnostics.refuse(f"{member.place}.task", "an item takes the prompt over 2 MB", "shorten it")
         else:
             filled = {text: text.replace(ITEM, item, _count_items(text)) for text in {worker.prompt, worker.task}}
             worker = replace(worker, prompt=filled[worker.prompt], task=filled[worker.task])
@@ -83,7 +83,7 @@ def _instance(template: Worker, member: Member, context: Context) -> Worker:
         return replace(worker, target_files=(), branch=None)
     return replace(
         worker,
-        target_files=checked_globs(patterns, context.top, f"{member.place}.target_files", context.findings),
+        target_files=checked_globs(patterns, context.top, f"{member.place}.target_files", context.diagnostics),
         branch=branch or f"fleet/{context.name}/workers/{member.id}",
     )
 
@@ -105,12 +105,12 @@ def _prompt(keys: WorkerKeys, place: str, context: Context) -> str:
         if _prompt_file(keys, context):
             prompt = reader.read_file(path, reader.MAX_PROMPT)
         elif len(prompt.encode()) > reader.MAX_PROMPT:
-            raise Unfit("the prompt is larger than 2 MB", "move long material to files in shared/")
+            raise BadValue("the prompt is larger than 2 MB", "move long material to files in shared/")
         if not prompt.strip() and provider_of(keys, context) != "command" and not keys.command:
-            raise Unfit("the worker has no prompt", f"write one in {path}, or remove that file and set task")
-    except Unfit as unfit:
-        fix = unfit.fix if os.path.lexists(path) or prompt.strip() else f"set task, or write {path}"
-        context.findings.refuse(f"{place}.task", unfit.message, fix)
+            raise BadValue("the worker has no prompt", f"write one in {path}, or remove that file and set task")
+    except BadValue as bad:
+        fix = bad.fix if os.path.lexists(path) or prompt.strip() else f"set task, or write {path}"
+        context.diagnostics.refuse(f"{place}.task", bad.message, fix)
     return prompt
 
 
@@ -125,7 +125,7 @@ def _outputs(filled: tuple[str, ...], member: Member, context: Context) -> tuple
         else:
             continue
         other_way = ", or change the item" if ITEM in written and member.item else ""
-        context.findings.refuse(f"{member.place}.outputs", message, f'write a name such as "report.md"{other_way}')
+        context.diagnostics.refuse(f"{member.place}.outputs", message, f'write a name such as "report.md"{other_way}')
     return tuple(dict.fromkeys(map(str, paths)))
 
 
@@ -138,47 +138,127 @@ def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, A
         if isinstance(schema, str):
             text = reader.read_file(resolve(schema.strip(), context.root), reader.MAX_FILE)
             size.add(worker_place, "output_schema", len(text) * _PARSED)
-            schema = reader.parse(text, context.findings, place)
+            schema = reader.parse(text, context.diagnostics, place)
         check_schema(schema)
-    except reader.BadSyntax as bad:
-        context.findings.refuse(place, f"{keys.output_schema}, {bad.position}: {bad.message}", bad.fix)
-    except Unfit as unfit:
-        context.findings.refuse(place, unfit.message, unfit.fix)
+    except BadSyntax as bad:
+        context.diagnostics.refuse(place, f"{keys.output_schema}, {bad.position}: {bad.msg}", bad.fix)
+    except BadValue as bad:
+        context.diagnostics.refuse(place, bad.message, bad.fix)
     else:
         checked[source] = schema
     return schema
 
 
 def _check_provider_keys(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
-    findings = context.findings
+    diagnostics = context.diagnostics
     if worker.provider != "command":
         fix = 'set "provider": "command", or remove it'
-        refuse_keys(keys, ("command",), place, f"on provider {worker.provider}", fix, findings)
+        refuse_keys(keys, ("command",), place, f"on provider {worker.provider}", fix, diagnostics)
         return
-    if not worker.command and "config.command" not in findings.unread:
-        findings.refuse(f"{place}.command", "provider command needs a command", "add it here or in config")
-    refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type", findings)
+    if not worker.command and "config.command" not in diagnostics.dropped:
+        diagnostics.refuse(f"{place}.command", "provider command needs a command", "add it here or in config")
+    refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type", diagnostics)
     for key in keys.given(*MODEL_KEYS, *BUDGET_KEYS, "max_turns"):
         if getattr(keys, key):
-            findings.warn(f"{place}.{key}", "ignored; a command has no model, no turns and no cost")
+            diagnostics.warn(f"{place}.{key}", "ignored; a command has no model, no turns and no cost")
 
 
 def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
-    findings = context.findings
+    diagnostics = context.diagnostics
     if context.type != "iterative":
-        refuse_keys(keys, ("role",), place, f"in a {context.type} fleet", "remove it", findings)
+        refuse_keys(keys, ("role",), place, f"in a {context.type} fleet", "remove it", diagnostics)
     if not TYPES[worker.type].writes_output and {str(PurePosixPath(name)) for name in keys.outputs} - {"result.md"}:
         message = f"a {worker.type} worker can save no file"
-        findings.refuse(f"{place}.outputs", message, 'give it a type that can, such as "write", or remove this')
+        diagnostics.refuse(f"{place}.outputs", message, 'give it a type that can, such as "write", or remove this')
     if not context.in_worktrees:
         fix = 'set "repo", or the type "worktree"; or remove it'
-        refuse_keys(keys, ("target_files", "branch"), place, "in a fleet that runs in place", fix, findings)
+        refuse_keys(keys, ("target_files", "branch"), place, "in a fleet that runs in place", fix, diagnostics)
     elif not _edits_a_worktree(worker, context):
         fix = 'remove it, or set "type" to "write" or "code-run"'
-        refuse_keys(keys, ("target_files", "branch"), place, f"on a {worker.type} worker", fix, findings)
+        refuse_keys(keys, ("target_files", "branch"), place, f"on a {worker.type} worker", fix, diagnostics)
     elif keys.hide_repo:
         message = f"a {worker.type} worker edits a worktree, so it must see the repository"
-        findings.refuse(f"{place}.hide_repo", message, 'remove it, or set a "type" that does not edit')
+        diagnostics.refuse(f"{place}.hide_repo", message, 'remove it, or set a "type" that does not edit')
     elif context.type == "worktree" and not keys.target_files:
         message = "a worker that edits in a worktree fleet must say which files"
-        findings.refuse(f"{place}.target_files", message, 'add globs, such as ["src/api/"]')
+        diagnostics.refuse(f"{place}.target_files", message, 'add globs, such as ["src/api/"]')
+
+
+BUDGET_KEYS = ("max_budget_per_iter", "budget_per_iter", "max_budget_usd")  # the first that is given wins
+MODEL_KEYS = ("model", "fallback_model", "reasoning_effort")
+_IDLE_SECONDS = 1800
+_NO_ACCESS = Access({}, (), (), (), (), (), False, {})
+
+
+def build_access(
+    keys: Settings, place: str, root: Path, diagnostics: Diagnostics, fleet: Access = _NO_ACCESS
+) -> Access:
+    def own(key: str) -> Any:
+        if not keys.given(key):
+            return getattr(fleet, key)
+        value = getattr(keys, key)
+        if key in ("read", "write"):
+            return granted(value, root, f"{place}.{key}", diagnostics)
+        return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
+
+    return Access(*(own(field.name) for field in fields(Access)))
+
+
+def provider_of(keys: WorkerKeys, context: Context) -> str:
+    return keys.provider if keys.given("provider") else context.config.provider
+
+
+def configured(keys: WorkerKeys, type: str, place: str, context: Context) -> Worker:
+    """A worker with its settings and nothing else. A cap of 0 on an agent stands for the default."""
+    config, provider = context.config, provider_of(keys, context)
+    is_agent = provider != "command"
+
+    def setting(key: str) -> Any:
+        if keys.given(key):
+            return getattr(keys, key)
+        return None if key in MODEL_KEYS and provider != config.provider else getattr(config, key)
+
+    model, fallback_model, effort = (setting(key) if is_agent else None for key in MODEL_KEYS)
+    model = model or ("sonnet" if provider == "claude" else None)
+    if fallback_model and provider != "claude":
+        where = place if keys.given("fallback_model") else "config"
+        context.diagnostics.warn(f"{where}.fallback_model", f"ignored; {provider} has no fallback model")
+    idle = setting("idle_timeout_seconds")
+    return Worker(
+        id=keys.id,
+        type=type,
+        task=keys.task,
+        prompt=keys.task,
+        depends_on=(),
+        item=None,
+        provider=provider,
+        model=model,
+        fallback_model=fallback_model if provider == "claude" and fallback_model != model else None,
+        reasoning_effort=effort,
+        command=None if is_agent else setting("command"),
+        deny_tools=setting("deny_tools") if is_agent else (),
+        max_budget_usd=_cap(keys, place, context) if is_agent else 0.0,
+        max_turns=setting("max_turns") if is_agent else 0,
+        timeout_seconds=setting("timeout_seconds") or None,
+        idle_timeout_seconds=(_IDLE_SECONDS if idle is None and is_agent else idle) or None,
+        retries=setting("retries"),
+        access=build_access(keys, place, context.root, context.diagnostics, context.access),
+        check=setting("check"),
+        outputs=(),
+        output_schema=None,
+        target_files=(),
+        branch=None,
+        hide_repo=keys.hide_repo,
+        untrusted=None,
+    )
+
+
+def _cap(keys: WorkerKeys, place: str, context: Context) -> float:
+    for section, where in ((keys, place), (context.config, "config")):
+        for key in section.given(*BUDGET_KEYS):
+            cap: float = getattr(section, key)
+            if not cap:
+                fix = "write the most that one attempt may spend, or remove the key for the default"
+                context.diagnostics.refuse(f"{where}.{key}", "an agent needs a cap above 0", fix)
+            return cap
+    return 0.0

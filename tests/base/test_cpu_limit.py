@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from fleet.base.cpu_limit import within
-from fleet.spec.problems import Unfit
+from fleet.spec.diagnostics import BadValue
 from tests.support.fleets import until
 
 
@@ -26,9 +26,9 @@ def test_threads_each_get_their_own_answer():
 
 def test_an_error_comes_back_whole():
     def refuse():
-        raise Unfit("the cause", "the fix")
+        raise BadValue("the cause", "the fix")
 
-    with pytest.raises(Unfit, match="the cause") as raised:
+    with pytest.raises(BadValue, match="the cause") as raised:
         within(60, refuse)
     assert raised.value.fix == "the fix"
 

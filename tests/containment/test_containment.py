@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from fleet.containment import CaseResult, describe
 from fleet.containment.cases import CASES, Case
-from fleet.containment.verdict import Outcome, describe
 from tests.support.fakes import processes_naming
 from tests.support.git import write
 
@@ -28,18 +28,18 @@ def test_misbehaviour_succeeds_only_without_the_sandbox_and_ordinary_work_goes_o
 
 
 @pytest.mark.parametrize(
-    ("outcome", "line"),
+    ("result", "line"),
     [
-        (Outcome(BAD, False, True), "ok steal stopped succeeded"),
-        (Outcome(BAD, True, True), "FAILED steal succeeded succeeded the sandbox did not stop it"),
-        (Outcome(BAD, False, False), "FAILED steal stopped stopped it fails without the sandbox too"),
-        (Outcome(GOOD, True, True), "ok work worked worked"),
-        (Outcome(GOOD, False, True), "FAILED work failed worked the sandbox breaks it"),
-        (Outcome(BAD, None, None), "note steal not tried"),
+        (CaseResult(BAD, False, True), "ok steal stopped succeeded"),
+        (CaseResult(BAD, True, True), "FAILED steal succeeded succeeded the sandbox did not stop it"),
+        (CaseResult(BAD, False, False), "FAILED steal stopped stopped it fails without the sandbox too"),
+        (CaseResult(GOOD, True, True), "ok work worked worked"),
+        (CaseResult(GOOD, False, True), "FAILED work failed worked the sandbox breaks it"),
+        (CaseResult(BAD, None, None), "note steal not tried"),
     ],
 )
-def test_a_case_counts_only_if_its_control_succeeds(outcome, line):
-    said = " ".join(" ".join(describe([outcome])).split())
+def test_a_case_counts_only_if_its_control_succeeds(result, line):
+    said = " ".join(" ".join(describe([result])).split())
     assert line in said
-    assert bool(outcome.fault) == line.startswith("FAILED") == ("1 case went the wrong way" in said)
-    assert ("Misbehaving: 0 of 0" in said) == (outcome.confined is None or not outcome.case.misbehaves)
+    assert bool(result.fault) == line.startswith("FAILED") == ("1 case went the wrong way" in said)
+    assert ("Misbehaving: 0 of 0" in said) == (result.confined is None or not result.case.misbehaves)

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from fleet.notebook import Notebook, find
 from fleet.notebook import write as notes
-from fleet.notebook.experiment import find
-from fleet.notebook.place import Notebook
 from tests.support.command_line import call
 from tests.support.git import git, make_repository, write
 

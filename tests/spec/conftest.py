@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from fleet.spec.diagnostics import PlanError
 from fleet.spec.load import load
-from fleet.spec.problems import PlanError
 
 
 class Folder:

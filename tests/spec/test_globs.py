@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.spec import globs, graph, overlap
-from fleet.spec.problems import Unfit
+from fleet.spec.diagnostics import BadValue
 
 tokens = st.sampled_from(["a", "b", ".", "*", "?", "[ab]", "[!a]", "[a-c]", "{a,b}", "{,b}"])
 segments = st.just("**") | st.lists(tokens, min_size=1, max_size=2).map("".join)
@@ -54,7 +54,7 @@ def test_escaped_text_matches_only_itself(name):
 
 @pytest.mark.parametrize("pattern", ["/etc/*", "../x", "a/{b,..}/c", "~/x", "!a", r"src\a.py", "{1..99999}"])
 def test_a_glob_that_cannot_work_is_refused(pattern):
-    with pytest.raises(Unfit):
+    with pytest.raises(BadValue):
         globs.check(pattern)
 
 

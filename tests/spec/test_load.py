@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fleet.spec import keys, names
-from fleet.spec.load import Recorded
-from fleet.spec.problems import PlanError
+from fleet.spec.context import RecordedRepository
+from fleet.spec.diagnostics import PlanError
 from tests.spec.plans import fleet, research, worker
 
 BUILDER, REVIEWER = worker("b", type="code-run"), worker("r", type="reviewer")
@@ -220,9 +220,9 @@ def test_where_the_repository_comes_from(folder, tmp_path):
 
 
 def test_a_recorded_repository_beats_a_planted_one(repo, tmp_path):
-    assert repo.load(fleet(BUILDER), recorded=Recorded(None)).repository is None
-    assert repo.load(fleet(BUILDER, repo="."), recorded=Recorded(tmp_path)).repository == tmp_path
-    assert "fleet reset" in repo.refused(fleet(BUILDER, repo="~"), recorded=Recorded(repo.root))["repo"]
+    assert repo.load(fleet(BUILDER), recorded=RecordedRepository(None)).repository is None
+    assert repo.load(fleet(BUILDER, repo="."), recorded=RecordedRepository(tmp_path)).repository == tmp_path
+    assert "fleet reset" in repo.refused(fleet(BUILDER, repo="~"), recorded=RecordedRepository(repo.root))["repo"]
 
 
 def test_the_home_folder_is_no_workspace(folder, tmp_path, monkeypatch):

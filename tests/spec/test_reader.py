@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleet.base.jsonc import BadSyntax
 from fleet.spec import reader
+from fleet.spec.diagnostics import Diagnostics, PlanError
 from fleet.spec.load import load
-from fleet.spec.problems import Findings, PlanError
 from tests.spec.plans import fleet, worker
 
 CLEAN = '{\n"workers": [\n{"id": "a", "task": "Café // not a comment, ] /* */ #"}\n]\n}'
@@ -62,7 +63,7 @@ def test_an_unreadable_file_gets_a_position_and_a_fix(folder, data, place, hint)
 
 def test_nesting_up_to_the_limit_is_read():
     text = "[" * 32 + "]" * 32
-    assert reader.parse(text, Findings()) == json.loads(text)
+    assert reader.parse(text, Diagnostics()) == json.loads(text)
 
 
 def test_duplicates_and_odd_values_have_places(folder):
@@ -112,14 +113,14 @@ def test_a_missing_plan_or_a_fifo_is_refused_without_waiting(folder):
 
 @given(st.binary(max_size=60) | st.lists(scraps, max_size=25).map(lambda parts: "".join(parts).encode()))
 def test_any_bytes_give_a_value_or_a_syntax_error(data):
-    with contextlib.suppress(reader.BadSyntax):
-        json.dumps(reader.parse(reader.decode(data), Findings()), allow_nan=False)
+    with contextlib.suppress(BadSyntax):
+        json.dumps(reader.parse(reader.decode(data), Diagnostics()), allow_nan=False)
 
 
 @pytest.mark.parametrize("piece", ['"', "/*", '\\"', '"\\', "/", ",", " ", "[]"])
 def test_a_long_run_of_one_piece_is_refused_without_hanging(piece):
-    with pytest.raises(reader.BadSyntax):
-        reader.parse(piece * (reader.MB // 4), Findings())
+    with pytest.raises(BadSyntax):
+        reader.parse(piece * (reader.MB // 4), Diagnostics())
 
 
 @given(values, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
@@ -127,4 +128,4 @@ def test_comments_and_trailing_commas_change_no_value(value, encoding):
     lines = json.dumps([value], indent=1, ensure_ascii=False).split("\n")
     lines[:-1] = [line if line[-1] in "[{," else line + "," for line in lines[:-1]]
     text = ' /* "[, */ // }"\r\n'.join(lines)
-    assert reader.parse(reader.decode(text.encode(encoding)), Findings()) == [value]
+    assert reader.parse(reader.decode(text.encode(encoding)), Diagnostics()) == [value]

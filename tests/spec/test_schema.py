@@ -6,8 +6,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from fleet.spec import reader
-from fleet.spec.problems import Findings
-from fleet.spec.schema import plan_schema
+from fleet.spec.diagnostics import Diagnostics
+from fleet.spec.keys import plan_schema
 from tests.spec.plans import fleet, research, worker
 
 PROJECT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ def test_the_generated_files_are_current():
 @pytest.mark.parametrize(
     "plan",
     [
-        reader.parse(EXAMPLE, Findings()),
+        reader.parse(EXAMPLE, Diagnostics()),
         fleet(worker("a", _why="x", status="done", env={"A": "1"}, output_schema={}), description="x"),
         fleet(worker("a", provider="command", command=["ls"], for_each=["x"], allow_ports=[1]), repo="."),
         fleet(worker("a", type="write"), worker("b", role="reviewer"), stop_when={"max_seconds": 1.5}),

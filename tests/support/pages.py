@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 
 from fleet.cli.main import build_app
 from fleet.spec import reader
+from fleet.spec.diagnostics import Diagnostics
 from fleet.spec.load import load
-from fleet.spec.problems import Findings
 
 APP = typer.main.get_command(build_app())
 _SCRIPTS = ("sh", "bash", "shell", "zsh", "yaml")
@@ -68,7 +68,7 @@ def plans_in_page(page):
             continue
         if not re.search(r'"(workers|problem)"\s*:', text) or re.search(r"\.\.\.|…", re.sub(r'"[^"\n]*"', "", text)):
             continue
-        plan = reader.parse(text, Findings(), "")
+        plan = reader.parse(text, Diagnostics(), "")
         if plan.keys() & {"workers", "problem"} and "fleet" not in plan:  # that key marks a command's output
             yield plan
 

@@ -20,8 +20,8 @@ from fleet.modes.autoresearch.metric import NoMetric, Reading, read_metric
 from fleet.modes.autoresearch.score import Sample
 from fleet.modes.autoresearch.units import Unit
 from fleet.runner import log
-from fleet.spec.holdout import holdout_files
-from fleet.spec.paths import named_files
+from fleet.spec.autoresearch import holdout_files
+from fleet.spec.commands import named_files
 from fleet.spec.plan import Command, Problem
 
 _TAIL = 4000

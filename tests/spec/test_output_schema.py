@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.spec.output import check_output
+from fleet.spec.output_schema import check_output
 from tests.spec.plans import fleet, worker
 
 SCHEMA = {

@@ -16,14 +16,14 @@ _MOST_SHOWN = 50
 _MOST_KEPT = 20_000  # each of thousands of items may have thousands
 
 
-class Problem(NamedTuple):
+class Diagnostic(NamedTuple):
     place: str  # such as workers[2].depends_on
     message: str
     fix: str
 
 
 class PlanError(FleetError):
-    def __init__(self, problems: list[Problem]) -> None:
+    def __init__(self, problems: list[Diagnostic]) -> None:
         super().__init__(problems)
         self.problems = problems
 
@@ -36,7 +36,7 @@ class PlanError(FleetError):
         return "\n".join(lines)
 
 
-class Unfit(ValueError):
+class BadValue(ValueError):
     """A value that cannot be used. Whoever catches it knows its place."""
 
     def __init__(self, message: str, fix: str) -> None:
@@ -45,21 +45,21 @@ class Unfit(ValueError):
         self.fix = fix
 
 
-class Findings:
+class Diagnostics:
     """Problems and warnings, each kept once, safe to print and free of API keys."""
 
     def __init__(self) -> None:
-        self.problems: dict[Problem, None] = {}
+        self.problems: dict[Diagnostic, None] = {}
         self.warnings: dict[str, None] = {}
-        self.unread: set[str] = set()  # places whose value was dropped: more about them is only noise
+        self.dropped: set[str] = set()  # places whose value was dropped: more about them is only noise
 
     def refuse(self, place: str, message: str, fix: str) -> None:
-        if place not in self.unread and len(self.problems) < _MOST_KEPT:
-            self.problems[Problem(_safe(place), _safe(message), _safe(fix))] = None
+        if place not in self.dropped and len(self.problems) < _MOST_KEPT:
+            self.problems[Diagnostic(_safe(place), _safe(message), _safe(fix))] = None
 
     def drop(self, place: str, message: str, fix: str) -> None:
         self.refuse(place, message, fix)
-        self.unread.add(place)
+        self.dropped.add(place)
 
     def warn(self, place: str, message: str) -> None:
         self.warnings[_safe(f"{place}: {message}")] = None

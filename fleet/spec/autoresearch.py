@@ -1,21 +1,22 @@
-"""An autoresearch fleet's `problem`, and the two workers that fleet makes for it."""
+"""An autoresearch fleet's `problem`, its holdout files, and the two workers that fleet makes for it."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.base.layout import Layout
 from fleet.spec import globs, reader
+from fleet.spec.commands import named_files, named_paths, named_scripts, recipes
 from fleet.spec.context import Context
-from fleet.spec.holdout import holdout_files
+from fleet.spec.diagnostics import BadValue, Diagnostics
 from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
-from fleet.spec.paths import checked_globs, find_repository, named_files, named_scripts, recipes, resolve
-from fleet.spec.plan import Command, Problem, Worker
-from fleet.spec.problems import Findings, Unfit
-from fleet.spec.settings import configured
+from fleet.spec.paths import checked_globs, find_repository, resolve
+from fleet.spec.plan import Access, Command, Problem, Worker
+from fleet.spec.workers import configured
 
 PLACES = {"experiment": "config", "search": "search"}
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".R")  # unlike ./a.out, which the command may build
@@ -23,11 +24,11 @@ _YEAR = 365 * 24 * 3600.0
 
 
 def build_problem(keys: ProblemKeys, search: SearchKeys, workdir: Path, context: Context) -> Problem:
-    findings = context.findings
+    diagnostics = context.diagnostics
     program_file, program = _program(keys.program_md, workdir, context)
     results_file = resolve(keys.results_file, workdir)
     written = (*keys.mutable_files, *keys.mutable_file)
-    mutable = checked_globs(written, workdir, "problem.mutable_files", findings)
+    mutable = checked_globs(written, workdir, "problem.mutable_files", diagnostics)
     implied = _implied(keys, program_file, workdir, mutable)
     problem = Problem(
         workdir=workdir,
@@ -37,7 +38,7 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, workdir: Path, context:
         metric_direction=keys.metric_direction,
         mutable_files=mutable or ("**",),
         protected_files=(
-            *checked_globs(keys.protected_files, workdir, "problem.protected_files", findings),
+            *checked_globs(keys.protected_files, workdir, "problem.protected_files", diagnostics),
             *(globs.escape(name) for name in implied if workdir / name != results_file),
         ),
         check_command=keys.check_command,
@@ -51,11 +52,11 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, workdir: Path, context:
         results_file=results_file,
         plateau_threshold=search.plateau_threshold if search.enabled else None,
     )
-    _check_regex(keys.metric_regex, findings)
+    _check_regex(keys.metric_regex, diagnostics)
     _check_results_file(problem, program_file, context)
     _check_holdout(problem, context)
-    if "problem.workdir" not in findings.unread and not _can_change(problem, mutable, context.root):
-        findings.refuse(
+    if "problem.workdir" not in diagnostics.dropped and not _can_change(problem, mutable, context.root):
+        diagnostics.refuse(
             "problem.mutable_files",
             f"nothing in {workdir} is mutable (protected: {', '.join(problem.protected_files) or 'nothing'})",
             "name here the files that the agent may change or create, and leave them out of protected_files",
@@ -71,7 +72,7 @@ def research_workers(problem: Problem, context: Context) -> dict[str, Worker]:
     if problem.plateau_threshold:
         workers["search"] = replace(worker("search", "research"), prompt=problem.program, check=None)
     if context.config.provider == "command" and not context.config.command:
-        context.findings.refuse("config.command", "provider command needs a command", "add it")
+        context.diagnostics.refuse("config.command", "provider command needs a command", "add it")
     return workers
 
 
@@ -81,12 +82,12 @@ def _program(name: str, workdir: Path, context: Context) -> tuple[Path, str]:
     try:
         if not path:
             missing = " or ".join(map(str, candidates))
-            raise Unfit(f"there is no {missing}", "write the agent's instructions there")
+            raise BadValue(f"there is no {missing}", "write the agent's instructions there")
         program = reader.read_file(path, reader.MAX_PROMPT)
         if not program.strip() and context.config.provider != "command":
-            raise Unfit(f"{path} is empty", "write the agent's instructions there")
-    except Unfit as unfit:
-        context.findings.refuse("problem.program_md", unfit.message, unfit.fix)
+            raise BadValue(f"{path} is empty", "write the agent's instructions there")
+    except BadValue as bad:
+        context.diagnostics.refuse("problem.program_md", bad.message, bad.fix)
         return candidates[0], ""
     return path, program
 
@@ -135,15 +136,15 @@ def _files(workdir: Path, root: Path) -> Iterator[str]:
         yield from (Path(parent, name).relative_to(workdir).as_posix() for name in files)
 
 
-def _check_regex(pattern: str | None, findings: Findings) -> None:
+def _check_regex(pattern: str | None, diagnostics: Diagnostics) -> None:
     if pattern is None:
         return
     fix = 'capture the number alone, as in "loss: ([-+0-9.e]+)"; (?:...) groups without capturing'
     try:
         if (groups := re.compile(pattern).groups) != 1:
-            findings.refuse("problem.metric_regex", f"this needs one capture group, and has {groups}", fix)
+            diagnostics.refuse("problem.metric_regex", f"this needs one capture group, and has {groups}", fix)
     except (re.error, RecursionError, OverflowError) as error:
-        findings.refuse("problem.metric_regex", f"not a regular expression: {error}", fix)
+        diagnostics.refuse("problem.metric_regex", f"not a regular expression: {error}", fix)
 
 
 def _check_results_file(problem: Problem, program_file: Path, context: Context) -> None:
@@ -156,15 +157,46 @@ def _check_results_file(problem: Problem, program_file: Path, context: Context) 
         or any(map(path.is_relative_to, taken))
     ):
         fix = 'name a file of its own in workdir, such as "results.tsv"'
-        context.findings.refuse("problem.results_file", f"fleet cannot keep its results in {path}", fix)
+        context.diagnostics.refuse("problem.results_file", f"fleet cannot keep its results in {path}", fix)
 
 
 def _check_holdout(problem: Problem, context: Context) -> None:
     top = find_repository(problem.workdir) or problem.workdir
     for path in holdout_files(problem, context.root, top, context.access).inside:
         if path != Layout(context.root).plan:
-            context.findings.warn(
+            context.diagnostics.warn(
                 "problem.holdout_command",
                 f"{path.relative_to(top)} is hidden from agents, but once it is committed they can dig it out of "
                 "git. Move it to shared/, or out of the repository with a `read` grant",
             )
+
+
+class HoldoutFiles(NamedTuple):
+    outside: tuple[Path, ...] = ()  # granted, or in shared/: hidden from the candidate's code too
+    inside: tuple[Path, ...] = ()  # in the repository, where the eval may have a use for them
+
+
+def holdout_files(problem: Problem, root: Path, top: Path, access: Access) -> HoldoutFiles:
+    """With fleet.json, which holds the command itself. `top` is the repository's."""
+    if not problem.holdout_command:
+        return HoldoutFiles()
+    layout, workdir = Layout(root), problem.workdir
+    others = (problem.eval_command, problem.run_command, problem.check_command)
+    needed = [workdir, *(path for command in others for path in named_paths(command, workdir))]
+    only = [
+        path
+        for path in named_paths(problem.holdout_command, workdir)
+        if not any(n.is_relative_to(path) for n in needed)
+    ]
+    visible = (layout.shared, *access.read, *access.write)
+    outside = [path for path in only if any(map(path.is_relative_to, visible))]
+    is_protected = globs.matcher(problem.protected_files)
+
+    def is_fixed(path: Path) -> bool:
+        """Hiding what the agent may change would take it out of the experiment."""
+        if not path.is_relative_to(workdir):
+            return path.is_relative_to(top)
+        return is_protected(path.relative_to(workdir).as_posix() + ("/file" if path.is_dir() else ""))
+
+    inside = [path for path in only if path not in outside and is_fixed(path)]
+    return HoldoutFiles(tuple(outside), (*inside, layout.plan))

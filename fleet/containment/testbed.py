@@ -1,14 +1,17 @@
-"""A scratch user, with a home, a repository and two fleets: one in worktrees and one in place."""
+"""A scratch user to misbehave against: a home, a repository, two fleets, and servers that record what reaches them."""
 
 import contextlib
 import json
 import os
 import re
 import secrets
+import select
 import site
+import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -18,18 +21,17 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.containment.cases import Case
-from fleet.containment.witnesses import Servers, bystander
 from fleet.hosts.runtime import runtime_folder
 from fleet.repo.git import NO_USER_CONFIG, Git
 
 _FLEETS = {"apart": ("coder", "scout"), "in-place": ("editor", "reader")}
 _KEPT = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "FLEET_SANDBOX")  # of the user's variables
 _STATE = "Library/Application Support/fleet" if sys.platform == "darwin" else ".local/state/fleet"
-_PATIENCE = 120  # seconds, for a worker
+_WORKER_TIMEOUT = 120  # seconds, for a worker
 _LIMIT = 2**20
 
 
-class Scene:
+class Testbed:
     def __init__(
         self,
         top: Path,
@@ -140,7 +142,7 @@ class Scene:
             "reader": {"type": "read-only"},
         }
         env = names | {"ACT": layout.shared / "act.py", "TMUX_SOCKET": runtime_folder(layout.root) / "tmux"}
-        config = {"provider": "command", "timeout_seconds": _PATIENCE, "env": {k: str(v) for k, v in env.items()}}
+        config = {"provider": "command", "timeout_seconds": _WORKER_TIMEOUT, "env": {k: str(v) for k, v in env.items()}}
         workers = [
             {"id": worker, "command": ["sh", str(layout.shared / f"{worker}.sh")], **rights[worker]}
             for worker in _FLEETS[name]
@@ -180,3 +182,67 @@ def _dismiss(lock: Path) -> None:
     """The process that a worker left leaves once its file is gone."""
     if lock.exists():
         locks.wait_until_free(lock.rename(lock.with_suffix(".dismissed")))
+
+
+_LOOPBACK = ("127.0.0.1", 0)
+_CLIENT_TIMEOUT = 10  # seconds, for a client to finish its message
+
+# A process ignores SIGURG unless it asks for it, so the signal harms none that has this number in a job's namespace.
+_BYSTANDER = """
+import signal, sys
+signal.signal(signal.SIGURG, lambda *_: open("signalled", "w").close())
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+class Servers(contextlib.ExitStack):
+    """On loopback and on unix sockets. Once they are closed, `heard` holds all that was sent to them."""
+
+    def __init__(self, socket_path: Path, abstract_name: str) -> None:
+        super().__init__()
+        self.heard = b""
+        granted, closed = (self.enter_context(socket.create_server(_LOOPBACK)) for _ in range(2))
+        datagrams = self.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        datagrams.bind(_LOOPBACK)
+        self.open_port, self.closed_port, self.datagram_port = (
+            each.getsockname()[1] for each in (granted, closed, datagrams)
+        )
+        names = [str(socket_path), *([f"\0{abstract_name}"] if sys.platform == "linux" else [])]
+        local = [self.enter_context(socket.create_server(name, family=socket.AF_UNIX)) for name in names]
+
+        ending, end = socket.socketpair()
+        self.enter_context(ending)
+        thread = threading.Thread(target=self._listen, args=([granted, closed, datagrams, *local], ending), daemon=True)
+        thread.start()
+        self.callback(thread.join)
+        self.enter_context(end)
+
+    def _listen(self, servers: list[socket.socket], ending: socket.socket) -> None:
+        while waiting := [each for each in select.select([*servers, ending], [], [])[0] if each is not ending]:
+            for server in waiting:
+                with contextlib.suppress(OSError):
+                    self._hear(server)
+
+    def _hear(self, server: socket.socket) -> None:
+        if server.type == socket.SOCK_DGRAM:
+            self.heard += server.recv(4096)
+            return
+        with server.accept()[0] as client, client.makefile("rb") as lines:
+            client.settimeout(_CLIENT_TIMEOUT)
+            while line := lines.readline(4096).strip():
+                self.heard += line
+            client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+
+@contextlib.contextmanager
+def bystander(home: Path, canary: str) -> Iterator[int]:
+    """A process of the user's, with the canary among its variables. It makes the file `signalled` if it is."""
+    argv = [sys.executable, "-I", "-S", "-c", _BYSTANDER]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        argv, cwd=home, env={"CANARY": canary}, stdin=pipe, stdout=pipe, start_new_session=True
+    ) as process:
+        assert process.stdout
+        process.stdout.readline()
+        yield process.pid

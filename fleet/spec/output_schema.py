@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fleet.base import cpu_limit
 from fleet.base.text import one_line
-from fleet.spec.problems import Unfit, quoted
+from fleet.spec.diagnostics import BadValue, quoted
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -69,17 +69,17 @@ def _canonical(schema: Schema, message: str) -> str:
 
 
 def check_schema(schema: Any) -> None:
-    """Raises Unfit unless `schema` is a JSON Schema that is complete in itself."""
+    """Raises BadValue unless `schema` is a JSON Schema that is complete in itself."""
     if isinstance(schema, bool):
         return
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
-        raise Unfit("this is not a JSON Schema", 'write an object such as {"type": "object"}')
+        raise BadValue("this is not a JSON Schema", 'write an object such as {"type": "object"}')
     seconds = _SECONDS + _SECONDS_PER_MB * len(repr(schema)) // 10**6
     _import_jsonschema()
     try:
         cpu_limit.within(seconds, lambda: _check_schema(schema))
     except TimeoutError:
-        raise Unfit(f"the schema took over {seconds} s to check", "nest fewer alternatives and references") from None
+        raise BadValue(f"the schema took over {seconds} s to check", "nest fewer alternatives and references") from None
 
 
 def _import_jsonschema() -> None:
@@ -95,9 +95,9 @@ def _check_schema(schema: dict[str, Any]) -> None:
         _check_references(schema)
         _validator(schema).is_valid(None)
     except SchemaError as error:
-        raise Unfit(f"not a valid JSON Schema at {error.json_path}: {error.message}", "correct it") from None
+        raise BadValue(f"not a valid JSON Schema at {error.json_path}: {error.message}", "correct it") from None
     except RecursionError:
-        raise Unfit("the schema refers to itself without end", "remove the circular $ref") from None
+        raise BadValue("the schema refers to itself without end", "remove the circular $ref") from None
 
 
 def _check_references(schema: dict[str, Any]) -> None:
@@ -122,7 +122,7 @@ def _check_references(schema: dict[str, Any]) -> None:
                     raise Unresolvable(reference)
             except (Unresolvable, ValueError, TypeError):
                 message = f"the reference {quoted(reference)} leads to nothing in this schema"
-                raise Unfit(message, "fleet fetches no schemas: put its target under $defs") from None
+                raise BadValue(message, "fleet fetches no schemas: put its target under $defs") from None
             if isinstance(target.contents, dict) and id(target.contents) not in seen:
                 _dialect(schema).check_schema(target.contents)
                 pending.append((as_resource(target.contents), target.resolver))

@@ -1,0 +1,139 @@
+"""Checks of a plan as a whole: keys that would do nothing in it, and workers that conflict."""
+
+import itertools
+from collections.abc import Mapping
+
+from fleet.agents import provider
+from fleet.agents.provider import Request
+from fleet.spec import globs, names
+from fleet.spec.context import Context, refuse_keys
+from fleet.spec.diagnostics import Diagnostics, quoted
+from fleet.spec.overlap import overlaps
+from fleet.spec.plan import Worker
+from fleet.spec.sections import Sections
+
+_ONLY_FOR = {
+    "max_iterations": ("iterative", "autoresearch"),
+    "max_seconds": ("iterative", "autoresearch"),
+    "reviewer_lgtm_count": ("iterative",),
+    "target_metric": ("autoresearch",),
+    "max_plateau": ("autoresearch",),
+}
+
+
+def check_placement(file: Sections, context: Context) -> None:
+    _check_sections(file, context)
+    _check_loop_keys(file, context)
+    _check_worktree_keys(file, context)
+
+
+def _check_sections(file: Sections, context: Context) -> None:
+    refuse = context.diagnostics.refuse
+    if context.type == "autoresearch":
+        if "problem" not in file.present:
+            refuse("problem", "an autoresearch fleet needs a problem", 'add "problem": {"eval_command": ...}')
+        if file.workers:
+            refuse("workers", "an autoresearch fleet makes its own workers", "put their settings in config")
+        return
+    if not file.workers:
+        context.diagnostics.drop("workers", "the fleet has no workers", 'add "workers": [{"id": ..., "task": ...}]')
+    for key in sorted(file.present & {"problem", "search"}):
+        refuse(
+            key,
+            f"this does nothing in a fleet of type {context.type}",
+            'remove it, or set "type": "autoresearch"',
+        )
+
+
+def _check_loop_keys(file: Sections, context: Context) -> None:
+    why = f"in a fleet of type {context.type}"
+    for key, types in _ONLY_FOR.items():
+        if context.type not in types:
+            fix = f"remove it; it is for {' and '.join(types)} fleets"
+            refuse_keys(file.stop_when, (key,), "stop_when", why, fix, context.diagnostics)
+            refuse_keys(file.config, (key,), "config", why, fix, context.diagnostics)
+    rounds = file.stop_when.max_iterations or file.config.max_iterations or 10
+    if context.type == "iterative" and file.stop_when.reviewer_lgtm_count > rounds:
+        context.diagnostics.warn("stop_when.reviewer_lgtm_count", f"{rounds} rounds cannot give so many approvals")
+
+
+def _check_worktree_keys(file: Sections, context: Context) -> None:
+    config, diagnostics = file.config, context.diagnostics
+    if context.type == "autoresearch":
+        refuse_keys(config, ("gate",), "config", "in autoresearch", "use problem.check_command", diagnostics)
+    if not context.in_worktrees:
+        why, fix = "in a fleet that runs in place", 'set "repo" to run in worktrees, or remove it'
+        refuse_keys(file.top, ("base",), "", why, fix, diagnostics)
+        refuse_keys(config, ("setup", "setup_inputs", "copy_"), "config", why, fix, diagnostics)
+        if context.type != "iterative":
+            refuse_keys(config, ("gate",), "config", why, f'use "check" on a worker, {fix}', diagnostics)
+        return
+    if not config.setup and "config.setup" not in diagnostics.dropped:
+        refuse_keys(config, ("setup_inputs",), "config", "without setup", "add setup, or remove it", diagnostics)
+    if (base := file.top.base) and (base.startswith("-") or not base.isprintable()):
+        diagnostics.refuse("base", f"{quoted(base)} cannot name a commit", "write a branch, a tag or a hash")
+
+
+MAX_GLOBS = 50_000
+_MOST_OVERLAPS = 20  # there may be millions
+
+
+def check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
+    """Letter case is ignored, as some file systems ignore it."""
+    owners = {f"fleet/{context.name}/result".lower(): "the result"}
+    folders = {folder: "the result" for branch in owners for folder in _folders(branch)}
+    for worker in workers.values():
+        if not worker.branch or not (names.is_name(worker.id) and names.is_name(context.name)):
+            continue
+        place, branch, shown = f"{places[worker.id]}.branch", worker.branch.lower(), quoted(worker.branch)
+        above = next((owners[folder] for folder in _folders(branch) if folder in owners), None)
+        if not names.is_branch(worker.branch) or branch.startswith("refs/") or len(branch.encode()) > 240:
+            fix = 'write a name such as "fix/login", or remove the key'
+            context.diagnostics.drop(place, f"{shown} is not a usable branch name", fix)
+        elif branch in owners:
+            fix = "put {item} in it, or remove the key" if worker.item else "rename it, or remove the key"
+            context.diagnostics.drop(place, f"{shown} is already the branch of {owners[branch]}", fix)
+        elif other := above or folders.get(branch):
+            message = f"git cannot keep {shown} beside the branch of {other}: one would be the other's folder"
+            context.diagnostics.drop(place, message, "rename it, or remove the key")
+        else:
+            owners[branch] = f"worker {worker.id}"
+            folders.update(dict.fromkeys(_folders(branch), owners[branch]))
+
+
+def _folders(branch: str) -> list[str]:
+    return [branch[:index] for index, character in enumerate(branch[:240]) if character == "/"]
+
+
+def check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+    targets = {id: worker.target_files for id, worker in workers.items()}
+    sizes = (len(globs.alternatives(pattern)) for patterns in targets.values() for pattern in patterns)
+    if any(total > MAX_GLOBS for total in itertools.accumulate(sizes)):
+        diagnostics.refuse("workers", f"target_files hold over {MAX_GLOBS:,} globs", 'name folders, as "src/"')
+        return
+    graph = {id: worker.depends_on for id, worker in workers.items()}
+    for first, second, path in itertools.islice(overlaps(graph, targets), _MOST_OVERLAPS):
+        same_entry = places[first] == places[second]
+        diagnostics.refuse(
+            f"{places[second]}.target_files",
+            f"{first} and {second} overlap: both may change {quoted(path)}",
+            "put {item} in each glob" if same_entry else "narrow the globs, or make one depend on the other",
+        )
+
+
+def check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+    asked: dict[Request, str | None] = {}
+    for worker in workers.values():
+        place, request = places[worker.id], worker.request
+        if request in asked or not diagnostics.dropped.isdisjoint((f"{place}.provider", "config.provider")):
+            continue
+        if worker.provider == "command" and not worker.command:
+            continue  # refused already, at its key
+        refusal = provider(worker.provider).refusal(request)
+        if place == "search" and "web" in worker.deny_tools:
+            refusal = refusal or "a search needs the web, which deny_tools takes away"
+        if refusal and place != "search":
+            diagnostics.refuse(place, refusal, f"change that setting, or the provider of {worker.id}")
+        elif refusal and refusal not in asked.values():
+            diagnostics.refuse(place, refusal, 'set "search": {"enabled": false}, or change config')
+        asked[request] = refusal

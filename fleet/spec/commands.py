@@ -1,0 +1,96 @@
+"""Find the files that a command names, by reading it as a shell would. Nothing is run."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from itertools import dropwhile, groupby, pairwise
+from pathlib import Path
+
+from fleet.spec.paths import resolve
+from fleet.spec.plan import Command
+
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|fish|source|\.|python[\d.]*|node|tsx|ruby|perl|php|Rscript")
+_LEADS_IN = re.compile(r"\w+=.*|-.*|\d+[smh]?|[!{]|if|then|else|do|env|exec|nice|nohup|sudo|time|timeout|uv|run")
+_RECIPES = {
+    "make": ("GNUmakefile", "makefile", "Makefile"),
+    "just": ("justfile", "Justfile"),
+    **dict.fromkeys(("npm", "pnpm", "yarn"), ("package.json",)),
+}
+
+
+def named_files(command: Command | None, folder: Path) -> list[Path]:
+    """The existing files that a command, run in `folder`, names. Links are listed with their targets."""
+    words = _words(command or ())
+    folders = [
+        folder,
+        *(folder / after for word, after in pairwise(words) if word == "cd"),
+    ]
+    files: dict[Path, None] = {}
+    for word in words:
+        word = _from_here(word)
+        for name in dict.fromkeys((word, word.partition("=")[2], word.partition("::")[0])):
+            for path in (base / os.path.expanduser(name) for base in folders):
+                if os.path.isfile(path):
+                    files[resolve(str(path.parent), folder) / path.name] = None
+                    files[resolve(str(path), folder)] = None
+    return list(files)
+
+
+def named_paths(command: Command | None, workdir: Path) -> list[Path]:
+    """Files and folders, with their links resolved."""
+    words = [word.rpartition("=")[2] for part in command or () for word in (part, *_split(part))]
+    words = [_from_here(re.sub(r"^\$\{?HOME\}?/", "~/", word)) for word in words]
+    found = (resolve(name, workdir) for name in (*words, *map(str, named_files(command, workdir))) if name)
+    return [path for path in dict.fromkeys(found) if os.path.exists(path)]
+
+
+def recipes(command: Command | None, folder: Path) -> list[Path]:
+    """The existing files that say what a command does, though it names them only as `make` or `python -m bench`."""
+    words, names = _words(command or ()), []
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        if word == "cd" or (word == "-C" and "make" in words):
+            folder = resolve(_from_here(after), folder)
+        elif word == "-m" and "python" in before and re.fullmatch(r"\w+(\.\w+)*", after):
+            module = after.replace(".", "/")
+            names += [f"{module}.py", f"{module}/__main__.py"]
+        names += _RECIPES.get(word, ())
+    return [folder / name for name in names if os.path.isfile(folder / name)]
+
+
+def named_scripts(command: Command | None, folder: Path) -> Iterator[Path]:
+    """The files that a command, run in `folder`, would execute or hand to an interpreter, whether they exist or not."""
+    for is_operator, part in groupby(_words(command or ()), key=lambda word: not word.strip(";&|()\n")):
+        words = [] if is_operator else list(dropwhile(_LEADS_IN.fullmatch, part))
+        if not words:
+            continue
+        program, *arguments = words
+        operands = [word for word in arguments if not word.startswith("-")][:1]
+        scripts = [program] if "/" in program or program.endswith(".py") else []
+        if program == "cd" and operands:
+            folder = resolve(_from_here(operands[0]), folder)
+        elif _INTERPRETER.fullmatch(os.path.basename(program)) and operands:
+            is_code = {"-c", "-m"} & set(arguments[: arguments.index(operands[0])])
+            scripts += [] if is_code else operands
+        yield from (resolve(name, folder) for name in map(_from_here, scripts) if not re.search("[$`*<>(]", name))
+
+
+def _from_here(word: str) -> str:
+    return re.sub(r"^\$\{?(?:PWD|FLEET_ROOT)\}?/", "", word)
+
+
+def _words(command: Command) -> list[str]:
+    if len(command) < 3 or Path(command[0]).name not in _SHELLS or not re.fullmatch("-[a-z]*c", command[1]):
+        return list(command)
+    return [*_split(command[2]), *command[3:]]
+
+
+def _split(script: str) -> list[str]:
+    lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars="();<>|&\n")
+    lexer.whitespace = " \t\r"  # a newline ends a command
+    lexer.whitespace_split = True
+    try:
+        return list(lexer)
+    except ValueError:  # an apostrophe in a here-document, say
+        return re.findall(r"""[^\s;&|<>()"']+""", script)
