@@ -24,7 +24,7 @@ EXCUSED = {
     "fleet/sandbox/toolchains.py": "it names paths to leave out",
     "fleet/containment/cases.py": "marked linux_only",
     "fleet/spec/paths.py": "it names paths to refuse",
-    "fleet/agents/cli.py": "after a test of sys.platform",
+    "fleet/agents/agent_cli.py": "after a test of sys.platform",
     "fleet/base/cpu_limit.py": "after a test of sys.platform",
     "fleet/repo/copies.py": "after a test of sys.platform",
 }

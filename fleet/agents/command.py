@@ -10,6 +10,8 @@ MESSAGE_LIMIT = 1_000_000  # characters; of a longer output, the end is kept
 
 
 class CommandReader(Reader):
+    """Logs each line that a program prints, and keeps the end of its output as the final message."""
+
     def __init__(self) -> None:
         super().__init__()
         self._tail: deque[str] = deque()
@@ -40,6 +42,8 @@ class CommandReader(Reader):
 
 
 class Command(Provider):
+    """The provider that runs the worker's `command`, with no model and no login."""
+
     program = None
     install = ""
 

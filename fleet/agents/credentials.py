@@ -1,4 +1,4 @@
-"""How a worker reaches its model, and the parts of that which several CLIs share: clouds and certificates."""
+"""How a worker reaches its model: the base of each CLI's login search, with clouds and certificates."""
 
 import os
 import re
@@ -17,13 +17,16 @@ _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 def _holds_certificates(path: str | None) -> bool:
-    """A plan's `env` can name the file, so this must be no way to mount any other without a grant."""
+    """Return whether a file holds certificates and no key.
+
+    A plan's `env` can name the file, so this must be no way to mount any other file without a grant.
+    """
     text = (read_text(Path(path).resolve(), 8_000_000) if path and os.path.isabs(path) else None) or ""
     return "BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text
 
 
 class Credentials:
-    """What a provider has found in the user's set-up. Building it writes nothing."""
+    """The login, variables and endpoints that a provider finds in the user's set-up. Finding writes nothing."""
 
     def __init__(self, environ: Mapping[str, str], fix: str) -> None:
         self.environ = environ
@@ -40,17 +43,23 @@ class Credentials:
         """Name the login's source, unless one that takes precedence has been found."""
         self.login = self.login._replace(source=self.login.source or source)
 
+    def advise(self, fix: str) -> None:
+        """Set what the user is told to do if the login is missing or stale."""
+        self.login = self.login._replace(fix=fix)
+
     def subscribe(self, source: str, fix: str, expires_at: float) -> None:
+        """Record a subscription login, which expires and which `fix` renews."""
         self.login = Login(source, fix, expires_at or None)
         self.subscription = True
 
     def set_secret(self, name: str, value: str) -> None:
+        """Give the CLI a variable that is redacted from output and kept out of the agent's shell."""
         self.env[name] = value
         self.hidden.append(name)
         self.secrets.append(value)
 
     def note_headers(self, headers: Mapping[str, object]) -> None:
-        """Have the values of those headers redacted that look like a login."""
+        """Mark for redaction the values of those HTTP headers that look like a login."""
         values = (str(value) for name, value in headers.items() if _SECRET_HEADER.search(name))
         self.secrets += [value.strip().removeprefix("Bearer ") for value in values]
 
@@ -63,7 +72,7 @@ class Credentials:
                 self.env[name] = self.environ[name]
 
     def use_bedrock(self) -> None:
-        """Pass on one profile's keys, and not the file that holds every profile's."""
+        """Log in to Amazon Bedrock. Pass on one profile's keys, and not the file that holds every profile's."""
         self.take(("AWS_BEARER_TOKEN_BEDROCK",) if self.environ.get("AWS_BEARER_TOKEN_BEDROCK") else _AWS_KEYS)
         name = self.environ.get("AWS_PROFILE") or "default"
         profile = self._aws_section("AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}")
@@ -91,7 +100,10 @@ class Credentials:
         return dict(parser[section]) if parser.has_section(section) else {}
 
     def use_vertex(self, regions: Iterable[str]) -> None:
-        """Copy a service account's key. A person's own login holds a refresh token, so it needs a grant."""
+        """Log in to Vertex AI with a copy of a service account's key.
+
+        A person's own login holds a refresh token, so it is not copied, and needs a grant.
+        """
         self.take(("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GOOGLE_APPLICATION_CREDENTIALS"))
         default = ".config/gcloud/application_default_credentials.json"
         account = read_settings(user_folder(self.environ, "GOOGLE_APPLICATION_CREDENTIALS", default))
@@ -105,6 +117,7 @@ class Credentials:
         self.found("Google Cloud credentials")
 
     def invocation(self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder) -> Invocation:
+        """Return the CLI's command with these credentials added, writing a service account's key into `folder`."""
         env = {**self.env, **env}
         if self._service_account:
             env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write("google.json", self._service_account, login=True)

@@ -20,6 +20,7 @@ def user_folder(environ: Mapping[str, str], variable: str, default: str) -> Path
 
 
 def expand(path: str, environ: Mapping[str, str]) -> Path:
+    """Expand a leading `~/` by the HOME in `environ`."""
     return Path(environ.get("HOME") or Path.home(), path[2:]) if path.startswith("~/") else Path(path)
 
 
@@ -42,8 +43,8 @@ def read_settings(path: Path) -> Data:
 class AgentFolder:
     """The CLI's settings folder in the private home.
 
-    An earlier attempt or `setup` may have left anything there, links included. All of it goes, but for the
-    conversations when one is resumed.
+    An earlier job or `setup` may have left anything there, links included. All of it is deleted, except for the
+    folder `keep`, which holds the conversation to resume.
     """
 
     def __init__(self, site: Site, keep: str | None) -> None:

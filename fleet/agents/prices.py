@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-MAX_MODELS = 8  # in one attempt; a stream that names more cannot keep the runner busy with look-ups
+MAX_MODELS = 8  # in one job; a stream that names more cannot keep the runner busy with look-ups
 
 # For each field of Usage: (threshold, dollars for a million tokens), ascending. The highest threshold
 # that the request's input exceeds sets the rate for all of its tokens.
@@ -32,6 +32,8 @@ class Usage(NamedTuple):
 
 
 class Prices:
+    """Prices requests, and caches each model's rates."""
+
     def __init__(self, relatives: Callable[[str], Iterable[str]] = lambda model: ()) -> None:
         """A model that is not listed gets the rates of the first of its `relatives` that is."""
         self._relatives = relatives
@@ -39,7 +41,7 @@ class Prices:
         self.stand_ins: dict[str, str] = {}  # for each such model, that relative
 
     def rates(self, model: str) -> Rates | None:
-        """Takes most of a second the first time, so a reader calls it while the model is still thinking."""
+        """Return a model's rates. The first call takes most of a second, so make it while the model is thinking."""
         if model not in self._rates and len(self._rates) < MAX_MODELS:
             listed, self._rates[model] = _ask(model, *self._relatives(model)) or (model, None)
             if listed != model:
@@ -47,6 +49,7 @@ class Prices:
         return self._rates.get(model)
 
     def cost(self, model: str, usage: Usage) -> float | None:
+        """Return a request's cost in dollars, or None if the model has no known price."""
         if not any(usage):
             return 0.0
         rates = self.rates(model)
@@ -59,12 +62,12 @@ class Prices:
 
 
 def _ask(model: str, *relatives: str) -> tuple[str, Rates] | None:
-    """The first of these that is listed."""
+    """Return the name and rates of the first of these models that has a price."""
     return ask_all([[model, *relatives]])[0]
 
 
 def ask_all(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:
-    """For each model, given as its name and then its relatives', the first that is listed. Starts one process."""
+    """Look up several models in one process. Each is a list of names, of which the first with a price answers."""
     import subprocess
 
     usable = [names if re.fullmatch(r"[\w./:@\[\]-]{1,200}", names[0]) else [] for names in models]
@@ -91,10 +94,7 @@ def look_up(model: str) -> Rates | None:
         for kind in Usage._fields:
             price = getattr(listed.model_price, f"{kind}_mtok", None)
             if isinstance(price, TieredPrices):
-                rates[kind] = [
-                    (-1, float(price.base)),
-                    *((tier.start, float(tier.price)) for tier in price.tiers),
-                ]
+                rates[kind] = [(-1, float(price.base)), *((tier.start, float(tier.price)) for tier in price.tiers)]
             elif price is not None:
                 rates[kind] = [(-1, float(price))]
             elif kind.startswith("cache"):

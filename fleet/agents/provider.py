@@ -16,7 +16,7 @@ class Resume(NamedTuple):
 
 
 class Request(NamedTuple):
-    """One attempt, in terms that fit every provider. The prompt arrives on stdin."""
+    """What one job asks of its provider, in terms that fit them all. The prompt arrives on stdin."""
 
     provider: str
     tools: tuple[Tool, ...] = ()
@@ -32,7 +32,7 @@ class Request(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Where the attempt runs."""
+    """Where a job runs, as its provider needs to know it."""
 
     environ: Mapping[str, str]  # the launcher's variables, with the plan's `env` on top
     home: Path  # the private home, as the runner sees it
@@ -44,6 +44,8 @@ class Site(NamedTuple):
 
 
 class Invocation(NamedTuple):
+    """The command that starts a CLI, and what the sandbox must allow it."""
+
     argv: tuple[str, ...]
     env: Mapping[str, str]  # the provider's own variables only
     secrets: tuple[str, ...] = ()  # values to redact
@@ -53,6 +55,8 @@ class Invocation(NamedTuple):
 
 
 class Login(NamedTuple):
+    """The login that a worker would use. It holds no secret."""
+
     source: str | None  # where it comes from, in words; None when fleet finds none
     fix: str  # how to get one, or a fresh one
     expires_at: float | None = None
@@ -77,20 +81,22 @@ Cause = Literal["ok", "failed", "budget", "turns", "rate_limit", "login", "expir
 
 
 class Conclusion(NamedTuple):
+    """Why a CLI ended, by its own account."""
+
     cause: Cause
     reason: str = ""
     retry_at: float | None = None  # when a rate limit lifts, if the provider said
 
 
 class Reader(ABC):
-    """Folds a CLI's stdout into live figures. No input makes it raise, hang or grow without bound."""
+    """Turns a CLI's stdout into log events and live figures. No input makes it raise, hang or grow without bound."""
 
     poll_seconds: float | None = None  # how often `poll` has something to look at
 
     def __init__(self) -> None:
         self.message = ""  # the latest answer; at the end, the final one
         self.session: str | None = None
-        self.cost: float | None = 0.0  # of this attempt alone; None when it cannot be priced
+        self.cost: float | None = 0.0  # of this job alone; None when it cannot be priced
         self.input_tokens = 0
         self.output_tokens = 0
         self.turns = 0  # model responses that asked for a tool, and so for another turn
@@ -98,7 +104,8 @@ class Reader(ABC):
         self.hopeless = False  # it would retry for minutes in vain: stop it, and `conclude` says why
 
     @abstractmethod
-    def feed(self, line: str) -> list[Event]: ...
+    def feed(self, line: str) -> list[Event]:
+        """Take one line of stdout, and return the events to log."""
 
     def poll(self) -> list[Event]:
         """Take in what the CLI records elsewhere than on stdout. Called once more after it exits."""
@@ -106,25 +113,28 @@ class Reader(ABC):
 
     @abstractmethod
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
-        """`exit_code` is None when fleet stopped a CLI that was finished or hopeless.
+        """Return why the CLI ended. `exit_code` is None when fleet stopped one that was finished or hopeless.
 
         It may be called as soon as the CLI is `finished`, and again when it has exited.
         """
 
 
 class Provider(ABC):
+    """One kind of agent: how to check a request for it, find its login and start it."""
+
     program: str | None  # what must be on PATH
     install: str  # the command that installs it
 
     @abstractmethod
     def refusal(self, request: Request) -> str | None:
-        """Why this CLI cannot honour the request, with the fix. Looks at nothing on the machine."""
+        """Return why this CLI cannot honour the request, with the fix. This looks at nothing on the machine."""
 
     @abstractmethod
-    def login(self, request: Request, environ: Mapping[str, str]) -> Login: ...
+    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
+        """Find the login that a job would use, without writing anything."""
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        """The models to look up before a launch: not one that the CLI chooses itself, or that the user has priced."""
+        """Return the models to price before a launch: not one that the CLI chooses, or that the user has priced."""
         return []
 
     @abstractmethod

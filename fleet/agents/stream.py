@@ -1,16 +1,15 @@
-"""What the readers of JSON event streams share: forgiving access to an event, metering, the conclusion."""
+"""What the readers of the CLIs' JSON events share: lenient parsing, metering, and the meaning of an API error."""
 
 import json
-import os
 import re
-import stat
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
+from fleet.base.files import open_regular
 from fleet.base.text import one_line, plain
 
 LARGEST = 1e15  # of any count, time or amount
@@ -84,7 +83,7 @@ class Data:
 
 
 def tool_call(name: str, arguments: Data) -> Event:
-    """Such as `Bash: pytest -q`. The subject keeps its line breaks, which part one shell command from the next."""
+    """Return an event such as `Bash: pytest -q`. Line breaks are kept, since they separate shell commands."""
     subject = (arguments.text or next(filter(None, (arguments[key].text for key in SUBJECTS)), "")).strip()
     if (excess := len(subject) - SUBJECT_LIMIT) > 0:
         half = SUBJECT_LIMIT // 2
@@ -100,16 +99,21 @@ def tool_result(text: str, failed: bool) -> list[Event]:
 class StreamReader(Reader):
     """Reads one JSON object a line. A subclass reports the outcome through `succeed` and `fail`."""
 
-    def __init__(self, request: Request, subscription: bool, notes: Iterable[str]) -> None:
+    def __init__(self, request: Request, subscription: bool) -> None:
         super().__init__()
         self._request = request
         self._prices = Prices()
         self._subscription = subscription
-        self._notes = [Event("note", note) for note in notes]
+        self._notes: list[Event] = []
         self._outcome: Conclusion | None = None
 
     @abstractmethod
-    def read(self, event: Data) -> list[Event]: ...
+    def read(self, event: Data) -> list[Event]:
+        """Take one parsed event of the CLI's, and return the events to log."""
+
+    def note(self, text: str) -> None:
+        """Put a note in the log, ahead of the CLI's next event."""
+        self._notes.append(Event("note", text))
 
     def feed(self, line: str) -> list[Event]:
         notes, self._notes = self._notes, []
@@ -120,6 +124,7 @@ class StreamReader(Reader):
         return [*notes, Event("note", said)] if said else notes
 
     def charge(self, usage: Usage, cost: float | None) -> None:
+        """Add a request's tokens and cost to the totals. One unknown cost makes the total unknown."""
         self.input_tokens += usage.sent
         self.output_tokens += usage.output
         self.cost = None if cost is None or self.cost is None else self.cost + cost
@@ -136,7 +141,7 @@ class StreamReader(Reader):
         return [Event("error", self._outcome.reason)]
 
     def recover(self) -> None:
-        """The model is answering, so an earlier error is not the outcome, unless fleet stops it for that."""
+        """Forget an earlier error, now that the model answers, unless fleet is stopping the CLI for it."""
         if not self.hopeless:
             self._outcome = None
 
@@ -150,12 +155,10 @@ class StreamReader(Reader):
 
 
 class SelfPricedReader(StreamReader):
-    """For a CLI that prices each response itself, and reports 0 where it knows no price."""
+    """A reader for a CLI that prices each response itself, and reports 0 where it knows no price."""
 
-    def __init__(
-        self, request: Request, priced: Collection[str], subscription: bool = False, notes: Iterable[str] = ()
-    ) -> None:
-        super().__init__(request, subscription, notes)
+    def __init__(self, request: Request, priced: Collection[str], subscription: bool = False) -> None:
+        super().__init__(request, subscription)
         self._priced = priced  # the models that the user has priced, so that 0 means free
         self._model = ""
 
@@ -164,7 +167,10 @@ class SelfPricedReader(StreamReader):
 
 
 def diagnose(message: str, status: int = 0) -> Conclusion:
-    """The HTTP status decides where there is one, since an error can quote the request that caused it."""
+    """Classify a model provider's error. Pass only a CLI's error fields, never an agent's words.
+
+    The HTTP status decides where there is one, since an error can quote the request that caused it.
+    """
     message = plain(message[:4000])
     if not status and (found := _STATUS.search(message)):
         status = int(found[1])
@@ -176,7 +182,7 @@ def diagnose(message: str, status: int = 0) -> Conclusion:
 
 
 def http_error(status: int, message: str) -> Conclusion:
-    """For a CLI that gives the status, if there was one, apart from the message."""
+    """Classify an error whose HTTP status, if it had one, the CLI gives apart from the message."""
     return diagnose(f"{status} {message}" if status else message, status)
 
 
@@ -190,7 +196,10 @@ def _retry_at(message: str) -> float | None:
 
 
 class FileTail:
-    """The folder is the worker's to write, so the file may be anything, or missing."""
+    """Follows a file in which a CLI records what it does not print.
+
+    The worker can write that folder, so the file may be anything, or missing.
+    """
 
     def __init__(self, path: Path, offset: int = 0) -> None:
         self._path = path
@@ -199,14 +208,9 @@ class FileTail:
 
     def lines(self) -> Iterator[bytes]:
         """The lines completed since the last call."""
-        try:
-            descriptor = os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError:
+        if not (file := open_regular(self._path)):
             return
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            os.close(descriptor)
-            return
-        with open(descriptor, "rb") as file:
+        with file:
             end = file.seek(self._offset) + READ_LIMIT
             while self._offset < end and (piece := file.readline(LINE_LIMIT)):
                 self._offset += len(piece)

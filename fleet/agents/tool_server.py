@@ -123,6 +123,7 @@ def _bounded(lines: Iterable[str]) -> str:
 
 
 def describe(name: str) -> dict[str, object]:
+    """Return a tool's MCP description, made from its method's signature and docstring."""
     method = getattr(Tools, name)
     kinds = {key: kind for key, kind in method.__annotations__.items() if key != "return"}
     properties = {key: {"type": "integer" if kind is int else "string"} for key, kind in kinds.items()}
@@ -132,6 +133,7 @@ def describe(name: str) -> dict[str, object]:
 
 
 def answer(method: str, params: dict[str, Any], tools: Tools, offered: list[str]) -> dict[str, object]:
+    """Return the JSON-RPC result or error for one MCP request."""
     if method == "initialize":
         server = {"serverInfo": {"name": "fleet", "version": "1"}, "capabilities": {"tools": {}}}
         return {"result": {"protocolVersion": params["protocolVersion"], **server}}

@@ -6,6 +6,8 @@ Tool = Literal["read", "search", "write", "edit", "shell", "web"]
 
 
 class WorkerType(NamedTuple):
+    """What a worker of one `type` may do."""
+
     tools: tuple[Tool, ...]
     writes_output: bool = True
     writes_workspace: bool = False

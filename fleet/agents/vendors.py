@@ -1,11 +1,14 @@
 """The model providers that pi and opencode know by themselves, under pi's names. Any other needs its URL given."""
 
+import re
 from typing import NamedTuple
 
 NEVER = 4e12  # as an expiry, in milliseconds: a CLI then uses a token for as long as it works, and never renews it
 
 
 class Vendor(NamedTuple):
+    """A company that serves models: its API's hosts, and the variables that configure it."""
+
     hosts: tuple[str, ...]
     keys: tuple[str, ...] = ()  # the variables that can hold its key
     settings: tuple[str, ...] = ()  # its other variables
@@ -44,9 +47,14 @@ BUILT_IN = {
     "huggingface": Vendor(("router.huggingface.co",), ("HF_TOKEN",)),
 }
 
-# For a model that is named without its provider: how its name starts, and who makes it.
-FAMILIES = {
+# How a model's name starts, and who makes it.
+_FAMILIES = {
     "claude|sonnet|opus|haiku": ("anthropic",),
     r"gpt-\d|o\d": ("openai-codex", "openai"),
     "gemini": ("google",),
 }
+
+
+def makers_of(model: str) -> tuple[str, ...]:
+    """Return the vendors that serve a model which is named without one."""
+    return next((names for family, names in _FAMILIES.items() if re.match(family, model)), ())

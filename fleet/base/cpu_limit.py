@@ -29,7 +29,7 @@ def within(seconds: float, compute: Callable[[], T]) -> T:
     with open(reader, "rb") as pipe:
         try:
             if not (child := os.fork()):
-                _answer(parent, writer, seconds, compute)
+                _run_child(parent, writer, seconds, compute)
         finally:
             os.close(writer)
         answer = pipe.read()
@@ -48,7 +48,8 @@ def within(seconds: float, compute: Callable[[], T]) -> T:
     return cast(T, value)
 
 
-def _answer(parent: int, writer: int, seconds: float, compute: Callable[[], object]) -> NoReturn:
+def _run_child(parent: int, writer: int, seconds: float, compute: Callable[[], object]) -> NoReturn:
+    """Run `compute` under the limit, write the pickled result or error to the pipe, and exit."""
     try:
         _detach(parent, writer)
         signal.signal(signal.SIGPROF, _time_out)

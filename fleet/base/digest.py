@@ -1,4 +1,4 @@
-"""Short, stable names for values and folders."""
+"""Hashes of values, files and folders."""
 
 import contextlib
 import functools
@@ -11,30 +11,31 @@ from fleet.base.files import walk
 
 
 def digest(*values: object) -> str:
+    """Return a short hash of JSON values that is the same in every process."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def digest_pair(text: str, value: str | None) -> str:
-    """`digest(text, value)`, in a time that does not grow with a text that thousands of calls share."""
-    hasher = _begun_with(text).copy()
+    """Return `digest(text, value)`, hashing a text that thousands of calls share only once."""
+    hasher = _prefix_hasher(text).copy()
     hasher.update(f"{json.dumps(value)}]".encode())
     return hasher.hexdigest()[:16]
 
 
 @functools.lru_cache(maxsize=16)
-def _begun_with(text: str) -> "hashlib._Hash":
+def _prefix_hasher(text: str) -> "hashlib._Hash":
     return hashlib.sha256(f"[{json.dumps(text)}, ".encode())
 
 
 def contents(folder: Path) -> dict[str, str]:
-    """The checksum of each file below a folder, by its path from there."""
+    """Return the checksum of each file below a folder, keyed by its relative path."""
     return {
         entry.path.removeprefix(f"{folder}/"): found for entry in walk(folder) if (found := checksum(Path(entry.path)))
     }
 
 
 def checksum(path: Path) -> str | None:
-    """A file's SHA-256, or where a link leads. None for anything else, which is not opened."""
+    """Return a file's SHA-256, or where a link leads. Return None for anything else, without opening it."""
     with contextlib.suppress(OSError):
         if path.is_symlink():
             return f"link to {os.readlink(path)}"

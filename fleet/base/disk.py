@@ -1,4 +1,4 @@
-"""A full disk: telling it from other failures, and keeping room for the words that report it."""
+"""Detecting a full disk, and reserving room for the record that reports it."""
 
 import errno
 import os
@@ -10,7 +10,10 @@ _ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 
 def is_full(path: Path, said: str = "") -> bool:
-    """Of the disk that holds `path`. `said` is what a failed program printed, which counts only if room is short."""
+    """Return whether the disk that holds `path` is full.
+
+    `said` is what a failed program printed. Its complaint of a full disk counts only if little room is left.
+    """
     disk = os.statvfs(path)
     if not disk.f_blocks:  # a file system that does not say
         return False
@@ -27,6 +30,7 @@ def lacks_room(error: BaseException) -> bool:
 
 
 def reserve(path: Path, size: int) -> None:
+    """Create a file that holds `size` bytes of the disk for `write_into`."""
     path.write_bytes(os.urandom(size))  # zeros would take no room on a disk that compresses
 
 

@@ -6,10 +6,11 @@ REINSTALLED = "fleet, or a library that it needs, was reinstalled or removed whi
 
 
 class FleetError(Exception):
-    """Bad input or a refusal. The message names the cause and the fix."""
+    """Bad input or a refusal. The message names the cause and the fix. Any other exception is a bug."""
 
 
 def _stamp() -> tuple[int, int] | None:
+    """Identify this file as it is installed now. A reinstall changes the result."""
     try:
         status = os.stat(__file__)
     except OSError:

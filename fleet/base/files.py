@@ -6,6 +6,7 @@ import re
 import stat
 import threading
 from collections.abc import Container, Iterator
+from io import BufferedReader
 from pathlib import Path
 
 
@@ -29,7 +30,7 @@ def write_atomic(path: Path, data: str | bytes, *, mode: int = 0o666, sync: bool
 
 
 def _remove_leftovers(path: Path) -> None:
-    """Of writers that were killed. In a workspace or an output folder, they would pass for a worker's files."""
+    """Delete the temporary files of killed writers, which would otherwise pass for a worker's files."""
     start = f".{path.name}."
     with contextlib.suppress(OSError):
         for name in os.listdir(path.parent):
@@ -37,24 +38,30 @@ def _remove_leftovers(path: Path) -> None:
                 path.with_name(name).unlink(missing_ok=True)
 
 
-def read_text(path: Path, limit: int, *, tail: bool = False) -> str | None:
-    """The first (or last) `limit` bytes of a regular file; None for a link, a FIFO or no file at all."""
+def open_regular(path: Path) -> BufferedReader | None:
+    """Open a regular file for reading. Return None for a link, a FIFO or no file at all."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
         return None
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
-        os.close(descriptor)
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return open(descriptor, "rb")
+    os.close(descriptor)
+    return None
+
+
+def read_text(path: Path, limit: int, *, tail: bool = False) -> str | None:
+    """Return the first (or last) `limit` bytes of a regular file, or None for anything else."""
+    if not (file := open_regular(path)):
         return None
-    with open(descriptor, "rb") as file:
+    with file:
         if tail:
-            file.seek(max(0, status.st_size - limit))
+            file.seek(max(0, os.fstat(file.fileno()).st_size - limit))
         return file.read(limit).decode(errors="replace")
 
 
 def walk(folder: Path, skip: Container[str] = ()) -> Iterator[os.DirEntry[str]]:
-    """Each entry below a folder, parents first. It enters no link, no unreadable folder and none named in `skip`.
+    """Yield each entry below a folder, parents first. Enter no link, unreadable folder or folder named in `skip`.
 
     Before Python 3.12, `os.walk` and `rglob` recurse, and fail on a tree that is a thousand folders deep.
     """

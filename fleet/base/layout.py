@@ -4,6 +4,8 @@ from pathlib import Path
 
 
 class Layout:
+    """The paths of one fleet's files. Making one touches nothing on disk."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.plan = root / "fleet.json"
@@ -20,7 +22,7 @@ class Layout:
         self.supervisor_log = self.private / "supervisor.log"
         self.run = self.private / "run"  # all that `reset` takes away
         self.journal = self.run / "journal.jsonl"
-        self.reserve = self.run / "reserve"  # room for the journal's last words on a full disk
+        self.reserve = self.run / "reserve"  # room for the journal's last events on a full disk
         self.kills = self.run / "kills"
         self.artifacts = self.run / "artifacts"
         self.seeds = self.run / "seeds"
@@ -41,7 +43,7 @@ class Layout:
         )
 
     def name_of(self, path: Path) -> str:
-        """A path in the fleet's folder as the journal names it, which holds when the folder moves."""
+        """Return a path relative to the fleet's folder, as the journal stores it, so that the folder can move."""
         return str(path.relative_to(self.root))
 
     def prompt(self, worker: str) -> Path:

@@ -1,4 +1,7 @@
-"""Liveness is a held `flock`, never a saved pid: the kernel drops the lock when its holder dies."""
+"""File locks, which tell whether a process is alive.
+
+Fleet never trusts a saved pid alone: the kernel drops an `flock` when its holder dies.
+"""
 
 import contextlib
 import fcntl
@@ -26,12 +29,12 @@ def held(path: Path) -> Iterator[int]:
 
 
 def sign(descriptor: int, pid: int) -> None:
-    """Name the process to signal while the lock is held."""
+    """Write into a held lock the pid of the process to signal."""
     os.pwrite(descriptor, f"{pid:<12}".encode(), 0)
 
 
 def holder(path: Path) -> int | None:
-    """None when the lock is free; else the pid that signed it, or 0 when none has."""
+    """Return the pid that signed a held lock, 0 if nobody has signed it, or None if the lock is free."""
     try:
         with open(path, "rb") as file:
             try:
@@ -50,7 +53,7 @@ def signal_holder(path: Path, number: int) -> None:
 
 
 def kill_holder_after(path: Path, seconds: float) -> None:
-    """Wait that long for the lock to be free. Then kill its holder, and the process group that it leads."""
+    """Wait up to `seconds` for the lock to be free, then kill its holder and the process group that it leads."""
     pid, deadline = holder(path), time.monotonic() + seconds
     while pid and holder(path) == pid and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -61,7 +64,7 @@ def kill_holder_after(path: Path, seconds: float) -> None:
 
 @contextlib.contextmanager
 def shared(path: Path) -> Iterator[None]:
-    """Wait until nobody holds the lock, and keep it so. This writes nothing."""
+    """Hold the lock in shared mode, which waits for its holder and keeps out the next. This creates no file."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(FileNotFoundError):
             fcntl.flock(stack.enter_context(open(path, "rb")), fcntl.LOCK_SH)

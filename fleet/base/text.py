@@ -1,4 +1,4 @@
-"""Keeping text from users and agents as text."""
+"""Formatting, and making text from users and agents safe to show in a terminal or in Markdown."""
 
 import re
 from collections.abc import Sequence
@@ -28,6 +28,7 @@ def plain(text: str) -> str:
 
 
 def _last_written(line: str) -> str:
+    """Return what a terminal would show of a line with carriage returns and backspaces."""
     line = next(filter(str.strip, reversed(line.split("\r"))), "")
     if "\b" not in line:
         return line
@@ -41,12 +42,13 @@ def _last_written(line: str) -> str:
 
 
 def last_line(*outputs: str) -> str:
-    """The last line that says something, in the first output that has one. A rule or a lone bracket says nothing."""
+    """Return the last line that has a letter or a digit, from the first output that has such a line."""
     lines = [line.strip() for output in outputs for line in reversed(plain(output).split("\n"))]
     return next((line for line in lines if any(map(str.isalnum, line))), "")
 
 
 def one_line(text: str, width: int = 200) -> str:
+    """Return the text on one line, safe for a terminal and cut to `width`."""
     line = visible(" ".join(text[: width * 20].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
 

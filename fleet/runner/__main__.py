@@ -1,4 +1,7 @@
-"""A runner may be started ahead of its job. It then waits at a gate, which opens when its ticket is written."""
+"""The runner's entry point: `python -m fleet.runner TICKET`.
+
+A runner may be started before its job is known. It then waits on a lock, which is freed once the ticket is written.
+"""
 
 import contextlib
 import gc

@@ -1,4 +1,7 @@
-"""What is done to a job's files once nothing of it is running: by its runner or, if that died, by whoever finds it."""
+"""Making an ended job's files safe to use: no login, no secret, no link and no special file.
+
+The runner does this. If the runner died, whoever finds the job does.
+"""
 
 import contextlib
 import os
@@ -21,21 +24,26 @@ _LONGEST_FOLDER = os.pathconf("/", "PC_PATH_MAX") - 512  # bytes: leaves room fo
 
 
 class CleanupReport(NamedTuple):
-    removed: list[str]  # from its output folders
+    """What `make_safe` found."""
+
+    removed: list[str]  # links and special files, from the job's output folders
     leaks: tuple[str, ...]  # files below `watch` that held a secret
 
 
-def make_safe(job: Job, folder: JobFolder, given: PreparedJob | None) -> CleanupReport:
-    """`given` is None if the job's login cannot be found again: then there is nothing known to redact."""
-    for path in given.invocation.login_files if given else ():
+def make_safe(job: Job, folder: JobFolder, prepared: PreparedJob | None) -> CleanupReport:
+    """Delete the job's login files, sweep its output folders, and look for secrets in the watched folder.
+
+    `prepared` is None if the job's login cannot be found again: then there is nothing known to redact.
+    """
+    for path in prepared.invocation.login_files if prepared else ():
         with contextlib.suppress(OSError):
             remove(path)
-    secrets = given.secrets() if given else Secrets(())
+    secrets = prepared.secrets() if prepared else Secrets(())
     removed = [secrets.redact_text(name) for swept in job.sweep for name in sweep(Path(swept), secrets)]
-    if not (job.watch and given):
+    if not (job.watch and prepared):
         return CleanupReport(removed, ())
 
-    watched, private = Path(job.watch), given.secrets(but=job.committed_env)
+    watched, private = Path(job.watch), prepared.secrets(but=job.committed_env)
     found = sorted(leaks(watched, folder.claimed_at - _CLOCK_SLACK, private))
     if job.redact_watched:
         for path in found:
@@ -45,13 +53,13 @@ def make_safe(job: Job, folder: JobFolder, given: PreparedJob | None) -> Cleanup
 
 
 def clean_up(folder: JobFolder, launcher: Mapping[str, str]) -> None:
-    """Do what a runner that died could not, up to the end record."""
+    """Finish for a runner that died: end the job's processes, make its files safe and write the end record."""
     with locks.held(folder.path / "clearing.lock"):  # `fleet kill` and the supervisor may both find it
         if not folder.end():
-            folder.write_end(_cleared(folder, launcher))
+            folder.write_end(_end_of_dead_runner(folder, launcher))
 
 
-def _cleared(folder: JobFolder, launcher: Mapping[str, str]) -> End:
+def _end_of_dead_runner(folder: JobFolder, launcher: Mapping[str, str]) -> End:
     from fleet.sandbox.strays import end_strays  # it needs psutil, which would double a runner's start
 
     end_strays(str(folder.tmp))
@@ -62,11 +70,11 @@ def _cleared(folder: JobFolder, launcher: Mapping[str, str]) -> End:
         return end
     if job.request.resume and end.cause in ("lost", "full") and not end.session:  # too early for the CLI to name it
         end = end._replace(session=job.request.resume.session)
-    given = None
+    prepared = None
     try:
         with contextlib.suppress(FleetError):
-            given = prepare(job.resuming(end.session), folder, launcher)
-        return end._replace(leaks=make_safe(job, folder, given).leaks)
+            prepared = prepare(job.resuming(end.session), folder, launcher)
+        return end._replace(leaks=make_safe(job, folder, prepared).leaks)
     except OSError as error:
         if disk.lacks_room(error):
             raise
@@ -74,14 +82,14 @@ def _cleared(folder: JobFolder, launcher: Mapping[str, str]) -> End:
 
 
 def _redact_subjects(git_dir: Path, secrets: Secrets) -> None:
-    """The agent's own commit subjects go into fleet's message, by way of its reflog."""
+    """Redact the reflog, from which the agent's own commit subjects go into fleet's commit message."""
     reflog = git_dir / "logs" / "HEAD"
     if secrets.longest and reflog.is_file() and not (reflog.is_symlink() or reflog.parent.is_symlink()):
         redact_file(reflog, secrets)
 
 
 class OpenFolder:
-    """A folder that is held open, so that it can be asked what became of it even after its removal."""
+    """An open descriptor of a folder, which tells what became of the folder even after its removal."""
 
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -98,18 +106,18 @@ class OpenFolder:
 
 
 def sweep(folder: Path, secrets: Secrets) -> list[str]:
-    """Leave only folders and regular files, readable and free of secrets. Returns what it removed."""
+    """Leave only folders and regular files in `folder`, readable and free of secrets. Return what was removed."""
     removed = []
     pending = [folder] if folder.is_dir() else []
     while pending:
         path = pending.pop()
         mode = path.lstat().st_mode
         if stat.S_ISDIR(mode) and len(os.fsencode(path)) <= _LONGEST_FOLDER:
-            _permit(path, mode, 0o700)
+            _add_permissions(path, mode, 0o700)
             pending += [_renamed(entry, secrets) for entry in list(path.iterdir())]
         elif stat.S_ISREG(mode):
-            _permit(path, mode, 0o400)
-            if _holds(path, secrets):
+            _add_permissions(path, mode, 0o400)
+            if _holds_secret(path, secrets):
                 redact_file(path, secrets)
         else:
             remove(path)
@@ -118,21 +126,22 @@ def sweep(folder: Path, secrets: Secrets) -> list[str]:
 
 
 def leaks(folder: Path, since: float, secrets: Secrets) -> Iterator[Path]:
-    """The regular files that changed since that time and hold a secret."""
+    """Yield the regular files below `folder` that changed since that time and hold a secret."""
     if not secrets.longest:
         return
     for path in (Path(entry.path) for entry in walk(folder, skip=(".git", ".fleet"))):
         try:
             status = path.lstat()
-            if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and _holds(path, secrets):
+            if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and _holds_secret(path, secrets):
                 yield path
         except (FileNotFoundError, PermissionError):  # in place, others are at work too
             continue
 
 
 def redact_file(path: Path, secrets: Secrets) -> None:
+    """Replace a file with a redacted copy. It reads in chunks that overlap, so that no secret is split."""
     folder = path.parent
-    _permit(folder, folder.stat().st_mode, 0o700)
+    _add_permissions(folder, folder.stat().st_mode, 0o700)
     clean = path.with_name(f".redacted-{os.urandom(6).hex()}")
     with path.open("rb") as source, clean.open("xb") as target:
         rest = b""
@@ -146,14 +155,14 @@ def redact_file(path: Path, secrets: Secrets) -> None:
 
 
 def _renamed(path: Path, secrets: Secrets) -> Path:
-    """The path, moved to a name with no secret in it."""
+    """Rename a path whose name holds a secret, and return where it is now."""
     name = os.fsencode(path.name)
     if not secrets.found_in(name):
         return path
     return path.rename(path.with_name(f"{os.urandom(4).hex()}-{os.fsdecode(secrets.redact(name)[:200])}"))
 
 
-def _holds(path: Path, secrets: Secrets) -> bool:
+def _holds_secret(path: Path, secrets: Secrets) -> bool:
     if not secrets.longest:
         return False
     with path.open("rb") as file:
@@ -165,6 +174,6 @@ def _holds(path: Path, secrets: Secrets) -> bool:
     return False
 
 
-def _permit(path: Path, mode: int, needed: int) -> None:
+def _add_permissions(path: Path, mode: int, needed: int) -> None:
     if mode & needed != needed:
         path.chmod(mode & 0o777 | needed)

@@ -1,4 +1,4 @@
-"""A job, and the folder through which its runner and the supervisor speak."""
+"""A job's description, its end record, and the folder that its runner and the supervisor share."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ _RECORD_ROOM = 16384
 
 
 class Job(NamedTuple):
-    """All that a runner needs. It holds no secret: those come from the launcher's environment."""
+    """Everything that a runner needs to run one job. It holds no secret: those come from the launcher's environment."""
 
     request: Request
     rights: Rights
@@ -30,7 +30,7 @@ class Job(NamedTuple):
     timeout: float | None
     idle_timeout: float | None
     session_link: str | None = None  # where the user finds the event stream
-    earlier_home: str | None = None  # of the attempt that this one continues
+    earlier_home: str | None = None  # of the job whose conversation this one continues
     sweep: tuple[str, ...] = ()  # output folders: afterwards they hold plain files and no secret
     watch: str | None = None  # a folder that will be committed: files there that gain a secret are listed
     redact_watched: bool = False  # and redacted, which only a checkout of fleet's own allows
@@ -38,15 +38,15 @@ class Job(NamedTuple):
     resources: tuple[tuple[str, float], ...] = ()  # what it needs of a cluster
 
     def resuming(self, session: str | None) -> "Job":
-        """The same job, as one that continues that conversation, or none."""
+        """Return the job, changed to continue the conversation `session`, or to start afresh if that is None."""
         return self._replace(request=self.request._replace(resume=Resume(session, 0.0) if session else None))
 
     def is_in(self, folder: Path) -> bool:
-        """Whether that is the folder that the job was prepared in."""
+        """Return whether the job was prepared in `folder`, which is false once the fleet has moved."""
         return os.path.realpath(Path(self.rights.home).parent) == os.path.realpath(folder)
 
     def moved_to(self, folder: Path) -> "Job":
-        """The job with the paths that its clean-up needs, if the fleet has moved or been copied since it began."""
+        """Return the job with the paths that clean-up needs corrected, if the fleet was moved or copied."""
         if self.is_in(folder):
             return self
 
@@ -78,7 +78,11 @@ class End(NamedTuple):
 
 
 class JobFolder:
-    """A runner leaves three records, each of which overrules the last: live figures, the outcome, the end."""
+    """The files of one job.
+
+    A runner writes three records, each of which overrules the one before: `live` while the program runs, `outcome`
+    when it has exited, and `end` once its files are safe to use.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -97,17 +101,17 @@ class JobFolder:
         self._lock = path / "claim" / "lock"
 
     def write_job(self, job: Job) -> None:
-        write_atomic(self._job, json.dumps(_plain(job)))
+        write_atomic(self._job, json.dumps(_to_json(job)))
 
     def job(self) -> Job:
         job = json.loads(self._job.read_bytes())
         request, rights = job["request"], job["rights"]
         request["resume"] = request["resume"] and Resume(**request["resume"])
         rights["mounts"] = [Mount(**mount) for mount in rights["mounts"]]
-        rights["network"] = Network(**_frozen(rights["network"]))
+        rights["network"] = Network(**_with_tuples(rights["network"]))
         job["resources"] = list(map(tuple, job["resources"]))
-        job.update(request=Request(**_frozen(request)), rights=Rights(**_frozen(rights)))
-        return Job(**_frozen(job)).moved_to(self.path.absolute())
+        job.update(request=Request(**_with_tuples(request)), rights=Rights(**_with_tuples(rights)))
+        return Job(**_with_tuples(job)).moved_to(self.path.absolute())
 
     def claim(self) -> int | None:
         """Become this job's only runner, ever. Returns the lock that says so, or None if another was first."""
@@ -143,24 +147,24 @@ class JobFolder:
         return locks.holder(self._lock) is not None
 
     def withdraw(self) -> None:
-        """Unless a runner has the job already, see to it that none ever does."""
+        """End the job as unstarted, so that no runner ever takes it. Do nothing if one has it already."""
         self.path.mkdir(parents=True, exist_ok=True)
         if not self.claimed and (lock := self.claim()) is not None:
             self.write_end(End("unstarted", "it never started"))
             os.close(lock)
 
     def stop(self, *, at_once: bool = False) -> None:
-        """Unless `at_once`, the agent gets a moment to say what it has spent."""
+        """Ask the runner to stop the job. Unless `at_once`, the agent gets a moment to report its cost."""
         self.withdraw()
         if self.end() is None:
             locks.signal_holder(self._lock, signal.SIGQUIT if at_once else signal.SIGTERM)
 
     def kill_after(self, seconds: float) -> None:
-        """End a runner that has not stopped by then."""
+        """Kill the runner if it is still alive after `seconds`."""
         locks.kill_holder_after(self._lock, seconds)
 
     def wait(self) -> End:
-        """Block until the runner is gone. If it left no end record, its last figures stand."""
+        """Block until the runner is gone. Return its end record or, if it left none, its live record."""
         locks.wait_until_free(self._lock)
         return self.end() or self.live()
 
@@ -168,11 +172,11 @@ class JobFolder:
         write_atomic(self._live, json.dumps(end._asdict()))
 
     def reserve_room(self) -> None:
-        """For the outcome, on a disk that fills."""
+        """Reserve disk space, so that the outcome can be written even if the disk fills."""
         disk.reserve(self._reserve, _RECORD_ROOM)
 
     def write_outcome(self, end: End) -> None:
-        """How its program ended. From here on the job is not run again, though its files are not yet safe to use."""
+        """Record how the program ended. From now on the job is not run again, but its files are not yet safe."""
         text = json.dumps(end._replace(finished_at=time.time())._asdict())
         try:
             write_atomic(self._outcome, text)
@@ -196,6 +200,7 @@ class JobFolder:
         return _read_end(self._end)
 
     def link_session(self, link: Path) -> None:
+        """Make the job's event stream appear at `link` too."""
         link.unlink(missing_ok=True)
         try:
             os.link(self.session, link)
@@ -208,15 +213,15 @@ class JobFolder:
 
 def _read_end(path: Path) -> End | None:
     with contextlib.suppress(FileNotFoundError, ValueError):  # a power cut can leave an empty file
-        return End(**_frozen(json.loads(path.read_bytes())))
+        return End(**_with_tuples(json.loads(path.read_bytes())))
     return None
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if hasattr(value, "_asdict"):
-        return {name: _plain(field) for name, field in value._asdict().items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+        return {name: _to_json(field) for name, field in value._asdict().items()}
+    return [_to_json(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

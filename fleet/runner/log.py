@@ -29,6 +29,8 @@ KINDS = tuple(_STYLES)
 
 
 class LogEntry(NamedTuple):
+    """One entry of a job's log."""
+
     time: float
     kind: str
     text: str
@@ -41,7 +43,7 @@ class LogEntry(NamedTuple):
 
 
 class CappedFile:
-    """Takes lines up to a size, and then one that says that the rest is missing."""
+    """An append-only file with a size limit, at which it writes `notice` and drops all later lines."""
 
     def __init__(self, path: Path, limit: int, notice: str) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -66,6 +68,8 @@ class CappedFile:
 
 
 class Log:
+    """The writer of a job's log, which also shows each entry in the pane."""
+
     def __init__(self, path: Path) -> None:
         notice = LogEntry(time.time(), "note", f"the log stops here, at {LOG_LIMIT // 2**20} MB")
         self._file = CappedFile(path, LOG_LIMIT, json.dumps(notice))
@@ -96,7 +100,7 @@ def read(path: Path, limit: int = 2 * LOG_LIMIT) -> list[LogEntry]:
 
 
 def printed(path: Path, limit: int) -> str:
-    """The last `limit` characters of what a command printed, stdout and stderr as they came."""
+    """Return the last `limit` characters that a command printed, with stdout and stderr interleaved."""
     entries = read(path, 8 * limit + 8 * ENTRY_LIMIT)
     text = "\n".join(entry.text for entry in entries if entry.kind not in ("note", "reached"))
     return text if len(text) <= limit else f"[Cut here: only the last {limit:,} characters are shown.]\n{text[-limit:]}"

@@ -1,4 +1,4 @@
-"""One job, from its claim to its end record. It needs no supervisor, no terminal and no tmux server."""
+"""Runs one job, from its claim to its end record. This needs no supervisor, no terminal and no tmux server."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ from fleet.sandbox.rights import Mount, Program
 
 
 def main(ticket: Path) -> None:
-    """The ticket names the job and carries the launcher's environment, so it is read once and deleted."""
+    """Run the job that the ticket names. The ticket carries the launcher's environment, so it is deleted once read."""
     signals = StopSignals()
     os.set_blocking(1, False)
     details = json.loads(ticket.read_bytes())
@@ -38,23 +38,24 @@ def main(ticket: Path) -> None:
 
 
 def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -> End:
+    """Prepare the job, run it in its sandbox and clean up after it. Return its end record."""
     job, log = take_over_home(folder.job(), folder), logs.Log(folder.log)
-    invocation, reader, passed = given = prepare(job, folder, launcher)
-    secrets = given.secrets()
-    meter = Meter(job, folder, reader, log, secrets)
+    prepared = prepare(job, folder, launcher)
+    invocation, secrets = prepared.invocation, prepared.secrets()
+    meter = Meter(job, folder, prepared.reader, log, secrets)
     if job.session_link:
         folder.link_session(Path(job.session_link))
     rights = job.rights._replace(
         mounts=(*(Mount(path, path) for path in invocation.read), *job.rights.mounts),
         network=job.rights.network._replace(endpoints=invocation.endpoints),
     )
-    env = {**passed, **job.env, **invocation.env}
+    env = {**prepared.passed, **job.env, **invocation.env}
     log.add("note", secrets.redact_text(_title(job)))
 
     outputs = [OpenFolder(path) for path in job.sweep if os.path.isdir(path)]
     with folder.prompt.open("rb") as prompt:
-        program = Program(invocation.argv, env, prompt.fileno(), *meter.outlets)
-        process = backend(job.sandbox).start(program, rights, launcher, meter.connected)
+        program = Program(invocation.argv, env, prompt.fileno(), *meter.outlets, meter.connected)
+        process = backend(job.sandbox).start(program, rights, launcher)
     try:
         end = meter.watch(process, signals)
     except BaseException:
@@ -63,23 +64,23 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
         raise
 
     job = folder.job()  # its paths are others if the fleet has moved
-    found = make_safe(job, folder, given)
-    if end.cause in ("ok", "failed") and (cause := _disturbance(job, folder, outputs, failed=end.cause == "failed")):
+    report = make_safe(job, folder, prepared)
+    if end.cause in ("ok", "failed") and (cause := _outside_cause(job, folder, outputs, failed=end.cause == "failed")):
         end = end._replace(cause="lost", reason=cause)
-    for name in found.removed:
+    for name in report.removed:
         log.add("note", f"removed {name} from its output: only regular files, at paths that can be opened, are kept")
     if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
         from fleet.sandbox.hints import hint
 
-        if advice := hint(logs.printed(folder.log, 8000), rights, meter.refused, launcher, env):
+        if advice := hint(logs.printed(folder.log, 8000), rights, list(meter.connections), launcher, env):
             end = end._replace(reason=f"{end.reason} ({one_line(secrets.redact_text(advice), 500)})")
     cost = "cost unknown" if end.cost is None else dollars(end.cost)
     log.add("note", f"finished, {cost}" if end.cause == "ok" else f"{end.reason}; {cost}")
-    return end._replace(leaks=found.leaks)
+    return end._replace(leaks=report.leaks)
 
 
-def _disturbance(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, failed: bool) -> str | None:
-    """What happened around the job that lost its files, or may have made it fail through no fault of its own."""
+def _outside_cause(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, failed: bool) -> str | None:
+    """Return the outside event, if any, that lost the job's files or may have made it fail."""
     if any(output.was_removed and (failed or output.was_changed) for output in outputs):
         return OUTPUT_REMOVED
     if failed and was_reinstalled():  # the sandbox and the CLIs load files of fleet's
@@ -88,7 +89,7 @@ def _disturbance(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, fail
 
 
 def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -> None:
-    """Leave an outcome that says why. With no end record, whoever finds it makes the job's files safe."""
+    """Record the runner's own error as the outcome. It writes no end record, so whoever finds the job cleans up."""
     outcome = folder.outcome()
     if disk.lacks_room(error) or disk.is_full(folder.path):
         return None if outcome else folder.write_outcome(folder.live()._replace(cause="full", reason=FULL))
@@ -107,6 +108,7 @@ def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -
 
 
 def _title(job: Job) -> str:
+    """Return the first line of the job's log."""
     request = job.request
     if request.provider == "command":
         return "running " + one_line(" ".join(request.command).removeprefix("sh -c "))

@@ -26,6 +26,8 @@ _STDERR_TAIL = 8000
 
 
 class StopSignals:
+    """Notes the signals that ask a runner to stop, from its first moment, for the meter to act on."""
+
     def __init__(self) -> None:
         self.stop = False
         self.at_once = False  # without time for the agent to say what it has spent
@@ -47,14 +49,16 @@ class StopSignals:
 
 
 class Meter:
+    """Follows one running job: logs its output, records its cost and stops it at its limits."""
+
     def __init__(self, job: Job, folder: JobFolder, reader: Reader, log: Log, secrets: Secrets) -> None:
         self._job, self._folder, self._reader, self._log, self._secrets = job, folder, reader, log, secrets
         self._session = CappedFile(folder.session, SESSION_LIMIT, json.dumps({"type": "truncated"}))
         self._deltas = DeltaRedactor(secrets)
-        self._connections: set[Connection] = set()
+        self.connections: set[Connection] = set()
         self._started = self._last_output = self._last_saved = self._last_polled = time.monotonic()
         self._tick = min(reader.poll_seconds or _TICK, _TICK)
-        self._saved = self._figures()
+        self._saved = self._live_record()
         self._finished_at: float | None = None
         self._interrupted_at: float | None = None
         self._stopped: End | None = None  # fleet's reason for stopping it, which overrides the CLI's account
@@ -69,15 +73,12 @@ class Meter:
             stdout: (LineBuffer(secrets, LONGEST_TEXT if self._plain else LONGEST), self._on_stdout),
             stderr: (LineBuffer(secrets, LONGEST_TEXT), self._on_stderr),
         }
-        self.outlets = stdout_end, stderr_end  # for the job to write to
-
-    @property
-    def refused(self) -> list[Connection]:
-        return [connection for connection in list(self._connections) if connection.refusal]
+        self.outlets = stdout_end, stderr_end  # the job's stdout and stderr
 
     def connected(self, connection: Connection) -> None:
-        if connection not in self._connections and len(self._connections) < 10_000:
-            self._connections.add(connection)
+        """Log a network connection of the job's, the first time that it is made."""
+        if connection not in self.connections and len(self.connections) < 10_000:
+            self.connections.add(connection)
             text = self._secrets.redact_text(connection.refusal or f"{connection.host}:{connection.port}")
             self._log.add("refused" if connection.refusal else "reached", text)
 
@@ -92,7 +93,7 @@ class Meter:
                 selector.register(descriptor, selectors.EVENT_READ)
             while True:
                 exited = self._exit_code is not None
-                ready = selector.select(0 if exited else self._patience())
+                ready = selector.select(0 if exited else self._wait_seconds())
                 for key, _ in ready:
                     data = os.read(key.fd, 65536)
                     if key.fd in self._streams:
@@ -108,16 +109,16 @@ class Meter:
                     self._disk_filled |= disk.is_full(self._folder.path)
                 if drained:
                     return self._conclude(self._exit_code if self._interrupted_at is None else None)
-                self._save()
+                self._save_live()
                 if not exited:
-                    self._enforce(process, signals)
+                    self._enforce_limits(process, signals)
 
     def _reap(self, process: Process, signals: StopSignals) -> None:
         self._exit_code = process.wait()
         signals.wake()
 
-    def _patience(self) -> float:
-        """How long nothing needs doing, unless the job speaks."""
+    def _wait_seconds(self) -> float:
+        """Return how long the loop may sleep if the job prints nothing."""
         ending = self._finished_at is not None or self._interrupted_at is not None
         if ending or self._reader.poll_seconds or self._last_msg != self._saved.last_msg:
             return self._tick
@@ -144,10 +145,12 @@ class Meter:
                 self._last_msg = clean
 
     def _stop(self, why: End) -> None:
+        """Note fleet's reason to stop the job, unless it has one already or the job has finished."""
         if not (self._stopped or self._reader.finished or self._exit_code is not None):
             self._stopped = why
 
-    def _enforce(self, process: Process, signals: StopSignals) -> None:
+    def _enforce_limits(self, process: Process, signals: StopSignals) -> None:
+        """Stop a job that has passed a limit or been told to stop: first with SIGINT, and after a grace by force."""
         now, job, reader = time.monotonic(), self._job, self._reader
         if signals.stop or not self._folder.claimed:  # with its folder deleted, nobody can stop it or count its cost
             self._stop(End("killed", "it was killed"))
@@ -177,7 +180,8 @@ class Meter:
         elif self._interrupted_at is not None and now - self._interrupted_at >= GRACE_SECONDS:
             process.kill()
 
-    def _figures(self) -> End:
+    def _live_record(self) -> End:
+        """Return the job's figures so far, as the end record that stands if this runner dies."""
         reader = self._reader
         return End(
             "lost",
@@ -189,29 +193,29 @@ class Meter:
             session=reader.session,
         )
 
-    def _save(self) -> None:
-        """Money is written down at once, so that it counts even if this process is killed. Words can wait."""
-        figures = self._figures()
-        moved = figures != self._saved._replace(last_msg="")
+    def _save_live(self) -> None:
+        """Write the live record: at once when a figure changes, so that a kill loses no cost; later for a message."""
+        live = self._live_record()
+        moved = live != self._saved._replace(last_msg="")
         if moved or (time.monotonic() - self._last_saved >= 0.5 and self._last_msg != self._saved.last_msg):
-            self._saved, self._last_saved = figures._replace(last_msg=self._last_msg), time.monotonic()
+            self._saved, self._last_saved = live._replace(last_msg=self._last_msg), time.monotonic()
             try:
-                self._folder.write_live(figures._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
+                self._folder.write_live(live._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
             except OSError as error:
                 if not disk.lacks_room(error):
                     raise
                 self._disk_filled = True
 
-    def _ran_short(self, *, failed: bool) -> bool:
-        """On a full disk not even a success can be believed: an agent reports one though it could not write."""
+    def _disk_was_full(self, *, failed: bool) -> bool:
+        """Return whether the disk filled. That voids a success too: an agent reports one though it could not write."""
         said = self._stderr if failed else ""
         return self._disk_filled or self._session.starved or disk.is_full(self._folder.path, said)
 
     def _conclude(self, exit_code: int | None) -> End:
-        """Write down its message and its outcome, so that the death of this process no longer loses them."""
+        """Write the job's final message and outcome, so that they survive the death of this runner."""
         cause, reason, retry_at = self._reader.conclude(exit_code, self._stderr)
         why = self._stopped or End(cause, reason, retry_at=retry_at)
-        if why.cause in ("ok", "failed") and self._ran_short(failed=why.cause == "failed"):
+        if why.cause in ("ok", "failed") and self._disk_was_full(failed=why.cause == "failed"):
             why = End("full", FULL)
         message = self._secrets.redact_text(self._reader.message)
         try:
@@ -220,7 +224,7 @@ class Meter:
             if not disk.lacks_room(error):
                 raise
             why = End("full", FULL) if why.cause == "ok" else why
-        end = self._figures()._replace(
+        end = self._live_record()._replace(
             cause=why.cause,
             reason=one_line(self._secrets.redact_text(why.reason), 1000),
             retry_at=why.retry_at,

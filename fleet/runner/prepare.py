@@ -1,4 +1,4 @@
-"""What a job gets from the launcher's environment: its provider's login, and the values that it may pass on."""
+"""Preparing a job to start: its private home, its provider's login, and the variables that it is passed."""
 
 import os
 from collections.abc import Mapping
@@ -15,16 +15,19 @@ from fleet.sandbox import backend
 
 
 class PreparedJob(NamedTuple):
+    """A job that is ready to start. Unlike `Job`, it holds secrets, and is never saved."""
+
     invocation: Invocation
     reader: Reader
-    passed: dict[str, str]
+    passed: dict[str, str]  # the launcher's values of the job's `pass_env`
 
     def secrets(self, but: tuple[str, ...] = ()) -> Secrets:
+        """Return the values to redact, except those of the `pass_env` names in `but`."""
         return Secrets([*self.invocation.secrets, *(value for name, value in self.passed.items() if name not in but)])
 
 
 def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> PreparedJob:
-    """Also fills the job's private home."""
+    """Find the job's login in the launcher's environment, fill its private home, and build its command."""
     folder.home.mkdir(exist_ok=True)
     folder.tmp.mkdir(exist_ok=True)
     sandbox, cli = backend(job.sandbox), provider(job.request.provider)
@@ -43,7 +46,10 @@ def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Prepare
 
 
 def take_over_home(job: Job, folder: JobFolder) -> Job:
-    """A conversation can be continued only if the home that holds it is still there. This can be done twice."""
+    """Move the earlier job's home into this job's folder, and return the job. It is safe to call twice.
+
+    That home holds the conversation to continue. If it is gone, the returned job starts afresh.
+    """
     if job.earlier_home and os.path.isdir(job.earlier_home):
         remove(folder.home)
         os.rename(job.earlier_home, folder.home)

@@ -15,6 +15,8 @@ _SOON = 4 * 3600  # seconds
 
 
 class Needs(NamedTuple):
+    """What one worker needs of the machine that runs it."""
+
     worker: str
     request: Request
     env: Mapping[str, str]
@@ -24,7 +26,7 @@ class Needs(NamedTuple):
         return provider(self.request.provider).login(self.request, provider_environ(launcher, self.env))
 
     def check(self, launcher: Mapping[str, str]) -> list[str]:
-        """Raises on what would fail the worker, and returns warnings."""
+        """Raise FleetError for anything that would fail the worker, and return warnings about the rest."""
         name, cli = self.request.provider, provider(self.request.provider)
         if cli.program and not shutil.which(cli.program, path=self.env.get("PATH") or launcher.get("PATH")):
             raise FleetError(

@@ -1,4 +1,4 @@
-"""Redaction of login and `pass_env` values."""
+"""Redaction of login and `pass_env` values, in text, in byte streams and in streamed JSON events."""
 
 import json
 import re
@@ -6,13 +6,15 @@ from collections.abc import Iterable
 
 SHORTEST = 8  # a shorter value would match ordinary text
 MARK = b"[redacted]"
-_TELLING = 4  # characters: the start of a secret is redacted from this length on
+_SHORTEST_PREFIX = 4  # characters: the start of a secret is redacted from this length on
 _MOST_FIELDS = 1000
 LONGEST = 2 * 2**20  # of an event
 LONGEST_TEXT = 2**17  # of plain text, which loses nothing by coming in pieces
 
 
 class Secrets:
+    """A set of secret values, which it finds and redacts in every spelling that output can give them."""
+
     def __init__(self, values: Iterable[str]) -> None:
         self.forms = {form for value in values for form in _forms(value) if len(form) >= SHORTEST}
         encoded = sorted((form.encode(errors="surrogateescape") for form in self.forms), key=len, reverse=True)
@@ -37,40 +39,41 @@ class DeltaRedactor:
 
     def __init__(self, secrets: Secrets) -> None:
         self._forms = secrets.forms
-        self._begun: dict[tuple[str, ...], str] = {}
+        self._prefixes: dict[tuple[str, ...], str] = {}
 
     def redact(self, line: str) -> str:
         if not self._forms or "delta" not in line.lower():
             return line
         try:
             event = json.loads(line)
-            clean = self._value(event, ())
+            clean = self._redact_value(event, ())
             return line if clean == event else json.dumps(clean)
         except (ValueError, RecursionError):
             return line
 
-    def _value(self, value: object, field: tuple[str, ...]) -> object:
+    def _redact_value(self, value: object, field: tuple[str, ...]) -> object:
         if isinstance(value, dict):
-            return {key: self._value(item, (*field, key)) for key, item in value.items()}
+            return {key: self._redact_value(item, (*field, key)) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._value(item, (*field, str(index))) for index, item in enumerate(value)]
-        return self._piece(value, field) if isinstance(value, str) and value else value
+            return [self._redact_value(item, (*field, str(index))) for index, item in enumerate(value)]
+        return self._redact_piece(value, field) if isinstance(value, str) and value else value
 
-    def _piece(self, piece: str, field: tuple[str, ...]) -> str:
-        before = self._begun.pop(field, "")
+    def _redact_piece(self, piece: str, field: tuple[str, ...]) -> str:
+        """Redact the end of a secret that the field's earlier pieces began, and the start of a new one."""
+        before = self._prefixes.pop(field, "")
         text = before + piece
-        begun = max((_start_of(form, text) for form in self._forms), key=len)
-        if begun and len(self._begun) < _MOST_FIELDS:
-            self._begun[field] = begun
+        prefix = max((_secret_prefix(form, text) for form in self._forms), key=len)
+        if prefix and len(self._prefixes) < _MOST_FIELDS:
+            self._prefixes[field] = prefix
         ends = [at + len(form) for form in self._forms for at in range(len(before)) if text.startswith(form, at)]
         first = max([len(before), *ends])
-        last = len(text) - len(begun) if len(begun) >= _TELLING else len(text)
+        last = len(text) - len(prefix) if len(prefix) >= _SHORTEST_PREFIX else len(text)
         head, tail = (MARK.decode() if cut else "" for cut in (first > len(before), last < len(text)))
         return head + text[first:last] + tail if first < last else head or tail
 
 
-def _start_of(secret: str, text: str) -> str:
-    """The longest end of `text` with which the secret starts, short of all of it."""
+def _secret_prefix(secret: str, text: str) -> str:
+    """Return the longest suffix of `text` that is a proper prefix of `secret`."""
     at = max(0, len(text) - len(secret) + 1)
     while (at := text.find(secret[0], at)) >= 0:
         if secret.startswith(text[at:]):
@@ -80,7 +83,10 @@ def _start_of(secret: str, text: str) -> str:
 
 
 def _forms(value: str) -> set[str]:
-    """A value as it is, as JSON spells it, also inside JSON, and line by line, since output is read in lines."""
+    """Return a value's spellings: as it is, escaped for JSON once and twice, and each of its lines alone.
+
+    Output is read in lines, so a secret of several lines is never seen whole.
+    """
     if len(value) < SHORTEST:
         return set()
     spelt = _in_json(value)
@@ -92,12 +98,14 @@ def _in_json(text: str) -> set[str]:
 
 
 class LineBuffer:
+    """Splits a byte stream into redacted lines, in bounded memory."""
+
     def __init__(self, secrets: Secrets, longest: int = LONGEST) -> None:
         self._secrets, self._longest = secrets, max(longest, 2 * secrets.longest)
         self._rest = bytearray()
 
     def feed(self, data: bytes) -> list[str]:
-        """Whole lines, with their newline. An endless line comes in pieces, and b"" gives what is left."""
+        """Return the lines that `data` completes, with newlines. An overlong line comes in pieces; b"" flushes."""
         self._rest += data
         if not data:
             ready, self._rest = self._rest, bytearray()

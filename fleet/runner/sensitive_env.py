@@ -1,7 +1,7 @@
 """The variables by which a plan's `env` could send the user's login elsewhere, or open a network exit.
 
-They are a grant, and a provider sees no others of the plan's. So a name that this rule misses cannot choose an
-endpoint or a login, whichever provider would have read it.
+Setting one is a grant, which needs the user's consent. A provider sees no other variable of the plan's, so a name
+that these patterns miss cannot choose an endpoint or a login.
 """
 
 import re
@@ -15,11 +15,12 @@ _CODE = r"PATH|BASH_ENV|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_.*)|(BUN|LD|DYLD)_
 
 
 def sensitive_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Return those of a plan's variables that can choose an endpoint, a login, or code that runs with the login."""
     owners = "|".join(re.escape(name) for name in (*_VENDORS, *PROVIDERS) if name != "command")
     rule = re.compile(f"({owners})_.*|{_ROUTES}|{_CODE}", re.IGNORECASE)
     return {name: value for name, value in env.items() if rule.fullmatch(name)}
 
 
 def provider_environ(launcher: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """Where a provider looks for its endpoint and login. The rest of `env` goes straight to the job."""
+    """Return the variables in which a provider looks for its endpoint and login. The rest of `env` bypasses it."""
     return {name: value for name, value in launcher.items() if name not in env} | sensitive_variables(env)

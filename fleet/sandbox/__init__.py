@@ -15,7 +15,7 @@ _BACKENDS = {
 
 
 def preferred(launcher: Mapping[str, str]) -> str:
-    """The back end for jobs on this machine."""
+    """Return the name of the back end for jobs on this machine."""
     usable = ("srt",) if sys.platform == "darwin" else ("bwrap", "srt")
     name = launcher.get("FLEET_SANDBOX") or usable[0]
     if name not in usable:
@@ -27,7 +27,7 @@ def preferred(launcher: Mapping[str, str]) -> str:
 
 
 def backend(name: str) -> Sandbox:
-    """Imports only the back end that is asked for, since every runner comes through here."""
+    """Return the back end of that name. It imports no other, since every runner comes through here."""
     if name not in _BACKENDS:
         raise FleetError(f"There is no sandbox named {name!r}. Use one of: {', '.join(_BACKENDS)}.")
     module, class_name = _BACKENDS[name]

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
@@ -15,7 +15,7 @@ from fleet.sandbox.environment import job_environment, real_home, search_path, w
 from fleet.sandbox.filesystem import FileSystem
 from fleet.sandbox.memory import limit_memory
 from fleet.sandbox.paths import is_program, within_any
-from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
+from fleet.sandbox.rights import Network, Process, Program, Rights, Sandbox
 from fleet.sandbox.spawn import EXEC, Descriptors, exit_code, shell_command, spawn
 from fleet.sandbox.toolchains import Toolchains
 
@@ -35,6 +35,8 @@ _CONFINEMENT = (
 
 
 class Bubblewrap(Sandbox):
+    """The sandbox on Linux. It can show a folder at any path, and gives each job its own network."""
+
     confines = True
     remaps = True
 
@@ -42,13 +44,7 @@ class Bubblewrap(Sandbox):
         ran = subprocess.run([find_bwrap(launcher, ()), "--version"], capture_output=True, env={})
         return one_line(ran.stdout.decode(errors="replace"))
 
-    def start(
-        self,
-        program: Program,
-        rights: Rights,
-        launcher: Mapping[str, str],
-        on_connection: Callable[[Connection], None] = lambda connection: None,
-    ) -> Process:
+    def start(self, program: Program, rights: Rights, launcher: Mapping[str, str]) -> Process:
         trees = workspaces(rights)
         bwrap = find_bwrap(launcher, trees)
         home = real_home(launcher)
@@ -60,7 +56,7 @@ class Bubblewrap(Sandbox):
             if rights.network != Network():
                 from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 
-                exit_ = NetworkExit(rights.network, launcher, on_connection)
+                exit_ = NetworkExit(rights.network, launcher, program.on_connection)
                 process.cleanup.callback(exit_.close)
                 own |= exit_.variables
                 rights = rights._replace(mounts=(*rights.mounts, LISTENERS))
@@ -91,6 +87,7 @@ class Bubblewrap(Sandbox):
 
 
 def find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str]) -> str:
+    """Return the first bwrap on PATH that lies outside the `untrusted` trees, which workers can write."""
     for folder in search_path(launcher):
         if is_program(f"{folder}/bwrap") and not within_any(folder, untrusted):
             return f"{folder}/bwrap"
@@ -101,13 +98,15 @@ def find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str]) -> str:
 
 
 class _Confined(Process):
+    """A job under bubblewrap. `cleanup` is closed once nothing of the job is left."""
+
     def __init__(self) -> None:
         self.cleanup = contextlib.ExitStack()
         self._bwrap: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
     def launch(self, bwrap: str, words: list[str], command: list[str], program: Program, passed: Descriptors) -> None:
-        """Options and variables go through a pipe, so that no argv shows them.
+        """Start bubblewrap. Its options and the job's variables go through a pipe, so that no argv shows them.
 
         bubblewrap's own environment is empty: a job's LD_PRELOAD must not act outside the sandbox.
         """
@@ -150,6 +149,7 @@ class _Confined(Process):
         return next((member.pid for member in self.members() if _inner_pid(member.pid) == 1), None)
 
     def _signal(self, inner_pid: int, number: int) -> bool:
+        """Signal the process with that pid in the sandbox (1 is the shell, 2 the job). Return whether it exists."""
         import psutil
 
         for member in self.members():  # parents come first, so a nested sandbox's numbers do not mislead
@@ -168,6 +168,7 @@ def _inner_pid(pid: int) -> int | None:
 
 
 def options(files: FileSystem, cwd: str, environment: Mapping[str, str], passed: Descriptors) -> list[str]:
+    """Translate a job's file system and variables into bubblewrap's options."""
     uid, gid = system.user_ids()
     words = [*_CONFINEMENT, "--uid", str(uid), "--gid", str(gid), "--hostname", system.USER]
     sealed = [] if "/" in files.nodes else ["/"]

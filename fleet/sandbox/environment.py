@@ -17,19 +17,19 @@ _GPU = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROC
 
 
 def real_home(launcher: Mapping[str, str]) -> str:
-    """Where a confined job sees its private home. Some containers have no home, or use `/` as one."""
+    """Return the user's home, where a confined job sees its private one. Some containers have none, or use `/`."""
     home = launcher.get("HOME") or os.path.expanduser("~")
     return clean(home) if os.path.isabs(home) and clean(home) != "/" else "/home/fleet"
 
 
 def search_path(launcher: Mapping[str, str]) -> list[str]:
-    """PATH's absolute entries. A relative one would name whatever a worker left in its workspace."""
+    """Return PATH's absolute entries. A relative one would name whatever a worker left in its workspace."""
     path = launcher.get("PATH") or os.defpath
     return list(dict.fromkeys(clean(entry) for entry in path.split(os.pathsep) if os.path.isabs(entry)))
 
 
 def workspaces(rights: Rights) -> list[str]:
-    """The trees that some worker may have written, under both their names."""
+    """Return the mounted trees that some worker may have written, by their paths both outside and inside."""
     paths = {clean(path) for mount in rights.mounts for path in (mount.source, mount.target)}
     return [path for path in paths if path != "/" and not within_any(path, system.FOLDERS)]
 
@@ -37,7 +37,7 @@ def workspaces(rights: Rights) -> list[str]:
 def job_environment(
     program: Program, rights: Rights, launcher: Mapping[str, str], own: Mapping[str, str]
 ) -> dict[str, str]:
-    """`own` holds the back end's variables: HOME, TMPDIR, the toolchains' and the proxy's."""
+    """Return all of a job's variables. `own` holds the back end's: HOME, TMPDIR, the toolchains' and the proxy's."""
     passed = [*_LOCALE, *(f"LC_{category}" for category in _LOCALE_CATEGORIES), *(_GPU if rights.gpu else ())]
     environment = {name: launcher[name] for name in passed if name in launcher}
     environment |= {"PATH": os.pathsep.join(search_path(launcher)), **own, **program.env}

@@ -8,21 +8,23 @@ from typing import Literal, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import system
-from fleet.sandbox.paths import clean, entries, parents, refuse_links, steps, within_any
+from fleet.sandbox.paths import clean, list_folder, parents, refuse_links, steps, within_any
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
 
-ASIDE = "/.yours"  # below this, a job that installs finds the toolchains of the user's checkout
+ASIDE = "/.yours"  # below this, a job that installs its own toolchains finds those of the user's checkout
 
 
 class FileNode(NamedTuple):
+    """What stands at one path of a job's file system."""
+
     kind: Literal["bind", "device", "link", "copy", "text", "empty folder", "empty file", "proc", "dev"]
     source: str = ""  # a path on the host; for a link, where it leads; for text, the text
     writable: bool = False
 
 
 class FileSystem:
-    """Building one touches nothing on disk; `make_mount_points` does."""
+    """The nodes of a job's file system, by path. Building it touches nothing on disk; `make_mount_points` does."""
 
     def __init__(self, rights: Rights, home: str, toolchains: Toolchains) -> None:
         self.nodes = {"/proc": FileNode("proc"), "/dev": FileNode("dev")}
@@ -37,21 +39,21 @@ class FileSystem:
         for path in toolchains.own:
             self._protect(path)
         for path in sorted(toolchains.paths):
-            self._offer(path, rights)
+            self._add_toolchain(path, rights)
         for path in sorted(toolchains.hidden):
-            if self._holder(path) not in self._granted:
+            if self._mount_above(path) not in self._granted:
                 self._hide(path)
             self._hide(ASIDE + path)
-        for path in sorted(self._every_name(rights.hidden)):
+        for path in sorted(self._with_aliases(rights.hidden)):
             self._hide(path)
-        self._make_room()
+        self._plan_mount_points()
 
     def in_order(self) -> list[tuple[str, FileNode]]:
         return sorted(self.nodes.items())  # a folder sorts before all that is below it
 
     def on_host(self, path: str) -> str | None:
         """The host's path for what the job sees at `path`; None where no folder of the host is shown."""
-        holder = path if path in self.nodes else self._holder(path)
+        holder = path if path in self.nodes else self._mount_above(path)
         if holder is None or self.nodes[holder].kind not in ("bind", "device"):
             return None
         return os.path.join(self.nodes[holder].source, *steps(holder, path))
@@ -65,7 +67,7 @@ class FileSystem:
         return [name for folder in folders for name in (folder, ASIDE + folder) if name == folder or self.shows(name)]
 
     def is_writable(self, path: str) -> bool:
-        holder = path if path in self.nodes else self._holder(path)
+        holder = path if path in self.nodes else self._mount_above(path)
         return holder is not None and self.nodes[holder].writable
 
     def make_mount_points(self) -> None:
@@ -77,7 +79,10 @@ class FileSystem:
                     os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
 
     def remove_mount_points(self) -> None:
-        """Keeps them out of a worktree's commit. No link is on the way: every parent was a mount."""
+        """Remove the mount points that were made in a worktree, to keep them out of its commit.
+
+        No link can be on the way to one, since each of its parents was a mount.
+        """
         while self._temporary:
             path = self._temporary.pop()
             with contextlib.suppress(OSError):  # a folder in which the job saved something stays
@@ -86,7 +91,8 @@ class FileSystem:
                 else:
                     os.unlink(path)
 
-    def _holder(self, path: str) -> str | None:
+    def _mount_above(self, path: str) -> str | None:
+        """Return the nearest path above `path` that has a node."""
         return next((above for above in parents(path) if above in self.nodes), None)
 
     def _add_granted(self, rights: Rights) -> None:
@@ -113,22 +119,22 @@ class FileSystem:
                 nodes[path] = FileNode("copy" if os.path.isfile(path) else "bind", path)
         nodes |= {path: FileNode("text", text) for path, text in system.generated_files(home).items()}
         for path, node in nodes.items():
-            if self._holder(path) is None:
+            if self._mount_above(path) is None:
                 self.nodes.setdefault(path, node)
         for device in (rights.gpu_devices or system.gpu_devices()) if rights.gpu else ():
             self.nodes[device] = FileNode("device", device)
 
     def _protect(self, path: str) -> None:
-        """Fleet's own code runs outside the sandbox, so a workspace that holds it must not write it."""
-        holder = self._holder(path)
+        """Make fleet's own code read-only in a writable workspace, since that code runs outside the sandbox."""
+        holder = self._mount_above(path)
         if holder and self.nodes[holder] == FileNode("bind", holder, True) and not os.path.islink(path):
             self.nodes.setdefault(path, FileNode("bind", path))
 
-    def _offer(self, path: str, rights: Rights) -> None:
+    def _add_toolchain(self, path: str, rights: Rights) -> None:
         """Show a toolchain's path, unless the mount around it has something there or in the way."""
         if path in self.nodes or within_any(path, rights.hidden):
             return
-        holder = self._holder(path)
+        holder = self._mount_above(path)
         if holder is not None:
             above = self.nodes[holder]
             if above.kind != "bind" or above.source == holder:
@@ -138,7 +144,7 @@ class FileSystem:
             except FleetError:
                 return
             own = os.path.join(above.source, *steps(holder, path))
-            is_there = found == len(steps(holder, path)) and (os.path.isfile(own) or entries(own))
+            is_there = found == len(steps(holder, path)) and (os.path.isfile(own) or list_folder(own))
             if holder in self._granted and is_there:
                 return
             if holder in self._granted and rights.installs:
@@ -146,8 +152,8 @@ class FileSystem:
                 return
         self.nodes[path] = FileNode("bind", path)
 
-    def _every_name(self, paths: Sequence[str]) -> set[str]:
-        """A grant that is itself a link shows what lies below it under a second name."""
+    def _with_aliases(self, paths: Sequence[str]) -> set[str]:
+        """Return the paths under all their names: a grant that is a link shows what is below it under a second."""
         names = set(map(clean, paths))
         aliases: dict[str, list[str]] = {}
         for target in self._granted if names else ():
@@ -159,16 +165,17 @@ class FileSystem:
         return names
 
     def _hide(self, path: str) -> None:
+        """Cover a path with an empty file or folder, if the job would see something there."""
         source = self.on_host(path)
         if source is not None and os.path.lexists(source):
             self.nodes[path] = FileNode("empty folder" if os.path.isdir(source) else "empty file")
 
-    def _make_room(self) -> None:
+    def _plan_mount_points(self) -> None:
         """Give every node a mount point that no link leads to and that no rename can move."""
         immovable: dict[str, FileNode] = {}
         rebuilt: dict[str, str] = {}
         for target, node in self.in_order():
-            holder = self._holder(target)
+            holder = self._mount_above(target)
             if holder is None or self.nodes[holder].kind != "bind":
                 continue
             above, names = self.nodes[holder], steps(holder, target)
@@ -194,7 +201,7 @@ class FileSystem:
     def _rebuild(self, target: str, source: str) -> None:
         """Show a read-only folder entry by entry, which leaves room for mount points that it lacks."""
         self.nodes[target] = FileNode("empty folder")
-        for entry in entries(source):
+        for entry in list_folder(source):
             node = FileNode("link", os.readlink(entry.path)) if entry.is_symlink() else FileNode("bind", entry.path)
             self.nodes.setdefault(os.path.join(target, entry.name), node)
 

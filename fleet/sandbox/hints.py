@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fleet.base.errors import FleetError
@@ -41,7 +41,7 @@ _NO_GPU = re.compile(
 )
 _NEVER_SUGGESTED = ("/proc", "/dev", "/sys")
 _ALWAYS_SET = {"HOME", "TMPDIR", "PWD", *PROXY_VARIABLES}
-_MANAGERS = (  # how its failure reads, its variables and its files
+_PACKAGE_MANAGERS = (  # for each: a pattern for its failures, one for its variables, and its settings files
     (
         r"\bpip\b|No matching distribution",
         r"PIP_((EXTRA_)?INDEX_URL|TRUSTED_HOST)",
@@ -66,29 +66,34 @@ _CERTIFICATE = re.compile(r"^\s*(?:cert|cafile)\s*=\s*(/.*\S)", re.MULTILINE)
 
 
 def hint(
-    text: str, rights: Rights, refused: Sequence[Connection], launcher: Mapping[str, str], env: Mapping[str, str]
+    text: str, rights: Rights, connections: Sequence[Connection], launcher: Mapping[str, str], env: Mapping[str, str]
 ) -> str | None:
-    """One sentence or two for the user; None when nothing points at the sandbox. `env` is what the job got."""
+    """Return a sentence or two on the grant that a failed job lacked, or None if nothing points at the sandbox.
+
+    `text` is the job's output and `env` its variables. Each check below yields advice, and the first advice wins.
+    """
     lines = [line[:1000] for line in text[-16_000:].splitlines()][::-1]  # the last words count most
-    refusals = [connection for connection in refused if connection.refusal]
+    refusals = [
+        (host, f"The sandbox refused a connection: {refusal}") for host, _, refusal in reversed(connections) if refusal
+    ]
     toolchains = Toolchains(launcher)
     try:
-        view = FileSystem(rights, real_home(launcher), toolchains)
+        files = FileSystem(rights, real_home(launcher), toolchains)
     except FleetError:  # the job changed its tree so that it could not be mounted again
         return None
     root = env.get("FLEET_ROOT")
     layout = Layout(Path(root)) if root else None
     given = {*env, *job_environment(Program((), {}, 0, 1, 2), rights, launcher, toolchains.variables)}
     for candidates in (
-        _mirrors(text, launcher, given, view),
-        (_refusal(connection) for connection in reversed(refusals) if connection.host in text),
+        _mirrors(text, launcher, given, files),
+        (advice for host, advice in refusals if host in text),
         _gpu(lines, rights),
-        _writes(filter(_READ_ONLY.search, lines), rights, view, layout),
-        _reads(filter(_MISSING.search, lines), rights, view),
-        _denials(lines, rights, view, layout),
+        _writes(filter(_READ_ONLY.search, lines), rights, files, layout),
+        _reads(filter(_MISSING.search, lines), rights, files),
+        _denials(lines, rights, files, layout),
         _ports(lines, rights),
         _variables(lines, launcher.keys() - given - _ALWAYS_SET),
-        (_refusal(connection) for connection in reversed(refusals) if re.search(r"\b403\b|[Tt]unnel", text)),
+        (advice for _, advice in refusals if re.search(r"\b403\b|[Tt]unnel", text)),
         _routes(lines, rights),
     ):
         if found := next(candidates, None):
@@ -96,27 +101,19 @@ def hint(
     return None
 
 
-def _refusal(connection: Connection) -> str:
-    return f"The sandbox refused a connection: {connection.refusal}"
-
-
 def _paths(line: str) -> list[str]:
+    """Return the absolute paths that a line of output names."""
     return [clean(quoted or bare.rstrip(".")) for quoted, bare in _PATH.findall(line) if "\0" not in line]
 
 
 def _operands(line: str) -> list[str]:
-    """Its paths, less the program's name."""
+    """Return the absolute paths in a line, except the name of the program that printed it."""
     return [path for path in _paths(line) if not line.startswith(f"{path}:")]
 
 
 def _relative(line: str, cwd: str, start: str) -> list[str]:
-    """Each word that has this start, taken as a path from `cwd`."""
+    """Return each word of a line that begins with `start`, taken as a path from `cwd`."""
     return [clean(f"{cwd}/{word}") for word in _WORD.findall(line) if word.startswith(start) and word[0] != "/"]
-
-
-def _mirrors(text: str, launcher: Mapping[str, str], given: set[str], view: FileSystem) -> Iterator[str]:
-    if keys := mirror_grants(text, launcher, given, view.shows):
-        yield f"Jobs do not get your package mirror's settings. To use them, add {keys}"
 
 
 def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
@@ -124,13 +121,13 @@ def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
         yield 'The sandbox shows no GPU. Set "gpu": true to allow this machine\'s.'
 
 
-def _writes(lines: Iterable[str], rights: Rights, view: FileSystem, layout: Layout | None) -> Iterator[str]:
-    """It names only a grant that a plan would accept."""
+def _writes(lines: Iterable[str], rights: Rights, files: FileSystem, layout: Layout | None) -> Iterator[str]:
+    """Explain writes to read-only paths, suggesting only grants that a plan would accept."""
     for line in lines:
-        words = _relative(line, rights.cwd, "" if view.is_writable(rights.cwd) else "../")
-        paths = _operands(line) or [path for path in words if not view.is_writable(path)]
+        words = _relative(line, rights.cwd, "" if files.is_writable(rights.cwd) else "../")
+        paths = _operands(line) or [path for path in words if not files.is_writable(path)]
         path = paths[-1] if paths else rights.cwd
-        if within(path, rights.cwd) and not view.is_writable(rights.cwd):
+        if within(path, rights.cwd) and not files.is_writable(rights.cwd):
             yield "This job may not write its workspace. To let it, use the type `write` or `code-run`."
         elif not paths:
             yield "The job wrote where the sandbox is read-only. To allow that, add the path to `write`."
@@ -144,27 +141,28 @@ def _writes(lines: Iterable[str], rights: Rights, view: FileSystem, layout: Layo
             yield f"The job may not create {path}. Add a folder that holds it to `write`; the folder must exist."
 
 
-def _reads(lines: Iterable[str], rights: Rights, view: FileSystem) -> Iterator[str]:
-    """Not for what a worktree lacks of the user's checkout, nor for what fleet hides on purpose."""
+def _reads(lines: Iterable[str], rights: Rights, files: FileSystem) -> Iterator[str]:
+    """Suggest `read` for paths that exist only outside. Skip what a worktree lacks and what fleet hides."""
     ruled_out = [*(mount.target for mount in rights.mounts), *rights.hidden, *_NEVER_SUGGESTED]
     for line in lines:
         for path in (*_paths(line), *_relative(line, rights.cwd, "../")):
             if within_any(path, [*ruled_out, *system.FOLDERS]) or not os.path.exists(path):
                 continue
-            if not view.shows(path) and not any(within(node, path) for node in view.nodes):
+            if not files.shows(path) and not any(within(node, path) for node in files.nodes):
                 yield f"{path} exists on this machine but not in the sandbox. To show it, add it to `read`."
 
 
-def _denials(lines: list[str], rights: Rights, view: FileSystem, layout: Layout | None) -> Iterator[str]:
+def _denials(lines: list[str], rights: Rights, files: FileSystem, layout: Layout | None) -> Iterator[str]:
+    """Explain "operation not permitted", which can be a refused read or a refused write."""
     for line in filter(_DENIED.search, lines):
-        yield from _reads([line], rights, view)
+        yield from _reads([line], rights, files)
         for path in _operands(line)[-1:]:
-            if view.shows(os.path.dirname(path)) and not view.is_writable(path):
-                yield from _writes([line], rights, view, layout)
+            if files.shows(os.path.dirname(path)) and not files.is_writable(path):
+                yield from _writes([line], rights, files, layout)
 
 
 def _ports(lines: list[str], rights: Rights) -> Iterator[str]:
-    """Only if something listens there outside: otherwise it is the job's own server that is down."""
+    """Suggest `allow_ports`, but only for a port that listens outside: else the job's own server is down."""
     found = (port for line in filter(_NO_ANSWER.search, lines) for port in _LOCAL_PORT.findall(line))
     ports = [port for port in map(int, found) if port not in rights.network.ports]
     if not ports:
@@ -180,6 +178,7 @@ def _ports(lines: list[str], rights: Rights) -> Iterator[str]:
 
 
 def _variables(lines: list[str], withheld: set[str]) -> Iterator[str]:
+    """Suggest `pass_env` for a variable that the job missed and the launcher has."""
     for line in filter(_UNSET.search, lines):
         for name in re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b", line):
             if name in withheld:
@@ -198,33 +197,32 @@ def _routes(lines: list[str], rights: Rights) -> Iterator[str]:
         )
 
 
-def mirror_grants(
-    output: str, launcher: Mapping[str, str], given: Collection[str], is_shown: Callable[[str], bool]
-) -> str | None:
-    """As keys for fleet.json, if a package manager failed without settings that it has outside the sandbox."""
+def _mirrors(output: str, launcher: Mapping[str, str], given: set[str], files: FileSystem) -> Iterator[str]:
+    """Suggest the keys with which a package manager that failed could use the user's mirror."""
     if not _CANNOT_FETCH.search(output):
-        return None
+        return
     names: list[str] = []
-    files: dict[str, str] = {}
-    for failure, variables, paths in _MANAGERS:
+    configs: dict[str, str] = {}
+    for failure, variables, paths in _PACKAGE_MANAGERS:
         if re.search(failure, output):
             names += [name for name in sorted(launcher) if re.fullmatch(variables, name) and name not in given]
             for name in paths:
                 path = name.replace("~", real_home(launcher), 1)
-                if not is_shown(path) and (text := read_text(Path(os.path.realpath(path)), 100_000)):
-                    files[name] = re.sub(r"(?m)^\s*[#;].*", "", text)
-    settings = "\n".join([*(launcher[name] for name in names), *files.values()])
+                if not files.shows(path) and (text := read_text(Path(os.path.realpath(path)), 100_000)):
+                    configs[name] = re.sub(r"(?m)^\s*[#;].*", "", text)
+    settings = "\n".join([*(launcher[name] for name in names), *configs.values()])
     targets = []
     for url in _URL.findall(settings):
         with contextlib.suppress(ValueError):
             targets.append(url_target(url))
-    certificates = [path for path in _CERTIFICATE.findall(settings) if not is_shown(path)]
+    certificates = [path for path in _CERTIFICATE.findall(settings) if not files.shows(path)]
     if not (targets or certificates):
-        return None
+        return
     keys: dict[str, list[str] | list[int]] = {
         "pass_env": names,
-        "read": [*files, *certificates],
+        "read": [*configs, *certificates],
         "allow_hosts": sorted({target.host for target in targets if target.host not in LOCALHOST}),
         "allow_ports": sorted({target.port for target in targets if target.host in LOCALHOST}),
     }
-    return json.dumps({key: values for key, values in keys.items() if values})[1:-1]
+    grants = json.dumps({key: values for key, values in keys.items() if values})[1:-1]
+    yield f"Jobs do not get your package mirror's settings. To use them, add {grants}"

@@ -44,7 +44,10 @@ def limit_memory(
 
 
 def _exceeds(members: "Sequence[psutil.Process]", limit: int) -> bool:
-    """Resident sizes are quick to read but count shared pages twice, so the exact figure confirms them."""
+    """Return whether the processes use more than `limit` bytes together.
+
+    Resident sizes are quick to read but count shared pages twice, so the exact figure confirms them.
+    """
     return all(sum(_used(member, exact) for member in members) > limit for exact in (False, True))
 
 

@@ -7,6 +7,7 @@ from fleet.base.errors import FleetError
 
 
 def clean(path: str) -> str:
+    """Normalise an absolute path without touching the disk. `normpath` alone would keep a leading `//`."""
     return "/" + os.path.normpath(path).lstrip("/")
 
 
@@ -31,8 +32,8 @@ def steps(folder: str, path: str) -> list[str]:
     return [name for name in path[len(folder) :].split("/") if name]
 
 
-def entries(folder: str) -> list[os.DirEntry[str]]:
-    """What a folder holds; nothing if it cannot be listed."""
+def list_folder(folder: str) -> list[os.DirEntry[str]]:
+    """Return a folder's entries, or none if it cannot be listed."""
     try:
         with os.scandir(folder) as found:
             return list(found)
@@ -45,6 +46,7 @@ def is_program(path: str) -> bool:
 
 
 def refuse_links(tree: str, names: list[str], target: str) -> None:
+    """Raise FleetError if the way down from `tree` through `names` has a link. `target` is for the message."""
     for name in names:
         tree = os.path.join(tree, name)
         if os.path.islink(tree):

@@ -46,7 +46,7 @@ _SETTINGS = (  # a kernel setting, the value that blocks the sandbox, and the fi
 
 
 def probe(launcher: Mapping[str, str], name: str | None = None, last_resort: str = _LAST_RESORT) -> None:
-    """Raises FleetError, with the cause and the fix, unless a job with a network exit can run."""
+    """Run a trivial job with a network exit. If it fails, raise FleetError with the cause and the fix."""
     name = name or preferred(launcher)
     try:
         code, said = _run_job(launcher, name)
@@ -59,7 +59,7 @@ def probe(launcher: Mapping[str, str], name: str | None = None, last_resort: str
 
 
 def diagnose(said: str, root: Path = Path("/")) -> str:
-    """The fix for a bubblewrap that failed with these words, on the machine whose files are at `root`."""
+    """Return the fix for a bubblewrap that failed with the message `said`. `root` is this machine's `/`."""
     if "Unknown option" in said:
         return _TOO_OLD
     fixes = [

@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 
 class Mount(NamedTuple):
+    """A path of the host (`source`) that a job sees at `target`."""
+
     source: str
     target: str
     writable: bool = False
 
 
 class Network(NamedTuple):
+    """The hosts and ports that a job may reach. The default is no network at all."""
+
     public: bool = False
     hosts: tuple[str, ...] = ()  # allow_hosts
     ports: tuple[int, ...] = ()  # allow_ports
@@ -19,6 +23,8 @@ class Network(NamedTuple):
 
 
 class Rights(NamedTuple):
+    """Everything that one job may touch."""
+
     cwd: str  # as the job sees it
     home: str  # a private folder; with `remaps`, the job sees it at the real home's path
     tmp: str  # a private folder; with `remaps`, the job sees it as /tmp
@@ -32,17 +38,22 @@ class Rights(NamedTuple):
 
 
 class Connection(NamedTuple):
+    """A connection that a job asked for."""
+
     host: str
     port: int
     refusal: str | None  # why it was refused, with the key that would allow it
 
 
 class Program(NamedTuple):
+    """A command to run in a sandbox, and where its input and output go."""
+
     argv: Sequence[str]
     env: Mapping[str, str]  # added to PATH, locale, HOME, TMPDIR and the proxy's variables
     stdin: int
     stdout: int
     stderr: int
+    on_connection: Callable[[Connection], None] = lambda connection: None  # told of each, allowed or refused
 
 
 class Process(ABC):
@@ -61,24 +72,20 @@ class Process(ABC):
 
 
 class Sandbox(ABC):
+    """A back end that runs programs within their rights."""
+
     confines: bool  # False: nothing is enforced
     remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
     limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
 
     @abstractmethod
     def version(self, launcher: Mapping[str, str]) -> str:
-        """The program behind it, as in "bubblewrap 0.12.0"."""
+        """Return the name and version of the program behind it, as in "bubblewrap 0.12.0"."""
 
     def refusal(self, paths: Iterable[str], gpu: bool) -> str | None:
-        """Why a fleet must not start, with the fix. `paths` are its folder, its workspace and its grants."""
+        """Return why a fleet must not start, with the fix. `paths` are its folder, its workspace and its grants."""
         return None
 
     @abstractmethod
-    def start(
-        self,
-        program: Program,
-        rights: Rights,
-        launcher: Mapping[str, str],
-        on_connection: Callable[[Connection], None] = lambda connection: None,
-    ) -> Process:
-        """`launcher` is the user's environment: it locates toolchains and a company's proxy."""
+    def start(self, program: Program, rights: Rights, launcher: Mapping[str, str]) -> Process:
+        """Start the program. `launcher` is the user's environment, which locates toolchains and a company's proxy."""

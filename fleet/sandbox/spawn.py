@@ -1,8 +1,7 @@
-"""Starts the outermost program of a sandbox."""
+"""Starting a job's processes, in the same way for every back end."""
 
 import contextlib
 import os
-import queue
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from fleet.base.errors import FleetError
 from fleet.sandbox.rights import Program
 
+# The last step before a job's program, so that a missing one fails alike on every back end.
 EXEC = """
 command -v -- "$1" >/dev/null || {
     printf 'fleet: %s: command not found. Install it, or put it on PATH.\\n' "$1" >&2
@@ -20,48 +20,56 @@ exec "$@"
 
 
 def shell_command(script: str, argv: Sequence[str]) -> list[str]:
-    """Runs `script` with `argv` as its arguments, which the shell never reads as code."""
+    """Return a command that runs `script` with `argv` as its arguments, which the shell never reads as code."""
     if not argv or any("\0" in word for word in argv):
         raise FleetError("A command cannot be empty or hold a NUL character. Correct it in fleet.json.")
     return ["/bin/sh", "-c", script, "fleet", *argv]
 
 
 def exit_code(status: int) -> int:
-    """As a shell reports it: 128 plus the number of the signal that ended the program."""
+    """Convert Popen's status to a shell's, where death by a signal is 128 plus its number."""
     return 128 - status if status < 0 else status
 
 
-def spawn(argv: list[str], program: Program, descriptors: list[int], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """bubblewrap's parent-death signal follows the starting thread, so that thread lasts as long as the job."""
-    started: queue.SimpleQueue[subprocess.Popen[bytes] | Exception] = queue.SimpleQueue()
+def spawn(
+    argv: list[str], program: Program, descriptors: list[int], env: Mapping[str, str], cwd: str = "/"
+) -> subprocess.Popen[bytes]:
+    """Start a sandbox's outermost program in a session of its own.
+
+    bubblewrap's parent-death signal fires when the thread that started it ends, so it is started from a thread that
+    lasts as long as it does.
+    """
+    started = threading.Event()
+    result: subprocess.Popen[bytes] | Exception
 
     def parent() -> None:
+        nonlocal result
         try:
-            child = subprocess.Popen(
+            result = subprocess.Popen(
                 argv,
                 stdin=program.stdin,
                 stdout=program.stdout,
                 stderr=program.stderr,
                 pass_fds=descriptors,
                 env=env,
-                cwd="/",
+                cwd=cwd,
                 start_new_session=True,
             )
         except Exception as error:
-            started.put(error)
-        else:
-            started.put(child)
-            child.wait()
+            result = error
+        started.set()
+        if not isinstance(result, Exception):
+            result.wait()
 
     threading.Thread(target=parent, name="sandbox", daemon=True).start()
-    result = started.get()
+    started.wait()
     if isinstance(result, Exception):
         raise result
     return result
 
 
 class Descriptors(contextlib.ExitStack):
-    """Descriptors for bubblewrap to inherit, closed here once it has them."""
+    """Descriptors for a child to inherit, which are closed here when the `with` block ends."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,7 +81,7 @@ class Descriptors(contextlib.ExitStack):
         return descriptor
 
     def pipe_of(self, text: str) -> int:
-        """For a short text only: nobody reads it yet."""
+        """Add a pipe that holds `text`. The text must fit the pipe's buffer, since nobody reads it yet."""
         reader, writer = os.pipe()
         with open(writer, "wb") as file:
             file.write(os.fsencode(text))

@@ -1,4 +1,4 @@
-"""Finds and ends the processes of a job that no namespace of fleet's holds together."""
+"""Tracking a job's processes where fleet has no namespace for them: by session, and by a mark in the environment."""
 
 import contextlib
 import os
@@ -15,11 +15,14 @@ from fleet.sandbox.rights import Process, Rights
 from fleet.sandbox.spawn import exit_code
 
 MARK = "FLEET_JOB_TMP"  # in each such job's environment: its private temp folder
-_PATIENCE = 10.0  # seconds; a process that is stuck in the kernel cannot be killed
+_KILL_TIMEOUT = 10.0  # seconds; a process that is stuck in the kernel cannot be killed
 
 
 class MarkedProcess(Process):
-    """`child` leads a session. `cleanup` is closed once nothing of the job is left."""
+    """A job whose processes are found by `find_strays`.
+
+    `child` leads a session. `cleanup` is closed once nothing of the job is left.
+    """
 
     def __init__(
         self, child: subprocess.Popen[bytes], rights: Rights, stderr: int, cleanup: contextlib.ExitStack
@@ -53,7 +56,10 @@ class MarkedProcess(Process):
 
 @contextlib.contextmanager
 def short_name(folder: str) -> Iterator[str]:
-    """A link to a job's temp folder. A socket's path holds about 100 bytes, and claude's own sandbox needs sockets."""
+    """Provide a short link to a job's temp folder.
+
+    claude's own sandbox makes sockets there, and a socket's path holds only about 100 bytes.
+    """
     link = f"/tmp/fleet-job-{os.urandom(6).hex()}"
     os.symlink(folder, link)
     try:
@@ -64,7 +70,7 @@ def short_name(folder: str) -> Iterator[str]:
 
 
 def find_strays(tmp: str, session: int | None = None) -> list[psutil.Process]:
-    """Processes that carry the job's mark, those in a session with one, and their descendants."""
+    """Return the processes that carry the job's mark, those in a session with one, and their descendants."""
     living: dict[int, tuple[psutil.Process, int, int]] = {}
     found = set()
     for pid in psutil.pids():
@@ -84,7 +90,7 @@ def find_strays(tmp: str, session: int | None = None) -> list[psutil.Process]:
 
 def end_strays(tmp: str, session: int | None = None) -> None:
     """End whatever the job with this private temp folder left running, even if its runner is gone."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _KILL_TIMEOUT
     while (strays := find_strays(tmp, session)) and time.monotonic() < deadline:
         for stray in strays:
             with contextlib.suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""The parts of the operating system that a confined job sees."""
+"""The parts of the operating system that a confined job sees: programs, settings, users and GPUs."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
-from fleet.sandbox.paths import entries
+from fleet.sandbox.paths import list_folder
 
 FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
 
@@ -35,13 +35,13 @@ def user_ids() -> tuple[int, int]:
 
 
 def readable_paths(gpu: bool) -> list[str]:
-    """Some of these do not exist on a given machine."""
-    versioned = [entry.path for entry in entries("/etc") if entry.name.startswith(_ETC_VERSIONED)]
+    """Return the system's paths that a job may read beyond FOLDERS. Some do not exist on a given machine."""
+    versioned = [entry.path for entry in list_folder("/etc") if entry.name.startswith(_ETC_VERSIONED)]
     return [*(_GPU_PATHS if gpu else ()), *(f"/etc/{name}" for name in _ETC), *versioned, *_OTHERS]
 
 
 def gpu_devices(folder: str = "/dev") -> list[str]:
-    return sorted(entry.path for entry in entries(folder) if entry.name.startswith(_GPU_DEVICES))
+    return sorted(entry.path for entry in list_folder(folder) if entry.name.startswith(_GPU_DEVICES))
 
 
 def generated_files(home: str) -> dict[str, str]:
@@ -58,7 +58,7 @@ def generated_files(home: str) -> dict[str, str]:
 
 
 def select_gpus(ids: Sequence[str], devices: Sequence[str], proc: Path = Path("/proc")) -> tuple[list[str], list[str]]:
-    """The devices to show for these indexes or UUIDs, and the GPUs' UUIDs.
+    """Return the device files and the UUIDs of the GPUs with these indexes or UUIDs.
 
     An index counts cards in the order of their PCI addresses, as nvidia-smi does. It is not the device's number.
     """

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from fleet.sandbox import system
 from fleet.sandbox.environment import real_home, search_path
-from fleet.sandbox.paths import clean, entries, is_program, parents, within, within_any
+from fleet.sandbox.paths import clean, is_program, list_folder, parents, within, within_any
 
 # A folder that holds all the names in one of these rows is an installation, and is shown whole.
 _MARKS = (
@@ -54,11 +54,15 @@ PYTHON = os.path.realpath(sys.executable)
 
 
 class Toolchains:
-    """`workspaces` are trees that workers write: a link in one may lead only to a Python."""
+    """The paths and variables with which a job can run the programs on the launcher's PATH.
+
+    `workspaces` are trees that workers write, so a link in one is followed only to a Python. `command` is the job's
+    own program.
+    """
 
     def __init__(self, launcher: Mapping[str, str], workspaces: Sequence[str] = (), command: str = "") -> None:
         self.paths: set[str] = set()  # to show read-only
-        self.hidden: set[str] = set()
+        self.hidden: set[str] = set()  # logins and sockets below those paths
         self.version_files: list[str] = []  # relative to the home folder
         self.variables = {name: launcher[name] for name in _VERSION_VARIABLES if name in launcher}
         self._launcher = launcher
@@ -75,17 +79,17 @@ class Toolchains:
         self._add_variables()
         self._add_rustup(folders)
         self._add_uv(folders)
-        self.own = self._add_own()
+        self.own = self._add_own()  # the paths of fleet's own code
 
     def _add_command(self, name: str, folders: Sequence[str]) -> None:
-        """/usr/bin is too big to search for links at every start, but the job's own program may be one."""
+        """Follow the job's own program if it is a link. /usr/bin is too big to search for links at every start."""
         for folder in folders:
             if "/" not in name and is_program(f"{folder}/{name}"):
                 self._follow(f"{folder}/{name}")
                 return
 
     def _wide_folders(self) -> set[str]:
-        """Folders that are never shown whole, and every folder above them."""
+        """Return the folders that are never shown whole, and every folder above them."""
         homes = {self._home, os.path.realpath(self._home)}
         named = (self._launcher.get(name, "") for name in ("TMPDIR", "XDG_RUNTIME_DIR", "XDG_DATA_HOME"))
         folders = [f"{home}/{name}" for home in homes for name in _PERSONAL]
@@ -94,7 +98,7 @@ class Toolchains:
 
     def _show(self, path: str) -> bool:
         """Show a path under its own name and its real one. False if it is missing or unsafe."""
-        if not os.path.exists(path) or self._is_diverted(path):
+        if not os.path.exists(path) or self._escapes_workspace(path):
             return False
         names = {path, self._real(path)}
         if names & self._too_wide:
@@ -103,7 +107,7 @@ class Toolchains:
         return True
 
     def _add_programs(self, folder: str) -> None:
-        """A folder of programs, the installation around it, and whatever its links lead to."""
+        """Show a folder of programs, the installation around it, and whatever its links lead to."""
         if folder in self._seen or not os.path.isdir(folder):
             return
         self._seen.add(folder)
@@ -113,7 +117,7 @@ class Toolchains:
             if within(folder, "/usr/local"):
                 self._follow_links(folder)
             return
-        if self._is_diverted(folder):
+        if self._escapes_workspace(folder):
             return
         prefix, name = os.path.split(folder)
         if name == ".bin" and os.path.basename(prefix) == "node_modules":
@@ -121,7 +125,7 @@ class Toolchains:
         elif name in ("bin", "sbin", "shims", "condabin"):
             self._add_prefix(prefix)
         if not self._show(folder):
-            self.paths |= {entry.path for entry in entries(folder) if is_program(entry.path)}
+            self.paths |= {entry.path for entry in list_folder(folder) if is_program(entry.path)}
         if not os.path.isdir(f"{prefix}/Cellar"):  # thousands of links, none of which leaves it
             self._follow_links(folder)
 
@@ -131,11 +135,12 @@ class Toolchains:
     def _in_workspace(self, folder: str) -> bool:
         return bool(self._trees_around(folder) or self._trees_around(self._real(folder)))
 
-    def _is_diverted(self, path: str) -> bool:
+    def _escapes_workspace(self, path: str) -> bool:
         """Whether a link in a workspace takes `path` out of that workspace."""
         return any(not within(self._real(path), self._real(tree)) for tree in self._trees_around(path))
 
     def _add_prefix(self, prefix: str) -> None:
+        """Show an installation whole, less its private files. Of any other folder, show only the usual parts."""
         if prefix in self._seen or within_any(prefix, system.FOLDERS):
             return
         self._seen.add(prefix)
@@ -159,7 +164,7 @@ class Toolchains:
         self.hidden |= {f"{root}/{name}" for name in _PRIVATE if os.path.exists(f"{root}/{name}")}
 
     def _follow_links(self, folder: str) -> None:
-        for entry in entries(folder):
+        for entry in list_folder(folder):
             if entry.is_symlink() and is_program(entry.path):
                 self._follow(entry.path)
 
@@ -187,6 +192,7 @@ class Toolchains:
                 self._show(link)
 
     def _add_variables(self) -> None:
+        """Pass on the variables that name installations or certificates, and show what they name."""
         for name in (*_PREFIX_VARIABLES, *_PATH_VARIABLES):
             value = self._launcher.get(name, "")
             paths = [clean(path) for path in value.split(os.pathsep) if os.path.isabs(path)]
@@ -199,7 +205,7 @@ class Toolchains:
                     self._show(path)
 
     def _add_rustup(self, folders: Sequence[str]) -> None:
-        """CARGO_HOME is not passed: it holds logins, and cargo needs to write there."""
+        """Show rustup's toolchains. CARGO_HOME is not passed: it holds logins, and cargo needs to write there."""
         for folder in (folder for folder in folders if os.path.exists(f"{folder}/rustup")):
             beside = clean(f"{folder}/../../.rustup")
             for home in (self._launcher.get("RUSTUP_HOME", ""), f"{self._home}/.rustup", beside):
@@ -208,17 +214,17 @@ class Toolchains:
                     return
 
     def _add_uv(self, folders: Sequence[str]) -> None:
-        """Each Python on its own, so that uv can install another beside them."""
+        """Show uv's Pythons one by one, so that uv can install another beside them."""
         data = self._launcher.get("XDG_DATA_HOME") or f"{self._home}/.local/share"
         store = clean(self._launcher.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python")
         if os.path.isdir(store) and any(os.path.exists(f"{folder}/uv") for folder in folders):
             self.variables["UV_PYTHON_INSTALL_DIR"] = store
-            for entry in entries(store):
+            for entry in list_folder(store):
                 if not entry.name.startswith("."):
                     self._show(entry.path)
 
     def _add_own(self) -> list[str]:
-        """The Python that runs fleet and fleet's package, from which jobs run helper programs."""
+        """Show fleet's package and its Python, from which jobs run helper programs, and return their paths."""
         package = clean(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         self._show(package)
         self._add_prefix(clean(sys.base_prefix))
@@ -236,5 +242,5 @@ def _is_installation(folder: str) -> bool:
 
 
 def _is_python(prefix: str) -> bool:
-    libraries = (entry.path for entry in entries(f"{prefix}/lib") if entry.name.startswith(("python", "pypy")))
+    libraries = (entry.path for entry in list_folder(f"{prefix}/lib") if entry.name.startswith(("python", "pypy")))
     return any(os.path.exists(f"{library}/os.py") for library in libraries)

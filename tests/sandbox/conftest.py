@@ -53,9 +53,8 @@ class Machine:
 
     def start(self, script, stdout, stderr=2, env=None, **rights):
         with open(os.devnull) as nothing:
-            program = Program(_argv(script), env or {}, nothing.fileno(), stdout, stderr)
-            sandbox = backend(self.backend)
-            return sandbox.start(program, self.rights(**rights), self.launcher, self.connections.append)
+            program = Program(_argv(script), env or {}, nothing.fileno(), stdout, stderr, self.connections.append)
+            return backend(self.backend).start(program, self.rights(**rights), self.launcher)
 
     def caller(self, script, **rights):
         """The command line of a separate process that runs the job."""

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import cli
+from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, fallback, flags, installed, own_sandbox_works
 from fleet.agents.claude.login import ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
-from fleet.agents.cli import ToolNames, installed
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
+from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 TOOLS = ToolNames(
     {
@@ -33,35 +32,36 @@ QUIET = {
 }
 
 
-class Claude(Provider):
+class Claude(AgentCli):
+    """Runs `claude -p` with settings of fleet's, and none of the user's or the repository's."""
+
     program = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
+    tools = TOOLS
+    find_credentials = ClaudeCredentials
 
     def refusal(self, request: Request) -> str | None:
         names = [rule[1] if (rule := RULE.fullmatch(name)) else name for name in request.deny_tools]
         for name in request.deny_tools:
             if (rule := RULE.fullmatch(name)) and rule[1] in TOOLS.names:
                 return f"a rule takes claude's own name for a tool, as in Bash(git push *), not {name!r}"
-        return TOOLS.refusal("claude", names) or cli.effort_refusal(request)
-
-    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return ClaudeCredentials(environ).login
+        return super().refusal(request._replace(deny_tools=tuple(names)))
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        env, names = ClaudeCredentials(environ).env, []
-        for name in filter(None, (request.model or "sonnet", cli.fallback(request))):
+        env, names = ClaudeCredentials(request, environ).env, []
+        for name in filter(None, (request.model or "sonnet", fallback(request))):
             alias = ALIAS.fullmatch(name)
             names.append(env.get(f"ANTHROPIC_DEFAULT_{alias[1].upper()}_MODEL") if alias else name)
         without_price = "so claude may guess one, and then the worker can spend more than its cap"
         return [Model((name, *earlier_releases(name)), without_price) for name in names if name]
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
-        credentials = ClaudeCredentials(site.environ)
+        credentials = ClaudeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="projects" if request.resume else None)
         request = request._replace(model=request.model or "sonnet")
         tools = TOOLS.allowed(request)
         confine_shell = "Bash" in tools and not site.sandboxed
-        own_sandbox = confine_shell and _has_relay(site) and cli.own_sandbox_works()
+        own_sandbox = confine_shell and _has_relay(site) and own_sandbox_works()
         settings = {
             **credentials.settings,
             "disableAllHooks": True,
@@ -84,22 +84,23 @@ class Claude(Provider):
         argv += [f"--add-dir={path}" for path in dict.fromkeys((*site.readable, *site.writable))]
         if request.instructions:
             argv += ["--append-system-prompt-file", folder.write("instructions.md", request.instructions)]
-        flags = {
+        chosen = {
             "model": request.model,
-            "fallback-model": cli.fallback(request),
-            "effort": cli.effort(request, {"none": "low", "minimal": "low"}),
+            "fallback-model": fallback(request),
+            "effort": "low" if request.reasoning_effort in ("none", "minimal") else request.reasoning_effort,
             "max-budget-usd": request.cap,  # it also sees its side requests, which the stream does not show
             "max-turns": request.max_turns,
             "resume": request.resume and request.resume.session,
         }
-        argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
+        argv += flags(chosen)
         argv += ["--allow-account-switch"] if request.resume else []  # the login may have been renewed
         env = {
             "CLAUDE_CONFIG_DIR": str(folder.inside),
             "CLAUDE_ENV_FILE": folder.write("shell.sh", credentials.unset),
         }
-        notes = [cli.NO_OWN_SANDBOX] if confine_shell and not own_sandbox else []
-        reader = ClaudeReader(request, credentials.subscription, notes)
+        reader = ClaudeReader(request, credentials.subscription)
+        if confine_shell and not own_sandbox:
+            reader.note(NO_OWN_SANDBOX)
         return credentials.invocation(argv, QUIET | env, folder), reader
 
 
@@ -115,16 +116,17 @@ def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFo
 
 
 def _has_relay(site: Site) -> bool:
+    """Return whether socat is there, which claude's own sandbox needs on Linux."""
     return sys.platform == "darwin" or installed(("socat",), site.environ)
 
 
 def _only_readable(site: Site) -> list[str]:
-    """Claude's sandbox would let the shell write in every folder that the file tools may read."""
+    """Return the paths to deny writing: claude's sandbox lets the shell write wherever the file tools may read."""
     return [path for path in site.readable if not any(Path(w).is_relative_to(path) for w in site.writable)]
 
 
 def _pattern(path: str) -> str:
-    """In a rule, an absolute path starts with two slashes, and the rest is a glob."""
+    """Return a path as a permission rule spells it: with two leading slashes, and escaped as a glob."""
     return "/" + re.sub(r"([*?\[\]\\])", r"\\\1", path)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from fleet.agents.credentials import Credentials
 from fleet.agents.home import read_settings, user_folder
+from fleet.agents.provider import Request
 
 FIX = "set ANTHROPIC_API_KEY, or run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN"
 KEYCHAIN = (
@@ -21,7 +22,9 @@ MODEL_VARIABLES = re.compile(
 
 
 class ClaudeCredentials(Credentials):
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    """Finds a cloud's credentials if one is selected; else a key, and failing that the saved login."""
+
+    def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         self._folder = user_folder(environ, "CLAUDE_CONFIG_DIR", ".claude")
         theirs = read_settings(self._folder / "settings.json")
         saved = {name: str(value) for name, value in theirs["env"].table.items()}

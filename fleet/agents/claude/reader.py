@@ -2,17 +2,18 @@
 
 import re
 import time
-from collections.abc import Iterable
 
-from fleet.agents import cli
+from fleet.agents.agent_cli import fallback
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Request
 from fleet.agents.stream import Data, StreamReader, diagnose, tool_call, tool_result
 
 
 class ClaudeReader(StreamReader):
-    def __init__(self, request: Request, subscription: bool = False, notes: Iterable[str] = ()) -> None:
-        super().__init__(request, subscription, notes)
+    """Prices each response as it streams, and corrects the total by claude's own at the end."""
+
+    def __init__(self, request: Request, subscription: bool = False) -> None:
+        super().__init__(request, subscription)
         self._prices = Prices(earlier_releases)
         self._model = ""
         self._usage = Usage()  # of the latest response, as charged so far
@@ -62,7 +63,7 @@ class ClaudeReader(StreamReader):
         self._meter(message["usage"])
 
     def _meter(self, usage: Data) -> None:
-        """Each report of a response's usage replaces the last, and may leave fields out."""
+        """Charge for what is new in a response's usage. Each report replaces the last, and may omit fields."""
         before = self._usage
         hour = max(usage["cache_creation"]["ephemeral_1h_input_tokens"].count, before.cache_write_1h)
         written = max(usage["cache_creation_input_tokens"].count - hour, 0)
@@ -78,7 +79,7 @@ class ClaudeReader(StreamReader):
             self.turns += 1
 
     def _assistant(self, message: Data) -> list[Event]:
-        """One event for each block of a response."""
+        """Return one event for each block of a response."""
         if message["id"].text != self._response:  # after a broken stream, claude asks again without streaming
             self._begin(message, streamed=False)
         events = []
@@ -94,16 +95,17 @@ class ClaudeReader(StreamReader):
         return events
 
     def _retry(self, event: Data) -> list[Event]:
-        status, attempt = event["error_status"].count, event["attempt"].count
+        """Record an API error that claude will retry, and decide whether its retries are hopeless."""
+        status, tries = event["error_status"].count, event["attempt"].count
         failure = diagnose(f"{status or 'no answer'} from the model provider: {event['error'].text}", status)
         if failure.cause == "rate_limit":
             wait = event["retry_delay_ms"].number / 1000
-            if wait > 2 and attempt == 1:  # longer than claude's own first back-off, so the provider asked for it
+            if wait > 2 and tries == 1:  # longer than claude's own first back-off, so the provider asked for it
                 failure = failure._replace(retry_at=time.time() + wait)
             # Claude turns to its fallback model after three overloads.
-            self.hopeless |= status == 429 or not cli.fallback(self._request) or attempt > 3
+            self.hopeless |= status == 429 or not fallback(self._request) or tries > 3
         elif failure.cause == "login":
-            self.hopeless |= attempt > 1  # its first retry asks an apiKeyHelper for a new key
+            self.hopeless |= tries > 1  # its first retry asks an apiKeyHelper for a new key
         return self.fail(failure)
 
     def _result(self, event: Data) -> list[Event]:
@@ -130,21 +132,24 @@ class ClaudeReader(StreamReader):
         return []
 
     def _settle(self, result: Data) -> None:
-        """Claude's own figure includes requests that the stream does not show, such as compactions."""
+        """Correct the cost by claude's own, which includes requests that the stream omits, such as compactions."""
         estimated = bool(self._prices.stand_ins and self._response)
         if any(model["costBasis"].text == "unknown" for model in result["modelUsage"].items):  # it made up a price
             self.cost = None if estimated else self.cost
             return
         if result["model_usage_since_last_result"]:
             own = sum(model["costUSD"].number for model in result["model_usage_since_last_result"].items)
-        else:  # after a resume the total includes earlier attempts, though not one that was killed outright
+        else:  # after a resume the total includes earlier jobs, though not one that was killed outright
             own = result["total_cost_usd"].number - (self._request.resume.cost if self._request.resume else 0)
         if own > (0 if estimated else self.cost or 0):
             self.cost = own
 
 
 def earlier_releases(model: str) -> list[str]:
-    """Of the same family and generation, newest first. `sonnet` often means a model that is newer than the prices."""
+    """Return the earlier models of the same family and generation, newest first.
+
+    Their prices stand in, since `sonnet` often means a model that is newer than the price list.
+    """
     if not (found := re.search(r"(claude-[a-z]+-[0-9]+)-([0-9]{1,2})\b", model)):
         return []
     return [*(f"{found[1]}-{minor}" for minor in range(int(found[2]) - 1, 0, -1)), found[1]]

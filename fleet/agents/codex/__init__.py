@@ -4,12 +4,11 @@ import json
 import os
 from collections.abc import Mapping
 
-from fleet.agents import cli
-from fleet.agents.cli import ToolNames, serve
+from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, own_sandbox_works, serve_tools
 from fleet.agents.codex.login import CodexCredentials
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
+from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 # Codex reads and searches through its shell. A worker without one gets the tool server's tools.
 TOOLS = ToolNames(
@@ -32,25 +31,26 @@ FEATURES_OFF = (
 NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE")
 
 
-class Codex(Provider):
+class Codex(AgentCli):
+    """Runs `codex exec` with a config.toml of fleet's."""
+
     program = "codex"
     install = "npm install -g @openai/codex"
+    tools = TOOLS
+    find_credentials = CodexCredentials
 
     def refusal(self, request: Request) -> str | None:
         tools = set(TOOLS.allowed(request))
         if "exec_command" in tools and not tools >= PATCHING | {"read_file", "list_files", "search_files"}:
             return "codex works on files through its shell; to deny it a file tool, deny `shell` too"
-        return TOOLS.refusal("codex", request.deny_tools) or cli.effort_refusal(request)
-
-    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return CodexCredentials(environ).login
+        return super().refusal(request)
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        name = request.model or CodexCredentials(environ).config.get("model")
+        name = request.model or CodexCredentials(request, environ).config.get("model")
         return [Model((str(name),))] if name else []
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
-        credentials = CodexCredentials(site.environ)
+        credentials = CodexCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
         tools = TOOLS.allowed(request)
         shell = "exec_command" in tools
@@ -79,31 +79,32 @@ class Codex(Provider):
             "features": dict.fromkeys(FEATURES_OFF, False) | {"shell_tool": shell, "view_image": "view_image" in tools},
         }
         if not shell:
-            config["mcp_servers"] = {"fleet": _tool_server(serve(tools, site, folder))}
+            config["mcp_servers"] = {"fleet": _tool_server(serve_tools(tools, site, folder))}
         # The user's provider entry may hold a key.
         folder.write("config.toml", "".join(f"{key} = {_toml(config[key])}\n" for key in config), login=True)
         if credentials.tokens:
             folder.write("auth.json", credentials.tokens, login=True)
         argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
         argv += ["resume", "--", request.resume.session, "-"] if request.resume else ["-"]
-        notes = [cli.NO_OWN_SANDBOX] if mode == "danger-full-access" and not site.sandboxed else []
-        reader = CodexReader(request, folder.path / "sessions", credentials.subscription, notes)
+        reader = CodexReader(request, folder.path / "sessions", credentials.subscription)
+        if mode == "danger-full-access" and not site.sandboxed:
+            reader.note(NO_OWN_SANDBOX)
         return credentials.invocation(argv, {"CODEX_HOME": str(folder.inside)}, folder), reader
 
 
 def _sandbox_mode(tools: list[str], site: Site) -> str:
-    """Codex offers apply_patch whatever its settings say; in its read-only mode, it refuses every patch."""
+    """Choose codex's sandbox mode. It always offers apply_patch, and only its read-only mode refuses a patch."""
     if not PATCHING.issubset(tools):
         return "read-only"
     if site.sandboxed:
         return "danger-full-access"
-    if cli.own_sandbox_works():
+    if own_sandbox_works():
         return "workspace-write"
     return "danger-full-access" if "exec_command" in tools else "read-only"
 
 
 def _guidance(tools: list[str]) -> str:
-    """Codex's own instructions take a shell for granted."""
+    """Return instructions for a worker without a shell, which codex's own take for granted."""
     if "exec_command" in tools:
         return ""
     refused = "" if PATCHING.issubset(tools) else " apply_patch is refused here."

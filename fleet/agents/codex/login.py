@@ -6,26 +6,23 @@ from collections.abc import Mapping
 
 from fleet.agents.credentials import Credentials
 from fleet.agents.home import expand, read_settings, user_folder
+from fleet.agents.provider import Request
 from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 
 FIX = 'set OPENAI_API_KEY, or run `codex login` with cli_auth_credentials_store = "file" in its config.toml'
 RENEW = "run `codex` once to renew it, or `codex login`"
 MODEL_KEYS = (
-    *(
-        "model",
-        "model_reasoning_effort",
-        "model_reasoning_summary",
-        "model_verbosity",
-        "model_context_window",
-    ),
+    *("model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "model_context_window"),
     *("model_auto_compact_token_limit", "model_catalog_json", "chatgpt_base_url"),
 )
 LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}  # of the providers that are built in
 
 
 class CodexCredentials(Credentials):
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    """Finds the login for the model provider that config.toml selects, and the settings to copy from there."""
+
+    def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "CODEX_HOME", ".codex")
         self._path = self._folder / "config.toml"
@@ -78,7 +75,7 @@ class CodexCredentials(Credentials):
         for variable in filter(self.environ.get, (header.text for header in entry["env_http_headers"].items)):
             self.set_secret(variable, self.environ[variable])
         if variable := entry["env_key"].text:
-            self.login = self.login._replace(fix=f"set {variable}, which {self._path} names")
+            self.advise(f"set {variable}, which {self._path} names")
             if self.environ.get(variable):
                 self.set_secret(variable, self.environ[variable])
                 self.found(variable)

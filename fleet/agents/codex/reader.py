@@ -1,8 +1,7 @@
-"""Reads `codex exec --json`, and codex's own record of the conversation for usage and limits."""
+"""Reads `codex exec --json`, and codex's rollout file: the only place where it reports usage as it goes."""
 
 import re
 import time
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet.agents.prices import Usage
@@ -14,15 +13,19 @@ THREAD = re.compile("[0-9a-f-]{36}")  # given anything else to resume, codex sta
 SHELL = re.compile(r"""\S*sh -l?c (['"]?)(.*)\1""", re.DOTALL)
 RETRYING = re.compile(r"Reconnecting\.\.\. \d+/\d+ \((.*)\)", re.DOTALL)
 TRY_AGAIN = re.compile(r"try again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\d [AP]M)", re.IGNORECASE)
-CALL = b'_call"'  # ends the type of each kind of tool call
+CALL = b'_call"'  # how the type of every kind of tool call ends
 
 
 class CodexReader(StreamReader):
+    """Takes events from stdout, and usage and turns from the rollout below `sessions`."""
+
     poll_seconds = 0.2
 
-    def __init__(self, request: Request, sessions: Path, subscription: bool = False, notes: Iterable[str] = ()) -> None:
-        super().__init__(request, subscription, notes)
-        self._rollout = Rollout(sessions)
+    def __init__(self, request: Request, sessions: Path, subscription: bool = False) -> None:
+        super().__init__(request, subscription)
+        self._sessions = sessions
+        rollout = _find_rollout(sessions)
+        self._tail = FileTail(rollout, rollout.lstat().st_size) if rollout else None  # earlier jobs have been counted
         self._thread: str | None = None
         self._model = ""
         self._called = False  # the response under way has asked for a tool
@@ -71,7 +74,9 @@ class CodexReader(StreamReader):
         return []
 
     def poll(self) -> list[Event]:
-        for record in self._rollout.records():
+        if not self._tail and (rollout := _find_rollout(self._sessions)):
+            self._tail = FileTail(rollout)
+        for record in map(_parse_record, self._tail.lines() if self._tail else ()):
             payload = record["payload"]
             match record["type"].text:
                 case "turn_context":
@@ -89,6 +94,20 @@ class CodexReader(StreamReader):
         return []
 
 
+def _find_rollout(sessions: Path) -> Path | None:
+    try:
+        return next(sessions.glob("*/*/*/rollout-*.jsonl"), None)
+    except OSError:
+        return None
+
+
+def _parse_record(line: bytes) -> Data:
+    """Parse a line of the rollout. A patch so large that its line was cut still counts as a tool call."""
+    if record := Data.parse(line):
+        return record
+    return Data({"type": "response_item", "payload": {"type": "function_call"}} if CALL in line[:200] else None)
+
+
 def _started(item: Data) -> list[Event]:
     match item["type"].text:
         case "command_execution":
@@ -102,13 +121,13 @@ def _started(item: Data) -> list[Event]:
 
 
 def _usage(usage: Data) -> Usage:
-    """Codex counts cached tokens among the input tokens."""
+    """Convert codex's usage, which counts cached tokens among the input tokens."""
     read, written = usage["cached_input_tokens"].count, usage["cache_write_input_tokens"].count
     return Usage(max(usage["input_tokens"].count - read - written, 0), usage["output_tokens"].count, read, written)
 
 
 def _diagnose(message: str) -> Conclusion:
-    """Codex gives the end of a usage limit in local time, to the minute, with a date unless it is today."""
+    """Classify an error. Codex gives a usage limit's end in local time, to the minute, with a date unless today."""
     retrying = RETRYING.fullmatch(message)
     failure = diagnose(retrying[1] if retrying else message)
     found = TRY_AGAIN.search(failure.reason)
@@ -119,28 +138,3 @@ def _diagnose(message: str) -> Conclusion:
         return failure._replace(retry_at=time.mktime(time.strptime(f"{day} {found[3]}", "%b %d, %Y %I:%M %p")) + 60)
     except (ValueError, OverflowError):
         return failure
-
-
-class Rollout:
-    def __init__(self, sessions: Path) -> None:
-        self._sessions = sessions
-        path = self._find()
-        self._tail = FileTail(path, path.lstat().st_size) if path else None  # earlier attempts have been counted
-
-    def _find(self) -> Path | None:
-        try:
-            return next(self._sessions.glob("*/*/*/rollout-*.jsonl"), None)
-        except OSError:
-            return None
-
-    def records(self) -> Iterator[Data]:
-        """The records added since the last call."""
-        if not self._tail and (path := self._find()):
-            self._tail = FileTail(path)
-        for line in self._tail.lines() if self._tail else ():
-            yield Data.parse(line) or _too_long(line)
-
-
-def _too_long(start: bytes) -> Data:
-    """A very large patch is still a tool call."""
-    return Data({"type": "response_item", "payload": {"type": "function_call"}} if CALL in start[:200] else None)

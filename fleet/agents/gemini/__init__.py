@@ -5,13 +5,12 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import cli
-from fleet.agents.cli import ToolNames, serve
+from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, flags, serve_tools
 from fleet.agents.credentials import CERTIFICATES
 from fleet.agents.gemini.login import GeminiCredentials
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
+from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 TOOLS = ToolNames(
     {
@@ -35,29 +34,27 @@ HERE = Path(__file__).parent
 USAGE = "usage.json"
 
 
-class Gemini(Provider):
+class Gemini(AgentCli):
+    """Runs `gemini` with settings of fleet's, and with preload.mjs for what settings cannot express."""
+
     program = "gemini"
     install = "npm install -g @google/gemini-cli"
-
-    def refusal(self, request: Request) -> str | None:
-        return TOOLS.refusal("gemini", request.deny_tools) or cli.effort_refusal(request)
-
-    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return GeminiCredentials(environ).login
+    tools = TOOLS
+    find_credentials = GeminiCredentials
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        name = request.model or GeminiCredentials(environ).model
+        name = request.model or GeminiCredentials(request, environ).model
         return [Model((name,))] if name and not ALIAS.fullmatch(name) else []
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
-        credentials = GeminiCredentials(site.environ)
+        credentials = GeminiCredentials(request, site.environ)
         folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
         tools = TOOLS.allowed(request)
         shell = "run_shell_command" in tools
         settings = _settings(tools, site, folder) | _thinking(request.reasoning_effort)
         # `useExternal` skips a check of the login that would load the repository's .env files.
         settings["security"] = {"auth": {"selectedType": credentials.method, "useExternal": True}}
-        program, *args = serve({"fetch_url"} & {*tools}, site, folder)
+        program, *args = serve_tools({"fetch_url"} & {*tools}, site, folder)
         if "fetch_url" in tools:
             certificates = {name: credentials.env[name] for name in CERTIFICATES if name in credentials.env}
             settings["mcpServers"] = {"fleet": {"command": program, "args": args, "env": certificates, "trust": True}}
@@ -71,8 +68,7 @@ class Gemini(Provider):
         # In a folder that it does not trust, gemini refuses git and many other commands. It reads its settings
         # before --skip-trust takes effect, and so ignores the repository's, unless it restarts itself.
         argv = ["gemini", "--output-format=stream-json", "--skip-trust", "--approval-mode=yolo", "--extensions=none"]
-        flags = {"model": request.model or credentials.model, "resume": request.resume and request.resume.session}
-        argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
+        argv += flags({"model": credentials.model, "resume": request.resume and request.resume.session})
         env = {
             "GEMINI_CLI_HOME": str(folder.inside),
             "GEMINI_CLI_NO_RELAUNCH": "true",
@@ -80,8 +76,9 @@ class Gemini(Provider):
             "NODE_OPTIONS": f"--import={(HERE / 'preload.mjs').as_uri()} {site.environ.get('NODE_OPTIONS', '')}",
             "BASH_ENV": folder.write("shell.sh", credentials.unset),
         }
-        notes = [cli.unconfined_shell(request)] * (shell and not site.sandboxed)
-        reader = GeminiReader(request, folder.path / USAGE, credentials.subscription, notes)
+        reader = GeminiReader(request, folder.path / USAGE, credentials.subscription)
+        if shell and not site.sandboxed:
+            reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder), reader
 
 
@@ -107,6 +104,7 @@ def _settings(tools: list[str], site: Site, folder: AgentFolder) -> dict[str, ob
 
 
 def _thinking(effort: str | None) -> dict[str, object]:
+    """Return the settings that give every Gemini model this reasoning effort."""
     if not effort:
         return {}
     level, budget = THINKING[effort]

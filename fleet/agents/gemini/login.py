@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from fleet.agents.credentials import Credentials
 from fleet.agents.home import read_settings, user_folder
+from fleet.agents.provider import Request
 from fleet.base.files import read_text
 
 FIX = "set GEMINI_API_KEY"
@@ -13,12 +14,14 @@ ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:"(.*?)"|'(.*
 
 
 class GeminiCredentials(Credentials):
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    """Finds Vertex AI's credentials if that is selected; else a key, and failing that the Google login."""
+
+    def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         self._folder = user_folder(environ, "GEMINI_CLI_HOME", "") / ".gemini"
         saved = ASSIGNMENT.findall(read_text((self._folder / ".env").resolve(), 1_000_000) or "")
         super().__init__({**{name: "".join(value).strip() for name, *value in saved}, **environ}, FIX)
         theirs = read_settings(self._folder / "settings.json")
-        self.model = self.environ.get("GEMINI_MODEL") or theirs["model"]["name"].text
+        self.model = request.model or self.environ.get("GEMINI_MODEL") or theirs["model"]["name"].text
         self.take(("GEMINI_CLI_CUSTOM_HEADERS", "GEMINI_API_KEY_AUTH_MECHANISM", "GOOGLE_GENAI_API_VERSION"))
         self.note_headers(dict(re.findall("([^,:]+):([^,]*)", self.env.get("GEMINI_CLI_CUSTOM_HEADERS", ""))))
         self.method = "gemini-api-key"
@@ -43,7 +46,7 @@ class GeminiCredentials(Credentials):
         if "GOOGLE_API_KEY" in self.env:
             self.found("GOOGLE_API_KEY")
         self.use_vertex([self.env.setdefault("GOOGLE_CLOUD_LOCATION", "global"), "global"])
-        self.login = self.login._replace(fix="set GOOGLE_API_KEY, or GOOGLE_CLOUD_PROJECT and a service account's key")
+        self.advise("set GOOGLE_API_KEY, or GOOGLE_CLOUD_PROJECT and a service account's key")
 
     def _use_subscription(self) -> None:
         path = self._folder / "oauth_creds.json"

@@ -1,6 +1,6 @@
 """Reads `gemini --output-format stream-json`, and its local telemetry file for usage and errors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.agents.prices import Usage
@@ -13,10 +13,12 @@ EXIT_LOGIN = 41
 
 
 class GeminiReader(StreamReader):
+    """Takes events from stdout, and each request's usage or error from the telemetry file `usage`."""
+
     poll_seconds = 0.2
 
-    def __init__(self, request: Request, usage: Path, subscription: bool = False, notes: Iterable[str] = ()) -> None:
-        super().__init__(request, subscription, notes)
+    def __init__(self, request: Request, usage: Path, subscription: bool = False) -> None:
+        super().__init__(request, subscription)
         self._tail = FileTail(usage)
         self._record = bytearray()  # the lines so far of one indented JSON object
         self._id: str | None = None
@@ -110,7 +112,7 @@ class GeminiReader(StreamReader):
 
 
 def _usage(record: Data) -> Usage:
-    """Gemini counts cached tokens among the input tokens, and thoughts apart from the output."""
+    """Convert gemini's usage, which counts cached tokens among the input, and thoughts apart from the output."""
     kinds = ("input", "cached_content", "tool", "output", "thoughts")
     sent, cached, tool, output, thoughts = (record[f"{kind}_token_count"].count for kind in kinds)
     return Usage(max(sent - cached, 0) + tool, output + thoughts, cached)

@@ -4,12 +4,19 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import cli
-from fleet.agents.cli import ToolNames, installed, serve
+from fleet.agents.agent_cli import (
+    UNCONFINED_SHELL,
+    AgentCli,
+    ToolNames,
+    flags,
+    installed,
+    self_priced_models,
+    serve_tools,
+)
 from fleet.agents.home import AgentFolder
 from fleet.agents.opencode.login import OpencodeCredentials
 from fleet.agents.opencode.reader import OpencodeReader
-from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
+from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 TOOLS = ToolNames(
     {
@@ -30,26 +37,24 @@ SWITCHED_OFF = (
 PLUGIN = Path(__file__).with_name("plugin.js")
 
 
-class Opencode(Provider):
+class Opencode(AgentCli):
+    """Runs `opencode run` with settings of fleet's, and with plugin.js, which confines its tools."""
+
     program = "opencode"
     install = "npm install -g opencode-ai"
-
-    def refusal(self, request: Request) -> str | None:
-        return TOOLS.refusal("opencode", request.deny_tools) or cli.effort_refusal(request)
-
-    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return OpencodeCredentials(environ, request.model).login
+    tools = TOOLS
+    find_credentials = OpencodeCredentials
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        credentials = OpencodeCredentials(environ, request.model)
-        return cli.self_priced("opencode", credentials.model, credentials.priced)
+        credentials = OpencodeCredentials(request, environ)
+        return self_priced_models("opencode", credentials.model, credentials.priced)
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
-        credentials = OpencodeCredentials(site.environ, request.model)
+        credentials = OpencodeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="data" if request.resume else None)
         tools = TOOLS.allowed(request)
         stand_ins = _stand_ins(tools, site.environ)
-        server = serve(stand_ins.values(), site, folder)
+        server = serve_tools(stand_ins.values(), site, folder)
         allowed = [f"fleet_{stand_ins[name]}" if name in stand_ins else name for name in tools if name != "apply_patch"]
         config = {
             **credentials.config,
@@ -67,8 +72,7 @@ class Opencode(Provider):
         folder.write("config/opencode/package-lock.json", lock)
         (folder.path / "config/opencode/node_modules").mkdir()
         argv = ["opencode", "run", "--format=json", "--title=fleet"]  # with no title, it asks the model for one
-        flags = {"variant": request.reasoning_effort, "session": request.resume and request.resume.session}
-        argv += [f"--{flag}={value}" for flag, value in flags.items() if value]
+        argv += flags({"variant": request.reasoning_effort, "session": request.resume and request.resume.session})
         argv += [f"--model={credentials.provider}/{credentials.model}"] if credentials.model else []
         env = {f"XDG_{kind.upper()}_HOME": str(folder.inside / kind) for kind in ("config", "data", "state", "cache")}
         env["npm_config_offline"] = "true"  # for the plugins that the repository names
@@ -78,10 +82,10 @@ class Opencode(Provider):
         env |= {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
         env["OPENCODE_TEST_HOME"] = str(folder.inside)  # or it would load ~/.opencode, where it may be installed
         env["OPENCODE_ENABLE_EXA"] = str(int("websearch" in tools))
-        notes = [cli.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
-        return credentials.invocation(argv, env, folder), OpencodeReader(
-            request, credentials.priced, credentials.subscription, notes
-        )
+        reader = OpencodeReader(request, credentials.priced, credentials.subscription)
+        if "bash" in tools and not site.sandboxed:
+            reader.note(UNCONFINED_SHELL.format(self.program))
+        return credentials.invocation(argv, env, folder), reader
 
 
 def _stand_ins(tools: list[str], environ: Mapping[str, str]) -> dict[str, str]:

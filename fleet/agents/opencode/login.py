@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from fleet.agents import vendors
 from fleet.agents.credentials import Credentials
 from fleet.agents.home import expand, read_settings, user_folder
+from fleet.agents.provider import Request
 from fleet.agents.stream import Data
-from fleet.agents.vendors import FAMILIES, NEVER, Vendor
+from fleet.agents.vendors import NEVER, Vendor, makers_of
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 
@@ -35,14 +36,16 @@ BUILT_IN = {
 
 
 class OpencodeCredentials(Credentials):
-    def __init__(self, environ: Mapping[str, str], model: str | None) -> None:
+    """Chooses the worker's model provider, and copies the settings and login of that one alone."""
+
+    def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "XDG_CONFIG_HOME", ".config") / "opencode"
         self._auth = user_folder(environ, "XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
         self._logins = read_settings(self._auth)
         theirs = self._read_config()
         self._entries = theirs["provider"]
-        self.provider, self.model = self._choose(model or theirs["model"].text)
+        self.provider, self.model = self._choose(request.model or theirs["model"].text)
         self._missing = False  # a variable or file that the entry names
         entry = Data(self._resolve(self._entries[self.provider].table))
         self.config = {"enabled_providers": [self.provider], "provider": {self.provider: entry.table} if entry else {}}
@@ -68,7 +71,7 @@ class OpencodeCredentials(Credentials):
             return prefix, rest
         usable = [name for name in (*self._entries.table, *self._logins.table, *BUILT_IN) if self._has_login(name)]
         listed = [name for name in usable if model in self._entries[name]["models"].table]
-        makers = next((names[-1:] for family, names in FAMILIES.items() if re.match(family, model)), ())
+        makers = makers_of(model)[-1:]
         return next(iter([*listed, *(name for name in makers if name in usable), *usable, *makers]), ""), model
 
     def _has_login(self, name: str) -> bool:
@@ -88,7 +91,7 @@ class OpencodeCredentials(Credentials):
         if not found:
             self._missing = True
             need = f"set {name}" if kind == "env" else f"create {path}"
-            self.login = self.login._replace(fix=f"{need}, which opencode's settings in {self._folder} name")
+            self.advise(f"{need}, which opencode's settings in {self._folder} name")
         self.hidden += [name] if kind == "env" else []
         return (found or "").strip()
 
@@ -110,6 +113,7 @@ class OpencodeCredentials(Credentials):
         self.set_secret("OPENCODE_AUTH_CONTENT", json.dumps({self.provider: lent}))
 
     def _use_entry(self, entry: Data) -> None:
+        """Take the endpoints and keys from the provider's entry in opencode's settings."""
         settings, models = entry["options"], entry["models"].items
         for package in (entry["npm"].text, *(model["provider"]["npm"].text for model in models)):
             if package and not package.startswith(BUNDLED):
@@ -140,7 +144,7 @@ class OpencodeCredentials(Credentials):
 
     def _use_key(self, names: list[str]) -> None:
         if not (self.login.source or self._missing):
-            self.login = self.login._replace(fix=f"set {names[-1]}, or run `opencode auth login`")
+            self.advise(f"set {names[-1]}, or run `opencode auth login`")
             if name := next(filter(self.environ.get, names), None):
                 self.set_secret(name, self.environ[name])
                 self.found(name)

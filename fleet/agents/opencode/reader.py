@@ -5,7 +5,7 @@ The plugin's (`request`, `usage`, `tool_start`, `retry` and `idle`) can be far a
 
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
@@ -15,10 +15,10 @@ NO_PLUGIN = "opencode did not load fleet's plugin, which confines its tools; ins
 
 
 class OpencodeReader(SelfPricedReader):
-    def __init__(
-        self, request: Request, priced: Collection[str], subscription: bool = False, notes: Iterable[str] = ()
-    ) -> None:
-        super().__init__(request, priced, subscription, notes)
+    """Charges a response when opencode reports it or, if it never does, by the usage that the plugin saw."""
+
+    def __init__(self, request: Request, priced: Collection[str], subscription: bool = False) -> None:
+        super().__init__(request, priced, subscription)
         self._said = ""  # in the response under way
         self._called = False  # that response has asked for a tool
         self._unpaid: deque[Data] = deque(maxlen=100)  # the usage of responses that opencode has yet to report

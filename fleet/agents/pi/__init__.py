@@ -4,12 +4,11 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents import cli
-from fleet.agents.cli import ToolNames, installed, serve
+from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, installed, self_priced_models, serve_tools
 from fleet.agents.home import AgentFolder
 from fleet.agents.pi.login import PiCredentials
 from fleet.agents.pi.reader import PiReader
-from fleet.agents.provider import Invocation, Login, Model, Provider, Reader, Request, Site
+from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 TOOLS = ToolNames(
     {
@@ -27,28 +26,25 @@ NEEDS = {"grep": (("rg",), "search_files"), "find": (("fd", "fdfind"), "list_fil
 EXTENSION = Path(__file__).with_name("extension.js")
 
 
-class Pi(Provider):
+class Pi(AgentCli):
+    """Runs `pi -p` with settings of fleet's, and with extension.js, which confines its tools."""
+
     program = "pi"
     install = "npm install -g @earendil-works/pi-coding-agent (it needs Node 22.19 or later)"
-
-    def refusal(self, request: Request) -> str | None:
-        return TOOLS.refusal("pi", request.deny_tools) or cli.effort_refusal(request)
-
-    def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return PiCredentials(environ, request.model).login
+    tools = TOOLS
+    find_credentials = PiCredentials
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        credentials = PiCredentials(environ, request.model)
-        return cli.self_priced("pi", credentials.model, credentials.priced)
+        credentials = PiCredentials(request, environ)
+        return self_priced_models("pi", credentials.model, credentials.priced)
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
-        credentials = PiCredentials(site.environ, request.model)
+        credentials = PiCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
         tools = [_available(name, site.environ) for name in TOOLS.allowed(request)]
         # Cache warming sends requests that the event stream does not show.
-        folder.write(
-            "settings.json", credentials.settings | {"shellCommandPrefix": credentials.unset, "cacheWarming": "off"}
-        )
+        own = {"shellCommandPrefix": credentials.unset, "cacheWarming": "off"}
+        folder.write("settings.json", credentials.settings | own)
         for name, content in credentials.files.items():
             folder.write(name, content, login=True)
         argv = ["pi", "-p", "--mode", "json", "--offline", "--no-approve", "--no-extensions", "--no-mcp"]
@@ -57,22 +53,24 @@ class Pi(Provider):
         argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
         if credentials.model:
             argv += ["--model", f"{credentials.provider}/{credentials.model}".lstrip("/")]
-        if effort := cli.effort(request, {"none": "off"}):
-            argv += ["--thinking", effort]
+        if effort := request.reasoning_effort:
+            argv += ["--thinking", "off" if effort == "none" else effort]
         if request.instructions:
             argv += ["--append-system-prompt", folder.write("instructions.md", request.instructions)]
         if request.resume:
             argv += ["--session", _conversation(folder, request.resume.session)]
         env = {
             "PI_CODING_AGENT_DIR": str(folder.inside),
-            "FLEET_TOOLS": json.dumps(serve(tools, site, folder)),
+            "FLEET_TOOLS": json.dumps(serve_tools(tools, site, folder)),
         }
-        notes = [cli.unconfined_shell(request)] * ("bash" in tools and not site.sandboxed)
-        reader = PiReader(request, credentials.priced, credentials.subscription, notes)
+        reader = PiReader(request, credentials.priced, credentials.subscription)
+        if "bash" in tools and not site.sandboxed:
+            reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder), reader
 
 
 def _available(tool: str, environ: Mapping[str, str]) -> str:
+    """Return the tool or, if a program that it needs is missing, the tool server's stand-in."""
     if tool not in NEEDS:
         return tool
     programs, stand_in = NEEDS[tool]
@@ -80,7 +78,7 @@ def _available(tool: str, environ: Mapping[str, str]) -> str:
 
 
 def _conversation(folder: AgentFolder, session: str) -> str:
-    """By its file: given an id from another working directory, pi would stop and ask."""
+    """Return the path of a session's file. Given an id from another working directory, pi would stop and ask."""
     files = (path.name for path in folder.path.glob("sessions/*.jsonl") if path.stem.endswith(session))
     return next((str(folder.inside / "sessions" / name) for name in files), session)
 

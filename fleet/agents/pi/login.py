@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from fleet.agents.credentials import Credentials
 from fleet.agents.home import read_settings, user_folder
+from fleet.agents.provider import Request
 from fleet.agents.stream import Data
-from fleet.agents.vendors import BUILT_IN, FAMILIES, NEVER
+from fleet.agents.vendors import BUILT_IN, NEVER, makers_of
 from fleet.base.errors import FleetError
 
 FIX = "run `pi` and use /login, or set your model provider's API key"
@@ -14,13 +15,15 @@ VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
 class PiCredentials(Credentials):
-    def __init__(self, environ: Mapping[str, str], model: str | None) -> None:
+    """Chooses the worker's model provider, and copies the settings and login of that one alone."""
+
+    def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "PI_CODING_AGENT_DIR", ".pi/agent")
         self._entries = read_settings(self._folder / "models.json")["providers"]
         self._logins = read_settings(self._folder / "auth.json")
         theirs = read_settings(self._folder / "settings.json")
-        self.provider, self.model = self._choose(model, theirs)
+        self.provider, self.model = self._choose(request.model, theirs)
         self.settings = {key: theirs[key].value for key in ("defaultThinkingLevel", "retry") if theirs[key]}
         self.files: dict[str, Mapping[str, object]] = {}
         entry = self._entries[self.provider]
@@ -45,7 +48,7 @@ class PiCredentials(Credentials):
                 return (prefix, rest) if slash and prefix in usable else (name, model)
         if slash:
             return prefix, rest
-        makers = next((names for family, names in FAMILIES.items() if re.match(family, model)), ())
+        makers = makers_of(model)
         return next(iter([name for name in makers if name in usable] + usable + list(makers)), ""), model
 
     def _has_login(self, name: str) -> bool:
@@ -67,6 +70,7 @@ class PiCredentials(Credentials):
                 self.found(f"the API key in {path}")
 
     def _use_entry(self, entry: Data) -> None:
+        """Take the endpoints and keys from the provider's entry in models.json."""
         path = self._folder / "models.json"
         models = [*entry["models"].items, *entry["modelOverrides"].items]
         self.endpoints += [part["baseUrl"].text for part in (entry, *models)]
@@ -93,7 +97,7 @@ class PiCredentials(Credentials):
         if not redirected:
             self.endpoints += [f"https://{host}" for host in built_in.hosts]
         if not self.login.source and built_in.keys:
-            self.login = self.login._replace(fix=f"set {built_in.keys[-1]}, or run `pi` and use /login")
+            self.advise(f"set {built_in.keys[-1]}, or run `pi` and use /login")
             self.take(built_in.keys)
             for name in filter(self.environ.get, built_in.keys):
                 self.found(name)
@@ -108,14 +112,15 @@ class PiCredentials(Credentials):
             self.endpoints.append(self.env.get("AZURE_OPENAI_BASE_URL", default))
 
     def _resolve(self, value: str) -> bool:
-        """Whether a key has a value. It is a literal, names `$VARIABLES`, or is a `!command`."""
+        """Pass on what a key (a literal, `$VARIABLES` or a `!command`) needs, and return whether it has a value."""
         self.secrets += [] if VARIABLE.search(value) else [value]
         return self._pass_variables(value) or value.startswith("!")
 
     def _pass_variables(self, value: str) -> bool:
+        """Pass on the variables that a value names, and return whether all are set."""
         for name in VARIABLE.findall(value.replace("$$", "")):
             if not self.environ.get(name):
-                self.login = self.login._replace(fix=f"set {name}, which pi's settings in {self._folder} name")
+                self.advise(f"set {name}, which pi's settings in {self._folder} name")
                 return False
             self.set_secret(name, self.environ[name])
         return True

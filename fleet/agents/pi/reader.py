@@ -7,6 +7,8 @@ from fleet.base.text import plain
 
 
 class PiReader(SelfPricedReader):
+    """Charges each response as pi prices it, and takes the outcome from the last."""
+
     _id: str | None = None
     _under_way = Data()  # the usage of a response that has begun
 

@@ -26,6 +26,12 @@ _GRACE = 0.5  # for what a job sent just before it ended
 
 
 class NetworkExit:
+    """One job's proxy and forwarded ports.
+
+    For a job with its own network, call `prepare` before the sandbox starts and `open` after. Otherwise call
+    `listen_here`.
+    """
+
     def __init__(
         self, network: Network, launcher: Mapping[str, str], on_connection: Callable[[Connection], None]
     ) -> None:
@@ -44,22 +50,22 @@ class NetworkExit:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Loopback is left alone, so that a job reaches its own servers."""
+        """The variables that point a job at the proxy. Loopback bypasses it, so a job reaches its own servers."""
         url = f"http://127.0.0.1:{self._port}"
         upper = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": ",".join((*LOCALHOST, "0.0.0.0"))}
         return upper | {name.lower(): value for name, value in upper.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
     def prepare(self, inherit: Callable[[int], int], listeners: str) -> str:
-        """The shell command to run inside, before the job, given where it finds listeners.py.
+        """Return the shell command that opens the listening sockets inside the sandbox, before the job.
 
-        `inherit` takes a descriptor that it needs.
+        `listeners` is the path of listeners.py there. `inherit` passes a descriptor on to the sandbox.
         """
         self._channel, inside = socket.socketpair()
         ports = [self._port, *(port for port in self._policy.forwarded if port >= 1024)]
         return shlex.join(_command(listeners, inherit(inside.detach()), 0, ports))
 
     def listen_here(self) -> list[int]:
-        """For a job that shares this machine's loopback. Returns the ports that its sandbox must let it reach."""
+        """Listen on this machine's loopback, for a job that shares it. Return the ports that the job must reach."""
         listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self._port = listener.getsockname()[1]
         self._add(listener)
@@ -76,7 +82,7 @@ class NetworkExit:
         self._channel.send(b".")
 
     def close(self) -> None:
-        """After this, nothing more is reported."""
+        """Stop serving and cut every connection. None is reported after this returns."""
         with self._changed:
             self._ending = True
             self._changed.notify_all()
@@ -102,6 +108,7 @@ class NetworkExit:
         self._acceptor.start()
 
     def _receive(self, channel: socket.socket) -> bool:
+        """Take the sockets that listeners.py sends, and return whether it sent them all."""
         while True:
             message, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
             if not descriptors:
@@ -110,7 +117,10 @@ class NetworkExit:
             self._add(socket.socket(fileno=descriptors[0]))
 
     def _open_from_outside(self, ports: list[int], pid: int | None, stderr: int) -> None:
-        """If this fails, the job's stderr says so, and the ports are still reachable through the proxy."""
+        """Listen on ports below 1024 in the job's network, which the job itself may not.
+
+        If this fails, the job's stderr says so, and the ports are still reachable through the proxy.
+        """
         if pid is None:
             return
         ours, theirs = socket.socketpair()
@@ -122,7 +132,7 @@ class NetworkExit:
             helper.wait()
 
     def _accept(self) -> None:
-        """Until the job has ended and no connection is left waiting."""
+        """Serve each connection in a thread, until the job has ended and none is left waiting."""
         poll = select.poll()
         for descriptor in (self._wake.fileno(), *self._listeners):
             poll.register(descriptor, select.POLLIN)
@@ -172,7 +182,7 @@ class NetworkExit:
 
     @contextlib.contextmanager
     def _tracked(self, sock: socket.socket) -> Iterator[socket.socket]:
-        """A connection that `close` can cut."""
+        """Register a socket while it is in use, so that `close` can cut it."""
         with sock:
             sock.settimeout(None)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -30,10 +30,12 @@ _NOT_PUBLIC = tuple(
 
 
 class Refused(Exception):
-    """The message names the host and what would allow it."""
+    """A connection is not allowed. The message names the host and what would allow it."""
 
 
 class Target(NamedTuple):
+    """A host and a port to connect to."""
+
     host: str
     port: int
 
@@ -42,7 +44,7 @@ class Target(NamedTuple):
 
 
 def split_authority(text: str) -> tuple[str, int | None]:
-    """`host`, `host:port` or `[v6]:port`, with the host in its one spelling. Raises ValueError."""
+    """Parse `host`, `host:port` or `[v6]:port`, and normalise the host's spelling. Raises ValueError."""
     found = _AUTHORITY.fullmatch(text.lower()) if text.isascii() else None
     port = int(found[3]) if found and found[3] else None
     if not found or (port is not None and not 0 < port < 65536):
@@ -51,7 +53,7 @@ def split_authority(text: str) -> tuple[str, int | None]:
 
 
 def url_target(url: str) -> Target:
-    """Raises ValueError."""
+    """Return the host and port of an HTTP or WebSocket URL. Raises ValueError."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https", "ws", "wss"):
         raise ValueError("not an http or https URL")
@@ -72,7 +74,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_public(text: str) -> bool:
-    """Stricter than `is_global`, which holds for multicast and for addresses that wrap another."""
+    """Return whether an address is on the internet. `is_global` also passes multicast and wrapped addresses."""
     address = as_address(text)
     if address is None or not address.is_global or address.is_multicast:
         return False
@@ -82,6 +84,8 @@ def is_public(text: str) -> bool:
 
 
 class NetworkPolicy:
+    """The rules for one job's connections, from its `Network`."""
+
     def __init__(self, network: Network, resolve: Resolver) -> None:
         self._public = network.public
         self._resolve = resolve
@@ -93,7 +97,7 @@ class NetworkPolicy:
         self._rules += [(host, port) for host in LOCALHOST for port in self.forwarded]
 
     def vet(self, target: Target) -> Sequence[str]:
-        """The only addresses that may be used for `target`; none if it is allowed by name, wherever it is.
+        """Return the only addresses that may be used for `target`, or none if a rule allows it by name.
 
         Raises Refused, or OSError if the name does not resolve.
         """

@@ -1,4 +1,4 @@
-"""Serves one connection from a job: vets where it goes, reports it, and carries it there."""
+"""The HTTP proxy that vets, reports and carries each of a job's connections, by way of the user's proxy if any."""
 
 import base64
 import contextlib
@@ -64,7 +64,7 @@ class Peer:
         to.send(h11.EndOfMessage())
 
     def hang_up(self) -> None:
-        """Read on for a while: closing with data unread resets the connection, and the answer is lost."""
+        """Stop sending, and read on for a while: closing with data unread resets the connection, losing the answer."""
         self.sock.shutdown(socket.SHUT_WR)
         self.sock.settimeout(2)
         for _ in range(1024):
@@ -82,7 +82,7 @@ class ProxyRequest(NamedTuple):
 
 
 def read_request(client: Peer) -> ProxyRequest:
-    """Raises ValueError for anything but CONNECT or a request for an absolute http URL."""
+    """Read a CONNECT, or a request for an absolute http URL. Raises ValueError for anything else."""
     try:
         head = client.receive()
     except h11.RemoteProtocolError as error:
@@ -103,7 +103,7 @@ def read_request(client: Peer) -> ProxyRequest:
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    """The headers to pass on. A connection carries one request, so that each is vetted."""
+    """Return the headers to pass on. They close the connection after one request, so that each request is vetted."""
     headers = list(headers)
     chunked = any(name.lower() == b"transfer-encoding" for name, _ in headers)
     dropped = _HOP_BY_HOP | {b"content-length"} if chunked else _HOP_BY_HOP
@@ -118,28 +118,25 @@ def splice(one: socket.socket, other: socket.socket) -> None:
     back.join()
 
 
-def shut(sock: socket.socket) -> None:
-    """Unlike closing, this wakes a thread that is blocked on the socket."""
-    with contextlib.suppress(OSError):
-        sock.shutdown(socket.SHUT_RDWR)
-
-
 def _copy(source: socket.socket, sink: socket.socket) -> None:
     try:
         while data := source.recv(_CHUNK):
             sink.sendall(data)
         sink.shutdown(socket.SHUT_WR)
     except OSError:
-        shut(sink)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)  # unlike closing, this wakes a thread that is blocked on the socket
 
 
 class Upstream(NamedTuple):
+    """The launcher's own proxy, through which this one chains. Its credentials never enter the sandbox."""
+
     address: Target
-    headers: list[tuple[bytes, bytes]]  # to add to each request
+    headers: Headers  # to add to each request
 
 
 def upstream_for(target: Target, secure: bool, launcher: Mapping[str, str]) -> Upstream | None:
-    """None where the launcher itself would connect directly."""
+    """Return the proxy that the launcher would use for `target`, or None if it would connect directly."""
     name = "HTTPS_PROXY" if secure else "HTTP_PROXY"
     url = _variable(launcher, name)
     if not url or is_loopback(target.host) or _bypasses(target, _variable(launcher, "NO_PROXY")):
@@ -162,6 +159,7 @@ def _variable(launcher: Mapping[str, str], name: str) -> str:
 
 
 def _bypasses(target: Target, no_proxy: str) -> bool:
+    """Return whether a NO_PROXY list covers `target`."""
     address = as_address(target.host)
     for entry in no_proxy.replace(",", " ").split():
         if entry == "*":
@@ -177,6 +175,8 @@ def _bypasses(target: Target, no_proxy: str) -> bool:
 
 
 class Proxy:
+    """Serves one job's connections, each in the thread that calls it."""
+
     def __init__(
         self, policy: NetworkPolicy, launcher: Mapping[str, str], report: Callable[[Connection], None], dial: Dialer
     ) -> None:
@@ -186,14 +186,14 @@ class Proxy:
         self._dial = dial
 
     def forward(self, sock: socket.socket, port: int) -> None:
-        """Plain TCP to a port on this machine's loopback."""
+        """Carry plain TCP to a port on this machine's loopback."""
         target = Target("localhost", port)
         self._report(Connection(*target, None))
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             splice(sock, self._connect(stack, target))
 
     def serve(self, sock: socket.socket) -> None:
-        """One HTTP request. Whatever the job sends, this answers or hangs up, and never raises."""
+        """Serve one HTTP request. Whatever the job sends, this answers or hangs up, and never raises."""
         client = Peer(sock, h11.SERVER)
         with contextlib.suppress(OSError, h11.ProtocolError):
             sock.settimeout(_HEAD_TIMEOUT)
@@ -211,6 +211,7 @@ class Proxy:
                 _answer(client, HTTPStatus.BAD_GATEWAY, f"{request.target} did not answer: {error}")
 
     def _route(self, request: ProxyRequest) -> tuple[Sequence[str], Upstream | None]:
+        """Vet and report a request. Return the addresses that it may use, and the upstream proxy if any."""
         target, refusal = request.target, None
         try:
             secure = not request.path and target.port != 80  # some clients tunnel plain HTTP too
@@ -244,7 +245,7 @@ class Proxy:
         addresses: Sequence[str] = (),
         upstream: Upstream | None = None,
     ) -> socket.socket:
-        """To the first vetted address that answers, never to the name, which could resolve anew."""
+        """Connect to the first vetted address that answers, and never to the name, which could resolve anew."""
         hosts = addresses or (("127.0.0.1", "::1") if target.host == "localhost" else (target.host,))
         errors = []
         for host in hosts:
@@ -260,6 +261,7 @@ class Proxy:
 
 
 def _tunnel(sock: socket.socket, target: Target, upstream: Upstream) -> None:
+    """Ask the upstream proxy on `sock` for a tunnel to `target`."""
     proxy = Peer(sock, h11.CLIENT)
     headers = [(b"Host", str(target).encode()), *upstream.headers]
     proxy.send(h11.Request(method="CONNECT", target=str(target), headers=headers))
@@ -288,13 +290,9 @@ def _exchange(client: Peer, request: ProxyRequest, sock: socket.socket, upstream
 
 
 def _answer(client: Peer, status: HTTPStatus, message: str) -> None:
-    """The message is in the status line too, which is all that many clients show of a failed CONNECT."""
+    """Send an error response. The message is in the status line too, since many clients show no more of a CONNECT."""
     text = f"fleet: {message}".encode("unicode_escape")
-    headers = [
-        ("Content-Type", "text/plain"),
-        ("Content-Length", str(len(text) + 1)),
-        ("Connection", "close"),
-    ]
+    headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(text) + 1)), ("Connection", "close")]
     client.send(h11.Response(status_code=status, reason=text, headers=headers))
     client.send(h11.Data(data=text + b"\n"))
     client.send(h11.EndOfMessage())

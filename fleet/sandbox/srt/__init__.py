@@ -7,7 +7,7 @@ import shlex
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import psutil
 
@@ -15,11 +15,11 @@ from fleet.base.errors import FleetError
 from fleet.sandbox.environment import job_environment, real_home, workspaces
 from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 from fleet.sandbox.paths import clean, parents, steps, within
-from fleet.sandbox.rights import Connection, Network, Process, Program, Rights, Sandbox
+from fleet.sandbox.rights import Network, Process, Program, Rights, Sandbox
 from fleet.sandbox.spawn import EXEC, Descriptors, shell_command, spawn
 from fleet.sandbox.srt.install import TOOLS, VERSION, Install
 from fleet.sandbox.srt.path_rules import PathRules
-from fleet.sandbox.srt.platforms import Linux, MacOS
+from fleet.sandbox.srt.platforms import Linux, MacOS, SrtJob
 from fleet.sandbox.strays import MARK, MarkedProcess, short_name
 from fleet.sandbox.toolchains import PYTHON, Toolchains
 
@@ -33,6 +33,8 @@ _LIMITS = (
 
 
 class Srt(Sandbox):
+    """The sandbox that srt sets up. It cannot remap paths, so a job sees each folder where it really is."""
+
     confines = True
     remaps = False
 
@@ -51,13 +53,7 @@ class Srt(Sandbox):
                 return f"{path} is spelled {real} on the disk, and the sandbox goes by that. Write it so."
         return None
 
-    def start(
-        self,
-        program: Program,
-        rights: Rights,
-        launcher: Mapping[str, str],
-        on_connection: Callable[[Connection], None] = lambda connection: None,
-    ) -> Process:
+    def start(self, program: Program, rights: Rights, launcher: Mapping[str, str]) -> Process:
         platform, trees = self._platform, workspaces(rights)
         install = Install.find(launcher, trees)
         toolchains = Toolchains(launcher, trees, next(iter(program.argv), ""))
@@ -70,7 +66,9 @@ class Srt(Sandbox):
             tmp = cleanup.enter_context(short_name(rights.tmp)) if platform.shares_loopback else rights.tmp
             rules.names.add(tmp)
             own = {**platform.variables(tmp), **toolchains.variables, "HOME": rights.home, "TMPDIR": tmp}
-            exit_ = NetworkExit(rights.network, launcher, on_connection) if rights.network != Network() else None
+            exit_ = (
+                NetworkExit(rights.network, launcher, program.on_connection) if rights.network != Network() else None
+            )
             ours, theirs = socket.socketpair()
             with ours:
                 with Descriptors() as passed:
@@ -86,7 +84,7 @@ class Srt(Sandbox):
                     environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
                     links = _home_links(rights, real_home(launcher), toolchains)
                     job = marshal.dumps((shell_command(EXEC, program.argv), environment, rights.cwd, links))
-                    argv = platform.command_line(install, launcher, rules, rights, ports, run)
+                    argv = platform.command_line(SrtJob(run, rights, rules, ports, install, launcher))
                     child = spawn(argv, program, passed.numbers, {MARK: rights.tmp})
                 process = MarkedProcess(child, rights, program.stderr, cleanup)
                 if exit_:
@@ -106,13 +104,13 @@ class Srt(Sandbox):
 
 
 def _innermost(child: subprocess.Popen[bytes]) -> psutil.Process:
-    """Until the job starts, the sandbox is one chain of processes."""
+    """Return the sandbox's innermost process. Until the job starts, the sandbox is one chain of processes."""
     outermost = psutil.Process(child.pid)
     return [outermost, *outermost.children(recursive=True)][-1]
 
 
 def _home_links(rights: Rights, home: str, toolchains: Toolchains) -> dict[str, str]:
-    """Links in the private home, so that a program finds a granted `~/.npmrc` where it looks for it."""
+    """Return the links to make in the private home, so that a program finds a granted `~/.npmrc` there."""
     shown = {clean(mount.source) for mount in rights.mounts if os.path.exists(mount.source)}
     shown |= {f"{home}/{name}" for name in toolchains.version_files}
     home = os.path.realpath(home)

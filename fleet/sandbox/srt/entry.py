@@ -18,7 +18,7 @@ def main(channel: int) -> None:
     if not message:  # the caller has died
         sys.exit(125)
     argv, environment, cwd, links = marshal.loads(message)
-    for link, source in links.items():  # made here, since an earlier attempt may have shaped this home
+    for link, source in links.items():  # made here, since an earlier job may have shaped this home
         try:
             os.makedirs(os.path.dirname(link), exist_ok=True)
             os.symlink(source, link)

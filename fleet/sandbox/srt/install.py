@@ -22,13 +22,15 @@ TOOLS = _HERE.parents[2] / ".tools"  # where scripts/quickstart installs both, i
 
 
 class Install(NamedTuple):
+    """Where srt's package is, and the Node that runs it."""
+
     node: str
     package: str
     environ: Mapping[str, str]  # no more than a version manager's `node` needs to find the real one
 
     @classmethod
     def find(cls, launcher: Mapping[str, str], untrusted: Sequence[str]) -> "Install":
-        """Both run outside the sandbox, so neither may come from a tree that a worker can write."""
+        """Find srt and Node. Both run outside the sandbox, so neither may come from a tree that a worker writes."""
         folders = [*search_path(launcher), *search_path(os.environ)]  # a snapshot's launcher has only git's
         folders = [folder for folder in folders if _is_trusted(folder, untrusted)]
         packages = [_package(srt) for srt in _programs("srt", folders, "npm/node_modules/.bin", untrusted)]
@@ -42,7 +44,10 @@ class Install(NamedTuple):
         raise FleetError(f"{missing} is not on PATH, outside the workspace and the granted folders. {_INSTALL}")
 
     def wrap(self, settings: Mapping[str, Any], command: str) -> list[str]:
-        """srt protects some names below its own working folder, by adding files there. So it gets an empty one."""
+        """Have srt turn its settings and a shell command into a confined command line.
+
+        srt protects some names below its own working folder by adding files there, so it runs in an empty one.
+        """
         with tempfile.TemporaryDirectory(prefix="fleet-srt-") as empty:
             ran = subprocess.run(
                 [self.node, str(_HERE / "wrap.mjs"), self.package],
@@ -64,12 +69,12 @@ def _programs(name: str, folders: Sequence[str], in_tools: str, untrusted: Seque
 
 
 def _is_trusted(path: str, untrusted: Sequence[str]) -> bool:
-    """TOOLS may lie in a workspace, but no job can write it."""
+    """Return whether no job can write `path`. TOOLS may lie in a workspace, but is always read-only."""
     return all(within(name, str(TOOLS)) or not within_any(name, untrusted) for name in (path, os.path.realpath(path)))
 
 
 def _package(srt: str) -> str:
-    """The command is a link to dist/cli.js."""
+    """Return the package's folder, given the `srt` command, which is a link to its dist/cli.js."""
     return os.path.dirname(os.path.dirname(os.path.realpath(srt)))
 
 

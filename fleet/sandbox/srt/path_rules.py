@@ -1,11 +1,11 @@
-"""What a job may do at each real path, where nothing can be moved to another."""
+"""A job's rights as rules on real paths, for a sandbox that cannot remap them."""
 
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from fleet.sandbox.paths import clean, entries, parents, refuse_links, steps, within_any
+from fleet.sandbox.paths import clean, list_folder, parents, refuse_links, steps, within_any
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
 
@@ -13,7 +13,7 @@ Permission = Literal["none", "read", "write"]
 
 
 class PathRules:
-    """The deepest rule above a path decides. Without one, the job may not even read."""
+    """What a job may do at each path. The deepest rule above a path decides; without one, it may not even read."""
 
     def __init__(self, rights: Rights, real: Callable[[str], str] = os.path.realpath) -> None:
         self._rules: dict[str, Permission] = {}
@@ -37,21 +37,21 @@ class PathRules:
         return next((self._rules[above] for above in (path, *parents(path)) if above in self._rules), "none")
 
     def boundaries(self) -> Iterator[tuple[str, Permission, Permission]]:
-        """Each path where the access changes, with that around it. A folder comes before all that is below it."""
+        """Yield each path where the permission changes, its permission and the one around it. Parents come first."""
         for path, access in sorted(self._rules.items()):
             around = self.at(os.path.dirname(path)) if path != "/" else "none"
             if access != around:
                 yield path, access, around
 
     def show(self, paths: Iterable[str]) -> None:
-        """Read-only, where the job's rights say nothing."""
+        """Make paths readable, unless the job's rights already open or hide them."""
         for path in paths:
             real = self._real(path)
             if not within_any(real, self._hidden):
                 self._set(path, self.at(real) if self.at(real) != "none" else "read")
 
     def protect(self, paths: Iterable[str]) -> None:
-        """Code that runs outside the sandbox, which a workspace that holds it must not write."""
+        """Make code that runs outside the sandbox read-only, where a writable workspace holds it."""
         for path in map(self._real, paths):
             if path not in self._rules and self.at(path) == "write":
                 self._set(path, "read")
@@ -78,10 +78,10 @@ def links_to(path: str) -> Iterator[str]:
 
 
 def as_on_disk(path: str) -> str:
-    """The real path in the disk's own spelling. A Mac's disk finds `Code` as `code`, but a rule is mere text."""
+    """Return the real path in the disk's own spelling. A Mac's disk finds `Code` as `code`, but a rule is mere text."""
     found = "/"
     for name in steps("/", os.path.realpath(path)):
-        names = [entry.name for entry in entries(found)]
+        names = [entry.name for entry in list_folder(found)]
         if name not in names:
             name = next((other for other in names if _folded(other) == _folded(name)), name)
         found = os.path.join(found, name)

@@ -1,24 +1,22 @@
-"""srt on macOS, where it writes a Seatbelt profile.
-
-In srt's settings a denied folder cannot hold an allowed one, and `.fleet/` holds each job's home. So srt is
-asked for a profile that allows no file, and the job's own rules are added to its end, where the last match wins.
-"""
+"""What differs between srt on macOS and srt on Linux."""
 
 import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import system
 from fleet.sandbox.bubblewrap import find_bwrap
 from fleet.sandbox.environment import workspaces
-from fleet.sandbox.paths import entries, parents
+from fleet.sandbox.paths import list_folder, parents
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.srt.install import Install
 from fleet.sandbox.srt.path_rules import PathRules, as_on_disk, links_to
 
+# srt lets every command write here, and Claude Code keeps its own temporary files here.
+_CLAUDES_TMP = ("/tmp/claude", "/private/tmp/claude")
 _SEATBELT = "/usr/bin/sandbox-exec"
 _FOLDERS = (
     *("/usr", "/bin", "/sbin", "/nix/store", "/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot"),
@@ -33,35 +31,41 @@ _CERTIFICATES = "/etc/ssl/cert.pem"
 _MOVE = "file-write-create file-write-unlink"  # srt names these two, and a wildcard does not overrule a name
 
 
+class SrtJob(NamedTuple):
+    """What a platform needs to write a job's command line."""
+
+    script: str  # the shell command to run, confined
+    rights: Rights
+    rules: PathRules
+    ports: Sequence[int]  # those of this machine that it may connect to
+    install: Install
+    launcher: Mapping[str, str]
+
+
 class Platform(ABC):
+    """How srt confines a job on one operating system."""
+
     limits: tuple[str, ...]
     shares_loopback: bool  # the job has no network of its own, so its exit listens on this machine's
 
-    @abstractmethod
     def real(self, path: str) -> str:
-        """The name by which the kernel knows a path."""
+        """Return the name by which the kernel knows a path."""
+        return os.path.realpath(path)
 
     @abstractmethod
     def system(self, install: Install) -> list[str]:
-        """What every job may read."""
+        """Return the paths that every job may read."""
+
+    def variables(self, tmp: str) -> dict[str, str]:
+        """Return the variables that every job needs here, given its temp folder."""
+        return {}
 
     @abstractmethod
-    def variables(self, tmp: str) -> dict[str, str]: ...
-
-    @abstractmethod
-    def command_line(
-        self,
-        install: Install,
-        launcher: Mapping[str, str],
-        rules: PathRules,
-        rights: Rights,
-        ports: Sequence[int],
-        run: str,
-    ) -> list[str]:
-        """Runs the shell command `run`, confined. `ports` are those of this machine that it may connect to."""
+    def command_line(self, job: SrtJob) -> list[str]:
+        """Return the command line that runs the job's script, confined."""
 
 
-def closed_settings() -> dict[str, Any]:
+def _closed_settings() -> dict[str, Any]:
     """srt's settings for a job that may do nothing."""
     return {
         "network": {"allowedDomains": [], "deniedDomains": []},
@@ -69,11 +73,9 @@ def closed_settings() -> dict[str, Any]:
     }
 
 
-# srt lets every command write here, and Claude Code keeps its own temporary files here.
-CLAUDES_TMP = ("/tmp/claude", "/private/tmp/claude")
-
-
 class Linux(Platform):
+    """srt on Linux, where it turns its settings into bubblewrap's mounts."""
+
     shares_loopback = False
     limits = (
         "A job cannot open a Unix socket or start a sandbox of its own.",
@@ -82,45 +84,32 @@ class Linux(Platform):
         "A `write` grant for a single file, inside a folder that the job may only read, has no effect.",
     )
 
-    def real(self, path: str) -> str:
-        return os.path.realpath(path)
-
     def system(self, install: Install) -> list[str]:
         own = f"{install.package}/vendor/seccomp"
         return [*system.FOLDERS, *system.readable_paths(gpu=False), *system.generated_files("/"), own]
 
-    def variables(self, tmp: str) -> dict[str, str]:
-        return {}
+    def command_line(self, job: SrtJob) -> list[str]:
+        """Translate the rules to srt's four lists of paths, and return the bubblewrap command that it makes.
 
-    def command_line(
-        self,
-        install: Install,
-        launcher: Mapping[str, str],
-        rules: PathRules,
-        rights: Rights,
-        ports: Sequence[int],
-        run: str,
-    ) -> list[str]:
-        """srt mounts what is denied from the top down, and after each, what is allowed below it.
-
-        So to deny a folder and allow it again puts its own access over that of the folder around it.
+        srt mounts what is denied from the top down, and after each, what is allowed below it. So to deny a folder and
+        allow it again puts its own access over that of the folder around it.
         """
         lists: dict[str, list[str]] = {"denyRead": ["/"], "allowRead": [], "allowWrite": [], "denyWrite": []}
-        for path, access, around in rules.boundaries():
+        for path, access, around in job.rules.boundaries():
             if access == "none" or (around != "none" and os.path.isdir(path)):
                 lists["denyRead"].append(path)
             if access == "write":
                 lists["allowWrite"].append(path)
             elif access == "read":
                 lists["denyWrite" if around == "write" and not os.path.isdir(path) else "allowRead"].append(path)
-        lists["allowRead"] += sorted(name for name in rules.names if _is_lone_link(name, rules))
-        bwrap = find_bwrap(launcher, workspaces(rights))
-        settings = closed_settings() | {
+        lists["allowRead"] += sorted(name for name in job.rules.names if _is_lone_link(name, job.rules))
+        bwrap = find_bwrap(job.launcher, workspaces(job.rights))
+        settings = _closed_settings() | {
             "filesystem": {key: [{"path": path, "literal": True} for path in paths] for key, paths in lists.items()},
-            "credentials": {"files": [{"path": path, "mode": "deny"} for path in CLAUDES_TMP]},
+            "credentials": {"files": [{"path": path, "mode": "deny"} for path in _CLAUDES_TMP]},
             "bwrapPath": bwrap,
         }
-        argv = install.wrap(settings, run)
+        argv = job.install.wrap(settings, job.script)
         if argv[0] != bwrap:
             raise FleetError(
                 "This job needs more mounts than srt puts on a command line. "
@@ -133,11 +122,17 @@ class Linux(Platform):
 
 
 def _is_lone_link(name: str, rules: PathRules) -> bool:
-    """A link in a folder that the job does not see. srt puts what it leads to in its place."""
+    """Return whether `name` is a link in a folder that the job does not see. srt puts its target in its place."""
     return os.path.islink(name) and rules.at(os.path.realpath(os.path.dirname(name))) == "none"
 
 
 class MacOS(Platform):
+    """srt on macOS, where it writes a Seatbelt profile.
+
+    In srt's settings a denied folder cannot hold an allowed one, and `.fleet/` holds each job's home. So srt is asked
+    for a profile that allows no file, and the job's own rules are added to its end, where the last match wins.
+    """
+
     shares_loopback = True
     limits = (
         "Fleet has never been run on a Mac: its Seatbelt profile is checked only as text.",
@@ -156,33 +151,26 @@ class MacOS(Platform):
         return as_on_disk(path)
 
     def system(self, install: Install) -> list[str]:
-        xcodes = [entry.path for entry in entries("/Applications") if entry.name.startswith("Xcode")]
+        xcodes = [entry.path for entry in list_folder("/Applications") if entry.name.startswith("Xcode")]
         return [*_FOLDERS, *xcodes]
 
     def variables(self, tmp: str) -> dict[str, str]:
-        """zsh and claude would use /tmp, whatever TMPDIR says."""
+        """Point zsh and claude at the job's temp folder: they would use /tmp, whatever TMPDIR says."""
         return {"TMPPREFIX": f"{tmp}/zsh", "CLAUDE_CODE_TMPDIR": tmp, "SSL_CERT_FILE": _CERTIFICATES}
 
-    def command_line(
-        self,
-        install: Install,
-        launcher: Mapping[str, str],
-        rules: PathRules,
-        rights: Rights,
-        ports: Sequence[int],
-        run: str,
-    ) -> list[str]:
-        settings = closed_settings()
-        settings["network"]["allowLocalPorts"] = list(ports)
-        settings["enableWeakerNetworkIsolation"] = rights.network.public  # the service that verifies certificates
-        argv = install.wrap(settings, run)
+    def command_line(self, job: SrtJob) -> list[str]:
+        settings = _closed_settings()
+        settings["network"]["allowLocalPorts"] = list(job.ports)
+        settings["enableWeakerNetworkIsolation"] = job.rights.network.public  # the service that verifies certificates
+        argv = job.install.wrap(settings, job.script)
         _, flag, profile, *command = argv[argv.index(_SEATBELT) :]
-        added = _seatbelt_rules(rules, self.real(rights.cwd), self.real(rights.tmp))
+        added = _seatbelt_rules(job.rules, self.real(job.rights.cwd), self.real(job.rights.tmp))
         return [_SEATBELT, flag, "\n".join([profile, *added]), *command]
 
 
 def _seatbelt_rules(rules: PathRules, cwd: str, tmp: str) -> Iterator[str]:
-    yield _rule("deny", f"file-write* {_MOVE}", "subpath", CLAUDES_TMP)
+    """Yield the lines to add to srt's profile."""
+    yield _rule("deny", f"file-write* {_MOVE}", "subpath", _CLAUDES_TMP)
     immovable = set()
     for path, access, around in rules.boundaries():
         yield _rule("deny" if access == "none" else "allow", "file-read*", "subpath", [path])
@@ -200,10 +188,10 @@ def _seatbelt_rules(rules: PathRules, cwd: str, tmp: str) -> Iterator[str]:
     yield f"(allow network-outbound (remote unix-socket (subpath {_quoted(tmp)})))"
 
 
-def _rule(verdict: str, operations: str, match: str, paths: Iterable[str]) -> str:
-    """Nothing for no paths: a rule without any would hold for all."""
+def _rule(action: str, operations: str, match: str, paths: Iterable[str]) -> str:
+    """Return one Seatbelt rule, or "" for no paths, since a rule without any would hold for all."""
     filters = " ".join(f"({match} {_quoted(path)})" for path in sorted(paths))
-    return f"({verdict} {operations} {filters})" if filters else ""
+    return f"({action} {operations} {filters})" if filters else ""
 
 
 def _quoted(path: str) -> str:
