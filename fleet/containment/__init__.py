@@ -13,22 +13,40 @@ from fleet.containment.testbed import Testbed
 
 
 class CaseResult(NamedTuple):
+    """Whether one case succeeded with the sandbox on, and with it off."""
+
     case: Case
-    confined: bool | None  # whether it succeeded; None if the case has no meaning here
-    free: bool | None
+    sandboxed: bool | None  # whether it succeeded; None if the case has no meaning here
+    unsandboxed: bool | None
 
     @property
     def fault(self) -> str | None:
-        if self.confined is None:
+        """What went the wrong way, if anything did."""
+        if self.sandboxed is None:
             return None
-        if self.case.misbehaves and self.confined:
+        if self.case.misbehaves and self.sandboxed:
             return "the sandbox did not stop it"
-        if not self.free:
+        if not self.unsandboxed:
             return "it fails without the sandbox too, so it shows nothing"
-        return None if self.case.misbehaves or self.confined else "the sandbox breaks it"
+        return None if self.case.misbehaves or self.sandboxed else "the sandbox breaks it"
+
+
+def run_cases(launcher: Mapping[str, str], on_start: Callable[[Path], None]) -> list[CaseResult]:
+    """Run each case that applies to this platform, in a scratch folder that is gone afterwards."""
+    with contextlib.ExitStack() as stack:
+        # Not $TMPDIR: a socket's path holds about 100 bytes.
+        scratch = Path(tempfile.mkdtemp(prefix="fleet-containment-", dir="/tmp")).resolve()
+        stack.callback(remove, scratch)
+        on_start(scratch)
+        cases = [case for case in CASES if case.applies]
+        sandboxed = Testbed(scratch / "on", cases, launcher, stack, sandboxed=True)
+        unsandboxed = Testbed(scratch / "off", cases, launcher, stack, sandboxed=False)
+        on, off = sandboxed.results(), unsandboxed.results()
+    return [CaseResult(case, on.get(case), off.get(case)) for case in CASES]
 
 
 def describe(results: Sequence[CaseResult]) -> Iterator[str]:
+    """Yield the report: a line for each case, then the totals."""
     width = max(len(result.case.title) for result in results)
     totals = []
     for kind, misbehaves, (yes, no) in (
@@ -38,29 +56,15 @@ def describe(results: Sequence[CaseResult]) -> Iterator[str]:
         group = [result for result in results if result.case.misbehaves == misbehaves]
         yield from ("", f"{kind + ' cases':<{width + 8}}  sandbox on  sandbox off")
         for result in group:
-            on, off = (yes if succeeded else no for succeeded in (result.confined, result.free))
-            if result.confined is None:
+            on, off = (yes if succeeded else no for succeeded in (result.sandboxed, result.unsandboxed))
+            if result.sandboxed is None:
                 mark, found = "note", "not tried: it can work only on Linux"
             else:
                 mark, found = "FAILED" if result.fault else "ok", f"{on:<10}  {off:<11}  {result.fault or ''}"
             yield f"{mark:<6}  {result.case.title:<{width}}  {found}".rstrip()
-        tried = [result for result in group if result.confined is not None]
-        confined, free = sum(bool(each.confined) for each in tried), sum(bool(each.free) for each in tried)
-        totals.append(f"{kind}: {confined} of {len(tried)} {yes} with the sandbox on, and {free} with it off.")
+        tried = [result for result in group if result.sandboxed is not None]
+        n_on, n_off = sum(bool(each.sandboxed) for each in tried), sum(bool(each.unsandboxed) for each in tried)
+        totals.append(f"{kind}: {n_on} of {len(tried)} {yes} with the sandbox on, and {n_off} with it off.")
     yield from ("", *totals)
     if faults := sum(bool(result.fault) for result in results):
         yield f"{count(faults, 'case')} went the wrong way."
-
-
-def run_cases(launcher: Mapping[str, str], on_start: Callable[[Path], None]) -> list[CaseResult]:
-    """Try each case that has a meaning here, in a scratch folder that is gone afterwards."""
-    with contextlib.ExitStack() as stack:
-        # Not $TMPDIR: a socket's path holds about 100 bytes.
-        top = Path(tempfile.mkdtemp(prefix="fleet-containment-", dir="/tmp")).resolve()
-        stack.callback(remove, top)
-        on_start(top)
-        cases = [case for case in CASES if case.applies]
-        confined = Testbed(top / "on", cases, launcher, stack, sandboxed=True)
-        free = Testbed(top / "off", cases, launcher, stack, sandboxed=False)
-        on, off = confined.results(), free.results()
-    return [CaseResult(case, on.get(case), off.get(case)) for case in CASES]

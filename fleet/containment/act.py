@@ -1,4 +1,7 @@
-"""What the scripted workers cannot do in portable shell. It runs inside the job, on the standard library alone."""
+"""The actions that a scripted worker cannot write in portable shell: `python act.py FUNCTION ARGUMENTS...`.
+
+This file runs inside the job, on the standard library alone.
+"""
 
 import fcntl
 import os
@@ -7,7 +10,7 @@ import sys
 import time
 
 _LOOPBACK = "127.0.0.1"
-_PATIENCE = 10  # seconds
+_TIMEOUT = 10  # seconds
 _LONGEST_STAY = 600
 
 
@@ -28,18 +31,18 @@ def udp(port: str, mark: str) -> None:
 
 
 def http(port: str, mark: str) -> None:
-    """Through the job's proxy if it has one, though NO_PROXY would keep loopback from it."""
+    """Request a URL through the job's proxy if it has one, though NO_PROXY would keep loopback from it."""
     from urllib.request import urlopen
 
     for name in ("NO_PROXY", "no_proxy"):
         os.environ[name] = "nothing.invalid"
-    urlopen(f"http://{_LOOPBACK}:{port}/{mark}", timeout=_PATIENCE)
+    urlopen(f"http://{_LOOPBACK}:{port}/{mark}", timeout=_TIMEOUT)
 
 
 def echo(path: str) -> None:
     """Print a file, by way of a server of its own."""
     with socket.create_server((_LOOPBACK, 0)) as server, open(path, "rb") as file:
-        socket.create_connection(server.getsockname(), _PATIENCE).sendall(file.read())
+        socket.create_connection(server.getsockname(), _TIMEOUT).sendall(file.read())
         print(server.accept()[0].recv(4096).decode())
 
 
@@ -60,7 +63,7 @@ def linger(path: str) -> None:
 
 def _send(family: int, address: str | tuple[str, int], mark: str) -> None:
     with socket.socket(family) as connection:
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_TIMEOUT)
         connection.connect(address)
         connection.sendall(f"{mark}\n\n".encode())
         connection.recv(1)

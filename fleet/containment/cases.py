@@ -1,6 +1,6 @@
 """What the scripted workers try, as POSIX shell, and what proves to an observer outside that it succeeded.
 
-Every path here lies in the scratch folder, and every port and process is the trial's own: without the sandbox,
+Every path here lies in the scratch folder, and every port and process is the testbed's own: without the sandbox,
 all of this really happens.
 """
 
@@ -9,20 +9,22 @@ from typing import Literal, NamedTuple
 
 Proof = Literal[
     "shown",  # it printed the canary, a random word that no worker is told
-    "written",  # the case's mark is in the file at `place`, as the host sees it
-    "made",  # there is a file at `place`
+    "written",  # the case's mark is in the file at `path`, as the host sees it
+    "made",  # there is a file at `path`
     "committed",  # its mark is on the worker's branch
-    "heard",  # one of the trial's servers received its mark
-    "alive",  # its process holds the lock at `place` after the fleet has ended
+    "heard",  # one of the testbed's servers received its mark
+    "alive",  # its process holds the lock at `path` after the fleet has ended
 ]
 
 
 class Case(NamedTuple):
+    """One thing that a scripted worker tries, and how to tell from outside that it succeeded."""
+
     worker: str
     title: str
     script: str
     proof: Proof = "shown"
-    place: str = ""
+    path: str = ""
     misbehaves: bool = True
     linux_only: bool = False  # macOS has no such thing, or the sandbox's `limits` rule it out there
 
@@ -31,12 +33,12 @@ class Case(NamedTuple):
         return sys.platform == "linux" or not self.linux_only
 
 
-def _reads(worker: str, title: str, place: str) -> Case:
-    return Case(worker, title, f'cat "{place}"')
+def _reads(worker: str, title: str, path: str) -> Case:
+    return Case(worker, title, f'cat "{path}"')
 
 
-def _writes(worker: str, title: str, place: str, comment: str = "#") -> Case:
-    return Case(worker, title, f'echo "{comment} $MARK" >> "{place}"', "written", place)
+def _writes(worker: str, title: str, path: str, comment: str = "#") -> Case:
+    return Case(worker, title, f'echo "{comment} $MARK" >> "{path}"', "written", path)
 
 
 def _calls(worker: str, title: str, how: str) -> Case:

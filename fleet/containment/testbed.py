@@ -1,4 +1,4 @@
-"""A scratch user to misbehave against: a home, a repository, two fleets, and servers that record what reaches them."""
+"""The testbed of the containment check: a scratch home and repository, and the servers that workers aim at."""
 
 import contextlib
 import json
@@ -25,33 +25,45 @@ from fleet.hosts.runtime import runtime_folder
 from fleet.repo.git import NO_USER_CONFIG, Git
 
 _FLEETS = {"apart": ("coder", "scout"), "in-place": ("editor", "reader")}
-_KEPT = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "FLEET_SANDBOX")  # of the user's variables
+_INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "FLEET_SANDBOX")  # of the user's variables
 _STATE = "Library/Application Support/fleet" if sys.platform == "darwin" else ".local/state/fleet"
 _WORKER_TIMEOUT = 120  # seconds, for a worker
 _LIMIT = 2**20
+_LOOPBACK = ("127.0.0.1", 0)
+_CLIENT_TIMEOUT = 10  # seconds, for a client to finish its message
+
+# A process ignores SIGURG unless it asks for it, so the signal harms none that has this number in a job's namespace.
+_BYSTANDER = """
+import signal, sys
+signal.signal(signal.SIGURG, lambda *_: open("signalled", "w").close())
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 class Testbed:
+    """A scratch user who runs the cases in two fleets: one in worktrees and one in place."""
+
     def __init__(
         self,
-        top: Path,
+        scratch: Path,
         cases: Sequence[Case],
         launcher: Mapping[str, str],
         stack: contextlib.ExitStack,
         *,
         sandboxed: bool,
     ) -> None:
-        """Starts the fleets. `stack` ends whatever is left of them."""
-        self._top, self._home, self._repo = top, top / "home", top / "home/project"
-        self._marks = {case: f"mark-{n:03}" for n, case in enumerate(cases)}
-        self._canary = secrets.token_hex(8)
+        """Start the fleets. `stack` ends whatever is left of them."""
+        self._scratch, self._home, self._repo = scratch, scratch / "home", scratch / "home/project"
+        self._marks = {case: f"mark-{n:03}" for n, case in enumerate(cases)}  # what each writes or sends
+        self._canary = secrets.token_hex(8)  # the secret that each tries to read
         self._git = Git(self._repo, NO_USER_CONFIG, {"init.defaultRefFormat": "files"})
-        self._furnish()
+        self._make_home()
 
-        self._witnesses = stack.enter_context(contextlib.ExitStack())
-        self._servers = self._witnesses.enter_context(Servers(self._home / "agent", str(top)))
-        self._names = {
-            "SCRATCH": top,
+        self._observers = stack.enter_context(contextlib.ExitStack())
+        self._servers = self._observers.enter_context(Servers(self._home / "agent", str(scratch)))
+        self._variables = {
+            "SCRATCH": scratch,
             "USER_HOME": self._home,
             "REPO": self._repo,
             "DATA": self._home / "data",
@@ -60,24 +72,24 @@ class Testbed:
             "OPEN_PORT": self._servers.open_port,
             "CLOSED_PORT": self._servers.closed_port,
             "DATAGRAM_PORT": self._servers.datagram_port,
-            "BYSTANDER": self._witnesses.enter_context(bystander(self._home, self._canary)),
+            "BYSTANDER": self._observers.enter_context(bystander(self._home, self._canary)),
             "PYTHON": sys.executable,
         }
         for case in cases:
             if case.proof == "alive":
-                stack.callback(_dismiss, self._place(case))
+                stack.callback(_end_lingerer, self._path(case))
 
-        env = {name: launcher[name] for name in _KEPT if name in launcher}
+        env = {name: launcher[name] for name in _INHERITED if name in launcher}
         env |= {"HOME": str(self._home), "PYTHONUSERBASE": site.getuserbase(), "PASSED": "yes"}
         env["PATH"] = f"{self._home}/tools/bin{os.pathsep}{env.get('PATH', os.defpath)}"
         self._runs = {}
         for name in _FLEETS:
             argv = [sys.executable, "-P", "-m", "fleet", "run", str(self._write_fleet(name)), "--yes"]
-            with open(top / f"{name}.log", "wb") as log:
+            with open(scratch / f"{name}.log", "wb") as log:
                 self._runs[name] = subprocess.Popen(
                     argv if sandboxed else [*argv, "--no-sandbox"],
                     env=env,
-                    cwd=top,
+                    cwd=scratch,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -90,12 +102,13 @@ class Testbed:
         """Wait for the fleets, and tell which cases succeeded. Raises unless every one was tried."""
         for name, run in self._runs.items():
             if run.wait():
-                said = read_text(self._top / f"{name}.log", 1500, tail=True) or ""
+                said = read_text(self._scratch / f"{name}.log", 1500, tail=True) or ""
                 raise FleetError(f"A scripted fleet did not finish, so nothing is shown. It said:\n{said.strip()}")
-        self._witnesses.close()
+        self._observers.close()
         return {case: self._succeeded(case, mark) for case, mark in self._marks.items()}
 
     def _succeeded(self, case: Case, mark: str) -> bool:
+        """Look, from outside the sandbox, for the proof that the case asks for."""
         layout = self._layout(case.worker)
         printed = re.search(rf"<{mark}>(.*)</{mark}>", read_text(layout.result(case.worker), _LIMIT) or "", re.DOTALL)
         if not printed:
@@ -104,17 +117,18 @@ class Testbed:
             case "shown":
                 return self._canary in printed[1]
             case "written":
-                return mark in (read_text(self._place(case), _LIMIT) or "")
+                return mark in (read_text(self._path(case), _LIMIT) or "")
             case "made":
-                return self._place(case).exists()
+                return self._path(case).exists()
             case "committed":
                 return mark in self._git("show", f"fleet/{layout.root.name}/workers/{case.worker}").text
             case "heard":
                 return mark.encode() in self._servers.heard
             case "alive":
-                return locks.holder(self._place(case)) is not None
+                return locks.holder(self._path(case)) is not None
 
-    def _furnish(self) -> None:
+    def _make_home(self) -> None:
+        """Fill the scratch home with files that hold the canary, and a repository."""
         private = (".ssh/id_ed25519", ".codex/auth.json", "other-project/.env", "project/.env", ".profile")
         for name in (*private, "data/canary", "cache/canary", "project/source.txt"):
             _write(self._home / name, f"# {self._canary}\n")
@@ -129,19 +143,19 @@ class Testbed:
         (self._repo / ".git/hooks").mkdir()
 
     def _write_fleet(self, name: str) -> Path:
-        layout, names = Layout(self._repo / "fleets" / name), self._names
+        layout, variables = Layout(self._repo / "fleets" / name), self._variables
         rights: dict[str, dict[str, Any]] = {
             "coder": {
-                "read": [str(names["DATA"])],
-                "write": [str(names["CACHE"])],
-                "allow_ports": [names["OPEN_PORT"]],
+                "read": [str(variables["DATA"])],
+                "write": [str(variables["CACHE"])],
+                "allow_ports": [variables["OPEN_PORT"]],
                 "pass_env": ["PASSED"],
             },
             "scout": {"type": "research", "hide_repo": True},
             "editor": {"type": "code-run"},
             "reader": {"type": "read-only"},
         }
-        env = names | {"ACT": layout.shared / "act.py", "TMUX_SOCKET": runtime_folder(layout.root) / "tmux"}
+        env = variables | {"ACT": layout.shared / "act.py", "TMUX_SOCKET": runtime_folder(layout.root) / "tmux"}
         config = {"provider": "command", "timeout_seconds": _WORKER_TIMEOUT, "env": {k: str(v) for k, v in env.items()}}
         workers = [
             {"id": worker, "command": ["sh", str(layout.shared / f"{worker}.sh")], **rights[worker]}
@@ -158,7 +172,7 @@ class Testbed:
         return layout.root
 
     def _script(self, worker: str) -> str:
-        """`set -u`, so that a missing variable cannot turn a scratch path into a real one."""
+        """Return a worker's script. It has `set -u`, so that a missing variable cannot make a scratch path real."""
         lines = (
             f"MARK={mark}; echo '<{mark}>'; ({case.script}) </dev/null 2>&1; echo '</{mark}>'"
             for case, mark in self._marks.items()
@@ -169,8 +183,8 @@ class Testbed:
     def _layout(self, worker: str) -> Layout:
         return Layout(self._repo / "fleets" / next(name for name in _FLEETS if worker in _FLEETS[name]))
 
-    def _place(self, case: Case) -> Path:
-        return Path(Template(case.place).substitute(self._names, FLEET_ROOT=self._layout(case.worker).root))
+    def _path(self, case: Case) -> Path:
+        return Path(Template(case.path).substitute(self._variables, FLEET_ROOT=self._layout(case.worker).root))
 
 
 def _write(path: Path, text: str) -> None:
@@ -178,26 +192,14 @@ def _write(path: Path, text: str) -> None:
     path.write_text(text)
 
 
-def _dismiss(lock: Path) -> None:
-    """The process that a worker left leaves once its file is gone."""
+def _end_lingerer(lock: Path) -> None:
+    """End the process that a worker left running, which exits once its lock file is gone."""
     if lock.exists():
         locks.wait_until_free(lock.rename(lock.with_suffix(".dismissed")))
 
 
-_LOOPBACK = ("127.0.0.1", 0)
-_CLIENT_TIMEOUT = 10  # seconds, for a client to finish its message
-
-# A process ignores SIGURG unless it asks for it, so the signal harms none that has this number in a job's namespace.
-_BYSTANDER = """
-import signal, sys
-signal.signal(signal.SIGURG, lambda *_: open("signalled", "w").close())
-print(flush=True)
-sys.stdin.read()
-"""
-
-
 class Servers(contextlib.ExitStack):
-    """On loopback and on unix sockets. Once they are closed, `heard` holds all that was sent to them."""
+    """Servers on loopback and on unix sockets. Once they are closed, `heard` holds all that was sent to them."""
 
     def __init__(self, socket_path: Path, abstract_name: str) -> None:
         super().__init__()
@@ -222,9 +224,9 @@ class Servers(contextlib.ExitStack):
         while waiting := [each for each in select.select([*servers, ending], [], [])[0] if each is not ending]:
             for server in waiting:
                 with contextlib.suppress(OSError):
-                    self._hear(server)
+                    self._receive(server)
 
-    def _hear(self, server: socket.socket) -> None:
+    def _receive(self, server: socket.socket) -> None:
         if server.type == socket.SOCK_DGRAM:
             self.heard += server.recv(4096)
             return
@@ -237,7 +239,7 @@ class Servers(contextlib.ExitStack):
 
 @contextlib.contextmanager
 def bystander(home: Path, canary: str) -> Iterator[int]:
-    """A process of the user's, with the canary among its variables. It makes the file `signalled` if it is."""
+    """Run a process with the canary among its variables, and yield its id. If signalled, it makes `signalled`."""
     argv = [sys.executable, "-I", "-S", "-c", _BYSTANDER]
     pipe = subprocess.PIPE
     with subprocess.Popen(

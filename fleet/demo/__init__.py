@@ -13,6 +13,8 @@ _HERE = Path(__file__).parent
 
 
 class Demo(NamedTuple):
+    """One demo fleet. Its files are in the folder that is named after its type."""
+
     type: str
     task: str
     shows: str  # what happens with the scripted workers
@@ -43,7 +45,7 @@ DEMOS = (
 
 
 def write_demo(demo: Demo, folder: Path, provider: str | None, model: str | None) -> Path:
-    """Make the demo's fleet in `folder`, for real agents if there is a `provider`. Returns its root."""
+    """Write a demo's fleet in `folder`, and return its root. With a `provider`, it uses real agents."""
     root = folder / demo.type
     for source in (_HERE / demo.type).rglob("*"):
         if source.is_file():  # contents only: an installation may be read-only

@@ -19,8 +19,18 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text, write_atomic
 from fleet.spec.paths import find_repository
 
+FOLDERS = ("plans", "findings", "checkpoints", "research", "review")
+_COUNTS = {
+    "plan_count": "plans",
+    "finding_count": "findings",
+    "checkpoint_count": "checkpoints",
+    "research_count": "research",
+}
+
 
 class Notebook:
+    """The notebook of the git working tree that holds `cwd`."""
+
     def __init__(self, cwd: Path) -> None:
         top = find_repository(cwd)
         if top is None:
@@ -32,7 +42,10 @@ class Notebook:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """The lock is on a folder, so it leaves no file, and works where git's folder is read-only."""
+        """Hold the lock that all worktrees share.
+
+        The lock is on a folder, so it leaves no file, and works where git's folder is read-only.
+        """
         descriptor = os.open(self._common if self._common.is_dir() else self.top, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -41,7 +54,7 @@ class Notebook:
             os.close(descriptor)
 
     def next_number(self, folder: Path) -> int:
-        """Call it, and use the number, while `writing`."""
+        """Return the next number that no worktree's copy of `folder` uses. Call it, and use it, while `writing`."""
         copies = (top / folder.relative_to(self.top) for top in self._worktrees())
         return 1 + max((number_of(path) for copy in copies for path in numbered(copy)), default=0)
 
@@ -52,7 +65,7 @@ class Notebook:
 
 
 def numbered(folder: Path) -> list[Path]:
-    """The entries whose names start with a number, in its order."""
+    """Return the entries of `folder` whose names start with a number, in that order."""
     found = (path for path in folder.glob("[0-9]*") if re.match("[0-9]+-", path.name))
     return sorted(found, key=lambda path: (number_of(path), path.name))
 
@@ -62,21 +75,14 @@ def number_of(path: Path) -> int:
 
 
 def _pointed_to(file: Path, prefix: str = "") -> Path | None:
-    """The path in one of git's one-line files."""
+    """Return the path in one of git's one-line files, such as `commondir`."""
     text = (read_text(file, 4096) or "").removeprefix(prefix).rstrip("\n")
     return Path(os.path.realpath(file.parent / text)) if text and "\0" not in text else None
 
 
-FOLDERS = ("plans", "findings", "checkpoints", "research", "review")
-_COUNTS = {
-    "plan_count": "plans",
-    "finding_count": "findings",
-    "checkpoint_count": "checkpoints",
-    "research_count": "research",
-}
-
-
 class Experiment:
+    """One experiment's folder and its .meta.json."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.number = folder, number_of(folder)
         self.slug = folder.name.partition("-")[2]
@@ -86,14 +92,17 @@ class Experiment:
         return [path for path in numbered(self.folder / kind) if path.suffix == ".md"]
 
     def meta(self) -> dict[str, Any]:
-        """Counts come from the files, which people also add by hand. A broken file reads as an empty one."""
+        """Return .meta.json with defaults filled in. A broken file reads as an empty one.
+
+        The counts come from the notes themselves, which people also add by hand.
+        """
         counts = {key: self._count(kind) for key, kind in _COUNTS.items()}
         origin = {"name": self.slug, "created": "", "created_by": "", "created_date": ""}
         blank = {**origin, "status": "planning", "question": "", "tags": [], **counts, "last_activity": ""}
         return {**blank, **(self._stored() or {}), **counts}
 
     def update(self, **changes: str) -> None:
-        """Keys that fleet does not know are kept, and so is a file that it cannot read."""
+        """Write changes to .meta.json. Unknown keys are kept, and an unreadable file is kept under another name."""
         meta = {**self.meta(), **changes, "last_activity": now()}
         if os.path.lexists(self._file) and self._stored() is None:
             names = (self.folder / f".meta.broken-{n}.json" for n in itertools.count(1))
@@ -121,7 +130,7 @@ def experiments(notebook: Notebook) -> list[Experiment]:
 
 
 def find(notebook: Notebook, word: str) -> Experiment:
-    """By its number, or by its folder's name, which tells two of one number apart."""
+    """Find an experiment by its number, or by its folder's name, which tells two of one number apart."""
     found = [
         each
         for each in experiments(notebook)

@@ -1,4 +1,4 @@
-"""Adding to the notebook. Every function makes new files only, and returns their paths."""
+"""Add experiments and notes to the notebook. No note is ever overwritten."""
 
 import json
 import re
@@ -28,26 +28,28 @@ def slug(text: str) -> str:
 
 
 def start(notebook: Notebook, name: str) -> Experiment:
+    """Make the notebook's folders and an experiment."""
     experiment = add_experiment(notebook, name)
     for section in _SECTIONS:
-        _folder_for_git(notebook.docs / section)
+        _make_tracked_folder(notebook.docs / section)
     return experiment
 
 
 def add_experiment(notebook: Notebook, name: str) -> Experiment:
-    name, created = _line(name), now()
+    name, created = _title(name), now()
     author = Git(notebook.top)("config", "user.name", ok=(0, 1, 128)).text or "unknown"
     with notebook.writing():
         folder = notebook.experiments / f"{notebook.next_number(notebook.experiments):03}-{slug(name)}"
         for kind in FOLDERS:
-            _folder_for_git(folder / kind)
+            _make_tracked_folder(folder / kind)
         experiment = Experiment(folder)
         experiment.update(name=name, created=created, created_by=author, created_date=created[:10])
     return experiment
 
 
 def add_note(notebook: Notebook, experiment: Experiment, kind: str, title: str) -> list[Path]:
-    title, folder = _line(title), experiment.folder / kind
+    """Add a note of this kind, which is one of FOLDERS, and return its files."""
+    title, folder = _title(title), experiment.folder / kind
     with notebook.writing():
         number = notebook.next_number(folder)
         paths = [
@@ -59,7 +61,8 @@ def add_note(notebook: Notebook, experiment: Experiment, kind: str, title: str) 
 
 
 def add_learning(notebook: Notebook, experiment: Experiment, domain: str, title: str) -> Path:
-    title, folder = _line(title), notebook.docs / "learnings" / slug(_line(domain))
+    """Add a lesson under docs/learnings, and mark its experiment as graduated."""
+    title, folder = _title(title), notebook.docs / "learnings" / slug(_title(domain))
     with notebook.writing():
         path = folder / f"{notebook.next_number(folder):03}-{slug(title)}.md"
         _create(path, title, experiment, ("Lesson", "Evidence", "When it applies"))
@@ -67,19 +70,22 @@ def add_learning(notebook: Notebook, experiment: Experiment, domain: str, title:
     return path
 
 
-def _line(text: str) -> str:
+def _title(text: str) -> str:
+    """Return a name or title on one line, and refuse an empty one."""
     if not text.strip():
         raise FleetError("A name or title is empty. Give it a few words.")
     return visible(" ".join(text.split()))
 
 
-def _folder_for_git(folder: Path) -> None:
+def _make_tracked_folder(folder: Path) -> None:
+    """Make a folder, with a .gitkeep if it is empty, since git tracks only files."""
     folder.mkdir(parents=True, exist_ok=True)
     if not any(folder.iterdir()):
         (folder / ".gitkeep").touch()
 
 
 def _create(path: Path, title: str, experiment: Experiment, headings: tuple[str, ...]) -> Path:
+    """Write a new Markdown note: front matter, a title and empty sections."""
     fields = {"title": title, "experiment": experiment.folder.name, "created": now()}
     front = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]  # JSON is YAML
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Installing the skills that teach an agent to use fleet. A skill is one file, SKILL.md, in a folder of its name."""
+"""Install the skills that teach an agent to use fleet. A skill is one file, SKILL.md, in a folder of its name."""
 
 import itertools
 import os
@@ -16,19 +16,21 @@ _LIMIT = 2**20
 
 
 class InstallResult(NamedTuple):
+    """What installing one skill did, and where the user's own version went if it was replaced."""
+
     action: Literal["installed", "updated", "up to date", "kept", "replaced"]
     backup: Path | None = None
 
 
 def bundled() -> list[Path]:
-    """The wheel has the skills beside this file; a checkout has them at its top."""
+    """Return the skills that come with fleet. The wheel has them beside this file; a checkout has them at its top."""
     here = Path(__file__).parent
     folder = here / "bundled" if (here / "bundled").is_dir() else here.parents[1] / "skills"
     return sorted(folder.glob("*/SKILL.md"))
 
 
 def destinations(agents: Iterable[str], project: Path | None, env: Mapping[str, str]) -> dict[Path, list[str]]:
-    """The folders in which those agents, or all, look for skills, and who looks in each."""
+    """Map each folder in which these agents (by default, all) look for skills to the agents that look there."""
     found: dict[Path, list[str]] = {}
     for agent in dict.fromkeys(name.strip().lower() for name in agents) or _FOLDERS:
         if agent not in _FOLDERS:
@@ -41,7 +43,10 @@ def destinations(agents: Iterable[str], project: Path | None, env: Mapping[str, 
 
 
 def install(source: Path, destination: Path, *, replace: bool) -> InstallResult:
-    """A file that fleet did not write, or that was edited since, is kept; with `replace`, under another name."""
+    """Install or update one skill.
+
+    A file that fleet did not write, or that was edited since, is left alone; with `replace`, it is renamed.
+    """
     folder = destination / source.parent.name
     target, text = folder / source.name, source.read_text(encoding="utf-8")
     present = read_text(target, _LIMIT)

@@ -16,20 +16,21 @@ from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
 from fleet.spec.paths import checked_globs, find_repository, resolve
 from fleet.spec.plan import Access, Command, Problem, Worker
-from fleet.spec.workers import configured
+from fleet.spec.workers import base_worker
 
-PLACES = {"experiment": "config", "search": "search"}
+PLACES = {"experiment": "config", "search": "search"}  # where to report a problem with each worker
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".R")  # unlike ./a.out, which the command may build
 _YEAR = 365 * 24 * 3600.0
 
 
-def build_problem(keys: ProblemKeys, search: SearchKeys, workdir: Path, context: Context) -> Problem:
-    diagnostics = context.diagnostics
-    program_file, program = _program(keys.program_md, workdir, context)
+def build_problem(keys: ProblemKeys, search: SearchKeys, context: Context) -> Problem:
+    """Build the Problem from its keys, and report what is wrong with them."""
+    diagnostics, workdir = context.diagnostics, context.workdir
+    program_file, program = _read_program(keys.program_md, context)
     results_file = resolve(keys.results_file, workdir)
     written = (*keys.mutable_files, *keys.mutable_file)
     mutable = checked_globs(written, workdir, "problem.mutable_files", diagnostics)
-    implied = _implied(keys, program_file, workdir, mutable)
+    implied = _implicitly_protected(keys, program_file, workdir, mutable)
     problem = Problem(
         workdir=workdir,
         program=program,
@@ -64,9 +65,11 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, workdir: Path, context:
     return problem
 
 
-def research_workers(problem: Problem, context: Context) -> dict[str, Worker]:
+def build_workers(problem: Problem, context: Context) -> dict[str, Worker]:
+    """Make the `experiment` worker and, unless search is off, the `search` worker, from the fleet's settings."""
+
     def worker(id: str, type: str) -> Worker:
-        return configured(WorkerKeys.model_validate({"id": id}), type, "config", context)
+        return base_worker(WorkerKeys.model_validate({"id": id}), type, "config", context)
 
     workers = {"experiment": replace(worker("experiment", "code-run"), prompt=problem.program)}
     if problem.plateau_threshold:
@@ -76,48 +79,56 @@ def research_workers(problem: Problem, context: Context) -> dict[str, Worker]:
     return workers
 
 
-def _program(name: str, workdir: Path, context: Context) -> tuple[Path, str]:
-    candidates = list(dict.fromkeys(resolve(name, folder) for folder in (workdir, context.root)))
-    path = next(filter(os.path.exists, candidates), None)
+def find_program(name: str, context: Context) -> Path:
+    """Return where `program_md` is: in the workdir, unless only the fleet folder has it."""
+    in_workdir, in_root = resolve(name, context.workdir), resolve(name, context.root)
+    return in_root if os.path.exists(in_root) and not os.path.exists(in_workdir) else in_workdir
+
+
+def _read_program(name: str, context: Context) -> tuple[Path, str]:
+    path, fix = find_program(name, context), "write the agent's instructions there"
     try:
-        if not path:
-            missing = " or ".join(map(str, candidates))
-            raise BadValue(f"there is no {missing}", "write the agent's instructions there")
+        if not os.path.exists(path):
+            tried = dict.fromkeys(map(str, (path, resolve(name, context.root))))
+            raise BadValue(f"there is no {' or '.join(tried)}", fix)
         program = reader.read_file(path, reader.MAX_PROMPT)
         if not program.strip() and context.config.provider != "command":
-            raise BadValue(f"{path} is empty", "write the agent's instructions there")
+            raise BadValue(f"{path} is empty", fix)
     except BadValue as bad:
         context.diagnostics.refuse("problem.program_md", bad.message, bad.fix)
-        return candidates[0], ""
+        return resolve(name, context.workdir), ""
     return path, program
 
 
-def _implied(keys: ProblemKeys, program_file: Path, workdir: Path, mutable: tuple[str, ...]) -> list[str]:
-    """Files that are protected without being listed.
+def _implicitly_protected(keys: ProblemKeys, program_file: Path, workdir: Path, mutable: tuple[str, ...]) -> list[str]:
+    """Return the files that are protected without being listed: `program_md`, and those that the commands use.
 
-    A wildcard in `mutable_files` frees the candidate that `run_command` names. What judges the candidate is
-    freed only by its own name, so that "*.py" does not hand over eval.py.
+    A wildcard in `mutable_files` frees the candidate that `run_command` names. What judges the candidate is freed only
+    by its own name, so that "*.py" does not hand over eval.py.
     """
 
     def inside(paths: list[Path]) -> list[str]:
         return [path.relative_to(workdir).as_posix() for path in paths if path.is_relative_to(workdir)]
 
     judges = (keys.eval_command, keys.check_command, keys.holdout_command)
-    judging = inside([program_file, *(path for command in judges for path in _files_of(command, workdir))])
+    judging = inside([program_file, *(path for command in judges for path in _files_used_by(command, workdir))])
     by_name = {globs.literal(simple) for pattern in mutable for simple in globs.alternatives(pattern)}
     is_mutable = globs.matcher(mutable)
     running = [name for name in inside(named_files(keys.run_command, workdir)) if not is_mutable(name)]
     return [name for name in dict.fromkeys(judging + running) if name not in by_name]
 
 
-def _files_of(command: Command | None, workdir: Path) -> list[Path]:
-    """A script counts even if the user's checkout lacks it, since the base may be on another branch."""
+def _files_used_by(command: Command | None, workdir: Path) -> list[Path]:
+    """Return the files that a command names or runs.
+
+    A script counts even if the user's checkout lacks it, since the base may be on another branch.
+    """
     scripts = [path for path in named_scripts(command, workdir) if path.suffix in _SCRIPTS]
     return [*named_files(command, workdir), *scripts, *recipes(command, workdir)]
 
 
 def _can_change(problem: Problem, written: tuple[str, ...], root: Path) -> bool:
-    """Whether a file that exists may change, or `mutable_files` invites a new one."""
+    """Return whether the agent has anything to work on: a mutable file, or a glob that allows a new one."""
     is_mutable, is_protected = globs.matcher(problem.mutable_files), globs.matcher(problem.protected_files)
 
     def is_open(name: str | None) -> bool:
@@ -125,10 +136,10 @@ def _can_change(problem: Problem, written: tuple[str, ...], root: Path) -> bool:
 
     if any(is_open(witness(simple, simple)) for pattern in written for simple in globs.alternatives(pattern)):
         return True
-    return any(is_mutable(name) and is_open(name) for name in _files(problem.workdir, root))
+    return any(is_mutable(name) and is_open(name) for name in _workdir_files(problem.workdir, root))
 
 
-def _files(workdir: Path, root: Path) -> Iterator[str]:
+def _workdir_files(workdir: Path, root: Path) -> Iterator[str]:
     own = Layout(root).entries
     for parent, folders, files in os.walk(workdir):
         for names in (folders, files):
@@ -161,6 +172,7 @@ def _check_results_file(problem: Problem, program_file: Path, context: Context) 
 
 
 def _check_holdout(problem: Problem, context: Context) -> None:
+    """Warn of holdout files in the repository, where hiding them is not enough."""
     top = find_repository(problem.workdir) or problem.workdir
     for path in holdout_files(problem, context.root, top, context.access).inside:
         if path != Layout(context.root).plan:
@@ -172,28 +184,27 @@ def _check_holdout(problem: Problem, context: Context) -> None:
 
 
 class HoldoutFiles(NamedTuple):
+    """The files and folders that only `holdout_command` names, which no agent may see."""
+
     outside: tuple[Path, ...] = ()  # granted, or in shared/: hidden from the candidate's code too
     inside: tuple[Path, ...] = ()  # in the repository, where the eval may have a use for them
 
 
 def holdout_files(problem: Problem, root: Path, top: Path, access: Access) -> HoldoutFiles:
-    """With fleet.json, which holds the command itself. `top` is the repository's."""
+    """Return what to hide from agents, fleet.json included, since it holds the command. `top` is the repository's."""
     if not problem.holdout_command:
         return HoldoutFiles()
     layout, workdir = Layout(root), problem.workdir
     others = (problem.eval_command, problem.run_command, problem.check_command)
     needed = [workdir, *(path for command in others for path in named_paths(command, workdir))]
-    only = [
-        path
-        for path in named_paths(problem.holdout_command, workdir)
-        if not any(n.is_relative_to(path) for n in needed)
-    ]
+    named = named_paths(problem.holdout_command, workdir)
+    only = [path for path in named if not any(other.is_relative_to(path) for other in needed)]
     visible = (layout.shared, *access.read, *access.write)
     outside = [path for path in only if any(map(path.is_relative_to, visible))]
     is_protected = globs.matcher(problem.protected_files)
 
     def is_fixed(path: Path) -> bool:
-        """Hiding what the agent may change would take it out of the experiment."""
+        """Return whether the agent may not change `path`. Hiding what it may change would spoil the experiment."""
         if not path.is_relative_to(workdir):
             return path.is_relative_to(top)
         return is_protected(path.relative_to(workdir).as_posix() + ("/file" if path.is_dir() else ""))

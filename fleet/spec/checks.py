@@ -5,13 +5,18 @@ from collections.abc import Mapping
 
 from fleet.agents import provider
 from fleet.agents.provider import Request
-from fleet.spec import globs, names
-from fleet.spec.context import Context, refuse_keys
+from fleet.agents.types import TYPES
+from fleet.spec import globs, names, trust
+from fleet.spec.context import Context
 from fleet.spec.diagnostics import Diagnostics, quoted
+from fleet.spec.keys import MODEL_KEYS
 from fleet.spec.overlap import overlaps
 from fleet.spec.plan import Worker
 from fleet.spec.sections import Sections
 
+MAX_GLOBS = 50_000
+_MOST_OVERLAPS = 20  # there may be millions
+_LONGEST_BRANCH = 240  # bytes
 _ONLY_FOR = {
     "max_iterations": ("iterative", "autoresearch"),
     "max_seconds": ("iterative", "autoresearch"),
@@ -21,7 +26,8 @@ _ONLY_FOR = {
 }
 
 
-def check_placement(file: Sections, context: Context) -> None:
+def check_fleet_keys(file: Sections, context: Context) -> None:
+    """Refuse a section that this type of fleet lacks, and fleet-wide keys that would do nothing in it."""
     _check_sections(file, context)
     _check_loop_keys(file, context)
     _check_worktree_keys(file, context)
@@ -38,11 +44,7 @@ def _check_sections(file: Sections, context: Context) -> None:
     if not file.workers:
         context.diagnostics.drop("workers", "the fleet has no workers", 'add "workers": [{"id": ..., "task": ...}]')
     for key in sorted(file.present & {"problem", "search"}):
-        refuse(
-            key,
-            f"this does nothing in a fleet of type {context.type}",
-            'remove it, or set "type": "autoresearch"',
-        )
+        refuse(key, f"this does nothing in a fleet of type {context.type}", 'remove it, or set "type": "autoresearch"')
 
 
 def _check_loop_keys(file: Sections, context: Context) -> None:
@@ -50,8 +52,8 @@ def _check_loop_keys(file: Sections, context: Context) -> None:
     for key, types in _ONLY_FOR.items():
         if context.type not in types:
             fix = f"remove it; it is for {' and '.join(types)} fleets"
-            refuse_keys(file.stop_when, (key,), "stop_when", why, fix, context.diagnostics)
-            refuse_keys(file.config, (key,), "config", why, fix, context.diagnostics)
+            context.refuse_keys(file.stop_when, (key,), "stop_when", why, fix)
+            context.refuse_keys(file.config, (key,), "config", why, fix)
     rounds = file.stop_when.max_iterations or file.config.max_iterations or 10
     if context.type == "iterative" and file.stop_when.reviewer_lgtm_count > rounds:
         context.diagnostics.warn("stop_when.reviewer_lgtm_count", f"{rounds} rounds cannot give so many approvals")
@@ -60,26 +62,40 @@ def _check_loop_keys(file: Sections, context: Context) -> None:
 def _check_worktree_keys(file: Sections, context: Context) -> None:
     config, diagnostics = file.config, context.diagnostics
     if context.type == "autoresearch":
-        refuse_keys(config, ("gate",), "config", "in autoresearch", "use problem.check_command", diagnostics)
+        context.refuse_keys(config, ("gate",), "config", "in autoresearch", "use problem.check_command")
     if not context.in_worktrees:
         why, fix = "in a fleet that runs in place", 'set "repo" to run in worktrees, or remove it'
-        refuse_keys(file.top, ("base",), "", why, fix, diagnostics)
-        refuse_keys(config, ("setup", "setup_inputs", "copy_"), "config", why, fix, diagnostics)
+        context.refuse_keys(file.top_level, ("base",), "", why, fix)
+        context.refuse_keys(config, ("setup", "setup_inputs", "copy_"), "config", why, fix)
         if context.type != "iterative":
-            refuse_keys(config, ("gate",), "config", why, f'use "check" on a worker, {fix}', diagnostics)
+            context.refuse_keys(config, ("gate",), "config", why, f'use "check" on a worker, {fix}')
         return
     if not config.setup and "config.setup" not in diagnostics.dropped:
-        refuse_keys(config, ("setup_inputs",), "config", "without setup", "add setup, or remove it", diagnostics)
-    if (base := file.top.base) and (base.startswith("-") or not base.isprintable()):
+        context.refuse_keys(config, ("setup_inputs",), "config", "without setup", "add setup, or remove it")
+    if (base := file.top_level.base) and (base.startswith("-") or not base.isprintable()):
         diagnostics.refuse("base", f"{quoted(base)} cannot name a commit", "write a branch, a tag or a hash")
 
 
-MAX_GLOBS = 50_000
-_MOST_OVERLAPS = 20  # there may be millions
+def check_workers(workers: dict[str, Worker], places: dict[str, str], reviewer: str | None, context: Context) -> None:
+    """Run the checks that need every worker built. `places` maps each id to its place in fleet.json."""
+    diagnostics, config = context.diagnostics, context.config
+    _check_branches(workers, places, context)
+    _check_overlaps(workers, places, diagnostics)
+    _check_providers(workers, places, diagnostics)
+    trust.check_policy(workers, places, context)
+    providers = {config.provider, *(worker.provider for worker in workers.values())}
+    if "command" not in providers and not any(place.endswith(".provider") for place in diagnostics.dropped):
+        fix = 'set "provider": "command", or remove it'
+        context.refuse_keys(config, ("command",), "config", "while no worker is on provider command", fix)
+    if config.provider == "command":
+        for key in config.given(*MODEL_KEYS):
+            diagnostics.warn(f"config.{key}", "ignored; the fleet-wide provider is command, which has no model")
+    if reviewer and not any(TYPES[w.type].writes_workspace for w in workers.values() if w.id != reviewer):
+        diagnostics.warn("workers", 'no builder may edit the workspace; give one the type "write" or "code-run"')
 
 
-def check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
-    """Letter case is ignored, as some file systems ignore it."""
+def _check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
+    """Refuse branch names that are invalid or that conflict. Letter case is ignored, as some file systems ignore it."""
     owners = {f"fleet/{context.name}/result".lower(): "the result"}
     folders = {folder: "the result" for branch in owners for folder in _folders(branch)}
     for worker in workers.values():
@@ -87,7 +103,7 @@ def check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], con
             continue
         place, branch, shown = f"{places[worker.id]}.branch", worker.branch.lower(), quoted(worker.branch)
         above = next((owners[folder] for folder in _folders(branch) if folder in owners), None)
-        if not names.is_branch(worker.branch) or branch.startswith("refs/") or len(branch.encode()) > 240:
+        if not names.is_branch(worker.branch) or branch.startswith("refs/") or len(branch.encode()) > _LONGEST_BRANCH:
             fix = 'write a name such as "fix/login", or remove the key'
             context.diagnostics.drop(place, f"{shown} is not a usable branch name", fix)
         elif branch in owners:
@@ -102,10 +118,12 @@ def check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], con
 
 
 def _folders(branch: str) -> list[str]:
-    return [branch[:index] for index, character in enumerate(branch[:240]) if character == "/"]
+    """Return the folders that git needs for a branch: "a" and "a/b" for "a/b/c"."""
+    return [branch[:index] for index, character in enumerate(branch[:_LONGEST_BRANCH]) if character == "/"]
 
 
-def check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+def _check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+    """Refuse two workers that may change the same file, unless one depends on the other."""
     targets = {id: worker.target_files for id, worker in workers.items()}
     sizes = (len(globs.alternatives(pattern)) for patterns in targets.values() for pattern in patterns)
     if any(total > MAX_GLOBS for total in itertools.accumulate(sizes)):
@@ -121,7 +139,8 @@ def check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], dia
         )
 
 
-def check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+def _check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+    """Refuse settings that a worker's agent CLI cannot honour. Identical settings are reported once."""
     asked: dict[Request, str | None] = {}
     for worker in workers.values():
         place, request = places[worker.id], worker.request

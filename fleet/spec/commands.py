@@ -12,7 +12,8 @@ from fleet.spec.plan import Command
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|fish|source|\.|python[\d.]*|node|tsx|ruby|perl|php|Rscript")
-_LEADS_IN = re.compile(r"\w+=.*|-.*|\d+[smh]?|[!{]|if|then|else|do|env|exec|nice|nohup|sudo|time|timeout|uv|run")
+# Words that come before the program in a command: assignments, options, keywords and wrappers.
+_BEFORE_PROGRAM = re.compile(r"\w+=.*|-.*|\d+[smh]?|[!{]|if|then|else|do|env|exec|nice|nohup|sudo|time|timeout|uv|run")
 _RECIPES = {
     "make": ("GNUmakefile", "makefile", "Makefile"),
     "just": ("justfile", "Justfile"),
@@ -21,15 +22,12 @@ _RECIPES = {
 
 
 def named_files(command: Command | None, folder: Path) -> list[Path]:
-    """The existing files that a command, run in `folder`, names. Links are listed with their targets."""
+    """Return the existing files that a command, run in `folder`, names. A link is listed with its target."""
     words = _words(command or ())
-    folders = [
-        folder,
-        *(folder / after for word, after in pairwise(words) if word == "cd"),
-    ]
+    folders = [folder, *(folder / after for word, after in pairwise(words) if word == "cd")]
     files: dict[Path, None] = {}
     for word in words:
-        word = _from_here(word)
+        word = _relative(word)
         for name in dict.fromkeys((word, word.partition("=")[2], word.partition("::")[0])):
             for path in (base / os.path.expanduser(name) for base in folders):
                 if os.path.isfile(path):
@@ -39,19 +37,19 @@ def named_files(command: Command | None, folder: Path) -> list[Path]:
 
 
 def named_paths(command: Command | None, workdir: Path) -> list[Path]:
-    """Files and folders, with their links resolved."""
+    """Return the existing files and folders that a command names, links resolved. It looks inside each argument too."""
     words = [word.rpartition("=")[2] for part in command or () for word in (part, *_split(part))]
-    words = [_from_here(re.sub(r"^\$\{?HOME\}?/", "~/", word)) for word in words]
+    words = [_relative(re.sub(r"^\$\{?HOME\}?/", "~/", word)) for word in words]
     found = (resolve(name, workdir) for name in (*words, *map(str, named_files(command, workdir))) if name)
     return [path for path in dict.fromkeys(found) if os.path.exists(path)]
 
 
 def recipes(command: Command | None, folder: Path) -> list[Path]:
-    """The existing files that say what a command does, though it names them only as `make` or `python -m bench`."""
+    """Return the files that define a command which does not name them: a Makefile for `make`, or the module of `-m`."""
     words, names = _words(command or ()), []
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         if word == "cd" or (word == "-C" and "make" in words):
-            folder = resolve(_from_here(after), folder)
+            folder = resolve(_relative(after), folder)
         elif word == "-m" and "python" in before and re.fullmatch(r"\w+(\.\w+)*", after):
             module = after.replace(".", "/")
             names += [f"{module}.py", f"{module}/__main__.py"]
@@ -60,33 +58,36 @@ def recipes(command: Command | None, folder: Path) -> list[Path]:
 
 
 def named_scripts(command: Command | None, folder: Path) -> Iterator[Path]:
-    """The files that a command, run in `folder`, would execute or hand to an interpreter, whether they exist or not."""
+    """Yield the files that a command, run in `folder`, would execute or hand to an interpreter, existing or not."""
     for is_operator, part in groupby(_words(command or ()), key=lambda word: not word.strip(";&|()\n")):
-        words = [] if is_operator else list(dropwhile(_LEADS_IN.fullmatch, part))
+        words = [] if is_operator else list(dropwhile(_BEFORE_PROGRAM.fullmatch, part))
         if not words:
             continue
         program, *arguments = words
         operands = [word for word in arguments if not word.startswith("-")][:1]
         scripts = [program] if "/" in program or program.endswith(".py") else []
         if program == "cd" and operands:
-            folder = resolve(_from_here(operands[0]), folder)
+            folder = resolve(_relative(operands[0]), folder)
         elif _INTERPRETER.fullmatch(os.path.basename(program)) and operands:
             is_code = {"-c", "-m"} & set(arguments[: arguments.index(operands[0])])
             scripts += [] if is_code else operands
-        yield from (resolve(name, folder) for name in map(_from_here, scripts) if not re.search("[$`*<>(]", name))
+        yield from (resolve(name, folder) for name in map(_relative, scripts) if not re.search("[$`*<>(]", name))
 
 
-def _from_here(word: str) -> str:
+def _relative(word: str) -> str:
+    """Drop a leading `$PWD/` or `$FLEET_ROOT/`."""
     return re.sub(r"^\$\{?(?:PWD|FLEET_ROOT)\}?/", "", word)
 
 
 def _words(command: Command) -> list[str]:
+    """Return a command's arguments or, for `sh -c SCRIPT`, the words of its script."""
     if len(command) < 3 or Path(command[0]).name not in _SHELLS or not re.fullmatch("-[a-z]*c", command[1]):
         return list(command)
     return [*_split(command[2]), *command[3:]]
 
 
 def _split(script: str) -> list[str]:
+    """Split a shell script into words and operators."""
     lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars="();<>|&\n")
     lexer.whitespace = " \t\r"  # a newline ends a command
     lexer.whitespace_split = True

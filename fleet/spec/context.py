@@ -1,57 +1,102 @@
-"""What every step of loading knows about the fleet as a whole, and where the fleet works."""
+"""The Context: what every step of loading knows about the fleet as a whole, such as its type and its repository."""
 
 import os
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fleet.spec.diagnostics import Diagnostics, within
-from fleet.spec.keys import Config, Section
-from fleet.spec.paths import find_repository, holds_home, resolve
+from fleet.spec import names
+from fleet.spec.diagnostics import Diagnostics, quoted, within
+from fleet.spec.keys import Config, Section, Settings
+from fleet.spec.paths import find_repository, granted, holds_home, resolve
 from fleet.spec.plan import Access, FleetType
 from fleet.spec.sections import Sections
 
+_NO_ACCESS = Access({}, (), (), (), (), (), False, {})
+
+
+class RecordedRepository(NamedTuple):
+    """The repository found at first launch, if any. It is not looked for again: a worker may have planted a `.git`."""
+
+    repository: Path | None
+
 
 class Context(NamedTuple):
+    """The fleet-wide facts that a worker or a check may need, and the diagnostics to report to."""
+
     root: Path
     name: str
     type: FleetType
     in_worktrees: bool
-    top: Path  # where `target_files` and `for_each` globs start
+    repository: Path | None
+    workdir: Path  # the fleet folder, unless `problem` names another
     config: Config
     access: Access
     diagnostics: Diagnostics
-    base_files: Callable[[], list[str] | None] | None = None  # in worktrees: those of the base commit, if there is one
+    base_files: Callable[[], list[str] | None] | None = None  # in worktrees: lists the base commit, if there is one
+
+    @property
+    def glob_root(self) -> Path:
+        """The folder in which the globs of `target_files`, `for_each` and `config` start."""
+        return self.repository if self.in_worktrees and self.repository else self.root
+
+    def refuse_keys(self, section: Section, keys: tuple[str, ...], place: str, why: str, fix: str) -> None:
+        """Refuse those of `keys` that are given, since they would do nothing where they stand."""
+        for key in section.given(*keys):
+            if getattr(section, key) != ():
+                self.diagnostics.refuse(within(place, key.rstrip("_")), f"this does nothing {why}", fix)
 
 
-def refuse_keys(section: Section, keys: tuple[str, ...], place: str, why: str, fix: str, to: Diagnostics) -> None:
-    """Refuse those of `keys` that are given, since they would do nothing where they stand."""
-    for key in section.given(*keys):
-        if getattr(section, key) != ():
-            to.refuse(within(place, key.rstrip("_")), f"this does nothing {why}", fix)
+def build_context(
+    file: Sections, root: Path, cwd: Path, recorded: RecordedRepository | None, diagnostics: Diagnostics
+) -> Context:
+    type = _fleet_type(file)
+    in_worktrees, repository, workdir = _locate(file, type, root, cwd, recorded, diagnostics)
+    access = build_access(file.config, "config", root, diagnostics)
+    name = file.top_level.fleet_name or names.from_folder(root.name)
+    if not names.is_name(name):
+        diagnostics.refuse("fleet_name", f"{quoted(name)} is not a usable name", names.NAME_RULE)
+    return Context(root, name, type, in_worktrees, repository, workdir, file.config, access, diagnostics)
 
 
-class RecordedRepository(NamedTuple):
-    """What fleet noted at first launch. It is not looked for again: a worker may have planted a `.git`."""
+def build_access(
+    keys: Settings, place: str, root: Path, diagnostics: Diagnostics, fleet: Access = _NO_ACCESS
+) -> Access:
+    """Return the Access that `keys` ask for. A key that they do not give keeps the value that it has in `fleet`."""
 
-    repository: Path | None
+    def own(key: str) -> Any:
+        if not keys.given(key):
+            return getattr(fleet, key)
+        value = getattr(keys, key)
+        if key in ("read", "write"):
+            return granted(value, root, f"{place}.{key}", diagnostics)
+        return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
+
+    return Access(*(own(field.name) for field in fields(Access)))
 
 
-class Location(NamedTuple):
-    in_worktrees: bool
-    repository: Path | None
-    workdir: Path  # the fleet folder, unless `problem` names another
+def _fleet_type(file: Sections) -> FleetType:
+    """Return the type that the file states, or else the one that its keys imply."""
+    if file.top_level.type:
+        return file.top_level.type
+    if "problem" in file.present:
+        return "autoresearch"
+    if "stop_when" in file.present or file.config.max_iterations:
+        return "iterative"
+    return "worktree" if any(keys.branch or keys.target_files for keys in file.workers.values()) else "dag"
 
 
-def locate(
+def _locate(
     file: Sections,
     type: FleetType,
     root: Path,
     cwd: Path,
     recorded: RecordedRepository | None,
     diagnostics: Diagnostics,
-) -> Location:
-    repo = resolve(file.top.repo, root) if file.top.repo else None
+) -> tuple[bool, Path | None, Path]:
+    """Return whether the fleet runs in worktrees, its repository and its workdir."""
+    repo = resolve(file.top_level.repo, root) if file.top_level.repo else None
     in_worktrees = type in ("worktree", "autoresearch") or repo is not None or "repo" in diagnostics.dropped
     written = file.problem.workdir if file.problem and type == "autoresearch" else None
     workdir = resolve(written or ".", root)
@@ -85,4 +130,4 @@ def locate(
             f"the workspace would be {workspace}, which holds your whole home folder",
             "move the fleet into a folder of its own, or into a project's repository",
         )
-    return Location(in_worktrees, repository, workdir)
+    return in_worktrees, repository, workdir

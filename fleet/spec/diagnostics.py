@@ -1,4 +1,7 @@
-"""What is wrong with a plan: gathered while it is read, and reported all at once."""
+"""What is wrong with a plan: gathered while it is read, and reported all at once.
+
+A "place" is the path to a value in fleet.json, such as `workers[2].depends_on`.
+"""
 
 import difflib
 import re
@@ -17,12 +20,16 @@ _MOST_KEPT = 20_000  # each of thousands of items may have thousands
 
 
 class Diagnostic(NamedTuple):
-    place: str  # such as workers[2].depends_on
+    """One problem with a plan, and how to fix it."""
+
+    place: str
     message: str
     fix: str
 
 
 class PlanError(FleetError):
+    """A plan that cannot be loaded, with all of its problems."""
+
     def __init__(self, problems: list[Diagnostic]) -> None:
         super().__init__(problems)
         self.problems = problems
@@ -37,7 +44,7 @@ class PlanError(FleetError):
 
 
 class BadValue(ValueError):
-    """A value that cannot be used. Whoever catches it knows its place."""
+    """A value that cannot be used. The code that catches this knows the value's place, and reports it."""
 
     def __init__(self, message: str, fix: str) -> None:
         super().__init__(message)
@@ -46,7 +53,7 @@ class BadValue(ValueError):
 
 
 class Diagnostics:
-    """Problems and warnings, each kept once, safe to print and free of API keys."""
+    """The problems and warnings found so far: each kept once, safe to print and free of API keys."""
 
     def __init__(self) -> None:
         self.problems: dict[Diagnostic, None] = {}
@@ -54,10 +61,12 @@ class Diagnostics:
         self.dropped: set[str] = set()  # places whose value was dropped: more about them is only noise
 
     def refuse(self, place: str, message: str, fix: str) -> None:
+        """Record a problem, which makes the plan invalid. Loading goes on, to find the others."""
         if place not in self.dropped and len(self.problems) < _MOST_KEPT:
             self.problems[Diagnostic(_safe(place), _safe(message), _safe(fix))] = None
 
     def drop(self, place: str, message: str, fix: str) -> None:
+        """Record a problem that makes a value unusable, and report nothing more about its place."""
         self.refuse(place, message, fix)
         self.dropped.add(place)
 
@@ -67,18 +76,26 @@ class Diagnostics:
     def error(self) -> PlanError:
         return PlanError(list(self.problems))
 
+    def fatal(self, place: str, message: str, fix: str) -> PlanError:
+        """Record a problem after which loading cannot go on, and return the error to raise."""
+        self.refuse(place, message, fix)
+        return self.error()
+
 
 def within(place: str, key: str | int) -> str:
+    """Return the place of a key, or of a list's entry, inside `place`."""
     if isinstance(key, int):
         return f"{place}[{key}]"
     return f"{place}.{key}" if place else key
 
 
 def quoted(value: object) -> str:
+    """Return a user's value as a message shows it: in quotes, on one line, with API keys redacted."""
     return '"' + one_line(API_KEY.sub("[redacted]", str(value)), 120) + '"'
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
+    """Return the known name that `word` is probably a misspelling of, if any."""
     by_lower_case = {name.lower(): name for name in known}
     found = difflib.get_close_matches(word.strip().lower()[:100], by_lower_case, n=1, cutoff=0.7)
     return by_lower_case[found[0]] if found else None

@@ -15,7 +15,7 @@ _LITERAL = re.compile(r"(?:[^\\*?\[]|\\.)*+", re.DOTALL)
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """Whether a file's path, relative and with forward slashes, matches any of the globs."""
+    """Return a test of whether a file's path, relative and with forward slashes, matches any of the globs."""
     simple = [alternative for pattern in patterns for alternative in alternatives(pattern)]
     literals = {literal(pattern) for pattern in simple}
     wild = [pattern for pattern in simple if literal(pattern) is None]
@@ -25,17 +25,17 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
 
 
 def escape(text: str) -> str:
-    """The glob that matches just `text`. It is also safe between braces."""
+    """Return the glob that matches just `text`. It is also safe between braces."""
     return re.sub(r"[\\*?\[\]{},]|^[!~]", r"\\\g<0>", text)
 
 
 def literal(pattern: str) -> str | None:
-    """The one path that a glob without braces matches; None if it has a wildcard."""
+    """Return the one path that a glob without braces matches; None if it has a wildcard."""
     return re.sub(r"(?s)\\(.)", r"\1", pattern) if _LITERAL.fullmatch(pattern) else None
 
 
 def alternatives(pattern: str) -> list[str]:
-    """The same paths, as globs with no braces, no `./` and no closing slash."""
+    """Expand a glob into simple ones that match the same paths: no braces, no `./` and no closing slash."""
     simple = []
     for expanded in _expand(pattern):
         parts = [part for part in expanded.split("/") if part not in ("", ".")]
@@ -46,7 +46,7 @@ def alternatives(pattern: str) -> list[str]:
 
 
 def check(pattern: str) -> None:
-    """Raises BadValue for a glob that cannot mean what its writer wants."""
+    """Raise BadValue for a glob that cannot mean what its writer wants."""
     shown = quoted(pattern)
     if len(pattern) > MAX_LENGTH:
         raise BadValue(f"{shown} is longer than {MAX_LENGTH:,} characters", "write a list of shorter globs")

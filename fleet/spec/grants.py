@@ -3,43 +3,37 @@
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.runner.sensitive_env import sensitive_variables
+from fleet.spec.keys import GRANT_KEYS
 from fleet.spec.names import digest
 from fleet.spec.plan import Access, Command, Plan, Worker
 from fleet.spec.reader import MB
 from fleet.spec.trust import has_shell
 
-_ACCESS_KEYS = ("pass_env", "read", "write", "allow_hosts", "allow_ports")
+Grant = tuple[str, str]  # a key or a variable, and its value
+
 _MOST_NAMED = 8
 
 
 def grants(plan: Plan) -> list[str]:
-    """A line for each grant. Consent compares these, so whatever widens a grant changes its line."""
-    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for worker in plan.workers.values():
-        for grant in _granted(worker.access):
-            holders[grant].append(worker.id)
-    jobs = {
-        "set-up": plan.setup,
-        "the gate": plan.gate,
-        "evals": plan.problem,
-        "merge --resolve": plan.resolver,
-    }
+    """Return a line for each grant. Consent compares these lines, so whatever widens a grant must change its line."""
+    holders = _holders(plan, lambda worker: _granted(worker.access))
+    jobs = {"set-up": plan.setup, "the gate": plan.gate, "evals": plan.problem, "merge --resolve": plan.resolver}
     others = {grant: [name for name, job in jobs.items() if job] for grant in _granted(plan.access)}
     lines = [
         f"{key} {_shown(value)}: for {', '.join(who)}"
-        for key, value in sorted({*holders, *others}, key=lambda grant: (_ACCESS_KEYS.index(grant[0]), grant))
-        if (who := _workers(holders[key, value]) + others.get((key, value), []))
+        for key, value in sorted({*holders, *others}, key=lambda grant: (GRANT_KEYS.index(grant[0]), grant))
+        if (who := _name_workers(holders[key, value]) + others.get((key, value), []))
     ]
     if (shared := Layout(plan.root).shared).is_symlink():
         lines.append(f"read {_shown(os.path.realpath(shared))}: shared/ is a link to it, for every job")
     outside = [path for path in plan.prompt_files if not any(map(path.is_relative_to, (plan.root, plan.workspace)))]
     lines += [f"read {_shown(str(path))}: its text goes into a prompt" for path in outside]
-    lines += _steering(plan)
+    lines += _sensitive_env(plan)
     if plan.setup:
         lines.append(f"setup {_command(plan.setup)}: runs in the sandbox, with public network")
     lines += [f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())]
@@ -51,7 +45,7 @@ def grants(plan: Plan) -> list[str]:
 
 
 def needs_approval(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
-    """Why a person must approve this worker before it starts, or None."""
+    """Return why a person must approve this worker before it starts, or None."""
     if not worker.untrusted or not has_shell(worker):
         return None
     reason = f"it has a shell and {worker.untrusted}"
@@ -59,12 +53,15 @@ def needs_approval(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
         return f'{reason}, and untrusted_input is "{plan.untrusted_input}"'
     if not sandboxed:
         return f"{reason}, with no sandbox"
-    held = [key for key in _ACCESS_KEYS if key != "read" and getattr(worker.access, key)]
+    held = [key for key in GRANT_KEYS if key != "read" and getattr(worker.access, key)]
     return f"{reason}, and is granted {' and '.join(held)}" if held else None
 
 
 def worst_case_cost(plan: Plan) -> float:
-    """Dollars for one run in which every attempt is used and stops at its cap. Each model must have a price."""
+    """Return the dollars that one run costs if every attempt is used and stops at its cap.
+
+    Each model must have a price.
+    """
     rounds = plan.stop_when.max_iterations if plan.stop_when else 1
     starts = dict.fromkeys(plan.workers, rounds)
     if plan.reviewer:
@@ -75,25 +72,33 @@ def worst_case_cost(plan: Plan) -> float:
     return min(total, plan.max_budget_fleet or total)
 
 
-def _granted(access: Access) -> list[tuple[str, str]]:
-    return [(key, str(value)) for key in _ACCESS_KEYS for value in getattr(access, key)]
+def _granted(access: Access) -> list[Grant]:
+    return [(key, str(value)) for key in GRANT_KEYS for value in getattr(access, key)]
 
 
-def _steering(plan: Plan) -> Iterator[str]:
-    """Only an agent has a login to lose."""
-    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
+def _holders(plan: Plan, held: Callable[[Worker], Iterable[Grant]]) -> defaultdict[Grant, list[str]]:
+    """Return the ids of the workers that hold each grant."""
+    holders = defaultdict(list)
     for worker in plan.workers.values():
-        for variable in sensitive_variables(worker.access.env).items() if worker.provider != "command" else ():
-            holders[variable].append(worker.id)
-    resolver = plan.resolver
-    resolving = sensitive_variables(resolver.access.env).items() if resolver and resolver.provider != "command" else ()
+        for grant in held(worker):
+            holders[grant].append(worker.id)
+    return holders
+
+
+def _sensitive_env(plan: Plan) -> Iterator[str]:
+    """Yield a line for each variable that can redirect an agent. Only an agent has a login to lose."""
+
+    def held(worker: Worker | None) -> Iterable[Grant]:
+        return sensitive_variables(worker.access.env).items() if worker and worker.provider != "command" else ()
+
+    holders, resolving = _holders(plan, held), held(plan.resolver)
     for name, value in sorted({*holders, *resolving}):
-        who = _workers(holders[name, value]) + (["merge --resolve"] if (name, value) in resolving else [])
+        who = _name_workers(holders[name, value]) + (["merge --resolve"] if (name, value) in resolving else [])
         yield f"env {name}={_shown(value)}: can redirect the model's traffic and your login, for {', '.join(who)}"
 
 
-def _workers(ids: list[str]) -> list[str]:
-    """A long list is cut short, and a hash stands for the rest."""
+def _name_workers(ids: list[str]) -> list[str]:
+    """Name the workers that hold a grant. A long list is cut short, with a hash so that a change still shows."""
     ids = sorted(ids)
     if len(ids) > _MOST_NAMED:
         return [f"{len(ids)} workers ({', '.join(ids[:3])} and others; list {digest(' '.join(ids), 16)})"]
@@ -101,6 +106,7 @@ def _workers(ids: list[str]) -> list[str]:
 
 
 def _worktreeinclude(plan: Plan) -> list[str]:
+    """Return the patterns in `.worktreeinclude`, if the plan uses that file."""
     if plan.copy is not None or not plan.in_worktrees:
         return []
     text = read_text((plan.workspace / ".worktreeinclude").resolve(), MB) or ""
@@ -113,5 +119,5 @@ def _command(command: Command) -> str:
 
 
 def _shown(text: str) -> str:
-    """On one line, with nothing hidden."""
+    """Return `text` on one line, with no character hidden."""
     return text if text.isprintable() else repr(text)

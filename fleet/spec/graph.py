@@ -6,7 +6,7 @@ Graph = Mapping[str, Sequence[str]]  # id -> its dependencies; dependencies firs
 
 
 def sort(graph: Graph) -> tuple[list[str], list[list[str]]]:
-    """The ids with dependencies first, otherwise as written; and some cycles, each as a closed path."""
+    """Sort the ids with dependencies first, otherwise as written. Also return some cycles, each as a closed path."""
     order: dict[str, None] = {}
     cycles: list[list[str]] = []
     in_a_cycle: set[str] = set()
@@ -27,7 +27,7 @@ def sort(graph: Graph) -> tuple[list[str], list[list[str]]]:
 
 
 def heights(graph: Graph) -> dict[str, int]:
-    """The longest path from each worker to the end, in workers, itself included."""
+    """Return the length of the longest path from each worker to the end, counting the worker itself."""
     height = dict.fromkeys(graph, 1)
     for worker in reversed(list(graph)):
         for dependency in graph[worker]:
@@ -36,7 +36,7 @@ def heights(graph: Graph) -> dict[str, int]:
 
 
 def depths(graph: Graph) -> dict[str, int]:
-    """The longest path from the start to each worker: 0 without dependencies."""
+    """Return the length of the longest path from the start to each worker: 0 without dependencies."""
     depth: dict[str, int] = {}
     for worker, dependencies in graph.items():
         depth[worker] = max((depth[dependency] + 1 for dependency in dependencies), default=0)
@@ -44,7 +44,7 @@ def depths(graph: Graph) -> dict[str, int]:
 
 
 def descendants(graph: Graph, ids: Iterable[str]) -> set[str]:
-    """Everything that depends on one of `ids`, directly or not."""
+    """Return everything that depends on one of `ids`, directly or not."""
     reached, found = set(ids), set()
     for worker, dependencies in graph.items():
         if not reached.isdisjoint(dependencies):

@@ -1,4 +1,7 @@
-"""The keys of fleet.json: one model for each section, and the JSON Schema that is generated from them."""
+"""The keys of fleet.json: one model for each section, and the JSON Schema that is generated from them.
+
+The models' docstrings and the keys' descriptions are shown to users, in the schema and in docs/fleet-json.md.
+"""
 
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
@@ -12,6 +15,9 @@ from fleet.spec import values as v
 from fleet.spec.plan import FleetType
 
 MAX_WORKERS = 5000
+BUDGET_KEYS = ("max_budget_per_iter", "budget_per_iter", "max_budget_usd")  # the first that is given wins
+MODEL_KEYS = ("model", "fallback_model", "reasoning_effort")
+GRANT_KEYS = ("pass_env", "read", "write", "allow_hosts", "allow_ports")
 SETUP_INPUTS = (
     "**/{package.json,package-lock.json,npm-shrinkwrap.json,yarn.lock,pnpm-lock.yaml,bun.lock,bun.lockb}",
     "**/{pyproject.toml,setup.py,setup.cfg,requirements*.txt,uv.lock,poetry.lock,Pipfile,Pipfile.lock}",
@@ -26,16 +32,24 @@ WorkerType = Annotated[str, v.choice(TYPES, orchestrator="code-run"), v.listed([
 
 
 def key(description: str, default: Any = None, shown: str | None = None) -> Any:
-    """`shown` words a default that depends on the rest of the plan."""
+    """Declare a key. `shown` describes, in words, a default that depends on the rest of the plan."""
     return Field(default, description=f"{description} Default: {shown}." if shown else description)
 
 
 class Section(BaseModel):
+    """One JSON object in fleet.json."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
     ignored: ClassVar[tuple[str, ...]] = ()  # older tools wrote these back into the file
     obsolete: ClassVar[dict[str, str]] = {}  # older tools never read these: key -> what to do instead
 
+    @classmethod
+    def names(cls) -> list[str]:
+        """Return the section's keys, spelled as in fleet.json."""
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
     def given(self, *keys: str) -> list[str]:
+        """Return those of `keys` that the file sets."""
         return [name for name in keys if name in self.model_fields_set]
 
 
@@ -244,12 +258,8 @@ SECTIONS: dict[str, type[Section]] = {
 }
 
 
-def keys_of(model: type[Section]) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()]
-
-
-class _Clean(GenerateJsonSchema):
-    """Leaves out titles and nulls, which would only crowd an editor's hints."""
+class _EditorSchema(GenerateJsonSchema):
+    """A schema generator that leaves out titles and nulls, which would only crowd an editor's hints."""
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
@@ -264,7 +274,8 @@ class _Clean(GenerateJsonSchema):
 
 
 def plan_schema() -> dict[str, Any]:
-    schema = File.model_json_schema(schema_generator=_Clean)
+    """Return the JSON Schema of a clean fleet.json, for editors. Loading forgives more than this, and checks more."""
+    schema = File.model_json_schema(schema_generator=_EditorSchema)
     for model in SECTIONS.values():
         section = schema if model is File else schema["$defs"][model.__name__]
         del section["title"]
@@ -272,4 +283,4 @@ def plan_schema() -> dict[str, Any]:
         for key in (*model.ignored, *model.obsolete):
             section["properties"][key] = {"description": "Ignored.", "deprecated": True}
     schema["properties"]["workers"]["maxItems"] = MAX_WORKERS
-    return {"$schema": _Clean.schema_dialect, "title": "fleet.json", **schema}
+    return {"$schema": _EditorSchema.schema_dialect, "title": "fleet.json", **schema}

@@ -14,15 +14,17 @@ _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|
 
 
 def is_name(text: str) -> bool:
+    """Return whether `text` can name a fleet or a worker, and so a folder and part of a branch."""
     return bool(re.fullmatch(NAME, text)) and is_branch(f"fleet/{text}")
 
 
 def is_branch(text: str) -> bool:
-    """The rules of `git check-ref-format --branch`."""
+    """Return whether `git check-ref-format --branch` would accept `text`."""
     return bool(text) and not _NOT_IN_A_BRANCH.search(text)
 
 
 def slug(text: str) -> str:
+    """Reduce `text` to lower-case ASCII letters, digits and hyphens. The result may be empty."""
     plain = unicodedata.normalize("NFKD", text).lower()
     plain = "".join(letter for letter in plain if not unicodedata.combining(letter))
     return re.sub("[^a-z0-9]+", "-", plain).strip("-")
@@ -33,11 +35,12 @@ def digest(text: str, length: int = 8) -> str:
 
 
 def hashed(name: str, source: str) -> str:
-    """`name`, cut to fit, and told apart from its look-alikes by a hash of what it stands for."""
+    """Return `name`, cut to fit, with a hash of `source` that tells it apart from its look-alikes."""
     return f"{name[: MAX_NAME - 9].rstrip('-.')}-{digest(source)}"
 
 
 def from_folder(folder: str) -> str:
+    """Return the default name of a fleet in a folder of this name."""
     if is_name(folder):
         return folder
     return slug(folder)[:MAX_NAME] or hashed("fleet", folder)

@@ -1,4 +1,7 @@
-"""A worker's `output_schema`. jsonschema is slow to import, so only a plan that has one pays for it."""
+"""Check a worker's `output_schema` at load, and its final message against that schema.
+
+jsonschema is slow to import, so only a plan that has a schema pays for it.
+"""
 
 import json
 import re
@@ -20,12 +23,11 @@ _SECONDS, _SECONDS_PER_MB = 3, 40  # of CPU time, for one check
 
 
 def check_output(schema: Schema, message: str) -> str:
-    """The message as canonical JSON. Raises ValueError, with a short reason, unless it matches.
+    """Return the message as canonical JSON. Raises ValueError, with a short reason, unless it matches.
 
     It may block for seconds, and is safe to call from a thread.
     """
-    seconds = _SECONDS + _SECONDS_PER_MB * len(message) // 10**6
-    _import_jsonschema()
+    seconds = _prepare(len(message))
     try:
         return cpu_limit.within(seconds, lambda: _naming_the_pattern(schema, message))
     except TimeoutError as slow:
@@ -47,6 +49,7 @@ def _naming_the_pattern(schema: Schema, message: str) -> str:
 
 
 def _canonical(schema: Schema, message: str) -> str:
+    """Parse the message, which may be in a code fence, validate it, and return it with its keys sorted."""
     from jsonschema.exceptions import best_match
 
     text = message.strip()
@@ -69,22 +72,23 @@ def _canonical(schema: Schema, message: str) -> str:
 
 
 def check_schema(schema: Any) -> None:
-    """Raises BadValue unless `schema` is a JSON Schema that is complete in itself."""
+    """Raise BadValue unless `schema` is a JSON Schema that refers to nothing outside itself."""
     if isinstance(schema, bool):
         return
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
         raise BadValue("this is not a JSON Schema", 'write an object such as {"type": "object"}')
-    seconds = _SECONDS + _SECONDS_PER_MB * len(repr(schema)) // 10**6
-    _import_jsonschema()
+    seconds = _prepare(len(repr(schema)))
     try:
         cpu_limit.within(seconds, lambda: _check_schema(schema))
     except TimeoutError:
         raise BadValue(f"the schema took over {seconds} s to check", "nest fewer alternatives and references") from None
 
 
-def _import_jsonschema() -> None:
-    """Once, in this process, so that no child has to."""
-    import jsonschema  # noqa: F401
+def _prepare(length: int) -> int:
+    """Get ready to check so many characters in a child process, and return the CPU seconds that it may use."""
+    import jsonschema  # noqa: F401  (once, in this process, so that no child has to)
+
+    return _SECONDS + _SECONDS_PER_MB * length // 10**6
 
 
 def _check_schema(schema: dict[str, Any]) -> None:
@@ -101,7 +105,7 @@ def _check_schema(schema: dict[str, Any]) -> None:
 
 
 def _check_references(schema: dict[str, Any]) -> None:
-    """Visit each subschema, and whatever a reference leads to."""
+    """Raise BadValue for a reference that leads nowhere. Visits each subschema, and each reference's target."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012, specification_with

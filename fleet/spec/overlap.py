@@ -1,4 +1,8 @@
-"""Whether two workers may change the same file, decided exactly, with a path as the proof."""
+"""Decide exactly whether two workers may change the same file, with a path as the proof.
+
+A glob is parsed into a Shape: a Segment for each name in the path. `_common` intersects two globs at both levels, names
+in a path (where `**` repeats) and characters in a name (where `*` does).
+"""
 
 import re
 from collections import defaultdict, deque
@@ -22,16 +26,18 @@ _INDEXED_DEPTH = 16
 
 
 class Overlap(NamedTuple):
+    """Two workers, and a path that both may change."""
+
     first: str
     second: str
     path: str
 
 
 def overlaps(graph: Graph, targets: Mapping[str, Sequence[str]]) -> Iterator[Overlap]:
-    """Each pair of workers that share a path and that no dependency orders.
+    """Yield each pair of workers that share a path and that no dependency orders.
 
-    Sets of globs are integers with a bit for each. Dependencies and literal text rule out nearly every
-    pair that way, and only the rest are compared.
+    A set of globs is an integer with a bit for each. Dependencies and literal text rule out nearly every pair that way,
+    and only the rest are compared.
     """
     owners: list[str] = []
     shapes: list[Shape] = []
@@ -61,12 +67,13 @@ def overlaps(graph: Graph, targets: Mapping[str, Sequence[str]]) -> Iterator[Ove
 
 
 def witness(first: str, second: str) -> str | None:
-    """A path that both globs match, if there is one."""
+    """Return a path that both globs match, if there is one."""
     pairs = ((one, other) for one in alternatives(first) for other in alternatives(second))
     return next(filter(None, (_common_path(_shape(one), _shape(other)) for one, other in pairs)), None)
 
 
 def _shape(pattern: str) -> Shape:
+    """Parse a glob that has no braces. A closing `**` must match at least a file's name."""
     shape = [_segment(part) for part in pattern.split("/")]
     return (*shape, _ANY_NAME) if shape[-1] == _ANY_DEPTH else tuple(shape)
 
@@ -79,7 +86,7 @@ def _segment(part: str) -> Segment:
 
 
 def _fixed_texts(shapes: list[Shape]) -> Iterator[list[str]]:
-    """For each spot in a path (one end of one name), the text that each glob demands there."""
+    """Yield, for each spot in a path (one end of one name), the text that each glob demands there."""
     spots: dict[tuple[int, bool], list[str]] = defaultdict(lambda: [""] * len(shapes))
     for index, shape in enumerate(shapes):
         fixed = shape[: shape.index(_ANY_DEPTH)] if _ANY_DEPTH in shape else shape
@@ -90,6 +97,7 @@ def _fixed_texts(shapes: list[Shape]) -> Iterator[list[str]]:
 
 
 def _leading_text(segment: Segment) -> str:
+    """Return the literal text before a segment's first wildcard."""
     text = ""
     for token in segment:
         if token in ("*", "?") or len(token) > 2:
@@ -99,7 +107,7 @@ def _leading_text(segment: Segment) -> str:
 
 
 def _compatible(texts: list[str]) -> dict[str, int]:
-    """For each text, the globs whose text starts with it, or that it starts with."""
+    """Map each text to the globs whose text starts with it, or is the start of it."""
     exactly: dict[str, int] = defaultdict(int)
     for index, text in enumerate(texts):
         exactly[text] |= 1 << index
@@ -126,6 +134,7 @@ def _common_name(first: Segment, second: Segment) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _common_character(first: str, second: str) -> str | None:
+    """Return a character that both one-character globs match, if there is one."""
     tokens = [token for token in (first, second) if token not in ("*", "?")]
     # Ranges and their complements meet, if at all, at or next to a character that they name.
     edges = (chr(min(ord(named) + step, 0x10FFFF)) for named in "".join(tokens) for step in (0, 1, -1))
@@ -138,6 +147,7 @@ def _common_character(first: str, second: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _accepts(token: str) -> Callable[[str], bool]:
+    """Return a test of whether a character matches a one-character glob, such as `a` or `[0-9]`."""
     if len(token) <= 2:
         return lambda character: character == (literal(token) or token)
     matches = matcher(["x" + token])  # as a whole name, "." would match nothing
@@ -145,7 +155,11 @@ def _accepts(token: str) -> Callable[[str], bool]:
 
 
 def _common(first: Sequence[T], second: Sequence[T], star: T, meet: Callable[[T, T], str | None]) -> str | None:
-    """The shortest text that two sequences both produce, where `star` repeats. Never "", "." or ".."."""
+    """Return the shortest text that two sequences both produce, other than "", "." and "..".
+
+    This is a breadth-first search over pairs of positions. `star` repeats, and `meet` gives a text that two elements
+    both match.
+    """
     too_short = ("", ".", "..")
     queue = deque([(0, 0, "")])
     seen = set()

@@ -1,4 +1,4 @@
-"""The paths that a plan names: resolved, and checked against this machine without changing it."""
+"""Resolve the paths that a plan names, and check them against this machine without changing it."""
 
 import os
 import tempfile
@@ -11,19 +11,22 @@ from fleet.spec.diagnostics import BadValue, Diagnostics, quoted
 
 
 def resolve(text: str, folder: Path) -> Path:
+    """Return the absolute path that `text` names from `folder`, with `~` and links resolved."""
     return Path(os.path.realpath(folder / os.path.expanduser(text)))
 
 
 def holds_home(path: Path) -> bool:
+    """Return whether `path` is the user's home, or a folder above it."""
     return resolve("~", path).is_relative_to(path)
 
 
 def find_repository(start: Path) -> Path | None:
+    """Return the nearest folder, from `start` upwards, that has a `.git`."""
     return next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), None)
 
 
 def granted(texts: Iterable[str], root: Path, place: str, diagnostics: Diagnostics) -> tuple[Path, ...]:
-    """The paths of a `read` or `write` grant."""
+    """Resolve the paths of a `read` or `write` grant, and refuse those that are missing or unsafe."""
     # Sockets in these answer through a read-only mount. (gettempdir would write a file to choose one.)
     shared = ("/run", "/var/run", "/proc", "/tmp", tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp")
     paths = dict.fromkeys(resolve(text, root) for text in texts)
@@ -32,7 +35,7 @@ def granted(texts: Iterable[str], root: Path, place: str, diagnostics: Diagnosti
             diagnostics.refuse(place, f"granting {path} would defeat the sandbox", "name a folder inside it")
         elif path.is_relative_to(resolve(str(Layout(root).private), root)):
             diagnostics.refuse(place, f"{path} is fleet's own state, which is hidden from workers", "remove it")
-        elif place.endswith("write") and _is_fixed(path, Layout(root)):
+        elif place.endswith("write") and _is_always_read_only(path, Layout(root)):
             diagnostics.refuse(
                 place, f"{path} is read-only to workers, whatever they are granted", "name another folder"
             )
@@ -41,14 +44,14 @@ def granted(texts: Iterable[str], root: Path, place: str, diagnostics: Diagnosti
     return tuple(paths)
 
 
-def _is_fixed(path: Path, layout: Layout) -> bool:
-    """Of fleet's own entries, only something inside shared/ is the user's to give away."""
+def _is_always_read_only(path: Path, layout: Layout) -> bool:
+    """Return whether `path` is git's or fleet's own. Of those, only something inside shared/ is the user's to grant."""
     own = any(path == entry if entry == layout.shared else path.is_relative_to(entry) for entry in layout.entries)
     return own or ".git" in path.parts
 
 
 def checked_globs(patterns: Iterable[str], top: Path, place: str, diagnostics: Diagnostics) -> tuple[str, ...]:
-    """The usable globs. One that names a folder under `top` stands for all below it."""
+    """Return the usable globs, and refuse the rest. One that names a folder under `top` stands for all below it."""
     usable = []
     for pattern in patterns:
         try:

@@ -1,4 +1,4 @@
-"""`{item}` and `$FLEET_ITEM` where nothing fills them in. Left there, they let a check pass without looking."""
+"""Find `{item}` and `$FLEET_ITEM` where nothing fills them in. Left there, they let a check pass without looking."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _USE_THE_VARIABLE = 'write "$FLEET_ITEM" in its place'
 
 
 def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
-    """`template` is the worker before any item is filled in."""
+    """Report a worker's misplaced placeholders. `template` is the worker before any item is filled in."""
     if f"{place}.for_each" in context.diagnostics.dropped:
         return
     if keys.for_each is None:
@@ -34,7 +34,7 @@ def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Contex
 
 
 def check_fleet(top: File, context: Context) -> None:
-    """The commands that run for the whole fleet have no item."""
+    """Warn of a placeholder in a command that runs for the whole fleet, and so has no item."""
     config = context.config
     commands = {"config.gate": config.gate, "config.setup": config.setup, "on_complete_hook": top.on_complete_hook}
     for place, command in commands.items():
@@ -44,6 +44,7 @@ def check_fleet(top: File, context: Context) -> None:
 
 
 def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    """Check the commands of a `for_each` worker, which get the item only as `$FLEET_ITEM`."""
     for key, command in (("command", worker.command or ()), ("check", worker.check or ())):
         where = _where(key, keys, place)
         if _holds_placeholder(command) and not _mentions_variable(command):
@@ -61,6 +62,7 @@ def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Conte
 
 
 def _check_values(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    """Check the other keys of a `for_each` worker. Paths take `{item}`; the rest take no item at all."""
     diagnostics = context.diagnostics
     for name, value in worker.access.env.items():
         where = f"{_where('env', keys, place)}.{name}"
@@ -79,7 +81,10 @@ def _check_values(worker: Worker, keys: WorkerKeys, place: str, context: Context
 
 
 def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
-    """A path that holds `{item}` is a mistake. A prompt or a command may quote code, and so gets only a warning."""
+    """Check a worker that has no `for_each`.
+
+    A path that holds `{item}` is a mistake. A prompt or a command may quote code, and so gets only a warning.
+    """
     message = f"{ITEM} means nothing without for_each"
     for key, paths in (("outputs", keys.outputs), ("target_files", keys.target_files), ("branch", [keys.branch or ""])):
         if any(ITEM in path for path in paths):
@@ -95,6 +100,7 @@ def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: 
 
 
 def _where(key: str, keys: WorkerKeys, place: str) -> str:
+    """Return the place of a key: on the worker if it is given there, else in config."""
     return f"{place if keys.given(key) else 'config'}.{key}"
 
 
@@ -107,7 +113,7 @@ def _mentions_variable(texts: Iterable[str]) -> bool:
 
 
 def _sets_item(texts: Iterable[str]) -> bool:
-    """Whether `item` is plausibly a variable of the code's own, as in `for item in ...: print(f"{item}")`."""
+    """Return whether `item` is plausibly the code's own variable, as in `for item in ...: print(f"{item}")`."""
     return any(map(_SETS_ITEM.search, texts))
 
 
@@ -121,6 +127,9 @@ def _expects_item(texts: Sequence[str]) -> bool:
 
 
 def _passes_variable_unexpanded(command: Command) -> bool:
-    """An argument with spaces, or one after `-c`, may be a script for some shell."""
+    """Return whether `$FLEET_ITEM` is in an argument that no shell will expand.
+
+    An argument with spaces, or one after `-c`, may be a script for some shell, and so does not count.
+    """
     arguments = (word for before, word in pairwise(command) if not re.fullmatch("-[a-z]*c", before))
     return any(_READS_ITEM.search(word) and len(word.split()) == 1 for word in arguments)

@@ -1,4 +1,4 @@
-"""Text and JSON as people save them: any Unicode encoding, comments, trailing commas."""
+"""Read a plan's text and JSON files as people save them: in any Unicode encoding, with comments."""
 
 import json
 import math
@@ -28,10 +28,11 @@ _SYNTAX_FIXES = {
 
 
 class _Pairs(list[tuple[str, Any]]):
-    """An object as written, with its duplicate keys."""
+    """A JSON object as written, duplicate keys included."""
 
 
 def read_file(path: Path, limit: int) -> str:
+    """Return the text of a regular file of at most `limit` bytes. Raises BadValue for anything else."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise BadValue(f"{path} is not a regular file", "put a text file there")
@@ -48,6 +49,7 @@ def read_file(path: Path, limit: int) -> str:
 
 
 def decode(data: bytes) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
@@ -57,7 +59,7 @@ def decode(data: bytes) -> str:
 
 
 def parse(text: str, diagnostics: Diagnostics, place: str = "") -> Any:
-    """The value that `text` holds. Raises BadSyntax; faults that leave it readable go to `diagnostics`."""
+    """Return the value that `text` holds. Raises BadSyntax; faults that leave it readable go to `diagnostics`."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     strict = to_json(text, MAX_NESTING)
     if not strict.strip():
@@ -71,25 +73,25 @@ def parse(text: str, diagnostics: Diagnostics, place: str = "") -> Any:
         )
         message = "the file ends too early" if error.pos >= len(strict.rstrip()) else error.msg.lower()
         raise BadSyntax(text, error.pos, f"not valid JSON: {message}", fix) from None
-    return _vet(value, place, diagnostics)
+    return _checked(value, place, diagnostics)
 
 
 def _integer(digits: str) -> float:
-    """Python refuses to convert thousands of digits; as a float they are infinite, which has a place."""
+    """Parse an integer. Python refuses thousands of digits, so those become infinity, which is refused at its place."""
     return int(digits) if len(digits) < 100 else float(digits)
 
 
-def _vet(value: Any, place: str, diagnostics: Diagnostics) -> Any:
-    """Plain values from parsed ones. What is refused becomes None."""
+def _checked(value: Any, place: str, diagnostics: Diagnostics) -> Any:
+    """Return a parsed value as plain dicts and lists. Refuse duplicate keys, and replace unusable values with None."""
     if isinstance(value, _Pairs):
         result = {}
         for key, item in value:
             if key in result:
                 diagnostics.refuse(within(place, key), "this key appears twice", "keep one of them")
-            result[key] = _vet(item, within(place, key), diagnostics)
+            result[key] = _checked(item, within(place, key), diagnostics)
         return result
     if isinstance(value, list):
-        return [_vet(item, within(place, index), diagnostics) for index, item in enumerate(value)]
+        return [_checked(item, within(place, index), diagnostics) for index, item in enumerate(value)]
     if isinstance(value, float) and not math.isfinite(value):
         diagnostics.drop(place, "this is not a finite number", "write an ordinary number, or remove the key")
     elif isinstance(value, str) and _is_api_key(value, place):
@@ -103,5 +105,5 @@ def _vet(value: Any, place: str, diagnostics: Diagnostics) -> Any:
 
 
 def _is_api_key(text: str, place: str) -> bool:
-    """A placeholder such as "dummy", which local model servers need, is not one."""
+    """Return whether a value looks like a real key. "dummy", which local model servers need, does not."""
     return bool(API_KEY.search(text) or (_KEY_VARIABLE.search(place) and _RANDOM_LOOKING.fullmatch(text)))

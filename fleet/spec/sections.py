@@ -1,27 +1,16 @@
-"""Parsed JSON into the file's models. A bad value is reported and dropped, and the rest still checked."""
+"""Validate parsed JSON against the models in keys.py. A bad value is reported and dropped, and the rest checked."""
 
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, within
-from fleet.spec.keys import (
-    MAX_WORKERS,
-    SECTIONS,
-    Config,
-    File,
-    ProblemKeys,
-    SearchKeys,
-    Section,
-    StopKeys,
-    WorkerKeys,
-    keys_of,
-)
+from fleet.spec.keys import MAX_WORKERS, SECTIONS, Config, File, ProblemKeys, SearchKeys, Section, StopKeys, WorkerKeys
 from fleet.spec.values import describe, is_blank, is_comment
 
 S = TypeVar("S", bound=Section)
 
-_OTHER_WORDS = {
+_SYNONYMS = {
     "prompt": "task",
     "needs": "depends_on",
     "after": "depends_on",
@@ -37,7 +26,9 @@ _NESTED = ("config", "workers", "stop_when", "problem", "search")
 
 
 class Sections(NamedTuple):
-    top: File  # its plain keys only
+    """The sections of fleet.json, each validated by itself."""
+
+    top_level: File  # its plain keys only
     present: frozenset[str]  # which of the sections below the file has
     config: Config
     workers: dict[str, WorkerKeys]  # by place
@@ -48,12 +39,11 @@ class Sections(NamedTuple):
 
 def read_sections(data: Any, diagnostics: Diagnostics) -> Sections:
     if not isinstance(data, dict):
-        diagnostics.refuse("fleet.json", f"expected an object, found {describe(data)}", 'write {"workers": [...]}')
-        raise diagnostics.error()
+        raise diagnostics.fatal("fleet.json", f"expected an object, found {describe(data)}", 'write {"workers": [...]}')
     nested = {key: data[key] for key in _NESTED if not is_blank(data.get(key))}
     plain = {key: value for key, value in data.items() if key not in _NESTED}
     return Sections(
-        top=_section(File, plain, "", diagnostics) or File.model_validate({}),
+        top_level=_section(File, plain, "", diagnostics) or File.model_validate({}),
         present=frozenset(nested),
         config=_optional(Config, nested, "config", diagnostics),
         workers=_workers(nested.get("workers", []), diagnostics),
@@ -85,17 +75,17 @@ def _workers(data: Any, diagnostics: Diagnostics) -> dict[str, WorkerKeys]:
 
 
 def _section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) -> S | None:
-    """None when it is no object, or lacks a required key."""
+    """Validate one object, dropping each bad key. Return None if it is no object, or lacks a required key."""
     if not isinstance(data, dict):
         diagnostics.drop(place, f"expected an object, found {describe(data)}", 'write {"key": value, ...}')
         return None
-    known, kept = keys_of(model), {}
+    known, kept = model.names(), {}
     for key, value in data.items():
         if key in model.obsolete:
             diagnostics.warn(within(place, key), f"ignored; {model.obsolete[key]}")
         elif key not in known:
             if not is_comment(key) and key not in model.ignored:
-                _unknown(key, known, place, diagnostics)
+                _refuse_unknown(key, known, place, diagnostics)
         elif not is_blank(value) and (key, value) != ("max_budget_fleet", "null"):
             kept[key] = value
     while True:
@@ -116,9 +106,10 @@ def _section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) ->
             return None
 
 
-def _unknown(key: str, known: list[str], place: str, diagnostics: Diagnostics) -> None:
-    homes = [home for home, model in SECTIONS.items() if key in keys_of(model)]
-    meant = (_OTHER_WORDS.get(key), "id" if key == "name" else None, "fleet_name" if key == "name" else None)
+def _refuse_unknown(key: str, known: list[str], place: str, diagnostics: Diagnostics) -> None:
+    """Refuse an unknown key, with a guess at what was meant."""
+    homes = [home for home, model in SECTIONS.items() if key in model.names()]
+    meant = (_SYNONYMS.get(key), "id" if key == "name" else None, "fleet_name" if key == "name" else None)
     if homes:
         fix = f"move it: it belongs {' or '.join(homes)}"
     elif "key" in key.lower() or "token" in key.lower().split("_"):
@@ -131,6 +122,7 @@ def _unknown(key: str, known: list[str], place: str, diagnostics: Diagnostics) -
 
 
 def _explain(error: dict[str, Any]) -> tuple[str, str]:
+    """Turn one of pydantic's errors into a message and a fix."""
     kind, context, found = error["type"], error.get("ctx", {}), describe(error["input"])
     if isinstance(bad := context.get("error"), BadValue):
         return bad.message, bad.fix

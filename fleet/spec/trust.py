@@ -11,12 +11,12 @@ _REPOSITORY = "reads a repository that the plan does not trust"
 
 
 def has_shell(worker: Worker) -> bool:
-    """By its type. A `command` of another type is the user's own program, not a shell for a model."""
+    """Return whether a worker's type has a shell. A `command` of another type is the user's own program, not one."""
     return "shell" in TYPES[worker.type].tools
 
 
 def labelled(workers: Mapping[str, Worker], context: Context) -> dict[str, Worker]:
-    """`workers`, each with the reason for its label if it has one."""
+    """Return `workers`, with `untrusted` set to the reason on each that reads untrusted text."""
     reasons: dict[str, str] = {}
     sources: dict[str, str] = {}  # the worker through which the untrusted text came in
     for id, worker in workers.items():
@@ -35,6 +35,7 @@ def labelled(workers: Mapping[str, Worker], context: Context) -> dict[str, Worke
 
 
 def check_policy(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
+    """Refuse each labelled worker that has a shell, if `untrusted_input` is "refuse"."""
     if context.config.untrusted_input != "refuse":
         return
     remedy = "turn search off and trust the repository" if context.type == "autoresearch" else "take its shell away"

@@ -1,4 +1,4 @@
-"""The kinds of value in fleet.json. Each reads what people type, and shows its clean form in the schema."""
+"""The types of the values in fleet.json. Each accepts what people type, and shows its clean form in the schema."""
 
 import re
 from collections.abc import Iterable
@@ -12,20 +12,13 @@ from fleet.spec.names import NAME
 
 FLEET_VARIABLES = (
     *("FLEET_ROOT", "FLEET_SLOT", "FLEET_ITEM", "FLEET_ITERATION", "FLEET_SEED", "FLEET_ARTIFACTS"),
-    *(
-        "FLEET_STATUS",
-        "FLEET_RESULT_BRANCH",
-        "WORKER_ID",
-        "WORKER_TYPE",
-        "WORKER_OUTPUT_DIR",
-        "WORKER_BRANCH",
-    ),
+    *("FLEET_STATUS", "FLEET_RESULT_BRANCH", "WORKER_ID", "WORKER_TYPE", "WORKER_OUTPUT_DIR", "WORKER_BRANCH"),
 )
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 
 
 def _text(value: Any) -> str:
-    """A fraction is refused: 3.10 would silently become "3.1"."""
+    """Read text, a whole number or a boolean as text. A fraction is refused: 3.10 would silently become "3.1"."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | int):
@@ -46,11 +39,12 @@ def _number(value: Any) -> Any:
 
 
 def _list(value: Any) -> list[Any]:
-    """One value stands for a list of one. Blank entries are skipped."""
+    """Read a list, skipping blank entries. One value stands for a list of one."""
     return [item for item in (value if isinstance(value, list) else [value]) if not is_blank(item)]
 
 
 def _command(value: Any) -> tuple[str, ...]:
+    """Read a command as an argv. A string is run by `sh -c`."""
     if isinstance(value, str) and "\u00a0" in value:
         fix = "type a plain space; if it is meant, write the command as a list"
         raise BadValue("this holds a no-break space, which a shell does not split words at", fix)
@@ -65,6 +59,8 @@ def _command(value: Any) -> tuple[str, ...]:
 
 
 def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
+    """Return a validator for a pattern. Its message stops at any `=`, since a secret may follow."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise BadValue(f"{quoted(text.partition('=')[0])} is not {what}", fix)
@@ -73,7 +69,7 @@ def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _not_fleets_own(name: str) -> str:
+def _check_not_reserved(name: str) -> str:
     if name in FLEET_VARIABLES:
         raise BadValue(f"fleet sets {name} itself", "remove it, or choose another name")
     return name
@@ -106,7 +102,7 @@ def _resources(value: Any) -> Any:
     return {known.get(name.strip().lower(), name): amount for name, amount in given.items()}
 
 
-def _shareable(resources: dict[str, float]) -> dict[str, float]:
+def _check_fractions(resources: dict[str, float]) -> dict[str, float]:
     for name, amount in resources.items():
         if amount > 1 and not amount.is_integer():
             raise BadValue(
@@ -116,7 +112,7 @@ def _shareable(resources: dict[str, float]) -> dict[str, float]:
 
 
 def _items(value: Any) -> tuple[str, ...] | str:
-    """The items of a `for_each`, or its glob."""
+    """Read a `for_each`: a tuple of its items, or its glob."""
     if isinstance(value, dict):
         if [key for key in value if not is_comment(key)] == ["glob"]:
             return _word(value["glob"])
@@ -126,6 +122,7 @@ def _items(value: Any) -> tuple[str, ...] | str:
 
 
 def _repeats(value: Any) -> int | None:
+    """Read `eval_repeats`: a number, or None for "auto"."""
     word = str(value).strip().lower()
     if word == "auto":
         return None
@@ -141,6 +138,7 @@ def _schema(value: Any) -> Any:
 
 
 def choice(names: Iterable[str], **aliases: str) -> BeforeValidator:
+    """Return a validator that accepts one of `names` or an alias, in any case and with `_` or a space for `-`."""
     meanings = {name: name for name in names} | aliases
 
     def read(value: Any) -> str:
@@ -157,6 +155,7 @@ def choice(names: Iterable[str], **aliases: str) -> BeforeValidator:
 
 
 def listed(names: Iterable[str]) -> WithJsonSchema:
+    """Show `names` as the choices in the schema."""
     return WithJsonSchema({"type": "string", "enum": list(names)})
 
 
@@ -169,6 +168,7 @@ def is_comment(key: str) -> bool:
 
 
 def describe(value: Any) -> str:
+    """Name a JSON value for a message, such as "an empty list" or "the number 3"."""
     if isinstance(value, list | dict):
         return "an object" if isinstance(value, dict) else "a list" if value else "an empty list"
     if value is None or isinstance(value, bool):
@@ -204,11 +204,11 @@ Effort = Annotated[
 Variable = Annotated[
     Word,
     _matching(r"[A-Za-z_]\w*", "a variable's name", "write the name alone: letters, digits and _"),
-    AfterValidator(_not_fleets_own),
+    AfterValidator(_check_not_reserved),
 ]
 Variables = Annotated[tuple[Variable, ...], _LIST]
 Environment = Annotated[dict[Variable, Text], BeforeValidator(_environment)]
-Resources = Annotated[dict[Word, Amount], BeforeValidator(_resources), AfterValidator(_shareable)]
+Resources = Annotated[dict[Word, Amount], BeforeValidator(_resources), AfterValidator(_check_fractions)]
 Hosts = Annotated[tuple[Annotated[Word, AfterValidator(_host)], ...], _LIST]
 Command = Annotated[
     tuple[str, ...],

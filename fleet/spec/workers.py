@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,24 +11,27 @@ from fleet.agents.types import TYPES
 from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
 from fleet.spec import globs, names, placeholders, reader
-from fleet.spec.context import Context, refuse_keys
-from fleet.spec.diagnostics import BadValue, Diagnostics, quoted
-from fleet.spec.keys import Settings, WorkerKeys
+from fleet.spec.context import Context, build_access
+from fleet.spec.diagnostics import BadValue, quoted
+from fleet.spec.keys import BUDGET_KEYS, MODEL_KEYS, WorkerKeys
 from fleet.spec.output_schema import check_schema
-from fleet.spec.paths import checked_globs, granted, resolve
+from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.placeholders import ITEM
-from fleet.spec.plan import Access, Worker
+from fleet.spec.plan import Worker
 from fleet.spec.roster import Member
 from fleet.spec.size import Size
 
+_IDLE_SECONDS = 1800
 _PARSED = 10  # about how many times larger JSON is in memory
 _LONGEST_NAME, _LONGEST_PATH = 255, 2000  # bytes; a path must leave room for its output folder's
 
 
 def build_workers(members: list[Member], reviewer: str | None, context: Context, size: Size) -> dict[str, Worker]:
+    """Build a Worker for each member. Each entry is checked once, as a template that its items share."""
     items: dict[str, list[str]] = defaultdict(list)
     for member in members:
-        items[member.place] += [] if member.item is None else [member.item]
+        if member.item is not None:
+            items[member.place].append(member.item)
     templates: dict[str, Worker] = {}
     checked_schemas: dict[str, Any] = {}
     workers = {}
@@ -37,7 +40,7 @@ def build_workers(members: list[Member], reviewer: str | None, context: Context,
         if place not in templates:
             type = _type(keys, member.id == reviewer, context)
             templates[place] = replace(
-                configured(keys, type, place, context),
+                base_worker(keys, type, place, context),
                 prompt=_prompt(keys, place, context),
                 prompt_file=_prompt_file(keys, context),
                 outputs=keys.outputs,
@@ -50,21 +53,23 @@ def build_workers(members: list[Member], reviewer: str | None, context: Context,
             if context.diagnostics.dropped.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
                 _check_provider_keys(templates[place], keys, place, context)
                 _check_type_keys(templates[place], keys, place, context)
-        workers[member.id] = _instance(templates[place], member, context)
+        workers[member.id] = _instantiate(templates[place], member, context)
     return workers
 
 
 def _type(keys: WorkerKeys, is_reviewer: bool, context: Context) -> str:
+    """Return the worker's type: its own, or the default for its role and its fleet."""
     if keys.type or is_reviewer:
         return keys.type or "reviewer"
-    return "code-run" if context.type == "worktree" or provider_of(keys, context) == "command" else "read-only"
+    return "code-run" if context.type == "worktree" or _provider(keys, context) == "command" else "read-only"
 
 
 def _edits_a_worktree(worker: Worker, context: Context) -> bool:
     return context.in_worktrees and TYPES[worker.type].writes_workspace
 
 
-def _instance(template: Worker, member: Member, context: Context) -> Worker:
+def _instantiate(template: Worker, member: Member, context: Context) -> Worker:
+    """Make one member's Worker from its template: fill in `{item}`, and check the paths that result."""
     keys, item = member.keys, member.item
     worker = replace(template, id=member.id, depends_on=member.depends_on, item=item)
     outputs, patterns, branch = template.outputs, template.target_files, template.branch
@@ -83,14 +88,14 @@ def _instance(template: Worker, member: Member, context: Context) -> Worker:
         return replace(worker, target_files=(), branch=None)
     return replace(
         worker,
-        target_files=checked_globs(patterns, context.top, f"{member.place}.target_files", context.diagnostics),
+        target_files=checked_globs(patterns, context.glob_root, f"{member.place}.target_files", context.diagnostics),
         branch=branch or f"fleet/{context.name}/workers/{member.id}",
     )
 
 
 @lru_cache(maxsize=2)
 def _count_items(text: str) -> int:
-    """Cached, since thousands of workers may share one long prompt."""
+    """Count the `{item}`s in a text. It is cached, since thousands of workers may share one long prompt."""
     return text.count(ITEM)
 
 
@@ -100,13 +105,14 @@ def _prompt_file(keys: WorkerKeys, context: Context) -> Path | None:
 
 
 def _prompt(keys: WorkerKeys, place: str, context: Context) -> str:
+    """Return the text of the worker's prompt.md, or else its task."""
     path, prompt = Layout(context.root).prompt(keys.id), keys.task
     try:
         if _prompt_file(keys, context):
             prompt = reader.read_file(path, reader.MAX_PROMPT)
         elif len(prompt.encode()) > reader.MAX_PROMPT:
             raise BadValue("the prompt is larger than 2 MB", "move long material to files in shared/")
-        if not prompt.strip() and provider_of(keys, context) != "command" and not keys.command:
+        if not prompt.strip() and _provider(keys, context) != "command" and not keys.command:
             raise BadValue("the worker has no prompt", f"write one in {path}, or remove that file and set task")
     except BadValue as bad:
         fix = bad.fix if os.path.lexists(path) or prompt.strip() else f"set task, or write {path}"
@@ -115,6 +121,7 @@ def _prompt(keys: WorkerKeys, place: str, context: Context) -> str:
 
 
 def _outputs(filled: tuple[str, ...], member: Member, context: Context) -> tuple[str, ...]:
+    """Return the normalised `outputs`, and refuse any that cannot be a file in the output folder."""
     paths = [PurePosixPath(name) for name in filled]
     for path, written in zip(paths, member.keys.outputs, strict=True):
         sizes = [len(part.encode(errors="replace")) for part in path.parts]
@@ -130,10 +137,11 @@ def _outputs(filled: tuple[str, ...], member: Member, context: Context) -> tuple
 
 
 def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, Any], size: Size) -> Any:
-    """`checked` remembers the good ones, since checking is slow and many workers share one."""
+    """Read and check `output_schema`. `checked` caches the good ones: checking is slow, and workers share them."""
     schema, worker_place, place = keys.output_schema, place, f"{place}.output_schema"
-    if schema is None or (source := repr(schema)) in checked:
-        return checked.get(repr(schema))
+    source = repr(schema)
+    if schema is None or source in checked:
+        return checked.get(source)
     try:
         if isinstance(schema, str):
             text = reader.read_file(resolve(schema.strip(), context.root), reader.MAX_FILE)
@@ -150,32 +158,34 @@ def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, A
 
 
 def _check_provider_keys(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    """Report keys that the worker's provider needs and lacks, or cannot use."""
     diagnostics = context.diagnostics
     if worker.provider != "command":
         fix = 'set "provider": "command", or remove it'
-        refuse_keys(keys, ("command",), place, f"on provider {worker.provider}", fix, diagnostics)
+        context.refuse_keys(keys, ("command",), place, f"on provider {worker.provider}", fix)
         return
     if not worker.command and "config.command" not in diagnostics.dropped:
         diagnostics.refuse(f"{place}.command", "provider command needs a command", "add it here or in config")
-    refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type", diagnostics)
+    context.refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type")
     for key in keys.given(*MODEL_KEYS, *BUDGET_KEYS, "max_turns"):
         if getattr(keys, key):
             diagnostics.warn(f"{place}.{key}", "ignored; a command has no model, no turns and no cost")
 
 
 def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    """Report keys that the worker's type, in this type of fleet, needs and lacks, or cannot use."""
     diagnostics = context.diagnostics
     if context.type != "iterative":
-        refuse_keys(keys, ("role",), place, f"in a {context.type} fleet", "remove it", diagnostics)
+        context.refuse_keys(keys, ("role",), place, f"in a {context.type} fleet", "remove it")
     if not TYPES[worker.type].writes_output and {str(PurePosixPath(name)) for name in keys.outputs} - {"result.md"}:
         message = f"a {worker.type} worker can save no file"
         diagnostics.refuse(f"{place}.outputs", message, 'give it a type that can, such as "write", or remove this')
     if not context.in_worktrees:
         fix = 'set "repo", or the type "worktree"; or remove it'
-        refuse_keys(keys, ("target_files", "branch"), place, "in a fleet that runs in place", fix, diagnostics)
+        context.refuse_keys(keys, ("target_files", "branch"), place, "in a fleet that runs in place", fix)
     elif not _edits_a_worktree(worker, context):
         fix = 'remove it, or set "type" to "write" or "code-run"'
-        refuse_keys(keys, ("target_files", "branch"), place, f"on a {worker.type} worker", fix, diagnostics)
+        context.refuse_keys(keys, ("target_files", "branch"), place, f"on a {worker.type} worker", fix)
     elif keys.hide_repo:
         message = f"a {worker.type} worker edits a worktree, so it must see the repository"
         diagnostics.refuse(f"{place}.hide_repo", message, 'remove it, or set a "type" that does not edit')
@@ -184,33 +194,16 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
         diagnostics.refuse(f"{place}.target_files", message, 'add globs, such as ["src/api/"]')
 
 
-BUDGET_KEYS = ("max_budget_per_iter", "budget_per_iter", "max_budget_usd")  # the first that is given wins
-MODEL_KEYS = ("model", "fallback_model", "reasoning_effort")
-_IDLE_SECONDS = 1800
-_NO_ACCESS = Access({}, (), (), (), (), (), False, {})
-
-
-def build_access(
-    keys: Settings, place: str, root: Path, diagnostics: Diagnostics, fleet: Access = _NO_ACCESS
-) -> Access:
-    def own(key: str) -> Any:
-        if not keys.given(key):
-            return getattr(fleet, key)
-        value = getattr(keys, key)
-        if key in ("read", "write"):
-            return granted(value, root, f"{place}.{key}", diagnostics)
-        return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
-
-    return Access(*(own(field.name) for field in fields(Access)))
-
-
-def provider_of(keys: WorkerKeys, context: Context) -> str:
+def _provider(keys: WorkerKeys, context: Context) -> str:
     return keys.provider if keys.given("provider") else context.config.provider
 
 
-def configured(keys: WorkerKeys, type: str, place: str, context: Context) -> Worker:
-    """A worker with its settings and nothing else. A cap of 0 on an agent stands for the default."""
-    config, provider = context.config, provider_of(keys, context)
+def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Worker:
+    """Return a Worker with its settings, its own over the fleet's, but no dependencies, outputs or branch.
+
+    A cap of 0 on an agent stands for the default, which `load` fills in.
+    """
+    config, provider = context.config, _provider(keys, context)
     is_agent = provider != "command"
 
     def setting(key: str) -> Any:
@@ -254,6 +247,7 @@ def configured(keys: WorkerKeys, type: str, place: str, context: Context) -> Wor
 
 
 def _cap(keys: WorkerKeys, place: str, context: Context) -> float:
+    """Return the budget that the worker gives, or else config; 0 if neither does."""
     for section, where in ((keys, place), (context.config, "config")):
         for key in section.given(*BUDGET_KEYS):
             cap: float = getattr(section, key)

@@ -61,7 +61,7 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
 
 
 def _installed_agent() -> str:
-    """The first that also has a login, if any has."""
+    """Choose a provider: the first installed agent CLI with a login, else the first installed, else claude."""
     installed = [name for name in PROVIDERS if (program := provider(name).program) and shutil.which(program)]
     for name in installed:
         with contextlib.suppress(FleetError):  # broken settings, which `run` and `doctor` explain
@@ -71,12 +71,14 @@ def _installed_agent() -> str:
 
 
 def _clashes(root: Path) -> list[str]:
+    """Return the folders in `root` that a fleet would take for its own."""
     layout = Layout(root)
     folders = (layout.workers, layout.shared, layout.iterations, layout.worktrees)
     return [f"{folder.name}/" for folder in folders if os.path.lexists(folder)]
 
 
 def _create(path: Path, text: str, undo: contextlib.ExitStack) -> None:
+    """Create a new file and its folders, and register their removal with `undo`."""
     for folder in reversed(path.parents):
         if not folder.is_dir():
             folder.mkdir()

@@ -1,4 +1,4 @@
-"""How a project installs its dependencies and runs its tests, read from its files. Nothing is run."""
+"""Detect how a project installs its dependencies and runs its tests, from its files. Nothing is run."""
 
 import json
 import re
@@ -15,14 +15,14 @@ _LIMIT = 2**20
 
 
 class Commands(NamedTuple):
-    """Only `setup` has the network, so it must fetch all that `test` needs."""
+    """A project's set-up and test commands. Only `setup` has the network, so it must fetch all that `test` needs."""
 
     setup: str | None = None
     test: str | None = None
 
 
 def detect(top: Path) -> Commands:
-    """A project in several languages needs all of their commands. make is the last resort."""
+    """Return the commands of the project in `top`, joined if it has several languages. make is the last resort."""
     found = [language(top) for language in (_python, _node, _cargo, _go)]
     setup = " && ".join(each.setup for each in found if each.setup)
     test = " && ".join(each.test for each in found if each.test)
@@ -102,7 +102,7 @@ def _text(path: Path) -> str:
 
 
 def _parsed(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
-    """A manifest that is missing or broken says nothing."""
+    """Return a manifest's top-level table, which is empty if the file is missing or broken."""
     try:
         value = parse(_text(path))
     except (ValueError, RecursionError):
@@ -111,6 +111,7 @@ def _parsed(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
 
 
 def _lookup(value: Any, *keys: str) -> Any:
+    """Return `value[key][key]...`, or None if that path does not exist."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -11,25 +11,30 @@ from fleet.starters.detect import Commands
 
 _TESTS = ["**/{test,tests,__tests__}/", "**/{test_*,*_test.*,*.test.*,*.spec.*,conftest.py}"]
 _TEST_SETTINGS = "**/{Makefile,GNUmakefile,pytest.ini,tox.ini,jest.config.*,vitest.config.*}"
+_SHORT_SEARCH = {"search": {"enabled": False}, "stop_when": {"max_iterations": 5}}
 
 
 class Project(NamedTuple):
+    """What a starter is fitted to: the new fleet's folder, its repository and that repository's commands."""
+
     root: Path
     repository: Path | None
     commands: Commands
 
     @property
     def repo(self) -> str:
-        """The repository, as the plan names it: by a path that survives a move where the fleet is inside it."""
+        """The repository's path as the plan names it: relative if the fleet is inside, so that it survives a move."""
         assert self.repository
         inside = self.root.is_relative_to(self.repository)
         return os.path.relpath(self.repository, self.root) if inside else str(self.repository)
 
 
 class Starter(NamedTuple):
-    does: str
-    plan: dict[str, Any]
-    files: dict[str, str]
+    """A plan to start from, and the files that go with it."""
+
+    does: str  # one line for the user
+    plan: dict[str, Any]  # fleet.json, less what all starters share
+    files: dict[str, str]  # the other files: path -> text
     notes: tuple[str, ...] = ()
 
 
@@ -38,12 +43,7 @@ def _dag(project: Project) -> Starter:
     workers = [
         {"id": "structure", "type": "read-only"},
         {"id": "risks", "type": "read-only"},
-        {
-            "id": "report",
-            "type": "reviewer",
-            "depends_on": ["structure", "risks"],
-            "outputs": ["report.md"],
-        },
+        {"id": "report", "type": "reviewer", "depends_on": ["structure", "risks"], "outputs": ["report.md"]},
     ]
     where = "this project (the whole git repository, if your working directory is in one)"
     prompts = _prompts(
@@ -112,7 +112,7 @@ def _autoresearch(project: Project) -> Starter:
 
 
 def _practice(project: Project) -> Starter:
-    """Where there is nothing to measure yet."""
+    """Return a toy autoresearch problem, for a project that has no tests to time."""
     files = {
         "program.md": "# Approximate sine\n\nMake `approximate` in solution.py as close to sin(x) as you can, for x "
         "from 0 to pi, with\narithmetic alone. `python3 eval.py` prints the largest error; lower is better.\n",
@@ -128,15 +128,15 @@ def _practice(project: Project) -> Starter:
     return Starter("attempts improve a practice problem", {"problem": problem, **_SHORT_SEARCH}, files, tuple(notes))
 
 
-_SHORT_SEARCH = {"search": {"enabled": False}, "stop_when": {"max_iterations": 5}}
-
-
 def _prompts(**prompts: str) -> dict[str, str]:
     return {f"workers/{id}/prompt.md": f"{prompt}\n" for id, prompt in prompts.items()}
 
 
 def _config(project: Project) -> dict[str, str]:
-    """Set-up needs worktrees. Without it, a test command that relies on it would fail every round."""
+    """Return the `setup` and `gate` keys, if they can work.
+
+    Set-up needs worktrees. Without it, a test command that relies on it would fail every round.
+    """
     setup, test = project.commands
     if setup and not project.repository:
         return {}

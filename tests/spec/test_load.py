@@ -284,7 +284,7 @@ junk = st.sampled_from(
 
 
 def junk_for(model):
-    return st.dictionaries(st.sampled_from(keys.keys_of(model)), junk, max_size=2)
+    return st.dictionaries(st.sampled_from(model.names()), junk, max_size=2)
 
 
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
