@@ -34,6 +34,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Worker:
+    """One worker, with its own settings merged over the fleet's."""
+
     id: str
     type: str  # a key of agents.types.TYPES
     task: str  # its first line names the worker's commit; may be empty
@@ -78,6 +80,8 @@ class Worker:
 
 @dataclass(frozen=True)
 class StopWhen:
+    """The limits and goals that end an iterative or autoresearch fleet."""
+
     max_iterations: int
     max_seconds: float | None
     reviewer_lgtm_count: int
@@ -87,6 +91,8 @@ class StopWhen:
 
 @dataclass(frozen=True)
 class Problem:
+    """What an autoresearch fleet improves, and how it is measured."""
+
     workdir: Path
     program: str  # the text of program.md
     eval_command: Command
@@ -108,6 +114,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Plan:
+    """A whole fleet, validated and ready to run."""
+
     root: Path
     name: str
     type: FleetType
