@@ -1,4 +1,4 @@
-"""What the engine needs from a place that runs jobs."""
+"""The interface between the engine and a place that runs jobs."""
 
 from typing import Protocol
 
@@ -15,4 +15,4 @@ class Host(Protocol):
         """
 
     def close(self) -> None:
-        """The run has ended, and no job is running."""
+        """Release what the host holds. The run has ended, and no job is running."""

@@ -1,6 +1,9 @@
-"""Getting each job a runner, in a tmux window. A ticket, which is a private file, tells the runner its job."""
+"""The local host, which starts each job's runner in a window of a tmux server that is private to one fleet.
 
-import json
+A runner learns its job and its environment from a ticket, which is a private file. tmux is given no text of the user's
+but a worker's id: it expands formats in arguments, and splits them at `;`.
+"""
+
 import os
 import subprocess
 import sys
@@ -15,14 +18,16 @@ import libtmux
 
 from fleet.base import locks
 from fleet.base.errors import FleetError
-from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.files import read_text, remove
 from fleet.base.text import one_line
-from fleet.hosts.runtime import make_runtime_folder, runtime_folder
+from fleet.hosts.runtime import make_runtime_folder, runtime_folder, write_ticket
 from fleet.runner.job import JobFolder
 
+_TRIES = 5
+_SPARE = "(next"  # how the name of a spare's window begins, and no worker's id can
 _SESSION = "fleet"
 _INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "PYTHON")  # what a runner needs to boot
-_LOBBY = "echo 'Each job has a window. Ctrl-b w lists them, Ctrl-b d leaves.'; while read -r _; do :; done"
+_FIRST_WINDOW = "echo 'Each job has a window. Ctrl-b w lists them, Ctrl-b d leaves.'; while read -r _; do :; done"
 _OPTIONS = {
     "automatic-rename": "off",
     "allow-rename": "off",
@@ -39,16 +44,18 @@ class Pane(NamedTuple):
 
 
 class TmuxServer:
+    """The tmux commands that fleet uses, on the server at `socket`."""
+
     def __init__(self, socket: Path) -> None:
         self._socket = socket
         self._server = libtmux.Server(socket_path=socket, config_file=os.devnull)
 
     def start_server(self, *, keep_panes: bool) -> None:
-        """If it is there already, only its options are set."""
+        """Start the server. If it is running already, only its options are set."""
         argv = ["tmux", "-S", str(self._socket), "-f", os.devnull, "start-server"]
         for name, value in {**_OPTIONS, "remain-on-exit": "on" if keep_panes else "off"}.items():
             argv += [";", "set-option", "-g", name, value]
-        argv += [";", "new-session", "-d", "-s", _SESSION, "-n", "(fleet)", "sh", "-c", _LOBBY]
+        argv += [";", "new-session", "-d", "-s", _SESSION, "-n", "(fleet)", "sh", "-c", _FIRST_WINDOW]
         # Not through libtmux, which would hand the server this process's environment, secrets and all.
         environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
         subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
@@ -56,13 +63,16 @@ class TmuxServer:
     def kill_server(self) -> None:
         self._server.cmd("kill-server")
 
-    def open(self, name: str, argv: Sequence[str]) -> tuple[str | None, str]:
-        """Its pid, or why there is none. The raw call, since libtmux's own raises once a short job has ended."""
+    def new_window(self, name: str, argv: Sequence[str]) -> tuple[str | None, str]:
+        """Run `argv` in a new window, and return its pid (None on failure) and tmux's error message.
+
+        This is the raw command, since libtmux's own `new_window` raises once a short job has ended.
+        """
         made = self._server.cmd("new-window", "-dP", "-F", "#{pane_pid}", "-t", f"={_SESSION}:", "-n", name, *argv)
         return made.stdout[0] if made.stdout and not made.returncode else None, " ".join(made.stderr)
 
     def rename(self, old: str, new: str) -> bool:
-        """Returns whether there was such a window."""
+        """Rename a window, and return whether there was one of that name."""
         return not self._server.cmd("rename-window", "-t", f"={_SESSION}:={old}", new).returncode
 
     def kill(self, pane: Pane) -> None:
@@ -77,20 +87,18 @@ class TmuxServer:
         return ["tmux", "-S", str(self._socket), "select-window", "-t", window, ";", "attach-session"]
 
 
-_TRIES = 5
-_SPARE = "(next"  # how the name of a spare's window begins, and no worker's id can
-
-
 class _Spare(NamedTuple):
-    """A runner that boots ahead of its job, since Python's start is most of a dependency hop."""
+    """A runner that boots ahead of its job, since Python's start is most of the delay between dependent workers."""
 
     name: str  # of its window
     pid: str
     ticket: Path
-    gate: int  # a lock, for which it waits
+    lock: int  # the runner waits until this is released
 
 
 class TmuxHost:
+    """The `Host` for this machine. With `keep_panes`, the windows of finished jobs stay open."""
+
     local = True
     _program = "fleet.runner"
 
@@ -98,61 +106,61 @@ class TmuxHost:
         self._root = root
         self._keep_panes = keep_panes
         self.socket = runtime_folder(root) / "tmux"
-        self._windows = TmuxServer(self.socket)
-        self._opening = threading.Lock()
-        self._open = False
+        self._tmux = TmuxServer(self.socket)
+        self._server_lock = threading.Lock()
+        self._server_started = False
         self._spares: deque[_Spare] = deque()  # one, or none
-        self._stocking = threading.Lock()
+        self._spare_lock = threading.Lock()
 
     def start(self, folder: JobFolder, title: str) -> None:
         if self._keep_panes:
             self._close_finished(title)
-        self._hand_to_the_spare(folder, title)
+        self._try_spare(folder, title)
         complaint = ""
         for n in range(_TRIES):  # the server, or a booting runner, may be killed at any moment
             if folder.claimed:
                 return
-            self._open &= n == 0
+            self._server_started &= n == 0
             self._ensure_server()
-            complaint = self._boot(folder, title, keep_errors=n > 0)
+            complaint = self._start_runner(folder, title, keep_errors=n > 0)
         if not folder.claimed:
             raise FleetError(f"tmux could not start a runner: {complaint}. `fleet doctor` checks the installation.")
 
     def close(self) -> None:
-        if spare := self._take_the_spare():
-            os.close(spare.gate)
+        if spare := self._take_spare():
+            os.close(spare.lock)
         if not self._keep_panes:
-            self._windows.kill_server()
+            self._tmux.kill_server()
             remove(self.socket.parent)
             return
-        for pane in self._windows.panes():
+        for pane in self._tmux.panes():
             if pane.name.startswith(_SPARE):
-                self._windows.kill(pane)
+                self._tmux.kill(pane)
         for ticket in self.socket.parent.glob("*ticket-*"):  # a dead supervisor's has its environment in it
             ticket.unlink(missing_ok=True)
 
     def windows(self) -> dict[str, str]:
-        """Each window's name, by its id."""
-        return {pane.window: pane.name for pane in self._windows.panes() if not pane.name.startswith(_SPARE)}
+        """Return the name of each window but the spare's, by its id."""
+        return {pane.window: pane.name for pane in self._tmux.panes() if not pane.name.startswith(_SPARE)}
 
     def attach_argv(self, window: str) -> list[str]:
-        return self._windows.attach_argv(window)
+        return self._tmux.attach_argv(window)
 
-    def _ticket(self, folder: JobFolder) -> dict[str, object]:
-        return {"folder": str(folder.path), "environ": dict(os.environ)}
+    def _write_ticket(self, ticket: Path, folder: JobFolder) -> None:
+        write_ticket(ticket, folder.path, os.environ)
 
     def _ensure_server(self) -> None:
-        with self._opening:
+        with self._server_lock:
             make_runtime_folder(self._root)  # each time, since /tmp may have been cleared
-            if not self._open:
-                self._windows.start_server(keep_panes=self._keep_panes)
-                self._open = True
+            if not self._server_started:
+                self._tmux.start_server(keep_panes=self._keep_panes)
+                self._server_started = True
 
-    def _boot(self, folder: JobFolder, title: str, *, keep_errors: bool) -> str:
-        """Wait for the claim. Returns what went wrong, in case there is none."""
+    def _start_runner(self, folder: JobFolder, title: str, *, keep_errors: bool) -> str:
+        """Start a runner and wait for it to claim the job. Returns what to report if it has not."""
         errors = (ticket := self._new_ticket()).with_suffix(".err")  # it outlasts the window
         try:
-            write_atomic(ticket, json.dumps(self._ticket(folder)), mode=0o600)
+            self._write_ticket(ticket, folder)
             wrapper = ("sh", "-c", 'exec "$@" 2>"$0"', str(errors)) if keep_errors else ()
             pid, complaint = self._new_window(title, ticket, *wrapper)
             if not pid:
@@ -164,56 +172,57 @@ class TmuxHost:
             ticket.unlink(missing_ok=True)
             errors.unlink(missing_ok=True)
 
-    def _hand_to_the_spare(self, folder: JobFolder, title: str) -> None:
-        if not (spare := self._take_the_spare()):
+    def _try_spare(self, folder: JobFolder, title: str) -> None:
+        """Give the job to the spare runner, if there is one, and wait for it to claim the job."""
+        if not (spare := self._take_spare()):
             return
         try:
             try:
-                if not self._windows.rename(spare.name, title):
+                if not self._tmux.rename(spare.name, title):
                     return
-                write_atomic(spare.ticket, json.dumps(self._ticket(folder)), mode=0o600)
+                self._write_ticket(spare.ticket, folder)
             finally:
-                os.close(spare.gate)
+                os.close(spare.lock)
             self._await_claim(folder, spare.pid)
         finally:
             spare.ticket.unlink(missing_ok=True)
             spare.ticket.with_suffix(".gate").unlink(missing_ok=True)
 
-    def _take_the_spare(self) -> _Spare | None:
+    def _take_spare(self) -> _Spare | None:
         try:
             return self._spares.popleft()
         except IndexError:
             return None
 
-    def _stock_a_spare(self) -> None:
-        """Not for a relay, which waits far longer for its cluster than for Python."""
-        with self._stocking:
+    def _start_spare(self) -> None:
+        """Boot a spare runner if there is none. Not on a cluster, where a relay waits far longer for Ray."""
+        with self._spare_lock:
             if self.local and not self._spares:
                 ticket, name = self._new_ticket(), f"{_SPARE} {os.urandom(2).hex()})"
-                gate = locks.take(ticket.with_suffix(".gate"))
+                lock = locks.take(ticket.with_suffix(".gate"))
                 if pid := self._new_window(name, ticket)[0]:
-                    self._spares.append(_Spare(name, pid, ticket, gate))
+                    self._spares.append(_Spare(name, pid, ticket, lock))
                 else:
-                    os.close(gate)
+                    os.close(lock)
 
     def _new_ticket(self) -> Path:
         return self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
 
     def _new_window(self, title: str, ticket: Path, *wrapper: str) -> tuple[str | None, str]:
-        return self._windows.open(title, (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket)))
+        return self._tmux.new_window(title, (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket)))
 
     def _await_claim(self, folder: JobFolder, pid: str) -> None:
-        """Or the window's end."""
-        self._stock_a_spare()
+        """Wait until the job is claimed or its window has ended. The next spare boots meanwhile."""
+        self._start_spare()
         polls = 0
         while not folder.claimed:
             polls += 1
             time.sleep(min(0.004 + polls / 2000, 0.05))
-            if polls % 25 == 0 and not any(pane.pid == pid and not pane.dead for pane in self._windows.panes()):
+            if polls % 25 == 0 and not any(pane.pid == pid and not pane.dead for pane in self._tmux.panes()):
                 return
 
     def _close_finished(self, title: str) -> None:
-        """Keep one pane for each worker, not one for each of its attempts."""
-        for pane in self._windows.panes():
+        """Close a worker's finished panes, so that it keeps one and not one for each attempt."""
+        for pane in self._tmux.panes():
             if pane.dead and pane.name == title:
-                self._windows.kill(pane)
+                self._tmux.kill(pane)

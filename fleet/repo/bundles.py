@@ -11,11 +11,14 @@ from fleet.repo.repository import Repository
 
 _TIP = "refs/heads/sent"
 _KEPT = "refs/fleet-received"
-_MOST_TIPS = 64
+_MAX_TIPS = 64
 
 
 def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Path) -> None:
-    """The commit, with its history and tags, less what the commits `theirs` hold. No ref of the user's is touched."""
+    """Write a bundle of the commit, its history and its tags, less what the commits `theirs` contain.
+
+    The bundle is made from a private git folder, so that no ref of the user's is touched.
+    """
     asked = "".join(f"{tip}\n" for tip in theirs).encode()
     answers = repository.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked).text.splitlines()
     known = [f"^{line.split()[0]}" for line in answers if line.endswith(" commit")]
@@ -38,22 +41,22 @@ def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Pat
 
 
 def unpack(repository: Repository, bundle: Path) -> list[list[str]]:
-    """Add its objects. Returns the object and the name of each of its refs."""
+    """Add a bundle's objects to the repository, and return the id and the name of each of its refs."""
     return [line.split(" ", 1) for line in repository.git("bundle", "unbundle", str(bundle)).text.splitlines()]
 
 
 def keep(repository: Repository, bundle: Path) -> None:
-    """The same for a repository of fleet's own, which gets the tags, and a ref that `tips` finds."""
+    """Unpack a bundle into a repository of fleet's own, which also gets its tags, and a ref that `tips` finds."""
     refs = {f"{_KEPT}/{id}" if name == _TIP else name: id for id, name in unpack(repository, bundle)}
     repository.git("update-ref", "--stdin", stdin="".join(f"update {r} {id}\n" for r, id in refs.items()).encode())
 
 
 def tips(repository: Repository) -> list[str]:
-    """The latest commits that were kept."""
-    options = ("--format=%(objectname)", "--sort=-committerdate", f"--count={_MOST_TIPS}")
+    """List the latest commits that `keep` has received."""
+    options = ("--format=%(objectname)", "--sort=-committerdate", f"--count={_MAX_TIPS}")
     return repository.git("for-each-ref", *options, _KEPT).text.split()
 
 
 def holds(repository: Repository, commit: str) -> bool:
-    """Whole, with all that it needs: an interrupted `keep` can leave objects that no ref reaches."""
+    """Whether the repository has the commit and all it needs. An interrupted `keep` can leave unreachable objects."""
     return bool(repository.resolve(commit)) and not repository.git("rev-list", "-1", commit, "--not", "--all").text

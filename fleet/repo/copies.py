@@ -8,11 +8,11 @@ import stat
 import sys
 from pathlib import Path
 
-_FICLONE = 0x40049409
+_FICLONE = 0x40049409  # the Linux ioctl that makes a copy-on-write clone
 
 
 def make_folders(top: Path, relative: Path) -> bool:
-    """Make `top`/`relative` a real folder. False if a file or a link stands in the way."""
+    """Create the folder `top`/`relative` and its parents. Returns False if a file or a link is in the way."""
     for part in relative.parts:
         top /= part
         if not os.path.lexists(top):
@@ -28,15 +28,15 @@ class Copier:
     def __init__(self) -> None:
         self._clones = sys.platform == "linux"
 
-    def place(self, source: Path, top: Path, relative: str) -> None:
-        """Copy a file or folder to `top`/`relative`. Whatever is there already stays."""
+    def copy(self, source: Path, top: Path, relative: str) -> None:
+        """Copy a file or folder to `top`/`relative`. Nothing that is there already is overwritten."""
         pending = [(str(source), str(top / relative))] if make_folders(top, Path(relative).parent) else []
         while pending:
             old, new = pending.pop()
-            pending += ((f"{old}/{name}", f"{new}/{name}") for name in self._copy(old, new))
+            pending += ((f"{old}/{name}", f"{new}/{name}") for name in self._copy_entry(old, new))
 
-    def _copy(self, source: str, target: str) -> list[str]:
-        """Of a folder, only the folder itself. Returns the names in it."""
+    def _copy_entry(self, source: str, target: str) -> list[str]:
+        """Copy one file, link or folder (without its contents). Returns the names in a folder."""
         try:
             status = os.lstat(source)
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""A patch for a reader with limited room: every changed file is listed, and the files share the room."""
+"""Diffs between commits. In one that must be cut to a size, every file is listed and the files share the room."""
 
 import math
 from collections import Counter, defaultdict
@@ -11,24 +11,26 @@ from fleet.repo.paths import Paths
 
 DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 # In bytes:
-_LEAST_SHARE = 600  # less would show little but a file's header
-_LEAST_LIST = 4000
+_MIN_SHARE = 600  # less would show little but a file's header
+_MIN_LIST = 4000
 _LONG_LINE = 300
-_MOST_ARGUMENTS = 100_000
+_MAX_ARGUMENTS = 100_000
 
-_MOST_FOLDERS = 50
+_MAX_FOLDERS = 50
 _FILE_CUT, _LINE_CUT = "[This file's diff is cut here.]\n", " [This line is cut here.]\n"
 
 
 class Change(NamedTuple):
+    """One path that differs between two commits."""
+
     path: str
     status: str  # A, M, D, or T for a change of type
     added: int  # lines; 0 for a binary file
     deleted: int
 
 
-class _Part:
-    """The start of one file's patch."""
+class _FilePatch:
+    """One file's patch, or as much of its start as could be shown."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -36,7 +38,7 @@ class _Part:
         self.whole = True
 
     def add(self, line: str, limit: int) -> None:
-        """Once it cannot be shown whole, only the start of each long line is kept."""
+        """Append a line. Once the patch is over `limit`, only the start of each long line is kept."""
         if self.whole and self.size + _size(line) > limit:
             self.whole, self.lines = False, list(map(_shortened, self.lines))
             self.size = sum(map(_size, self.lines))
@@ -44,12 +46,12 @@ class _Part:
         self.size += _size(self.lines[-1])
 
     def is_binary(self) -> bool:
-        """Git calls a file binary for one NUL, which would let source code hide from a reviewer."""
+        """Whether the file is really binary. Git says so for one NUL, which would let code hide from a reviewer."""
         text = "".join(self.lines)
         return "\N{SYMBOL FOR NULL}" in text and 10 * text.count("\N{REPLACEMENT CHARACTER}") > len(text)
 
     def cut(self, room: int) -> str:
-        """Long lines give way first, so that one of them hides no others."""
+        """Return the patch in at most `room` bytes. Long lines are cut first, so that one hides no others."""
         if self.whole and self.size <= room:
             return "".join(self.lines)
         self.whole, kept = False, []
@@ -62,6 +64,7 @@ class _Part:
 
 
 def changes(git: Git, a: str, b: str) -> list[Change]:
+    """List the paths that differ between two commits or trees."""
     fields = git(*DIFF, "-z", "--raw", "--numstat", a, b, "--").fields
     n = len(fields) // 3  # two raw fields for each path, then one of line counts for each
     found = []
@@ -72,7 +75,10 @@ def changes(git: Git, a: str, b: str) -> list[Change]:
 
 
 def diff(git: Git, a: str, b: str, limit: int, command: str) -> str:
-    """`command` is how the reader starts git. Only a list of thousands of files takes the text beyond `limit`."""
+    """Return the patch from `a` to `b`, cut to `limit` bytes. Only a list of thousands of files goes beyond that.
+
+    `command` is how the reader can start git, to see the rest.
+    """
     with git.stream(*DIFF, "-p", a, b, "--") as output:
         patch = output.read(limit + 1)
     if len(patch) <= limit and b"\nBinary files " not in patch:
@@ -80,76 +86,78 @@ def diff(git: Git, a: str, b: str, limit: int, command: str) -> str:
 
     changed = changes(git, a, b)
     ranked = _ranked(changed)
-    listed, others = _listed(ranked, max(2 * limit, _LEAST_LIST))
+    listed, others = _fit_list(ranked, max(2 * limit, _MIN_LIST))
     opening = (
         f"[This diff of {count(len(changed), 'file')} is cut. To see the rest, read the files themselves, or run "
         f"`{command} diff {a} {b} -- PATH`. Each file is listed with how much of its diff follows.]\n"
     )
     taken = _size(opening + others) + sum(_size(_row(change, "none")) for change in listed)
     room = max(limit - taken, limit // 3)
-    parts = _read(git, a, b, changed, _affordable(listed, room), limit)
+    parts = _read_patches(git, a, b, changed, _fit_patches(listed, room), limit)
     if len(parts) == len(changed) and all(part.whole and not part.is_binary() for part in parts.values()):
         whole = "".join(line for part in parts.values() for line in part.lines)
         if _size(whole) <= limit:
             return whole
 
     amounts = {path: "none, binary" for path, part in parts.items() if part.is_binary()}
-    texts = _share({path: part for path, part in parts.items() if path not in amounts}, room)
+    texts = _share_room({path: part for path, part in parts.items() if path not in amounts}, room)
     amounts |= {path: "all" if parts[path].whole else "part" for path in texts}
     rows = (_row(change, amounts.get(change.path, "none")) for change in sorted(listed))
     return "".join((opening, *rows, others, "\n", *(texts[path] for path in sorted(texts))))
 
 
 def _ranked(changed: Sequence[Change]) -> list[Change]:
-    """Files with few changed neighbours first, so that a folder of generated files crowds out no source file."""
+    """Sort files with few changed neighbours first, so that generated files crowd out no source file."""
     children: dict[str, set[str]] = defaultdict(set)
     for change in changed:
-        for folder, name in _steps(change.path):
+        for folder, name in _folders_of(change.path):
             children[folder].add(name)
 
     def rank(change: Change) -> tuple[int, float]:
-        crowd = math.prod(len(children[folder]) for folder, _ in _steps(change.path))
+        crowd = math.prod(len(children[folder]) for folder, _ in _folders_of(change.path))
         return crowd, change.added + change.deleted or math.inf
 
     return sorted(changed, key=rank)
 
 
-def _steps(path: str) -> Iterator[tuple[str, str]]:
-    """Each folder on the way to a path, with the name that comes next."""
+def _folders_of(path: str) -> Iterator[tuple[str, str]]:
+    """Yield each folder on the way to a path, with the name that comes next."""
     folder = ""
     for name in path.split("/"):
         yield folder, name
         folder += f"{name}/"
 
 
-def _listed(ranked: list[Change], room: int) -> tuple[list[Change], str]:
-    """The files that there is room to name, and lines that count the others by folder."""
+def _fit_list(ranked: list[Change], room: int) -> tuple[list[Change], str]:
+    """Return the files that there is room to list, and lines that count the others by folder."""
     n = 0
     while n < len(ranked) and (room := room - _size(_row(ranked[n], "none"))) >= 0:
         n += 1
     folders = Counter("".join(f"{name}/" for name in change.path.split("/")[:-1][:2]) for change in ranked[n:])
-    counts = {f"in {_name(folder) or './'}": number for folder, number in folders.most_common(_MOST_FOLDERS)}
+    counts = {f"in {_printable(folder) or './'}": number for folder, number in folders.most_common(_MAX_FOLDERS)}
     counts["elsewhere"] = folders.total() - sum(counts.values())
     lines = (f"[Too many to list: {number} more {where}]\n" for where, number in counts.items() if number)
     return ranked[:n], "".join(lines)
 
 
-def _affordable(ranked: list[Change], room: int) -> list[str]:
-    """The files that get a share."""
+def _fit_patches(ranked: list[Change], room: int) -> list[str]:
+    """Return the files that there is room to show a patch of, and to name on git's command line."""
     paths, arguments = [], 0
-    for change in ranked[: max(1, room // _LEAST_SHARE)]:
-        if (arguments := arguments + _size(_name(change.path))) <= _MOST_ARGUMENTS:
+    for change in ranked[: max(1, room // _MIN_SHARE)]:
+        if (arguments := arguments + _size(_printable(change.path))) <= _MAX_ARGUMENTS:
             paths.append(change.path)
     return paths
 
 
-def _read(git: Git, a: str, b: str, changed: Sequence[Change], paths: list[str], limit: int) -> dict[str, _Part]:
-    """Up to `limit` bytes of the patch of each of these files."""
-    parts, matched = {path: _Part() for path in paths}, Paths(paths)
+def _read_patches(
+    git: Git, a: str, b: str, changed: Sequence[Change], paths: list[str], limit: int
+) -> dict[str, _FilePatch]:
+    """Read up to `limit` bytes of the patch of each of `paths`."""
+    parts, matched = {path: _FilePatch() for path in paths}, Paths(paths)
     order = (change.path for change in changed if change.path in matched)  # a path also matches a folder of its name
     header, part = b"", None
     with git.stream(*DIFF, "-p", "--text", a, b, "--", *(f":(literal){path}" for path in paths)) as output:
-        for line in _lines(output, limit + _LEAST_LIST):
+        for line in _lines(output, limit + _MIN_LIST):
             if line.startswith(b"diff --git ") and line != header:  # a change of type has the same header twice
                 header, part = line, parts.get(next(order, ""))
             if part and part.size <= limit:
@@ -158,15 +166,15 @@ def _read(git: Git, a: str, b: str, changed: Sequence[Change], paths: list[str],
 
 
 def _lines(output: IO[bytes], longest: int) -> Iterator[bytes]:
-    """A longer line comes without its end."""
+    """Yield the lines of a stream, each cut to `longest` bytes."""
     while line := output.readline(longest):
         yield line
         while line and not line.endswith(b"\n"):
             line = output.readline(1 << 20)
 
 
-def _share(parts: dict[str, _Part], room: int) -> dict[str, str]:
-    """Equal shares. What a small file does not need goes to the larger ones."""
+def _share_room(parts: dict[str, _FilePatch], room: int) -> dict[str, str]:
+    """Cut the patches to equal shares of `room`. What a small file does not need goes to the larger ones."""
     texts: dict[str, str] = {}
     for path in sorted(parts, key=lambda path: parts[path].size):
         texts[path] = parts[path].cut(room // (len(parts) - len(texts)))
@@ -175,10 +183,10 @@ def _share(parts: dict[str, _Part], room: int) -> dict[str, str]:
 
 
 def _row(change: Change, amount: str) -> str:
-    return f"{change.status} {_name(change.path)} (+{change.added} -{change.deleted}): {amount}\n"
+    return f"{change.status} {_printable(change.path)} (+{change.added} -{change.deleted}): {amount}\n"
 
 
-def _name(path: str) -> str:
+def _printable(path: str) -> str:
     return visible(path).replace("\n", "\\n")
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.files import read_text
@@ -35,32 +35,23 @@ class Filters(NamedTuple):
     committed: dict[str, str]  # the base commit's .gitattributes files, by path
     local: str  # .git/info/attributes
     personal: str  # core.attributesFile
-    configured: list[str]  # the names of those that would change what this machine's git stores
-
-    @classmethod
-    def load(cls, config: dict[str, str], top: Path, git_dir: Path, committed: dict[str, str]) -> "Filters":
-        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "attributes")
-        files = (git_dir / "info" / "attributes", top / os.path.expanduser(config.get("core.attributesfile", default)))
-        local, personal = (read_text(file.resolve(), RULES_LIMIT) or "" for file in files)
-        settings = (re.fullmatch(r"filter\.(.+)\.(clean|process|required)", key) for key in config)
-        configured = {found[1] for found in settings if found and config[found[0]] not in ("", "false")}
-        return cls(committed, local, personal, sorted(configured))
+    configured: list[str]  # the names of the filters that would change what this machine's git stores
 
     @property
     def mention_a_filter(self) -> bool:
         return any("filter" in text for text in (self.local, self.personal, *self.committed.values()))
 
     def may_apply(self, folder: Path, paths: list[str]) -> bool:
-        """False if neither these rules, nor the .gitattributes files above the paths, mention a filter."""
-        above = {parent for each in {os.path.dirname(path) for path in paths} for parent in _upwards(each)}
+        """Whether these rules, or the .gitattributes files above the paths in `folder`, mention a filter."""
+        above = {parent for each in set(map(os.path.dirname, paths)) for parent in Path(each, ATTRIBUTES).parents}
         present = (read_text(folder / parent / ATTRIBUTES, RULES_LIMIT) or "" for parent in above)
         return self.mention_a_filter or any("filter" in text for text in present)
 
     def needed(self, attributes: list[str]) -> dict[str, str]:
-        """From the fields of `git check-attr -z filter`, the filter of each path that must not be stored as it is.
+        """Return the filter of each path that must not be stored unfiltered, from `git check-attr -z filter`.
 
-        The user's git skips a filter that is not configured, and so does fleet, unless that looks like a leak.
-        Fleet also skips the filters that are known only to tidy a file.
+        The user's git skips a filter that is not configured, and so does fleet, unless that looks like a leak. Fleet
+        also skips the filters that are known only to tidy a file.
         """
         named = zip(attributes[::3], attributes[2::3], strict=True)
         return {
@@ -70,15 +61,11 @@ class Filters(NamedTuple):
             and (name in self.configured or _STORE.search(name) or _SECRET.search(f"{name} {path}"))
         }
 
-    def needed_in(self, working_tree: Git, personal: Path, paths: list[str]) -> dict[str, str]:
-        """The same for files of the user's own. `personal` is a path at which a scratch file may be written."""
-        personal.write_text(self.personal, encoding="utf-8")
+    def needed_in(self, working_tree: Git, scratch_file: Path, paths: list[str]) -> dict[str, str]:
+        """Return `needed` for paths in a working tree of the user's own, where the host's git may run."""
+        scratch_file.write_text(self.personal, encoding="utf-8")
         try:
-            asked = ("-c", f"core.attributesFile={personal}", "check-attr", "-z", "--stdin", "filter")
+            asked = ("-c", f"core.attributesFile={scratch_file}", "check-attr", "-z", "--stdin", "filter")
             return self.needed(working_tree(*asked, stdin=join(paths)).fields)
         finally:
-            personal.unlink()
-
-
-def _upwards(folder: str) -> list[PurePosixPath]:
-    return [PurePosixPath(folder), *PurePosixPath(folder).parents]
+            scratch_file.unlink()

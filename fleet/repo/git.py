@@ -30,13 +30,15 @@ NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 class GitError(FleetError):
-    """Git failed. The message holds its words."""
+    """A git command failed. The message quotes the end of its stderr."""
 
-    def __init__(self, doing: str, words: bytes) -> None:
-        super().__init__(f"git {doing} failed: {visible(words[-2000:].decode(errors='replace').strip())}")
+    def __init__(self, command: str, stderr: bytes) -> None:
+        super().__init__(f"git {command} failed: {visible(stderr[-2000:].decode(errors='replace').strip())}")
 
 
-class Output(NamedTuple):
+class GitOutput(NamedTuple):
+    """The exit code and stdout of a git command."""
+
     code: int
     data: bytes
 
@@ -50,12 +52,12 @@ class Output(NamedTuple):
 
 
 def split(data: bytes) -> list[str]:
-    """The fields of what git printed under `-z`."""
+    """Split what git printed under `-z` into fields."""
     return os.fsdecode(data).split("\0")[:-1]
 
 
 def join(fields: Iterable[str]) -> bytes:
-    """The input that git reads under `-z`."""
+    """Join fields into the input that git reads under `-z`."""
     return b"".join(os.fsencode(field) + b"\0" for field in fields)
 
 
@@ -70,29 +72,30 @@ class Git:
             self._env["GIT_CONFIG_COUNT"] = str(n + 1)
 
     def __call__(
-        self, *args: str, stdin: bytes | BinaryIO = b"", env: Mapping[str, str] = {}, ok: Collection[int] = (0,)
-    ) -> Output:
+        self, *args: str, stdin: bytes | BinaryIO | int = b"", env: Mapping[str, str] = {}, ok: Collection[int] = (0,)
+    ) -> GitOutput:
+        """Run `git *args`. Raises GitError unless the exit code is in `ok`."""
         with self._start(args, stdin, env) as process:
-            data, words = process.communicate(stdin if isinstance(stdin, bytes) else None)
+            data, stderr = process.communicate(stdin if isinstance(stdin, bytes) else None)
         if process.returncode not in ok:
-            raise GitError(args[0], words)
-        return Output(process.returncode, data)
+            raise GitError(args[0], stderr)
+        return GitOutput(process.returncode, data)
 
     @contextlib.contextmanager
     def stream(self, *args: str) -> Iterator[IO[bytes]]:
-        """Git's output, as it comes. Git is stopped if the caller leaves some of it unread."""
+        """Yield git's stdout as a stream. Git is killed if the caller leaves some of it unread."""
         with self._start(args, b"", {}) as process:
             try:
                 yield process.stdout
                 if not process.stdout.read(1):
-                    words = process.stderr.read()
+                    stderr = process.stderr.read()
                     if process.wait():
-                        raise GitError(args[0], words)
+                        raise GitError(args[0], stderr)
             finally:
                 process.kill()
 
     @contextlib.contextmanager
-    def _start(self, args: tuple[str, ...], stdin: bytes | BinaryIO, env: Mapping[str, str]) -> Iterator[Any]:
+    def _start(self, args: tuple[str, ...], stdin: bytes | BinaryIO | int, env: Mapping[str, str]) -> Iterator[Any]:
         env = {**self._env, **env}
         # GitPython can add variables but not drop them.
         unset = [f"-u{name}" for name in os.environ if name.startswith("GIT_") and name not in env]

@@ -14,7 +14,7 @@ from fleet.repo.paths import CACHES, Paths
 from fleet.repo.repository import Repository
 from fleet.sandbox.rights import Mount
 
-INSIDE = "/fleet-git"  # where a sandbox sees these folders
+_INSIDE = "/fleet-git"  # where a sandbox sees these folders
 
 _CONFIG = """\
 [core]
@@ -41,9 +41,12 @@ _INHERITED = (
 )
 # This overrules every .gitattributes: but for line endings, a commit holds a file's very bytes.
 _ATTRIBUTES = "* -ident -working-tree-encoding\n"
+_REFLOG_ENTRY = re.compile(r"^(\w+) (\w+) [^\t\n]*(?:\tcommit(?: \((\w+)\))?: (.+))?", re.MULTILINE)
 
 
 class GitDirs:
+    """Makes private git folders for one repository. `remaps` is whether the sandbox can mount at other paths."""
+
     def __init__(self, repository: Repository, remaps: bool) -> None:
         self._repository = repository
         self._remaps = remaps
@@ -55,18 +58,21 @@ class GitDirs:
 
     @cached_property
     def _tags(self) -> str:
-        """A job gets a copy, because many projects take their version from `git describe`."""
+        """The repository's tags as a packed-refs file. Many projects take their version from `git describe`."""
         listing = self._repository.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags").text
         return f"# pack-refs with: sorted\n{listing}".rstrip("\n")
 
     def mount(self, source: Path, name: str, writable: bool = False) -> Mount:
-        """A mount whose target is the path at which the job finds `source`, with or without a sandbox."""
-        return Mount(str(source), f"{INSIDE}/{name}" if self._remaps else str(source), writable)
+        """Return a mount whose target is the path at which the job finds `source`, with or without a sandbox."""
+        return Mount(str(source), f"{_INSIDE}/{name}" if self._remaps else str(source), writable)
 
     def make(
         self, folder: Path, commit: str | None, branch: str, ignored: Iterable[str], index: Path | None = None
     ) -> None:
-        """Start afresh at `folder`. A job's folder gets a copy of the host's `index`, and of the tags."""
+        """Create a git folder at `folder`, replacing what is there, with `branch` checked out at `commit`.
+
+        `index` is given for a job's own git folder, which gets a copy of that file and of the tags.
+        """
         config = _CONFIG
         if index:  # a sandbox may show files under another owner, which must not make git read them all again
             config += "[core]\n    checkStat = minimal\n"
@@ -98,12 +104,17 @@ class GitDirs:
 
 
 def pointer(git_dir: str | Path) -> bytes:
-    """The content of a .git file."""
+    """Return the content of a .git file that names `git_dir`."""
     return os.fsencode(f"gitdir: {git_dir}\n")
 
 
+def read_pointer(folder: Path) -> str:
+    """Return the git folder that `folder`/.git names, or "" unless that is a regular file."""
+    return (read_text(folder / ".git", 10_000) or "").rstrip("\n").removeprefix("gitdir: ")
+
+
 def _object_folders(objects: Path) -> list[Path]:
-    """A repository's objects, and those that it borrows in turn."""
+    """List a repository's object folder, and those that it borrows from through alternates."""
     folders = [objects.resolve()]
     for folder in folders:
         with contextlib.suppress(FileNotFoundError):
@@ -113,16 +124,16 @@ def _object_folders(objects: Path) -> list[Path]:
     return folders
 
 
-_ENTRY = re.compile(r"^(\w+) (\w+) [^\t\n]*(?:\tcommit(?: \((\w+)\))?: (.+))?", re.MULTILINE)
-
-
 def commit_subjects(git_dir: Path) -> list[str]:
-    """Of the commits that lead to HEAD, oldest first: not those that were amended or reset away."""
+    """Return the subjects of the commits that an agent made and did not amend or reset away, oldest first.
+
+    The reflog is read as plain text, since no git may run on a folder that the agent wrote.
+    """
     logs = git_dir / "logs"
     reflog = None if logs.is_symlink() else read_text(logs / "HEAD", 100_000, tail=True)
     history: dict[str, list[str]] = {}
     head = ""
-    for before, head, kind, subject in _ENTRY.findall(reflog or ""):
+    for before, head, kind, subject in _REFLOG_ENTRY.findall(reflog or ""):
         earlier = history.get(before, [])
         if subject:
             history[head] = [*(earlier[:-1] if kind == "amend" else earlier), one_line(subject)]

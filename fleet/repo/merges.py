@@ -7,6 +7,8 @@ from fleet.repo.repository import Repository
 
 
 class Conflict(Exception):
+    """The work of `name` conflicts with that of `others`, in `paths`."""
+
     def __init__(self, name: str, others: list[str], paths: list[str], tree: str) -> None:
         super().__init__(name)
         self.name, self.others, self.paths = name, others, paths
@@ -14,7 +16,7 @@ class Conflict(Exception):
 
 
 def merge_all(repository: Repository, commits: Mapping[str, str]) -> str:
-    """Merge the commits, each named for its worker, in order."""
+    """Merge the commits in order, and return the result. Each key is a worker's name. Raises Conflict."""
     (first, tip), *rest = commits.items()
     merged = [first]
     for name, commit in rest:
@@ -31,7 +33,10 @@ def merge_into(
     others: Sequence[str],
     trailers: Mapping[str, str] = {},
 ) -> str:
-    """`tip` with `commit` in it. Raises Conflict."""
+    """Return a commit that contains both `tip` and `commit`, by fast-forward if possible. Raises Conflict.
+
+    `name` is the worker that made `commit`, and `others` are those whose work is in `tip`.
+    """
     common = repository.git("merge-base", tip, commit).text
     if common in (tip, commit):
         return commit if common == tip else tip
@@ -42,5 +47,6 @@ def merge_into(
 
 
 def merge_commit(repository: Repository, tree: str, parents: Sequence[str], text: str) -> str:
+    """Commit a merged tree. It takes the date of its latest parent, so that a repeat gives the same commit."""
     stamps = repository.git("rev-list", "--no-walk", "--timestamp", *parents).text.split()[::2]
     return repository.commit(tree, parents, text, max(map(int, stamps)))

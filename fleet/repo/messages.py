@@ -1,4 +1,4 @@
-"""Commit messages. Fleet reads its decisions back from their trailers, so no agent may write one."""
+"""Writing and parsing commit messages. Fleet reads its decisions back from trailers, so no agent may write one."""
 
 import re
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ _TRAILER = re.compile(r"([A-Za-z0-9-]+): ?(.*)")
 
 
 def message(subject: str, body: str, trailers: Mapping[str, str]) -> str:
+    """Build a commit message in which nothing in `subject` or `body` can pass for a trailer."""
     subject = one_line(subject, 100) or "No description"
     if _MEANINGFUL_SUBJECT.match(subject):
         subject = f'"{subject}"'
@@ -26,7 +27,7 @@ def message(subject: str, body: str, trailers: Mapping[str, str]) -> str:
 
 
 def parse(text: str) -> tuple[str, str, dict[str, str]]:
-    """The subject, body and trailers of a message."""
+    """Split a commit message into its subject, body and trailers. This is the inverse of `message`."""
     subject, _, rest = text.partition("\n")
     rest = rest.strip("\n")
     body, _, last = rest.rpartition("\n\n")

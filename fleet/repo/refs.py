@@ -1,7 +1,7 @@
 """One fleet's branches, and what it keeps about them in the repository so that they outlive .fleet/.
 
 refs/fleet-state/<fleet>/owner, run     blobs: the fleet's folder, and the number of this run
-refs/fleet-state/<fleet>/route          a blob: the way from the git folder to a fleet's folder outside the repository
+refs/fleet-state/<fleet>/route          a blob: the fleet's folder relative to the git folder, if it lies outside
 refs/fleet-state/<fleet>/base           the pinned base commit
 refs/fleet-state/<fleet>/tips/*         where each branch belongs
 refs/fleet-state/<fleet>/placed/*       where fleet last set it: if it is elsewhere, the user moved it
@@ -30,6 +30,8 @@ _STATE = "refs/fleet-state/"
 
 
 class Refs:
+    """The branches and other refs of the fleet `fleet_name`, whose folder is `root`."""
+
     def __init__(self, repository: Repository, fleet_name: str, root: Path) -> None:
         self._repository = repository
         self._git = repository.git
@@ -43,16 +45,16 @@ class Refs:
         self._lock = self.worktrees.lock
 
     def claim(self, branches: Iterable[str]) -> None:
-        """Record that the name belongs to this folder, if the name and these branches are free."""
+        """Record that the fleet's name belongs to its folder. Raises FleetError if the name or a branch is taken."""
         with self._lock:
             owner = self._owner()
             if owner not in (None, self._layout.root):
-                raise self._taken(owner)
+                raise self._name_taken(owner)
             refs = self._list(_HEADS, _STATE)
             wanted = set(branches)
             for branch in sorted(wanted):
                 if _HEADS + branch in refs and f"{self._state}placed/{branch}" not in refs:
-                    raise self._foreign(branch, refs)
+                    raise self._branch_taken(branch, refs)
             _refuse_clashes(wanted, {ref.removeprefix(_HEADS) for ref in refs if ref.startswith(_HEADS)})
             # Relative where it can be, so that the repository can move with the fleet inside.
             inside = self._layout.root.is_relative_to(self._repository.git_dir.parent)
@@ -62,23 +64,23 @@ class Refs:
                 self._update(blobs, {} if owner else {f"{self._state}owner": None})
 
     def tip(self, branch: str) -> str | None:
-        """Where fleet last advanced the branch to, whatever the user has done with it since."""
+        """Return the commit to which fleet last advanced the branch, whatever the user has done with it since."""
         return self._get(f"{self._state}tips/{branch}")
 
     def is_behind(self, branch: str) -> bool:
-        """Whether the branch lacks its tip, because it was the user's to move."""
+        """Whether the branch lacks its `tip`, because `advance` had to leave it alone."""
         tip, now = self.tip(branch), self._get(_HEADS + branch)
         return tip is not None and not (now and self._repository.is_ancestor(tip, now))
 
     def moved(self) -> dict[str, str]:
-        """Where each branch is that someone else has moved since fleet set it."""
+        """Return the present commit of each branch that someone else has moved since fleet set it."""
         placed = f"{self._state}placed/"
         refs = self._list(_HEADS, placed)
         names = (ref.removeprefix(placed) for ref in refs if ref.startswith(placed))
         return {name: now for name in names if (now := refs.get(_HEADS + name)) and now != refs[placed + name]}
 
     def branches(self) -> list[str]:
-        """Of this run; none if the name is another fleet's."""
+        """List the branches of this run. There are none if the name is another fleet's."""
         tips = f"{self._state}tips/"
         return [] if self._other_owner() else [ref.removeprefix(tips) for ref in self._list(tips)]
 
@@ -98,22 +100,22 @@ class Refs:
             self._update({tip: commit, placed: commit, head: commit}, {head: refs.get(head)})
             return None
 
-    def can_show(self, branch: str, commit: str) -> bool:
-        """Whether one of fleet's worktrees of `commit` may be on this branch."""
+    def can_check_out(self, branch: str, commit: str) -> bool:
+        """Whether one of fleet's worktrees at `commit` may have this branch checked out."""
         with self._lock:
             return self._get(_HEADS + branch) == commit and not self._obstacle(branch, commit, commit)
 
     def archive(self, name: str, commit: str) -> str:
-        """Keep a commit reachable, and return its ref."""
+        """Keep a commit reachable under `name` in this run's archive, and return its ref."""
         with self._lock:
             for use in itertools.count(1):
-                shelf = f"{self._archive}run-{self._run}{f'.{use}' if use > 1 else ''}/"
-                ref = shelf + name
+                prefix = f"{self._archive}run-{self._run}{f'.{use}' if use > 1 else ''}/"
+                ref = prefix + name
                 try:
                     self._update({ref: commit}, {ref: None})
                     break
                 except GitError:
-                    there = self._list(shelf + name.partition("/")[0])
+                    there = self._list(prefix + name.partition("/")[0])
                     if there.get(ref) == commit:
                         break
                     if not any(_clash(ref, other) for other in there):
@@ -121,11 +123,11 @@ class Refs:
             return ref
 
     def archived(self, prefix: str) -> dict[str, str]:
-        """The latest commit for each name that starts with `prefix`, since the last `retire`."""
-        return {name: commit for _, name, _, commit in self._shelved() if name.startswith(prefix)}
+        """Return the latest archived commit for each name that starts with `prefix`, since the last `retire`."""
+        return {name: commit for _, name, _, commit in self._archive_entries() if name.startswith(prefix)}
 
-    def holds(self, tree: str) -> bool:
-        """Whether one of this fleet's refs leads straight to these files. A held commit may go with no word."""
+    def has_tree(self, tree: str) -> bool:
+        """Whether one of this fleet's lasting refs names a commit with this tree. Held commits do not last."""
         lasting = (f"{self._state}base", f"{self._state}tips/", f"{self._state}placed/", self._archive)
         return tree in self._git("for-each-ref", "--format=%(tree)", *lasting).text.split()
 
@@ -136,7 +138,10 @@ class Refs:
         return self._get(f"{self._state}base")
 
     def retire(self, hard: bool) -> list[str]:
-        """End this run in one transaction, give up the name, and say what became of the branches."""
+        """End this run in one transaction, give up the name, and say what became of the branches.
+
+        Branches are archived and then deleted. With `hard` they are only deleted, and so is the run's archive.
+        """
         with self._lock:
             if owner := self._other_owner():
                 return [f"The name {self._name} belongs to the fleet in {owner}, whose branches stay."]
@@ -154,11 +159,11 @@ class Refs:
                     said.append(f"The branch {branch} {obstacle}, so it stays. Rename it before the next run.")
                 elif now:
                     updates[_HEADS + branch] = None
-                    for record in filter(None, map(self.worktrees.record, self.worktrees.on_branch(branch))):
-                        self.worktrees.detach(record, now)
+                    for metadata in filter(None, map(self.worktrees.metadata_dir, self.worktrees.on_branch(branch))):
+                        self.worktrees.detach(metadata, now)
                     if hard:
                         said.append(f"Deleted the branch {branch}, which was at {now[:12]}.")
-            if hard and (old := [ref for _, name, ref, _ in self._shelved() if not _clash(name, SAVED)]):
+            if hard and (old := [ref for _, name, ref, _ in self._archive_entries() if not _clash(name, SAVED)]):
                 updates |= dict.fromkeys(old)
                 said.append(f"Deleted {count(len(old), 'archived commit')} of this run.")
             updates[f"{self._state}run"] = self._blob(str(self._run + 1))
@@ -171,18 +176,21 @@ class Refs:
         return int(self._read("run") or 1)
 
     def _owner(self) -> Path | None:
-        """A fleet that was moved or copied together with its repository still lies at the end of the same route."""
+        """Return the folder of the fleet that owns the name.
+
+        A fleet that was moved or copied together with its repository is known by its unchanged `route`.
+        """
         folder = self._read("owner")
         if folder and os.path.isabs(folder) and self._read("route") == self._route:
             return self._layout.root
         return (self._repository.git_dir / folder).resolve() if folder else None
 
     def _other_owner(self) -> Path | None:
-        """The folder of another fleet that holds the name, and is still there."""
+        """Return the folder of another fleet that owns the name, if that fleet still exists."""
         owner = self._owner()
         return owner if owner and owner != self._layout.root and Layout(owner).plan.exists() else None
 
-    def _taken(self, owner: Path | None) -> FleetError:
+    def _name_taken(self, owner: Path | None) -> FleetError:
         problem = f"In this repository the name {self._name} belongs to the fleet in {owner}"
         if owner and Layout(owner).plan.exists():
             return FleetError(f"{problem}. Choose another fleet_name, or run `fleet reset` in that folder.")
@@ -192,7 +200,7 @@ class Refs:
             f"`{git} update-ref -d {self._state}owner`. To start afresh, choose another fleet_name."
         )
 
-    def _foreign(self, branch: str, refs: Iterable[str]) -> FleetError:
+    def _branch_taken(self, branch: str, refs: Iterable[str]) -> FleetError:
         fix = f"Choose another `branch` or fleet_name, or rename it: `git branch -m {shlex.quote(branch)} NEW`."
         for ref in refs:
             if found := re.fullmatch(f"{_STATE}([^/]+)/placed/{re.escape(branch)}", ref):
@@ -200,16 +208,16 @@ class Refs:
         return FleetError(f"The branch {branch} exists already, and is not this fleet's. {fix}")
 
     def _obstacle(self, branch: str, now: str | None, placed: str | None) -> str | None:
-        """Why the branch is the user's to move, and not fleet's."""
+        """Return why fleet must not move the branch, if it must not. `placed` is where fleet last set it."""
         if operation := self.worktrees.operation_on(branch):
             return operation
         for folder in self.worktrees.on_branch(branch):
-            if not self.worktrees.record(folder):
+            if not self.worktrees.metadata_dir(folder):
                 return f"is checked out in {folder}"
         return "was moved by someone else" if now not in (None, placed) else None
 
-    def _shelved(self) -> list[tuple[int, str, str, str]]:
-        """This run's archive as (use, name, ref, commit), earlier uses of a name first."""
+    def _archive_entries(self) -> list[tuple[int, str, str, str]]:
+        """List this run's archive as (use, name, ref, commit), earlier uses of a name first."""
         pattern = re.compile(rf"{re.escape(self._archive)}run-{self._run}(?:\.(\d+))?/(.+)")
         refs = self._list(self._archive)
         found = filter(None, map(pattern.fullmatch, refs))
@@ -230,7 +238,7 @@ class Refs:
         return self._git("hash-object", "-w", "--stdin", stdin=os.fsencode(f"{text}\n")).text
 
     def _update(self, new: Mapping[str, str | None], old: Mapping[str, str | None] = {}) -> None:
-        """Set (None: delete) all of these refs or none, provided that those in `old` are as it says."""
+        """Set the refs in `new` (None deletes) in one transaction, if those in `old` have the values given there."""
         commands = []
         for ref, value in new.items():
             if value is None:
@@ -244,11 +252,12 @@ class Refs:
 
 
 def _clash(a: str, b: str) -> bool:
+    """Whether two ref names are equal, or one is a folder of the other."""
     return f"{a}/".startswith(f"{b}/") or b.startswith(f"{a}/")
 
 
 def _refuse_clashes(wanted: set[str], existing: set[str]) -> None:
-    """Git stores branches as files, so one cannot be a folder of another."""
+    """Refuse a branch whose name is a folder of another's, since git stores branches as files."""
     branches = wanted | existing
     for branch in sorted(branches):
         folder = branch

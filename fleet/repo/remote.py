@@ -1,17 +1,22 @@
-"""A checkout for a job on another machine: what is asked of that machine, and what is made of its answer."""
+"""Checkouts for jobs that run on another machine, a node.
+
+On the sender, `RemoteCheckouts` describes the checkout in the job's folder, as a `RemoteCheckout`. On the node,
+`NodeCheckout` makes it from a `NodeRepository`, and answers with a `RemoteSnapshot` and a bundle. The host carries
+these between the two.
+"""
 
 import json
 import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.repo import bundles
-from fleet.repo.checkouts import Checkout, Checkouts, PreparedCheckout, UnsafeWork, explained
+from fleet.repo.checkouts import Checkout, Checkouts, PreparedCheckout, UnsafeWork, os_errors_explained
 from fleet.repo.filters import Filters
 from fleet.repo.git import Git
 from fleet.repo.refs import Refs
@@ -19,10 +24,11 @@ from fleet.repo.repository import Repository
 from fleet.sandbox.rights import Sandbox
 
 _SETTINGS = ("core.autocrlf", "extensions.objectformat")
+_STORED_AS = {"returns_files": "commits", "setup_cache": "seed"}  # the keys that releases have written
 
 
 class RemoteCheckout(NamedTuple):
-    """The checkout to make there."""
+    """All that a node needs to make a job's checkout. Paths are those on the sender."""
 
     top: str
     git_dir: str
@@ -30,22 +36,29 @@ class RemoteCheckout(NamedTuple):
     commit: str
     branch: str | None
     writable: bool
-    commits: bool  # its files are wanted back
-    seed: str | None
-    copied: list[str]
+    returns_files: bool  # whether the job's changes are sent back
+    setup_cache: str | None
+    copied: list[str]  # the user's ignored files that it gets
     ignore_rules: str
-    settings: dict[str, str]
-    shallow: str
-    filters: tuple[Any, ...] = ({}, "", "", [])  # the fields of a `Filters`
+    settings: dict[str, str]  # of the user's git config
+    shallow: str  # the content of .git/shallow
+    filters: Filters
+
+    def store(self, scratch: Path) -> None:
+        stored = {_STORED_AS.get(name, name): value for name, value in self._asdict().items()}
+        write_atomic(scratch / "git-consignment.json", json.dumps(stored))
 
     @classmethod
     def load(cls, scratch: Path) -> "RemoteCheckout | None":
-        file = scratch / "git-consignment.json"
-        return cls(**json.loads(file.read_bytes())) if file.exists() else None
+        if not (file := scratch / "git-consignment.json").exists():
+            return None
+        stored = json.loads(file.read_bytes())
+        stored["filters"] = Filters(*stored.get("filters", ({}, "", "", [])))
+        return cls(*(stored[_STORED_AS.get(name, name)] for name in cls._fields))
 
 
 class RemoteSnapshot(NamedTuple):
-    """What the job made of it."""
+    """The snapshot that a node took of a job's checkout. It is empty if the node sent none."""
 
     tree: str | None = None
     nested: tuple[str, ...] = ()
@@ -63,62 +76,64 @@ class RemoteSnapshot(NamedTuple):
 
 
 def returned_bundle(scratch: Path) -> Path:
+    """Where the host puts the bundle with the tree of a `RemoteSnapshot`."""
     return scratch / "git-result.bundle"
 
 
 def returned_setup_cache(scratch: Path) -> Path:
+    """Where the host puts the setup cache that a set-up job made on a node."""
     return scratch / "git-seed"
 
 
 class RemoteCheckouts(Checkouts):
-    """A worktree is still made here, for the user to look into. It gets the job's files when they come back."""
+    """The sender's side. A worktree is still made here, for the user to read, and gets the job's files later."""
 
     withheld_whereabouts = "Those files did not come back from the node, which has deleted them."
 
-    @explained()
+    @os_errors_explained()
     def prepare(self, checkout: Checkout) -> PreparedCheckout:
         repository, shallow = self._repository, self._repository.git_dir / "shallow"
         if checkout.worktree:
             super().prepare(checkout._replace(setup_cache=None))
-        consignment = RemoteCheckout(
+        remote = RemoteCheckout(
             top=str(repository.top),
             git_dir=str(repository.git_dir),
             root=str(self._layout.root),
             commit=checkout.commit,
             branch=checkout.branch,
             writable=checkout.writable,
-            commits=checkout.worktree,
-            seed=str(checkout.setup_cache) if checkout.setup_cache else None,
+            returns_files=checkout.worktree,
+            setup_cache=str(checkout.setup_cache) if checkout.setup_cache else None,
             copied=self._files_to_copy(),
             ignore_rules=repository.ignore_rules(),
             settings={key: repository.config[key] for key in _SETTINGS if key in repository.config},
             shallow=shallow.read_text() if shallow.exists() else "",
             filters=self._filters(checkout.commit),
         )
-        write_atomic(checkout.scratch / "git-consignment.json", json.dumps(consignment._asdict()))
+        remote.store(checkout.scratch)
         return PreparedCheckout(str(repository.top), (), ())
 
-    @explained()
-    def save_setup_cache(self, checkout: Checkout, seed: Path) -> None:
-        if not seed.exists():
-            seed.parent.mkdir(parents=True, exist_ok=True)
-            os.rename(returned_setup_cache(checkout.scratch), seed)
+    @os_errors_explained()
+    def save_setup_cache(self, checkout: Checkout, cache: Path) -> None:
+        if not cache.exists():
+            cache.parent.mkdir(parents=True, exist_ok=True)
+            os.rename(returned_setup_cache(checkout.scratch), cache)
 
-    @explained()
+    @os_errors_explained()
     def snapshot(self, checkout: Checkout) -> str:
-        """If the machine was lost, so are the job's edits: the tree is the one that it began with."""
-        receipt = RemoteSnapshot.load(checkout.scratch)
-        if receipt.failure:
-            raise FleetError(receipt.failure)
-        if receipt.tree and (bundle := returned_bundle(checkout.scratch)).exists():
+        """Import and check out the node's tree. If the node was lost, that is the tree which the job began with."""
+        returned = RemoteSnapshot.load(checkout.scratch)
+        if returned.failure:
+            raise FleetError(returned.failure)
+        if returned.tree and (bundle := returned_bundle(checkout.scratch)).exists():
             bundles.unpack(self._repository, bundle)
-        tree = receipt.tree or self._repository.tree(checkout.commit)
-        record, _ = self._begun(checkout)
-        remove(record.parent / "index.lock")  # of a git that died with an earlier supervisor
-        self._check_out(checkout._replace(commit=tree), checkout.scratch / "git", record.parent / "index")
-        write_atomic(record / "snapshot", tree)
-        if receipt.nested or receipt.withheld:
-            raise UnsafeWork(tree, receipt.nested, receipt.withheld)
+        tree = returned.tree or self._repository.tree(checkout.commit)
+        metadata, _ = self._load_manifest(checkout)
+        remove(metadata.parent / "index.lock")  # of a git that died with an earlier supervisor
+        self._check_out(checkout._replace(commit=tree), checkout.scratch / "git", metadata.parent / "index")
+        write_atomic(metadata / "snapshot", tree)
+        if returned.nested or returned.withheld:
+            raise UnsafeWork(tree, returned.nested, returned.withheld)
         return tree
 
     def subjects(self, checkout: Checkout) -> list[str]:
@@ -126,27 +141,27 @@ class RemoteCheckouts(Checkouts):
 
 
 class NodeRepository:
-    """The repository. Its caller sees to it that one process at a time opens and fills it."""
+    """A node's copy of the repository, built from bundles. The caller lets one process at a time open and fill it."""
 
-    def __init__(self, git_dir: Path, consignment: RemoteCheckout) -> None:
-        self.git_dir, self.consignment = git_dir, consignment
+    def __init__(self, git_dir: Path, remote: RemoteCheckout) -> None:
+        self.git_dir, self.remote = git_dir, remote
         if not git_dir.exists():
             self._create()
-        write_atomic(git_dir / "info/exclude", consignment.ignore_rules)
-        if consignment.shallow:
-            write_atomic(git_dir / "shallow", consignment.shallow)
+        write_atomic(git_dir / "info/exclude", remote.ignore_rules)
+        if remote.shallow:
+            write_atomic(git_dir / "shallow", remote.shallow)
         self._repository = Repository(git_dir, git_dir)
 
-    def wants(self) -> list[str] | None:
-        """The commits that a bundle may leave out; None if none is needed."""
-        return None if bundles.holds(self._repository, self.consignment.commit) else bundles.tips(self._repository)
+    def known_tips(self) -> list[str] | None:
+        """Return the commits that a bundle may leave out, or None if the job's commit is here and none is needed."""
+        return None if bundles.holds(self._repository, self.remote.commit) else bundles.tips(self._repository)
 
-    def take(self, bundle: Path) -> None:
+    def add_bundle(self, bundle: Path) -> None:
         bundles.keep(self._repository, bundle)
         bundle.unlink()
 
     def _create(self) -> None:
-        partial, settings = self.git_dir.with_suffix(".partial"), self.consignment.settings
+        partial, settings = self.git_dir.with_suffix(".partial"), self.remote.settings
         remove(partial)
         hashes = f"--object-format={settings.get('extensions.objectformat', 'sha1')}"
         Git(partial.parent)("init", "--quiet", "--bare", "--template=", hashes, str(partial))
@@ -158,24 +173,22 @@ class NodeRepository:
 
 
 class NodeCheckout(Checkouts):
-    """`copies` holds the sender's copied files, and stands in for the top of its repository."""
+    """One job's checkout on a node. `cache` is its setup cache.
 
-    def __init__(self, store: NodeRepository, copies: Path, seed: Path | None, scratch: Path, sandbox: Sandbox) -> None:
-        asked = self._asked = store.consignment
-        repository, root = Repository(copies, store.git_dir), Path(asked.root)
-        root = repository.top / root.relative_to(asked.top) if root.is_relative_to(asked.top) else scratch / "root"
+    `copies` holds the copied files, and stands in for the top of the sender's repository.
+    """
+
+    def __init__(self, repo: NodeRepository, copies: Path, cache: Path | None, scratch: Path, sandbox: Sandbox) -> None:
+        remote = self._remote = repo.remote
+        repository, root = Repository(copies, repo.git_dir), Path(remote.root)
+        root = repository.top / root.relative_to(remote.top) if root.is_relative_to(remote.top) else scratch / "root"
         super().__init__(repository, Layout(root), sandbox, os.environ, None, Refs(repository, "received", root))
-        self._checkout = Checkout(
-            scratch / "checkout", scratch, asked.commit, asked.writable, False, asked.branch, seed
-        )
+        self.path = scratch / "checkout"
+        self._checkout = Checkout(self.path, scratch, remote.commit, remote.writable, False, remote.branch, cache)
 
-    @property
-    def path(self) -> Path:
-        return self._checkout.path
-
-    def lay_out(self, cwd: str) -> PreparedCheckout:
-        """The job sees the checkout where the sender has its repository, and starts in `cwd`, which lies there."""
-        prepared, top = self.prepare(self._checkout), self._asked.top
+    def prepare_as_sender(self, cwd: str) -> PreparedCheckout:
+        """Make the checkout, mounted at the path of the sender's repository. `cwd` is a folder below that path."""
+        prepared, top = self.prepare(self._checkout), self._remote.top
         (self.path / Path(cwd).relative_to(top)).mkdir(parents=True, exist_ok=True)
         mounts = (
             mount._replace(target=top + mount.target.removeprefix(prepared.cwd))
@@ -183,32 +196,30 @@ class NodeCheckout(Checkouts):
             else mount
             for mount in prepared.mounts
         )
-        theirs = () if Path(self._asked.git_dir).is_relative_to(top) else (self._asked.git_dir,)
+        theirs = () if Path(self._remote.git_dir).is_relative_to(top) else (self._remote.git_dir,)
         return PreparedCheckout(top, tuple(mounts), theirs)
 
-    def save_as_setup_cache(self, seed: Path) -> None:
-        self.save_setup_cache(self._checkout, seed)
+    def save_as_setup_cache(self, cache: Path) -> None:
+        self.save_setup_cache(self._checkout, cache)
 
-    def hand_back(self, bundle: Path) -> RemoteSnapshot:
-        """What the job left, with a bundle if that is anything new."""
-        if not self._asked.commits:
+    def pack_result(self, bundle: Path) -> RemoteSnapshot:
+        """Snapshot what the job left, and write `bundle` if that is anything new."""
+        if not self._remote.returns_files:
             return RemoteSnapshot()
-        nested: tuple[str, ...] = ()
-        withheld: dict[str, str] = {}
         try:
-            tree = self.snapshot(self._checkout)
+            result = RemoteSnapshot(self.snapshot(self._checkout))
         except UnsafeWork as unsafe:
-            tree, nested, withheld = unsafe.tree, unsafe.nested, unsafe.withheld
+            result = RemoteSnapshot(unsafe.tree, unsafe.nested, withheld=unsafe.withheld)
         except FleetError as error:
             return RemoteSnapshot(failure=str(error))
-        start = self._asked.commit
-        if tree != self._repository.tree(start):
-            commit = self._repository.commit(tree, [start], "Carry a tree\n", int(time.time()))
+        start = self._remote.commit
+        if result.tree and result.tree != self._repository.tree(start):
+            commit = self._repository.commit(result.tree, [start], "Carry a tree\n", int(time.time()))
             bundles.pack(self._repository, commit, [start], bundle)
-        return RemoteSnapshot(tree, nested, tuple(self.subjects(self._checkout)), withheld=withheld)
+        return result._replace(subjects=tuple(self.subjects(self._checkout)))
 
     def _files_to_copy(self) -> list[str]:
-        return self._asked.copied
+        return self._remote.copied
 
     def _filters(self, commit: str | None) -> Filters:
-        return Filters(*self._asked.filters)
+        return self._remote.filters

@@ -5,7 +5,7 @@ import re
 import shlex
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +15,10 @@ from fleet.base.files import read_text
 from fleet.repo import diffs, messages
 from fleet.repo.diffs import DIFF, Change
 from fleet.repo.filters import ATTRIBUTES, RULES_LIMIT, Filters
-from fleet.repo.git import NO_USER_CONFIG, Git, GitError, join
+from fleet.repo.git import NO_USER_CONFIG, Git, join
 from fleet.repo.paths import CACHES, Paths
 
-__all__ = ["Blob", "Change", "CommitInfo", "Merge", "Repository"]
+__all__ = ["Change", "CommitInfo", "Repository"]
 
 
 class Blob(NamedTuple):
@@ -27,11 +27,15 @@ class Blob(NamedTuple):
 
 
 class Merge(NamedTuple):
+    """The result of merging two commits."""
+
     tree: str  # holds the conflict markers, if there are conflicts
     conflicts: list[str]
 
 
 class CommitInfo(NamedTuple):
+    """One commit of `Repository.log`, with its message parsed."""
+
     commit: str
     parents: tuple[str, ...]
     tree: str
@@ -42,33 +46,21 @@ class CommitInfo(NamedTuple):
 
 
 class Repository:
+    """A git repository. `top` is its working tree, and `git_dir` the git folder that all its worktrees share."""
+
     def __init__(self, top: Path, git_dir: Path | None = None) -> None:
-        """`git_dir` is the common git folder. Given it, git never looks at `top`/.git."""
+        """Open the repository at `top`. If `git_dir` is given, git never looks at `top`/.git."""
         self.top = top.resolve()
         if git_dir is None:
             git_dir = Path(Git(top)("rev-parse", "--path-format=absolute", "--git-common-dir").text)
         self.git_dir = git_dir.resolve()
-        self._own_dir = self.registration(self.top) or self.git_dir
+        self._own_dir = self.admin_dir(self.top) or self.git_dir  # the one with the HEAD and index of `top`
         self.held_refs: str | None = None  # the prefix of `hold`'s refs. Without one, nothing is held
         # With no working tree and no index, git finds no .gitattributes that a worker could have written.
-        self.git = Git(
-            self.git_dir,
-            {
-                "GIT_DIR": str(self._own_dir),
-                "GIT_WORK_TREE": str(self.git_dir),
-                "GIT_INDEX_FILE": str(self.git_dir / "fleet-has-no-index"),
-            },
-        )
+        self.git = self._git_in(self.git_dir, GIT_INDEX_FILE=str(self.git_dir / "fleet-has-no-index"))
 
-    @classmethod
-    def find(cls, folder: Path) -> "Repository | None":
-        """The repository whose working tree holds `folder`."""
-        try:
-            return cls(Path(Git(folder)("rev-parse", "--show-toplevel").text))
-        except GitError as error:
-            if "not a git repository (or any" in str(error):
-                return None
-            raise
+    def _git_in(self, work_tree: Path, settings: Mapping[str, str] = {}, **env: str) -> Git:
+        return Git(work_tree, {"GIT_DIR": str(self._own_dir), "GIT_WORK_TREE": str(work_tree), **env}, settings)
 
     @classmethod
     def create(cls, top: Path, git_dir: Path | None = None, exclude: Iterable[Path] = ()) -> "Repository":
@@ -90,28 +82,27 @@ class Repository:
 
     @cached_property
     def config(self) -> dict[str, str]:
-        """The user's settings, without those that fleet passes to each command."""
+        """The user's git settings, without those that fleet passes to each command."""
         fields = self.git("config", "--list", "--show-scope", "-z").fields
         scoped = zip(fields[::2], fields[1::2], strict=True)
         entries = (entry.partition("\n") for scope, entry in scoped if scope != "command")
         return {key: value if separator else "true" for key, separator, value in entries}
 
-    def registration(self, worktree: Path) -> Path | None:
-        """Git's folder for a linked worktree, found without trusting the worktree's own .git."""
-        path, namesake = worktree.parent.resolve() / worktree.name, self.git_dir / "worktrees" / worktree.name
-        return namesake if _worktree_of(namesake) == path else self.registrations().get(path)
+    def admin_dir(self, worktree: Path) -> Path | None:
+        """Return a linked worktree's folder in .git/worktrees, without trusting the worktree's own .git."""
+        path, same_name = worktree.parent.resolve() / worktree.name, self.git_dir / "worktrees" / worktree.name
+        return same_name if _worktree_of(same_name) == path else self.admin_dirs().get(path)
 
-    def registrations(self) -> dict[Path, Path]:
+    def admin_dirs(self) -> dict[Path, Path]:
+        """Map each linked worktree's path to its folder in .git/worktrees."""
         return {path: folder for folder in self.git_dir.glob("worktrees/*") if (path := _worktree_of(folder))}
 
     def working_tree(self) -> Git:
-        """Git in the user's own checkout, with their filter programs switched off."""
-        filters = (key for key in self.config if key.startswith("filter."))
-        env = {"GIT_DIR": str(self._own_dir), "GIT_WORK_TREE": str(self.top)}
-        return Git(self.top, env, dict.fromkeys(filters, ""))
+        """Return a git that runs in the user's own working tree, with their filter programs switched off."""
+        return self._git_in(self.top, {key: "" for key in self.config if key.startswith("filter.")})
 
     def resolve(self, rev: str) -> str | None:
-        """The commit that `rev` names."""
+        """Return the commit that `rev` names, if there is one."""
         args = ("--quiet", "--verify", "--end-of-options", f"{rev}^{{commit}}")
         found = self.git("rev-parse", *args, ok=(0, 1))
         return found.text if found.code == 0 and found.text.isalnum() else None
@@ -120,7 +111,7 @@ class Repository:
         return self.git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}").text
 
     def commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
-        """The same arguments give the same commit, so a step that is done again leaves no twin."""
+        """Create a commit and `hold` it. The same arguments give the same commit, so a redone step adds none."""
         return self.hold(self._write_commit(tree, parents, message, date))
 
     def hold(self, id: str) -> str:
@@ -130,6 +121,7 @@ class Repository:
         return id
 
     def has(self, id: str) -> bool:
+        """Whether the object exists."""
         return self.git("cat-file", "-e", id, ok=(0, 1)).code == 0
 
     def _write_commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
@@ -142,16 +134,18 @@ class Repository:
         return self.git("commit-tree", *options, tree, stdin=message.encode(errors="replace"), env=env).text
 
     def changes(self, a: str, b: str) -> list[Change]:
-        """Between two commits or trees. A rename is a deletion and an addition."""
+        """List the paths that differ between two commits or trees. A rename is a deletion and an addition."""
         return diffs.changes(self.git, a, b)
 
     def diff(self, a: str, b: str, limit: int) -> str:
-        """A patch of about `limit` bytes. One that is cut lists every file, and says how to see the rest."""
-        apart = self.config.get("core.bare") == "true" and self._own_dir == self.git_dir
-        return diffs.diff(self.git, a, b, limit, f"git --git-dir={shlex.quote(str(self.git_dir))}" if apart else "git")
+        """Return a patch of about `limit` bytes. One that is cut lists every file, and says how to see the rest."""
+        is_bare = self.config.get("core.bare") == "true" and self._own_dir == self.git_dir
+        return diffs.diff(
+            self.git, a, b, limit, f"git --git-dir={shlex.quote(str(self.git_dir))}" if is_bare else "git"
+        )
 
     def read(self, commit: str, path: str) -> bytes | None:
-        """A file's content; None if the commit has no file there. A link is followed, inside the commit only."""
+        """Return a file's content, or None if the commit has no such file. Links are followed inside the commit."""
         found = self.git("cat-file", "--batch", "--follow-symlinks", "-z", stdin=join([f"{commit}:{path}"]))
         header, _, content = found.data.partition(b"\n")
         return content[:-1] if re.fullmatch(rb"[0-9a-f]+ blob \d+", header) else None
@@ -169,25 +163,27 @@ class Repository:
         return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
 
     def filters(self, commit: str | None) -> Filters:
-        """The user's rules on filters, with those that a commit of theirs holds."""
+        """Return the user's rules on content filters, with the .gitattributes files of a commit of theirs."""
         files = self.files(commit) if commit else []
         contents = {path: self.read(commit or "", path) for path in files if os.path.basename(path) == ATTRIBUTES}
         committed = {path: os.fsdecode(content[:RULES_LIMIT]) for path, content in contents.items() if content}
-        return Filters.load(self.config, self.top, self.git_dir, committed)
+        personal, local = self._uncommitted_rules("attributes", "core.attributesfile", "info/attributes")
+        settings = (re.fullmatch(r"filter\.(.+)\.(clean|process|required)", key) for key in self.config)
+        configured = {found[1] for found in settings if found and self.config[found[0]] not in ("", "false")}
+        return Filters(committed, local, personal, sorted(configured))
 
     def filtered_files(self, commit: str) -> dict[str, str]:
-        """The filter of each file, in a commit of the user's, whose changes fleet could not commit."""
+        """Return the filter of each file, in a commit of the user's, whose changes fleet could not commit."""
         if not (filters := self.filters(commit)).mention_a_filter:
             return {}
         with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder:
             # With an empty working tree, git takes the .gitattributes files from the index.
-            env = {"GIT_DIR": str(self._own_dir), "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": f"{folder}/index"}
-            git = Git(Path(folder), env)
+            git = self._git_in(Path(folder), GIT_INDEX_FILE=f"{folder}/index")
             git("read-tree", commit)
             return filters.needed_in(git, Path(folder, "personal"), self.files(commit))
 
     def contains_text(self, commit: str, text: str) -> bool:
-        """Whether a file of the commit holds `text`, which may be a secret and so stays out of argv."""
+        """Whether a file of the commit contains `text`, which may be a secret and so stays out of argv."""
         wanted = os.fsencode(text)
         line = max(wanted.split(b"\n"), key=len)  # git searches line by line
         found = self.git("grep", "--no-color", "-lzF", "-f", "-", commit, "--", stdin=line, ok=(0, 1)).fields
@@ -197,6 +193,7 @@ class Repository:
         return a == b or self.git("merge-base", "--is-ancestor", a, b, ok=(0, 1)).code == 0
 
     def merge(self, ours: str, theirs: str) -> Merge:
+        """Merge two commits into a tree, with no working tree and no new commit."""
         options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
         result = self.git("merge-tree", *options, ours, theirs, ok=(0, 1))
         if not result.fields:
@@ -209,13 +206,13 @@ class Repository:
         return Merge(self.hold(tree), conflicts or [rest[2]])
 
     def cherry_pick(self, commit: str, onto: str) -> Merge:
-        """Cherry-pick. A stand-in for `onto` makes the commit's parent the merge base."""
+        """Apply a commit's changes to `onto`. A stand-in for `onto` makes the commit's parent the merge base."""
         parent = self.resolve(f"{commit}^")
         stand_in = self._write_commit(f"{onto}^{{tree}}", [parent] if parent else [], "Stand-in\n", 0)
         return self.merge(stand_in, commit)
 
     def restore(self, tree: str, source: str, paths: Iterable[str]) -> str:
-        """`tree`, with these files and folders as `source` has them."""
+        """Return `tree` with these files and folders as `source` has them."""
         wanted = Paths(paths)
         fields = self.git(*DIFF, "-z", "--raw", tree, source, "--").fields
         entries = []
@@ -232,7 +229,7 @@ class Repository:
             return self.git("write-tree", env=env).text
 
     def log(self, revs: Sequence[str], exclude: Sequence[str] = ()) -> list[CommitInfo]:
-        """First parents only, oldest first."""
+        """List the commits that lead to `revs` and not to `exclude`, by first parents, oldest first."""
         options = ("--first-parent", "--date-order", "--reverse", "--no-commit-header", "--stdin")
         wanted = "".join(f"{rev}\n" for rev in (*revs, *(f"^{rev}" for rev in exclude)))
         found = self.git("rev-list", *options, "--format=%H %T %ct %P%n%B%x00", stdin=os.fsencode(wanted))
@@ -244,22 +241,26 @@ class Repository:
         return entries
 
     def uncommitted(self, exclude: Sequence[Path] = ()) -> list[str]:
-        """What the user has changed or added in their checkout, and a worker would not see."""
+        """List what the user has changed or added in their working tree, which a worker would not see."""
         options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--untracked-files=all")
         found = self.working_tree()("status", *options, "--", *Paths.below(self.top, exclude).exclusions())
         return [entry[3:] for entry in found.fields]
 
     def ignore_rules(self) -> str:
-        """The user's ignore patterns that no commit holds."""
-        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
-        personal = os.path.expanduser(self.config.get("core.excludesfile", default))
-        files = (self.top / personal, self.git_dir / "info" / "exclude")
-        return "\n".join(read_text(file.resolve(), 1 << 20) or "" for file in files)
+        """Return the user's ignore patterns that no commit holds."""
+        return "\n".join(self._uncommitted_rules("ignore", "core.excludesfile", "info/exclude"))
+
+    def _uncommitted_rules(self, name: str, setting: str, local: str) -> list[str]:
+        """Read the user's personal file of rules (`setting`, or else ~/.config/git/`name`), then the repository's."""
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", name)
+        files = (self.top / os.path.expanduser(self.config.get(setting, default)), self.git_dir / local)
+        return [read_text(file.resolve(), RULES_LIMIT) or "" for file in files]
 
 
-def _worktree_of(registration: Path) -> Path | None:
+def _worktree_of(admin_dir: Path) -> Path | None:
+    """Return the path of the worktree to which a folder in .git/worktrees belongs."""
     try:
-        pointer = os.fsdecode((registration / "gitdir").read_bytes()).removesuffix("\n")
+        pointer = os.fsdecode((admin_dir / "gitdir").read_bytes()).removesuffix("\n")
     except (FileNotFoundError, NotADirectoryError):  # there is none, or another thread is removing it
         return None
-    return Path(os.path.normpath(registration / pointer)).parent
+    return Path(os.path.normpath(admin_dir / pointer)).parent

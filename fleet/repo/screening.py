@@ -1,4 +1,4 @@
-"""Which changed files may not go into a snapshot. This is decided before any of them reaches the repository."""
+"""Deciding which changed files are withheld from a snapshot, before any of them reaches the repository."""
 
 import os
 import stat
@@ -14,7 +14,6 @@ from fleet.repo.snapshots import SandboxedGit
 _MB = 1_000_000
 FILE_LIMIT, TOTAL_LIMIT = 100 * _MB, 250 * _MB
 _KEPT_OF_TOO_MUCH = TOTAL_LIMIT // 10  # room for the small files, which are the likeliest to be someone's work
-_NAMED = 3  # paths for each cause
 
 _DROP = "Delete what is not needed, and have git ignore the rest"
 _TOO_LARGE = f"the limit for one file is {FILE_LIMIT // _MB} MB. {_DROP}"
@@ -30,7 +29,10 @@ class UnsafeWork(FleetError):
     """
 
     def __init__(self, tree: str, nested: Sequence[str], withheld: Mapping[str, str]) -> None:
-        sentences = _explain(withheld)
+        by_cause = defaultdict(list)
+        for path, cause in sorted(withheld.items()):
+            by_cause[cause].append(path)
+        sentences = [f"Fleet cannot commit {some(paths, 3, 120)}: {cause}." for cause, paths in by_cause.items()]
         if nested:
             sentences.append(
                 f"The work holds a nested git repository in {one_line(', '.join(nested))}, which fleet cannot "
@@ -40,23 +42,18 @@ class UnsafeWork(FleetError):
         self.tree, self.nested, self.withheld = tree, tuple(nested), dict(withheld)
 
 
-def _explain(withheld: Mapping[str, str]) -> list[str]:
-    """A sentence for each cause."""
-    by_cause = defaultdict(list)
-    for path, cause in sorted(withheld.items()):
-        by_cause[cause].append(path)
-    return [f"Fleet cannot commit {some(paths, _NAMED, 120)}: {cause}." for cause, paths in by_cause.items()]
+def screen(git: SandboxedGit, paths: Sequence[str], filters: Filters) -> tuple[list[str], dict[str, str]]:
+    """Split changed paths into those to commit, and those that are withheld, each with its cause.
 
-
-def screen(reader: SandboxedGit, paths: Sequence[str], filters: Filters) -> tuple[list[str], dict[str, str]]:
-    """The paths to record, and the cause for each that is withheld."""
-    withheld = {path: _TOO_LONG if is_too_long(path) else _UNREADABLE for path in reader.unopened}
+    A file is withheld if it is unreadable or too large, if its path is too long, or if it needs a content filter.
+    """
+    withheld = {path: _TOO_LONG if is_too_long(path) else _UNREADABLE for path in git.unopened}
     if long := set(filter(is_too_long, paths)):
-        withheld |= dict.fromkeys(long - reader.committed.keys(), _TOO_LONG)
+        withheld |= dict.fromkeys(long - git.committed.keys(), _TOO_LONG)
     sizes = {}
     for path in (path for path in paths if path not in withheld):
         try:
-            status = os.lstat(f"{reader.folder}/{path}")
+            status = os.lstat(f"{git.folder}/{path}")
         except (FileNotFoundError, NotADirectoryError):  # in place, others are at work too
             continue
         if not status.st_mode & stat.S_IRUSR:
@@ -64,12 +61,12 @@ def screen(reader: SandboxedGit, paths: Sequence[str], filters: Filters) -> tupl
         elif stat.S_ISREG(status.st_mode) and status.st_size:
             sizes[path] = status.st_size
 
-    filtered = reader.filtered(list(sizes), filters)
+    filtered = git.filtered(list(sizes), filters)
     too_much = sum(sizes.values()) > TOTAL_LIMIT
     suspects = {path: size for path, size in sizes.items() if too_much or size > FILE_LIMIT or path in filtered}
-    stored = _already_stored(reader, suspects)
+    stored = _already_stored(git, suspects)
     for path in suspects:
-        if path in filtered and not (path in reader.committed and stored.get(path) == reader.committed[path].id):
+        if path in filtered and not (path in git.committed and stored.get(path) == git.committed[path].id):
             withheld[path] = (
                 f"git stores it through the filter {one_line(filtered[path], 60)}, which fleet does not run. "
                 "Undo that change, and leave it to a person"
@@ -80,17 +77,18 @@ def screen(reader: SandboxedGit, paths: Sequence[str], filters: Filters) -> tupl
     return [path for path in paths if path not in withheld], withheld
 
 
-def _already_stored(reader: SandboxedGit, sizes: Mapping[str, int]) -> dict[str, str]:
-    """The blob of each file whose content the commit holds: it was only touched, or moved."""
+def _already_stored(git: SandboxedGit, sizes: Mapping[str, int]) -> dict[str, str]:
+    """Return the blob of each file whose content the commit has already: it was only touched, or moved."""
     if not sizes:
         return {}
-    blobs = reader.committed.values()
+    blobs = git.committed.values()
     known_sizes, known_ids = {blob.size for blob in blobs}, {blob.id for blob in blobs}
-    ids = reader.hashes([path for path, size in sizes.items() if path in reader.committed or size in known_sizes])
+    ids = git.hashes([path for path, size in sizes.items() if path in git.committed or size in known_sizes])
     return {path: id for path, id in ids.items() if id in known_ids}
 
 
 def _excess(sizes: Mapping[str, int]) -> dict[str, str]:
+    """If the files together are over the limit, withhold all but the smallest."""
     if sum(sizes.values()) <= TOTAL_LIMIT:
         return {}
     room = _KEPT_OF_TOO_MUCH

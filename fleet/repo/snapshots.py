@@ -20,7 +20,7 @@ from fleet.repo.copies import make_folders
 from fleet.repo.filters import Filters
 from fleet.repo.git import NO_USER_CONFIG, GitError, join, split
 from fleet.repo.gitdirs import GitDirs
-from fleet.repo.paths import CACHES, shortened
+from fleet.repo.paths import CACHES, truncate_path
 from fleet.repo.repository import Blob, Repository
 from fleet.sandbox.rights import Program, Rights, Sandbox
 
@@ -28,7 +28,7 @@ _TIMEOUT_SECONDS = 600
 _ROOM_FOR_ERRORS = 4096  # bytes
 _STATUS = "git status --porcelain -z --no-renames --ignore-submodules=all --untracked-files=all"
 _FORGET = 'git update-index -z --force-remove --stdin <"$GIT_DIR/deleted"'
-_RECORD = """
+_WRITE_TREE = """
 git update-index -z --add --remove --replace --stdin <"$GIT_DIR/present"
 git write-tree >"$GIT_DIR/tree"
 { cat "$GIT_DIR/tree"; [ -z "$1" ] || echo "^$1^{tree}"; } | git pack-objects -q --revs --window=0 --stdout
@@ -40,14 +40,14 @@ export GIT_INDEX_FILE="$GIT_DIR/trial"
 git update-index -z --info-only --add --remove --replace --stdin <"$GIT_DIR/paths"
 git ls-files -z --stage
 """
-# An empty name parts the two lists.
+# An empty name separates the two lists.
 _ALL_FILES = """
 git ls-files -z || true
 printf '\\0'
 rm -f "$GIT_DIR/index"
 git ls-files -z --others --exclude-standard
 """
-# By the folder's own .gitattributes, and then by the base commit's.
+# Each path's filter by the folder's own .gitattributes, and then by the base commit's.
 _FILTERS = """
 rules="$GIT_DIR/rules"
 for tree in "$GIT_WORK_TREE" "$rules/committed"; do
@@ -56,7 +56,7 @@ for tree in "$GIT_WORK_TREE" "$rules/committed"; do
         check-attr -z --stdin filter <"$GIT_DIR/paths"
 done
 """
-# Git only warns of such a folder, and cuts the warning short if the path is very long.
+# Git only warns of a folder that it cannot open, and cuts the warning short if the path is very long.
 _UNOPENED = re.compile(rb"^warning: could not open directory '(.*?)(?:/?': [^'\n]*)?$", re.MULTILINE)
 
 
@@ -69,16 +69,16 @@ class GitStatus(NamedTuple):
     ignored: list[str]
 
     @classmethod
-    def parse(cls, status: bytes) -> "GitStatus":
+    def parse(cls, fields: list[str]) -> "GitStatus":
         found = cls([], [], [], [])
         lists = {"M": found.edited, "T": found.edited, "D": found.deleted, "?": found.new, "!": found.ignored}
-        for entry in split(status):
+        for entry in fields:
             lists.get(entry[1], []).append(entry[3:])
         return found
 
 
 class SandboxedGit:
-    """Runs git on one folder, in a sandbox."""
+    """Runs git on one untrusted folder, in a sandbox, to compare it with a commit. `Snapshots.git_on` makes one."""
 
     def __init__(self, snapshots: "Snapshots", folder: Path, commit: str | None, scratch: Path) -> None:
         self._snapshots = snapshots
@@ -91,47 +91,45 @@ class SandboxedGit:
 
     @cached_property
     def committed(self) -> dict[str, Blob]:
-        """The commit's files."""
+        """The commit's files, by path."""
         return self._snapshots.repository.blobs(self._commit) if self._commit else {}
 
-    def compare(self) -> GitStatus:
-        """Git's own comparison. An index that is there spares it from reading unchanged files."""
+    def status(self) -> GitStatus:
+        """Compare the folder with the commit. An index left in `self.index` spares git from reading unchanged files."""
         start = ("--reset", self._commit) if self._commit else ("--empty",)
-        return GitStatus.parse(self._run(f'git read-tree "$@"\n{_STATUS}', *start).read_bytes())
+        return GitStatus.parse(self._fields(f'git read-tree "$@"\n{_STATUS}', *start))
 
     def new_files(self, deleted: Sequence[str]) -> list[str]:
-        """Start from the commit less `deleted`, and list what else there is, as `GitStatus.new` does."""
-        (self.git_dir / "deleted").write_bytes(join(deleted))
+        """List the files that are not in the commit less `deleted`, in the form of `GitStatus.new`."""
         script = f'git read-tree "$1"\n{_FORGET}\ngit ls-files -z --others --exclude-standard'
-        return split(self._run(script, self._commit).read_bytes())
+        return self._fields(script, self._commit, deleted=deleted)
 
     def leftovers(self) -> tuple[GitStatus, list[str]]:
-        """With what is ignored; and all that is not tracked, where a folder stands for its contents."""
-        status = self._run(f'git read-tree "$1"\n{_STATUS} --ignored=matching', self._commit).read_bytes()
-        return GitStatus.parse(status), split(self._run("git ls-files -z --others --directory").read_bytes())
+        """Return the status with ignored files, and all untracked paths, where a folder stands for its contents."""
+        status = self._fields(f'git read-tree "$1"\n{_STATUS} --ignored=matching', self._commit)
+        return GitStatus.parse(status), self._fields("git ls-files -z --others --directory")
 
     def untracked(self, folders: Iterable[str]) -> list[str]:
-        """The new files in these folders, ignored or not."""
+        """List the new files in these folders, ignored or not."""
         args = (*(f"--exclude={cache}" for cache in CACHES), "--", *folders)
-        return split(self._run('git --literal-pathspecs ls-files -z --others "$@"', *args).read_bytes())
+        return self._fields('git --literal-pathspecs ls-files -z --others "$@"', *args)
 
     def all_files(self) -> tuple[set[str], set[str]]:
-        """The names in the index, if git can read that; and every other file that is not ignored."""
-        names = split(self._run(_ALL_FILES).read_bytes())
+        """Return the names in the index, if git can read it, and every other file that is not ignored."""
+        names = self._fields(_ALL_FILES)
         tracked = set(names[: names.index("")])
         return tracked, set(names) - tracked - {""}
 
     def ignored(self, paths: Sequence[str]) -> set[str]:
-        """Those of the paths that the user's rules, or the folder's, ignore."""
+        """Return those of the paths that the user's rules, or the folder's, ignore."""
         if not paths:
             return set()
-        (self.git_dir / "paths").write_bytes(join(f"./{path}" for path in paths))
         (self.git_dir / "info/exclude").write_bytes(os.fsencode(self._snapshots.repository.ignore_rules()))
-        found = self._run('git check-ignore -z --no-index --stdin <"$GIT_DIR/paths" || [ $? = 1 ]')
-        return {path.removeprefix("./") for path in split(found.read_bytes())}
+        script = 'git check-ignore -z --no-index --stdin <"$GIT_DIR/paths" || [ $? = 1 ]'
+        return {path.removeprefix("./") for path in self._fields(script, paths=[f"./{path}" for path in paths])}
 
     def filtered(self, paths: list[str], filters: Filters) -> dict[str, str]:
-        """The filter of each path that needs one."""
+        """Return the content filter of each path that needs one."""
         if not (paths and filters.may_apply(self.folder, paths)):
             return {}
         rules = self.git_dir / "rules"
@@ -141,32 +139,36 @@ class SandboxedGit:
         for name, text in {"info/attributes": filters.local, "personal": filters.personal, **committed}.items():
             make_folders(rules, Path(name).parent)
             (rules / name).write_bytes(os.fsencode(text))
-        (self.git_dir / "paths").write_bytes(join(paths))
-        return filters.needed(split(self._run(_FILTERS).read_bytes()))
+        return filters.needed(self._fields(_FILTERS, paths=paths))
 
     def hashes(self, paths: Sequence[str]) -> dict[str, str]:
-        """The blob that each file would become. None is written."""
+        """Return the id of the blob that each file would become, without writing any."""
         if not paths:
             return {}
-        (self.git_dir / "paths").write_bytes(join(paths))
-        entries = (entry.split("\t", 1) for entry in split(self._run(_HASH, self._commit).read_bytes()))
-        ids = {path: words.split()[1] for words, path in entries}
+        entries = (entry.split("\t", 1) for entry in self._fields(_HASH, self._commit, paths=paths))
+        ids = {path: details.split()[1] for details, path in entries}
         return {path: ids[path] for path in paths if path in ids}
 
-    def record(self, present: Sequence[str], deleted: Sequence[str]) -> str:
-        """The commit's tree with these changes, imported into the repository."""
+    def write_tree(self, present: Sequence[str], deleted: Sequence[str]) -> str:
+        """Import the commit's tree with these changes into the repository, and return the new tree."""
         repository = self._snapshots.repository
         if self._commit and not present and not deleted:
             return repository.tree(self._commit)
-        (self.git_dir / "deleted").write_bytes(join(deleted))
-        (self.git_dir / "present").write_bytes(join(present))
-        start = "" if self.index.exists() else 'git read-tree "$1"\n'
-        with self._run(start + (_FORGET if deleted else "") + _RECORD, self._commit).open("rb") as pack:
+        script = ("" if self.index.exists() else 'git read-tree "$1"\n') + (_FORGET if deleted else "") + _WRITE_TREE
+        with self._run(script, self._commit, deleted=deleted, present=present).open("rb") as pack:
             repository.git("unpack-objects", "-q", "--strict", stdin=pack)
         return repository.tree((self.git_dir / "tree").read_text().strip())
 
-    def _run(self, script: str, *args: str) -> Path:
-        """The file that holds what the script printed."""
+    def _fields(self, script: str, *args: str, **lists: Sequence[str]) -> list[str]:
+        return split(self._run(script, *args, **lists).read_bytes())
+
+    def _run(self, script: str, *args: str, **lists: Sequence[str]) -> Path:
+        """Run a shell script in the sandbox, and return the file that holds its stdout.
+
+        The script finds each of `lists` in the file of that name in $GIT_DIR.
+        """
+        for name, paths in lists.items():
+            (self.git_dir / name).write_bytes(join(paths))
         gitdirs, scratch = self._snapshots.gitdirs, self._scratch
         work, git_dir = gitdirs.mount(self.folder, "work"), gitdirs.mount(self.git_dir, "git", writable=True)
         mounts = (work, git_dir, *gitdirs.object_mounts)
@@ -187,14 +189,16 @@ class SandboxedGit:
             code = process.wait()
             timer.cancel()
             stderr.truncate()  # where git stopped writing
-        words = (scratch / "stderr").read_bytes()
+        complaints = (scratch / "stderr").read_bytes()
         if code:
-            raise GitError(f"on the files in {self.folder}", words or f"exit code {code}".encode())
-        self.unopened.update(shortened(os.fsdecode(path)) for path in _UNOPENED.findall(words))
+            raise GitError(f"on the files in {self.folder}", complaints or f"exit code {code}".encode())
+        self.unopened.update(truncate_path(os.fsdecode(path)) for path in _UNOPENED.findall(complaints))
         return scratch / "stdout"
 
 
 class Snapshots:
+    """What all snapshots of a repository share. `launcher` is the environment from which the sandbox is started."""
+
     def __init__(self, repository: Repository, sandbox: Sandbox, launcher: Mapping[str, str]) -> None:
         self.repository = repository
         self.sandbox = sandbox
@@ -204,16 +208,15 @@ class Snapshots:
         self.launcher = {**launcher, "PATH": f"{git.parent}{os.pathsep}{os.defpath}"}
 
     @contextlib.contextmanager
-    def reading(
-        self, folder: Path, commit: str | None, ignored: Iterable[str], scratch: Path
-    ) -> Iterator[SandboxedGit]:
+    def git_on(self, folder: Path, commit: str | None, ignored: Iterable[str], scratch: Path) -> Iterator[SandboxedGit]:
+        """Yield a sandboxed git for `folder`, with a fresh git folder in `scratch` that is removed afterwards."""
         scratch /= "git-snapshot"
         remove(scratch)
-        reader = SandboxedGit(self, folder, commit, scratch)
+        git = SandboxedGit(self, folder, commit, scratch)
         try:
-            self.gitdirs.make(reader.git_dir, commit, "snapshot", ignored)
+            self.gitdirs.make(git.git_dir, commit, "snapshot", ignored)
             (scratch / "home").mkdir()
             (scratch / "tmp").mkdir()
-            yield reader
+            yield git
         finally:
             remove(scratch)

@@ -20,12 +20,12 @@ def test_a_folder_arrives_with_its_links_and_modes_and_without_its_devices(tmp_p
 
 def test_a_stamp_changes_only_with_the_files(tmp_path):
     write(tmp_path, {"a": "1", "other": "1"})
-    parcel = Archive("p", str(tmp_path), ("a",))
-    first = parcel.stamped().name
+    archive = Archive("p", str(tmp_path), ("a",))
+    first = archive.versioned().name
     write(tmp_path, {"other": "22", "more": ""})
-    assert parcel.stamped().name == first
+    assert archive.versioned().name == first
     write(tmp_path, {"a": "22"})
-    assert parcel.stamped().name != first
+    assert archive.versioned().name != first
 
 
 def test_merging_writes_through_no_link(tmp_path):

@@ -5,13 +5,13 @@ from tests.support.git import write
 
 
 def visit(fleet, *used):
-    """A job comes and uses these parcels."""
-    depot = NodeCache(fleet)
-    write(depot.path, {f"parcels/{name}/file": "" for name in used})
+    """A job comes and uses these archives."""
+    cache = NodeCache(fleet)
+    write(cache.path, {f"parcels/{name}/file": "" for name in used})
     for name in used:
-        os.utime(depot.kept(name), (0, 0))  # as an archive may have it
-    depot.unlock(used)
-    return depot
+        os.utime(cache.archive(name), (0, 0))  # as an archive may have it
+    cache.unlock(used)
+    return cache
 
 
 def test_a_node_keeps_what_a_job_has_used_within_a_week_or_may_be_using(tmp_path, monkeypatch):
@@ -19,8 +19,8 @@ def test_a_node_keeps_what_a_job_has_used_within_a_week_or_may_be_using(tmp_path
     active, gone, busy = visit("active", "new", "old"), visit("gone", "seed"), visit("busy", "seed")
     for ended in (active, gone):
         (ended.scratch / "held").unlink()
-    for path in (active.kept("old"), gone.path, busy.path, busy.kept("seed")):
+    for path in (active.archive("old"), gone.path, busy.path, busy.archive("seed")):
         os.utime(path, (0, 0))
     NodeCache("next").unlock(())
     assert os.listdir(active.path / "parcels") == ["new"] and not active.scratch.exists()
-    assert not gone.path.exists() and busy.kept("seed").exists() and busy.scratch.exists()
+    assert not gone.path.exists() and busy.archive("seed").exists() and busy.scratch.exists()

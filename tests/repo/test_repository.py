@@ -16,12 +16,11 @@ def fork(top, start, files):
     return commit(top, files)
 
 
-def test_find_and_resolve(top, tmp_path):
-    repository = Repository.find(top / "src")
+def test_open_and_resolve(top, tmp_path):
+    repository = Repository(top)
     assert (repository.top, repository.git_dir) == (top, top / ".git")
     assert repository.resolve("main") == git(top, "rev-parse", "HEAD")
     assert [repository.resolve(rev) for rev in ("nope", "--all", "^main", "main..main")] == [None] * 4
-    assert Repository.find(tmp_path) is None
     with pytest.raises(FleetError, match="not a git repository"):
         Repository(tmp_path)
 

@@ -71,13 +71,13 @@ def test_a_node_sends_back_nothing_that_is_withheld(bench, top, tmp_path):
     (node / "copies").mkdir(parents=True)
     store = NodeRepository(node / "git", RemoteCheckout.load(checkout.scratch))
     bundles.pack(bench.repository, bench.base, [], node / "bundle")
-    store.take(node / "bundle")
+    store.add_bundle(node / "bundle")
     received = NodeCheckout(store, node / "copies", None, node / "job", backend("bwrap"))
-    received.lay_out(str(top))
+    received.prepare_as_sender(str(top))
     write(received.path, {"new.dat": "hunter2", "plain": "x"})
     with open(received.path / "large", "wb") as file:
         file.truncate(300_000_000)
-    received.hand_back(returned_bundle(checkout.scratch)).store(checkout.scratch)
+    received.pack_result(returned_bundle(checkout.scratch)).store(checkout.scratch)
     with pytest.raises(UnsafeWork, match=r"large: the limit.*new\.dat: git stores it") as refused:
         shipped.snapshot(checkout)
     assert bench.changed(refused.value.tree) == {"plain": "A"}

@@ -21,43 +21,43 @@ def test_ignored_files_are_copied_and_never_committed(make_bench, top, copy):
 
 
 def test_each_job_gets_a_private_copy_of_what_set_up_left(bench):
-    setup, seed = bench.throwaway("setup"), bench.layout.run / "seeds" / "1"
+    setup, cache = bench.throwaway("setup"), bench.layout.run / "seeds" / "1"
     bench.run(setup, SETUP)
-    bench.checkouts.save_setup_cache(setup, seed)
+    bench.checkouts.save_setup_cache(setup, cache)
     bench.checkouts.discard(setup)
-    bench.checkouts.save_setup_cache(setup, seed)
+    bench.checkouts.save_setup_cache(setup, cache)
     script = """
     test -z "$(git status --porcelain)"; test -d empty; test -x .venv/link
     test "$(cat build/out src/made ~/cache | uniq)" = made
     echo spoilt | tee build/out build/more src/made ~/cache docs/mine; echo '!*' >.gitignore
     """
     for name in ("first", "second"):
-        assert bench.work(script, name=name, setup_cache=seed) == {".gitignore": "M", "docs/mine": "A"}
+        assert bench.work(script, name=name, setup_cache=cache) == {".gitignore": "M", "docs/mine": "A"}
 
 
 def test_nothing_is_copied_through_a_committed_link_or_over_a_tracked_file(make_bench, top, tmp_path):
     write(top, {".env": "secret", "build/key": "secret"})
     bench = make_bench(copy=(".env", "build/**"))
-    setup, seed = bench.throwaway("setup"), bench.layout.run / "seed"
+    setup, cache = bench.throwaway("setup"), bench.layout.run / "seed"
     bench.run(setup, SETUP)
-    bench.checkouts.save_setup_cache(setup, seed)
+    bench.checkouts.save_setup_cache(setup, cache)
     outside = tmp_path / "outside"
     outside.mkdir()
     planter = bench.throwaway("planter")
     bench.run(planter, f"rm -r build; ln -s {outside} build; ln -s {outside} docs; ln -s {outside}/f empty")
     planted = bench.repository.commit(bench.checkouts.snapshot(planter), [bench.base], "Links\n", 1)
-    assert bench.run(bench.throwaway(commit=planted, setup_cache=seed), "readlink docs") == str(outside)
+    assert bench.run(bench.throwaway(commit=planted, setup_cache=cache), "readlink docs") == str(outside)
     assert list(outside.iterdir()) == []
     tracked = commit(top, {"src/made": "tracked"})
-    assert bench.run(bench.throwaway(commit=tracked, setup_cache=seed), "cat src/made") == "tracked"
+    assert bench.run(bench.throwaway(commit=tracked, setup_cache=cache), "cat src/made") == "tracked"
 
 
 def test_a_worktree_does_not_keep_its_copy_of_the_folders_that_set_up_made(bench, top, tmp_path):
-    setup, seed = bench.throwaway("setup"), bench.layout.run / "seed"
+    setup, cache = bench.throwaway("setup"), bench.layout.run / "seed"
     bench.run(setup, f"{SETUP}\nmkdir -p src/build lib/.venv; touch src/build/out lib/.venv/tool")
-    bench.checkouts.save_setup_cache(setup, seed)
+    bench.checkouts.save_setup_cache(setup, cache)
     write(tmp_path, {"outside/.venv/precious": ""})
-    checkout = bench.worktree(commit=commit(top, {"src/build/tracked": ""}))._replace(setup_cache=seed)
+    checkout = bench.worktree(commit=commit(top, {"src/build/tracked": ""}))._replace(setup_cache=cache)
     bench.run(checkout, f"test -e .venv/bin/tool; rm -r lib; ln -s {tmp_path}/outside lib; echo mine >docs/mine")
     bench.checkouts.discard(checkout)
     assert not any((checkout.path / name).exists() for name in (".venv", "build"))

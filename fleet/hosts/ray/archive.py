@@ -1,9 +1,9 @@
-"""Files and folders as tar archives. No link is followed, in packing or in unpacking."""
+"""Sending files and folders as tar archives. No link is followed, in packing or in unpacking."""
 
 import contextlib
 import os
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,25 +11,24 @@ from fleet.base.digest import digest
 from fleet.base.files import remove, walk
 from fleet.repo.copies import make_folders
 
-CHUNK = 8 * 2**20
-_CONTENT = "content"
+_CONTENT = "content"  # the name of the top member
 
 
 class Archive(NamedTuple):
-    """What lies at `source`, or of a folder only `members`. A node keeps a parcel whose name it has seen."""
+    """A file or folder to send: all of `source`, or only `members` of it. A node's cache knows it by `name`."""
 
     name: str
     source: str
     members: tuple[str, ...] | None = None
 
-    def pack(self, archive: Path) -> None:
-        with tarfile.open(archive, "w") as tar:
+    def pack(self, file: Path) -> None:
+        with tarfile.open(file, "w") as tar:
             for path, name in self._contents():
                 with contextlib.suppress(FileNotFoundError):  # another job's output may change meanwhile
-                    tar.add(path, name, recursive=False, filter=_plain)
+                    tar.add(path, name, recursive=False, filter=_sanitized)
 
-    def stamped(self) -> "Archive":
-        """Named after its files' sizes and times, so that it travels again only when they change."""
+    def versioned(self) -> "Archive":
+        """Add a hash of the files' sizes and times to the name, so that they are sent again only if they change."""
         statuses = ((name, path.lstat()) for path, name in self._contents())
         stamps = [(name, status.st_size, status.st_ctime_ns) for name, status in statuses if name != _CONTENT]
         return self._replace(name=f"{self.name}-{digest(self.source, stamps)}")
@@ -42,18 +41,18 @@ class Archive(NamedTuple):
             yield path, f"{_CONTENT}/{path.relative_to(top)}"
 
 
-def unpack(archive: Path, target: Path) -> None:
-    """`target` appears whole or not at all, and the archive is used up."""
-    partial = archive.with_name(f"{archive.name}.partial")
+def unpack(file: Path, target: Path) -> None:
+    """Extract a tar file as `target`, which appears whole or not at all, and delete the file."""
+    partial = file.with_name(f"{file.name}.partial")
     remove(partial)
-    with tarfile.open(archive) as tar:
+    with tarfile.open(file) as tar:
         # It holds one walk of a tree, so no member lies behind another's link. Links may lead anywhere, as in a venv.
-        tar.extraction_filter = lambda member, _: _ours(member)
+        tar.extraction_filter = lambda member, _: _owned_by_us(member)
         tar.extractall(partial)
     target.parent.mkdir(parents=True, exist_ok=True)
     os.rename(partial / _CONTENT, target)
     remove(partial)
-    archive.unlink()
+    file.unlink()
 
 
 def merge(source: Path, target: Path) -> None:
@@ -69,23 +68,18 @@ def merge(source: Path, target: Path) -> None:
             path.replace(target / relative)
 
 
-def chunks(file: Path) -> Iterable[bytes]:
-    with file.open("rb") as opened:
-        while chunk := opened.read(CHUNK):
-            yield chunk
-
-
 def _walk(top: Path) -> list[Path]:
-    """Parents first, and always in the same order."""
+    """List the paths below a folder, parents first, and always in the same order."""
     return [Path(path) for path in sorted(entry.path for entry in walk(top))]
 
 
-def _plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+def _sanitized(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """Drop devices and setuid bits, and make folders writable by their owner."""
     member.mode = member.mode & 0o777 | (0o700 if member.isdir() else 0)
     return None if member.isdev() else member
 
 
-def _ours(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """Root would otherwise give files to the sender's user."""
+def _owned_by_us(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Give a member to this user. Root would otherwise give it to the sender's."""
     member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
     return member

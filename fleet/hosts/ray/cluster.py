@@ -1,4 +1,4 @@
-"""Joining a cluster as a driver, and putting what it says into words."""
+"""Connecting to a Ray cluster as a driver, and wording its errors and resources for the user."""
 
 import logging
 import os
@@ -17,13 +17,13 @@ _AS_NODE = "must be one of its nodes (`ray start --address=HOST:PORT --num-cpus=
 _AS_CLIENT = "both it and the head node need `ray[client]`"
 
 
-def settings() -> dict[str, str]:
-    """All that a driver gets of the launcher's environment: Ray's own variables, such as its token."""
+def driver_environment() -> dict[str, str]:
+    """Return all that a driver gets of the launcher's environment: Ray's own variables, such as its token."""
     return {name: value for name, value in os.environ.items() if name.startswith("RAY_")} | _FIXED
 
 
 def connect(address: str) -> None:
-    """Raises FleetError if the cluster does not answer. Ray alone would try for minutes."""
+    """Join the cluster, or raise FleetError. The port is tried first, since Ray alone would keep trying for minutes."""
     try:
         if address != "auto":
             host, _, port = address.removeprefix("ray://").rpartition(":")
@@ -47,9 +47,9 @@ def connect(address: str) -> None:
 
 
 def cause_in(report: str) -> str:
-    """Where a traceback, or Ray's report of a death, gives the cause."""
+    """Return the line of a traceback, or of Ray's report of a death, that gives the cause."""
     return one_line(last_line(report), 500)
 
 
-def described(resources: Mapping[str, float]) -> str:
+def describe_resources(resources: Mapping[str, float]) -> str:
     return ", ".join(f"{amount:.15g} {one_line(name)}" for name, amount in resources.items()) or "nothing"

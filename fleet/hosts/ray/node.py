@@ -1,7 +1,6 @@
-"""One job on a node: a Ray actor that holds the job's resources, and does what the job's relay asks."""
+"""The node's side of a job: a Ray actor that holds the job's resources, and does what the job's relay asks."""
 
 import contextlib
-import json
 import os
 import subprocess
 import sys
@@ -12,79 +11,93 @@ from typing import NamedTuple
 from fleet.base.files import remove, write_atomic
 from fleet.base.text import one_line
 from fleet.hosts.ray import archive, node_cache
-from fleet.hosts.ray.archive import CHUNK, Archive
+from fleet.hosts.ray.archive import Archive
 from fleet.hosts.ray.payload import Payload
-from fleet.hosts.runtime import RUNTIME
+from fleet.hosts.runtime import RUNTIME, write_ticket
 from fleet.repo.remote import NodeCheckout, NodeRepository, RemoteSnapshot
 from fleet.runner.cleanup import clean_up
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox import backend, system
 from fleet.sandbox.rights import Rights
 
-BUNDLE, SEED = "bundle", "seed"  # among the names of files in transit
+BUNDLE, SETUP_CACHE = "bundle", "seed"  # two of the names that `put` and `get` take; the rest are archives'
+CHUNK = 8 * 2**20  # bytes of a file in one call
 _POLL_SECONDS = 0.1
 
 
 class Missing(NamedTuple):
+    """Which node took the job, and what it lacks of the payload."""
+
     node: str
-    parcels: list[str]
+    archives: list[str]
     tips: list[str] | None  # the commits that it has; None if the job's own is among them
 
 
 class Progress(NamedTuple):
+    """What the runner has written since the last `poll`, and the job's figures so far."""
+
     log: bytes
     session: bytes
     figures: End
-    over: bool  # and there is no more to read
+    done: bool  # the runner has exited, and there is no more to read
 
 
 class NodeResults(NamedTuple):
+    """How a job ended on a node, and what it left."""
+
     end: End
     message: str
-    receipt: RemoteSnapshot
-    files: list[str]  # to `get`
+    snapshot: RemoteSnapshot
+    files: list[str]  # the names that `get` can now fetch
 
 
 class NodeActor:
-    def arrive(self, payload: Payload) -> Missing:
+    """One job on a node. The relay calls `open`, `put`, `start`, `poll`, `finish`, `get` and `close`, in that order."""
+
+    def open(self, payload: Payload) -> Missing:
+        """Take the job, lock the fleet's cache, and say what must be sent."""
         import ray
 
-        self._payload, self._depot = payload, node_cache.NodeCache(payload.fleet)
-        self._folder = JobFolder(self._depot.scratch / "job")
-        self._transit = self._depot.scratch / "transit"
+        self._payload, self._cache = payload, node_cache.NodeCache(payload.fleet)
+        self._folder = JobFolder(self._cache.scratch / "job")
+        self._transit = self._cache.scratch / "transit"
         self._transit.mkdir()
-        self._store = NodeRepository(self._depot.git_dir, payload.checkout) if payload.checkout else None
-        self._received: NodeCheckout | None = None
+        self._repository = NodeRepository(self._cache.git_dir, payload.checkout) if payload.checkout else None
+        self._checkout: NodeCheckout | None = None
         self._sent = {self._folder.log: 0, self._folder.session: 0}
-        missing = [parcel.name for parcel in payload.parcels if not self._place(parcel).exists()]
-        return Missing(ray.get_runtime_context().get_node_id(), missing, self._store.wants() if self._store else None)
+        missing = [each.name for each in payload.archives if not self._path_of(each).exists()]
+        tips = self._repository.known_tips() if self._repository else None
+        return Missing(ray.get_runtime_context().get_node_id(), missing, tips)
 
     def put(self, name: str, chunk: bytes) -> None:
+        """Append a chunk to a file that is being sent here."""
         with open(self._transit / name, "ab") as file:
             file.write(chunk)
 
     def get(self, name: str, offset: int) -> bytes:
+        """Read a chunk of a file that `finish` has packed."""
         return _read(self._transit / name, offset)
 
     def start(self, prompt: bytes) -> None:
+        """Unpack what was sent, make the checkout, and start the runner."""
         folder, payload = self._folder, self._payload
-        for parcel in payload.parcels:
-            if (tar := self._transit / parcel.name).exists():
-                archive.unpack(tar, self._place(parcel))
-        if self._store and (bundle := self._transit / BUNDLE).exists():
-            self._store.take(bundle)
-        self._depot.unlock(used=(parcel.name for parcel in payload.kept))
+        for each in payload.archives:
+            if (tar := self._transit / each.name).exists():
+                archive.unpack(tar, self._path_of(each))
+        if self._repository and (bundle := self._transit / BUNDLE).exists():
+            self._repository.add_bundle(bundle)
+        self._cache.unlock(used=(each.name for each in payload.cached))
 
         folder.home.mkdir(parents=True)
         write_atomic(folder.prompt, prompt)
         folder.write_job(self._job_here())
-        ticket = self._depot.scratch / "ticket"
-        write_atomic(ticket, json.dumps({"folder": str(folder.path), "environ": dict(os.environ)}), mode=0o600)
-        with open(self._depot.scratch / "stderr", "wb") as stderr:
+        write_ticket(ticket := self._cache.scratch / "ticket", folder.path, os.environ)
+        with open(self._cache.scratch / "stderr", "wb") as stderr:
             argv = [sys.executable, "-P", "-m", "fleet.hosts.ray.node_runner", str(ticket)]
             self._runner = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=stderr)
 
-    def news(self, stop: bool, at_once: bool) -> Progress:
+    def poll(self, stop: bool, at_once: bool) -> Progress:
+        """Wait briefly for the runner, having first told it to stop if that is asked."""
         if stop:
             self._folder.stop(at_once=at_once)
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -94,30 +107,31 @@ class NodeActor:
         return Progress(log, session, self._folder.live(), exited and not (log or session))
 
     def finish(self) -> NodeResults:
-        folder, end, receipt = self._folder, self._folder.end(), RemoteSnapshot()
+        """Read how the job ended, and pack what goes back."""
+        folder, end, snapshot = self._folder, self._folder.end(), RemoteSnapshot()
         if not folder.claimed:
-            said = (self._depot.scratch / "stderr").read_text(errors="replace")
+            said = (self._cache.scratch / "stderr").read_text(errors="replace")
             end = End("failed", f"its runner did not start: {one_line(said[-400:], 400)}", time.time())
         elif end is None:
             clean_up(folder, os.environ)
             end = folder.wait()
         remove(self._transit)
         self._transit.mkdir()
-        for parcel in self._payload.returning:
-            Archive(parcel.name, str(self._place(parcel))).pack(self._transit / parcel.name)
-        if self._received:
-            receipt = self._received.hand_back(self._transit / BUNDLE)
-        if self._received and self._payload.job.rights.installs and end.cause == "ok":
-            self._received.save_as_setup_cache(seed := self._depot.scratch / SEED)
-            Archive(SEED, str(seed)).pack(self._transit / SEED)
-        return NodeResults(end, folder.final_message(), receipt, os.listdir(self._transit))
+        for each in self._payload.sent_back:
+            Archive(each.name, str(self._path_of(each))).pack(self._transit / each.name)
+        if self._checkout:
+            snapshot = self._checkout.pack_result(self._transit / BUNDLE)
+        if self._checkout and self._payload.job.rights.installs and end.cause == "ok":
+            self._checkout.save_as_setup_cache(cache := self._cache.scratch / SETUP_CACHE)
+            Archive(SETUP_CACHE, str(cache)).pack(self._transit / SETUP_CACHE)
+        return NodeResults(end, folder.final_message(), snapshot, os.listdir(self._transit))
 
-    def leave(self) -> None:
-        remove(self._depot.scratch)
+    def close(self) -> None:
+        remove(self._cache.scratch)
 
-    def _place(self, parcel: Archive) -> Path:
-        is_kept = parcel in self._payload.kept
-        return self._depot.kept(parcel.name) if is_kept else self._depot.scratch / "parcels" / parcel.name
+    def _path_of(self, sent: Archive) -> Path:
+        is_cached = sent in self._payload.cached
+        return self._cache.archive(sent.name) if is_cached else self._cache.scratch / "parcels" / sent.name
 
     def _unsent(self, path: Path) -> bytes:
         data = _read(path, self._sent[path])
@@ -125,19 +139,20 @@ class NodeActor:
         return data
 
     def _job_here(self) -> Job:
-        """The same job, at the same paths inside its sandbox, on this node's files."""
+        """Prepare the checkout, and return the job with its mounts on this node's files, at the same paths inside."""
         payload, job, folder = self._payload, self._payload.job, self._folder
-        here = {source: str(self._place(parcel)) for source, parcel in payload.mounts.items()}
+        here = {source: str(self._path_of(each)) for source, each in payload.mounts.items()}
         rights = job.rights._replace(
             home=str(folder.home),
             tmp=str(folder.tmp),
             mounts=tuple(mount._replace(source=here.get(mount.source, mount.source)) for mount in job.rights.mounts),
             hidden=(*job.rights.hidden, str(node_cache.folder()), str(RUNTIME)),
         )
-        if self._store and payload.copies:
-            copies, seed = self._place(payload.copies), self._place(payload.seed) if payload.seed else None
-            self._received = NodeCheckout(self._store, copies, seed, folder.path, backend(job.sandbox))
-            prepared = self._received.lay_out(rights.cwd)
+        if self._repository and payload.copies:
+            copies = self._path_of(payload.copies)
+            cache = self._path_of(payload.setup_cache) if payload.setup_cache else None
+            self._checkout = NodeCheckout(self._repository, copies, cache, folder.path, backend(job.sandbox))
+            prepared = self._checkout.prepare_as_sender(rights.cwd)
             top = prepared.cwd  # of equal targets the later wins: the checkout over a grant, and the rest over it
             around = [mount for mount in rights.mounts if mount.target == top]
             mounts = (*around, *prepared.mounts, *(mount for mount in rights.mounts if mount.target != top))
@@ -149,12 +164,12 @@ class NodeActor:
             session_link=None,
             earlier_home=None,
             sweep=tuple(here[source] for source in job.sweep if source in here),
-            watch=str(self._received.path) if job.watch and self._received else None,
+            watch=str(self._checkout.path) if job.watch and self._checkout else None,
         )
 
 
 def _with_gpus(rights: Rights) -> tuple[Rights, dict[str, str]]:
-    """Just the GPUs that Ray gave this actor."""
+    """Limit the rights to the GPUs that Ray gave this actor, and return the variables that name them."""
     import ray
 
     if not (ids := [str(id) for id in ray.get_gpu_ids()]):

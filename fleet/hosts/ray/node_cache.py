@@ -1,4 +1,4 @@
-"""What a node keeps of one fleet from job to job: its repository, what set-up left, and shared/."""
+"""What a node keeps of a fleet from job to job: its repository, its setup cache, its copied files and shared/."""
 
 import contextlib
 import os
@@ -16,11 +16,15 @@ _KEPT_SECONDS = 7 * 86400
 
 
 def folder() -> Path:
+    """Return the folder that holds the caches of all fleets on this node."""
     return platformdirs.user_cache_path("fleet") / "depots"
 
 
 class NodeCache:
-    """Locked from its opening until `unlock`, so that jobs which arrive together fetch a thing once."""
+    """One job's handle on a fleet's cache, with a `scratch` folder for that job.
+
+    The cache is locked from its opening until `unlock`, so that jobs which arrive together fetch a thing once.
+    """
 
     def __init__(self, fleet: str) -> None:
         self.path = folder() / fleet
@@ -34,22 +38,23 @@ class NodeCache:
             locks.take(self.scratch / "held")  # for as long as this process lives
         self._lock = locks.take(self.path / "lock")
 
-    def kept(self, name: str) -> Path:
+    def archive(self, name: str) -> Path:
+        """Return where the cached archive of that name lies, unpacked."""
         return self.path / "parcels" / name
 
     def unlock(self, used: Iterable[str]) -> None:
-        """`used` names the parcels that this job needs, which are then kept for another week."""
+        """Let the next job in. `used` names the archives that this job needs, which are kept for another week."""
         for name in used:
-            os.utime(self.kept(name))
+            os.utime(self.archive(name))
         os.close(self._lock)
 
 
 def _prune() -> None:
-    """Remove what dead jobs left, and the depots and parcels that no job has used for a week."""
-    for depot in filter(Path.is_dir, folder().iterdir()):
-        jobs = list(depot.glob("job-*"))
+    """Remove what dead jobs left, and the caches and archives that no job has used for a week."""
+    for cache in filter(Path.is_dir, folder().iterdir()):
+        jobs = list(cache.glob("job-*"))
         dead = [job for job in jobs if locks.holder(job / "held") is None]
-        unused = filter(_is_old, [*depot.glob("parcels/*"), depot] if dead == jobs else [])
+        unused = filter(_is_old, [*cache.glob("parcels/*"), cache] if dead == jobs else [])
         for path in [*unused, *dead]:
             with contextlib.suppress(OSError):  # its runner may still be on its way out
                 remove(path)

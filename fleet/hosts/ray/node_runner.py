@@ -1,4 +1,4 @@
-"""The runner on a node. It stops its job when its input closes, for then nobody is left to count the cost."""
+"""The runner on a node. It stops its job when its stdin closes: the actor is gone, and nobody counts the cost."""
 
 import os
 import signal

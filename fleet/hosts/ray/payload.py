@@ -1,4 +1,4 @@
-"""What travels to a node with a job. Paths that the plan grants do not: they are the node's own."""
+"""What is sent to a node with a job. Paths that the plan grants are not sent: they are the node's own."""
 
 import os
 import socket
@@ -15,49 +15,54 @@ from fleet.runner.job import Job, JobFolder
 
 
 class Payload(NamedTuple):
-    fleet: str  # names the node's depot
+    """A job, and the list of the files that it needs on a node. The files follow if the node asks for them."""
+
+    fleet: str  # names the fleet's cache on the node
     job: Job
     checkout: RemoteCheckout | None  # None for a worker that sees no repository
     mounts: dict[str, Archive]  # by their source here
-    copies: Archive | None
-    seed: Archive | None
-    kept: list[Archive]  # those that later jobs will need again
+    copies: Archive | None  # the user's ignored files that the checkout gets
+    setup_cache: Archive | None
+    cached: list[Archive]  # those of the above that the node keeps for later jobs
 
     @property
-    def parcels(self) -> list[Archive]:
-        return [*self.mounts.values(), *filter(None, (self.copies, self.seed))]
+    def archives(self) -> list[Archive]:
+        return [*self.mounts.values(), *filter(None, (self.copies, self.setup_cache))]
 
     @property
-    def returning(self) -> list[Archive]:
+    def sent_back(self) -> list[Archive]:
+        """The archives that the job may write, which come back when it has ended."""
         writable = {mount.source for mount in self.job.rights.mounts if mount.writable}
-        return [parcel for source, parcel in self.mounts.items() if source in writable]
+        return [archive for source, archive in self.mounts.items() if source in writable]
 
 
 def payload_of(folder: JobFolder, layout: Layout) -> Payload:
+    """Work out what the job in `folder` needs sent."""
     job, checkout = folder.job(), RemoteCheckout.load(folder.path)
     shared = Path(os.path.realpath(layout.shared))
     writable = {mount.source for mount in job.rights.mounts if mount.writable}
-    mounts, kept = {}, []
+    mounts, cached = {}, []
     for n, source in enumerate(dict.fromkeys(mount.source for mount in job.rights.mounts)):
-        if travels(Path(source), (*layout.entries, shared)) and os.path.exists(source):
-            parcel = Archive(f"mount-{n}", source, _outputs(layout) if Path(source) == layout.workers else None)
+        if is_sent(Path(source), (*layout.entries, shared)) and os.path.exists(source):
+            archive = Archive(f"mount-{n}", source, _outputs(layout) if Path(source) == layout.workers else None)
             if Path(source) == shared and source not in writable:
-                kept.append(parcel := parcel._replace(name="shared").stamped())
-            mounts[source] = parcel
-    copies = seed = None
+                cached.append(archive := archive._replace(name="shared").versioned())
+            mounts[source] = archive
+    copies = setup_cache = None
     if checkout:
-        kept.append(copies := Archive("copies", checkout.top, tuple(checkout.copied)).stamped())
-    if checkout and checkout.seed:  # it never changes, but after a reset another may have its name
-        kept.append(seed := Archive(f"seed-{digest(checkout.seed, os.stat(checkout.seed).st_mtime_ns)}", checkout.seed))
-    return Payload(digest(socket.gethostname(), layout.root), job, checkout, mounts, copies, seed, kept)
+        cached.append(copies := Archive("copies", checkout.top, tuple(checkout.copied)).versioned())
+    if checkout and (path := checkout.setup_cache):  # it never changes, but after a reset another may have its path
+        cached.append(setup_cache := Archive(f"seed-{digest(path, os.stat(path).st_mtime_ns)}", path))
+    return Payload(digest(socket.gethostname(), layout.root), job, checkout, mounts, copies, setup_cache, cached)
 
 
-def travels(path: Path, fleets_own: Sequence[Path]) -> bool:
-    return any(map(path.is_relative_to, fleets_own))
+def is_sent(path: Path, fleet_files: Sequence[Path]) -> bool:
+    """Whether a mounted path is sent to the node, as only the fleet's own files are."""
+    return any(map(path.is_relative_to, fleet_files))
 
 
 def _outputs(layout: Layout) -> tuple[str, ...]:
-    """Not the event streams that lie beside them, which are large."""
+    """List the workers' output folders and their files, without the large event streams that lie beside them."""
     folders = layout.workers.glob("*/output")
     paths = (path for folder in folders for path in (folder, *(Path(entry.path) for entry in walk(folder))))
     return tuple(str(path.relative_to(layout.workers)) for path in paths)

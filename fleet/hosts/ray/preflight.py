@@ -1,8 +1,9 @@
-"""Before a launch: whether the cluster answers, and whether each node that could get a job could run it.
+"""The check before a launch: that the cluster answers, and that each node which could get a job could run it.
 
 It runs as a program of its own, because the launcher goes on to fork, which Ray's threads would not survive.
 """
 
+import importlib
 import json
 import os
 import pickle
@@ -17,29 +18,31 @@ import fleet
 from fleet.base.digest import digest
 from fleet.base.errors import FleetError
 from fleet.hosts.ray import NODE_SANDBOX
-from fleet.hosts.ray.cluster import cause_in, connect, described, settings
-from fleet.hosts.ray.payload import travels
+from fleet.hosts.ray.cluster import cause_in, connect, describe_resources, driver_environment
+from fleet.hosts.ray.payload import is_sent
 from fleet.runner.readiness import Needs
 from fleet.sandbox.probe import probe
 
-_PATIENCE = 180  # seconds
+_TIMEOUT_SECONDS = 180
 _SAME_FLEET = "Install this same fleet, with its extra, in the Python that runs Ray there."
 
 
 class Demand(NamedTuple):
+    """What one kind of job needs of a node. `title` names it in messages."""
+
     title: str
     resources: Mapping[str, float]
     paths: tuple[Path, ...]  # granted
     needs: Needs | None  # None for fleet's own jobs
 
 
-def check_cluster(address: str, demands: Sequence[Demand], fleets_own: Sequence[Path]) -> list[str]:
-    """Raises FleetError on what would fail a job, and returns warnings."""
-    asked = [each._replace(paths=tuple(p for p in each.paths if not travels(p, fleets_own))) for each in demands]
+def check_cluster(address: str, demands: Sequence[Demand], fleet_files: Sequence[Path]) -> list[str]:
+    """Run the check in a subprocess. Raises FleetError on what would fail a job, and returns warnings."""
+    asked = [each._replace(paths=tuple(p for p in each.paths if not is_sent(p, fleet_files))) for each in demands]
     argv = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
-    question = pickle.dumps((address, asked))
+    question, env = pickle.dumps((address, asked)), os.environ | driver_environment()
     try:
-        done = subprocess.run(argv, input=question, capture_output=True, env=os.environ | settings(), timeout=_PATIENCE)
+        done = subprocess.run(argv, input=question, capture_output=True, env=env, timeout=_TIMEOUT_SECONDS)
         answer = json.loads(done.stdout.splitlines()[-1])
     except subprocess.TimeoutExpired:
         raise FleetError(f"The Ray cluster at {address} did not answer in time. Look at `ray status`.") from None
@@ -52,6 +55,7 @@ def check_cluster(address: str, demands: Sequence[Demand], fleets_own: Sequence[
 
 
 def main() -> None:
+    """The subprocess: read the question from stdin, and print the answer as the last line of stdout."""
     address, demands = pickle.load(sys.stdin.buffer)
     try:
         connect(address)
@@ -63,15 +67,14 @@ def main() -> None:
 
 
 def _ask_nodes(demands: list[Demand]) -> list[str]:
+    """Run `check_node` on each node that has the resources for some demand, and return the warnings."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def inspect(question: bytes) -> tuple[str | None, list[str]]:
-        """This function travels whole, so that it can say so if the node has no fleet."""
+    def check(question: bytes) -> tuple[str | None, list[str]]:
+        """Return an error, or warnings. Ray sends a nested function's code, so this runs even without fleet."""
         try:
-            from fleet.hosts.ray import preflight
-
-            return None, preflight.inspect_here(question)
+            return None, importlib.import_module("fleet.hosts.ray.preflight").check_node(question)
         except ImportError as error:
             return f"{error}. {_SAME_FLEET}", []
         except Exception as error:
@@ -79,7 +82,7 @@ def _ask_nodes(demands: list[Demand]) -> list[str]:
 
     nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     warnings = [
-        f"No node has {described(demand.resources)}, so {demand.title} will wait until one joins."
+        f"No node has {describe_resources(demand.resources)}, so {demand.title} will wait until one joins."
         for demand in demands
         if not any(_fits(demand, node) for node in nodes)
     ]
@@ -87,7 +90,7 @@ def _ask_nodes(demands: list[Demand]) -> list[str]:
     for node in nodes:
         if fitting := [demand for demand in demands if _fits(demand, node)]:
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            task = ray.remote(inspect).options(num_cpus=0, scheduling_strategy=there)
+            task = ray.remote(check).options(num_cpus=0, scheduling_strategy=there)
             name = f"{node['NodeID'][:8]} ({node['NodeManagerHostname']})"
             asked[name] = task.remote(pickle.dumps((_source_digest(), pickle.dumps(fitting))))
     for name, answer in asked.items():
@@ -101,7 +104,8 @@ def _ask_nodes(demands: list[Demand]) -> list[str]:
     return warnings
 
 
-def inspect_here(question: bytes) -> list[str]:
+def check_node(question: bytes) -> list[str]:
+    """Check the node on which this runs. The demands are unpickled only once its fleet is known to match."""
     source, demands = pickle.loads(question)
     if source != _source_digest():
         raise FleetError(f"It has another version of fleet. {_SAME_FLEET}")
@@ -124,5 +128,5 @@ def _fits(demand: Demand, node: Mapping[str, Any]) -> bool:
 
 
 def _source_digest() -> str:
-    """Jobs travel as Python objects, so both ends need the very same code."""
+    """Hash fleet's source. Jobs travel as Python objects, so both ends need the very same code."""
     return digest([path.read_text(encoding="utf-8") for path in sorted(Path(fleet.__file__).parent.rglob("*.py"))])

@@ -1,7 +1,9 @@
-"""The program in a job's window when the job runs on a cluster: it stands in for the runner.
+"""The relay: the program in a job's window when the job runs on a cluster. It stands in for the runner.
 
-Ray ends an actor when its driver goes. Each relay is the driver of one job, so that a job outlives the supervisor,
-and never outlives the one process that records its cost.
+Ray ends an actor when its driver goes. Each relay is the driver of one job, so that a job outlives the supervisor, and
+never outlives the one process that records its cost.
+
+Ray is imported only inside functions: by then the job is claimed, and Ray's variables are set from the ticket.
 """
 
 import contextlib
@@ -21,8 +23,8 @@ from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.hosts.ray import archive
-from fleet.hosts.ray.cluster import cause_in, connect, described
-from fleet.hosts.ray.node import BUNDLE, SEED, Missing, NodeActor, NodeResults, Progress
+from fleet.hosts.ray.cluster import cause_in, connect, describe_resources
+from fleet.hosts.ray.node import BUNDLE, CHUNK, SETUP_CACHE, Missing, NodeActor, NodeResults, Progress
 from fleet.hosts.ray.payload import payload_of
 from fleet.repo import bundles, remote
 from fleet.repo.repository import Repository
@@ -31,46 +33,54 @@ from fleet.runner.job import FULL, End, JobFolder
 from fleet.runner.log import Log
 
 _SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP}
-_RETRY_SECONDS = 10
+_RETRY_SECONDS = 10  # between tries to join the cluster
+_QUIET_SECONDS = 5  # how long a job may wait for a node before its log says so
+_PLACEMENT_TRIES = 5
+_SILENT_SECONDS = 5  # how long `kill --force` waits for a node. Ray takes a minute to give one up
 
 
 class Relay:
+    """The relay's process: its signals, its log and the job's end record. `run` has a thread of its own."""
+
     def __init__(self, folder: JobFolder) -> None:
         self.folder = folder
-        self.stop = self.at_once = False
+        self.stop = self.at_once = False  # whether a signal has asked the job to stop, and to do so at once
         self._log = Log(folder.log)
-        self._deciding = threading.Lock()
+        self._lock = threading.Lock()
         self._begun = False
 
     def note(self, text: str) -> None:
-        """For its log, and for `status` until the job has words of its own."""
+        """Add a line to the job's log, and show it in `status` until the job has words of its own."""
         self._log.add("note", text)
         self.folder.write_live(self.folder.live()._replace(last_msg=one_line(text)))
 
     def begin(self) -> None:
-        """From here on there may be a runner, which must be stopped and asked what it has spent."""
-        with self._deciding:
+        """Mark that there may be a runner from now on, which must be stopped and asked what it has spent."""
+        with self._lock:
             self._begun = True
 
     def end(self, end: End) -> NoReturn:
+        """Write the job's end record, and exit."""
         try:
             self.folder.write_end(end._replace(finished_at=time.time()))
         finally:
             os._exit(0)
 
     def await_signals(self) -> NoReturn:
+        """Turn signals into a request to stop. Before `begin` there is nothing to stop, so the job ends at once."""
         while True:
             if (number := signal.sigwait(_SIGNALS)) == signal.SIGHUP:
                 continue
-            with self._deciding:
+            with self._lock:
                 self.stop, self.at_once = True, self.at_once or number == signal.SIGQUIT
                 if not self._begun:
                     self.end(End("killed", "it was killed"))
 
     def run(self, address: str, layout: Layout) -> NoReturn:
+        """Run the job on the cluster, and end with a record whatever happens."""
         try:
             self._join(address)
-            end = RemoteJob(self, layout).make()
+            end = RemoteJob(self, layout).run()
         except Exception as error:
             cause = str(error) if isinstance(error, FleetError | OSError) else f"a bug in fleet ({error!r})"
             end = self.folder.live()._replace(cause="failed", reason=one_line(f"fleet could not run it: {cause}", 1000))
@@ -80,7 +90,7 @@ class Relay:
         self.end(end)
 
     def _join(self, address: str) -> None:
-        """The cluster answered at launch, so it is waited for, like a rate limit."""
+        """Connect, for however long that takes. The cluster answered at launch, so an outage is waited out."""
         noted = False
         while True:
             try:
@@ -92,12 +102,9 @@ class Relay:
             time.sleep(_RETRY_SECONDS)
 
 
-_QUIET_SECONDS = 5  # to be placed, before its log says that it waits
-_PLACINGS = 5
-_SILENT_SECONDS = 5  # how long `kill --force` waits for a node. Ray takes a minute to give one up
-
-
 class RemoteJob:
+    """The calls to one job's `NodeActor`: send what the job needs, follow it, and fetch what it made."""
+
     def __init__(self, relay: Relay, layout: Layout) -> None:
         self._relay, self._folder = relay, relay.folder
         self._payload = payload_of(self._folder, layout)
@@ -106,7 +113,7 @@ class RemoteJob:
         self._node: str | None = None
         self._actor: Any = None
 
-    def make(self) -> End:
+    def run(self) -> End:
         import ray
         from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
@@ -115,7 +122,7 @@ class RemoteJob:
             self._relay.begin()
             self._call("start", self._folder.prompt.read_bytes())
             self._follow()
-            end = self._bring_back(self._call("finish"))
+            end = self._fetch_results(self._call("finish"))
         except RayTaskError as error:
             if isinstance(error.cause, Exception) and disk.lacks_room(error.cause):
                 return self._folder.live()._replace(cause="full", reason=FULL)
@@ -128,7 +135,7 @@ class RemoteJob:
             self._relay.note(reason := f"{what}: {cause_in(str(error))}")
             return self._folder.live()._replace(cause="lost", reason=reason)
         with contextlib.suppress(RayError, ConnectionError):
-            self._call("leave")
+            self._call("close")
             ray.kill(self._actor)
         return end._replace(node=self._node)
 
@@ -137,63 +144,66 @@ class RemoteJob:
         return (self._node or "?")[:8]
 
     def _place(self) -> Missing:
-        """Ray may pick a node whose death it has not noticed yet. That costs the job no attempt."""
+        """Get the job a node. Ray may pick one whose death it has not noticed yet, which costs no attempt."""
         from ray.exceptions import RayActorError
 
-        for _ in range(_PLACINGS - 1):
+        for _ in range(_PLACEMENT_TRIES - 1):
             with contextlib.suppress(RayActorError):
-                return self._arrive()
-        return self._arrive()
+                return self._start_actor()
+        return self._start_actor()
 
-    def _arrive(self) -> Missing:
+    def _start_actor(self) -> Missing:
         import ray
 
         resources = dict(self._payload.job.resources)
         self._actor = ray.remote(NodeActor).options(**_actor_options(resources)).remote()
-        arrival = self._actor.arrive.remote(self._payload)
-        if not ray.wait([arrival], timeout=_QUIET_SECONDS)[0]:
-            self._relay.note(f"waiting for a node with {described(resources)} free")
-        wants: Missing = ray.get(arrival)
-        self._node = wants.node
-        self._folder.write_live(self._folder.live()._replace(node=wants.node))
-        return wants
+        opening = self._actor.open.remote(self._payload)
+        if not ray.wait([opening], timeout=_QUIET_SECONDS)[0]:
+            self._relay.note(f"waiting for a node with {describe_resources(resources)} free")
+        missing: Missing = ray.get(opening)
+        self._node = missing.node
+        self._folder.write_live(self._folder.live()._replace(node=missing.node))
+        return missing
 
-    def _send(self, wants: Missing) -> None:
+    def _send(self, missing: Missing) -> None:
         sent = []
-        if (checkout := self._payload.checkout) and wants.tips is not None:
+        if (checkout := self._payload.checkout) and missing.tips is not None:
             repository = Repository(Path(checkout.top), Path(checkout.git_dir))
-            bundles.pack(repository, checkout.commit, wants.tips, self._transit / BUNDLE)
+            bundles.pack(repository, checkout.commit, missing.tips, self._transit / BUNDLE)
             self._put(BUNDLE)
-            sent.append("new commits" if wants.tips else "the repository")
-        for parcel in self._payload.parcels:
-            if parcel.name in wants.parcels:
-                parcel.pack(self._transit / parcel.name)
-                self._put(parcel.name)
-                sent += ["what set-up left"] * (parcel == self._payload.seed)
+            sent.append("new commits" if missing.tips else "the repository")
+        for each in self._payload.archives:
+            if each.name in missing.archives:
+                each.pack(self._transit / each.name)
+                self._put(each.name)
+                if each == self._payload.setup_cache:
+                    sent.append("what set-up left")
         self._relay.note(f"on node {self._short_name}" + (f", which was sent {' and '.join(sent)}" if sent else ""))
 
     def _follow(self) -> None:
+        """Copy the runner's log, session and figures into the job's folder until the runner exits."""
         folder, unshown, saved = self._folder, b"", None
         with open(folder.log, "ab", buffering=0) as log_file, open(folder.session, "ab", buffering=0) as session:
             if link := self._payload.job.session_link:
                 folder.link_session(Path(link))
             while True:
-                news = self._news()
-                if (figures := news.figures._replace(finished_at=0.0)) != saved:
+                progress = self._poll()
+                if (figures := progress.figures._replace(finished_at=0.0)) != saved:
                     saved = figures
-                    folder.write_live(news.figures._replace(node=self._node))
-                whole, newline, unshown = (unshown + news.log).rpartition(b"\n")
+                    folder.write_live(progress.figures._replace(node=self._node))
+                whole, newline, unshown = (unshown + progress.log).rpartition(b"\n")
                 log_file.write(whole + newline)
-                session.write(news.session)
+                session.write(progress.session)
                 for entry in log.parse(whole.decode(errors="replace")):
                     log.show(entry)
-                if news.over:
+                if progress.done:
                     return
 
-    def _news(self) -> Progress:
+    def _poll(self) -> Progress:
+        """Wait for the node's next report. Raises GetTimeoutError if a forced kill finds the node silent."""
         import ray
 
-        asked = self._actor.news.remote(self._relay.stop, self._relay.at_once)
+        asked = self._actor.poll.remote(self._relay.stop, self._relay.at_once)
         while True:
             try:
                 return cast(Progress, ray.get(asked, timeout=_SILENT_SECONDS))
@@ -201,29 +211,32 @@ class RemoteJob:
                 if self._relay.at_once:
                     raise
 
-    def _bring_back(self, results: NodeResults) -> End:
+    def _fetch_results(self, results: NodeResults) -> End:
+        """Fetch what the job left into its folder. Its cost is saved first, in case the relay dies meanwhile."""
         scratch = self._folder.path
         self._folder.write_live(results.end._replace(cause="lost", reason="its relay died", node=self._node))
-        for parcel in self._payload.returning:
-            archive.unpack(self._get(parcel.name), arrived := self._transit / "arrived")
-            archive.merge(arrived, Path(parcel.source))
+        for each in self._payload.sent_back:
+            archive.unpack(self._get(each.name), arrived := self._transit / "arrived")
+            archive.merge(arrived, Path(each.source))
             remove(arrived)
         if BUNDLE in results.files:
             self._get(BUNDLE).replace(remote.returned_bundle(scratch))
-        if SEED in results.files:
-            archive.unpack(self._get(SEED), remote.returned_setup_cache(scratch))
+        if SETUP_CACHE in results.files:
+            archive.unpack(self._get(SETUP_CACHE), remote.returned_setup_cache(scratch))
         write_atomic(self._folder.message, results.message, sync=True)
-        results.receipt.store(scratch)
+        results.snapshot.store(scratch)
         return results.end
 
     def _call(self, method: str, *args: object) -> Any:
+        """Call a method of the actor, and wait for its result."""
         import ray
 
         return ray.get(getattr(self._actor, method).remote(*args))
 
     def _put(self, name: str) -> None:
-        for chunk in archive.chunks(self._transit / name):
-            self._call("put", name, chunk)
+        with open(self._transit / name, "rb") as file:
+            while chunk := file.read(CHUNK):
+                self._call("put", name, chunk)
         (self._transit / name).unlink()
 
     def _get(self, name: str) -> Path:
@@ -234,6 +247,7 @@ class RemoteJob:
 
 
 def _actor_options(resources: Mapping[str, float]) -> dict[str, Any]:
+    """Translate a job's resources into Ray's options for an actor."""
     own = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
     custom = {name: amount for name, amount in resources.items() if name not in own}
     return {"resources": custom, **{option: resources.get(name, 0) for name, option in own.items()}}
