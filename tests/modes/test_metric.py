@@ -45,6 +45,7 @@ SCORE = r"score: (\S+)"
         ("loss 3, step 500\n", r"loss ([0-9.]+)", 3),
         ("loss 0.9312\n", r"loss (\d\.\d\d)", 0.93),
         ("loss 12.5\n", r"loss (\d+)\.\d", 12),
+        ("best: inf\nt: 2 (-3%)\nt: info\n", r"^t: ([0-9.]+)", 2),
         ("loss...5\n", r"(\d+)", 5),
         ('{"a":[5,10]}\n', r"\[([^,]+)", 5),
         ("step 12 345.6 ms\n", r"([0-9.]+) ms", 345.6),
@@ -73,6 +74,11 @@ def test_one_value_is_read(stdout, regex, value):
         ("1\n-inf\n", None, "not a finite"),
         ("METRIC a=nan\n1\n", None, "not a finite"),
         ("1e999\n", None, "not a finite"),
+        ("1.7976931348623157e+308\n", None, "too large"),
+        ("METRIC t=950 ms\n3\n", None, "`950 ms` .* not a finite"),
+        ("METRIC a=1\nMETRIC a=None\n", None, "`None` .* not a finite"),
+        *((f"t: 1\nt: {last}\n", r"t: ([0-9.]+)", f"also `t: {last}`") for last in ("nan", "-inf", "-3")),
+        ("t: 1.5\nt: NaN\n", r"t: (\d+\.\d+)", "also `t: NaN`"),
         ("score: 1\nscore: n/a\n", SCORE, "`n/a`"),
         ("score: \x1b[2J\n\x1b[0m\n", SCORE, "the last is `score:`"),
         ("\x1b[0m\n", None, "nothing on stdout"),
@@ -88,7 +94,7 @@ def test_anything_else_is_no_metric(stdout, regex, reason):
     "number",
     [
         *("0,93", "1,002", "1.002,5", "1 002", "1'200", "1_200", "1\u202f200"),
-        *("1:02.5", "1:00:02", "1m02.0s", "1m 2s", "1h0m2s", "2 minutes, 3 seconds"),
+        *("1:02.5", "1:00:02", "1m02.0s", "1m 2s", "1h0m2s", "2 minutes, 3 seconds", "1s200ms", "1 s 200 ms"),
     ],
 )
 def test_no_part_of_a_number_passes_for_it(number, regex):
@@ -104,6 +110,8 @@ def test_no_part_of_a_number_passes_for_it(number, regex):
         ("t 12.5", r"(\d+)$"),
         ("t 12", r"t.*(\d+)"),
         ("t \u22125", r"(\d+)"),
+        ("t -$5", r"(\d+)"),
+        ("t \u20135", r"(\d+)"),
         ("t .5", r"(\d+)"),
     ],
 )
@@ -131,6 +139,11 @@ def read_after(baseline, candidate):
         ("t: 2 it/s", "t: 2 s/it"),
         ("t: 950 ± 3 ms", "t: 1.2 ± 0.1 s"),
         ("t (ms): 950", "t (s): 1.2"),
+        ("t in ms: 950", "t in s: 1.2"),
+        ("t: 950 (± 3) ms", "t: 1.2 (± 0.1) s"),
+        ("t: 950 ms: ok", "t: 1.2 s: ok"),
+        ("t: 950 | ms", "t: 1.2 | s"),
+        ('{"t": 950, "unit": "ms"}', '{"t": 1.2, "unit": "s"}'),
         ("t_ms=950", "t_s=1.2"),
         ("METRIC loss=1.2", "METRIC accuracy=0.9"),
         ("t: $1.2", "t: 95 cents"),
@@ -178,7 +191,7 @@ def test_a_huge_line_does_not_hide_the_metric():
 
 
 @given(
-    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=3),
+    st.lists(st.floats(-1e300, 1e300), min_size=1, max_size=3),
     st.text("abc 12=.", max_size=10),
     st.sampled_from([("{}", None), ("METRIC m={}", None), ("the score: {} points", SCORE)]),
 )

@@ -75,6 +75,42 @@ def test_a_winner_reaches_the_target_only_if_further_runs_agree():
     assert attempt(NOISY, [30, 31], [9, 10, 11], target=28)[0].belief.score.reaches(28)
 
 
+def test_a_test_that_seldom_fails_does_not_reach_the_target_by_a_streak():
+    assert not start([1] * 15 + [0], target=1).score.reaches(1)
+    assert not attempt(NOISY, [20] * 20 + [10], [9, 10, 11], target=20)[0].belief.score.reaches(20)
+
+
+def test_the_first_candidate_with_noise_does_not_reach_the_target_in_two_runs():
+    assert not attempt(EXACT, [5, 5, 5, -20], [1], target=5)[0].belief.score.reaches(5)
+    judgement, runs = attempt(EXACT, [5], [1], target=5)
+    assert (judgement.belief.score.reaches(5), runs["candidate"]) == (True, 10)
+
+
+@pytest.mark.parametrize("place", [0, 3])
+def test_a_freak_run_of_the_baseline_hides_no_gain_and_flatters_none(place):
+    values = [100, 101, 99, 100.5, 99.5]
+    values.insert(place, 0)
+    judgement, _ = attempt(belief := start(values), [110, 111, 109], [100, 101, 99])
+    assert judgement.keep
+    assert (belief.score.runs, judgement.belief.drifted) == ((6, True) if place else (5, False))
+
+
+def test_a_freak_run_in_a_confirmation_hides_no_later_gain():
+    assert attempt(NOISY, [20, 21], [9, -190, 10, 11])[0].belief.spread < 3
+    winner = attempt(NOISY, [20, 21, 19, 20, 21, 220] + [20, 21, 19] * 9, [9, 10, 11], repeats=6)[0]
+    assert winner.belief.spread < 3
+
+
+def test_a_keep_under_a_steady_drift_gives_the_gain_that_was_measured_in_turns():
+    clock = itertools.count(30)
+
+    async def measure(side):
+        return next(clock) + 100 * (side == "candidate")
+
+    judged = asyncio.run(judge(measure, NOISY, Rules()))
+    assert explain(judged, 10, 0, float).startswith("better by 100 ± ")
+
+
 def test_a_winner_that_always_has_the_top_score_reaches_it():
     assert attempt(NOISY, [20], [9, 10, 11], target=20)[0].belief.score.reaches(20)
 

@@ -11,9 +11,11 @@ from fleet.modes.autoresearch.units import Unit, is_cut_short, unit_of
 
 _EXPONENT = r"[eE][-+]?[0-9]++"
 _NUMBER = rf"[-+]?(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:{_EXPONENT})?|(?ai:nan|inf(?:inity)?))"
-_DEFAULT = rf"^\s*+(?:METRIC\s++[^\s=]++\s*+=\s*+)?({_NUMBER})\s*+$"
+_DEFAULT = rf"^\s*+(?:METRIC\s++[^\s=]++\s*+=\s*+|(?={_NUMBER}\s*+$))(.*)"
 _THOUSANDS = r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})++(?:\.[0-9]++)?"
 _REST = re.compile(rf"[0-9]*+({_EXPONENT})")
+_UNASKED = re.compile(r"(?<![\w-])(?:-?(?ai:nan|inf(?:inity)?)\b|-[0-9.]++)")  # what ([0-9.]+) passes over
+_LARGEST = 1e300  # beyond it, the statistics overflow
 _SECONDS, _SECONDS_PER_MB = 3, 1  # of CPU time, to read one eval's output
 
 
@@ -64,6 +66,11 @@ def _read(stdout: str, regex: str | None, baseline: Unit | None) -> Reading:
                 f"the eval printed more than one value for the metric: {value} and {other}",
                 'Give a metric_regex that matches only the one that counts, such as "^METRIC loss=(.+)"',
             )
+    if regex and (line := _passed_over(text, pattern)):
+        raise NoMetric(
+            f"the eval printed {value} as the metric, but also `{one_line(line, 80)}`, which metric_regex passes over",
+            "Give a metric_regex that matches only the line that counts, and captures any value, as (\\S+) does",
+        )
     unit = unit_of(first)
     if baseline is not None and not unit.agrees_with(baseline):
         raise NoMetric(
@@ -76,6 +83,15 @@ def _read(stdout: str, regex: str | None, baseline: Unit | None) -> Reading:
 def _matches(stdout: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
     lines = dict.fromkeys(plain(stdout).split("\n"))
     return (found for line in lines for found in pattern.finditer(line) if found[1] is not None)
+
+
+def _passed_over(stdout: str, pattern: re.Pattern[str]) -> str | None:
+    """A line that would hold the metric, but for a NaN, an infinity or a minus sign in its place."""
+    for line in dict.fromkeys(plain(stdout).split("\n")):
+        mended = _UNASKED.sub("1.0", line)
+        if mended != line and pattern.search(mended) and not pattern.search(line):
+            return line
+    return None
 
 
 def _missing(stdout: str, regex: str | None) -> NoMetric:
@@ -110,4 +126,6 @@ def _quoted(found: re.Match[str]) -> str:
 def _finite(text: str) -> float:
     if not re.fullmatch(f"{_NUMBER}|{_THOUSANDS}", text) or not math.isfinite(value := float(text.replace(",", ""))):
         raise NoMetric(f"the eval printed `{one_line(text, 60)}` as the metric, which is not a finite number")
+    if abs(value) > _LARGEST:
+        raise NoMetric(f"the eval printed {value} as the metric, which is too large to compare: the limit is 1e300")
     return value

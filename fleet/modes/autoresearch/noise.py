@@ -14,8 +14,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, NamedTuple, Self
 
-from fleet.modes.autoresearch.score import Sample, Score, settle
-from fleet.modes.autoresearch.stats import critical, deviation, exceeds, mean, pool
+from fleet.modes.autoresearch.score import TARGET_RUNS, Sample, Score, settle
+from fleet.modes.autoresearch.stats import critical, deviation, exceeds, mean, pool, without_a_freak
 
 Side = Literal["candidate", "incumbent"]
 Measure = Callable[[Side], Awaitable[float]]
@@ -78,6 +78,7 @@ class Judgement:
     against: float  # the incumbent's, at the time
     error: float  # the standard error of their difference; 0 if deterministic
     belief: Belief  # of whichever is the incumbent now
+    paired: float | None = None  # the candidate's in turns with the incumbent, if a drift may have moved `metric`
 
 
 async def baseline(sample: Sample, rules: Rules) -> Belief:
@@ -85,7 +86,11 @@ async def baseline(sample: Sample, rules: Rules) -> Belief:
     values = [await sample() for _ in range(rules.repeats or _AGREEING_RUNS)]
     if rules.repeats is None and len(set(values)) > 1:
         values += [await sample() for _ in range(_SCORING_RUNS - _AGREEING_RUNS)]
-    return Belief.of(await settle(Score.of(values, exact=rules.repeats == 1), sample, rules.target))
+    # A freak run would pass for noise, and hide gains for hundreds of attempts. If it came first, it was a warm-up.
+    usual = without_a_freak(values)
+    score = Score.of(usual if usual == values[1:] else values, exact=rules.repeats == 1)
+    score = await settle(score, sample, rules.target)
+    return replace(Belief.of(score if usual == values else Score.of(usual)), score=score)
 
 
 async def judge(measure: Measure, belief: Belief, rules: Rules) -> Judgement:
@@ -113,7 +118,9 @@ async def _judge_exactly(measure: Measure, belief: Belief, rules: Rules, values:
     if rules.repeats != 1:
         if (again := await measure("incumbent")) != belief.mean:
             return await _confirm(measure, _updated(belief, [again]), rules, values)
-        while len(values) < 2 or (dof := belief.dof + len(values)) < _EXACT_DOF:
+        # This candidate may be the first to have noise, and reaching the target ends the loop.
+        fewest = TARGET_RUNS if rules.target is not None and values[0] >= rules.target else 2
+        while len(values) < fewest or (dof := belief.dof + len(values)) < _EXACT_DOF:
             values.append(await measure("candidate"))
             if values[-1] != values[0]:
                 return await _confirm(measure, belief, rules, values)
@@ -165,16 +172,16 @@ async def _score_winner(
     fresh = [await measure("candidate") for _ in range(max(_SCORING_RUNS, rules.repeats or 1))]
     score = await settle(Score.of(fresh), lambda: measure("candidate"), rules.target)
     # Noise often scales with the metric, so the winner's is taken from its own runs, unless all agree.
-    spread, dof = deviation(earlier + fresh)
+    spread, dof = deviation(without_a_freak(earlier + fresh))
     old_spread = pool((belief.spread, belief.dof), deviation(old))[0]
     error = math.hypot(max(spread, score.spread) / math.sqrt(score.runs), old_spread / math.sqrt(len(old)))
     if not exceeds(score.mean - mean(old), rules.min_gain + _LASTING * error):
         return Judgement(False, score.mean, mean(old), error, _updated(belief, old))
-    usual = max(old_spread, belief.score.spread) * math.sqrt(1 / len(old) + 1 / belief.score.runs)
+    usual = old_spread * math.sqrt(1 / len(old) + 1 / belief.score.runs)
     moved = abs(mean(old) - belief.score.mean) > _DRIFTED * usual or score.mean <= belief.score.mean
     drifted = belief.drifted or moved
     winner = Belief(score.mean, score.runs, spread or old_spread, min(dof, _MEMORY_DOF), score, drifted=drifted)
-    return Judgement(True, score.mean, mean(old), error, winner)
+    return Judgement(True, score.mean, mean(old), error, winner, mean(earlier[-len(old) :]) if moved else None)
 
 
 def _resolution(values: Sequence[float]) -> float:
@@ -187,7 +194,8 @@ def _updated(belief: Belief, values: Sequence[float]) -> Belief:
     shift = mean(values) - belief.mean
     scaled = abs(shift) / math.sqrt(1 / belief.runs + 1 / len(values))  # varies as one run does
     limit = _SURPRISING * belief.spread or math.inf
-    spread, dof = pool((belief.spread, belief.dof), deviation(values), (min(scaled, limit), 1))
+    among = min(deviation(values)[0], limit), len(values) - 1
+    spread, dof = pool((belief.spread, belief.dof), among, (min(scaled, limit), 1))
     runs = len(values) + (0 if scaled > limit else min(belief.runs, _MEMORY_RUNS))
     centre = belief.mean + shift * len(values) / runs
     return replace(belief, mean=centre, runs=runs, spread=spread, dof=min(dof, _MEMORY_DOF), unchecked=0)

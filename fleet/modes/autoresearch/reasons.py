@@ -11,16 +11,17 @@ _BEYOND_NOISE = 3  # standard errors
 
 def explain(judged: Judgement, best: float, min_gain: float, metric: Callable[[float], float]) -> str:
     """`best` is the incumbent's reported score, and `metric` turns a score into the number that the eval prints."""
-    gain = judged.metric - judged.against
+    candidate = judged.metric if judged.paired is None else judged.paired
+    gain = candidate - judged.against
     if not judged.error:
         return _exactly(gain, judged.keep, min_gain)
     decimals = 2 - int(math.frexp(judged.error)[1] * math.log10(2))  # further ones are noise
-    ours, theirs, score = (round(metric(each), decimals) for each in (judged.metric, judged.against, best))
+    ours, theirs, score = (round(metric(each), decimals) for each in (candidate, judged.against, best))
     figures = f"{ours:.15g} against {theirs:.15g} for the best"
     if theirs != score:
         figures += f" in its latest runs (its score is {score:.15g})"
     if judged.keep:
-        verdict = f"better by {gain:.4g} ± {judged.error:.2g}"
+        verdict = f"better by {gain:.4g} ± {judged.error:.2g}" + ("" if judged.paired is None else " side by side")
     elif abs(gain) <= _BEYOND_NOISE * judged.error:
         verdict = "within the noise"
     elif gain < 0:

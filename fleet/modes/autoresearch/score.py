@@ -9,7 +9,7 @@ from fleet.modes.autoresearch import stats
 
 Sample = Callable[[], Awaitable[float]]  # one fresh run
 
-_TARGET_RUNS, _MOST_RUNS = 10, 30
+TARGET_RUNS, _MOST_RUNS = 10, 30
 _CONFIDENCE = 3.8  # normal deviates
 
 
@@ -31,8 +31,11 @@ class Score:
         return Score(self.mean + shift / runs, runs, spread)
 
     def reaches(self, target: float) -> bool:
-        """Whether enough runs put it at or beyond the target, by more than luck would."""
-        if self.exact or self.runs < _TARGET_RUNS:
+        """Whether enough runs put it at or beyond the target, by more than luck would.
+
+        Runs that all agree give no measure of luck: a test that fails one time in ten often passes ten in a row.
+        """
+        if self.exact or self.runs < (TARGET_RUNS if self.spread else _MOST_RUNS):
             return self.exact and self.mean >= target
         return self.mean - stats.critical(_CONFIDENCE, self.runs - 1) * self.spread / math.sqrt(self.runs) >= target
 

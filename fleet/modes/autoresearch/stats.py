@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+_FREAK = 8  # standard deviations
+
 
 def mean(values: Sequence[float]) -> float:
     """The mean. It is exact when all the values agree, which a plain sum is not."""
@@ -13,6 +15,14 @@ def deviation(values: Sequence[float]) -> tuple[float, int]:
     """The standard deviation, and its degrees of freedom."""
     centre, dof = mean(values), len(values) - 1
     return math.hypot(*(value - centre for value in values)) / math.sqrt(dof or 1), dof
+
+
+def without_a_freak(values: Sequence[float]) -> list[float]:
+    """The values, less one that lies far from all the others. Where those agree, it is all that shows of the noise."""
+    centre, rest = mean(values), list(values)
+    rest.remove(farthest := max(values, key=lambda value: abs(value - centre)))
+    is_freak = len(rest) >= 4 and 0 < _FREAK * deviation(rest)[0] < abs(farthest - mean(rest))
+    return rest if is_freak else list(values)
 
 
 def pool(*parts: tuple[float, int]) -> tuple[float, int]:

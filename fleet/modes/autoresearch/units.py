@@ -9,6 +9,8 @@ from fleet.base.text import one_line
 _FIGURE = r"[0-9]++(?:[.,][0-9]++)*+(?:[eE][-+]?[0-9]++)?"
 _TIME = r"(?:d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?)(?![^\W\d])"
 _LONG_TIME = r"(?:d|days?|h|hrs?|hours?|m|mins?|minutes?)"
+_SECOND = r"(?:s|secs?|seconds?)"
+_SHORT_TIME = r"[mnu\u00b5\u03bc]s(?![^\W\d])"
 _SEPARATOR = "[,_'\u2019\u00a0\u2009\u202f]"  # of thousands
 _WHOLE = r"(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})++|[0-9]++)"  # what may come before a decimal comma
 _NOT_ZERO = r"(?<![\w.:])(?=[0:]*+[1-9])"
@@ -20,12 +22,15 @@ _PART = re.compile(
     rf"|\x01 ?{_LONG_TIME},? ?{_FIGURE} ?{_TIME}|\x01[hm][0-9]|\x000\x01[xX][0-9a-fA-F]"  # 1m02.0s, 0x1f
     rf"|{_NOT_ZERO}[0-9]++ ?{_LONG_TIME},? ?(?:0++ ?{_LONG_TIME},? ?)?\x00[^\x01]*+\x01 ?{_TIME}"
     rf"|{_NOT_ZERO}[0-9]++[hm]\x00"
+    rf"|\x00[0-9]++\x01 ?{_SECOND} ?{_FIGURE} ?{_SHORT_TIME}"  # 1s 200ms
+    rf"|{_NOT_ZERO}[0-9]++ ?{_SECOND} ?\x00[^\x01]*+\x01 ?{_SHORT_TIME}"
     r"|\x01(?: ?[x*\u00d7\u00b7] ?10(?:\^|\*\*|[\u207b\u2070-\u2079\u00b9\u00b2\u00b3])|[dD][-+][0-9])"  # 1.5 x 10^3
     r"|\x00[1-9][0-9]{0,2}\x01 0[0-9]{2}(?![0-9])|(?<![\w.])[1-9][0-9]{0,2} \x000[0-9]{2}[.\x01]"  # 1 002
 )
 # The same, unless the user's pattern itself asks for the character there, as it may in a row of CSV:
 _CUT_BEFORE = re.compile(
-    r"(?:[0-9][eE][-+]?|(?<![\w-])-|\u2212|[0-9]|(?<![^\W\d]|\.)\.)\x00[0-9.]"  # 2e-05, -5, 12, 1.5
+    r"(?:[0-9][eE][-+]?|(?<![\w-])[-\u2013][$\u20ac\u00a3\u00a5]?|\u2212"  # 2e-05, -5, -$5
+    r"|[0-9]|(?<![^\W\d]|\.)\.)\x00[0-9.]"  # 12, 1.5
     rf"|[0-9]{_SEPARATOR}\x00[0-9]{{3}}(?![0-9])"  # 1,002
     rf"|(?:(?<![\w.,])|(?<=[0-9][hm])){_WHOLE},\x00[0-9]++\x01(?![,.][0-9])"  # 0,93
 )
@@ -37,10 +42,12 @@ _GROUPED = re.compile(r"\x00[1-9][0-9]{0,2}\x01 [0-9]{3}(?![0-9])|(?<![\w.])[1-9
 _AMONG_FIGURES = re.compile(r"[0-9] \x00|\x01 [0-9]")
 
 _WORD = r"(?:[^\W\d_]|[%\u2030\u00b0$\u20ac\u00a3\u00a5])++(?:/[^\W\d_]++)*+"
-_OTHER_FIGURES = rf"(?:\s*+(?:\u00b1|\+/?-|[-/\u2013])\s*+{_FIGURE}%?+)*+"  # 950 ± 3 ms, 1.2/3.4/5.6 ms
+# Between a number and its unit, as in 950 ± 3 ms and 1.2/3.4/5.6 ms:
+_OTHER_FIGURES = rf"(?:\s*+\(?(?:\u00b1|\+/?-|[-/\u2013])\s*+{_FIGURE}%?+\)?)*+"
 _ATTACHED = re.compile(rf"\x01(?!(?:st|nd|rd|th)\b)({_WORD})")
-_SPACED = re.compile(rf"(?<!\.)\x01{_OTHER_FIGURES}\s*+[(\[]?({_WORD})(?![\w=:])")
-_LABELLED = re.compile(rf"(?:[(\[]({_WORD})[)\]]|_({_WORD}))[\"']?\s*+[:=]?\s*+\x00")  # time (ms): 9, time_ms=9
+_SPACED = re.compile(rf"(?<!\.)\x01{_OTHER_FIGURES}\s*+(?:[(\[]|\|\s*+)?({_WORD})(?![\w=]|:(?! [^\W\d]))")
+_LABELLED = re.compile(rf"(?:[(\[]({_WORD})[)\]]|(?:_| in )({_WORD}))[\"']?\s*+[:=]?\s*+\x00")  # t (ms): 9, t_ms=9
+_FIELD = re.compile(rf"\bunits?[\"']?\s*+[:=]\s*+[\"']?({_WORD})", re.IGNORECASE)  # "unit": "ms"
 _NAME = re.compile(r"\s*+METRIC\s++([^\s=]++)\s*+=\s*+$")
 _SIGN = re.compile(r"([$\u20ac\u00a3\u00a5])\x00")
 _SCALE = r"(?:pico|nano|micro|milli|centi|kilo|mega|giga|tera|kibi|mebi|gibi|[pnu\u00b5\u03bcmck]|[KMGTP]i?|ki)"
@@ -87,7 +94,8 @@ class Unit(NamedTuple):
 
 def unit_of(found: re.Match[str]) -> Unit:
     text = _marked(found)
-    words = [match[match.lastindex or 0] for form in (_SIGN, _SPACED, _LABELLED) if (match := form.search(text))]
+    forms = _SIGN, _SPACED, _LABELLED, _FIELD
+    words = [match[match.lastindex or 0] for form in forms if (match := form.search(text))]
     units = [word for word in words if _KNOWN.fullmatch(word)]
     if attached := _ATTACHED.search(text):
         units.insert(0, attached[1])
