@@ -47,7 +47,7 @@ class Loop:
         self._tops = command, psutil.Process(int(subprocess.check_output(ask)))
 
     def reach(self, n: int) -> None:
-        decided = self._journal.state.iterations
+        decided = self._journal.state.loop.iterations
         while n not in decided:
             assert self._command.poll() is None, "the loop ended early"
             time.sleep(0.03)

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fleet.modes.autoresearch.noise import Rules, Side, baseline, judge
+from fleet.tasks.search.noise import Rules, Side, baseline, judge
 
 LENGTHS = (10, 50, 500)
 TARGET = 0.25  # standard deviations beyond the level at the start

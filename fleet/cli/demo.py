@@ -10,8 +10,8 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.text import dollars
+from fleet.cli.arguments import NoSandbox
 from fleet.cli.init import agent_clis, agent_named
-from fleet.cli.options import NoSandbox
 from fleet.cli.terminal import require_yes, say
 
 _FELL_SHORT = (1, 3)  # exit codes of `run` after which the next fleet may still do well
@@ -66,7 +66,7 @@ def demo(
 
 
 def _run(root: Path, no_sandbox: bool) -> int:
-    """`fleet run`, as the user would start it. It gets our signals, so that it stops its workers."""
+    """Start `fleet run` as the user would, and return its exit code. It gets our signals."""
     import subprocess
 
     argv = [sys.executable, "-P", "-m", "fleet", "run", str(root), *(["--no-sandbox"] if no_sandbox else [])]

@@ -12,7 +12,7 @@ from fleet.base.layout import Layout
 from fleet.cli.terminal import console, say
 from fleet.engine import control
 from fleet.engine.journal import Journal
-from fleet.views.events import describe
+from fleet.views.feed import describe
 from fleet.views.status import status_of
 from fleet.views.summary import summary
 
@@ -53,7 +53,7 @@ def follow(layout: Layout, journal: Journal, interruption: Interruption, *, quie
             journal.limit = None
         show()
     saw_the_end = journal.state.stop is not None and journal.state.stop is not earlier_stop
-    if not journal.state.launch or (journal.is_gone and not saw_the_end):
+    if not journal.state.is_launched or (journal.is_gone and not saw_the_end):
         say(_GONE.format(folder=layout.private), aside=True)
         return 1
     if not quiet:
@@ -83,7 +83,7 @@ def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]
         due = 0.0
 
         def show() -> None:
-            """At once if there is news. While only the clocks move, so seldom that it costs next to nothing."""
+            """Redraw at once if there is news. While only the clocks move, redraw seldom, to cost next to nothing."""
             nonlocal drawn, due
             pid, events = control.supervisor_pid(layout), journal.catch_up()
             folders = (layout.root, *map(layout.job, journal.state.open))  # for .paused, and for jobs' live figures

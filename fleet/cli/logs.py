@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fleet.base.errors import FleetError
-from fleet.cli.options import Follow, Lines
-from fleet.cli.roots import Root, find, find_with_id, launched, require_known, worker_ids
+from fleet.cli.arguments import Follow, Lines, Root, find, find_with_id, launched, may_run, require_known, worker_ids
 from fleet.cli.terminal import can_ask, say
+from fleet.engine.events import TOP
 from fleet.engine.state import State, Step
 
 if TYPE_CHECKING:
-    from fleet.views.events import Line
+    from fleet.views.feed import FeedLine
 
 _KIND_ALIASES = {"text": "say", "assistant": "say", "tool_use": "tool", "tool_result": "result"}
 
@@ -60,7 +60,7 @@ def view(
 
     Example: fleet view my-fleet builder -f
     """
-    from fleet.views.events import Feed
+    from fleet.views.feed import Feed
 
     layout = find(root)
     state = launched(layout)
@@ -69,10 +69,7 @@ def view(
         worker = state.worker(id)
         say(f"{id} has no log: it is {worker.status}" + (f" ({worker.reason})." if worker.reason else "."))
     if follow:
-        in_loop = state.launch["type"] in ("iterative", "autoresearch")
-        for line in feed.follow(
-            lambda now: not in_loop and now.worker(id).status not in ("PENDING", "WAITING", "RUNNING")
-        ):
+        for line in feed.follow(lambda now: not may_run(now, id)):
             _print([line], None, labelled=False)
 
 
@@ -91,7 +88,7 @@ def feed(
     Example: fleet feed my-fleet -f --type tool
     """
     from fleet.runner.log import KINDS
-    from fleet.views.events import Feed
+    from fleet.views.feed import Feed
 
     layout = find(root)
     state = launched(layout)
@@ -101,7 +98,7 @@ def feed(
     if kind and kind not in KINDS:
         raise FleetError(f"There is no kind of event called {kind}. Use one of: {', '.join(KINDS)}.")
 
-    def wanted(line: "Line") -> bool:
+    def wanted(line: "FeedLine") -> bool:
         return agent in (None, line.who) and kind in (None, line.entry.kind)
 
     source = Feed(layout, lambda step: agent in (None, step.title), with_journal=True)
@@ -115,22 +112,21 @@ def _titles(state: State) -> list[str]:
 
 
 def _selection(state: State, id: str) -> Callable[[Step], bool]:
-    """A round or attempt whole; else the latest job of that name, with its checks and all that follow."""
-    scopes = {scope.partition("-")[2]: scope for scope in state.scopes if scope.startswith(("round-", "attempt-"))}
-    if scopes and id not in worker_ids(state) and (id.isdecimal() or id == "latest"):
-        number = max(scopes, key=int) if id == "latest" else id
-        if number not in scopes:
-            raise FleetError(f"There is no log for iteration {id}. The latest is {max(scopes, key=int)}.")
-        return lambda step: step.key.startswith(f"{scopes[number]}/")
+    """Return a test for the jobs that ID names: an iteration's, or a title's from its latest attempt on."""
+    if (begun := state.loop.steps) and id not in worker_ids(state) and (id.isdecimal() or id == "latest"):
+        n = max(begun) if id == "latest" else next((n for n in begun if str(n) == id), None)
+        if n is None:
+            raise FleetError(f"There is no log for iteration {id}. The latest is {max(begun)}.")
+        return lambda step: step.pins.iterations.get(TOP) == n
     require_known(id, _titles(state))
     # In the journal's order and not by the clock, which can give two jobs one time, or go back.
     named = [step for step in state.steps.values() if step.title == id and not step.never_started]
-    latest = max((n for n, step in enumerate(named) if step.worker or not step.pins["for"]), default=0)
+    latest = max((n for n, step in enumerate(named) if step.kind != "check"), default=0)
     earlier = {step.key for step in named[:latest]}
     return lambda step: step.title == id and step.key not in earlier
 
 
-def _print(found: Iterable["Line"], last: int | None, *, labelled: bool) -> bool:
+def _print(found: Iterable["FeedLine"], last: int | None, *, labelled: bool) -> bool:
     lines = list(found)
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for entry, who in lines if last is None else lines[max(0, len(lines) - last) :]:

@@ -34,7 +34,7 @@ _COMMANDS = {
         "view": "logs.view",
         "feed": "logs.feed",
         "report": "report.report",
-        "audit": "audit.audit",
+        "audit": "report.audit",
     },
     "Finish": {"merge": "merge.merge", "cleanup": "reset.cleanup", "reset": "reset.reset"},
 }
@@ -58,7 +58,7 @@ def _fleet(
 
 
 def build_app(asked: str | None = None) -> typer.Typer:
-    """With every command, unless `asked` names one."""
+    """Return the Typer app, with every command unless `asked` names one."""
     settings = {"help_option_names": ["-h", "--help"]}
     app = typer.Typer(callback=_fleet, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=settings)
     everything = not any(asked in names for names in (*_COMMANDS.values(), _GROUPS))
@@ -78,7 +78,7 @@ def build_app(asked: str | None = None) -> typer.Typer:
 
 
 def _dispatch(words: list[str]) -> None:
-    """Scripts poll `status [ROOT] --json`, and Typer loads pydantic to read any argument, which doubles its time."""
+    """Run a command. `status [ROOT] --json`, which scripts poll, skips Typer: that would double its time."""
     match [word for word in words if word != "--json"]:
         case ["status", *root] if "--json" in words[1:] and len(root) < 2 and not "".join(root).startswith("-"):
             import_module("fleet.cli.status").status(*root, json=True)
@@ -88,7 +88,7 @@ def _dispatch(words: list[str]) -> None:
 
 
 def main() -> None:
-    """Exit 2 is bad input or a refusal, and 70 is a bug in fleet."""
+    """Run the command line. Exit 2 is bad input or a refusal, and 70 is a bug in fleet."""
     gc.set_threshold(20_000)  # imports make many objects and no garbage, and are most of a command's time
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if a parent left it ignored, every child would seem to exit 0
     for stream in (sys.stdout, sys.stderr):

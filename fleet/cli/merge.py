@@ -7,8 +7,7 @@ import typer
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import some
-from fleet.cli.options import Json, Yes
-from fleet.cli.roots import Root, find, launched
+from fleet.cli.arguments import Json, Root, Yes, find, launched
 from fleet.cli.terminal import say, say_json, warn
 from fleet.engine import control
 from fleet.engine.journal import Journal
@@ -27,9 +26,9 @@ def merge(
 
     Your own branches are never touched. Example: fleet merge my-fleet --apply
     """
-    from fleet.engine.plans import load_plan
-    from fleet.modes.checks import have_changed
-    from fleet.modes.fingerprint import out_of_date
+    from fleet.lifecycle.load import load_plan
+    from fleet.tasks.checks import have_changed
+    from fleet.tasks.make import out_of_date
     from fleet.views.merge import describe, merge_plan
     from fleet.views.places import repository_of
     from fleet.views.result import moved_on
@@ -37,39 +36,39 @@ def merge(
     from fleet.views.summary import advice
 
     layout = find(root)
-    plan = load_plan(layout, launched(layout))
-    if plan.stop_when:
+    state = launched(layout)
+    plan = load_plan(layout, state)
+    if plan.is_loop:
         raise FleetError(f"A loop has nothing to merge: it keeps its work on the branch {plan.result_branch}.")
-    if not (plan.in_worktrees and launched(layout).launch["in_git"]):
+    if not (plan.in_worktrees and state.launch.in_git):
         raise FleetError("This fleet ran in place, so it has no branches. Set `repo` to run it in worktrees.")
     if resolve and not plan.resolver:
         raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
-    if stale := list(out_of_date(plan, launched(layout))):
+    if stale := list(out_of_date(plan, state)):
         warn([f"The work of {some(stale)} is out of date, and is merged as it is. `fleet run` does it again."])
-    state = launched(layout)
     unchecked = [worker.id for worker in plan.workers.values() if have_changed(plan, state, worker)]
     if unchecked and not (apply or resolve):
         warn([f"The checks of {some(unchecked)} have changed, and have not run since. `--apply` runs them."])
     code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
     if not (repository := repository_of(layout, state)):
-        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch['git_dir']}")
+        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch.git_dir}")
     merged = merge_plan(plan, state, repository)
     if json:
         say_json(merged)
-    elif apply or resolve or merged["applied"]:
+    elif apply or resolve or merged.applied:
         say([*describe(merged), "", *advice(status_of(layout, state, None), state, merge_shown=True)])
     else:
-        say([*describe(merged), "", *moved_on(repository, state, merged["base"])])
+        say([*describe(merged), "", *moved_on(repository, state, merged.base)])
         say("Nothing was changed. `--apply` runs the gate, and builds the result branch.")
     raise typer.Exit(code)
 
 
 def _apply(layout: Layout, *, resolve: bool, yes: bool) -> int:
-    """Returns the exit code. A failed worker without a branch takes nothing from a merge."""
+    """Build the result branch, and return the exit code. A failed worker without a branch does not count."""
     from fleet.cli.following import Interruption, follow
     from fleet.cli.starting import Options, Proposal
-    from fleet.engine.launch import start
+    from fleet.lifecycle.launch import start
 
     journal = Journal(layout.journal)
     control.require_idle(layout, journal.state)
@@ -82,4 +81,4 @@ def _apply(layout: Layout, *, resolve: bool, yes: bool) -> int:
     state = journal.state
     if not state.landed:
         return code or 1
-    return int(any(state.landing.values()) or bool(state.stop and state.stop.stop_reason == "merge_incomplete"))
+    return int(any(state.left_out.values()) or bool(state.stop and state.stop.stop_reason == "merge_incomplete"))

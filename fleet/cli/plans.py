@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fleet.cli.options import Json
-from fleet.cli.roots import Root, find
+from fleet.cli.arguments import Json, Root, find
 from fleet.cli.terminal import say, say_json, warn
 from fleet.engine.journal import Journal
 
@@ -57,18 +56,17 @@ def schema(
     Example: fleet schema > fleet.schema.json
     """
     from fleet.spec.keys import plan_schema
-    from fleet.views.schema import status_schema
+    from fleet.views.status import status_schema
 
     print(jsonlib.dumps(status_schema() if status else plan_schema(), indent=2))
 
 
 def _plan(root: str, *, inherits: bool = False) -> "Plan":
-    """It `inherits` the label of the commit that it starts from. Git is asked only if that may not be HEAD."""
-    from fleet.engine.plans import load_plan
-    from fleet.engine.provenance import with_inherited_labels
+    """Load the plan. With `inherits`, it gets the label of its base commit, if that may be other than HEAD."""
+    from fleet.lifecycle.load import load_plan, with_inherited_labels
 
     layout = find(root)
     state = Journal(layout.journal).state
     plan = load_plan(layout, state)
-    asks_git = inherits and (plan.base or state.launch) and shutil.which("git")
+    asks_git = inherits and (plan.base or state.is_launched) and shutil.which("git")
     return with_inherited_labels(plan, state) if asks_git else plan

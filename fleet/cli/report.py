@@ -1,4 +1,4 @@
-"""`report`."""
+"""`report` and `audit`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from fleet.base.errors import FleetError
-from fleet.cli.roots import Root, find
-from fleet.cli.terminal import say
+from fleet.cli.arguments import Json, Root, find, launched
+from fleet.cli.terminal import say, say_json
 
 Output = Annotated[
     Path | None,
@@ -39,3 +39,17 @@ def report(root: Root = ".", output: Output = None) -> None:
     else:  # never through a link: a worker may have left one under this name
         write_atomic(output, text)
     return say(f"Wrote {output}", aside=True)
+
+
+def audit(root: Root = ".", json: Json = False) -> None:
+    """List each job's rights, files, hosts and tool calls, with every consent and decision.
+
+    Example: fleet audit my-fleet
+    """
+    from fleet.views.audit import describe
+    from fleet.views.audit_facts import audit_of
+
+    layout = find(root)
+    launched(layout)
+    facts = audit_of(layout)
+    return say_json(facts) if json else say(describe(facts))

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from fleet.base.errors import FleetError
-from fleet.cli.options import DryRun
-from fleet.cli.roots import Root, find
+from fleet.cli.arguments import DryRun, Root, find
 from fleet.cli.terminal import can_ask, require_yes, say
 from fleet.engine import control
 
@@ -21,14 +20,14 @@ def cleanup(
 
     Example: fleet cleanup my-fleet
     """
-    from fleet.engine import reset as engine
+    from fleet.lifecycle import reset as lifecycle
 
     layout = find(root)
-    engine.readable_state(layout)  # a newer format is refused before anything is touched
+    lifecycle.readable_state(layout)  # a newer format is refused before anything is touched
     with control.commanding(layout):
-        state = engine.readable_state(layout)
+        state = lifecycle.readable_state(layout)
         control.require_idle(layout, state)
-        said, all_gone = engine.cleanup(layout, state, force=force)
+        said, all_gone = lifecycle.cleanup(layout, state, force=force)
     say(said or "There are no worktrees to remove.")
     raise typer.Exit(0 if all_gone else 1)
 
@@ -45,20 +44,20 @@ def reset(
 
     Example: fleet reset my-fleet
     """
-    from fleet.engine import reset as engine
+    from fleet.lifecycle import reset as lifecycle
 
     if soft and hard:
         raise FleetError("--soft archives the run and --hard deletes it: choose one.")
     layout = find(root)
-    state = engine.readable_state(layout)
+    state = lifecycle.readable_state(layout)
     if dry_run:
-        lines = [f"  {thing}" for thing in engine.affected(layout, state)]
+        lines = [f"  {thing}" for thing in lifecycle.affected(layout, state)]
         return say([f"This would {'delete' if hard else 'archive'}:", *lines] if lines else _NO_RUN)
     if hard and not yes and can_ask():
         require_yes(f"Delete the outputs, logs and branches of the fleet in {layout.root}?")
-    if force and state.launch:
+    if force and state.is_launched:
         control.kill_fleet(layout)
     with control.commanding(layout):
-        state = engine.readable_state(layout)
+        state = lifecycle.readable_state(layout)
         control.require_idle(layout, state)
-        return say(engine.reset(layout, state, hard=hard) or _NO_RUN)
+        return say(lifecycle.reset(layout, state, hard=hard) or _NO_RUN)

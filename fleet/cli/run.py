@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli.options import DryRun, NoSandbox, Ray, Yes
-from fleet.cli.roots import Root, find, launched
+from fleet.cli.arguments import DryRun, NoSandbox, Ray, Root, Yes, find, launched
 from fleet.cli.terminal import say
 from fleet.engine import control
 from fleet.engine.journal import Journal

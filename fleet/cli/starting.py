@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
@@ -11,22 +11,23 @@ from fleet.base.text import some
 from fleet.cli.terminal import require_yes, say, warn
 from fleet.engine import control, notify, registry
 from fleet.engine.backup import lost_run
+from fleet.engine.events import Event, Memo, Relaunched
+from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
-from fleet.engine.launch import Launch, start
-from fleet.engine.plans import load_plan
-from fleet.engine.preflight import preflight
-from fleet.engine.provenance import with_inherited_labels
-from fleet.engine.state import State, Stop
-from fleet.engine.unpriced import price_warnings
+from fleet.engine.state import State
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
-from fleet.modes import mode
-from fleet.modes.checks import have_changed
-from fleet.modes.fingerprint import out_of_date, with_lost_outputs
+from fleet.lifecycle.launch import Launch, start
+from fleet.lifecycle.load import load_plan, with_inherited_labels
+from fleet.lifecycle.preflight import preflight
+from fleet.lifecycle.prices import price_warnings
+from fleet.presets import task_for
 from fleet.sandbox import preferred
 from fleet.spec.grants import grants, needs_approval
 from fleet.spec.plan import Plan
+from fleet.tasks.checks import have_changed
+from fleet.tasks.make import out_of_date, with_lost_outputs
 from fleet.views.plan import describe
-from fleet.views.unlaunched import lost_run_notice
+from fleet.views.watch import lost_run_notice
 
 
 class Options(NamedTuple):
@@ -42,13 +43,13 @@ class Proposal:
         self.layout, self._yes = layout, options.yes
         self.state = Journal(layout.journal).state
         self.plan = with_inherited_labels(load_plan(layout, self.state), self.state)
-        given = registry.consent(layout.root, self.state.run)
+        given = registry.consent_for(layout.root, self.state.run)
         cluster = given.cluster if given and options.ray is None else options.ray
         self.cluster = None if cluster is None or cluster.strip().lower() == "none" else cluster_address(cluster)
         self.sandbox = NODE_SANDBOX if self.cluster else preferred(os.environ)
         if options.no_sandbox or (given and given.unsandboxed):
             self.sandbox = "none"
-        self._grants = [*grants(self.plan), *self._night_approval()]
+        self._grants = [*grants(self.plan), *self._approvals_in_advance()]
         self._new_grants = [line for line in self._grants if not (given and line in given.grants)]
         self._lost = lost_run(layout, self.state)
         warn(self.plan.warnings)
@@ -65,12 +66,12 @@ class Proposal:
             say("The fleet is running already.")
         say("This was a dry run: nothing was started.")
 
-    def to_run(self, *, again: bool, events: Sequence[tuple[str, dict[str, Any]]] = ()) -> Launch:
+    def to_run(self, *, again: bool, events: Sequence[Event] = ()) -> Launch:
         plan, state = self.plan, self.state
         stale = out_of_date(plan, state)
-        relaunched = {name for kind, fields in events if kind == "relaunch" for name in fields["ids"]}
+        relaunched = {name for event in events if isinstance(event, Relaunched) for name in event.ids}
         stale = {name: why for name, why in stale.items() if name not in relaunched}
-        finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.stop_when}
+        finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.is_loop}
         may_run = (w for w in plan.workers.values() if w.id not in finished or w.id in stale or w.id in relaunched)
         warn(preflight(plan, may_run, self.sandbox, self.cluster))
         notify.services()
@@ -79,32 +80,22 @@ class Proposal:
         say(forgotten, aside=True)
         self.agree(pays_again=bool(stale) or bool(forgotten))
         if without_outputs := [name for name in with_lost_outputs(plan, state) if name not in relaunched]:
-            events = [*events, ("relaunch", {"ids": without_outputs})]
-        return Launch(
-            plan, mode(plan.type), self.sandbox, self._grants, again=again, events=events, cluster=self.cluster
-        )
+            events = [*events, Relaunched(without_outputs)]
+        return Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
 
     def to_merge(self, *, resolve: bool) -> Launch:
-        from fleet.modes.worktree import run_merge
+        from fleet.tasks.land import land_again
 
         stop = self.state.stop
-        if self.state.launch["task"] == "merge":  # how the workers' run ended, whatever became of that merge
-            stop = Stop(*self.state.pins["before-merge"])
+        if self.state.launch.task == "merge":  # how the workers' run ended, whatever became of that merge
+            stop = Stop(*self.state.memos["before-merge"])
         if stop is None or stop.status in ("interrupted", "paused"):
             raise FleetError("The fleet's run has not ended. Finish it with `fleet run`, or end it with `fleet kill`.")
         resolver = [self.plan.resolver] if resolve and self.plan.resolver else []
         warn(preflight(self.plan, resolver, self.sandbox, self.cluster))
         self.agree(pays_again=False)
-        merge = partial(run_merge, before=stop, resolve=resolve)
-        return Launch(
-            self.plan,
-            merge,
-            self.sandbox,
-            self._grants,
-            task="merge",
-            events=[("pin", {"key": "before-merge", "value": stop})],
-            cluster=self.cluster,
-        )
+        task, events = partial(land_again, before=stop, resolve=resolve), [Memo("before-merge", stop)]
+        return Launch(self.plan, task, self.sandbox, self._grants, self.cluster, events, merges_only=True)
 
     def agree(self, *, pays_again: bool) -> None:
         if self._new_grants:
@@ -114,22 +105,21 @@ class Proposal:
         self._say_where()
 
     def has_work_for_a_worker(self) -> bool:
-        """False only if it is certain that no worker will get a prompt."""
+        """Whether a worker may get a prompt in this run. It is False only if that is certain."""
         plan, state = self.plan, self.state
         unfinished = (w for w in plan.workers.values() if state.worker(w.id).status != "DONE")
         rechecked = (w for w in plan.workers.values() if w.retries and have_changed(plan, state, w))
-        return bool(plan.stop_when or any(unfinished) or any(rechecked) or out_of_date(plan, state))
+        return bool(plan.is_loop or any(unfinished) or any(rechecked) or out_of_date(plan, state))
 
     def _forgotten_work(self) -> Iterator[str]:
-        """What a lost run had finished, and this one would pay for again. A loop's decisions are safe in git."""
+        """Name what a lost run had finished, and this one would pay for again. A loop's rounds are safe in git."""
         if not self._lost:
             return
-        earlier, is_in_git = self._lost.state, self.plan.stop_when and self.plan.repository
-        if not (earlier.launch or is_in_git):
+        earlier, is_in_git = self._lost.state, self.plan.is_loop and self.plan.repository
+        if not (earlier.is_launched or is_in_git):
             yield "Whatever that run had finished will run, and be paid for, again."
-        decided = {f"{noun}-{n}" for n in earlier.iterations for noun in ("round", "attempt")} if is_in_git else set()
-        steps = (step for scope, steps in earlier.scopes.items() if scope not in decided for step in steps)
-        finished = {step.worker for step in steps if step.end and step.end.cause == "ok"}
+        decided = {step.key for n in earlier.loop.iterations if is_in_git for step in earlier.loop.steps.get(n, ())}
+        finished = {step.worker for step in earlier.steps.values() if step.cause == "ok" and step.key not in decided}
         if names := [name for name in self.plan.workers if name in finished]:
             yield f"The work that these had finished will run, and be paid for, again: {some(names)}"
 
@@ -139,8 +129,8 @@ class Proposal:
         if self.sandbox == "none":
             warn(["Fleet's sandbox is off until `fleet reset`: workers have all of your own rights."])
 
-    def _night_approval(self) -> Iterator[str]:
-        """An autoresearch fleet would first need it after a plateau, when nobody is there to give it."""
+    def _approvals_in_advance(self) -> Iterator[str]:
+        """Yield an autoresearch fleet's approvals as grants. It needs them after a plateau, when nobody is there."""
         plan = self.plan
         for worker in plan.workers.values() if plan.problem else ():
             if why := needs_approval(plan, worker, sandboxed=self.sandbox != "none"):
@@ -148,7 +138,7 @@ class Proposal:
 
 
 def start_unless_running(layout: Layout, launch: Launch) -> bool:
-    """For `run` and `launch`, which start nothing twice. Returns whether this call started the fleet."""
+    """Start the fleet, unless it is running. Returns whether this call started it."""
     with control.commanding(layout):
         if control.supervisor_pid(layout) is not None:
             return False
@@ -156,11 +146,17 @@ def start_unless_running(layout: Layout, launch: Launch) -> bool:
     return True
 
 
+def take_over(layout: Layout, launch: Launch) -> None:
+    """Start the fleet's supervisor, in place of any that is running."""
+    with control.commanding(layout):
+        warn(start(launch))
+
+
 def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True) -> Iterator[str]:
     if stale:
         yield "These finished workers will run, and be paid for, again:"
         yield from (f"  {name}: {why}" for name, why in stale.items())
-    for worker in plan.workers.values() if not plan.stop_when else ():
+    for worker in plan.workers.values() if not plan.is_loop else ():
         record = state.worker(worker.id)
         if have_changed(plan, state, worker) and worker.id not in stale:
             yield f"{worker.id}: its checks changed, or what they run with, so they run again on the result that it has"

@@ -6,8 +6,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.cli.options import Json
-from fleet.cli.roots import Root, find
+from fleet.cli.arguments import Json, Root, find
 from fleet.cli.terminal import say, say_json, show, warn
 from fleet.engine.control import supervisor_pid
 from fleet.engine.journal import Journal
@@ -63,7 +62,7 @@ def list_fleets(json: Json = False) -> None:
     from fleet.views.table import grid, styled
 
     found = []
-    for entry in registry.entries():
+    for entry in registry.fleets():
         try:
             if Layout(entry.root).journal.exists():
                 found.append(read_status(Layout(entry.root))[0])
@@ -92,10 +91,8 @@ def read_status(layout: Layout) -> tuple["Status", "State"]:
 
     pid = supervisor_pid(layout)
     state = Journal(layout.journal).state
-    if state.launch:
+    if state.is_launched:
         return status_of(layout, state, pid), state
-    from fleet.engine.outline import outline
-    from fleet.engine.plans import load_plan
-    from fleet.views.unlaunched import unlaunched_status
+    from fleet.views.watch import Watch
 
-    return unlaunched_status(layout, state, outline(load_plan(layout, state))), state
+    return (watch := Watch(layout)).read(), watch.state

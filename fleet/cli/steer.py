@@ -11,10 +11,10 @@ import typer
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.layout import Layout
-from fleet.cli.options import WorkerId, Yes
-from fleet.cli.roots import Root, find, find_with_id, launched, require_known, worker_ids
-from fleet.cli.terminal import say, warn
+from fleet.cli.arguments import Root, WorkerId, Yes, find, find_with_id, launched, may_run, require_known, worker_ids
+from fleet.cli.terminal import say
 from fleet.engine import control
+from fleet.engine.events import Approved, Note, Relaunched
 from fleet.engine.journal import Journal
 
 
@@ -37,21 +37,19 @@ def resume(
 
     Example: fleet resume my-fleet --note "Keep the old API."
     """
-    from fleet.cli.starting import Options, Proposal
-    from fleet.engine.launch import start
+    from fleet.cli.starting import Options, Proposal, take_over
 
     layout = find(root)
-    if not Journal(layout.journal).state.launch and os.path.lexists(layout.paused) and not note:
+    if not Journal(layout.journal).state.is_launched and os.path.lexists(layout.paused) and not note:
         remove(layout.paused)
         return say("No longer paused. It has not been launched yet: `fleet run` starts it.")
     state = launched(layout)
     ended = state.stop is not None and state.stop.status != "paused"
     proposal = Proposal(layout, Options(yes))
     has_work = proposal.has_work_for_a_worker()
-    launch = proposal.to_run(again=ended, events=[("note", {"text": note})] if note and has_work else [])
+    launch = proposal.to_run(again=ended, events=[Note(note)] if note and has_work else [])
     journal = Journal(layout.journal)
-    with control.commanding(layout):
-        warn(start(launch._replace(unpause=True)))
+    take_over(layout, launch._replace(unpause=True))
     stop = control.ends_at_once(layout, journal)
     if stop:
         say(f"Nothing will run: the fleet is {stop.status}" + (f" ({stop.reason})." if stop.reason else "."))
@@ -67,17 +65,15 @@ def approve(root: Root, id: WorkerId, yes: Yes = False) -> None:
 
     Example: fleet approve my-fleet builder
     """
-    from fleet.cli.starting import Options, Proposal
-    from fleet.engine.launch import start
+    from fleet.cli.starting import Options, Proposal, take_over
 
     layout = find(root)
     state = launched(layout)
     require_known(id, worker_ids(state))
     if not (token := state.worker(id).asks):
         raise FleetError(f"{id} is {state.worker(id).status}, and is not waiting for approval.")
-    launch = Proposal(layout, Options(yes)).to_run(again=False, events=[("approved", {"id": id, "token": token})])
-    with control.commanding(layout):
-        warn(start(launch))
+    launch = Proposal(layout, Options(yes)).to_run(again=False, events=[Approved(id, token)])
+    take_over(layout, launch)
     say(f"Approved {id}.")
 
 
@@ -96,16 +92,15 @@ def kill(
         return say("Killed the fleet." if stopped else "The fleet is not running.")
     state = launched(layout)
     require_known(id, worker_ids(state))
-    status, in_loop = state.worker(id).status, state.launch["type"] in ("iterative", "autoresearch")
-    if (state.stop and state.stop.status != "paused") or not (in_loop or status in ("PENDING", "WAITING", "RUNNING")):
-        return say(f"{id} is {status}: there is nothing to stop.")
+    if (state.stop and state.stop.status != "paused") or not may_run(state, id):
+        return say(f"{id} is {state.worker(id).status}: there is nothing to stop.")
     control.kill_worker(layout, id, force=force)
     return say("Killed the worker all. Without an ID, this stops the whole fleet." if id == "all" else f"Killed {id}.")
 
 
 def _has_worker(layout: Layout, id: str) -> bool:
-    """A damaged journal must not stand in the way of stopping the fleet."""
-    from fleet.engine.reset import readable_state
+    """Whether the fleet has such a worker. A damaged journal must not stand in the way of stopping the fleet."""
+    from fleet.lifecycle.reset import readable_state
 
     return id in worker_ids(readable_state(layout))
 
@@ -115,19 +110,17 @@ def relaunch_worker(root: Root, id: WorkerId, yes: Yes = False) -> None:
 
     Example: fleet relaunch-worker my-fleet builder
     """
-    from fleet.cli.starting import Options, Proposal
-    from fleet.engine.launch import start
+    from fleet.cli.starting import Options, Proposal, take_over
     from fleet.spec.graph import descendants
 
     layout = find(root)
     state, proposal = launched(layout), Proposal(layout, Options(yes))
     workers = proposal.plan.workers
     require_known(id, workers)
-    if proposal.plan.stop_when and state.stop and state.stop.status == "completed":
+    if proposal.plan.is_loop and state.stop and state.stop.status == "completed":
         raise FleetError("This loop has ended, and its decisions stand. `fleet reset` starts it afresh.")
-    again = {id} | descendants({name: worker.depends_on for name, worker in workers.items()}, [id])
+    again = {id} | descendants(proposal.plan.graph, [id])
     ids = [name for name in workers if name in again]
-    launch = proposal.to_run(again=False, events=[("relaunch", {"ids": ids})])
-    with control.commanding(layout):
-        warn(start(launch._replace(stop_first=frozenset(ids))))
+    launch = proposal.to_run(again=False, events=[Relaunched(ids)])
+    take_over(layout, launch._replace(stop_first=frozenset(ids)))
     say(f"Relaunched {', '.join(ids)}.")

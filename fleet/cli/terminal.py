@@ -26,7 +26,7 @@ def say_json(value: object) -> None:
 
 
 def console() -> "Console":
-    """Off a terminal there is no width to fit, so nothing is cut."""
+    """Return a Rich console. Off a terminal there is no width to fit, so nothing is cut."""
     from rich.console import Console
 
     return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 200)
@@ -44,7 +44,7 @@ def can_ask() -> bool:
 
 
 def require_yes(question: str) -> None:
-    """Silence never agrees."""
+    """Ask a question, and raise FleetError unless the answer is yes."""
     if not can_ask():
         raise FleetError("Nothing was started. To agree, run this again with --yes.")
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)

@@ -13,7 +13,7 @@ from fleet.base.layout import Layout
 from fleet.cli.terminal import can_ask
 from fleet.engine import control
 from fleet.engine.state import State
-from fleet.views.dashboard.actions import Actions
+from fleet.views.dashboard import Actions
 from fleet.views.status import Status
 from fleet.views.watch import Watch
 
@@ -58,7 +58,7 @@ def changes(layout: Layout, show: Callable[[Status, State], None]) -> None:
 
 
 def _run(layout: Layout, command: str, *arguments: str) -> str:
-    """Never with --yes: grants that the plan has gained meanwhile are refused, as they are for any script."""
+    """Run a fleet command, and return what it said. It gets no --yes, so any new grants are refused."""
     done = subprocess.run(
         _argv(layout, command, *arguments),
         stdin=subprocess.DEVNULL,
@@ -77,5 +77,5 @@ def _attach(layout: Layout, id: str) -> None:
 
 
 def _argv(layout: Layout, command: str, *arguments: str) -> list[str]:
-    """With -P, so that a folder named fleet in the current one is not taken for this program."""
+    """Return a fleet command's argv. With -P, a folder named fleet in the current one is not taken for it."""
     return [sys.executable, "-P", "-m", "fleet", command, str(layout.root), *arguments]

@@ -1,1 +1,1 @@
-"""The supervisor, the durable step, slots and budget, the journal and its state."""
+"""The engine: it runs the jobs that tasks ask for, durably and within the budget, and knows no type of fleet."""

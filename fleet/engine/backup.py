@@ -17,6 +17,8 @@ _ORPHAN_DAYS = 30
 
 
 class Backup:
+    """The paths of one fleet's copies."""
+
     def __init__(self, root: Path) -> None:
         self.folder = registry.folder() / digest(root)
         self.journal = self.folder / "journal.jsonl"
@@ -35,7 +37,7 @@ class LostRun(NamedTuple):
 
 
 def lost_run(layout: Layout, state: State) -> LostRun | None:
-    """The run that this folder held, if `state` shows that its journal is gone."""
+    """Return the run that this folder held, if `state` shows that its journal is gone."""
     if state.run or not registry.is_known(layout.root):
         return None
     with contextlib.suppress(FleetError):
@@ -44,7 +46,7 @@ def lost_run(layout: Layout, state: State) -> LostRun | None:
 
 
 def open_for_writing(layout: Layout) -> Journal:
-    """The fleet's journal, which from here on keeps its copy up to date."""
+    """Open the fleet's journal, which from here on keeps its copy up to date."""
     backup = Backup(layout.root)
     registry.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     backup.folder.mkdir(exist_ok=True)
@@ -53,7 +55,7 @@ def open_for_writing(layout: Layout) -> Journal:
 
 def remove_orphans() -> None:
     """Delete the backups of fleets whose folders are gone, once they are a month old."""
-    wanted = {Backup(entry.root).journal for entry in registry.entries()}
+    wanted = {Backup(entry.root).journal for entry in registry.fleets()}
     for journal in set(registry.folder().glob("*/journal.jsonl")) - wanted:
         with contextlib.suppress(OSError):
             if time.time() - journal.stat().st_mtime > _ORPHAN_DAYS * 86400:

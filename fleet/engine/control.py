@@ -11,10 +11,12 @@ from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
-from fleet.engine import halt, receipts
+from fleet.engine import halt
 from fleet.engine.backup import open_for_writing
+from fleet.engine.events import Stopped, TakenOver, WorkerChanged
+from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
-from fleet.engine.state import State, Stop
+from fleet.engine.state import UNFINISHED, State
 from fleet.runner.job import JobFolder
 
 KILL_WORKERS, STEP_DOWN = signal.SIGUSR1, signal.SIGUSR2
@@ -29,7 +31,7 @@ def supervisor_pid(layout: Layout) -> int | None:
 
 @contextlib.contextmanager
 def commanding(layout: Layout) -> Iterator[None]:
-    """One command at a time may start, replace or stop a fleet's supervisor."""
+    """Hold the launch lock: one command at a time may start, replace or stop a fleet's supervisor."""
     layout.private.mkdir(mode=0o700, exist_ok=True)
     layout.private.chmod(0o700)
     if not (ignore := layout.private / ".gitignore").exists():
@@ -40,7 +42,7 @@ def commanding(layout: Layout) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(layout: Layout) -> Iterator[int]:
-    """The supervisor's lock, for a command that holds `commanding`. Waits for any supervisor to exit."""
+    """Hold the supervisor's lock, and so the right to write the journal. The caller holds `commanding`."""
     with locks.held(layout.supervisor_lock) as lock:
         locks.sign(lock, 0)
         yield lock
@@ -59,7 +61,7 @@ def wait_for_the_end(layout: Layout) -> int:
 
 
 def ends_at_once(layout: Layout, journal: Journal) -> Stop | None:
-    """How a run that was just launched has ended, if it did so without a job. `journal` was read before the launch."""
+    """Return the stop of a run that was just launched, if it ends without a job. `journal` predates the launch."""
     state, deadline = journal.state, time.monotonic() + _START_PATIENCE
     known = len(state.steps)
     while time.monotonic() < deadline:
@@ -87,11 +89,11 @@ def stop_jobs(layout: Layout, state: State, workers: Set[str] | None = None, *, 
     """Stop open jobs, of these workers or of all, and wait until they are gone."""
     from fleet.runner.cleanup import clean_up  # `status` comes through this file, and needs no provider
 
-    steps = [step for step in state.open.values() if workers is None or step.pins.get("for") in workers]
+    steps = [step for step in state.open.values() if workers is None or step.pins.owner in workers]
     folders = [JobFolder(layout.job(step.key)) for step in steps]
     _stop_runners(folders, force=force)
     for step, folder in zip(steps, folders, strict=True):
-        if folder.wait().cause == "lost" and not step.pins.get("shipped"):
+        if folder.wait().cause == "lost" and not step.pins.shipped:
             clean_up(folder, os.environ)
 
 
@@ -110,15 +112,15 @@ def _force_to_end(layout: Layout) -> None:
     locks.kill_holder_after(layout.supervisor_lock, _FORCE_PATIENCE)
 
 
-def _take_up(layout: Layout, journal: Journal) -> None:
-    """Write in a dead supervisor's place, even on a full disk."""
+def _take_over(layout: Layout, journal: Journal) -> None:
+    """Begin to write the journal in a dead supervisor's place, even on a full disk."""
     remove(layout.reserve)
-    journal.append("taken_up")
-    receipts.restore_intents(layout, journal.state, journal.append)
+    journal.append(TakenOver())
+    journal.restore_intents(layout)
 
 
 def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
-    """Returns, once all is gone, whether there was anything to stop."""
+    """Stop the supervisor and every job, and wait until they are gone. Returns whether there was anything to stop."""
     from fleet.hosts.tmux import TmuxHost
 
     was_running = force and supervisor_pid(layout) is not None
@@ -132,21 +134,22 @@ def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
         with writing(layout), contextlib.closing(TmuxHost(layout.root)):  # even if the journal has no room
             journal = open_for_writing(layout)
             stop = journal.state.stop
-            unfinished = bool(journal.state.launch) and (stop is None or stop.status in ("interrupted", "paused"))
+            unfinished = journal.state.is_launched and (stop is None or stop.status in ("interrupted", "paused"))
             if unfinished:  # no supervisor has done this for us
                 try:
-                    _take_up(layout, journal)
+                    _take_over(layout, journal)
                 finally:
                     stop_jobs(layout, journal.state, force=force)
                 stop = halt.killed().stop
                 for name, worker in list(journal.state.workers.items()):
                     if worker.status in ("RUNNING", "WAITING"):
-                        journal.append("worker", id=name, status="KILLED", reason=stop.reason)
-                journal.append("stopped", **stop._asdict(), exit_code=stop.exit_code)
+                        journal.append(WorkerChanged(name, "KILLED", stop.reason))
+                journal.append(Stopped(stop, stop.exit_code))
     return was_running or unfinished
 
 
 def kill_worker(layout: Layout, worker: str, *, force: bool) -> None:
+    """Stop one worker's jobs, and keep it from starting others in this run."""
     request = layout.kills / worker
     with commanding(layout):
         layout.kills.mkdir(exist_ok=True)
@@ -159,7 +162,7 @@ def kill_worker(layout: Layout, worker: str, *, force: bool) -> None:
         if supervisor_pid(layout) is None:
             with writing(layout):
                 journal = open_for_writing(layout)
-                if journal.state.worker(worker).status in ("PENDING", "WAITING", "RUNNING"):
-                    _take_up(layout, journal)
-                    journal.append("worker", id=worker, status="KILLED", reason=KILLED_BY_HAND)
+                if journal.state.worker(worker).status in UNFINISHED:
+                    _take_over(layout, journal)
+                    journal.append(WorkerChanged(worker, "KILLED", KILLED_BY_HAND))
                 request.unlink(missing_ok=True)

@@ -1,12 +1,41 @@
-"""Reasons for which no further job may start."""
+"""How a run ends (`Stop`), and the exception that ends it early (`Halt`)."""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from fleet.engine.state import Stop, StopReason
+StopReason = Literal[
+    "done",
+    "workers_failed",
+    "merge_incomplete",
+    "approved",
+    "max_iterations",
+    "budget",
+    "max_seconds",
+    "stalled",
+    "plateau",
+    "target_metric",
+    "baseline_failed",
+    "killed",
+]
+
+
+class Stop(NamedTuple):
+    """How a run ended."""
+
+    status: Literal["completed", "failed", "killed", "paused", "interrupted"]
+    stop_reason: StopReason | None
+    reason: str = ""
+    by_fault: bool = False  # paused by the machine's trouble: what follows is the same run, as after a crash
+
+    @property
+    def exit_code(self) -> int:
+        return {"completed": 0, "paused": 3}.get(self.status, 1)
 
 
 class Halt(Exception):
+    """A reason for which no further job may start."""
+
     def __init__(self, stop: Stop) -> None:
         super().__init__(stop.reason)
         self.stop = stop
@@ -17,7 +46,7 @@ def paused(reason: str) -> Halt:
 
 
 def fault(reason: str) -> Halt:
-    """Trouble that says nothing about the work, and that a person must mend."""
+    """Return a pause for trouble that says nothing about the work, and that a person must mend."""
     return Halt(Stop("paused", None, reason, by_fault=True))
 
 
@@ -34,7 +63,7 @@ def killed(reason: str = "the fleet was killed") -> Halt:
 
 
 def gravest(halts: Iterable[Halt | None]) -> Halt | None:
-    """The one that says most about why the run ended."""
+    """Return the halt that says most about why the run ended."""
     order = ["killed", "max_seconds", None, "budget"]
     ranked = [halt for halt in halts if halt]
     ranked.sort(key=lambda halt: order.index(r) if (r := halt.stop.stop_reason) in order else len(order))

@@ -17,7 +17,7 @@ _TITLES = {"completed": "finished", "paused": "needs a person"}
 
 
 def services() -> "Apprise | None":
-    """Those that FLEET_NOTIFY names. A launch calls this first, so that a bad URL shows now and not at night."""
+    """Return the services that FLEET_NOTIFY names. A launch calls this, so that a bad URL does not wait for night."""
     urls = os.environ.get("FLEET_NOTIFY", "").split()
     if not urls:
         return None
@@ -45,11 +45,11 @@ def notify(state: State, asking: str | None = None) -> bool:
         detail = f"{asking} waits for approval"
     else:
         done = sum(worker.status == "DONE" for worker in state.workers.values())
-        progress = f"{done} of {len(state.launch['workers'])} workers done"
-        if state.iterations:
-            progress = f"{max(state.iterations)} iterations"
+        progress = f"{done} of {len(state.launch.workers)} workers done"
+        if state.loop.iterations:
+            progress = f"{max(state.loop.iterations)} iterations"
         detail = ", ".join(filter(None, (stop and stop.stop_reason, progress)))
-    title = f"fleet {state.launch['name']} {_TITLES.get(status, status)}"
+    title = f"fleet {state.launch.name} {_TITLES.get(status, status)}"
     body = f"{detail}; {dollars(state.spent)}, {duration(state.elapsed)}"
     # In a new program: the supervisor is a fork, and on macOS a fork can crash when it looks up a host or a proxy.
     argv = [sys.executable, "-P", "-m", __name__, title, body]

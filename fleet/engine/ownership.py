@@ -1,7 +1,7 @@
 """Which files in the output and round folders are fleet's, and which are the user's.
 
-The journal's `saved` events name each file that a job or fleet itself wrote there, with its checksum. Its
-`users_files` events name those that were found there instead. A file may be in both, if a job overwrote it.
+The journal's `FilesSaved` events name each file that a job or fleet itself wrote there, with its checksum. Its
+`UserFilesFound` events name those that were found there instead. A file may be in both, if a job overwrote it.
 """
 
 import contextlib
@@ -45,14 +45,14 @@ def listed_before(job: JobFolder) -> dict[str, dict[str, str]]:
 
 
 def changes_at_start(saved: Mapping[str, str], found: Mapping[str, str]) -> Changes:
-    """The recorded files that were set aside for a new attempt: moved out of the folder, or renamed in it."""
+    """Return the recorded files that were set aside for a new attempt: moved out of the folder, or renamed in it."""
     gone = {name: checksum for name, checksum in saved.items() if name not in found}
     moved = set(gone.values())
     return {**dict.fromkeys(gone), **{name: found[name] for name in found.keys() - saved if found[name] in moved}}
 
 
 def changes_at_end(state: State, name: str, before: Mapping[str, str], folder: Path, job: JobFolder) -> Changes:
-    """What a job did to the folder of this name."""
+    """Return the files that a job wrote or removed in a folder, which the journal calls `name`."""
     saved, users, now = state.saved.get(name, {}), state.users_files.get(name, {}), contents(folder)
     start, end = job.claimed_at, job.ended_at
 
@@ -66,7 +66,7 @@ def changes_at_end(state: State, name: str, before: Mapping[str, str], folder: P
 
 
 def untouched(layout: Layout, state: State, step: Step, folder: Path) -> set[str]:
-    """The files that were in the folder before this job, and that no job of the run has written."""
+    """Return the files that were in the folder before this job, and that no job of the run has written."""
     name = layout.name_of(folder)
     return listed_before(JobFolder(layout.job(step.key))).get(name, {}).keys() - state.saved.get(name, {})
 

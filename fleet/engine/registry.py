@@ -14,7 +14,9 @@ from fleet.base.digest import digest
 from fleet.base.files import write_atomic
 
 
-class Entry(NamedTuple):
+class Consent(NamedTuple):
+    """What the user agreed to at a fleet's latest launch."""
+
     root: Path
     name: str
     run: str | None  # consent ends with the run that it was given for
@@ -27,14 +29,14 @@ def folder() -> Path:
     return platformdirs.user_state_path("fleet")
 
 
-def entries() -> list[Entry]:
+def fleets() -> list[Consent]:
     found = (_read(path) for path in folder().glob("*.json"))
-    return sorted(entry for entry in found if entry and entry.root.is_dir())
+    return sorted(consent for consent in found if consent and consent.root.is_dir())
 
 
-def consent(root: Path, run: str | None) -> Entry | None:
-    entry = _read(_path(root))
-    return entry if entry and run and entry.run == run else None
+def consent_for(root: Path, run: str | None) -> Consent | None:
+    consent = _read(_path(root))
+    return consent if consent and run and consent.run == run else None
 
 
 def is_known(root: Path) -> bool:
@@ -42,9 +44,9 @@ def is_known(root: Path) -> bool:
     return _path(root).exists()
 
 
-def record(entry: Entry) -> None:
+def record(consent: Consent) -> None:
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomic(_path(entry.root), json.dumps(entry._asdict(), default=str), mode=0o600)
+    write_atomic(_path(consent.root), json.dumps(consent._asdict(), default=str), mode=0o600)
 
 
 def forget(root: Path) -> None:
@@ -55,8 +57,8 @@ def _path(root: Path) -> Path:
     return folder() / f"{digest(root)}.json"
 
 
-def _read(path: Path) -> Entry | None:
+def _read(path: Path) -> Consent | None:
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
         fields = json.loads(path.read_bytes())
-        return Entry(**fields | {"root": Path(fields["root"])})
+        return Consent(**fields | {"root": Path(fields["root"])})
     return None

@@ -17,10 +17,12 @@ from fleet.base.layout import Layout
 from fleet.base.text import some
 from fleet.engine import halt, ownership
 from fleet.engine.backup import Backup
+from fleet.engine.events import FilesSaved, UserFilesFound
+from fleet.engine.journal import Journal
 from fleet.engine.state import State, Step, WorkerState
 from fleet.repo.copies import make_folders
 from fleet.runner.job import JobFolder
-from fleet.spec.plan import Plan, Worker
+from fleet.spec.plan import Worker
 
 _LARGEST_COPY = 256 * 2**20  # bytes
 _SCRATCH = re.compile(r"\..*|.*~|#.*#|~\$.*")  # the names of files that an editor makes and removes
@@ -28,7 +30,7 @@ _CHANGED = "files that workers had saved were changed during the run, as `git st
 
 
 def lost_outputs(layout: Layout, state: State, worker: str, required: Iterable[str] = ()) -> list[str]:
-    """The files that a worker saved, or was `required` to, which are gone and of which fleet has no copy."""
+    """Return the files that a worker saved, or was `required` to, which are gone and of which fleet has no copy."""
     folder = layout.output(worker)
     saved, copies = state.saved.get(layout.name_of(folder), {}), Backup(layout.root).files / layout.name_of(folder)
     unrecorded = (name for name in required if not any(Path(file).is_relative_to(name) for file in saved))
@@ -38,19 +40,22 @@ def lost_outputs(layout: Layout, state: State, worker: str, required: Iterable[s
 
 
 class SavedFiles:
-    def __init__(self, plan: Plan, state: State, record: Callable[..., None], notice: Callable[[str], None]) -> None:
-        self._plan, self._layout, self._state = plan, Layout(plan.root), state
-        self._record, self._notice = record, notice
-        self._copies = Backup(plan.root).files
-        self._workers = {worker.id: worker for worker in (*plan.workers.values(), plan.resolver) if worker}
+    """The keeper of the files in the output and round folders, during one launch."""
+
+    def __init__(
+        self, layout: Layout, workers: Mapping[str, Worker], journal: Journal, notice: Callable[[str], None]
+    ) -> None:
+        self._layout, self._workers, self._state = layout, workers, journal.state
+        self._record, self._notice = journal.append, notice
+        self._copies = Backup(layout.root).files
         self._inputs = [entry.path for entry in walk(self._layout.shared) if not _SCRATCH.fullmatch(entry.name)]
         self._restoring = asyncio.Lock()
         self._in_use: set[Path] = set()  # by jobs that are about to start
         self._began = time.time()
         self._recorded_at: dict[Path, float] = {}  # by folder, in this launch
 
-    async def take_stock(self) -> None:
-        """At a launch: put back what is gone, back up what has no copy, and record what is the user's."""
+    async def begin_launch(self) -> None:
+        """Put back what is gone, back up what has no copy, and record what is the user's."""
         await asyncio.to_thread(self._back_up_all)
         await self._restore(required=False)
         for name in self._workers:
@@ -78,7 +83,7 @@ class SavedFiles:
 
     @contextlib.contextmanager
     def in_use(self, folders: Iterable[Path]) -> Iterator[None]:
-        """Restore nothing into these folders while a job's start sets their files aside."""
+        """Hold off restoring files into these folders while a job's start sets their files aside."""
         self._in_use |= (folders := set(folders))
         try:
             yield
@@ -116,7 +121,7 @@ class SavedFiles:
             self._notice(f"Its dependencies' files were removed while {worker.id} ran. If it needed them: {again}")
 
     async def require(self, worker: Worker) -> None:
-        """See that all which a job of this worker will read is there, as it was saved. Raises Halt if it is not."""
+        """Restore any missing file that this worker's job will read. Raises Halt if one is lost or has changed."""
         if self._inputs and (gone := await asyncio.to_thread(self._removed_inputs)):
             raise halt.fault(f"inputs were removed during the run: {some(gone)}. Put them back, or go on without them")
         if self._any_gone([worker.id, *worker.depends_on]):
@@ -124,8 +129,8 @@ class SavedFiles:
         if changed := self._changed(worker.depends_on):
             raise halt.fault(f"{_CHANGED}: {some(changed)}. Undo that, or go on with them as they are")
 
-    async def conclude(self, *, completed: bool) -> None:
-        """At a run's end: put back what is gone, and name what has changed. Raises Halt if a result is lost."""
+    async def end_launch(self, *, completed: bool) -> None:
+        """Put back what is gone, and name what has changed. Raises Halt if a result is lost."""
         await self._restore(required=completed)
         if changed := self._changed(self._workers):
             self._notice(f"Some {_CHANGED}: {some(changed)}")
@@ -133,19 +138,21 @@ class SavedFiles:
     async def _restore(self, *, required: bool) -> None:
         """Put back each recorded file that is gone. If `required`, raises Halt when a finished worker's cannot be."""
         async with self._restoring:
-            folders = [self._layout.output(name) for name in self._workers if not self._is_running(name)]
-            recorded = (self._layout.root / name for name in self._state.saved if self._plan.reviewer)
-            folders += (folder for folder in recorded if folder.parent == self._layout.iterations)
-            restored, lost = await asyncio.to_thread(self._put_back, sorted(set(folders) - self._in_use))
+            idle = {self._layout.output(id): worker for id, worker in self._workers.items() if not self._is_running(id)}
+            recorded = (self._layout.root / name for name in self._state.saved)
+            rounds = (folder for folder in recorded if folder.is_relative_to(self._layout.iterations))
+            restored, lost = await asyncio.to_thread(self._put_back, sorted({*idle, *rounds} - self._in_use))
         if restored:
             self._notice(f"Fleet put back, from its own copies, files that had been removed: {some(restored)}")
-        if lost and self._plan.stop_when:  # a loop never goes back, so it goes on without them
-            self._notice(f"These files were removed, and fleet has no copy: {some(lost)}")
-        elif lost and required:
-            for name in (name for name in self._plan.workers if self._state.worker(name).status == "DONE"):
-                if gone := lost_outputs(self._layout, self._state, name):
-                    what = f"{some(gone)}, which {name} saved, was removed, and fleet has no copy"
-                    raise halt.fault(f"{what}. Put it back, or go on, which runs {name} again")
+        # A loop never goes back, so it goes on without them.
+        if of_loops := [path for folder in lost if folder not in idle or idle[folder].repeats for path in lost[folder]]:
+            self._notice(f"These files were removed, and fleet has no copy: {some(of_loops)}")
+        for name, worker in self._workers.items() if lost and required else ():
+            runs_once = not (worker.repeats or name in self._state.declared)
+            would_rerun = runs_once and self._state.worker(name).status == "DONE"
+            if would_rerun and (gone := lost_outputs(self._layout, self._state, name)):
+                what = f"{some(gone)}, which {name} saved, was removed, and fleet has no copy"
+                raise halt.fault(f"{what}. Put it back, or go on, which runs {name} again")
 
     async def _adopt(self, folder: Path, writers: list[Step]) -> None:
         """Record the files of attempts that format 1 began. They may be the user's, so they are recorded as both."""
@@ -174,11 +181,13 @@ class SavedFiles:
         return {name: saved[name] for name in saved if not os.path.lexists(f"{folder}/{name}")}
 
     def _changed(self, workers: Iterable[str]) -> list[str]:
-        """These workers' files that have been written to during this launch, since they were recorded."""
-        folders = (self._layout.output(name) for name in workers if not self._is_running(name))
+        """Return these workers' files that someone has written to during this launch, since they were recorded."""
+        folders = (
+            self._layout.output(name) for name in workers if not (self._workers[name].repeats or self._is_running(name))
+        )
         return [
             self._layout.name_of(folder / name)
-            for folder in (folders if not self._plan.stop_when else ())
+            for folder in folders
             for name, recorded in self._saved_in(folder).items()
             if ownership.changed_at(folder / name) > self._recorded_at.get(folder, self._began)
             and checksum(folder / name) != recorded
@@ -187,15 +196,15 @@ class SavedFiles:
     def _removed_inputs(self) -> list[str]:
         return [self._layout.name_of(Path(path)) for path in self._inputs if not os.path.lexists(path)]
 
-    def _put_back(self, folders: list[Path]) -> tuple[list[str], list[str]]:
-        """Returns the files that it restored, and those that it could not."""
+    def _put_back(self, folders: list[Path]) -> tuple[list[str], dict[Path, list[str]]]:
+        """Restore these folders' missing files. Returns those restored, and by folder those that are lost."""
         restored: list[str] = []
-        lost: list[str] = []
+        lost: dict[Path, list[str]] = {}
         for folder in folders:
             for name, recorded in self._gone_from(folder).items():
                 path = self._layout.name_of(folder / name)
                 is_back = checksum(self._copies / path) == recorded and _copy(self._copies, self._layout.root, path)
-                (restored if is_back else lost).append(path)
+                (restored if is_back else lost.setdefault(folder, [])).append(path)
         return restored, lost
 
     def _back_up_all(self) -> None:
@@ -205,7 +214,7 @@ class SavedFiles:
             self._back_up(self._layout.root / name, {file: files[file] for file in lacking})
 
     def _back_up(self, folder: Path, changes: Mapping[str, str | None]) -> None:
-        """A file that cannot be copied costs nothing until it is lost, and is reported then."""
+        """Bring the copies of these files up to date. One that cannot be copied is reported only once it is lost."""
         for name, recorded in changes.items():
             path = self._layout.name_of(folder / name)
             with contextlib.suppress(OSError):
@@ -217,13 +226,13 @@ class SavedFiles:
     def _journal(self, folder: Path, changes: Mapping[str, str | None]) -> None:
         saved, self._recorded_at[folder] = self._saved_in(folder), time.time()
         if news := {file: recorded for file, recorded in changes.items() if recorded != saved.get(file)}:
-            self._record("saved", folder=self._layout.name_of(folder), files=news)
+            self._record(FilesSaved(self._layout.name_of(folder), news))
 
     def _note_users(self, folder: Path, files: Mapping[str, str]) -> None:
         name = self._layout.name_of(folder)
         known = self._state.users_files.get(name, {})
         if news := {file: found for file, found in files.items() if found != known.get(file)}:
-            self._record("users_files", folder=name, files=news)
+            self._record(UserFilesFound(name, news))
 
 
 def _copy(source: Path, target: Path, path: str) -> bool:

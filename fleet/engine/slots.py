@@ -17,12 +17,16 @@ _ROUNDING = 1e-9
 _LOOK_AGAIN = 0.5  # seconds: people create and remove `.paused` by hand, and a laptop sleeps through timers
 
 
-class Seat(NamedTuple):
+class Reservation(NamedTuple):
+    """A running job's slot, and the money that is set aside for it."""
+
     slot: int
     cap: float
 
 
 class Need(NamedTuple):
+    """What a job asks for before it may start."""
+
     priority: int = 0  # the highest goes first
     cap: float = 0.0
     worker: str | None = None  # whose attempt or check it is
@@ -33,11 +37,13 @@ class Need(NamedTuple):
 class _Waiter:
     rank: tuple[int, int]
     need: Need = field(compare=False)
-    seat: asyncio.Future[Seat] = field(compare=False)
+    granted: asyncio.Future[Reservation] = field(compare=False)
 
 
 @dataclass
 class Slots:
+    """The queue of jobs that wait to start, with the fleet's limits on concurrency, money and rate."""
+
     size: int
     budget: float | None
     delay: float
@@ -56,26 +62,27 @@ class Slots:
         self._last_start = 0.0
         self._timer: asyncio.Handle | None = None
 
-    async def take(self, need: Need) -> Seat:
-        """Wait for a seat, or raise the Halt that says why there will be none."""
+    async def take(self, need: Need) -> Reservation:
+        """Wait for a reservation, or raise the Halt that says why there will be none."""
         if refusal := self.refusal(need):
             raise refusal
         waiter = _Waiter((-need.priority, next(self._arrivals)), need, asyncio.Future())
         heapq.heappush(self._queue, waiter)
         self._dispatch_soon()
-        return await waiter.seat
+        return await waiter.granted
 
-    def adopt(self, seat: Seat) -> Seat:
+    def adopt(self, reservation: Reservation) -> Reservation:
         """Count a job that an earlier supervisor started. If the journal lost an end, two may name one slot."""
-        slot = next(slot for slot in itertools.count(seat.slot) if slot not in self._taken)
-        self._taken[slot] = seat.cap
-        return Seat(slot, seat.cap)
+        slot = next(slot for slot in itertools.count(reservation.slot) if slot not in self._taken)
+        self._taken[slot] = reservation.cap
+        return Reservation(slot, reservation.cap)
 
-    def release(self, seat: Seat) -> None:
-        del self._taken[seat.slot]
+    def release(self, reservation: Reservation) -> None:
+        del self._taken[reservation.slot]
         self._dispatch_soon()
 
     def limit(self, account: str, until: float) -> None:
+        """Hold back an account's attempts until its rate limit ends."""
         self._limited[account] = max(until, self._limited.get(account, 0))
 
     def halt(self, why: Halt, *, account: str | None = None, worker: str | None = None) -> None:
@@ -90,14 +97,14 @@ class Slots:
         for waiter in waiting:
             if not (refusal := self.refusal(waiter.need)):
                 heapq.heappush(self._queue, waiter)
-            elif not waiter.seat.done():
-                waiter.seat.set_exception(refusal)
+            elif not waiter.granted.done():
+                waiter.granted.set_exception(refusal)
 
     def refusal(self, need: Need) -> Halt | None:
         return self.halted or self._refused_workers.get(need.worker) or self._refused_accounts.get(need.account)
 
     def _dispatch_soon(self) -> None:
-        """Two turns of the loop from now: by then the dependents of a job that just ended are queued too."""
+        """Dispatch two turns of the loop from now: by then the dependents of a job that just ended are queued too."""
         loop = asyncio.get_running_loop()
         if self._timer:
             self._timer.cancel()
@@ -114,7 +121,7 @@ class Slots:
         began = time.time()
         while self._queue and len(self._taken) < self.size:
             waiter = heapq.heappop(self._queue)
-            if not waiter.seat.done() and not self._admit(waiter):
+            if not waiter.granted.done() and not self._admit(waiter):
                 held.append(waiter)
         for waiter in held:
             heapq.heappush(self._queue, waiter)
@@ -123,7 +130,7 @@ class Slots:
             self._dispatch_at(min((due for due in times if due > began), default=math.inf))
 
     def _dispatch_at(self, due: float) -> None:
-        """Or at a pause. Until then the queue, which may be long, is left alone."""
+        """Dispatch at that time, or at a pause. Until then the queue, which may be long, is left alone."""
 
         def look() -> None:
             if time.time() >= due or self.is_paused():
@@ -136,7 +143,7 @@ class Slots:
         self._timer = asyncio.get_running_loop().call_later(min(due - time.time(), _LOOK_AGAIN), look)
 
     def _admit(self, waiter: _Waiter) -> bool:
-        """Answer a waiter, unless it has to go on waiting."""
+        """Grant or refuse a waiter's need. Returns False if it has to go on waiting."""
         need, now = waiter.need, time.time()
         cap = need.cap
         if need.worker and need.account:
@@ -152,15 +159,15 @@ class Slots:
                         self.on_wait(need.worker, "waiting for budget that running attempts may not need")
                         return False
                     if left + _ROUNDING < cap / 4:
-                        waiter.seat.set_exception(self.out_of_budget())
+                        waiter.granted.set_exception(self.out_of_budget())
                         return True
                     cap = left
             if now < self._last_start + self.delay:
                 return False
             self._last_start = now
-        seat = Seat(next(slot for slot in itertools.count() if slot not in self._taken), cap)
-        self._taken[seat.slot] = cap
-        waiter.seat.set_result(seat)
+        reservation = Reservation(next(slot for slot in itertools.count() if slot not in self._taken), cap)
+        self._taken[reservation.slot] = cap
+        waiter.granted.set_result(reservation)
         return True
 
     def out_of_budget(self) -> Halt:

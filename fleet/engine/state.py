@@ -1,93 +1,70 @@
-"""What has happened in a fleet: a pure fold over its journal. Each kind of event is one `_on_` method."""
+"""What has happened in a fleet: a pure fold over the events of its journal."""
 
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
+from fleet.engine import events
+from fleet.engine.events import TOP, Event, Iteration, Launched, Pins, WorkerOutline, WorkerStatus
+from fleet.engine.halt import Stop
 from fleet.runner.job import End
 
-WorkerStatus = Literal["PENDING", "WAITING", "RUNNING", "DONE", "FAILED", "SKIPPED", "KILLED"]
-StopReason = Literal[
-    "done",
-    "workers_failed",
-    "merge_incomplete",
-    "approved",
-    "max_iterations",
-    "budget",
-    "max_seconds",
-    "stalled",
-    "plateau",
-    "target_metric",
-    "baseline_failed",
-    "killed",
-]
-Outcome = Literal[
-    "lgtm", "iterate", "escalate", "invalid", "gate_failed", "failed",
-    "baseline", "keep", "discard", "crash", "rejected",
-]  # fmt: skip
 NOTE_DROPPED = "No worker started after your note, so it reached none, and was not kept."
+INTERRUPTED = ("lost", "full", "rate_limit", "expired")  # ends that say nothing about the work, which then goes on
+UNFINISHED = ("PENDING", "WAITING", "RUNNING")
 
 
 def own_name(word: str, workers: Container[str]) -> str:
-    """What one of fleet's own jobs is called. If a worker has that id it gets a `_`, with which no id can start."""
+    """Return the title of one of fleet's own jobs. If a worker has that id it gets a `_`, which starts no id."""
     return f"_{word}" if word in workers else word
-
-
-class Stop(NamedTuple):
-    """How a run ended."""
-
-    status: Literal["completed", "failed", "killed", "paused", "interrupted"]
-    stop_reason: StopReason | None
-    reason: str = ""
-    by_fault: bool = False  # paused by the machine's trouble: what follows is the same run, as after a crash
-
-    @property
-    def exit_code(self) -> int:
-        return {"completed": 0, "paused": 3}.get(self.status, 1)
-
-
-class Iteration(NamedTuple):
-    """A decided round or attempt."""
-
-    n: int
-    commit: str
-    outcome: Outcome
-    reason: str | None = None
-    metric: float | None = None
-    cost: float = 0.0
-    seconds: float | None = None
-    files: int = 0
-    added: int = 0
-    deleted: int = 0
-    description: str = ""
 
 
 @dataclass
 class Step:
-    key: str  # its series, then the attempt's number
+    """The journal's record of one job."""
+
+    key: str  # its series, a slash, and its number
     title: str
     worker: str | None  # None for fleet's own jobs: set-up, checks, gates and evals
     cap: float
     slot: int
-    pins: dict[str, Any]  # what was decided before it started
+    pins: Pins
     started_at: float
     epoch: int
+    launch: Launched  # the one that started it
+    untrusted: str | None  # its worker's label at that time
     end: End | None = None
-    commit: str | None = None  # its work, on top of pins["parent"]
+    commit: str | None = None  # its work, on top of `pins.parent`
     checks: str | None = None  # a digest of the checks that judged it
     failure: str | None = None  # what they found
     done_at: float | None = None  # when it first made its worker DONE
 
     @property
     def series(self) -> str:
+        """The key that it shares with the other tries at the same job."""
         return self.key.rpartition("/")[0]
 
     @property
+    def number(self) -> int:
+        return int(self.key.rpartition("/")[2])
+
+    @property
+    def kind(self) -> str:
+        """What the job was: attempt, check, setup, gate, eval or holdout."""
+        return "attempt" if self.worker else "check" if self.pins.owner else self.title.removeprefix("_")
+
+    @property
+    def cause(self) -> str | None:
+        """Why it ended, or None while it is open."""
+        return self.end.cause if self.end else None
+
+    @property
     def never_started(self) -> bool:
-        return self.end is not None and self.end.cause == "unstarted"
+        return self.cause == "unstarted"
 
     def charge(self, end: End | None) -> float:
-        """What counts against the fleet's cap: a cost that cannot be priced counts as the attempt's cap."""
+        """Return what counts against the fleet's cap. A cost that cannot be priced counts as the attempt's cap."""
         return 0.0 if end is None else self.cap if end.cost is None else end.cost
 
 
@@ -96,31 +73,43 @@ class WorkerState:
     status: WorkerStatus = "PENDING"
     reason: str | None = None
     commit: str | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)  # its attempts
     relaunches: int = 0
     asks: str | None = None  # what `fleet approve` would approve now
     approved: str | None = None
 
 
+@dataclass
+class LoopState:
+    steps: dict[int, list[Step]] = field(default_factory=dict)  # the jobs of each iteration that has begun
+    iterations: dict[int, Iteration] = field(default_factory=dict)  # those that are decided
+    approvals: int = 0  # in a row
+    best: events.BestScored | None = None
+    holdout_baseline: float | None = None
+    holdout_best: float | None = None
+
+
 class State:
+    """A fleet's state after the events that have been applied to it."""
+
     def __init__(self) -> None:
         self.run: str | None = None  # a random id, which a reset changes
-        self.launch: dict[str, Any] = {}  # the latest: the plan in outline, the repository, the sandbox
+        self.is_launched = False
+        self.launch = Launched()  # the latest
         self.epoch = 0  # goes up each time that failed workers get another go
         self.stop: Stop | None = None
         self.exit_code: int | None = None
         self.steps: dict[str, Step] = {}
-        self.open: dict[str, Step] = {}
+        self.open: dict[str, Step] = {}  # the steps that have not ended
         self.series: dict[str, list[Step]] = {}  # without the steps that never started
-        self.scopes: dict[str, list[Step]] = {}  # by the first part of their keys, such as a round
         self.workers: dict[str, WorkerState] = {}
-        self.iterations: dict[int, Iteration] = {}
-        self.approvals = 0  # in a row
-        self.best: dict[str, Any] = {}  # autoresearch: metric, spread, runs, holdout
-        self.landing: dict[str, str | None] = {}  # for each branch's worker, why it was left out
-        self.landed = False  # by the latest launch
+        self.roster: dict[str, WorkerOutline] = {}  # the plan's workers, then those made at run time
+        self.declared: dict[str, events.Declared] = {}
+        self.loops: dict[str, LoopState] = defaultdict(LoopState)  # by the path of each loop's scope
+        self.left_out: dict[str, str | None] = {}  # by worker: why its branch is not on the result branch
+        self.landed: events.Landed | None = None  # by the latest launch
         self.result_branch: str | None = None  # once there is one
-        self.pins: dict[str, Any] = {}
+        self.memos: dict[str, Any] = {}
         self.notes: list[str] = []
         self.notices: list[str] = []  # of the latest launch
         self.saved: dict[str, dict[str, str]] = {}  # by folder and file: the checksum of each that the run wrote
@@ -132,17 +121,14 @@ class State:
         self.elapsed = 0.0  # while a supervisor ran, up to `updated_at`
         self.created_at = self.updated_at = 0.0
 
-    def apply(self, event: dict[str, Any]) -> None:
-        fields = dict(event)
-        kind, now = fields.pop("event"), float(fields.pop("t"))
-        if self.launch and self.stop is None and kind not in ("launched", "taken_up"):
-            self.elapsed += max(0.0, now - self.updated_at)
-        self.updated_at = now
-        getattr(self, f"_on_{kind}")(**fields)
+    @property
+    def loop(self) -> LoopState:
+        """The loop that is the whole fleet. It is empty if the fleet is no loop."""
+        return self.loops[TOP]
 
     @property
     def came_to_its_end(self) -> bool:
-        """Whether the latest run did. After a crash or a pause for a fault, the next launch is the same run."""
+        """Whether the latest run ended. After a crash or a pause for a fault, the next launch is the same run."""
         return self.stop is not None and self.stop.status != "interrupted" and not self.stop.by_fault
 
     def worker(self, name: str) -> WorkerState:
@@ -154,108 +140,119 @@ class State:
             n += 1
         return f"{series}/{n}"
 
-    def _on_created(self, format: int, run: str, spent: float = 0.0) -> None:
-        self.run, self.created_at = str(run), self.updated_at
-        self.spent = self.spent_earlier = self._unaccounted = float(spent)
+    def apply(self, event: Event, now: float) -> None:
+        if self.is_launched and self.stop is None and not isinstance(event, Launched | events.TakenOver):
+            self.elapsed += max(0.0, now - self.updated_at)
+        self.updated_at = now
+        match event:
+            case events.Intent():
+                self._start_step(event)
+            case events.Ended(key, commit, end):
+                self._end_step(self.open.pop(key), commit, end)
+            case events.Judged(key, checks, failure):
+                step = self.steps[key]
+                if step.checks and not step.failure:  # it was done: a failure is news, and belongs to this run
+                    step.epoch = self.epoch
+                step.checks, step.failure = checks, failure
+            case events.WorkerChanged(id, status, reason, commit, by):
+                if status == "DONE" and by and self.steps[by].done_at is None:
+                    self.steps[by].done_at = now
+                self._set_status(id, status, reason, commit)
+            case events.FilesSaved(folder, files):
+                merged = {**self.saved.get(folder, {}), **files}
+                self.saved[folder] = {name: checksum for name, checksum in merged.items() if checksum}
+            case events.UserFilesFound(folder, files):
+                self.users_files[folder] = {**self.users_files.get(folder, {}), **files}
+            case events.Memo(key, value):
+                self.memos[key] = value
+            case events.Created(_, run, spent):
+                self.run, self.created_at = str(run), now
+                self.spent = self.spent_earlier = self._unaccounted = float(spent)
+            case Launched():
+                self._launch(event)
+            case events.Declared():
+                self._declare(event)
+            case events.Asked(id, token, reason):
+                self._set_status(id, "WAITING", reason)
+                self.worker(id).asks = token
+            case events.Approved(id, token):
+                self.worker(id).approved = token
+            case events.Relaunched(ids):
+                for name in ids:
+                    self.worker(name).relaunches += 1
+                    self._set_status(name, "PENDING")
+            case events.IterationEnded(iteration, recovered, loop):
+                self.loops[loop].iterations[iteration.n] = iteration
+                if recovered:
+                    counted = min(iteration.cost, self._unaccounted)
+                    self._unaccounted -= counted
+                    self.spent += iteration.cost - counted
+            case events.ApprovalsCounted(count, loop):
+                self.loops[loop].approvals = count
+            case events.BestScored(loop=loop):
+                self.loops[loop].best, self.loops[loop].holdout_best = event, None
+            case events.HoldoutScored(metric, True, loop):
+                self.loops[loop].holdout_baseline = metric
+            case events.HoldoutScored(metric, False, loop):
+                self.loops[loop].holdout_best = metric
+            case events.Landed(left_out):
+                self.left_out = dict(left_out)
+                # Format 1 has no digest here, and kept the details in a memo.
+                self.landed = event if event.gate_digest else event._replace(**self.memos.get("landing", {}))
+            case events.ResultMoved(branch):
+                self.result_branch = branch
+            case events.Note(text):
+                self.notes.append(text)
+                self._unread_notes += 1
+            case events.Notice(text):
+                self.notices.append(text)
+            case events.Stopped(stop, exit_code):
+                self.stop, self.exit_code = stop, exit_code
+                if self._unread_notes and stop.status in ("completed", "failed"):  # it was not meant for a later run
+                    del self.notes[-self._unread_notes :]
+                    self._unread_notes = 0
+                    self.notices.append(NOTE_DROPPED)
 
-    def _on_taken_up(self) -> None:
-        """By a command, after its supervisor died. The time in between was not spent running."""
-
-    def _on_launched(self, again: bool, **launch: Any) -> None:
-        self.launch, self.stop, self.exit_code, self.notices = launch, None, None, []
-        self.epoch += again
-        self.landed = False
-        afresh = again and launch["task"] == "run"
+    def _launch(self, launch: Launched) -> None:
+        self.is_launched, self.launch = True, launch
+        self.stop, self.exit_code, self.landed, self.notices = None, None, None, []
+        self.epoch += launch.again
+        self.roster = {each.id: each for each in (*launch.workers, *(each.worker for each in self.declared.values()))}
+        afresh = launch.again and launch.task == "run"
         for worker in self.workers.values():
             if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING")):
                 worker.status, worker.reason = "PENDING", None
 
-    def _on_intent(self, key: str, title: str, worker: str | None, cap: float, slot: int, pins: Any) -> None:
-        step = Step(key, title, worker, float(cap), int(slot), dict(pins), self.updated_at, self.epoch)
-        self.steps[key] = self.open[key] = step
-        self.series.setdefault(step.series, []).append(step)
-        self.scopes.setdefault(key.partition("/")[0], []).append(step)
+    def _declare(self, declared: events.Declared) -> None:
+        name = declared.worker.id
+        self.declared[name], self.roster[name] = declared, declared.worker
+        self.worker(name)
+
+    def _start_step(self, intent: events.Intent) -> None:
+        key, title, worker, cap, slot, pins = intent
         if worker:
             self._unread_notes = 0
-            self.landing.pop(worker, None)  # that was said of its earlier work
+            self.left_out.pop(worker, None)  # that was said of its earlier work
+            self._set_status(worker, "RUNNING")
+        label = self.roster[worker].untrusted if worker in self.roster else None
+        step = Step(key, title, worker, float(cap), int(slot), pins, self.updated_at, self.epoch, self.launch, label)
+        self.steps[key] = self.open[key] = step
+        self.series.setdefault(step.series, []).append(step)
+        for loop, n in pins.iterations.items():
+            self.loops[loop].steps.setdefault(n, []).append(step)
+        if worker:
             self.worker(worker).steps.append(step)
-            self._on_worker(worker, "RUNNING")
 
-    def _on_end(self, key: str, commit: str | None, **end: Any) -> None:
-        step = self.open.pop(key)
-        step.end, step.commit = End(**end), commit
-        self.spent += step.charge(step.end)
+    def _end_step(self, step: Step, commit: str | None, end: End) -> None:
+        step.end, step.commit = end, commit
+        self.spent += step.charge(end)
         if step.never_started:
             self.series[step.series].remove(step)
             if step.worker:
                 self.worker(step.worker).steps.remove(step)
 
-    def _on_judged(self, key: str, checks: str, failure: str | None) -> None:
-        step = self.steps[key]
-        if step.checks and not step.failure:  # it was done: a failure is news, and belongs to this run
-            step.epoch = self.epoch
-        step.checks, step.failure = checks, failure
-
-    def _on_worker(
-        self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None, by: str | None = None
-    ) -> None:
-        if status == "DONE" and by and self.steps[by].done_at is None:
-            self.steps[by].done_at = self.updated_at
+    def _set_status(self, id: str, status: WorkerStatus, reason: str | None = None, commit: str | None = None) -> None:
+        if id not in self.roster and (resolver := self.launch.resolver) and resolver.id == id:
+            self._declare(events.Declared(id, resolver))  # format 1 did not declare it
         worker = self.worker(id)
         worker.status, worker.reason, worker.commit, worker.asks = status, reason, commit, None
-
-    def _on_asks(self, id: str, token: str, reason: str) -> None:
-        self._on_worker(id, "WAITING", reason)
-        self.worker(id).asks = token
-
-    def _on_approved(self, id: str, token: str) -> None:
-        self.worker(id).approved = token
-
-    def _on_relaunch(self, ids: list[str]) -> None:
-        for name in ids:
-            self.worker(name).relaunches += 1
-            self._on_worker(name, "PENDING")
-
-    def _on_iteration(self, recovered: bool, **fields: Any) -> None:
-        iteration = Iteration(**fields)
-        self.iterations[iteration.n] = iteration
-        if recovered:  # from git alone: no step here holds its cost
-            counted = min(iteration.cost, self._unaccounted)
-            self._unaccounted -= counted
-            self.spent += iteration.cost - counted
-
-    def _on_approvals(self, count: int) -> None:
-        self.approvals = count
-
-    def _on_best(self, **best: Any) -> None:
-        self.best |= best
-
-    def _on_landing(self, left_out: dict[str, str | None]) -> None:
-        self.landing, self.landed = dict(left_out), True
-
-    def _on_result(self, branch: str) -> None:
-        self.result_branch = branch
-
-    def _on_saved(self, folder: str, files: dict[str, str | None]) -> None:
-        merged = {**self.saved.get(folder, {}), **files}
-        self.saved[folder] = {name: checksum for name, checksum in merged.items() if checksum}
-
-    def _on_users_files(self, folder: str, files: dict[str, str]) -> None:
-        self.users_files[folder] = {**self.users_files.get(folder, {}), **files}
-
-    def _on_pin(self, key: str, value: Any) -> None:
-        self.pins[key] = value
-
-    def _on_note(self, text: str) -> None:
-        self.notes.append(text)
-        self._unread_notes += 1
-
-    def _on_notice(self, text: str) -> None:
-        self.notices.append(text)
-
-    def _on_stopped(self, exit_code: int, **stop: Any) -> None:
-        self.stop, self.exit_code = Stop(**stop), exit_code
-        if self._unread_notes and self.stop.status in ("completed", "failed"):  # it was not meant for a later run
-            del self.notes[-self._unread_notes :]
-            self._unread_notes = 0
-            self.notices.append(NOTE_DROPPED)

@@ -1,4 +1,4 @@
-"""The supervisor: a detached process that runs one mode to its end, and holds the fleet's lock meanwhile."""
+"""The supervisor: a detached process that runs one task to its end, and holds the fleet's lock meanwhile."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,21 +15,21 @@ from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
 from fleet.base.files import remove
 from fleet.engine import halt
 from fleet.engine.control import KILL_WORKERS, KILLED_BY_HAND, STEP_DOWN
-from fleet.engine.halt import Halt
+from fleet.engine.events import Stopped
+from fleet.engine.halt import Halt, Stop
 from fleet.engine.notify import notify
 from fleet.engine.run import Run
-from fleet.engine.state import Stop
+from fleet.engine.scope import Scope, Task
 from fleet.hosts.runtime import RUNTIME
 
-Mode = Callable[[Run], Coroutine[Any, Any, Stop]]
 _ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so
 _FOLDER_CHECK = 1  # seconds
 _LAST_WORDS = 65536  # bytes
 _SIGNALS = {signal.SIGINT, signal.SIGTERM, KILL_WORKERS, STEP_DOWN}
 
 
-def spawn(run: Run, mode: Mode, lock: int, *, announce: bool) -> None:
-    """Fork, so that the plan that runs is the very one that was checked and agreed to."""
+def spawn(run: Run, task: Task, lock: int, *, announce: bool) -> None:
+    """Start the supervisor. It is a fork, so that the plan that runs is the very one that was checked and agreed to."""
     sys.stdout.flush()
     sys.stderr.flush()
     log = os.open(run.layout.supervisor_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -49,20 +48,20 @@ def spawn(run: Run, mode: Mode, lock: int, *, announce: bool) -> None:
         os.dup2(log, 2)
         os.closerange(3, lock)
         os.closerange(lock + 1, 4096)
-        _live(run, mode, announce)
+        _main(run, task, announce)
     finally:
         os._exit(0)
 
 
-def _live(run: Run, mode: Mode, announce: bool) -> None:
-    """After an error the workers go on, and the next run takes them over."""
+def _main(run: Run, task: Task, announce: bool) -> None:
+    """Supervise the run, and record how it ended. After an error the workers go on, and the next run adopts them."""
     try:
-        stop = asyncio.run(_supervise(run, mode))
+        stop = asyncio.run(_supervise(run, task))
         for number in _SIGNALS:  # there is nothing left to stop, and the last words must be written
             signal.signal(number, lambda *_: None)
         run.host.close()
         remove(run.layout.reserve)
-        run.record("stopped", **stop._asdict(), exit_code=stop.exit_code)
+        run.record(Stopped(stop, stop.exit_code))
     except asyncio.CancelledError:  # it stepped down for another supervisor
         return
     except Exception as error:
@@ -72,7 +71,7 @@ def _live(run: Run, mode: Mode, announce: bool) -> None:
             return
         stop, exit_code = _explain(run, error)
         remove(run.layout.reserve)
-        run.record("stopped", **stop._asdict(), exit_code=exit_code)
+        run.record(Stopped(stop, exit_code))
         with contextlib.suppress(OSError):
             traceback.print_exc()
         notify(run.state)
@@ -81,10 +80,11 @@ def _live(run: Run, mode: Mode, announce: bool) -> None:
         run.notice("A service in FLEET_NOTIFY could not be reached.")
     if announce and (failure := _run_hook(run, stop)):
         run.notice(f"on_complete_hook failed ({failure}); its output is in {run.layout.supervisor_log}.")
-        run.record("stopped", **stop._asdict(), exit_code=1)
+        run.record(Stopped(stop, 1))
 
 
 def _explain(run: Run, error: Exception) -> tuple[Stop, int]:
+    """Return the stop and the exit code for an error that ended the supervisor."""
     if was_reinstalled(error):
         stop = halt.fault(f"{REINSTALLED}. Once it is installed, go on: no attempt was used up").stop
         return stop, stop.exit_code
@@ -99,27 +99,26 @@ def _explain(run: Run, error: Exception) -> tuple[Stop, int]:
     return Stop("interrupted", None, str(error)), 1
 
 
-async def _supervise(run: Run, mode: Mode) -> Stop:
+async def _supervise(run: Run, task: Task) -> Stop:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(16))
     run.on_ask = lambda worker: loop.call_later(_ASK_DELAY, loop.run_in_executor, None, notify, run.state, worker)
     loop.add_signal_handler(signal.SIGINT, run.stop, halt.killed())
     loop.add_signal_handler(signal.SIGTERM, run.stop, halt.killed())
     loop.add_signal_handler(KILL_WORKERS, _kill_workers, run)
-    loop.add_signal_handler(STEP_DOWN, lambda: task.cancel())
+    loop.add_signal_handler(STEP_DOWN, lambda: main.cancel())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # before any thread starts: tmux would inherit its mask
     disk.reserve(run.layout.reserve, _LAST_WORDS)
     _watch_the_folder(run)
     adopted = run.adopt()
-    task: asyncio.Task[Stop] = asyncio.create_task(_to_the_end(run, mode, adopted))
-    limits = run.plan.stop_when
-    if limits and limits.max_seconds:
-        out_of_time = halt.failed("max_seconds", f"it ran for max_seconds ({limits.max_seconds:g})")
-        if (left := limits.max_seconds - run.state.elapsed) > 0:
+    main: asyncio.Task[Stop] = asyncio.create_task(run_task(run, task, adopted))
+    if limit := run.plan.max_seconds:
+        out_of_time = halt.failed("max_seconds", f"it ran for max_seconds ({limit:g})")
+        if (left := limit - run.state.elapsed) > 0:
             loop.call_later(left, run.stop, out_of_time)
         else:
             run.stop(out_of_time)
-    return await _unless_broken(task, adopted)
+    return await _unless_broken(main, adopted)
 
 
 def _watch_the_folder(run: Run) -> None:
@@ -128,8 +127,8 @@ def _watch_the_folder(run: Run) -> None:
     asyncio.get_running_loop().call_later(_FOLDER_CHECK, _watch_the_folder, run)
 
 
-async def _unless_broken(task: asyncio.Task[Stop], adopted: list[asyncio.Task[None]]) -> Stop:
-    """An error in a callback, or in a task that nobody awaits yet, would leave the run waiting for ever."""
+async def _unless_broken(main: asyncio.Task[Stop], adopted: list[asyncio.Task[None]]) -> Stop:
+    """Await `main`, but raise any error of a callback or an adopted job: it would leave the run waiting for ever."""
     broken: asyncio.Future[Stop] = asyncio.Future()
 
     def on_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -141,15 +140,16 @@ async def _unless_broken(task: asyncio.Task[Stop], adopted: list[asyncio.Task[No
     asyncio.get_running_loop().set_exception_handler(on_error)
     for each in adopted:
         each.add_done_callback(lambda each: each.cancelled() or each.result())
-    await asyncio.wait({task, broken}, return_when=asyncio.FIRST_COMPLETED)
-    return (task if task.done() else broken).result()
+    await asyncio.wait({main, broken}, return_when=asyncio.FIRST_COMPLETED)
+    return (main if main.done() else broken).result()
 
 
-async def _to_the_end(run: Run, mode: Mode, adopted: list[asyncio.Task[None]]) -> Stop:
+async def run_task(run: Run, task: Task, adopted: list[asyncio.Task[None]]) -> Stop:
+    """Run the fleet's task to its end, and leave no job open and no worker running."""
     try:
-        await run.saved.take_stock()
-        stop = await mode(run)
-        await run.saved.conclude(completed=stop.status == "completed")
+        await run.saved.begin_launch()
+        stop = (await task(Scope(run, start=run.workspace.start))).as_stop()
+        await run.saved.end_launch(completed=stop.status == "completed")
     except Halt as halted:
         stop = halted.stop
     for step in run.state.open.values() if stop.status != "paused" else ():
@@ -162,7 +162,7 @@ async def _to_the_end(run: Run, mode: Mode, adopted: list[asyncio.Task[None]]) -
 
 
 def _kill_workers(run: Run) -> None:
-    """`fleet kill ID` leaves a file of that name."""
+    """Stop the workers that `fleet kill ID` has named, each by a file of that name."""
     for request in run.layout.kills.glob("*"):
         why = halt.killed(KILLED_BY_HAND)
         if run.state.worker(request.name).status in ("PENDING", "WAITING"):
@@ -188,8 +188,8 @@ def _run_hook(run: Run, stop: Stop) -> str | None:
 
 
 def _result_ref(run: Run) -> str:
-    """The result branch; or fleet's own ref, if the user has kept fleet from moving the branch."""
+    """Return the result branch; or fleet's own ref, if the user has kept fleet from moving the branch."""
     branch = run.state.result_branch
-    if branch and run.state.launch["in_git"] and run.git.refs.is_behind(branch):
+    if branch and run.plan.keeps_commits and run.git.refs.is_behind(branch):
         return f"refs/fleet-state/{run.plan.name}/tips/{branch}"
     return branch or ""

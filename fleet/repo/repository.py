@@ -101,6 +101,10 @@ class Repository:
         """Return a git that runs in the user's own working tree, with their filter programs switched off."""
         return self._git_in(self.top, {key: "" for key in self.config if key.startswith("filter.")})
 
+    def current_branch(self) -> str:
+        """Return the branch that the user has checked out, or HEAD if there is none."""
+        return self.git("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)).text or "HEAD"
+
     def resolve(self, rev: str) -> str | None:
         """Return the commit that `rev` names, if there is one."""
         args = ("--quiet", "--verify", "--end-of-options", f"{rev}^{{commit}}")

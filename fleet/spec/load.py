@@ -61,7 +61,9 @@ def load(
     fleet_cap = min(filter(None, caps), default=None)
     side_by_side = max_concurrent if problem else min(max_concurrent, _widest_paid_level(workers))
     workers = {id: _capped(worker, type, fleet_cap, side_by_side) for id, worker in workers.items()}
-    workers = trust.labelled(workers, context)
+    if type in ("iterative", "autoresearch"):
+        workers = {id: replace(worker, repeats=True) for id, worker in workers.items()}
+    workers = trust.labelled(workers, trust.sources_in(workers, context))
     checks.check_workers(workers, places, reviewer, context)
     setup_inputs, copy = (
         written and checked_globs(written, context.glob_root, place, diagnostics)
@@ -147,9 +149,8 @@ def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Cont
     keys = WorkerKeys.model_validate({"id": names.hashed("resolve", context.name) if taken else "resolve"})
     own = context._replace(diagnostics=Diagnostics())
     worker = _capped(base_worker(keys, "code-run", "config", own), context.type, fleet_cap, 1)
-    worker = trust.labelled({worker.id: worker}, own)[worker.id]
-    if source := next((other.id for other in workers.values() if other.untrusted and other.branch), None):
-        worker = replace(worker, untrusted=worker.untrusted or f"merges the work of {source}, which is labelled")
+    reason = trust.sources_in({worker.id: worker}, own).get(worker.id)
+    worker = trust.labelled_resolver(replace(worker, untrusted=reason), workers)
     trust.check_policy({worker.id: worker}, {worker.id: "config"}, own)
     if own.diagnostics.problems or (worker.provider == "command" and not worker.command):
         return None

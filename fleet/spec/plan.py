@@ -1,5 +1,6 @@
 """The Plan: fleet.json with every default, alias, path and `for_each` resolved."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +8,17 @@ from typing import Any, Literal
 
 from fleet.agents.provider import Request
 from fleet.agents.types import TYPES
+from fleet.runner.readiness import Needs
+from fleet.spec.graph import Graph
 
 Command = tuple[str, ...]  # an argv; a string in fleet.json becomes ("sh", "-c", string)
 FleetType = Literal["dag", "worktree", "iterative", "autoresearch"]
+UNTRUSTED_TRAILER = "Fleet-Untrusted"
+
+
+def as_written(command: Command) -> str:
+    """Return a command as a person would type it."""
+    return command[2] if command[:2] == ("sh", "-c") and len(command) == 3 else shlex.join(command)
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,16 @@ class Worker:
     hide_repo: bool
     untrusted: str | None  # why its output is labelled, such as "depends on research worker scout"
     prompt_file: Path | None = None  # its prompt.md, if it has one
+    repeats: bool = False  # it runs in every iteration of a loop: its output folder lasts, and is never out of date
+
+    @property
+    def label_trailer(self) -> dict[str, str]:
+        """The trailer that carries the untrusted label onto a commit of this worker's work. Empty without a label."""
+        return {UNTRUSTED_TRAILER: self.untrusted} if self.untrusted else {}
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.id, self.request, self.access.env, self.access.pass_env)
 
     @property
     def request(self) -> Request:
@@ -150,3 +169,38 @@ class Plan:
     @property
     def result_branch(self) -> str:
         return f"fleet/{self.name}/result"
+
+    @property
+    def workdir(self) -> Path:
+        """The folder that jobs start in, by its path in the user's own checkout."""
+        return self.problem.workdir if self.problem else self.workspace if self.in_worktrees else self.root
+
+    @property
+    def graph(self) -> Graph:
+        return {worker.id: worker.depends_on for worker in self.workers.values()}
+
+    @property
+    def is_loop(self) -> bool:
+        return self.stop_when is not None
+
+    @property
+    def keeps_commits(self) -> bool:
+        return self.in_worktrees or self.is_loop
+
+    @property
+    def own_files(self) -> tuple[Path, ...]:
+        """The files in the workspace that fleet alone writes, besides those of its own folder."""
+        return (self.problem.results_file,) if self.problem else ()
+
+    @property
+    def commands_read_outputs(self) -> bool:
+        """Whether set-up and the like need the workers' output folders. Evals must not see them."""
+        return self.problem is None
+
+    @property
+    def max_seconds(self) -> float | None:
+        return self.stop_when.max_seconds if self.stop_when else None
+
+    def template(self, id: str) -> Worker | None:
+        """Return the worker of this id, from which others may be made at run time."""
+        return self.resolver if self.resolver and self.resolver.id == id else self.workers.get(id)

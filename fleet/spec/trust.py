@@ -7,7 +7,7 @@ from fleet.agents.types import TYPES
 from fleet.spec.context import Context
 from fleet.spec.plan import Worker
 
-_REPOSITORY = "reads a repository that the plan does not trust"
+_WEB = "reads the web"
 
 
 def has_shell(worker: Worker) -> bool:
@@ -15,23 +15,40 @@ def has_shell(worker: Worker) -> bool:
     return "shell" in TYPES[worker.type].tools
 
 
-def labelled(workers: Mapping[str, Worker], context: Context) -> dict[str, Worker]:
-    """Return `workers`, with `untrusted` set to the reason on each that reads untrusted text."""
-    reasons: dict[str, str] = {}
-    sources: dict[str, str] = {}  # the worker through which the untrusted text came in
+def sources_in(workers: Mapping[str, Worker], context: Context) -> dict[str, str]:
+    """Return the workers to which the plan gives untrusted text at first hand, each with the reason."""
+    sources = {}
     for id, worker in workers.items():
-        upstream = next((sources[other] for other in worker.depends_on if other in sources), None)
         if TYPES[worker.type].public_network:
-            reasons[id], sources[id] = "reads the web", f"research worker {id}"
-        elif not context.config.trust_repo and not worker.hide_repo:
-            reasons[id], sources[id] = _REPOSITORY, f"{id}, which {_REPOSITORY}"
-        elif upstream:
-            reasons[id], sources[id] = f"depends on {upstream}", upstream
-    if context.type == "iterative" and sources:  # each round hands everyone the last one's work, logs and failures
-        reasons = dict.fromkeys(workers, f"is in a loop with {next(iter(sources.values()))}") | reasons
+            sources[id] = _WEB
+        elif not (context.config.trust_repo or worker.hide_repo):
+            sources[id] = "reads a repository that the plan does not trust"
     if context.type == "autoresearch" and "search" in workers:
-        reasons.setdefault("experiment", "is briefed by research worker search")
-    return {id: replace(worker, untrusted=reasons[id]) if id in reasons else worker for id, worker in workers.items()}
+        sources.setdefault("experiment", "is briefed by research worker search")
+    return sources
+
+
+def labelled(workers: Mapping[str, Worker], sources: Mapping[str, str]) -> dict[str, Worker]:
+    """Label each source with its reason, and every worker that reads a source's work. An earlier label stays."""
+    reasons = dict(sources)
+    origins: dict[str, str] = {}  # by worker: the source through which untrusted text reaches it
+    for id, worker in workers.items():
+        if id in sources:
+            origins[id] = f"research worker {id}" if sources[id] == _WEB else f"{id}, which {sources[id]}"
+        elif origin := next((origins[other] for other in worker.depends_on if other in origins), None):
+            reasons[id], origins[id] = f"depends on {origin}", origin
+    for id, worker in workers.items():
+        if worker.repeats and origins:  # each round hands everyone the last one's work, logs and failures
+            reasons.setdefault(id, f"is in a loop with {next(iter(origins.values()))}")
+    return {id: replace(w, untrusted=w.untrusted or reasons[id]) if id in reasons else w for id, w in workers.items()}
+
+
+def labelled_resolver(resolver: Worker, workers: Mapping[str, Worker]) -> Worker:
+    """Label the resolver if any branch that it may have to merge is labelled."""
+    source = next((worker.id for worker in workers.values() if worker.untrusted and worker.branch), None)
+    if resolver.untrusted or not source:
+        return resolver
+    return replace(resolver, untrusted=f"merges the work of {source}, which is labelled")
 
 
 def check_policy(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:

@@ -1,12 +1,11 @@
-"""The ledger, as lines to read. No one's text can start a line, so none can pass for an entry."""
+"""The audit, as lines to read. No one's text can start a line, so none can pass for an entry."""
 
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleet.base.text import count, dollars, visible
-from fleet.views.decisions import describe_file
-from fleet.views.ledger import JobRecord, Ledger
+from fleet.views.audit_facts import Audit, JobRecord, describe_file
 
 CAVEAT = "A warning, not a boundary: it goes by the words of a command, and a script or a variable hides them."
 _KEY = (
@@ -15,24 +14,24 @@ _KEY = (
 )
 
 
-def describe(ledger: Ledger) -> Iterator[str]:
-    refused = sum(len(job.observed.refused or ()) for job in ledger.jobs)
+def describe(audit: Audit) -> Iterator[str]:
+    refused = sum(len(job.observed.refused or ()) for job in audit.jobs)
     counts = (
-        count(len(ledger.jobs), "job"),
-        count(len(ledger.flagged), "flagged command"),
+        count(len(audit.jobs), "job"),
+        count(len(audit.flagged), "flagged command"),
         count(refused, "refused connection"),
     )
-    yield from (f"Audit of {ledger.fleet}: {', '.join(counts)}", *_KEY)
-    if ledger.flagged:
+    yield from (f"Audit of {audit.fleet}: {', '.join(counts)}", *_KEY)
+    if audit.flagged:
         yield from ("", "Flagged commands", CAVEAT)
-    for flag in ledger.flagged:
+    for flag in audit.flagged:
         yield f"  ! {flag.job} {', '.join(flag.warnings)} ({flag.source})"
         yield f"      {_flat(flag.command)}"
     yield from ("", "Consent, approvals and decisions (observed)")
-    for decision in ledger.decisions:
+    for decision in audit.decisions:
         yield f"  {_clock(decision.time)}  {decision.who}: {_flat(decision.text)}"
         yield from (f"{'':23}{_flat(detail)}" for detail in decision.details)
-    for job in ledger.jobs:
+    for job in audit.jobs:
         label = f"  untrusted: {job.untrusted}" if job.untrusted else ""
         yield from ("", f"{job.key}  {_clock(job.started_at)}{label}", *_job(job))
 

@@ -1,6 +1,8 @@
 """An autoresearch fleet's metric, decision by decision."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from fleet.engine.events import TOP, BestScored, Event, IterationEnded
 
 _FARTHEST = 1.0  # that an attempt may stretch the axis, as a share of what the best has covered
 
@@ -18,7 +20,7 @@ class Axis(NamedTuple):
     high: float
 
     def share(self, value: float) -> float:
-        """From 0 at the bottom to 1 at the top. A value beyond the axis lies on its edge."""
+        """Return a value's height, from 0 at the bottom to 1 at the top. A value beyond the axis lies on its edge."""
         span = self.high / 2 - self.low / 2  # halved, so that no finite metric overflows
         return min(1.0, max(0.0, (value / 2 - self.low / 2) / span)) if span else 0.5
 
@@ -30,20 +32,18 @@ class Curve:
     def __init__(self) -> None:
         self.points: list[Point] = []  # in the order of their decisions
 
-    def add(self, event: dict[str, Any]) -> None:
+    def add(self, event: Event) -> None:
         last = self.points[-1] if self.points else None
-        if event["event"] == "iteration":
-            wins = event["outcome"] in ("baseline", "keep")
-            best = event["metric"] if wins else last.best if last else None
+        if isinstance(event, IterationEnded) and event.loop == TOP:
+            n, outcome, metric = event.iteration.n, event.iteration.outcome, event.iteration.metric
+            best = metric if outcome in ("baseline", "keep") else last.best if last else None
             if best is not None:
-                self.points.append(
-                    Point(event["n"], event["outcome"], event["metric"], best, last.spread if last else 0)
-                )
-        elif event["event"] == "best" and last and "metric" in event:
-            self.points[-1] = last._replace(best=event["metric"], spread=event["spread"])
+                self.points.append(Point(n, outcome, metric, best, last.spread if last else 0))
+        elif isinstance(event, BestScored) and event.loop == TOP and last:
+            self.points[-1] = last._replace(best=event.metric, spread=event.spread)
 
     def axis(self) -> Axis:
-        """It holds the best and its noise. One wild attempt must not flatten those into a line."""
+        """Return an axis that holds the best and its noise. One wild attempt must not flatten those into a line."""
         low = min(point.best - point.spread for point in self.points)
         high = max(point.best + point.spread for point in self.points)
         reach = (high - low) * _FARTHEST or float("inf")

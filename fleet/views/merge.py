@@ -1,15 +1,16 @@
 """The merge plan: what each branch changes, what would conflict, and what deserves a second look."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from fleet.base.text import count, one_line, visible
+from fleet.engine.events import Landed
 from fleet.engine.state import State
-from fleet.modes.branches import DETAILS, branches_of, resolution_pin, try_merging
-from fleet.modes.gate_digest import is_current
 from fleet.repo.repository import Change, Repository
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
+from fleet.tasks.branches import branches_of, resolution_memo, try_merging
+from fleet.tasks.gate_digest import is_current
 
 _GATE_LINES = 15
 
@@ -29,68 +30,98 @@ runs_as_you = matcher(
 )
 
 
-def merge_plan(plan: Plan, state: State, repository: Repository) -> dict[str, Any]:
-    """What did land, if the last landing was of this plan's branches and gate. Otherwise what merges cleanly."""
-    base, branches = state.launch["base"], branches_of(plan, state)
-    same_gate = is_current(plan, state, state.pins.get(DETAILS, {}))
-    applied = state.landed and same_gate and set(state.landing) == {branch.worker.id for branch in branches}
-    trial = try_merging(repository, plan, base, branches, {})
-    reasons = state.landing if applied else trial.left_out
-    details = state.pins.get(DETAILS, {}) if applied else {}
-    conflicts = details.get("conflicts", {name: conflict.paths for name, conflict in trial.conflicts.items()})
+@dataclass
+class FileRow:
+    path: str
+    status: str
+    added: int
+    deleted: int
+    runs_as_you: bool
+
+
+@dataclass
+class BranchRow:
+    id: str
+    branch: str | None
+    commit: str | None
+    untrusted: bool
+    lands: bool
+    reason: str | None
+    conflicts: list[str]
+    files: list[FileRow]
+    resolver_files: list[FileRow] | None
+    gate_output: str | None
+
+
+@dataclass
+class MergePlan:
+    """What `fleet merge --json` prints."""
+
+    fleet: str
+    base: str
+    result_branch: str
+    applied: bool
+    branches: list[BranchRow]
+
+
+def merge_plan(plan: Plan, state: State, repository: Repository) -> MergePlan:
+    """Return what did land, if the last landing was of this plan's branches and gate. Else what merges cleanly."""
+    base, branches, landed = state.launch.base, branches_of(plan, state), state.landed
+    if landed and is_current(plan, state, landed) and set(state.left_out) == {each.worker.id for each in branches}:
+        applied = True
+    else:
+        trial = try_merging(repository, plan, base, branches, {})
+        applied, landed = False, Landed(trial.left_out, {name: each.paths for name, each in trial.conflicts.items()})
     rows = []
     for branch in branches:
         worker, parent, commit = branch
-        reason = reasons.get(worker.id)
-        if not applied and worker.id in conflicts and resolution_pin(branch) in state.pins:
+        reason, mended = landed.left_out.get(worker.id), landed.resolver_files.get(worker.id)
+        if not applied and worker.id in landed.conflicts and resolution_memo(branch) in state.memos:
             reason = f"{reason}, unless its earlier resolution still fits"
-        mended, printed = (details.get(key, {}).get(worker.id) for key in ("resolver_files", "gate_output"))
-        rows.append(
-            {
-                "id": worker.id,
-                "branch": worker.branch,
-                "commit": commit,
-                "untrusted": bool(worker.untrusted),
-                "lands": reason is None,
-                "reason": reason,
-                "conflicts": conflicts.get(worker.id, []) if reason else [],
-                "files": _files(repository.changes(parent, commit) if parent and commit else []),
-                "resolver_files": None if mended is None else _files(map(Change._make, mended)),
-                "gate_output": printed if reason else None,
-            }
+        row = BranchRow(
+            worker.id,
+            worker.branch,
+            commit,
+            untrusted=bool(worker.untrusted),
+            lands=reason is None,
+            reason=reason,
+            conflicts=list(landed.conflicts.get(worker.id, ())) if reason else [],
+            files=_files(repository.changes(parent, commit) if parent and commit else []),
+            resolver_files=None if mended is None else _files(map(Change._make, mended)),
+            gate_output=landed.gate_output.get(worker.id) if reason else None,
         )
-    return {"fleet": plan.name, "base": base, "result_branch": plan.result_branch, "applied": applied, "branches": rows}
+        rows.append(row)
+    return MergePlan(plan.name, base, plan.result_branch, applied, rows)
 
 
-def describe(merge: dict[str, Any]) -> Iterator[str]:
-    """What has become of the result branch since a merge, and whether the gate was flaky, is the summary's to say."""
-    title = "The last merge" if merge["applied"] else "A preview, before any gate, of the merge"
-    yield f"{title} for {merge['result_branch']}, from {merge['base'][:12]}"
+def describe(merge: MergePlan) -> Iterator[str]:
+    """Yield the merge plan as lines. How the result branch stands now, and any flaky gate, is the summary's to say."""
+    title = "The last merge" if merge.applied else "A preview, before any gate, of the merge"
+    yield f"{title} for {merge.result_branch}, from {merge.base[:12]}"
     printed = None
-    for row in merge["branches"]:
-        fate = ("landed" if merge["applied"] else "merges") if row["lands"] else f"LEFT OUT: {row['reason']}"
+    for row in merge.branches:
+        fate = ("landed" if merge.applied else "merges") if row.lands else f"LEFT OUT: {row.reason}"
         yield ""
-        size = f"{_size(row['files'])}; " if row["commit"] else ""  # unfinished work is not counted
-        yield f"{row['id']}{' (untrusted)' if row['untrusted'] else ''}: {size}{fate}"
-        yield from map(_line, row["files"])
-        if row["resolver_files"] is not None:
-            yield f"  then the resolver: {_size(row['resolver_files'])}"
-            yield from map(_line, row["resolver_files"])
-        if row["gate_output"] and row["gate_output"] != printed:
-            printed = row["gate_output"]
+        size = f"{size_of(row.files)}; " if row.commit else ""  # unfinished work is not counted
+        yield f"{row.id}{' (untrusted)' if row.untrusted else ''}: {size}{fate}"
+        yield from map(_line, row.files)
+        if row.resolver_files is not None:
+            yield f"  then the resolver: {size_of(row.resolver_files)}"
+            yield from map(_line, row.resolver_files)
+        if row.gate_output and row.gate_output != printed:
+            printed = row.gate_output
             yield "  the gate's last lines:"
             yield from (f"  | {visible(line)}" for line in printed.splitlines()[-_GATE_LINES:])
 
 
-def _files(changes: Iterable[Change]) -> list[dict[str, Any]]:
-    return [change._asdict() | {"runs_as_you": runs_as_you(change.path)} for change in changes]
+def size_of(files: Sequence[FileRow | Change]) -> str:
+    return f"{count(len(files), 'file')}, +{sum(file.added for file in files)} -{sum(file.deleted for file in files)}"
 
 
-def _size(files: list[dict[str, Any]]) -> str:
-    added, deleted = (sum(file[key] for file in files) for key in ("added", "deleted"))
-    return f"{count(len(files), 'file')}, +{added} -{deleted}"
+def _files(changes: Iterable[Change]) -> list[FileRow]:
+    return [FileRow(**change._asdict(), runs_as_you=runs_as_you(change.path)) for change in changes]
 
 
-def _line(file: dict[str, Any]) -> str:
-    warning = "  ! runs later as you: read it" if file["runs_as_you"] else ""
-    return f"  {file['status']} {one_line(file['path'], 500)}  +{file['added']} -{file['deleted']}{warning}"
+def _line(file: FileRow) -> str:
+    warning = "  ! runs later as you: read it" if file.runs_as_you else ""
+    return f"  {file.status} {one_line(file.path, 500)}  +{file.added} -{file.deleted}{warning}"

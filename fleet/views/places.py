@@ -9,16 +9,16 @@ from fleet.repo.repository import Repository
 
 
 def place(path: Path) -> str:
-    """A path for the user to paste into a shell here."""
+    """Return a path for the user to paste into a shell here."""
     here = Path.cwd()
     text = str(path.relative_to(here) if path.is_relative_to(here) else path)
     return shlex.quote(f"./{text}" if text.startswith("-") else text)
 
 
 def repository_of(layout: Layout, state: State) -> Repository | None:
-    """Where the fleet keeps its commits, by the journal alone. None if it keeps none, or they are gone."""
+    """Return the repository that the journal names. None if the fleet keeps no commits, or they are gone."""
     launch = state.launch
-    git_dir = Path(launch.get("git_dir") or layout.git_dir)
-    if not (launch.get("in_git") and git_dir.is_dir()):
+    git_dir = Path(launch.git_dir or layout.git_dir)
+    if not (launch.in_git and git_dir.is_dir()):
         return None
-    return Repository(Path(launch["repository"] or layout.root), git_dir)
+    return Repository(Path(launch.repository or layout.root), git_dir)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet.agents.types import TYPES
 from fleet.base.text import count, dollars
-from fleet.engine.unpriced import price_warnings, unpriced
+from fleet.lifecycle.prices import price_warnings, unpriced
 from fleet.spec.grants import grants, needs_approval, worst_case_cost
 from fleet.spec.graph import depths
 from fleet.spec.plan import Plan, Worker
@@ -58,14 +58,14 @@ def describe(plan: Plan) -> Iterator[str]:
 
 
 def graph_lines(plan: Plan) -> Iterator[str]:
-    depth = depths({worker.id: worker.depends_on for worker in plan.workers.values()})
+    depth = depths(plan.graph)
     for worker in sorted(plan.workers.values(), key=lambda worker: depth[worker.id]):
         after = f" ← {', '.join(worker.depends_on)}" if worker.depends_on else ""
         yield f"{'  ' * min(depth[worker.id], 12)}{worker.id}{after}"
 
 
 def mermaid(plan: Plan) -> Iterator[str]:
-    """Nodes are numbered, since an id such as `end` or `a--b` means something to Mermaid."""
+    """Yield the graph for Mermaid. Nodes are numbered, since an id such as `end` or `a--b` means something there."""
     node = {name: f"w{n}" for n, name in enumerate(plan.workers)}
     yield "graph LR"
     yield from (f'  {node[name]}["{name}"]' for name in plan.workers)
@@ -74,7 +74,7 @@ def mermaid(plan: Plan) -> Iterator[str]:
 
 
 def _cost(plan: Plan) -> Iterator[str]:
-    """The bound, and each way in which a bill can pass it."""
+    """Yield the worst-case cost, and each way in which a bill can pass it."""
     if reasons := price_warnings(plan.workers.values()):
         yield from ("Worst-case cost: unknown", *(f"  {reason}" for reason in reasons))
         return

@@ -7,8 +7,12 @@ from typing import Any, Literal
 
 from fleet.base import disk
 from fleet.base.layout import Layout
-from fleet.engine.state import Outcome, State, StopReason, WorkerState, WorkerStatus
+from fleet.engine.events import Launched, Outcome, WorkerOutline, WorkerStatus
+from fleet.engine.halt import StopReason
+from fleet.engine.state import State, WorkerState
 from fleet.runner.job import FULL, End, JobFolder
+
+ITERATION_NOUNS = {"iterative": "round", "autoresearch": "attempt"}  # by type of fleet, for the loops
 
 
 @dataclass
@@ -86,45 +90,56 @@ class Status:
     notices: list[str]
 
 
-def status_of(layout: Layout, state: State, pid: int | None, outline: dict[str, Any] | None = None) -> Status:
-    """`pid` is the supervisor's, looked up before the journal was read. A fleet that never ran needs an outline."""
+def status_of(layout: Layout, state: State, pid: int | None, outline: Launched | None = None) -> Status:
+    """Return the status. `pid` is the supervisor's, looked up before the journal was read.
+
+    A fleet without a journal needs the `outline` of its plan.
+    """
     launch, stop, alive = outline or state.launch, state.stop, pid is not None
     folders = {key: JobFolder(layout.job(key)) for key in state.open}
     live = {key: folder.end() or folder.live() for key, folder in folders.items()}
     running = {key for key, folder in folders.items() if alive or folder.alive}
-    resolver = [each for each in [launch["resolver"]] if each and each["id"] in state.workers]
-    rows = [_row(each, state.worker(each["id"]), live, running, alive) for each in (*launch["workers"], *resolver)]
+    roster = outline.workers if outline else state.roster.values()
+    rows = [_row(each, state.worker(each.id), live, running, alive) for each in roster]
     cost = round(state.spent + sum(state.open[key].charge(end) for key, end in live.items()), 6)
     statuses = [row.status for row in rows]
-    is_loop = launch["type"] in ("iterative", "autoresearch")
+    loop = state.loop
     return Status(
-        fleet=launch["name"],
-        type=launch["type"],
+        fleet=launch.name,
+        type=launch.type,
         fleet_root=str(layout.root),
-        status=stop.status if stop else "running" if alive else "interrupted" if state.launch else "pending",
+        status=stop.status if stop else "running" if alive else "interrupted" if state.is_launched else "pending",
         stop_reason=stop.stop_reason if stop else None,
-        reason=stop.reason or None if stop else _unsaid(layout, state, alive),
+        reason=stop.reason or None if stop else _unrecorded_reason(layout, state, alive),
         paused=os.path.lexists(layout.paused) or bool(stop and stop.status == "paused"),
-        sandbox=launch.get("sandbox"),
+        sandbox=launch.sandbox,
         supervisor_pid=pid or None,
-        tmux_socket=launch.get("socket"),
+        tmux_socket=launch.socket,
         result_branch=state.result_branch,
         elapsed_seconds=round(
-            state.elapsed + (time.time() - state.updated_at if alive and state.launch and not stop else 0), 3
+            state.elapsed + (time.time() - state.updated_at if alive and state.is_launched and not stop else 0), 3
         ),
         total_cost=cost,
-        max_budget_fleet=launch["budget"],
+        max_budget_fleet=launch.budget,
         summary=Summary(len(rows), statuses.count("RUNNING"), statuses.count("DONE"), statuses.count("FAILED"), cost),
         workers=rows,
-        iteration=_iteration(state) if is_loop else None,
-        lgtm_count=state.approvals if launch["type"] == "iterative" else None,
-        best_metric=state.best.get("metric"),
-        best_spread=state.best.get("spread"),
-        holdout_baseline=state.best.get("baseline_holdout"),
-        holdout_best=state.best.get("holdout"),
-        iterations=[IterationRow(*state.iterations[n]) for n in sorted(state.iterations)],
+        iteration=max((*loop.steps, *loop.iterations), default=0) if launch.type in ITERATION_NOUNS else None,
+        lgtm_count=loop.approvals if launch.type == "iterative" else None,
+        best_metric=loop.best.metric if loop.best else None,
+        best_spread=loop.best.spread if loop.best else None,
+        holdout_baseline=loop.holdout_baseline,
+        holdout_best=loop.holdout_best,
+        iterations=[IterationRow(*loop.iterations[n]) for n in sorted(loop.iterations)],
         notices=state.notices,
     )
+
+
+def status_schema() -> dict[str, Any]:
+    """Return the JSON Schema of `status --json`."""
+    from pydantic import TypeAdapter
+
+    schema = TypeAdapter(Status).json_schema(mode="serialization")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "fleet status --json"}
 
 
 def has_unpriced_work(status: Status) -> bool:
@@ -136,13 +151,13 @@ def count_keeps(status: Status) -> int:
     return sum(row.outcome == "keep" for row in status.iterations)
 
 
-def _unsaid(layout: Layout, state: State, alive: bool) -> str | None:
-    """A supervisor that found no room at all could not write down why it stopped."""
-    return FULL if state.launch and not alive and disk.is_full(layout.root) else None
+def _unrecorded_reason(layout: Layout, state: State, alive: bool) -> str | None:
+    """Return the reason for a stop that the supervisor could not record, since its disk had no room at all."""
+    return FULL if state.is_launched and not alive and disk.is_full(layout.root) else None
 
 
 def _row(
-    outline: dict[str, Any], worker: WorkerState, live: dict[str, End], running: set[str], alive: bool
+    outline: WorkerOutline, worker: WorkerState, live: dict[str, End], running: set[str], alive: bool
 ) -> WorkerRow:
     ends = [step.end or live[step.key] for step in worker.steps]
     last = worker.steps[-1] if worker.steps else None
@@ -153,10 +168,10 @@ def _row(
         status, reason = "WAITING", "its attempt has ended; `fleet run` takes it from there"
     costs = [end.cost for end in ends if end.cost is not None]
     return WorkerRow(
-        id=outline["id"],
-        type=outline["type"],
-        provider=outline["provider"],
-        model=outline["model"],
+        id=outline.id,
+        type=outline.type,
+        provider=outline.provider,
+        model=outline.model,
         status=status,
         reason=reason,
         attempts=len(ends),
@@ -165,15 +180,9 @@ def _row(
         output_tokens=sum(end.output_tokens for end in ends),
         started_at=last.started_at if last else None,
         finished_at=ends[-1].finished_at if last and last.key not in running else None,
-        branch=outline["branch"],
+        branch=outline.branch,
         commit=worker.commit,
-        untrusted=bool(outline["untrusted"]),
+        untrusted=bool(outline.untrusted),
         node=ends[-1].node if ends else None,
         last_msg=ends[-1].last_msg or None if ends else None,
     )
-
-
-def _iteration(state: State) -> int:
-    """The latest round or attempt that has begun."""
-    begun = (scope.partition("-")[2] for scope in state.scopes if scope.startswith(("round-", "attempt-")))
-    return max((*map(int, begun), *state.iterations), default=0)

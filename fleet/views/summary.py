@@ -10,7 +10,7 @@ from fleet.base.text import count, dollars, duration, some
 from fleet.engine.state import State
 from fleet.views.places import place
 from fleet.views.result import result_advice
-from fleet.views.status import Status, count_keeps, has_unpriced_work
+from fleet.views.status import ITERATION_NOUNS, Status, count_keeps, has_unpriced_work
 
 _MOST_NAMED = 15
 
@@ -23,7 +23,7 @@ def summary(status: Status, state: State) -> Iterator[str]:
         tally = ", ".join(f"{n} {word.lower()}" for word, n in counts.items() if n) or "nothing done"
     else:
         decided = sum(row.n > 0 for row in status.iterations)
-        tally = count(decided, "round" if status.type == "iterative" else "attempt")
+        tally = count(decided, ITERATION_NOUNS[status.type])
     cost = dollars(status.total_cost)
     if has_unpriced_work(status):
         cost = f"cost unknown (a model has no known price; {cost} is counted against the budget)"
@@ -69,9 +69,9 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
 
 
 def _left_out(state: State) -> dict[str, list[str]]:
-    """For each reason, the finished workers whose work the result branch lacks."""
+    """Return, for each reason, the finished workers whose work the result branch lacks."""
     names = defaultdict(list)
-    for name, why in state.landing.items() if state.landed else ():
+    for name, why in state.left_out.items() if state.landed else ():
         if why and state.worker(name).status == "DONE":
             names[why].append(name)
     return names
@@ -88,14 +88,14 @@ def _missing_files(status: Status, state: State, root: str) -> Iterator[str]:
 
 
 def _metric(status: Status, state: State) -> Iterator[str]:
-    if status.best_metric is None or not status.iterations or status.stop_reason == "baseline_failed":
+    if not (best := state.loop.best) or not status.iterations or status.stop_reason == "baseline_failed":
         return
-    spread = f" ± {status.best_spread:.2g} ({count(state.best['runs'], 'fresh run')})" if status.best_spread else ""
+    spread = f" ± {best.spread:.2g} ({count(best.runs, 'fresh run')})" if best.spread else ""
     if not (keeps := count_keeps(status)):
-        yield f"Best: {status.best_metric:.8g}{spread}, which is the baseline. No change was kept, so there is no gain"
+        yield f"Best: {best.metric:.8g}{spread}, which is the baseline. No change was kept, so there is no gain"
         return
-    baseline = f", from a baseline of {status.iterations[0].metric:.8g}" if state.best.get("comparable", True) else ""
-    yield f"Best: {status.best_metric:.8g}{spread}{baseline}, in {count(keeps, 'kept change')}"
+    baseline = f", from a baseline of {status.iterations[0].metric:.8g}" if best.comparable else ""
+    yield f"Best: {best.metric:.8g}{spread}{baseline}, in {count(keeps, 'kept change')}"
     if status.holdout_baseline is not None and status.holdout_best is not None:
         yield f"Holdout: {status.holdout_best:.8g}, from a baseline of {status.holdout_baseline:.8g} (one run each)"
 
@@ -121,10 +121,10 @@ def _rounds(layout: Layout, status: Status, state: State) -> Iterator[str]:
     if any(row.outcome not in ("failed", "gate_failed") for row in status.iterations):
         yield f"Reviews: {place(layout.iterations)}/<round>/review.md"
     approved = status.stop_reason == "approved"
-    if not state.launch["in_worktrees"]:
-        where = state.launch["repository"] or layout.root
+    if not state.launch.in_worktrees:
+        where = state.launch.repository or layout.root
         yield f"The work{'' if approved else ', which is not approved,'} was done in place, in {where}"
-        if state.launch["repository"] and state.result_branch:
+        if state.launch.repository and state.result_branch:
             yield f"Each round is also a commit on {state.result_branch}."
     else:
         claim = None if approved else f"The work on {state.result_branch} is not approved."
@@ -136,13 +136,13 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
         if any(row.branch and row.status == "DONE" for row in status.workers):  # an earlier result may be out of date
             yield f"Build the result branch: fleet merge {root} --apply"
         return
-    if _left_out(state) and state.launch["resolver"]:
+    if _left_out(state) and state.launch.resolver:
         yield f"Have a worker mend what was left out: fleet merge {root} --resolve"
-    if landed := sum(not why for why in state.landing.values()):
+    if landed := sum(not why for why in state.left_out.values()):
         claim = f"The result branch holds the work of {count(landed, 'worker')}"
-        if not state.launch.get("gated"):
+        if not state.launch.gated:
             claim += ". No gate has tested it."
-        elif state.pins.get("landing", {}).get("flaky"):
+        elif state.landed.flaky:
             claim += ". It passed once, but the gate is flaky."
         else:
             claim += ", and passes the gate."

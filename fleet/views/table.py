@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fleet.base.text import dollars, duration, one_line
 from fleet.engine.state import Step
-from fleet.views.status import IterationRow, Status, WorkerRow, has_unpriced_work
+from fleet.views.status import ITERATION_NOUNS, IterationRow, Status, WorkerRow, has_unpriced_work
 
 STYLES = {
     **dict.fromkeys(("DONE", "completed", "lgtm", "keep"), "green"),
@@ -26,7 +26,7 @@ _RECENT = 12  # iterations
 def overview(
     status: Status, *, verbose: bool = False, height: int | None = None, running: Iterable[Step] = ()
 ) -> RenderableType:
-    """With a `height`, the workers that matter most come first, and the rest are counted.
+    """Return the status as tables. With a `height`, the workers that matter most come first, and the rest are counted.
 
     Those of the `running` jobs that are fleet's own, such as set-up, have no row, so a line names them.
     """
@@ -50,7 +50,7 @@ def headline(status: Status) -> Text:
     if status.iteration is None:
         progress = f"{status.summary.done}/{status.summary.total} done"
     else:
-        progress = f"{'round' if status.type == 'iterative' else 'attempt'} {status.iteration}"
+        progress = f"{ITERATION_NOUNS[status.type]} {status.iteration}"
     facts = [progress, total_of(status) + cap, duration(status.elapsed_seconds)]
     if status.best_metric is not None:
         facts.insert(1, f"best {status.best_metric:.6g}")
@@ -67,7 +67,7 @@ def styled(word: str) -> Text:
 
 
 def grid(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap: bool = False) -> Table:
-    """The last column takes the room that is left."""
+    """Return a table whose last column takes the room that is left."""
     table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
     for heading in headings[:-1]:
         table.add_column(heading, no_wrap=True)
@@ -91,7 +91,7 @@ def agent_of(row: WorkerRow) -> str:
 
 
 def node_of(row: WorkerRow) -> str:
-    """A Ray node's id is 56 characters long; its start tells it apart."""
+    """Name a worker's Ray node by the start of its id, which has 56 characters."""
     return f"node {row.node[:8]}" if row.node else ""
 
 
@@ -100,7 +100,7 @@ def time_of(row: WorkerRow) -> str:
 
 
 def _own_job(step: Step) -> str:
-    name = f"the check of {step.title}" if step.pins["for"] == step.title else step.title
+    name = f"the check of {step.title}" if step.kind == "check" else step.title
     return f"{name} ({duration(max(0, time.time() - step.started_at))})"
 
 

@@ -1,29 +1,33 @@
-"""A fleet's status again and again, for the price of what is new in its journal."""
+"""Reading a fleet's status again and again, whether it is running, has never run, or has lost its journal."""
 
 from collections import deque
-from typing import Any
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
+from fleet.base.text import dollars
+from fleet.engine.backup import LostRun, lost_run
 from fleet.engine.control import supervisor_pid
+from fleet.engine.events import Intent, Launched
 from fleet.engine.journal import Journal
 from fleet.engine.state import State, Step
 from fleet.views.curve import Curve
+from fleet.views.places import place
 from fleet.views.status import Status, status_of
-from fleet.views.unlaunched import unlaunched_status
 
 _RECENT = 3  # jobs of one name
 
 
 class Watch:
-    outline: dict[str, Any]  # of the plan, as launched or else as written
+    """A reader of one fleet. Each read costs only what is new in the journal."""
+
+    outline: Launched  # of the plan, as launched or else as written
     curve: Curve
     recent: dict[str, deque[Step]]  # by title: a worker's id, or setup, gate or eval
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self._planned: tuple[str | None, dict[str, Any]] | None = None
+        self._planned: tuple[str | None, Launched] | None = None
         self._start_over()
 
     @property
@@ -31,7 +35,7 @@ class Watch:
         return self._journal.state
 
     def read(self) -> Status:
-        """Raises FleetError for a damaged journal, or for a broken plan that never ran."""
+        """Return the status now. Raises FleetError for a damaged journal, or for a broken plan that never ran."""
         pid = supervisor_pid(self.layout)
         if self._journal.is_gone:  # the fleet was reset
             self._start_over()
@@ -40,24 +44,39 @@ class Watch:
         except FleetError:
             self._start_over()
             raise
-        for event in events:
+        for event, _ in events:
             self.curve.add(event)
-            if event["event"] == "intent":
-                self.recent.setdefault(event["title"], deque(maxlen=_RECENT)).append(self.state.steps[event["key"]])
-        self.outline = self.state.launch or self._plan_outline()
-        if self.state.launch:
+            if isinstance(event, Intent):
+                self.recent.setdefault(event.title, deque(maxlen=_RECENT)).append(self.state.steps[event.key])
+        if self.state.is_launched:
+            self.outline = self.state.launch
             return status_of(self.layout, self.state, pid)
-        return unlaunched_status(self.layout, self.state, self.outline)
+        self.outline = self._plan_outline()
+        status = status_of(self.layout, self.state, None, self.outline)
+        if lost := lost_run(self.layout, self.state):
+            status.total_cost = status.summary.total_cost = round(lost.spent, 6)
+            status.notices = [lost_run_notice(self.layout, lost)]
+        return status
 
     def _start_over(self) -> None:
         self._journal = Journal(self.layout.journal, read=False)
-        self.outline, self.curve, self.recent = {}, Curve(), {}
+        self.outline, self.curve, self.recent = Launched(), Curve(), {}
 
-    def _plan_outline(self) -> dict[str, Any]:
-        from fleet.engine.outline import outline
-        from fleet.engine.plans import load_plan
+    def _plan_outline(self) -> Launched:
+        from fleet.lifecycle.load import load_plan
+        from fleet.lifecycle.outline import outline
 
         text = read_text(self.layout.plan.resolve(), 2**24)
         if self._planned is None or self._planned[0] != text:
             self._planned = text, outline(load_plan(self.layout, self.state))
         return self._planned[1]
+
+
+def lost_run_notice(layout: Layout, lost: LostRun) -> str:
+    spent = (
+        f"The {dollars(lost.spent)} that it spent still counts" if lost.state.is_launched else "Its cost is not known"
+    )
+    return (
+        f"This fleet has run before, but its journal in {place(layout.private)} is gone, as after `git clean -x`. "
+        f"{spent}. `fleet reset {place(layout.root)}` forgets that run."
+    )

@@ -3,6 +3,7 @@ import json
 import shutil
 import threading
 
+from fleet.engine.events import Intent, Pins
 from tests.support.agents import AGENTS
 from tests.support.command_line import call
 from tests.support.fleets import scripted
@@ -69,9 +70,9 @@ def test_a_job_keeps_the_label_that_it_ran_under_and_names_its_node(fleet):
     key = written.start("a")
     written.finish(key, node="f00d")
     relaunched = Written(fleet.root, ["a"])
-    pins = {"for": "a", "commit": "c0ffee" * 4, "writable": True, "shipped": True}
+    pins = Pins("a", commit="c0ffee" * 4, writable=True, shipped=True)
     shutil.copytree(written.layout.job(key), written.layout.job("work/a/2"))
-    relaunched.add("intent", key="work/a/2", title="a", worker="a", cap=1, slot=0, pins=pins)
+    relaunched.add(Intent("work/a/2", "a", "a", cap=1, slot=0, pins=pins))
 
     first, second = json.loads(call("audit", "--json", cwd=fleet.root).out)["jobs"]
     assert (first["untrusted"], second["untrusted"]) == ("reads the web", None)

@@ -13,7 +13,7 @@ SUM = {"eval_command": 'echo $(cat a b) >> "$SIGNALS/evals"; echo $(($(cat a) + 
 
 
 def await_decision(fleet, n):
-    until(lambda: n in Journal(fleet.root / ".fleet/run/journal.jsonl").state.iterations, f"attempt {n}")
+    until(lambda: n in Journal(fleet.root / ".fleet/run/journal.jsonl").state.loop.iterations, f"attempt {n}")
 
 
 def table(fleet):

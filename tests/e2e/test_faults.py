@@ -8,7 +8,7 @@ import pytest
 
 from fleet.base.layout import Layout
 from fleet.base.locks import holder
-from fleet.engine.steps import MOST_DEATHS
+from fleet.engine.run import MOST_DEATHS
 from fleet.runner.job import JobFolder
 from tests.support.agents import AGENTS
 from tests.support.chaos import GitTrap

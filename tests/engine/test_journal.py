@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.base.errors import FleetError
+from fleet.engine.events import Ended, FilesSaved, Intent, Launched, Note, Pins
 from fleet.engine.journal import Journal
 from fleet.runner.job import End
 
@@ -22,11 +23,11 @@ JSON = st.recursive(
 def journal_of(costs, note=""):
     with tempfile.TemporaryDirectory() as folder:
         journal = Journal(Path(folder, "journal.jsonl"))
-        journal.append("launched", again=True, task="run")
-        journal.append("note", text=note)
+        journal.append(Launched(again=True))
+        journal.append(Note(note))
         for n, cost in enumerate(costs):
-            journal.append("intent", key=f"work/a/{n}", title="a", worker="a", cap=2, slot=0, pins={})
-            journal.append("end", key=f"work/a/{n}", commit=None, **End("ok", cost=cost)._asdict())
+            journal.append(Intent(f"work/a/{n}", "a", "a", cap=2, slot=0, pins=Pins()))
+            journal.append(Ended(f"work/a/{n}", None, End("ok", cost=cost)))
         yield journal
 
 
@@ -45,7 +46,7 @@ def test_a_journal_cut_anywhere_keeps_its_whole_lines_and_can_be_continued(share
         data = journal.path.read_bytes()
         kept = data[: int(len(data) * share)]
         journal.path.write_bytes(kept)
-        Journal(journal.path).append("note", text="after the cut")
+        Journal(journal.path).append(Note("after the cut"))
         state = Journal(journal.path).state
     assert state.spent == kept[: kept.rfind(b"\n") + 1].count(b'"event": "end"')
     assert state.notes[-1] == "after the cut"
@@ -75,7 +76,7 @@ def test_format_1_opens_unchanged_and_becomes_format_2_when_it_is_continued():
         journal.path.write_bytes(released)
         opened = Journal(journal.path)
         assert opened.state.spent == 1 and journal.path.read_bytes() == released
-        opened.append("saved", folder="workers/a/output", files={})
+        opened.append(FilesSaved("workers/a/output", {}))
         assert journal.path.read_bytes().startswith(released.replace(b'"format": 1', b'"format": 2'))
 
 
@@ -84,7 +85,7 @@ def test_the_copy_follows_the_journal_whatever_it_held_before(tmp_path):
         (copy := tmp_path / "copy").write_bytes(b"of another run\n" * 1000)
         copied = Journal(journal.path, copy=copy)
         for _ in range(2):
-            copied.append("note", text="more")
+            copied.append(Note("more"))
             assert copy.read_bytes() == journal.path.read_bytes()
             copy.unlink()
 
@@ -92,7 +93,7 @@ def test_the_copy_follows_the_journal_whatever_it_held_before(tmp_path):
 def test_a_writer_never_appends_to_another_runs_journal():
     with journal_of([1]) as journal:
         journal.path.unlink()
-        Journal(journal.path).append("note", text="a new run")
+        Journal(journal.path).append(Note("a new run"))
         with pytest.raises(FleetError, match="moved or removed"):
-            journal.append("note", text="the old run")
+            journal.append(Note("the old run"))
         assert Journal(journal.path).state.notes == ["a new run"]

@@ -7,8 +7,8 @@ import pytest
 
 from fleet.base.layout import Layout
 from fleet.engine.journal import Journal
-from fleet.modes.gate_digest import series_of
 from fleet.spec.load import load
+from fleet.tasks.gate_digest import first_run_name
 from tests.release.frozen import RELEASES, json_of, thaw
 
 
@@ -28,5 +28,6 @@ def test_a_stored_pass_still_counts_if_grants_come_to_be_worded_otherwise(tmp_pa
     with contextlib.closing(thaw(RELEASES / "caa523b/worktree-finished.toml", tmp_path, warm)) as fleet:
         plan, state = load(fleet.root, cwd=fleet.root), Journal(Layout(fleet.root).journal).state
         stored = next(key for key in reversed(state.series) if "/_gate-" in key)
-        state.launch["grants"] = ["The gate may read SIGNALS"]  # as a later launch might put it
-        assert series_of(plan, state, stored.partition("/")[0]) == stored
+        state.launch = state.launch._replace(grants=["The gate may read SIGNALS"])  # as a later launch might put it
+        path, name = stored.split("/")
+        assert first_run_name(plan, state, path) == name

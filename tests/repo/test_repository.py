@@ -166,7 +166,7 @@ def test_submodules_and_lfs_files_are_refused(top, repository):
         require_supported(repository.git, commit(top, {"big.bin": None}))
 
 
-def test_holds_text_wants_all_of_it(repository):
+def test_contains_text_wants_all_of_it(repository):
     held = [repository.contains_text("HEAD", text) for text in ("hre", "two\nthree", "secret\nthree", "t.o")]
     assert held == [True, True, False, False]
 

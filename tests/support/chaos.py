@@ -91,7 +91,7 @@ class Chaos:
     def run(self):
         """`fleet run`, again and again, until a run has ended."""
         strikes = [self._supervisor, self._after_a_job, self._at_git, self._runner, self._ending_runner, self._tmux]
-        weights = (3, 2, 4 if self._due.launch["in_git"] else 0, 5, 2, 3)
+        weights = (3, 2, 4 if self._due.launch.in_git else 0, 5, 2, 3)
         if self._filler:
             strikes, weights = [*strikes, self._fill_the_disk], (*weights, 20)
         while True:

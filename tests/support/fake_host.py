@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from fleet.base.layout import Layout
 from fleet.cli.starting import Options, Proposal
-from fleet.engine import control, launch, supervisor
+from fleet.engine import control, supervisor
+from fleet.engine.events import Stopped
 from fleet.engine.journal import Journal
+from fleet.lifecycle import launch
 from fleet.runner.job import End
 from fleet.views.status import status_of
 
@@ -110,7 +112,7 @@ class FakeFleet:
 
         def agree(proposal):
             agreed = proposal.to_run(again=True)
-            return agreed._replace(mode=task(agreed.plan)) if task else agreed
+            return agreed._replace(task=task(agreed.plan)) if task else agreed
 
         return self._launch(agree, crash_at)
 
@@ -121,12 +123,12 @@ class FakeFleet:
         """The supervisor dies just before its journal entry number `crash_at`, counted from 0."""
         spawned, append, entries = [], Journal.append, []
 
-        def append_or_crash(journal, *event, **fields):
+        def append_or_crash(journal, event):
             if spawned:
                 entries.append(event)
                 if crash_at is not None and len(entries) > crash_at:
                     raise Crash
-            append(journal, *event, **fields)
+            append(journal, event)
 
         with self._monkeypatch.context() as patch:
             patch.setattr("fleet.cli.starting.preflight", lambda *_: [])
@@ -142,6 +144,6 @@ class FakeFleet:
 
 
 async def _supervise(run, task):
-    stop = await supervisor._to_the_end(run, task, run.adopt())
-    run.record("stopped", **stop._asdict(), exit_code=stop.exit_code)
+    stop = await supervisor.run_task(run, task, run.adopt())
+    run.record(Stopped(stop, stop.exit_code))
     return stop

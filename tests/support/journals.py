@@ -4,6 +4,8 @@ import json
 
 from fleet.agents.provider import Request
 from fleet.base.layout import Layout
+from fleet.engine import events
+from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox.rights import Rights
@@ -20,15 +22,13 @@ class Written:
         self.layout = Layout(root)
         self.journal = Journal(self.layout.journal)
         self.add = self.journal.append
-        common = {"type": "code-run", "provider": "claude", "model": "sonnet", "branch": None}
+        labels, needs = dict.fromkeys(untrusted, "reads the web"), needs or {}
         workers = [
-            {"id": id, "untrusted": "reads the web" if id in untrusted else None, **common}
-            | {"depends_on": (needs or {}).get(id, [])}
+            events.WorkerOutline(id, "code-run", "claude", "sonnet", None, labels.get(id), needs.get(id, []))
             for id in ids
         ]
-        plan = {"name": "crew", "type": type, "in_worktrees": False, "budget": budget, "direction": "minimize"}
-        places = {"socket": None, "repository": None, "git_dir": None, "in_git": False, "base": None}
-        self.add("launched", again=True, task="run", sandbox=sandbox, workers=workers, resolver=None, **plan, **places)
+        plan = {"budget": budget, "direction": "minimize", "workers": workers}
+        self.add(events.Launched("crew", type, again=True, sandbox=sandbox, **plan))
 
     def start(self, id, *entries, scope="work"):
         """`entries` are (kind, text) pairs for its log. Returns the job's key."""
@@ -37,7 +37,7 @@ class Written:
         folder.path.mkdir(parents=True)
         folder.write_job(Job(Request("claude"), Rights("/", "/", "/"), "bwrap", {}, (), None, None))
         self.log(key, *entries)
-        self.add("intent", key=key, title=id, worker=id, cap=1, slot=0, pins={"for": id})
+        self.add(events.Intent(key, id, id, cap=1, slot=0, pins=events.Pins(owner=id)))
         return key
 
     def log(self, key, *entries):
@@ -48,15 +48,14 @@ class Written:
         step = self.journal.state.steps[key]
         JobFolder(self.layout.job(key)).message.write_text(message)
         end = End("failed" if failure else "ok", failure or "", step.started_at + 1, cost, last_msg=message, node=node)
-        self.add("end", key=key, commit=None, **end._asdict())
-        self.add("worker", id=step.worker, status="FAILED" if failure else "DONE", reason=failure)
+        self.add(events.Ended(key, None, end))
+        self.add(events.WorkerChanged(step.worker, "FAILED" if failure else "DONE", failure))
 
     def decide(self, n, outcome, metric=None, text="", best=None):
         """`best` is the metric and the spread that fleet believes in afterwards."""
-        fields = {"n": n, "commit": "0" * 40, "outcome": outcome, "metric": metric}
-        self.add("iteration", recovered=False, reason=text, description=text, **fields)
+        self.add(events.IterationEnded(events.Iteration(n, "0" * 40, outcome, text, metric, description=text)))
         if best:
-            self.add("best", metric=best[0], spread=best[1], runs=3)
+            self.add(events.BestScored(*best, runs=3))
 
     def stop(self, status, reason=""):
-        self.add("stopped", status=status, stop_reason=None, reason=reason, exit_code=1)
+        self.add(events.Stopped(Stop(status, None, reason), exit_code=1))

@@ -6,7 +6,7 @@ import pytest
 
 from fleet.base.layout import Layout
 from fleet.engine.journal import Journal
-from fleet.engine.steps import INTERRUPTED
+from fleet.engine.state import INTERRUPTED
 from fleet.hosts.runtime import runtime_folder
 from fleet.runner.job import JobFolder
 from fleet.views.status import status_of
@@ -31,7 +31,7 @@ def outcome_of(fleet, in_order=True):
         "workers": {row.id: (row.status, row.reason) for row in status.workers},
         "iterations": [(row.n, row.outcome, in_order and row.metric) for row in status.iterations],
         "trees": {
-            name: git(state.launch["git_dir"], "rev-parse", f"{revision}^{{tree}}")
+            name: git(state.launch.git_dir, "rev-parse", f"{revision}^{{tree}}")
             for name, revision in revisions.items()
             if revision
         },
@@ -59,7 +59,7 @@ def assert_same_outcome(fleet, undisturbed, cut_off, in_order=True):
     )
     assert not due - starts, f"never started: {due - starts}"
     again = Counter(line.split(" ")[1] for line in (starts - due).elements())
-    assert again <= Counter(step.pins["for"] or "" for step in stopped), f"started again: {starts - due}"
+    assert again <= Counter(step.pins.owner or "" for step in stopped), f"started again: {starts - due}"
     _assert_all_is_journaled(fleet)
     assert_no_orphan(fleet)
 
@@ -79,7 +79,7 @@ def _assert_all_is_journaled(fleet):
 def assert_no_orphan(fleet):
     places = (fleet.root, fleet.signals, fleet.home.parent / "fake", runtime_folder(fleet.root))
     until(lambda: not any(processes_naming(str(place)) for place in places), "the fleet's last process to end")
-    jobs, git_dir = Layout(fleet.root).jobs, state_of(fleet).launch["git_dir"]
+    jobs, git_dir = Layout(fleet.root).jobs, state_of(fleet).launch.git_dir
     left = [*jobs.glob("*/tmp"), *jobs.glob("*/checkout"), *runtime_folder(fleet.root).glob("*")]
     assert not left, f"left behind: {left}"
     if git_dir:

@@ -9,7 +9,7 @@ import os
 import socket
 import sys
 
-_MODULES = ("cli.main", "cli.starting", "cli.following", "cli.status", "modes.worktree", "views.table")
+_MODULES = ("cli.main", "cli.starting", "cli.following", "cli.status", "tasks.land", "views.table")
 
 
 def call(address, arguments):

@@ -28,7 +28,7 @@ def test_the_branch_that_breaks_the_gate_is_left_out_with_those_that_build_on_it
     workers = editor("a"), editor("broken"), editor("c", depends_on=["broken"])
     stop = fake.plan(adds_its_file, *workers, repo=str(repo), config={"gate": "test"}).run()
     assert stop.stop_reason == "merge_incomplete" and set(files_of(repo, RESULT)) == {"notes", "a"}
-    assert fake.state.landing["c"] == "it builds on broken, which was left out"
+    assert fake.state.left_out["c"] == "it builds on broken, which was left out"
 
 
 def conflicting(*resolutions):
@@ -61,5 +61,5 @@ def test_a_resolver_that_runs_out_of_retries_leaves_the_branch_out(fake, repo):
     config = {"gate": "test", "retries": 0}
     fake.plan(conflicting("bad"), *RIVALS, repo=str(repo), config=config).run()
     assert fake.merge(resolve=True).stop_reason == "merge_incomplete"
-    assert fake.state.landing["b"].endswith("since the resolver failed: the gate failed: no luck")
+    assert fake.state.left_out["b"].endswith("since the resolver failed: the gate failed: no luck")
     assert fake.statuses["resolve"] == "FAILED" and files_of(repo, RESULT) == {"notes": "a"}

@@ -8,8 +8,9 @@ import shutil
 from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.engine.events import Asked
 from fleet.runner.job import End, JobFolder
-from fleet.views.dashboard.actions import Actions
+from fleet.views.dashboard import Actions
 from fleet.views.dashboard.app import Dashboard
 from fleet.views.watch import Watch
 from tests.support.fleets import scripted
@@ -88,13 +89,13 @@ async def test_approval_shows_what_it_covers_and_covers_only_that(tmp_path):
     fleet, asked = Written(tmp_path, ["web", "fix"], untrusted=["web", "fix"]), []
     fleet.layout.output("web").mkdir(parents=True)
     fleet.layout.result("web").write_text(HOSTILE)
-    fleet.add("asks", id="fix", token="one", reason="waiting for approval: it has a shell")
+    fleet.add(Asked("fix", "one", "waiting for approval: it has a shell"))
     async with dashboard(fleet.layout, asked).run_test(size=(100, 50)) as pilot:
         shown = await screen(pilot, "a")
         for expected in ("Approve fix?", "it has a shell", "allow_ports 5432", "[bold red]markup[/]", "Mend it."):
             assert expected in shown
         assert "│ # heading" in shown and "\x1b" not in shown
-        fleet.add("asks", id="fix", token="two", reason="waiting for approval: it has a shell")
+        fleet.add(Asked("fix", "two", "waiting for approval: it has a shell"))
         await screen(pilot, "y")
         assert asked == []
         await screen(pilot, "a", "y")

@@ -4,6 +4,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from fleet.engine.events import Notice
 from fleet.views.report.facts import gather
 from fleet.views.report.markdown import markdown
 from tests.support.journals import HOSTILE, Written
@@ -23,7 +24,7 @@ def report_with(root, text, workers=1):
         fleet.finish(review)
         fleet.finish(fleet.start(id), text, failure=text)
         fleet.decide(n, "iterate", text=text)
-        fleet.add("notice", text=text)
+        fleet.add(Notice(text))
     fleet.stop("failed", text)
     return markdown(gather(fleet.layout))
 

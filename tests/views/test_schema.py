@@ -1,6 +1,6 @@
 import json
 
-from fleet.views.schema import status_schema
+from fleet.views.status import status_schema
 from tests.support.fleets import TOP
 
 

@@ -2,6 +2,7 @@ import re
 
 from rich.console import Console
 
+from fleet.engine.events import Ended, Intent, Pins
 from fleet.runner.job import End
 from fleet.views.status import status_of
 from fleet.views.table import overview
@@ -14,7 +15,7 @@ def test_a_job_that_never_started_does_not_hide_the_one_before(tmp_path, monkeyp
     fleet = Written(tmp_path, ["a"])
     for words in ("the first", "the second"):
         fleet.finish(fleet.start("a", ("say", words)))
-    fleet.add("end", key=fleet.start("a"), commit=None, **End("unstarted")._asdict())
+    fleet.add(Ended(fleet.start("a"), None, End("unstarted")))
     shown = call("view", tmp_path, "a", cwd=tmp_path).out
     assert "the second" in shown and "the first" not in shown
 
@@ -24,7 +25,7 @@ def test_the_table_names_fleets_own_jobs_and_marks_a_total_that_is_not_known(tmp
     fleet.finish(fleet.start("a"), cost=None)
     fleet.start("b")
     for title, owner in (("setup", None), ("a", "a")):
-        fleet.add("intent", key=f"own/{title}/1", title=title, worker=None, cap=0, slot=0, pins={"for": owner})
+        fleet.add(Intent(f"own/{title}/1", title, None, cap=0, slot=0, pins=Pins(owner)))
     state, console = fleet.journal.state, Console(width=80)
     with console.capture() as captured:
         console.print(overview(status_of(fleet.layout, state, pid=1), running=state.open.values()))

@@ -13,11 +13,11 @@ from textual.widgets import Footer, Static
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line, visible
+from fleet.engine.state import UNFINISHED
 from fleet.runner.job import JobFolder
-from fleet.views.dashboard import lines
-from fleet.views.dashboard.actions import Actions
+from fleet.views.dashboard import Actions, lines
 from fleet.views.dashboard.approval import briefing
-from fleet.views.dashboard.widgets import Confirm, Roster, Tail
+from fleet.views.dashboard.widgets import Confirm, LogTail, Roster
 from fleet.views.status import Status
 from fleet.views.summary import advice
 from fleet.views.watch import Watch
@@ -35,7 +35,7 @@ class Dashboard(App[None]):
     ENABLE_COMMAND_PALETTE = False
     CSS = """
     #heading, #next { padding: 0 1; background: $panel; }
-    Tail { height: 1fr; padding: 0 0 0 1; scrollbar-size-vertical: 1; scrollbar-color: $foreground 25%; }
+    LogTail { height: 1fr; padding: 0 0 0 1; scrollbar-size-vertical: 1; scrollbar-color: $foreground 25%; }
     Confirm { align: center middle; }
     Confirm > Vertical { width: 100; max-width: 95%; height: auto; padding: 0 1; border: round $warning; }
     Confirm VerticalScroll { height: auto; max-height: 70vh; margin: 1 0; scrollbar-size-vertical: 1; }
@@ -63,7 +63,7 @@ class Dashboard(App[None]):
         self.status: Status = watch.read()
         self._heading, self._next = Static(id="heading"), Static(id="next")
         self._above, self._title = Static(), Static()
-        self.roster, self._tail = Roster(), Tail()
+        self.roster, self._tail = Roster(), LogTail()
         self._offered: set[str] = set()
         self._advised: tuple[object, list[str]] = None, []
 
@@ -84,7 +84,7 @@ class Dashboard(App[None]):
         self.tick()
 
     def _advice(self) -> list[str]:
-        """What to do next. That takes git, so it is worked out only when the status changes, and now and then."""
+        """Return what to do next. That takes git, so it is redone only when the status changes, and now and then."""
         occasion = repr(self.status), time.monotonic() // _ADVICE_SECONDS
         if occasion != self._advised[0]:
             self._advised = occasion, list(advice(self.status, self._source.state))
@@ -116,7 +116,7 @@ class Dashboard(App[None]):
         if self.status.type == "iterative" and self.status.iterations:
             return [lines.rule(Text("rounds", "bold"), width), *lines.rounds(self.status, width, max(2, height // 6))]
         if self.status.type == "autoresearch" and self._source.curve.points:
-            better = "lower" if self._source.outline["direction"] == "minimize" else "higher"
+            better = "lower" if self._source.outline.direction == "minimize" else "higher"
             title = Text.assemble(("metric", "bold"), (f"  {better} is better · ● kept  ∘ discarded  ✗ failed", "dim"))
             return [lines.rule(title, width), *lines.chart(self._source.curve, width, max(4, height // 4))]
         return []
@@ -139,7 +139,7 @@ class Dashboard(App[None]):
             "kill_all": active,
             "attach": row and row.status == "RUNNING",
             "approve": row and row.is_worker and active and self._source.state.worker(row.id).asks,
-            "kill": row and row.is_worker and active and row.status in ("PENDING", "WAITING", "RUNNING"),
+            "kill": row and row.is_worker and active and row.status in UNFINISHED,
         }
         return {"move", "page", *(action for action, offered in offers.items() if offered)}
 
@@ -218,7 +218,7 @@ class Dashboard(App[None]):
 
 
 def _fill(panel: Static, content: list[Text]) -> None:
-    """Only a change is drawn."""
+    """Put these lines in a panel. It is drawn again only if they have changed."""
     text = Text("\n").join(content)
     panel.display = bool(content)
     if text != panel.content:

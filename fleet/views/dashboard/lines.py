@@ -47,7 +47,7 @@ def rows_of(status: Status, watch: Watch) -> list[Row]:
     for each in status.workers:
         tries = f"{each.attempts} starts" if each.attempts > 1 else None
         about = " · ".join(filter(None, (each.type, agent_of(each), tries, node_of(each))))
-        latest = each.reason or watch.state.landing.get(each.id) or each.last_msg or ""
+        latest = each.reason or watch.state.left_out.get(each.id) or each.last_msg or ""
         rows.append(Row(each.id, each.status, latest, cost_of(each), time_of(each), about, each.untrusted, True))
     workers = {row.id for row in rows}
     for title, (*_, step) in ((title, steps) for title, steps in watch.recent.items() if title not in workers):
@@ -67,7 +67,7 @@ def by_urgency(rows: list[Row]) -> list[Row]:
 
 
 def heading(status: Status, width: int) -> Text:
-    """Two lines. However narrow the terminal, the warning and the cost stay whole."""
+    """Return the two top lines. However narrow the terminal, the warning and the cost stay whole."""
     title = Text.assemble((one_line(status.fleet, width // 3), "bold"), "  ", styled(status.status))
     if status.paused and status.status != "paused":
         title.append(" (pausing)" if status.status == "running" else " (paused)", "yellow")
@@ -154,7 +154,7 @@ def rounds(status: Status, width: int, height: int) -> list[Text]:
 
 
 def chart(curve: Curve, width: int, height: int) -> list[Text]:
-    """The best as a line, and each attempt as a point. The last row marks those that were not measured."""
+    """Draw the best as a line, and each attempt as a point. The last row is for those not measured."""
     axis, levels = curve.axis(), height - 1
     labels = {0: f"{axis.high:.6g}", levels - 1: f"{axis.low:.6g}"}
     if axis.low == axis.high:

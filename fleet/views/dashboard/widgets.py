@@ -23,7 +23,7 @@ _TAIL_BYTES, _TAIL_ENTRIES = 128 * 1024, 200
 
 
 class Roster(Widget):
-    """Draws only the rows in view, so thousands cost no more than ten. The selection follows a worker's id."""
+    """The list of workers. Only the rows in view are drawn, so thousands cost no more than ten."""
 
     class Moved(Message):
         pass
@@ -43,7 +43,7 @@ class Roster(Widget):
         return self.rows[self.at] if self.rows else None
 
     def show(self, rows: list[Row], room: int) -> None:
-        """When they do not all fit, those that need a look come first."""
+        """Show these rows. When they do not all fit, those that need a look come first."""
         self.rows = rows if len(rows) <= room else lines.by_urgency(rows)
         if rows and not any(row.id == self._chosen for row in rows):
             self._chosen = lines.by_urgency(rows)[0].id
@@ -75,7 +75,7 @@ class Roster(Widget):
         self.move(-1)
 
 
-class Tail(VerticalScroll, can_focus=False):
+class LogTail(VerticalScroll, can_focus=False):
     """The end of some jobs' logs. It follows them, unless the reader has scrolled up."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ def _size(path: Path) -> int:
 
 
 class Confirm(ModalScreen[bool]):
-    """Only `y` agrees, so that no stray Enter does."""
+    """The question before an action. Only `y` agrees, so that no stray Enter does."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "dismiss(True)"),

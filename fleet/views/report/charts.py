@@ -1,12 +1,12 @@
 """Where things go in the page's drawings. The timeline and the curve are in percent, so they fit any width."""
 
-import graphlib
 import math
 from collections import defaultdict
 from typing import NamedTuple
 
 from fleet.base.text import dollars, duration, one_line
 from fleet.engine.state import Step
+from fleet.spec.graph import depths, sort
 from fleet.views.curve import Axis
 from fleet.views.report.facts import URGENCY, Report
 from fleet.views.table import cost_of
@@ -20,7 +20,7 @@ _UNMEASURED = 96  # percent from the top of the curve: a row of its own, below t
 _RESULT = "/result"  # no worker has this id
 
 
-class Node(NamedTuple):
+class Box(NamedTuple):
     x: float
     y: float
     label: str
@@ -32,7 +32,7 @@ class Node(NamedTuple):
 class Graph(NamedTuple):
     width: float
     height: float
-    nodes: list[Node]
+    nodes: list[Box]
     edges: list[str]  # SVG paths
 
 
@@ -66,21 +66,19 @@ class Plot(NamedTuple):
 
 
 def graph(report: Report) -> Graph | None:
-    """Dependencies from left to right. A column that is too tall keeps the workers that need a look."""
+    """Lay out the workers, dependencies on the left. A column that is too tall keeps the workers that need a look."""
     rows = {row.id: row for row in report.status.workers}
     needs = _needs(report)
     if not any(needs.values()):
         return None
-    depth: dict[str, int] = {}
-    for name in graphlib.TopologicalSorter(needs).static_order():
-        depth[name] = max((depth[other] + 1 for other in needs[name]), default=0)
+    depth = depths({name: needs[name] for name in sort(needs)[0]})
     columns = defaultdict(list)
     for name in needs:
         columns[depth[name]].append(name)
     height = min(_TALLEST, max(map(len, columns.values()))) * _ROW
-    landed = sum(not why for why in report.state.landing.values())
+    landed = sum(not why for why in report.state.left_out.values())
     skips = any(depth[name] - depth[other] > 1 for name in needs for other in needs[name])
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, Box] = {}
     for at, names in sorted(columns.items()):
         rest: list[str] = []
         if len(names) > _TALLEST:
@@ -92,30 +90,30 @@ def graph(report: Report) -> Graph | None:
         for place, name in enumerate(names):
             if row := rows.get(name):
                 note = " · ".join(filter(None, (row.status.lower(), cost_of(row) if row.cost else report.time_of(row))))
-                nodes[name] = Node(x, top + place * _ROW, name, note, row.status, row.untrusted)
+                nodes[name] = Box(x, top + place * _ROW, name, note, row.status, row.untrusted)
             else:
-                nodes[name] = Node(x, top + place * _ROW, "result branch", f"{landed} landed", "baseline")
-        nodes |= dict.fromkeys(rest, Node(x, top + len(names) * _ROW, f"and {len(rest)} more", "", "PENDING"))
+                nodes[name] = Box(x, top + place * _ROW, "result branch", f"{landed} landed", "baseline")
+        nodes |= dict.fromkeys(rest, Box(x, top + len(names) * _ROW, f"and {len(rest)} more", "", "PENDING"))
     edges = dict.fromkeys(_edge(nodes[other], nodes[name]) for name in needs for other in needs[name])
     return Graph(len(columns) * _COLUMN - 42, height, list(dict.fromkeys(nodes.values())), list(edges))
 
 
 def _needs(report: Report) -> dict[str, list[str]]:
-    workers = report.outline["workers"]
-    needs = {worker["id"]: list(worker["depends_on"]) for worker in workers}
-    reviewers = [worker["id"] for worker in workers if worker["type"] == "reviewer"]
+    workers = report.outline.workers
+    needs = {worker.id: list(worker.depends_on) for worker in workers}
+    reviewers = [worker.id for worker in workers if worker.type == "reviewer"]
     if report.status.type == "iterative" and len(reviewers) == 1:
         feeding = {other for others in needs.values() for other in others}
         if reviewers[0] not in feeding:
             needs[reviewers[0]] += [name for name in needs if name not in (*feeding, reviewers[0])]
-    if landed := [name for name, why in report.state.landing.items() if not why and name in needs]:
+    if landed := [name for name, why in report.state.left_out.items() if not why and name in needs]:
         built_upon = {other for name in landed for other in needs[name]}
         needs[_RESULT] = [name for name in landed if name not in built_upon]
     return needs
 
 
-def _edge(start: Node, end: Node) -> str:
-    """One that skips a column runs between the rows, so that it seems to touch no node on its way."""
+def _edge(start: Box, end: Box) -> str:
+    """Return an edge's SVG path. One that skips a column runs between the rows, clear of other boxes."""
     gap = _COLUMN - NODE_WIDTH
 
     def bend(x: float, before: float, after: float) -> str:
@@ -129,7 +127,7 @@ def _edge(start: Node, end: Node) -> str:
 
 
 def timeline(report: Report) -> Timeline | None:
-    """A lane for each worker and each kind of fleet's own jobs. Long waits, such as a night's pause, are cut short."""
+    """Lay out a lane for each worker and each kind of fleet's own jobs. Long waits, such as a pause, are cut short."""
     steps = [step for step in report.state.steps.values() if not step.never_started]
     if not steps:
         return None
@@ -156,7 +154,7 @@ def timeline(report: Report) -> Timeline | None:
 
 
 def _thinned(bars: list[Bar]) -> list[Bar]:
-    """Of bars that would be drawn on top of each other, one is enough."""
+    """Return the bars, less any that would be drawn on top of another."""
     if len(bars) <= _MOST_BARS:
         return bars
     return list({(round(bar.x * 3), round(bar.width), bar.tone): bar for bar in bars}.values())
@@ -186,7 +184,7 @@ def plot(report: Report) -> Plot | None:
 
     marks = []
     for at, point in enumerate(points):
-        idea = one_line(report.state.iterations[point.n].description, 100)
+        idea = one_line(report.state.loop.iterations[point.n].description, 100)
         value = "not measured" if point.metric is None else f"{point.metric:.6g}"
         tone = point.outcome + (" beyond" if point.metric is not None and not axis.holds(point.metric) else "")
         title = f"{point.n}: {point.outcome}, {value}. {idea}"
@@ -204,7 +202,7 @@ def plot(report: Report) -> Plot | None:
 
 
 def _levels(axis: Axis) -> list[float]:
-    """A few round numbers on the axis."""
+    """Return a few round numbers on the axis."""
     rough = (axis.high - axis.low) / 5
     if not 1e-300 < rough < math.inf:
         return [axis.low]

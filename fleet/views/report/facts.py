@@ -5,21 +5,22 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.base.text import count, dollars, duration, one_line
+from fleet.engine.events import Launched
 from fleet.engine.state import State, Step
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Change, Repository
 from fleet.runner.job import JobFolder
+from fleet.views.audit_facts import FOLDER_GONE, LOG_FULL, Flag, flags_of, job_records
 from fleet.views.curve import Curve
-from fleet.views.ledger import FOLDER_GONE, LOG_FULL, Flag, flags_of, job_records
-from fleet.views.merge import runs_as_you
+from fleet.views.merge import runs_as_you, size_of
 from fleet.views.places import place, repository_of
-from fleet.views.status import Status, WorkerRow, count_keeps, has_unpriced_work
+from fleet.views.status import ITERATION_NOUNS, Status, WorkerRow, count_keeps, has_unpriced_work
 from fleet.views.summary import advice
 from fleet.views.watch import Watch
 
@@ -42,8 +43,7 @@ class Diff(NamedTuple):
 
     @property
     def size(self) -> str:
-        added, deleted = sum(each.added for each in self.changes), sum(each.deleted for each in self.changes)
-        return f"{count(len(self.changes), 'file')}, +{added} -{deleted}"
+        return size_of(self.changes)
 
 
 class Writing(NamedTuple):
@@ -59,7 +59,7 @@ class Writing(NamedTuple):
 class Report:
     status: Status
     state: State
-    outline: dict[str, Any]
+    outline: Launched
     curve: Curve
     made_at: float
     next_steps: list[str]
@@ -73,7 +73,7 @@ class Report:
 
     @property
     def noun(self) -> str:
-        return "round" if self.status.type == "iterative" else "attempt"
+        return ITERATION_NOUNS[self.status.type]
 
     @property
     def untrusted(self) -> bool:
@@ -81,7 +81,7 @@ class Report:
 
     @property
     def workers(self) -> list[WorkerRow]:
-        """Those that need a look come first."""
+        """The workers' rows, with those that need a look first."""
         return sorted(self.status.workers, key=lambda row: URGENCY.index(row.status))
 
     @property
@@ -91,7 +91,7 @@ class Report:
         return sorted({change.path for diff in diffs for change in diff.changes if runs_as_you(change.path)})
 
     def time_of(self, row: WorkerRow) -> str:
-        """Of all its attempts, like its cost."""
+        """Return how long a worker ran, over all its attempts."""
         steps = self.state.worker(row.id).steps
         return duration(sum(map(self.seconds, steps))) if steps else ""
 
@@ -120,7 +120,7 @@ class Report:
             yield Figure("Changed", files, lines)
 
     def _metrics(self) -> Iterator[Figure]:
-        """Only a kept change is a gain: without one, two scores of the baseline differ by noise alone."""
+        """Yield the metric's figures. Without a kept change there is no gain: two scores differ by noise alone."""
         status = self.status
         if status.best_metric is None or not status.iterations or status.stop_reason == "baseline_failed":
             return
@@ -128,7 +128,7 @@ class Report:
         if not count_keeps(status):
             yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}the baseline: no change was kept")
             return
-        if not self.state.best.get("comparable", True):
+        if self.state.loop.best and not self.state.loop.best.comparable:
             yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}not comparable with the baseline")
         elif (first := status.iterations[0].metric) is not None:
             gain = f" ({(status.best_metric - first) / abs(first):+.1%})" if first else ""
@@ -155,11 +155,11 @@ def gather(layout: Layout) -> Report:
     try:
         if repository := repository_of(layout, state):
             _add_diffs(report, repository)
-        elif state.launch.get("in_git"):
+        elif state.launch.in_git:
             report.omissions.append("The repository is gone, so there are no diffs.")
     except FleetError:
         report.omissions.append("Some of the fleet's commits are no longer in the repository, so diffs are missing.")
-    if state.launch and not state.launch["in_git"]:
+    if state.is_launched and not state.launch.in_git:
         report.omissions.append("This fleet ran in place, where fleet does not observe changes: see `git status`.")
     return report
 
@@ -174,10 +174,10 @@ def _next_steps(status: Status, state: State) -> Iterator[str]:
 
 
 def _add_writings(report: Report, layout: Layout) -> None:
-    """From the jobs' own folders, which no worker can rewrite later."""
+    """Add the reviews and final messages, from the jobs' own folders, which no worker can rewrite later."""
     state = report.state
     for row in reversed(report.status.iterations[-_MOST_TEXTS:]):
-        kept = (layout.job(step.key) / "review.md" for step in reversed(state.scopes.get(f"round-{row.n}", [])))
+        kept = (layout.job(step.key) / "review.md" for step in reversed(state.loop.steps.get(row.n, [])))
         if text := next(filter(None, (read_text(path, _TEXT_LIMIT + 1) for path in kept)), None):
             report.reviews.append(Writing(f"Round {row.n}", row.outcome, report.untrusted, _clipped(text)))
     if report.status.type == "iterative" and (rounds := len(report.status.iterations)) > _MOST_TEXTS:
@@ -201,10 +201,10 @@ def _add_diffs(report: Report, repository: Repository) -> None:
         room -= len(patch)
         return Diff(title, untrusted, repository.changes(before, after), patch)
 
-    branch, refs = state.result_branch, Refs(repository, state.launch["name"], Path(report.status.fleet_root))
+    branch, refs = state.result_branch, Refs(repository, state.launch.name, Path(report.status.fleet_root))
     if branch and (tip := refs.tip(branch)):  # fleet's own result, whatever the user has done with the branch
         is_there = repository.resolve(f"refs/heads/{branch}") == tip
-        report.result = diff(branch if is_there else tip[:12], report.untrusted, state.launch["base"], tip)
+        report.result = diff(branch if is_there else tip[:12], report.untrusted, state.launch.base, tip)
     parts = list(_parts(report))
     report.diffs = [diff(*part) for part in parts[:_MOST_DIFFS]]
     if len(parts) > _MOST_DIFFS:
@@ -212,14 +212,14 @@ def _add_diffs(report: Report, repository: Repository) -> None:
 
 
 def _parts(report: Report) -> Iterator[tuple[str, bool, str, str]]:
-    """Each piece of work as a title, a label and two commits. What was kept comes before what was not."""
+    """Yield each piece of work as a title, a label and two commits. What was kept comes first."""
     for row in sorted(report.status.iterations, key=lambda row: (row.outcome != "keep", -row.n)):
         if row.files:
             yield f"{report.noun.title()} {row.n}: {row.outcome}", report.untrusted, f"{row.commit}^", row.commit
     for worker in report.workers if report.status.iteration is None else ():
         steps = report.state.worker(worker.id).steps
-        if steps and (commit := steps[-1].commit) and commit != (parent := steps[-1].pins["parent"]):
-            fate = "left out" if report.state.landing.get(worker.id) else worker.status.lower()
+        if steps and (commit := steps[-1].commit) and (parent := steps[-1].pins.parent) and commit != parent:
+            fate = "left out" if report.state.left_out.get(worker.id) else worker.status.lower()
             yield f"{worker.id}: {fate}", worker.untrusted, parent, commit
 
 

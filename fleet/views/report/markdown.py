@@ -72,7 +72,7 @@ def _workers(report: Report) -> Iterator[str]:
             str(row.attempts),
             cost_of(row),
             report.time_of(row),
-            _cell(row.reason or report.state.landing.get(row.id) or row.last_msg),
+            _cell(row.reason or report.state.left_out.get(row.id) or row.last_msg),
         ]
         for row in report.workers
     )
@@ -106,7 +106,7 @@ def _tail(report: Report) -> Iterator[str]:
 
 
 def _folded(writing: Writing) -> str:
-    """Its title is a round's number or a worker's id, and neither can hold markup."""
+    """Return a text as a fold. Its title is a round's number or a worker's id, and neither can hold markup."""
     text = writing.text if len(writing.text) <= _WRITING else writing.text[:_WRITING] + "\n[Cut here.]"
     summary = f"<code>{writing.title}</code>: {writing.outcome.lower()}{' (untrusted)' if writing.untrusted else ''}"
     return f"<details><summary>{summary}</summary>\n\n{_block(text)}\n\n</details>"
@@ -118,7 +118,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], room: int) ->
 
 
 def _fitted(pieces: list[str], room: int, lead: str = "") -> list[str]:
-    """As many whole pieces as fit, and then a count of the rest."""
+    """Return as many whole pieces as fit, and then a count of the rest."""
     for shown, piece in enumerate(pieces):
         room -= len(piece.encode()) + 2
         if room < 0:
@@ -133,7 +133,7 @@ def code(text: str, width: int = 200) -> str:
 
 
 def _cell(text: str | None) -> str:
-    """A table is split at its bars before code is read, and parsers differ on how to escape one."""
+    """Return a table's cell. A bar is replaced: it would split the row, and parsers differ on how to escape it."""
     return code((text or "").replace("|", "¦"), 120)
 
 
@@ -142,5 +142,5 @@ def _block(text: str) -> str:
 
 
 def _short_ticks(text: str) -> str:
-    """GitHub stops counting backticks in a long run, which could then close the code around it."""
+    """Break up long runs of backticks. GitHub stops counting those, which could close the code around them."""
     return re.sub("`{16}(?=`)", r"\g<0> ", text)

@@ -48,7 +48,7 @@ def page(report: Report) -> str:
 
 
 def patch_runs(patch: str) -> Iterator[tuple[str, str]]:
-    """Runs of lines of one kind, to colour."""
+    """Yield a patch as runs of lines of one kind, to colour."""
     kinds, in_header = [], False
     for line in patch.rstrip("\n").split("\n"):
         in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))
@@ -61,7 +61,7 @@ def patch_runs(patch: str) -> Iterator[tuple[str, str]]:
 
 
 def _steps(report: Report) -> Iterator[tuple[str, str]]:
-    """Words, and a command to copy. A line that may quote an agent is never shown as a command."""
+    """Yield each next step as words and a command to copy. A line that may quote an agent is no command."""
     notices = {one_line(notice, 600) for notice in report.status.notices}
     for line in report.next_steps[:_MOST_ROWS]:
         if line.startswith("Why: ") and line not in notices:

@@ -1,0 +1,341 @@
+"""The journal's events, and their JSON."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from fleet.engine.halt import Stop
+from fleet.runner.job import End
+
+if TYPE_CHECKING:  # `status` comes through this file, and reads no plan
+    from fleet.spec.plan import FleetType, Worker
+
+WorkerStatus = Literal["PENDING", "WAITING", "RUNNING", "DONE", "FAILED", "SKIPPED", "KILLED"]
+Outcome = Literal[
+    "lgtm", "iterate", "escalate", "invalid", "gate_failed", "failed",
+    "baseline", "keep", "discard", "crash", "rejected",
+]  # fmt: skip
+TOP = ""  # the path of the outermost scope, and so the name of a loop that is the whole fleet
+
+
+class WorkerOutline(NamedTuple):
+    """As much of a worker as the views show."""
+
+    id: str
+    type: str
+    provider: str
+    model: str | None
+    branch: str | None
+    untrusted: str | None
+    depends_on: Sequence[str]
+
+    @classmethod
+    def of(cls, it: "Worker") -> "WorkerOutline":
+        return cls(it.id, it.type, it.provider, it.model, it.branch, it.untrusted, list(it.depends_on))
+
+
+class Fingerprint(NamedTuple):
+    """The inputs of an attempt, most as digests. A change in any reruns the worker. A task sets those that count."""
+
+    prompt: str | None = None
+    type: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    command: str | None = None
+    shared: str | None = None  # the files in shared/
+    inputs: str | None = None  # the results of its dependencies
+    worktree: bool | None = None
+    relaunches: int | None = None
+    tree: str | None = None  # the files that a reviewer judges
+
+
+class Pins(NamedTuple):
+    """What was fixed before a job started: all that is needed to finish it after a crash."""
+
+    owner: str | None = None  # the worker whose attempt or check it is
+    iterations: Mapping[str, int] = {}  # the iteration that it belongs to, in each loop around it
+    fingerprint: Fingerprint | None = None
+    resumes: bool = False  # it continues the conversation of an interrupted attempt
+    spent: float = 0.0  # by the interrupted attempts that it continues
+    commit: str | None = None  # what is checked out for it; None in place
+    writable: bool = False
+    shipped: bool = False  # its checkout is on another machine
+    parent: str | None = None  # its work is committed on top of this
+    worktree: str | None = None  # the name of its worktree; None for a throwaway checkout
+    saves_cache: str | None = None  # of a set-up job: the name of the cache that it fills
+    gate: str | None = None  # of a gate: the digest of its keys in the plan
+    seed: str | None = None  # of an eval: its FLEET_SEED
+
+
+class Iteration(NamedTuple):
+    """One decided pass of a loop: a round of review, or an experiment."""
+
+    n: int
+    commit: str
+    outcome: Outcome
+    reason: str | None = None
+    metric: float | None = None
+    cost: float = 0.0
+    seconds: float | None = None
+    files: int = 0
+    added: int = 0
+    deleted: int = 0
+    description: str = ""
+
+
+class Created(NamedTuple):
+    """A journal's first line."""
+
+    format: int
+    run: str  # a random id, which a reset changes
+    spent: float = 0.0  # by an earlier run whose journal was lost
+
+
+class Launched(NamedTuple):
+    """A supervisor started. This holds enough of the plan that `status` needs neither fleet.json nor its libraries."""
+
+    name: str = ""
+    type: "FleetType" = "dag"
+    in_worktrees: bool = False
+    gated: bool = False
+    budget: float | None = None
+    direction: str | None = None  # of the metric
+    workers: Sequence[WorkerOutline] = ()
+    resolver: WorkerOutline | None = None
+    again: bool = False  # what failed in the last run gets another go
+    task: Literal["run", "merge"] = "run"
+    grants: Sequence[str] = ()
+    sandbox: str | None = None
+    cluster: str | None = None
+    socket: str | None = None
+    repository: str | None = None
+    git_dir: str | None = None
+    in_git: bool = False  # the fleet keeps its work as commits
+    base: str = ""  # if so, the commit that it started from
+    base_name: str | None = None
+    plan_checksum: str | None = None
+    criteria: str | None = None  # a digest of the keys that decide whether work passes
+
+
+class TakenOver(NamedTuple):
+    """A command writes in place of a supervisor that died. The time in between was not spent running."""
+
+
+class Declared(NamedTuple):
+    """A worker was made at run time."""
+
+    template: str  # the id of the plan's worker whose settings and rights it has
+    worker: WorkerOutline
+
+
+class Intent(NamedTuple):
+    """A job is about to start."""
+
+    key: str
+    title: str
+    worker: str | None  # None for fleet's own jobs: set-up, checks, gates and evals
+    cap: float
+    slot: int
+    pins: Pins
+
+
+class Ended(NamedTuple):
+    key: str
+    commit: str | None  # the job's work
+    end: End
+
+
+class Judged(NamedTuple):
+    """An attempt's checks have run."""
+
+    key: str
+    checks: str | None  # their digest
+    failure: str | None
+
+
+class WorkerChanged(NamedTuple):
+    id: str
+    status: WorkerStatus
+    reason: str | None = None
+    commit: str | None = None
+    by: str | None = None  # the key of the attempt that brought it there
+
+
+class Asked(NamedTuple):
+    """A worker waits for `fleet approve`."""
+
+    id: str
+    token: str  # names what an approval would cover
+    reason: str
+
+
+class Approved(NamedTuple):
+    id: str
+    token: str
+
+
+class Relaunched(NamedTuple):
+    ids: Sequence[str]
+
+
+class IterationEnded(NamedTuple):
+    iteration: Iteration
+    recovered: bool = False  # from git alone: no step in this journal holds its cost
+    loop: str = TOP
+
+
+class ApprovalsCounted(NamedTuple):
+    in_a_row: int
+    loop: str = TOP
+
+
+class BestScored(NamedTuple):
+    metric: float
+    spread: float
+    runs: int
+    comparable: bool = True  # its gap from the baseline is a gain: the eval has neither changed nor drifted
+    loop: str = TOP
+
+
+class HoldoutScored(NamedTuple):
+    metric: float | None
+    of_baseline: bool  # else of the best
+    loop: str = TOP
+
+
+class Landed(NamedTuple):
+    """The result branch was built. Each mapping is by worker."""
+
+    left_out: Mapping[str, str | None]  # why; None if it landed
+    conflicts: Mapping[str, Sequence[str]] = {}
+    resolver_files: Mapping[str, Sequence[Sequence[Any]]] = {}  # each file is a `repository.Change`
+    gate_output: Mapping[str, str] = {}
+    flaky: bool = False
+    gate_digest: str | None = None
+    gate: str | None = None  # the shorter digest of format 1
+
+
+class ResultMoved(NamedTuple):
+    """The result branch exists."""
+
+    branch: str
+
+
+class FilesSaved(NamedTuple):
+    """The run wrote these files in an output or round folder."""
+
+    folder: str
+    files: Mapping[str, str | None]  # the checksum of each; None if it is no longer the run's
+
+
+class UserFilesFound(NamedTuple):
+    """These files in an output or round folder are the user's."""
+
+    folder: str
+    files: Mapping[str, str]
+
+
+class Memo(NamedTuple):
+    """A JSON value that a task must find again after a crash."""
+
+    key: str
+    value: Any
+
+
+class Note(NamedTuple):
+    """The user's words for the workers' next prompts."""
+
+    text: str
+
+
+class Notice(NamedTuple):
+    """Fleet's words for the summary."""
+
+    text: str
+
+
+class Stopped(NamedTuple):
+    stop: Stop
+    exit_code: int
+
+
+Event = (
+    Created | Launched | TakenOver | Declared | Intent | Ended | Judged | WorkerChanged | Asked | Approved | Relaunched
+    | IterationEnded | ApprovalsCounted | BestScored | HoldoutScored | Landed | ResultMoved | FilesSaved
+    | UserFilesFound | Memo | Note | Notice | Stopped
+)  # fmt: skip
+_TYPES: dict[str, type[Event]] = {
+    "created": Created, "launched": Launched, "taken_up": TakenOver, "declared": Declared, "intent": Intent,
+    "end": Ended, "judged": Judged, "worker": WorkerChanged, "asks": Asked, "approved": Approved,
+    "relaunch": Relaunched, "iteration": IterationEnded, "approvals": ApprovalsCounted, "best": BestScored,
+    "holdout": HoldoutScored, "landing": Landed, "result": ResultMoved, "saved": FilesSaved,
+    "users_files": UserFilesFound, "pin": Memo, "note": Note, "notice": Notice, "stopped": Stopped,
+}  # fmt: skip
+KINDS = {type_: kind for kind, type_ in _TYPES.items()}
+_STORED_PINS = {"owner": "for", "saves_cache": "saves_seed"}
+_FORMAT_1_ITERATION = re.compile(r"(?:round|attempt)-(\d+)/")
+
+
+def encode(event: Event) -> dict[str, Any]:
+    """Return an event's fields as the journal stores them."""
+    fields = event._asdict()
+    match event:
+        case Launched(workers=workers, resolver=resolver):
+            fields |= {"workers": [each._asdict() for each in workers], "resolver": resolver and resolver._asdict()}
+        case Declared(worker=worker):
+            fields["worker"] = worker._asdict()
+        case Intent(pins=pins):
+            fields["pins"] = {_STORED_PINS.get(name, name): value for name, value in _changed_fields(pins).items()}
+            if pins.fingerprint:
+                fields["pins"]["fingerprint"] = _changed_fields(pins.fingerprint)
+        case Ended():
+            fields |= fields.pop("end")._asdict()
+        case ApprovalsCounted():
+            fields["count"] = fields.pop("in_a_row")
+        case IterationEnded():
+            fields |= fields.pop("iteration")._asdict()
+        case Stopped():
+            fields |= fields.pop("stop")._asdict()
+    return fields
+
+
+def decode(kind: str, fields: dict[str, Any]) -> Event:
+    """Return the event that the journal stored, in any format. This consumes `fields`."""
+    match kind:
+        case "launched":
+            fields["workers"] = [WorkerOutline(**each) for each in fields["workers"]]
+            fields["resolver"] = fields["resolver"] and WorkerOutline(**fields["resolver"])
+            fields["base"] = fields["base"] or ""
+        case "declared":
+            fields["worker"] = WorkerOutline(**fields["worker"])
+        case "intent":
+            fields["pins"] = _decode_pins(fields["key"], fields["pins"])
+        case "end":
+            return Ended(fields.pop("key"), fields.pop("commit"), End(**fields))
+        case "iteration":
+            recovered, loop = fields.pop("recovered"), fields.pop("loop", TOP)
+            return IterationEnded(Iteration(**fields), recovered, loop)
+        case "approvals":
+            fields["in_a_row"] = fields.pop("count")
+        case "stopped":
+            exit_code = fields.pop("exit_code")
+            return Stopped(Stop(**fields), exit_code)
+        case "best" if "metric" not in fields:  # format 1 had no "holdout" event
+            ((name, metric),) = fields.items()
+            return HoldoutScored(metric, of_baseline=name == "baseline_holdout")
+        case "best":
+            fields.pop("holdout", None)
+    return _TYPES[kind](**fields)
+
+
+def _changed_fields(record: Pins | Fingerprint) -> dict[str, Any]:
+    return {name: value for name, value in record._asdict().items() if value != record._field_defaults[name]}
+
+
+def _decode_pins(key: str, fields: dict[str, Any]) -> Pins:
+    fields |= {name: fields.pop(stored) for name, stored in _STORED_PINS.items() if stored in fields}
+    if "fingerprint" in fields:
+        fields["fingerprint"] = Fingerprint(**fields["fingerprint"])
+    if "iterations" not in fields and (found := _FORMAT_1_ITERATION.match(key)):
+        fields["iterations"] = {TOP: int(found[1])}
+    return Pins(**fields)

@@ -1,0 +1,276 @@
+"""Where jobs work: in place, in worktrees, or on other machines. It prepares a job's files, and keeps its work."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text, write_atomic
+from fleet.base.layout import Layout
+from fleet.base.text import one_line
+from fleet.engine.events import Ended, Pins
+from fleet.engine.request import JobRequest
+from fleet.engine.state import INTERRUPTED, Step
+from fleet.repo.checkouts import Checkout, Checkouts, UnsafeWork
+from fleet.repo.in_place import SnapshotRequest
+from fleet.repo.messages import message
+from fleet.repo.paths import Paths
+from fleet.repo.refs import Refs
+from fleet.repo.remote import RemoteCheckouts
+from fleet.repo.repository import Repository
+from fleet.repo.worktrees import require_supported
+from fleet.runner.job import End, Job, JobFolder
+from fleet.sandbox import backend
+from fleet.sandbox.rights import Mount
+from fleet.spec.plan import Plan, Worker
+
+_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
+_INSTRUCTIONS_LIMIT = 200_000
+
+
+class JobPlace(NamedTuple):
+    """A job's working directory, the mounts that hold it, and what to hide in them."""
+
+    cwd: Path
+    mounts: list[Mount]
+    hidden: tuple[str, ...] = ()
+
+
+class Workspace:
+    """The user's own folder. Jobs work in place, and fleet commits nothing."""
+
+    def __init__(self, plan: Plan, git_dir: Path | None, sandbox: str) -> None:
+        """`git_dir` is the one that an earlier launch recorded."""
+        self.plan, self.sandbox, self._layout = plan, sandbox, Layout(plan.root)
+        if plan.repository and not git_dir:
+            dot_git = plan.repository / ".git"
+            git_dir = dot_git if dot_git.is_dir() else Repository(plan.repository).git_dir
+        self.git_dir = git_dir
+        self.git_paths = [path for path in (plan.workspace / ".git", git_dir) if path and plan.repository]
+
+    @property
+    def start(self) -> str | None:
+        """The commit that jobs start from. None in place."""
+        return None
+
+    def load_instructions(self) -> None:
+        """Read AGENTS.md and its like, before any job of this launch can edit them."""
+        self._instructions = self._read_instructions(self._read_present)
+        self._original_instructions = self._read_original_instructions()
+
+    def instructions(self, worker: Worker, *, reviews: bool) -> str:
+        """Return the repository's instructions for an agent. A reviewer gets a copy that no builder has edited."""
+        if worker.hide_repo:
+            return ""
+        return self._original_instructions if reviews or worker.type == "reviewer" else self._instructions
+
+    def pin(self, request: JobRequest, slot: int) -> Pins:
+        """Return the request's pins, with all that is needed to find its files again after a crash."""
+        return request.pins
+
+    def prepare(self, request: JobRequest, folder: JobFolder) -> JobPlace:
+        plan, agent = self.plan, request.agent
+        if agent and agent.hide_repo:
+            return JobPlace(plan.root if backend(self.sandbox).remaps else self._layout.output(agent.id), [])
+        files = Mount(str(plan.workspace), str(plan.workspace), request.writes_workspace)
+        return JobPlace(plan.root, [files, *(Mount(str(path), str(path)) for path in self.git_paths)])
+
+    def watch_for_secrets(self, job: Job, request: JobRequest, folder: JobFolder) -> Job:
+        """Return the job, set to look for secrets in any files that fleet will commit."""
+        return job
+
+    def collect(self, step: Step, end: End, worker: Worker | None, series: list[Step]) -> Ended:
+        """Keep what an ended job left in its checkout. `series` holds the earlier tries at that job."""
+        return Ended(step.key, None, end)
+
+    def discard(self, step: Step) -> None:
+        """Remove a collected job's checkout."""
+
+    def _read_instructions(self, read: Callable[[Path], str | None]) -> str:
+        folders = dict.fromkeys((self.plan.workspace, self.plan.workdir))
+        found = (read(folder / name) for folder in folders for name in _INSTRUCTION_FILES)
+        return "\n\n".join(dict.fromkeys(filter(None, found)))
+
+    def _read_present(self, path: Path) -> str | None:
+        return read_text(path, _INSTRUCTIONS_LIMIT)
+
+    def _read_original_instructions(self) -> str:
+        """Return those of the run's first launch."""
+        first = self._layout.run / "instructions.md"
+        if not first.exists():
+            write_atomic(first, self._instructions)
+        return first.read_text(encoding="utf-8")
+
+
+class GitWorkspace(Workspace):
+    """A workspace in place whose history fleet keeps as commits, as a loop needs.
+
+    Opening one claims the fleet's name in the repository and pins its base. A plan can change between launches, so
+    it also finishes jobs that began in a checkout, here or on a cluster.
+    """
+
+    def __init__(self, plan: Plan, git_dir: Path | None, sandbox: str) -> None:
+        self.repository = Repository(plan.repository, git_dir) if plan.repository else self._new_repository(plan)
+        if plan.in_worktrees:  # fleet may just have started the repository
+            plan = replace(plan, repository=self.repository.top)
+        super().__init__(plan, self.repository.git_dir, sandbox)
+        self.refs = Refs(self.repository, plan.name, plan.root)
+        parts = (self.repository, self._layout, backend(sandbox), os.environ, plan.copy, self.refs)
+        self.checkouts, self._shipped = Checkouts(*parts), RemoteCheckouts(*parts)
+        pinned = self.refs.base()
+        self.base = self._choose_base(pinned)
+        self.refs.claim([plan.result_branch, *(w.branch for w in plan.workers.values() if w.branch)])
+        self.repository.held_refs = self.refs.held  # only now, for the name might have been another fleet's
+        if not pinned:
+            self.refs.pin_base(self.base)
+        self.refs.worktrees.ours()  # in a copied project, they would lead the user's git to the original
+
+    def watch_for_secrets(self, job: Job, request: JobRequest, folder: JobFolder) -> Job:
+        if not (request.agent and request.writes_workspace):
+            return job
+        in_checkout = bool(request.pins.commit)
+        watched = self._checkout(folder, request.pins).path if in_checkout else self.plan.workspace
+        return job._replace(watch=str(watched), redact_watched=in_checkout, committed_env=self._committed_env)
+
+    def collect(self, step: Step, end: End, worker: Worker | None, series: list[Step]) -> Ended:
+        folder, parent = JobFolder(self._layout.job(step.key)), step.pins.parent
+        checkout, checkouts = self._checkout(folder, step.pins), self._checkouts(step.pins)
+        if step.pins.saves_cache and end.cause == "ok":
+            checkouts.save_setup_cache(checkout, self._layout.seeds / step.pins.saves_cache)
+        if not (parent and step.worker) or end.cause == "unstarted":
+            return Ended(step.key, None, end)
+        try:
+            tree = checkouts.snapshot(checkout)
+        except UnsafeWork as unsafe:
+            tree, end = unsafe.tree, _refused(end, unsafe, checkouts.withheld_whereabouts)
+        except FleetError as error:
+            return Ended(step.key, None, end._replace(cause="failed", reason=f"its work cannot be committed: {error}"))
+        # The same work keeps its commit, on which dependents may have built.
+        earlier = (each.commit for each in reversed(series) if each.checks and each.pins.parent == parent)
+        commit = next((each for each in (parent, *earlier) if each and self.repository.tree(each) == tree), None)
+        if not commit:
+            text = _commit_message(step.worker, worker, checkouts.subjects(checkout), folder.final_message())
+            commit = self.repository.commit(tree, [parent], text, int(step.started_at))
+            self.refs.archive(step.key, commit)
+        return Ended(step.key, commit, end)
+
+    def discard(self, step: Step) -> None:
+        self.checkouts.discard(self._checkout(JobFolder(self._layout.job(step.key)), step.pins))
+
+    def _new_repository(self, plan: Plan) -> Repository:
+        layout = Layout(plan.root)
+        return Repository.create(plan.workspace, layout.git_dir, layout.entries)
+
+    def _choose_base(self, pinned: str | None) -> str:
+        """Return the commit that the fleet's work builds on: at first, the files as they are, committed or not."""
+        if pinned:
+            return pinned
+        head = self.repository.resolve("HEAD")
+        tree = self.checkouts.snapshot_in_place(SnapshotRequest(head, "user"), self._layout.run)
+        if head and tree == self.repository.tree(head):
+            return head
+        text = message("Record uncommitted files before the first round", "", {})
+        return self.repository.commit(tree, [head] if head else [], text, int(time.time()))
+
+    @cached_property
+    def _committed_env(self) -> tuple[str, ...]:
+        """The passed variables whose values the base holds already: redacting those would only break code."""
+        names = {name for worker in self.plan.workers.values() for name in worker.access.pass_env}
+        values = {name: os.environ[name] for name in sorted(names) if os.environ.get(name)}
+        return tuple(name for name, value in values.items() if self.repository.contains_text(self.base, value))
+
+    def _checkouts(self, pins: Pins) -> Checkouts:
+        return self._shipped if pins.shipped else self.checkouts
+
+    def _checkout(self, folder: JobFolder, pins: Pins) -> Checkout:
+        assert pins.commit, "a job in place has no checkout"
+        path = self._layout.worktrees / pins.worktree if pins.worktree else folder.path / "checkout"
+        return Checkout(path, folder.path, pins.commit, pins.writable, worktree=bool(pins.worktree))
+
+    def _read_committed(self, path: Path) -> str | None:
+        content = self.repository.read(self.base, str(path.relative_to(self.repository.top)))
+        return content[:_INSTRUCTIONS_LIMIT].decode(errors="replace") if content else None
+
+    def _read_original_instructions(self) -> str:
+        return self._read_instructions(self._read_committed)
+
+
+class WorktreeWorkspace(GitWorkspace):
+    """A workspace in which each job gets a checkout of a commit, and each attempt's work becomes a commit."""
+
+    @property
+    def start(self) -> str:
+        return self.base
+
+    def load_instructions(self) -> None:
+        self._instructions = self._original_instructions = self._read_original_instructions()
+
+    def pin(self, request: JobRequest, slot: int) -> Pins:
+        pins, agent = request.pins, request.agent
+        if agent and pins.parent:
+            pins = pins._replace(worktree=f"{agent.id}-{slot}" if request.side_by_side and slot else agent.id)
+        return pins._replace(writable=request.writes_workspace) if pins.commit else pins
+
+    def prepare(self, request: JobRequest, folder: JobFolder) -> JobPlace:
+        if not request.pins.commit:  # a worker with hide_repo, or its check
+            return super().prepare(request, folder)
+        branch = request.agent.branch if request.agent else None
+        checkout = self._checkout(folder, request.pins)._replace(branch=branch, setup_cache=request.setup_cache)
+        prepared = self._checkouts(request.pins).prepare(checkout)
+        below = self.plan.workdir.relative_to(self.plan.workspace)
+        (checkout.path / below).mkdir(parents=True, exist_ok=True)
+        return JobPlace(prepared.cwd / below, list(prepared.mounts), prepared.hidden)
+
+    def _new_repository(self, plan: Plan) -> Repository:
+        return Repository.create(plan.workspace, exclude=(*Layout(plan.root).entries, *plan.own_files))
+
+    def _choose_base(self, pinned: str | None) -> str:
+        """Return the commit that the plan names. Refuses a plan whose work could not be committed on top of it."""
+        plan, top = self.plan, self.repository.top
+        if not (base := pinned or self.repository.resolve(plan.base or "HEAD")):
+            if plan.base:
+                raise FleetError(f"`base` is {plan.base!r}, which is no commit in {top}.")
+            raise FleetError(f"{top} has no commit for workers to start from. Commit your files.")
+        require_supported(self.repository.git, base)
+        entries = Paths.below(top, self._layout.entries)
+        for worker in plan.workers.values():
+            if glob := next((glob for glob in worker.target_files if glob in entries), None):
+                raise FleetError(
+                    f"The worker {worker.id} is to change {one_line(glob)}, but in the fleet's folder that name is "
+                    "fleet's own. Move the fleet into a folder of its own, such as .fleets/NAME."
+                )
+        return base
+
+
+class RemoteWorkspace(WorktreeWorkspace):
+    """A workspace whose checkouts are made on a cluster's nodes. The work travels as commits."""
+
+    def pin(self, request: JobRequest, slot: int) -> Pins:
+        return super().pin(request, slot)._replace(shipped=bool(request.pins.commit))
+
+
+def _refused(end: End, unsafe: UnsafeWork, whereabouts: str) -> End:
+    """Return the end of an attempt that left unsafe work.
+
+    An interrupted attempt fails too if files were withheld: it would go on without them, and not know.
+    """
+    if not unsafe.withheld:
+        return end._replace(cause="failed", reason=str(unsafe)) if end.cause == "ok" else end
+    reason = f"{unsafe} {whereabouts}"
+    if end.cause in ("ok", *INTERRUPTED):
+        return end._replace(cause="failed", reason=reason)
+    return end._replace(reason=f"{end.reason}. {reason}")
+
+
+def _commit_message(name: str, worker: Worker | None, subjects: list[str], report: str) -> str:
+    """Describe an attempt's work: by the agent's own subject if it made one commit, else by its task or its report."""
+    task = worker.task.strip() if worker else ""
+    choices = (subjects[0] if len(subjects) == 1 else "", task, report.strip(), f"Work of {name}")
+    subject = next(filter(None, choices)).partition("\n")[0]
+    steps = "\n".join(f"- {line}" for line in subjects) if len(subjects) > 1 else ""
+    trailers = {"Fleet-Worker": name, **(worker.label_trailer if worker else {})}
+    return message(subject, f"{report[:4000]}\n\n{steps}", trailers)

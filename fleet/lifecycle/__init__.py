@@ -1,0 +1,1 @@
+"""What commands do around a run: load the plan, check the machine, launch, and reset."""

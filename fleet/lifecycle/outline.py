@@ -1,0 +1,30 @@
+"""As much of the plan as the journal keeps, so that `status` needs neither fleet.json nor its libraries."""
+
+from fleet.base.digest import digest
+from fleet.engine.events import Launched, WorkerOutline
+from fleet.spec.plan import Plan
+
+
+def outline(plan: Plan) -> Launched:
+    """Return the plan's part of a launch's record."""
+    return Launched(
+        name=plan.name,
+        type=plan.type,
+        in_worktrees=plan.in_worktrees,
+        gated=bool(plan.gate),
+        budget=plan.max_budget_fleet,
+        direction=plan.problem.metric_direction if plan.problem else None,
+        workers=[WorkerOutline.of(worker) for worker in plan.workers.values()],
+        resolver=WorkerOutline.of(plan.resolver) if plan.resolver else None,
+    )
+
+
+def criteria(plan: Plan) -> str:
+    """Return a digest of the keys that decide which work is wanted, and whether it passes."""
+    problem, access = plan.problem, plan.access
+    measure = problem and (problem.check_command, problem.eval_command, problem.metric_regex, problem.metric_direction)
+    checks = [
+        (each.id, each.check, each.outputs, each.output_schema, each.target_files, each.check and each.access.env)
+        for each in plan.workers.values()
+    ]
+    return digest(plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, checks)

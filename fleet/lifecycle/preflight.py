@@ -1,0 +1,111 @@
+"""What must be true of this machine, and of a cluster's nodes, before anything starts."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.base.text import some
+from fleet.lifecycle.prices import price_warnings
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Repository
+from fleet.repo.worktrees import require_supported
+from fleet.sandbox import backend
+from fleet.sandbox.probe import probe
+from fleet.spec.commands import named_scripts
+from fleet.spec.globs import matcher
+from fleet.spec.plan import Plan, Worker
+
+
+def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str | None = None) -> list[str]:
+    """Check all that these workers need. Raises on what would fail them all, and returns warnings."""
+    for tool in ("tmux", "git") if plan.keeps_commits else ("tmux",):
+        if not shutil.which(tool):
+            raise FleetError(f"{tool} is not installed. Install it with your package manager, then run this again.")
+    _check_hook(plan)
+    workers = list(workers)
+    alike = {repr((worker.provider, worker.model, worker.access)): worker for worker in reversed(workers)}
+    unlike = list(reversed(alike.values()))
+    warnings = _check_cluster(plan, unlike, sandbox, cluster) if cluster else _check_this_machine(plan, unlike, sandbox)
+    return warnings + price_warnings(workers) + _filter_warnings(plan, workers)
+
+
+def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list[str]:
+    accesses = [plan.access, *(worker.access for worker in workers)]
+    paths = [plan.root, plan.workspace, *(path for access in accesses for path in (*access.read, *access.write))]
+    if refusal := backend(sandbox).refusal(map(str, paths), gpu=any(access.gpu for access in accesses)):
+        raise FleetError(refusal)
+    if sandbox != "none":
+        probe(os.environ, sandbox)
+    warnings = [warning for worker in workers for warning in worker.needs.check(os.environ)]
+    if any(access.resources for access in accesses):
+        warnings.append("`resources` counts only on a Ray cluster (--ray ADDRESS); here, max_concurrent is the limit.")
+    return list(dict.fromkeys(warnings))
+
+
+def _check_cluster(plan: Plan, workers: list[Worker], sandbox: str, cluster: str) -> list[str]:
+    from fleet.hosts.ray.preflight import Demand, check_cluster
+
+    if not plan.in_worktrees:
+        raise FleetError(
+            "This fleet works in place, and a cluster's nodes do not have this folder. "
+            'Add "repo" to fleet.json, so that its work travels as commits, or leave out --ray.'
+        )
+    if sandbox == "none":
+        raise FleetError(
+            "A node needs the sandbox to show a job its files at their usual paths. "
+            "Leave out --no-sandbox (after `fleet reset`, if the fleet ran with it), or leave out --ray."
+        )
+    jobs = [(f"the worker {worker.id}", worker.access, worker.needs) for worker in workers]
+    has_own_jobs = plan.setup or plan.gate or plan.problem
+    demands = [
+        Demand(title, dict(access.cluster_resources), (*access.read, *access.write), needs)
+        for title, access, needs in [*jobs, *([("set-up, gates and evals", plan.access, None)] if has_own_jobs else [])]
+    ]
+    return check_cluster(cluster, demands, Layout(plan.root).entries)
+
+
+def _check_hook(plan: Plan) -> None:
+    """Refuse a hook whose script is missing. It runs unconfined, and only a file that exists can be protected."""
+    writable = [Layout(plan.root).workers, *([] if plan.in_worktrees else [plan.workspace]), *plan.access.write]
+    writable += [path for worker in plan.workers.values() for path in worker.access.write]
+    for script in named_scripts(plan.on_complete_hook, plan.root):
+        if not os.path.exists(script) and any(map(script.is_relative_to, writable)):
+            raise FleetError(
+                f"on_complete_hook runs {script}, which does not exist, so a worker could supply it. "
+                "Create it, or correct the path."
+            )
+
+
+def _filter_warnings(plan: Plan, workers: Sequence[Worker]) -> list[str]:
+    """Warn of `target_files` and `mutable_files` that name a filtered file, whose changes fleet could not commit."""
+    globs = [glob for worker in workers for glob in worker.target_files]
+    problem = plan.problem if plan.problem and plan.problem.mutable_files != ("**",) else None
+    if not (globs or problem) or not (filtered := _filtered_files(plan)):
+        return []
+    named = {"target_files": list(filter(matcher(globs), filtered))}
+    if problem and plan.repository:
+        is_mutable, is_protected = matcher(problem.mutable_files), matcher(problem.protected_files)
+        names = {path: os.path.relpath(plan.repository / path, problem.workdir) for path in filtered}
+        named["mutable_files"] = [path for path, name in names.items() if is_mutable(name) and not is_protected(name)]
+    return [
+        f"`{key}` names {some(paths)}, which git stores through a filter that fleet does not run "
+        f"({some(sorted({filtered[path] for path in paths}))}). An attempt that changes such a file is paid for, "
+        "and then fails. Leave those changes to a person."
+        for key, paths in named.items()
+        if paths
+    ]
+
+
+def _filtered_files(plan: Plan) -> dict[str, str]:
+    if not (plan.in_worktrees and plan.repository):
+        return {}
+    try:
+        repository = Repository(plan.repository)
+        if not (base := Refs(repository, plan.name, plan.root).base() or repository.resolve(plan.base or "HEAD")):
+            return {}
+        require_supported(repository.git, base)  # to read a partial clone's missing file would fetch it
+        return repository.filtered_files(base)
+    except FleetError:  # the launch says what is wrong with the repository
+        return {}

@@ -1,0 +1,208 @@
+"""The `agent` task: one worker's attempts, with retries, until it is done or has failed."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fleet.base.text import dollars
+from fleet.engine import halt, ownership
+from fleet.engine.control import KILLED_BY_HAND
+from fleet.engine.events import Fingerprint, Pins
+from fleet.engine.halt import Halt
+from fleet.engine.request import JobRequest, account
+from fleet.engine.run import Run, limit_deaths
+from fleet.engine.scope import Result, Scope
+from fleet.engine.setup import SetupFailed
+from fleet.engine.state import INTERRUPTED, Step
+from fleet.runner.job import MOVED, OUTPUT_REMOVED, End
+from fleet.spec.grants import needs_approval
+from fleet.spec.plan import Worker
+from fleet.tasks import checks, prompt
+from fleet.tasks.prompt import Handoff
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 900
+_CONTINUE = "You were interrupted at this task. Whatever could be kept of your changes is in place: carry on."
+
+
+class Brief(NamedTuple):
+    """What a worker is given besides its own prompt."""
+
+    fingerprint: Fingerprint  # an earlier attempt counts only if it had the same
+    rules: Sequence[str] = ()  # lines for the prompt's header
+    handoffs: Callable[[], Iterable[Handoff]] = tuple  # called in a thread, when an attempt starts
+    before: Callable[[], None] = lambda: None  # likewise, unless the attempt continues another
+    approval: str | None = "always"  # what `fleet approve` would cover; None if the consent at launch covers it
+
+
+async def agent(scope: Scope, request: JobRequest, brief: Brief) -> Result:
+    """Run the request's worker until it is done or has failed, and record what became of it."""
+    assert request.agent
+    run, worker = scope.run, request.agent
+    try:
+        result = await _Attempts(scope, worker, request, brief).to_the_end()
+    except SetupFailed as failure:
+        result = Result("FAILED", str(failure))
+    except Halt as halted:
+        result = scope.halted(halted)
+    if result.status == "DONE" and worker.branch and result.step and result.step.commit:
+        await run.advance(worker.branch, result.step.commit)
+    if result.status != "WAITING":
+        run.mark(worker.id, result.status, result.reason, result.step)
+    return result
+
+
+class _Attempts:
+    def __init__(self, scope: Scope, worker: Worker, request: JobRequest, brief: Brief) -> None:
+        self._scope, self._run, self._worker, self._request, self._brief = scope, scope.run, worker, request, brief
+
+    async def to_the_end(self) -> Result:
+        scope, run, started, deaths = self._scope, self._run, None, 0
+        while True:
+            await run.latest(scope.path)
+            series = run.state.series.get(scope.path, [])
+            tries = _trailing(series, lambda step: step.pins.fingerprint == self._brief.fingerprint)
+            if tries and (result := await self._result_so_far(tries, just_ran=tries[-1] is started)):
+                return result
+            if run.state.worker(self._worker.id).status == "KILLED":
+                raise run.slots.halted or halt.killed(KILLED_BY_HAND)
+            if waiting := self._ask_for_approval():
+                return waiting
+            run.require_login(self._worker)
+            started = await scope.attempt(self._next_request(tries))
+            deaths = deaths + 1 if started.cause == "lost" else 0
+            limit_deaths(started, deaths)
+
+    async def _result_so_far(self, tries: list[Step], *, just_ran: bool) -> Result | None:
+        """Return what these attempts come to, or None if there should be another."""
+        run, worker, last = self._run, self._worker, tries[-1]
+        if last.cause == "ok":
+            await checks.judge(self._scope, worker, last)
+            if not last.failure:
+                return Result("DONE", None, last, last.commit or self._scope.start)
+        if last.epoch != run.state.epoch:
+            return None
+        if last.cause == "killed":
+            raise run.slots.halted or halt.killed(KILLED_BY_HAND)
+        if last.cause == "expired" and just_ran:
+            run.pause(halt.paused(_end(last).reason))
+        if last.cause == "rate_limit":
+            run.slots.limit(account(worker), _retry_time(tries))
+        if _can_continue(worker, tries):
+            return None
+
+        if last.cause != "ok":
+            await checks.publish(run, worker, last)
+        failed = Result("FAILED", reason := _why_failed(worker, last), last)
+        if last.cause == "login":
+            why = halt.failed("workers_failed", f"{account(worker)} could not log in (see the worker {worker.id})")
+            run.slots.halt(why, account=account(worker))
+            return failed._replace(halt=halt.failed("workers_failed", reason))
+        if last.cause == "budget" and run.state.spent >= (run.plan.max_budget_fleet or float("inf")):
+            return failed._replace(halt=run.slots.out_of_budget())
+        failures = sum(step.epoch == run.state.epoch and _failed(step) for step in tries[:-1]) + 1
+        return failed if failures > worker.retries or last.cause in INTERRUPTED else None
+
+    def _ask_for_approval(self) -> Result | None:
+        """Return a waiting result, if the worker needs an approval that it does not have."""
+        run, worker, token = self._run, self._worker, self._brief.approval
+        why = needs_approval(run.plan, worker, sandboxed=run.workspace.sandbox != "none")
+        if not (why and token) or run.state.worker(worker.id).approved == token:
+            return None
+        reason = f"waiting for approval: {why}"
+        run.ask(worker.id, token, reason)
+        return Result("WAITING", reason, halt=halt.paused(f"{worker.id} is {reason}"))
+
+    def _next_request(self, tries: list[Step]) -> JobRequest:
+        run, worker, brief, start = self._run, self._worker, self._brief, self._scope.start
+        earlier = tries[-1] if tries and _can_continue(worker, tries) else None
+
+        def begin() -> str:
+            if not earlier:
+                brief.before()
+            if not (earlier or worker.repeats):
+                _set_output_aside(run, worker)
+            run.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
+            rules = [*brief.rules, *([_CONTINUE] if earlier else [])]
+            if earlier and _end(earlier).reason in (OUTPUT_REMOVED, MOVED):
+                rules.append("Files that you saved in your output folder may be missing. Save them again.")
+            handoffs = [*brief.handoffs(), *_last_failure(run, worker, tries)]
+            return prompt.compose(run, worker, rules, handoffs, edits=self._request.edits)
+
+        pins = Pins(
+            fingerprint=brief.fingerprint,
+            resumes=bool(earlier and _end(earlier).session),
+            spent=_spent(tries) if earlier else 0,
+            commit=None if worker.hide_repo else (earlier and earlier.commit) or start,
+            parent=start if self._request.writes_workspace else None,
+        )
+        return replace(self._request, begin=begin, continues=earlier, pins=pins)
+
+
+def _can_continue(worker: Worker, tries: list[Step]) -> bool:
+    """Whether the last attempt was interrupted through no fault of its own, and has money left to go on."""
+    has_money = not worker.max_budget_usd or _spent(tries) < worker.max_budget_usd
+    return _interrupted(tries[-1]) and has_money
+
+
+def _interrupted(step: Step) -> bool:
+    end = _end(step)
+    could_not_resume = end.cause == "failed" and step.pins.resumes and not (end.session or end.output_tokens)
+    return end.cause in INTERRUPTED or bool(could_not_resume)
+
+
+def _failed(step: Step) -> bool:
+    return bool(step.failure) or not (step.cause in ("ok", "killed") or _interrupted(step))
+
+
+def _why_failed(worker: Worker, step: Step) -> str:
+    end = _end(step)
+    if end.cause in INTERRUPTED:
+        return f"{end.reason}, and it has spent its cap of {dollars(worker.max_budget_usd)}"
+    return step.failure or end.reason
+
+
+def _spent(tries: list[Step]) -> float:
+    """Return the cost of the interrupted attempts that the next would continue. They share one cap."""
+    return sum(_end(step).cost or 0 for step in _trailing(tries, _interrupted))
+
+
+def _retry_time(tries: list[Step]) -> float:
+    end = _end(tries[-1])
+    if end.retry_at and end.retry_at > end.finished_at:
+        return min(end.retry_at, time.time() + 8 * 86400)
+    in_a_row = len(_trailing(tries, lambda step: step.cause == "rate_limit"))
+    return end.finished_at + min(_LONGEST_BACKOFF, _FIRST_BACKOFF << (in_a_row - 1))
+
+
+def _last_failure(run: Run, worker: Worker, tries: list[Step]) -> Iterator[Handoff]:
+    if failed := next(filter(_failed, reversed(tries)), None):
+        afresh = " This attempt starts afresh, without its changes" if failed.pins.parent else ""
+        yield Handoff(f"Why your last attempt failed.{afresh}", _why_failed(worker, failed))
+        if output := checks.check_output_of(run, failed):
+            yield Handoff("What the check printed", output)
+
+
+def _set_output_aside(run: Run, worker: Worker) -> None:
+    """Move earlier attempts' files away, so that none passes for this one's. The user's own stay."""
+    layout, output, steps = run.layout, run.layout.output(worker.id), run.state.worker(worker.id).steps
+    own, mixed = ownership.files_in(layout, run.state, output, steps)
+    if steps:
+        ownership.to_archive(layout, output, mixed)
+        ownership.move_files(output, own, run.folder(steps[-1]).earlier_output)
+        ownership.remove_empty_folders(output)
+    else:  # any are a lost run's
+        ownership.to_archive(layout, output, own + mixed)
+
+
+def _trailing(steps: list[Step], fits: Callable[[Step], bool]) -> list[Step]:
+    """Return the unbroken run of steps at the end that all fit."""
+    first = len(steps)
+    while first and fits(steps[first - 1]):
+        first -= 1
+    return steps[first:]
+
+
+def _end(step: Step) -> End:
+    assert step.end, "only ended steps are judged"
+    return step.end

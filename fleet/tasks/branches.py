@@ -1,0 +1,65 @@
+"""Workers' branches, and what merging them would give. Runs nothing, and moves no ref."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from fleet.base.text import some
+from fleet.engine.state import State
+from fleet.repo.merges import Conflict, merge_into
+from fleet.repo.repository import Repository
+from fleet.spec.graph import descendants
+from fleet.spec.plan import Plan, Worker
+
+
+class Branch(NamedTuple):
+    worker: Worker
+    parent: str | None  # what it started from
+    commit: str | None  # None unless its worker is done
+
+
+class TrialMerge(NamedTuple):
+    """What merging some branches gives, before any gate."""
+
+    tip: str
+    left_out: dict[str, str]  # why, by worker
+    conflicts: dict[str, Conflict]
+
+
+def resolution_memo(branch: Branch) -> str:
+    """Return the name of the memo that holds what `merge --resolve` made of this branch."""
+    return f"resolved/{branch.worker.id}/{branch.commit}"
+
+
+def branches_of(plan: Plan, state: State) -> list[Branch]:
+    """Return the branch of each editing worker, dependencies first."""
+    found = []
+    for worker in plan.workers.values():
+        record = state.worker(worker.id)
+        if worker.branch and record.status == "DONE" and record.commit:
+            found.append(Branch(worker, record.steps[-1].pins.parent, record.commit))
+        elif worker.branch:
+            found.append(Branch(worker, None, None))
+    return found
+
+
+def try_merging(
+    repository: Repository, plan: Plan, tip: str, branches: Iterable[Branch], left_out: Mapping[str, str]
+) -> TrialMerge:
+    """Merge into `tip` each branch that is finished, builds on nothing that was left out, and merges cleanly."""
+    graph = plan.graph
+    blocked = {name: out for out in reversed(list(left_out)) for name in descendants(graph, [out])}
+    out, conflicts = {}, {}
+    for branch in branches:
+        name = branch.worker.id
+        if branch.commit is None:
+            out[name] = "its worker is not done"
+        elif name in blocked:
+            out[name] = f"it builds on {blocked[name]}, which was left out"
+        else:
+            try:
+                tip = merge_into(repository, tip, branch.commit, name, [], branch.worker.label_trailer)
+            except Conflict as conflict:
+                conflicts[name] = conflict
+                out[name] = f"it conflicts with the work merged before it, in {some(conflict.paths)}"
+                blocked = dict.fromkeys(descendants(graph, [name]), name) | blocked
+    return TrialMerge(tip, out, conflicts)

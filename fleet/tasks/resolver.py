@@ -1,0 +1,159 @@
+"""The resolver of `merge --resolve`: a worker mends a merge that conflicts or fails the gate."""
+
+import asyncio
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fleet.base.digest import digest
+from fleet.base.text import some
+from fleet.engine.events import Fingerprint, Judged
+from fleet.engine.request import JobRequest
+from fleet.engine.run import Run
+from fleet.engine.scope import Result, Scope
+from fleet.engine.state import Step
+from fleet.repo.merges import merge_commit
+from fleet.repo.messages import message
+from fleet.repo.repository import Change
+from fleet.spec.grants import needs_approval
+from fleet.spec.plan import Worker
+from fleet.tasks import prompt
+from fleet.tasks.agent import Brief, agent
+from fleet.tasks.branches import Branch, TrialMerge, resolution_memo
+from fleet.tasks.gate import RUNS_TO_REJECT, MergeGate
+from fleet.tasks.prompt import Handoff
+from fleet.tasks.rounds import Verdict, rounds
+
+_MARKER = re.compile(rb"^(<{7}|>{7}) [0-9a-f]{40}", re.MULTILINE)
+_TASK_LIMIT = 20_000
+_CONFLICT = """\
+Resolve the conflicts between the work of `{name}` and the work that has landed before it.
+
+Your working directory holds the merge, already committed with its conflict markers. `HEAD^1` is what has landed, \
+and `HEAD^2` is the work of `{name}`; `git log` tells what each was for. Keep the intent of both, and remove every \
+marker. A file that one side deleted, or a binary file, has no markers: decide what should become of it."""
+_BROKEN_GATE = """\
+Make the gate pass with the work of `{name}` merged.
+
+Your working directory holds that work, merged with the work that has landed before it; `git log` tells what each \
+part was for. Find out why they fail together, and mend that. Keep the intent of all of it: do not undo the work, \
+and do not weaken or remove a test."""
+
+
+class Resolution(NamedTuple):
+    """A merge as the resolver mended it."""
+
+    commit: str
+    message: str
+    files: list[Change]  # that the resolver changed
+
+
+class Unresolved(Exception):
+    """The merge was not mended. The text says why, in words that can follow "since"."""
+
+
+def stand_by(run: Run) -> None:
+    """Mark a pending or killed resolver as skipped, so that it may start again and is not left pending."""
+    resolver = run.plan.resolver
+    if resolver and (record := run.state.workers.get(resolver.id)) and record.status in ("PENDING", "KILLED"):
+        run.mark(resolver.id, "SKIPPED", "it runs only when `merge --resolve` needs it")
+
+
+def earlier_resolution(scope: Scope, branch: Branch) -> Resolution | None:
+    stored = scope.recall(resolution_memo(branch))
+    return Resolution(**stored) if stored else None
+
+
+def replay(run: Run, resolution: Resolution, branch: Branch, tip: str) -> str | None:
+    """Return the resolution as a merge into `tip`; None if it no longer fits.
+
+    The work that it was first merged into may have been redone or left out since, and must not come back with it.
+    """
+    assert branch.commit
+    repository = run.git.repository
+    merge = repository.cherry_pick(resolution.commit, tip)
+    if merge.conflicts:
+        return None
+    return merge_commit(repository, merge.tree, [tip, branch.commit], resolution.message)
+
+
+async def resolve(
+    scope: Scope, gate: MergeGate, branch: Branch, tip: str, trial: TrialMerge, gated: Verdict
+) -> Resolution:
+    """Mend the merge of `branch` into `tip`, which went as `trial` and `gated` say. Raises Unresolved."""
+    assert branch.commit
+    run, name, parents = scope.run, branch.worker.id, [tip, branch.commit]
+    repository, conflict, start = run.git.repository, trial.conflicts.get(name), trial.tip
+    if conflict:
+        text = message(f"Merge the work of {name}, with its conflicts", "", {})
+        start = await asyncio.to_thread(merge_commit, repository, conflict.tree, parents, text)
+    resolver = _declare(scope, (_CONFLICT if conflict else _BROKEN_GATE).format(name=name))
+    here = scope.child(f"resolve-{start[:12]}/{resolver.id}").on(start)
+    mended = await _mend(here, gate, resolver, branch.worker, conflict.paths if conflict else [], gated)
+
+    assert mended.step and mended.commit
+    report = prompt.clip(run.folder(mended.step).final_message(), 4000)
+    trailers = {"Fleet-Worker": resolver.id, **resolver.label_trailer}
+    text = message(f"Merge the work of {name}, and resolve it", report, trailers)
+    commit = merge_commit(repository, repository.tree(mended.commit), parents, text)
+    run.git.refs.archive(f"resolved/{name}/{commit[:12]}", commit)
+    resolution = Resolution(commit, text, repository.changes(start, commit))
+    scope.remember(resolution_memo(branch), resolution._asdict())
+    return resolution
+
+
+def _declare(scope: Scope, task: str) -> Worker:
+    plan = scope.run.plan
+    assert plan.resolver
+    if why := needs_approval(plan, plan.resolver, sandboxed=scope.run.workspace.sandbox != "none"):
+        raise Unresolved(f"the resolver would need approval ({why}): merge it by hand")
+    if plan.gate:
+        task += f"\n\nYour result must pass the gate: {shlex.join(plan.gate)}"
+    return scope.declare(plan.resolver, plan.resolver.id, task)
+
+
+class _Mended(NamedTuple):
+    step: Step
+    commit: str
+
+
+async def _mend(
+    scope: Scope, gate: MergeGate, resolver: Worker, author: Worker, conflicts: list[str], gated: Verdict
+) -> Result:
+    """Run the resolver until its work has no markers and passes the gate. Work that does not is a failed attempt."""
+    run = scope.run
+
+    def handoffs() -> Iterator[Handoff]:
+        yield Handoff(f"The task that `{author.id}` had", prompt.task_of(run.layout, author, _TASK_LIMIT))
+        if conflicts:
+            yield Handoff("The files in conflict", "\n".join(conflicts))
+        if not gated.passed:
+            yield Handoff("What the gate printed", f"{gated.reason}\n{gated.feedback}")
+
+    async def attempt() -> _Mended:
+        fingerprint = Fingerprint(prompt=digest(resolver.prompt, resolver.command, resolver.provider, resolver.model))
+        result = await agent(scope, JobRequest(resolver), Brief(fingerprint, handoffs=handoffs))
+        if result.halt and result.halt.stop.status in ("paused", "killed"):
+            raise result.halt
+        if not (result.status == "DONE" and result.step and result.commit):
+            fate = "failed" if result.status == "FAILED" else "did not finish"
+            raise Unresolved(f"the resolver {fate}: {result.reason}")
+        return _Mended(result.step, result.commit)
+
+    async def has_no_markers(work: _Mended) -> Verdict:
+        marked = [path for path in conflicts if _MARKER.search(run.git.repository.read(work.commit, path) or b"")]
+        return Verdict("failed", f"conflict markers remain in {some(marked)}") if marked else Verdict()
+
+    async def passes_the_gate(work: _Mended) -> Verdict:
+        nonlocal gated
+        gated = await gate.judge(work.commit, RUNS_TO_REJECT)
+        return gated
+
+    async def conclude(work: _Mended, verdict: Verdict) -> Result | None:
+        if verdict.passed:
+            return Result("DONE", step=work.step, commit=work.commit)
+        run.record(Judged(work.step.key, work.step.checks, verdict.reason))
+        return None
+
+    return await rounds(attempt, [has_no_markers, passes_the_gate], conclude)

@@ -1,0 +1,236 @@
+"""The audit's facts. They keep what fleet observed apart from what an agent's CLI reported."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fleet.agents.stream import SUBJECT_LIMIT
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.engine import events
+from fleet.engine.journal import Journal, TimedEvent
+from fleet.engine.state import State, Step
+from fleet.repo.repository import Repository
+from fleet.runner import log
+from fleet.runner.job import Job, JobFolder
+from fleet.spec.plan import as_written
+from fleet.views.danger import dangers
+from fleet.views.feed import describe_iteration
+from fleet.views.places import repository_of
+from fleet.views.status import ITERATION_NOUNS
+
+FOLDER_GONE = "its folder under .fleet/ is gone, and with it its rights, hosts and tool calls"
+LOG_FULL = "its log reached the size limit, so later hosts and tool calls are missing"
+_SHELL_TOOLS = ("bash", "shell", "run_shell_command")
+
+
+@dataclass
+class Flag:
+    """A command that deserves a second look."""
+
+    job: str
+    who: str
+    source: str  # "observed": fleet started it; "reported": the agent's CLI said that it ran
+    warnings: list[str]
+    command: str
+
+
+@dataclass
+class Observed:
+    node: str | None = None  # on a cluster: where it ran, and so where fleet observed the rest
+    command: str | None = None  # None for an agent's CLI
+    rights: dict[str, Any] | None = None
+    commit: str | None = None
+    files: list[dict[str, Any]] | None = None  # None: not observed
+    reached: list[str] | None = None  # likewise
+    refused: list[str] | None = None
+    ended: str | None = None
+    failure: str | None = None
+    leaks: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Reported:
+    tool_calls: list[dict[str, Any]]
+    cost: float | None
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass
+class JobRecord:
+    key: str
+    who: str
+    started_at: float
+    observed: Observed
+    untrusted: str | None = None
+    reported: Reported | None = None  # None for a plain command, which reports nothing
+    gaps: list[str] = field(default_factory=list)  # what this record cannot tell
+
+
+@dataclass
+class Act:
+    """A person's consent, approval or note, or something that fleet decided. All of these are observed."""
+
+    time: float
+    kind: str
+    who: str
+    text: str
+    details: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Audit:
+    """What `fleet audit --json` prints."""
+
+    fleet: str
+    flagged: list[Flag]
+    decisions: list[Act]
+    jobs: list[JobRecord]
+
+
+def audit_of(layout: Layout) -> Audit:
+    journal = Journal(layout.journal, read=False)
+    history, state = journal.catch_up(), journal.state
+    jobs, repository = list(job_records(layout, state)), repository_of(layout, state)
+    for job in jobs:
+        _add_files(job, state.steps[job.key], repository)
+    decisions = [act for timed in history for act in _acts(timed, state, repository)]
+    return Audit(state.launch.name, [flag for job in jobs for flag in flags_of(job)], decisions, jobs)
+
+
+def job_records(layout: Layout, state: State) -> Iterator[JobRecord]:
+    """Yield each job that started, without its changed files: this runs no git."""
+    for step in state.steps.values():
+        if not step.never_started:
+            yield _record(step, JobFolder(layout.job(step.key)))
+
+
+def flags_of(job: JobRecord) -> Iterator[Flag]:
+    if job.observed.command and (warnings := dangers(job.observed.command)):
+        yield Flag(job.key, job.who, "observed", warnings, job.observed.command)
+    for call in job.reported.tool_calls if job.reported else ():
+        if call["tool"].lower() in _SHELL_TOOLS:
+            cut = ["is too long to be read whole"] if call["cut"] else []
+            if warnings := dangers(call["input"]) + cut:
+                yield Flag(job.key, job.who, "reported", warnings, call["input"])
+
+
+def describe_file(file: dict[str, Any]) -> str:
+    return f"{file['status']} {file['path']}  +{file['added']} -{file['deleted']}"
+
+
+def _acts(timed: TimedEvent, state: State, repository: Repository | None) -> Iterator[Act]:
+    now = timed.time
+    match timed.event:
+        case events.Launched() as launch:
+            grants = [*launch.grants, *(["--no-sandbox"] if launch.sandbox == "none" else [])]
+            agreed = "with these grants:" if grants else "with no grants"
+            yield Act(now, "consent", "you", f"launched a {launch.task} {agreed}", grants)
+        case events.Asked(id, _, reason):
+            yield Act(now, "approval", id, reason)
+        case events.Approved(id):
+            yield Act(now, "approval", "you", f"approved {id}")
+        case events.Note(text):
+            yield Act(now, "note", "you", text)
+        case events.Relaunched(ids):
+            yield Act(now, "relaunch", "you", f"relaunched {', '.join(ids)}")
+        case events.WorkerChanged(id, "DONE" | "FAILED" | "SKIPPED" | "KILLED" as status, why):
+            yield Act(now, "worker", id, _because(status, why))
+        case events.IterationEnded(iteration):
+            files = _changed_files(repository, f"{iteration.commit}^", iteration.commit) if iteration.files else None
+            noun, details = ITERATION_NOUNS[state.launch.type], [describe_file(file) for file in files or ()]
+            yield Act(now, noun, "fleet", describe_iteration(state, iteration), details)
+        case events.Landed(left_out):
+            for name, why in left_out.items():
+                yield Act(now, "merge", name, _because("left out" if why else "landed", why))
+        case events.Stopped(stop):
+            yield Act(now, "stop", "fleet", _because(stop.status, stop.reason))
+
+
+def _because(what: str, why: str | None) -> str:
+    return f"{what} ({why})" if why else what
+
+
+def _changed_files(repository: Repository | None, parent: str, commit: str) -> list[dict[str, Any]] | None:
+    try:
+        return [change._asdict() for change in repository.changes(parent, commit)] if repository else None
+    except FleetError:
+        return None
+
+
+def _record(step: Step, folder: JobFolder) -> JobRecord:
+    end = step.end or folder.end()
+    observed = Observed(commit=step.commit, failure=step.failure)
+    if end:
+        observed.ended, observed.leaks, observed.node = end.cause, list(end.leaks), end.node
+        observed.failure = step.failure or (end.reason if end.cause != "ok" else None)
+    record = JobRecord(step.key, step.title, step.started_at, observed, step.untrusted)
+    try:
+        job = folder.job()
+    except (OSError, ValueError):
+        record.gaps.append(FOLDER_GONE)
+        return record
+    entries = log.read(folder.log)
+    observed.rights = _rights(job)
+    if step.pins.shipped and step.pins.commit:  # its node adds this mount
+        checkout = f"a checkout of {step.pins.commit[:12]}, on its node"
+        observed.rights["write" if step.pins.writable else "read"].append(checkout)
+    if job.sandbox == "none":
+        record.gaps.append("NO SANDBOX: its rights were not enforced, and no connection or outside file was observed")
+    else:
+        observed.reached = [entry.text for entry in entries if entry.kind == "reached"]
+        observed.refused = [entry.text for entry in entries if entry.kind == "refused"]
+    if entries and entries[-1].kind == "note" and entries[-1].text.startswith("the log stops here"):
+        record.gaps.append(LOG_FULL)
+    if job.request.provider == "command":
+        observed.command = as_written(job.request.command)
+    else:
+        figures = end or folder.live()
+        calls = [_call(entry) for entry in entries if entry.kind == "tool"]
+        record.reported = Reported(calls, figures.cost, figures.input_tokens, figures.output_tokens)
+    return record
+
+
+def _call(entry: log.LogEntry) -> dict[str, Any]:
+    tool, _, given = entry.text.partition(": ")
+    return {"time": entry.time, "tool": tool, "input": given, "cut": len(given) > SUBJECT_LIMIT}
+
+
+def _rights(job: Job) -> dict[str, Any]:
+    request, rights = job.request, job.rights
+    mounts = {mount.target: mount for mount in rights.mounts}.values()  # of two at one place, the later counts
+    return {
+        "sandbox": job.sandbox,
+        "provider": request.provider,
+        "model": request.model,
+        "tools": [tool for tool in request.tools if tool not in request.deny_tools],
+        "deny_tools": request.deny_tools,
+        "cap": request.cap,
+        "cwd": rights.cwd,
+        "write": [mount.source for mount in mounts if mount.writable],
+        "read": [mount.source for mount in mounts if not mount.writable],
+        "hidden": rights.hidden,
+        "public_network": rights.network.public,
+        "allow_hosts": rights.network.hosts,
+        "allow_ports": rights.network.ports,
+        "pass_env": job.pass_env,
+        "gpu": rights.gpu,
+    }
+
+
+def _add_files(job: JobRecord, step: Step, repository: Repository | None) -> None:
+    parent, rights = step.pins.parent, job.observed.rights
+    if parent and step.commit:
+        job.observed.files = [] if step.commit == parent else _changed_files(repository, parent, step.commit)
+        if job.observed.files is None:
+            job.gaps.append("its commit is no longer in the repository")
+    elif parent:
+        job.gaps.append("its changes were not committed" if step.end else "its changes are committed when it ends")
+    elif not step.pins.commit and rights and _writes_in_place(rights):
+        job.gaps.append("it could change the workspace in place, where fleet does not observe one job's changes")
+
+
+def _writes_in_place(rights: dict[str, Any]) -> bool:
+    return any(Path(rights["cwd"]).is_relative_to(path) for path in rights["write"])

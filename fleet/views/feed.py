@@ -1,0 +1,106 @@
+"""The journal's events and the jobs' logs, as lines to read."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from fleet.base.layout import Layout
+from fleet.base.text import dollars, duration
+from fleet.engine import events
+from fleet.engine.control import supervisor_pid
+from fleet.engine.journal import Journal, TimedEvent
+from fleet.engine.state import State, Step, own_name
+from fleet.runner import log
+from fleet.runner.job import JobFolder
+from fleet.runner.log import LogEntry
+from fleet.views.status import ITERATION_NOUNS
+
+
+class FeedLine(NamedTuple):
+    entry: LogEntry
+    who: str
+
+
+def describe(timed: TimedEvent, state: State) -> FeedLine | None:
+    """Return what an event says to someone who is watching, if anything."""
+    who, text = own_name("fleet", state.workers), ""
+    match timed.event:
+        case events.Intent(key, title):
+            who, text = title, _started(state, state.steps[key])
+        case events.Ended(key, _, end) if end.cause not in ("ok", "unstarted"):
+            who, text = state.steps[key].title, end.reason
+        case events.WorkerChanged(id, status, reason, _, by) if status != "PENDING":
+            who, text = id, f"{status}: {reason}" if reason else status
+            if status == "DONE" and by:
+                text += f" ({_time_and_cost(state.steps[by], timed.time)})"
+        case events.Asked(id, _, reason):
+            who, text = id, f"WAITING: {reason}"
+        case events.IterationEnded(iteration):
+            text = describe_iteration(state, iteration)
+        case events.Note(note):
+            text = f"note: {note}"
+        case events.Approved(id):
+            who, text = id, "approved"
+    return FeedLine(LogEntry(timed.time, "fleet", text), who) if text else None
+
+
+def describe_iteration(state: State, iteration: events.Iteration) -> str:
+    metric = "" if iteration.metric is None else f" {iteration.metric:.8g}"
+    reason = f" ({iteration.reason})" if iteration.reason else ""
+    return f"{ITERATION_NOUNS[state.launch.type]} {iteration.n}: {iteration.outcome}{metric}{reason}"
+
+
+def _time_and_cost(step: Step, now: float) -> str:
+    if step.done_at != now or not step.end:
+        return "its earlier result stands"
+    cost = "cost unknown" if step.end.cost is None else dollars(step.end.cost)
+    return f"{duration(max(0, step.end.finished_at - step.started_at))}, {cost}"
+
+
+def _started(state: State, step: Step) -> str:
+    n = step.pins.iterations.get(events.TOP)
+    details = [] if n is None else [f"{ITERATION_NOUNS[state.launch.type]} {n}"]
+    if step.number != 1:
+        details.append(f"try {step.number}")
+    verb = "check started" if step.kind == "check" else "started"
+    return f"{verb} ({', '.join(details)})" if details else verb
+
+
+class Feed:
+    """Everything that has been logged for some of a fleet's jobs, and then whatever is new."""
+
+    def __init__(self, layout: Layout, wanted: Callable[[Step], bool], *, with_journal: bool) -> None:
+        self._layout, self._wanted, self._with_journal = layout, wanted, with_journal
+        self._journal = Journal(layout.journal, read=False)
+        self._offsets: dict[str, int] = {}  # of the logs that may still grow
+
+    def read(self) -> list[FeedLine]:
+        news, state = self._journal.catch_up(), self._journal.state
+        lines = [line for timed in news if self._with_journal and (line := describe(timed, state))]
+        started = (event.key for event, _ in news if isinstance(event, events.Intent))
+        self._offsets |= {key: 0 for key in started if self._wanted(state.steps[key])}
+        for key in list(self._offsets):
+            lines += (FeedLine(entry, state.steps[key].title) for entry in self._new_entries(key))
+            if key not in state.open:
+                del self._offsets[key]
+        return sorted(lines, key=lambda line: line.entry.time)
+
+    def follow(self, finished: Callable[[State], bool] = lambda state: False) -> Iterator[FeedLine]:
+        """Yield new lines until nothing more can come."""
+        while True:
+            over = supervisor_pid(self._layout) is None or finished(self._journal.state)
+            over = over and not any(JobFolder(self._layout.job(key)).alive for key in self._offsets)
+            yield from self.read()
+            if over:
+                return
+            time.sleep(0.2)
+
+    def _new_entries(self, key: str) -> list[LogEntry]:
+        try:
+            with JobFolder(self._layout.job(key)).log.open("rb") as file:
+                file.seek(self._offsets[key])
+                whole, newline, _ = file.read().rpartition(b"\n")
+        except FileNotFoundError:
+            return []
+        self._offsets[key] += len(whole + newline)
+        return list(log.parse(whole.decode(errors="replace")))
