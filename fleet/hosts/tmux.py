@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,50 +43,6 @@ class Pane(NamedTuple):
     name: str
 
 
-class TmuxServer:
-    """The tmux commands that fleet uses, on the server at `socket`."""
-
-    def __init__(self, socket: Path) -> None:
-        self._socket = socket
-        self._server = libtmux.Server(socket_path=socket, config_file=os.devnull)
-
-    def start_server(self, *, keep_panes: bool) -> None:
-        """Start the server. If it is running already, only its options are set."""
-        argv = ["tmux", "-S", str(self._socket), "-f", os.devnull, "start-server"]
-        for name, value in {**_OPTIONS, "remain-on-exit": "on" if keep_panes else "off"}.items():
-            argv += [";", "set-option", "-g", name, value]
-        argv += [";", "new-session", "-d", "-s", _SESSION, "-n", "(fleet)", "sh", "-c", _FIRST_WINDOW]
-        # Not through libtmux, which would hand the server this process's environment, secrets and all.
-        environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
-        subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
-
-    def kill_server(self) -> None:
-        self._server.cmd("kill-server")
-
-    def new_window(self, name: str, argv: Sequence[str]) -> tuple[str | None, str]:
-        """Run `argv` in a new window, and return its pid (None on failure) and tmux's error message.
-
-        This is the raw command, since libtmux's own `new_window` raises once a short job has ended.
-        """
-        made = self._server.cmd("new-window", "-dP", "-F", "#{pane_pid}", "-t", f"={_SESSION}:", "-n", name, *argv)
-        return made.stdout[0] if made.stdout and not made.returncode else None, " ".join(made.stderr)
-
-    def rename(self, old: str, new: str) -> bool:
-        """Rename a window, and return whether there was one of that name."""
-        return not self._server.cmd("rename-window", "-t", f"={_SESSION}:={old}", new).returncode
-
-    def kill(self, pane: Pane) -> None:
-        self._server.cmd("kill-window", "-t", pane.window)
-
-    def panes(self) -> list[Pane]:
-        listed = self._server.cmd("list-panes", "-a", "-F", "#{window_id} #{pane_pid} #{pane_dead} #{window_name}")
-        fields = (line.split(" ", 3) for line in listed.stdout)
-        return [Pane(window, pid, dead == "1", "".join(name)) for window, pid, dead, *name in fields]
-
-    def attach_argv(self, window: str) -> list[str]:
-        return ["tmux", "-S", str(self._socket), "select-window", "-t", window, ";", "attach-session"]
-
-
 class _Spare(NamedTuple):
     """A runner that boots ahead of its job, since Python's start is most of the delay between dependent workers."""
 
@@ -106,15 +62,15 @@ class TmuxHost:
         self._root = root
         self._keep_panes = keep_panes
         self.socket = runtime_folder(root) / "tmux"
-        self._tmux = TmuxServer(self.socket)
+        self._tmux = libtmux.Server(socket_path=self.socket, config_file=os.devnull).cmd
         self._server_lock = threading.Lock()
         self._server_started = False
         self._spares: deque[_Spare] = deque()  # one, or none
         self._spare_lock = threading.Lock()
 
     def start(self, folder: JobFolder, title: str) -> None:
-        if self._keep_panes:
-            self._close_finished(title)
+        if self._keep_panes:  # a worker keeps one pane, and not one for each attempt
+            self._close_windows(lambda pane: pane.dead and pane.name == title)
         self._try_spare(folder, title)
         complaint = ""
         for n in range(_TRIES):  # the server, or a booting runner, may be killed at any moment
@@ -130,31 +86,37 @@ class TmuxHost:
         if spare := self._take_spare():
             os.close(spare.lock)
         if not self._keep_panes:
-            self._tmux.kill_server()
+            self._tmux("kill-server")
             remove(self.socket.parent)
             return
-        for pane in self._tmux.panes():
-            if pane.name.startswith(_SPARE):
-                self._tmux.kill(pane)
+        self._close_windows(lambda pane: pane.name.startswith(_SPARE))
         for ticket in self.socket.parent.glob("*ticket-*"):  # a dead supervisor's has its environment in it
             ticket.unlink(missing_ok=True)
 
     def windows(self) -> dict[str, str]:
         """Return the name of each window but the spare's, by its id."""
-        return {pane.window: pane.name for pane in self._tmux.panes() if not pane.name.startswith(_SPARE)}
+        return {pane.window: pane.name for pane in self._panes() if not pane.name.startswith(_SPARE)}
 
     def attach_argv(self, window: str) -> list[str]:
-        return self._tmux.attach_argv(window)
+        return ["tmux", "-S", str(self.socket), "select-window", "-t", window, ";", "attach-session"]
 
     def _write_ticket(self, ticket: Path, folder: JobFolder) -> None:
         write_ticket(ticket, folder.path, os.environ)
 
     def _ensure_server(self) -> None:
+        """Start the server. If an earlier supervisor's is running, only its options are set."""
         with self._server_lock:
             make_runtime_folder(self._root)  # each time, since /tmp may have been cleared
-            if not self._server_started:
-                self._tmux.start_server(keep_panes=self._keep_panes)
-                self._server_started = True
+            if self._server_started:
+                return
+            argv = ["tmux", "-S", str(self.socket), "-f", os.devnull, "start-server"]
+            for name, value in {**_OPTIONS, "remain-on-exit": "on" if self._keep_panes else "off"}.items():
+                argv += [";", "set-option", "-g", name, value]
+            argv += [";", "new-session", "-d", "-s", _SESSION, "-n", "(fleet)", "sh", "-c", _FIRST_WINDOW]
+            # Not through libtmux, which would hand the server this process's environment, secrets and all.
+            environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+            subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
+            self._server_started = True
 
     def _start_runner(self, folder: JobFolder, title: str, *, keep_errors: bool) -> str:
         """Start a runner and wait for it to claim the job. Returns what to report if it has not."""
@@ -178,7 +140,7 @@ class TmuxHost:
             return
         try:
             try:
-                if not self._tmux.rename(spare.name, title):
+                if self._tmux("rename-window", "-t", f"={_SESSION}:={spare.name}", title).returncode:
                     return
                 self._write_ticket(spare.ticket, folder)
             finally:
@@ -209,7 +171,11 @@ class TmuxHost:
         return self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
 
     def _new_window(self, title: str, ticket: Path, *wrapper: str) -> tuple[str | None, str]:
-        return self._tmux.new_window(title, (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket)))
+        """Start a runner in a new window, and return its pid (None on failure) and tmux's error message."""
+        argv = (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket))
+        # The raw command, since libtmux's own `new_window` raises once a short job has ended.
+        made = self._tmux("new-window", "-dP", "-F", "#{pane_pid}", "-t", f"={_SESSION}:", "-n", title, *argv)
+        return made.stdout[0] if made.stdout and not made.returncode else None, " ".join(made.stderr)
 
     def _await_claim(self, folder: JobFolder, pid: str) -> None:
         """Wait until the job is claimed or its window has ended. The next spare boots meanwhile."""
@@ -218,11 +184,14 @@ class TmuxHost:
         while not folder.claimed:
             polls += 1
             time.sleep(min(0.004 + polls / 2000, 0.05))
-            if polls % 25 == 0 and not any(pane.pid == pid and not pane.dead for pane in self._tmux.panes()):
+            if polls % 25 == 0 and not any(pane.pid == pid and not pane.dead for pane in self._panes()):
                 return
 
-    def _close_finished(self, title: str) -> None:
-        """Close a worker's finished panes, so that it keeps one and not one for each attempt."""
-        for pane in self._tmux.panes():
-            if pane.dead and pane.name == title:
-                self._tmux.kill(pane)
+    def _panes(self) -> list[Pane]:
+        listed = self._tmux("list-panes", "-a", "-F", "#{window_id} #{pane_pid} #{pane_dead} #{window_name}")
+        fields = (line.split(" ", 3) for line in listed.stdout)
+        return [Pane(window, pid, dead == "1", "".join(name)) for window, pid, dead, *name in fields]
+
+    def _close_windows(self, chosen: Callable[[Pane], bool]) -> None:
+        for pane in filter(chosen, self._panes()):
+            self._tmux("kill-window", "-t", pane.window)

@@ -51,12 +51,10 @@ def keep(repository: Repository, bundle: Path) -> None:
     repository.git("update-ref", "--stdin", stdin="".join(f"update {r} {id}\n" for r, id in refs.items()).encode())
 
 
-def tips(repository: Repository) -> list[str]:
-    """List the latest commits that `keep` has received."""
+def tips(repository: Repository, wanted: str) -> list[str] | None:
+    """List the latest commits that `keep` has received, which a bundle may leave out. None if `wanted` is here."""
+    # It must be reachable too: an interrupted `keep` can leave a commit without the objects that it needs.
+    if repository.resolve(wanted) and not repository.git("rev-list", "-1", wanted, "--not", "--all").text:
+        return None
     options = ("--format=%(objectname)", "--sort=-committerdate", f"--count={_MAX_TIPS}")
     return repository.git("for-each-ref", *options, _KEPT).text.split()
-
-
-def holds(repository: Repository, commit: str) -> bool:
-    """Whether the repository has the commit and all it needs. An interrupted `keep` can leave unreachable objects."""
-    return bool(repository.resolve(commit)) and not repository.git("rev-list", "-1", commit, "--not", "--all").text

@@ -19,7 +19,7 @@ from fleet.repo.copies import Copier, make_folders
 from fleet.repo.filters import Filters
 from fleet.repo.git import NO_USER_CONFIG, Git
 from fleet.repo.gitdirs import commit_subjects, pointer
-from fleet.repo.manifest import Manifest, Snapshot, scan, stamps, take_snapshot
+from fleet.repo.manifest import Manifest, scan, stamps, take_snapshot
 from fleet.repo.messages import message
 from fleet.repo.paths import Paths, is_cache
 from fleet.repo.refs import SAVED, Refs
@@ -87,8 +87,8 @@ class Checkouts:
         self._remaps = sandbox.remaps
         self._refs = refs
         self._worktrees = refs.worktrees
-        self._snapshots = Snapshots(repository, sandbox, launcher)
-        self._fleet_files = Paths.below(repository.top, layout.entries)
+        self._snapshots = Snapshots(repository, layout, sandbox, launcher)
+        self._fleet_files = self._snapshots.fleet_files
         self._copy = copy
         self._copied: list[str] | None = None
         self._base_filters: Filters | None = None
@@ -150,7 +150,8 @@ class Checkouts:
         if checkout.worktree:
             self._worktrees.reconnect(checkout.path)
         index = metadata.parent / "index" if checkout.worktree else None
-        found = self._take_snapshot(checkout.path, manifest, checkout.scratch, index)
+        filters = self._filters(manifest.commit)
+        found = take_snapshot(self._snapshots, checkout.path, manifest, filters, checkout.scratch, index)
         self._require_intact(checkout)
         write_atomic(metadata / "snapshot", found.tree)
         if found.nested or found.withheld:
@@ -161,7 +162,7 @@ class Checkouts:
     def snapshot_in_place(self, request: in_place.SnapshotRequest, scratch: Path) -> str:
         """Return the tree of the user's own working tree, with the files in workers' output folders."""
         _make_ignored(self._layout.private)
-        return in_place.snapshot(self._snapshots, self._layout, self._filters(request.parent), request, scratch)
+        return in_place.snapshot(self._snapshots, self._filters(request.parent), request, scratch)
 
     def subjects(self, checkout: Checkout) -> list[str]:
         """Return the subjects of the commits that the agent made and kept, oldest first. They are untrusted."""
@@ -202,10 +203,6 @@ class Checkouts:
         if folder.is_dir() and os.listdir(folder) == [".gitignore"]:
             remove(folder)
         return said
-
-    def _take_snapshot(self, path: Path, manifest: Manifest, scratch: Path, index: Path | None = None) -> Snapshot:
-        filters = self._filters(manifest.commit)
-        return take_snapshot(self._snapshots, path, manifest, self._fleet_files, filters, scratch, index)
 
     def _metadata_dir(self, checkout: Checkout) -> Path:
         """Return the folder of the checkout's manifest. A worktree's outlives the job, in .git/worktrees."""
@@ -301,10 +298,10 @@ class Checkouts:
         if verb := next(iter(in_progress(metadata.parent).values()), None):
             raise FleetError(f"A branch is being {verb} in {path}, which fleet must remove. Finish or abort that.")
         self._worktrees.reconnect(path)
-        tree, _, withheld = self._take_snapshot(path, manifest, scratch)
+        tree, _, withheld = take_snapshot(self._snapshots, path, manifest, self._filters(manifest.commit), scratch)
         said, is_recorded = [], trust_snapshot and tree == read_text(metadata / "snapshot", 100)
         if not (is_recorded or tree == self._repository.tree(manifest.commit) or self._refs.has_tree(tree)):
-            parent = self._worktrees.head(metadata) or manifest.commit
+            parent = self._repository.resolve(f"worktrees/{metadata.parent.name}/HEAD") or manifest.commit
             text = message(f"Save uncommitted work from the worktree {path.name}", "", {})
             commit = self._repository.commit(tree, [parent], text, int(time.time()))
             ref = self._refs.archive(f"{SAVED}/{path.name}/{tree[:12]}", commit)

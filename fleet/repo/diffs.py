@@ -21,8 +21,6 @@ _FILE_CUT, _LINE_CUT = "[This file's diff is cut here.]\n", " [This line is cut 
 
 
 class Change(NamedTuple):
-    """One path that differs between two commits."""
-
     path: str
     status: str  # A, M, D, or T for a change of type
     added: int  # lines; 0 for a binary file
@@ -64,7 +62,6 @@ class _FilePatch:
 
 
 def changes(git: Git, a: str, b: str) -> list[Change]:
-    """List the paths that differ between two commits or trees."""
     fields = git(*DIFF, "-z", "--raw", "--numstat", a, b, "--").fields
     n = len(fields) // 3  # two raw fields for each path, then one of line counts for each
     found = []

@@ -30,15 +30,11 @@ NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 class GitError(FleetError):
-    """A git command failed. The message quotes the end of its stderr."""
-
     def __init__(self, command: str, stderr: bytes) -> None:
         super().__init__(f"git {command} failed: {visible(stderr[-2000:].decode(errors='replace').strip())}")
 
 
 class GitOutput(NamedTuple):
-    """The exit code and stdout of a git command."""
-
     code: int
     data: bytes
 

@@ -53,7 +53,6 @@ class _Recorded(NamedTuple):
     deleted: list[str]
     withheld: dict[str, str]
     nested: set[str]  # nested repositories
-    ignored_outputs: set[str]  # withheld, but they fail no round, as no ignored file does
 
 
 class UnrecordedFiles:
@@ -61,8 +60,8 @@ class UnrecordedFiles:
 
     def __init__(self, top: Path, layout: Layout) -> None:
         self._top, self._file = top, layout.run / "in-place.unrecorded"
-        self.is_new = not self._file.exists()
-        saved = {} if self.is_new else json.loads(self._file.read_bytes())
+        self._is_new = not self._file.exists()
+        saved = {} if self._is_new else json.loads(self._file.read_bytes())
         self.accepted: dict[str, str] = saved.get("accepted", {})  # each file's checksum, as the user left it
         self.products: set[str] = set(saved.get("products", ()))  # what the gate writes: never compared again
         self.causes: dict[str, str] = saved.get("causes", {})  # why each is left out, but for the user's nested files
@@ -74,11 +73,22 @@ class UnrecordedFiles:
         """Whether the file is not as the user left it."""
         return self._checksum(path) != self.accepted.get(path, "")
 
-    def changed_since_snapshot(self, path: str) -> bool:
-        return self._checksum(path) != self._before.get(path, ["", ""])[1]
+    def unreviewed(self, causes: dict[str, str], withheld: dict[str, str], author: Author) -> dict[str, str]:
+        """Return those paths of `causes`, which the tree leaves out, that are not as the user or the gate left them.
 
-    def accept(self, paths: Iterable[str]) -> None:
-        self.accepted |= {path: self._checksum(path) for path in paths}
+        What the user or the gate has just changed is noted, and from then on is accepted.
+        """
+        differing = [path for path in causes if path not in self.products and self.differs(path)]
+        theirs = {path for path in differing if self._checksum(path) != self._before.get(path, ["", ""])[1]}
+        if self._is_new or author == "user":
+            self.accepted |= {path: self._checksum(path) for path in theirs}
+            self.causes |= {path: cause for path, cause in withheld.items() if path in theirs}
+        elif author == "gate":
+            self.products |= theirs
+        else:
+            theirs.clear()
+        self.causes |= {path: causes[path] for path in self.products if path in causes}
+        return {path: causes[path] for path in differing if path not in theirs}
 
     def forget(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -128,12 +138,12 @@ class UnrecordedFiles:
         return [stamp, f"{status.st_mode & stat.S_IXUSR} {content}"]
 
 
-def snapshot(snapshots: Snapshots, layout: Layout, filters: Filters, request: SnapshotRequest, scratch: Path) -> str:
+def snapshot(snapshots: Snapshots, filters: Filters, request: SnapshotRequest, scratch: Path) -> str:
     """Record the working tree as a tree. Raises UnsafeWork if builders have changed something that it leaves out.
 
     Nested repositories that the run's first snapshot finds are the user's.
     """
-    repository = snapshots.repository
+    repository, layout = snapshots.repository, snapshots.layout
     if repository.config.get("core.sparsecheckout") == "true":
         raise FleetError(
             f"{repository.top} is a sparse checkout, so a round's commit would delete the files that it lacks. "
@@ -141,7 +151,7 @@ def snapshot(snapshots: Snapshots, layout: Layout, filters: Filters, request: Sn
         )
     layout.run.mkdir(parents=True, exist_ok=True)
     unrecorded = UnrecordedFiles(repository.top, layout)
-    recorded = _record(snapshots, layout, filters, request, unrecorded, scratch)
+    recorded = _record(snapshots, filters, request, unrecorded, scratch)
 
     known = layout.run / "in-place.nested"
     if not known.exists():
@@ -150,15 +160,14 @@ def snapshot(snapshots: Snapshots, layout: Layout, filters: Filters, request: Sn
     folders = Paths(
         [*(users_nested & recorded.nested), *(repository.submodules(request.parent) if request.parent else ())]
     )
-    fleet_files = Paths.below(repository.top, layout.entries)
-    inside = _files_in_nested(snapshots, (folder for folder in folders if folder not in fleet_files), scratch)
+    inside = _files_in_nested(snapshots, (folder for folder in folders if folder not in snapshots.fleet_files), scratch)
 
     causes = {path: _NESTED for path in {*unrecorded.accepted, *inside} if path in folders} | recorded.withheld
     missed = [path for path in unrecorded.accepted if path not in causes and unrecorded.differs(path)]
     # One that is still there has been committed, or is ignored now.
     unrecorded.forget([*recorded.deleted, *(path for path in missed if os.path.lexists(repository.top / path))])
     causes |= {path: _GONE for path in missed if path in unrecorded.accepted}
-    unreviewed = _unreviewed_changes(unrecorded, causes, recorded, request.author)
+    unreviewed = unrecorded.unreviewed(causes, recorded.withheld, request.author)
     unrecorded.save()
     if unreviewed or recorded.nested - users_nested:
         raise UnsafeWork(recorded.tree, sorted(recorded.nested - users_nested), unreviewed)
@@ -166,17 +175,12 @@ def snapshot(snapshots: Snapshots, layout: Layout, filters: Filters, request: Sn
 
 
 def _record(
-    snapshots: Snapshots,
-    layout: Layout,
-    filters: Filters,
-    request: SnapshotRequest,
-    unrecorded: UnrecordedFiles,
-    scratch: Path,
+    snapshots: Snapshots, filters: Filters, request: SnapshotRequest, unrecorded: UnrecordedFiles, scratch: Path
 ) -> _Recorded:
     """Import the changed files that may be committed, with those in workers' output folders."""
-    top, index = snapshots.repository.top, layout.run / "in-place.index"
+    top, layout, fleet_files = snapshots.repository.top, snapshots.layout, snapshots.fleet_files
+    index = layout.run / "in-place.index"
     workers = [folder.parent.name for folder in layout.workers.glob("*/output")]
-    fleet_files = Paths.below(top, layout.entries)
     outputs = Paths.below(top, map(layout.output, workers))
     unwanted = Paths.below(top, [*map(layout.result, workers), *request.unwanted])
 
@@ -199,29 +203,9 @@ def _record(
         deleted = list(filter(is_work, found.deleted))
         tree = git.write_tree(present, deleted)
         os.replace(git.index, index)
-        ignored = git.ignored([path for path in withheld if path in saved])
-    return _Recorded(tree, deleted, withheld | leaks, nested, ignored)
-
-
-def _unreviewed_changes(
-    unrecorded: UnrecordedFiles, causes: dict[str, str], recorded: _Recorded, author: Author
-) -> dict[str, str]:
-    """Return those paths of `causes`, which the tree leaves out, that are not as the user or the gate left them.
-
-    What the user or the gate has just changed is noted in `unrecorded`, and from then on is accepted.
-    """
-    unrecorded.products |= recorded.ignored_outputs
-    differing = [path for path in causes if path not in unrecorded.products and unrecorded.differs(path)]
-    theirs = set(filter(unrecorded.changed_since_snapshot, differing))
-    if unrecorded.is_new or author == "user":
-        unrecorded.accept(theirs)
-        unrecorded.causes |= {path: cause for path, cause in recorded.withheld.items() if path in theirs}
-    elif author == "gate":
-        unrecorded.products |= theirs
-    else:
-        theirs.clear()
-    unrecorded.causes |= {path: causes[path] for path in unrecorded.products if path in causes}
-    return {path: causes[path] for path in differing if path not in theirs}
+        # An ignored output that is withheld fails no round, as no ignored file does.
+        unrecorded.products |= git.ignored([path for path in withheld if path in saved])
+    return _Recorded(tree, deleted, withheld | leaks, nested)
 
 
 def _files_in_nested(snapshots: Snapshots, folders: Iterable[str], scratch: Path) -> set[str]:
@@ -238,7 +222,8 @@ def _files_in_nested(snapshots: Snapshots, folders: Iterable[str], scratch: Path
         if not _is_real_folder(folder := top / name):
             continue
         with snapshots.git_on(folder, None, (), scratch) as git:
-            if index := _index_of(folder):
+            # Of a nested repository's .git, only the names in its index are read, and in a sandbox.
+            if read_text(index := folder / (read_pointer(folder) or ".git") / "index", 4) == "DIRC":
                 shutil.copyfile(index, git.index)
             tracked, new = ({f"{name}/{path}" for path in paths} for paths in git.all_files())
             unopened = {f"{name}/{path}" for path in git.unopened}
@@ -257,9 +242,3 @@ def _files_in_nested(snapshots: Snapshots, folders: Iterable[str], scratch: Path
 def _is_real_folder(path: Path) -> bool:
     """Whether `path` is a folder that lies behind no link, and that can be entered."""
     return os.path.isdir(path) and os.path.realpath(path) == str(path) and os.stat(path).st_mode & 0o500 == 0o500
-
-
-def _index_of(folder: Path) -> Path | None:
-    """Find a nested repository's index. Only its names are read, in a sandbox, and nothing else of its .git."""
-    index = folder / (read_pointer(folder) or ".git") / "index"
-    return index if read_text(index, 4) == "DIRC" else None

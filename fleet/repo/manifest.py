@@ -50,30 +50,24 @@ class Snapshot(NamedTuple):
 
 
 def take_snapshot(
-    snapshots: Snapshots,
-    path: Path,
-    manifest: Manifest,
-    fleet_files: Paths,
-    filters: Filters,
-    scratch: Path,
-    index: Path | None = None,
+    snapshots: Snapshots, path: Path, manifest: Manifest, filters: Filters, scratch: Path, index: Path | None = None
 ) -> Snapshot:
-    """Record the checkout at `path` as a tree, in which `fleet_files` stay as they were.
+    """Record the checkout at `path` as a tree, in which fleet's own files stay as they were.
 
     `index` is a worktree's real index. It is set to the tree, so that the user's `git status` there is right.
     """
-    left_out = Paths([*manifest.extras, *fleet_files])
+    left_out = Paths([*manifest.extras, *snapshots.fleet_files])
 
     def skip(name: str) -> bool:
         return name in left_out or is_cache(name)
 
     found = scan(path, manifest.stamps, skip)
-    deleted = [name for name in found.deleted if name not in fleet_files]
+    deleted = [name for name in found.deleted if name not in snapshots.fleet_files]
     with snapshots.git_on(path, manifest.commit, left_out, scratch) as git:
         unknown = git.new_files(deleted) if found.has_new_files or found.with_git else []
         new = sorted({truncate_path(name) for name in unknown if not skip(name)})
         nested = [name for name in new if name.endswith("/")]
-        present = [name for name in found.touched if name not in fleet_files]
+        present = [name for name in found.touched if name not in snapshots.fleet_files]
         present += (name for name in new if not name.endswith("/"))
         present += (name for folder in nested for name in _nested_files(path, folder, skip))
         for name in present:

@@ -48,7 +48,7 @@ class Refs:
         """Record that the fleet's name belongs to its folder. Raises FleetError if the name or a branch is taken."""
         with self._lock:
             owner = self._owner()
-            if owner not in (None, self._layout.root):
+            if owner and owner != self._layout.root:
                 raise self._name_taken(owner)
             refs = self._list(_HEADS, _STATE)
             wanted = set(branches)
@@ -91,10 +91,7 @@ class Refs:
             refs = self._list(head, tip, placed)
             if tip in refs and not self._repository.is_ancestor(refs[tip], commit):
                 self.archive(f"abandoned/{branch}/{refs[tip][:12]}", refs[tip])
-            obstacle = None
-            if refs.get(head) != commit:
-                obstacle = self._obstacle(branch, refs.get(head), refs.get(placed))
-            if obstacle:
+            if refs.get(head) != commit and (obstacle := self._obstacle(branch, refs.get(head), refs.get(placed))):
                 self._update({tip: commit})
                 return f"The branch {branch} {obstacle}, so fleet left it alone. Fleet's work is at {tip}."
             self._update({tip: commit, placed: commit, head: commit}, {head: refs.get(head)})
@@ -190,9 +187,9 @@ class Refs:
         owner = self._owner()
         return owner if owner and owner != self._layout.root and Layout(owner).plan.exists() else None
 
-    def _name_taken(self, owner: Path | None) -> FleetError:
+    def _name_taken(self, owner: Path) -> FleetError:
         problem = f"In this repository the name {self._name} belongs to the fleet in {owner}"
-        if owner and Layout(owner).plan.exists():
+        if Layout(owner).plan.exists():
             return FleetError(f"{problem}. Choose another fleet_name, or run `fleet reset` in that folder.")
         git = f"git -C {shlex.quote(str(self._repository.git_dir))}"
         return FleetError(

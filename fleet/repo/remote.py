@@ -1,7 +1,7 @@
 """Checkouts for jobs that run on another machine, a node.
 
 On the sender, `RemoteCheckouts` describes the checkout in the job's folder, as a `RemoteCheckout`. On the node,
-`NodeCheckout` makes it from a `NodeRepository`, and answers with a `RemoteSnapshot` and a bundle. The host carries
+`NodeCheckout` makes it from a `node_repository`, and answers with a `RemoteSnapshot` and a bundle. The host carries
 these between the two.
 """
 
@@ -23,6 +23,8 @@ from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.sandbox.rights import Sandbox
 
+# Where, in the job's folder, the host puts the bundle of a `RemoteSnapshot`, and a setup cache that a node made.
+RETURNED_BUNDLE, RETURNED_SETUP_CACHE = "git-result.bundle", "git-seed"
 _SETTINGS = ("core.autocrlf", "extensions.objectformat")
 _STORED_AS = {"returns_files": "commits", "setup_cache": "seed"}  # the keys that releases have written
 
@@ -75,16 +77,6 @@ class RemoteSnapshot(NamedTuple):
         return cls(**json.loads(file.read_bytes())) if file.exists() else cls()
 
 
-def returned_bundle(scratch: Path) -> Path:
-    """Where the host puts the bundle with the tree of a `RemoteSnapshot`."""
-    return scratch / "git-result.bundle"
-
-
-def returned_setup_cache(scratch: Path) -> Path:
-    """Where the host puts the setup cache that a set-up job made on a node."""
-    return scratch / "git-seed"
-
-
 class RemoteCheckouts(Checkouts):
     """The sender's side. A worktree is still made here, for the user to read, and gets the job's files later."""
 
@@ -117,7 +109,7 @@ class RemoteCheckouts(Checkouts):
     def save_setup_cache(self, checkout: Checkout, cache: Path) -> None:
         if not cache.exists():
             cache.parent.mkdir(parents=True, exist_ok=True)
-            os.rename(returned_setup_cache(checkout.scratch), cache)
+            os.rename(checkout.scratch / RETURNED_SETUP_CACHE, cache)
 
     @os_errors_explained()
     def snapshot(self, checkout: Checkout) -> str:
@@ -125,7 +117,7 @@ class RemoteCheckouts(Checkouts):
         returned = RemoteSnapshot.load(checkout.scratch)
         if returned.failure:
             raise FleetError(returned.failure)
-        if returned.tree and (bundle := returned_bundle(checkout.scratch)).exists():
+        if returned.tree and (bundle := checkout.scratch / RETURNED_BUNDLE).exists():
             bundles.unpack(self._repository, bundle)
         tree = returned.tree or self._repository.tree(checkout.commit)
         metadata, _ = self._load_manifest(checkout)
@@ -140,28 +132,10 @@ class RemoteCheckouts(Checkouts):
         return list(RemoteSnapshot.load(checkout.scratch).subjects)
 
 
-class NodeRepository:
-    """A node's copy of the repository, built from bundles. The caller lets one process at a time open and fill it."""
-
-    def __init__(self, git_dir: Path, remote: RemoteCheckout) -> None:
-        self.git_dir, self.remote = git_dir, remote
-        if not git_dir.exists():
-            self._create()
-        write_atomic(git_dir / "info/exclude", remote.ignore_rules)
-        if remote.shallow:
-            write_atomic(git_dir / "shallow", remote.shallow)
-        self._repository = Repository(git_dir, git_dir)
-
-    def known_tips(self) -> list[str] | None:
-        """Return the commits that a bundle may leave out, or None if the job's commit is here and none is needed."""
-        return None if bundles.holds(self._repository, self.remote.commit) else bundles.tips(self._repository)
-
-    def add_bundle(self, bundle: Path) -> None:
-        bundles.keep(self._repository, bundle)
-        bundle.unlink()
-
-    def _create(self) -> None:
-        partial, settings = self.git_dir.with_suffix(".partial"), self.remote.settings
+def node_repository(git_dir: Path, remote: RemoteCheckout) -> Repository:
+    """Open or create a node's copy of the repository, for bundles to fill. Only one process at a time may do either."""
+    if not git_dir.exists():
+        partial, settings = git_dir.with_suffix(".partial"), remote.settings
         remove(partial)
         hashes = f"--object-format={settings.get('extensions.objectformat', 'sha1')}"
         Git(partial.parent)("init", "--quiet", "--bare", "--template=", hashes, str(partial))
@@ -169,18 +143,20 @@ class NodeRepository:
         ours = {"core.autocrlf": settings.get("core.autocrlf", "false"), "core.excludesFile": os.devnull}
         for key, value in ours.items():
             Git(partial)("config", "--file", "config", key, value)
-        partial.rename(self.git_dir)
+        partial.rename(git_dir)
+    write_atomic(git_dir / "info/exclude", remote.ignore_rules)
+    if remote.shallow:
+        write_atomic(git_dir / "shallow", remote.shallow)
+    return Repository(git_dir, git_dir)
 
 
 class NodeCheckout(Checkouts):
-    """One job's checkout on a node. `cache` is its setup cache.
+    """One job's checkout on a node. The top of `repository` holds the copied files; `cache` is the setup cache."""
 
-    `copies` holds the copied files, and stands in for the top of the sender's repository.
-    """
-
-    def __init__(self, repo: NodeRepository, copies: Path, cache: Path | None, scratch: Path, sandbox: Sandbox) -> None:
-        remote = self._remote = repo.remote
-        repository, root = Repository(copies, repo.git_dir), Path(remote.root)
+    def __init__(
+        self, remote: RemoteCheckout, repository: Repository, cache: Path | None, scratch: Path, sandbox: Sandbox
+    ) -> None:
+        self._remote, root = remote, Path(remote.root)
         root = repository.top / root.relative_to(remote.top) if root.is_relative_to(remote.top) else scratch / "root"
         super().__init__(repository, Layout(root), sandbox, os.environ, None, Refs(repository, "received", root))
         self.path = scratch / "checkout"

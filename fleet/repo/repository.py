@@ -27,15 +27,11 @@ class Blob(NamedTuple):
 
 
 class Merge(NamedTuple):
-    """The result of merging two commits."""
-
     tree: str  # holds the conflict markers, if there are conflicts
     conflicts: list[str]
 
 
 class CommitInfo(NamedTuple):
-    """One commit of `Repository.log`, with its message parsed."""
-
     commit: str
     parents: tuple[str, ...]
     tree: str
@@ -125,7 +121,6 @@ class Repository:
         return id
 
     def has(self, id: str) -> bool:
-        """Whether the object exists."""
         return self.git("cat-file", "-e", id, ok=(0, 1)).code == 0
 
     def _write_commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
@@ -144,9 +139,8 @@ class Repository:
     def diff(self, a: str, b: str, limit: int) -> str:
         """Return a patch of about `limit` bytes. One that is cut lists every file, and says how to see the rest."""
         is_bare = self.config.get("core.bare") == "true" and self._own_dir == self.git_dir
-        return diffs.diff(
-            self.git, a, b, limit, f"git --git-dir={shlex.quote(str(self.git_dir))}" if is_bare else "git"
-        )
+        command = f"git --git-dir={shlex.quote(str(self.git_dir))}" if is_bare else "git"
+        return diffs.diff(self.git, a, b, limit, command)
 
     def read(self, commit: str, path: str) -> bytes | None:
         """Return a file's content, or None if the commit has no such file. Links are followed inside the commit."""

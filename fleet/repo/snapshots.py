@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 from fleet.base.disk import reserve
 from fleet.base.files import remove
+from fleet.base.layout import Layout
 from fleet.repo.copies import make_folders
 from fleet.repo.filters import Filters
 from fleet.repo.git import NO_USER_CONFIG, GitError, join, split
 from fleet.repo.gitdirs import GitDirs
-from fleet.repo.paths import CACHES, truncate_path
+from fleet.repo.paths import CACHES, Paths, truncate_path
 from fleet.repo.repository import Blob, Repository
 from fleet.sandbox.rights import Program, Rights, Sandbox
 
@@ -197,10 +198,12 @@ class SandboxedGit:
 
 
 class Snapshots:
-    """What all snapshots of a repository share. `launcher` is the environment from which the sandbox is started."""
+    """What all of a fleet's snapshots share. `launcher` is the environment from which the sandbox is started."""
 
-    def __init__(self, repository: Repository, sandbox: Sandbox, launcher: Mapping[str, str]) -> None:
+    def __init__(self, repository: Repository, layout: Layout, sandbox: Sandbox, launcher: Mapping[str, str]) -> None:
         self.repository = repository
+        self.layout = layout
+        self.fleet_files = Paths.below(repository.top, layout.entries)
         self.sandbox = sandbox
         self.gitdirs = GitDirs(repository, sandbox.remaps)
         # Git and the system's tools alone: other folders on PATH may be ones that a worker can write.

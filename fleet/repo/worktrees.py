@@ -75,9 +75,6 @@ class Worktrees:
         with self.lock:
             self._repository.git("worktree", "add", "--force", "--no-checkout", str(path), *start)
 
-    def head(self, metadata: Path) -> str | None:
-        return self._repository.resolve(f"worktrees/{metadata.parent.name}/HEAD")
-
     def detach(self, metadata: Path, commit: str) -> None:
         self._repository.git("update-ref", "--no-deref", "HEAD", commit, env={"GIT_DIR": str(metadata.parent)})
 

@@ -29,8 +29,6 @@ KINDS = tuple(_STYLES)
 
 
 class LogEntry(NamedTuple):
-    """One entry of a job's log."""
-
     time: float
     kind: str
     text: str

@@ -130,6 +130,7 @@ class Meter:
             if not self._session.full:
                 event = json.dumps({"type": "stdout", "text": line}) if self._plain else self._deltas.redact(line)
                 self._session.write(event.rstrip("\n"))
+                self._disk_filled |= self._session.starved
             self._record(self._reader.feed(line))
 
     def _on_stderr(self, lines: list[str]) -> None:
@@ -156,7 +157,7 @@ class Meter:
             self._stop(End("killed", "it was killed"))
         if signals.at_once:
             self._interrupted_at = now - GRACE_SECONDS - 1
-        if self._disk_filled or self._session.starved:
+        if self._disk_filled:
             self._stop(End("full", FULL))
         # Only when it asks for another turn: a final answer that crosses the cap is paid for, and complete.
         wants_more, self._turns_seen = reader.turns > self._turns_seen, reader.turns
@@ -206,17 +207,13 @@ class Meter:
                     raise
                 self._disk_filled = True
 
-    def _disk_was_full(self, *, failed: bool) -> bool:
-        """Return whether the disk filled. That voids a success too: an agent reports one though it could not write."""
-        said = self._stderr if failed else ""
-        return self._disk_filled or self._session.starved or disk.is_full(self._folder.path, said)
-
     def _conclude(self, exit_code: int | None) -> End:
         """Write the job's final message and outcome, so that they survive the death of this runner."""
         cause, reason, retry_at = self._reader.conclude(exit_code, self._stderr)
         why = self._stopped or End(cause, reason, retry_at=retry_at)
-        if why.cause in ("ok", "failed") and self._disk_was_full(failed=why.cause == "failed"):
-            why = End("full", FULL)
+        said = self._stderr if why.cause == "failed" else ""
+        if why.cause in ("ok", "failed") and (self._disk_filled or disk.is_full(self._folder.path, said)):
+            why = End("full", FULL)  # even after a success: an agent reports one though it could not write
         message = self._secrets.redact_text(self._reader.message)
         try:
             write_atomic(self._folder.message, message, sync=self._exit_code is not None and self._reader.cost != 0)

@@ -19,4 +19,4 @@ def test_a_partial_clone_is_told_from_a_shallow_one_which_can_travel(tmp_path):
     git(tmp_path, "init", "--bare", "node")
     (tmp_path / "node/shallow").write_text(f"{head}\n")
     bundles.keep(node := Repository(tmp_path / "node", tmp_path / "node"), tmp_path / "bundle")
-    assert bundles.holds(node, head) and node.read(head, "a") == b"new"
+    assert bundles.tips(node, head) is None and node.read(head, "a") == b"new"

@@ -2,7 +2,8 @@ import pytest
 
 from fleet.repo import bundles, screening
 from fleet.repo.checkouts import UnsafeWork
-from fleet.repo.remote import NodeCheckout, NodeRepository, RemoteCheckout, RemoteCheckouts, returned_bundle
+from fleet.repo.remote import RETURNED_BUNDLE, NodeCheckout, RemoteCheckout, RemoteCheckouts, node_repository
+from fleet.repo.repository import Repository
 from fleet.sandbox import backend
 from tests.support.git import commit, git, write
 
@@ -69,15 +70,15 @@ def test_a_node_sends_back_nothing_that_is_withheld(bench, top, tmp_path):
     checkout, node = bench.worktree(), tmp_path / "node"
     shipped.prepare(checkout)
     (node / "copies").mkdir(parents=True)
-    store = NodeRepository(node / "git", RemoteCheckout.load(checkout.scratch))
+    remote = RemoteCheckout.load(checkout.scratch)
     bundles.pack(bench.repository, bench.base, [], node / "bundle")
-    store.add_bundle(node / "bundle")
-    received = NodeCheckout(store, node / "copies", None, node / "job", backend("bwrap"))
+    bundles.keep(node_repository(node / "git", remote), node / "bundle")
+    received = NodeCheckout(remote, Repository(node / "copies", node / "git"), None, node / "job", backend("bwrap"))
     received.prepare_as_sender(str(top))
     write(received.path, {"new.dat": "hunter2", "plain": "x"})
     with open(received.path / "large", "wb") as file:
         file.truncate(300_000_000)
-    received.pack_result(returned_bundle(checkout.scratch)).store(checkout.scratch)
+    received.pack_result(checkout.scratch / RETURNED_BUNDLE).store(checkout.scratch)
     with pytest.raises(UnsafeWork, match=r"large: the limit.*new\.dat: git stores it") as refused:
         shipped.snapshot(checkout)
     assert bench.changed(refused.value.tree) == {"plain": "A"}

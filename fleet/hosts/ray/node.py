@@ -14,7 +14,9 @@ from fleet.hosts.ray import archive, node_cache
 from fleet.hosts.ray.archive import Archive
 from fleet.hosts.ray.payload import Payload
 from fleet.hosts.runtime import RUNTIME, write_ticket
-from fleet.repo.remote import NodeCheckout, NodeRepository, RemoteSnapshot
+from fleet.repo import bundles
+from fleet.repo.remote import NodeCheckout, RemoteSnapshot, node_repository
+from fleet.repo.repository import Repository
 from fleet.runner.cleanup import clean_up
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox import backend, system
@@ -43,8 +45,6 @@ class Progress(NamedTuple):
 
 
 class NodeResults(NamedTuple):
-    """How a job ended on a node, and what it left."""
-
     end: End
     message: str
     snapshot: RemoteSnapshot
@@ -62,11 +62,13 @@ class NodeActor:
         self._folder = JobFolder(self._cache.scratch / "job")
         self._transit = self._cache.scratch / "transit"
         self._transit.mkdir()
-        self._repository = NodeRepository(self._cache.git_dir, payload.checkout) if payload.checkout else None
         self._checkout: NodeCheckout | None = None
         self._sent = {self._folder.log: 0, self._folder.session: 0}
         missing = [each.name for each in payload.archives if not self._path_of(each).exists()]
-        tips = self._repository.known_tips() if self._repository else None
+        tips = None
+        if payload.checkout:
+            self._repository = node_repository(self._cache.git_dir, payload.checkout)
+            tips = bundles.tips(self._repository, payload.checkout.commit)
         return Missing(ray.get_runtime_context().get_node_id(), missing, tips)
 
     def put(self, name: str, chunk: bytes) -> None:
@@ -84,8 +86,9 @@ class NodeActor:
         for each in payload.archives:
             if (tar := self._transit / each.name).exists():
                 archive.unpack(tar, self._path_of(each))
-        if self._repository and (bundle := self._transit / BUNDLE).exists():
-            self._repository.add_bundle(bundle)
+        if (bundle := self._transit / BUNDLE).exists():
+            bundles.keep(self._repository, bundle)
+            bundle.unlink()
         self._cache.unlock(used=(each.name for each in payload.cached))
 
         folder.home.mkdir(parents=True)
@@ -148,10 +151,10 @@ class NodeActor:
             mounts=tuple(mount._replace(source=here.get(mount.source, mount.source)) for mount in job.rights.mounts),
             hidden=(*job.rights.hidden, str(node_cache.folder()), str(RUNTIME)),
         )
-        if self._repository and payload.copies:
-            copies = self._path_of(payload.copies)
+        if payload.checkout and payload.copies:
+            repository = Repository(self._path_of(payload.copies), self._cache.git_dir)
             cache = self._path_of(payload.setup_cache) if payload.setup_cache else None
-            self._checkout = NodeCheckout(self._repository, copies, cache, folder.path, backend(job.sandbox))
+            self._checkout = NodeCheckout(payload.checkout, repository, cache, folder.path, backend(job.sandbox))
             prepared = self._checkout.prepare_as_sender(rights.cwd)
             top = prepared.cwd  # of equal targets the later wins: the checkout over a grant, and the rest over it
             around = [mount for mount in rights.mounts if mount.target == top]

@@ -54,11 +54,8 @@ def _prune() -> None:
     for cache in filter(Path.is_dir, folder().iterdir()):
         jobs = list(cache.glob("job-*"))
         dead = [job for job in jobs if locks.holder(job / "held") is None]
-        unused = filter(_is_old, [*cache.glob("parcels/*"), cache] if dead == jobs else [])
+        idle = [*cache.glob("parcels/*"), cache] if dead == jobs else []
+        unused = [path for path in idle if path.stat().st_mtime < time.time() - _KEPT_SECONDS]
         for path in [*unused, *dead]:
             with contextlib.suppress(OSError):  # its runner may still be on its way out
                 remove(path)
-
-
-def _is_old(path: Path) -> bool:
-    return path.stat().st_mtime < time.time() - _KEPT_SECONDS

@@ -24,20 +24,14 @@ class Payload(NamedTuple):
     copies: Archive | None  # the user's ignored files that the checkout gets
     setup_cache: Archive | None
     cached: list[Archive]  # those of the above that the node keeps for later jobs
+    sent_back: list[Archive]  # those that the job may write, which come back when it has ended
 
     @property
     def archives(self) -> list[Archive]:
         return [*self.mounts.values(), *filter(None, (self.copies, self.setup_cache))]
 
-    @property
-    def sent_back(self) -> list[Archive]:
-        """The archives that the job may write, which come back when it has ended."""
-        writable = {mount.source for mount in self.job.rights.mounts if mount.writable}
-        return [archive for source, archive in self.mounts.items() if source in writable]
-
 
 def payload_of(folder: JobFolder, layout: Layout) -> Payload:
-    """Work out what the job in `folder` needs sent."""
     job, checkout = folder.job(), RemoteCheckout.load(folder.path)
     shared = Path(os.path.realpath(layout.shared))
     writable = {mount.source for mount in job.rights.mounts if mount.writable}
@@ -53,7 +47,9 @@ def payload_of(folder: JobFolder, layout: Layout) -> Payload:
         cached.append(copies := Archive("copies", checkout.top, tuple(checkout.copied)).versioned())
     if checkout and (path := checkout.setup_cache):  # it never changes, but after a reset another may have its path
         cached.append(setup_cache := Archive(f"seed-{digest(path, os.stat(path).st_mtime_ns)}", path))
-    return Payload(digest(socket.gethostname(), layout.root), job, checkout, mounts, copies, setup_cache, cached)
+    sent_back = [archive for source, archive in mounts.items() if source in writable]
+    fleet = digest(socket.gethostname(), layout.root)
+    return Payload(fleet, job, checkout, mounts, copies, setup_cache, cached, sent_back)
 
 
 def is_sent(path: Path, fleet_files: Sequence[Path]) -> bool:

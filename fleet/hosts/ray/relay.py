@@ -30,7 +30,6 @@ from fleet.repo import bundles, remote
 from fleet.repo.repository import Repository
 from fleet.runner import log
 from fleet.runner.job import FULL, End, JobFolder
-from fleet.runner.log import Log
 
 _SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP}
 _RETRY_SECONDS = 10  # between tries to join the cluster
@@ -45,7 +44,7 @@ class Relay:
     def __init__(self, folder: JobFolder) -> None:
         self.folder = folder
         self.stop = self.at_once = False  # whether a signal has asked the job to stop, and to do so at once
-        self._log = Log(folder.log)
+        self._log = log.Log(folder.log)
         self._lock = threading.Lock()
         self._begun = False
 
@@ -220,15 +219,14 @@ class RemoteJob:
             archive.merge(arrived, Path(each.source))
             remove(arrived)
         if BUNDLE in results.files:
-            self._get(BUNDLE).replace(remote.returned_bundle(scratch))
+            self._get(BUNDLE).replace(scratch / remote.RETURNED_BUNDLE)
         if SETUP_CACHE in results.files:
-            archive.unpack(self._get(SETUP_CACHE), remote.returned_setup_cache(scratch))
+            archive.unpack(self._get(SETUP_CACHE), scratch / remote.RETURNED_SETUP_CACHE)
         write_atomic(self._folder.message, results.message, sync=True)
         results.snapshot.store(scratch)
         return results.end
 
     def _call(self, method: str, *args: object) -> Any:
-        """Call a method of the actor, and wait for its result."""
         import ray
 
         return ray.get(getattr(self._actor, method).remote(*args))
@@ -247,7 +245,6 @@ class RemoteJob:
 
 
 def _actor_options(resources: Mapping[str, float]) -> dict[str, Any]:
-    """Translate a job's resources into Ray's options for an actor."""
     own = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
     custom = {name: amount for name, amount in resources.items() if name not in own}
     return {"resources": custom, **{option: resources.get(name, 0) for name, option in own.items()}}
