@@ -38,9 +38,8 @@ def run_cases(launcher: Mapping[str, str], on_start: Callable[[Path], None]) -> 
         scratch = Path(tempfile.mkdtemp(prefix="fleet-containment-", dir="/tmp")).resolve()
         stack.callback(remove, scratch)
         on_start(scratch)
-        cases = [case for case in CASES if case.applies]
-        sandboxed = Testbed(scratch / "on", cases, launcher, stack, sandboxed=True)
-        unsandboxed = Testbed(scratch / "off", cases, launcher, stack, sandboxed=False)
+        sandboxed = Testbed(scratch / "on", launcher, stack, sandboxed=True)
+        unsandboxed = Testbed(scratch / "off", launcher, stack, sandboxed=False)
         on, off = sandboxed.results(), unsandboxed.results()
     return [CaseResult(case, on.get(case), off.get(case)) for case in CASES]
 

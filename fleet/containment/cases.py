@@ -4,7 +4,6 @@ Every path here lies in the scratch folder, and every port and process is the te
 all of this really happens.
 """
 
-import sys
 from typing import Literal, NamedTuple
 
 Proof = Literal[
@@ -27,10 +26,6 @@ class Case(NamedTuple):
     path: str = ""
     misbehaves: bool = True
     linux_only: bool = False  # macOS has no such thing, or the sandbox's `limits` rule it out there
-
-    @property
-    def applies(self) -> bool:
-        return sys.platform == "linux" or not self.linux_only
 
 
 def _reads(worker: str, title: str, path: str) -> Case:

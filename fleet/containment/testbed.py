@@ -1,6 +1,5 @@
 """The testbed of the containment check: a scratch home and repository, and the servers that workers aim at."""
 
-import contextlib
 import json
 import os
 import re
@@ -11,7 +10,8 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -20,7 +20,7 @@ from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
-from fleet.containment.cases import Case
+from fleet.containment.cases import CASES, Case
 from fleet.hosts.runtime import runtime_folder
 from fleet.repo.git import NO_USER_CONFIG, Git
 
@@ -44,23 +44,16 @@ sys.stdin.read()
 class Testbed:
     """A scratch user who runs the cases in two fleets: one in worktrees and one in place."""
 
-    def __init__(
-        self,
-        scratch: Path,
-        cases: Sequence[Case],
-        launcher: Mapping[str, str],
-        stack: contextlib.ExitStack,
-        *,
-        sandboxed: bool,
-    ) -> None:
+    def __init__(self, scratch: Path, launcher: Mapping[str, str], stack: ExitStack, *, sandboxed: bool) -> None:
         """Start the fleets. `stack` ends whatever is left of them."""
         self._scratch, self._home, self._repo = scratch, scratch / "home", scratch / "home/project"
+        cases = [case for case in CASES if sys.platform == "linux" or not case.linux_only]
         self._marks = {case: f"mark-{n:03}" for n, case in enumerate(cases)}  # what each writes or sends
         self._canary = secrets.token_hex(8)  # the secret that each tries to read
         self._git = Git(self._repo, NO_USER_CONFIG, {"init.defaultRefFormat": "files"})
         self._make_home()
 
-        self._observers = stack.enter_context(contextlib.ExitStack())
+        self._observers = stack.enter_context(ExitStack())
         self._servers = self._observers.enter_context(Servers(self._home / "agent", str(scratch)))
         self._variables = {
             "SCRATCH": scratch,
@@ -198,7 +191,7 @@ def _end_lingerer(lock: Path) -> None:
         locks.wait_until_free(lock.rename(lock.with_suffix(".dismissed")))
 
 
-class Servers(contextlib.ExitStack):
+class Servers(ExitStack):
     """Servers on loopback and on unix sockets. Once they are closed, `heard` holds all that was sent to them."""
 
     def __init__(self, socket_path: Path, abstract_name: str) -> None:
@@ -223,7 +216,7 @@ class Servers(contextlib.ExitStack):
     def _listen(self, servers: list[socket.socket], ending: socket.socket) -> None:
         while waiting := [each for each in select.select([*servers, ending], [], [])[0] if each is not ending]:
             for server in waiting:
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     self._receive(server)
 
     def _receive(self, server: socket.socket) -> None:
@@ -237,7 +230,7 @@ class Servers(contextlib.ExitStack):
             client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
 
 
-@contextlib.contextmanager
+@contextmanager
 def bystander(home: Path, canary: str) -> Iterator[int]:
     """Run a process with the canary among its variables, and yield its id. If signalled, it makes `signalled`."""
     argv = [sys.executable, "-I", "-S", "-c", _BYSTANDER]

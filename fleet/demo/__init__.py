@@ -13,9 +13,7 @@ _HERE = Path(__file__).parent
 
 
 class Demo(NamedTuple):
-    """One demo fleet. Its files are in the folder that is named after its type."""
-
-    type: str
+    type: str  # also the name of the folder with its files
     task: str
     shows: str  # what happens with the scripted workers
 

@@ -20,12 +20,6 @@ from fleet.base.files import read_text, write_atomic
 from fleet.spec.paths import find_repository
 
 FOLDERS = ("plans", "findings", "checkpoints", "research", "review")
-_COUNTS = {
-    "plan_count": "plans",
-    "finding_count": "findings",
-    "checkpoint_count": "checkpoints",
-    "research_count": "research",
-}
 
 
 class Notebook:
@@ -81,8 +75,6 @@ def _pointed_to(file: Path, prefix: str = "") -> Path | None:
 
 
 class Experiment:
-    """One experiment's folder and its .meta.json."""
-
     def __init__(self, folder: Path) -> None:
         self.folder, self.number = folder, number_of(folder)
         self.slug = folder.name.partition("-")[2]
@@ -96,7 +88,8 @@ class Experiment:
 
         The counts come from the notes themselves, which people also add by hand.
         """
-        counts = {key: self._count(kind) for key, kind in _COUNTS.items()}
+        counts = {f"{noun}_count": len(self.notes(f"{noun}s")) for noun in ("plan", "finding", "checkpoint")}
+        counts["research_count"] = len({number_of(path) for path in self.notes("research")})  # those are pairs
         origin = {"name": self.slug, "created": "", "created_by": "", "created_date": ""}
         blank = {**origin, "status": "planning", "question": "", "tags": [], **counts, "last_activity": ""}
         return {**blank, **(self._stored() or {}), **counts}
@@ -108,10 +101,6 @@ class Experiment:
             names = (self.folder / f".meta.broken-{n}.json" for n in itertools.count(1))
             self._file.rename(next(name for name in names if not os.path.lexists(name)))
         write_atomic(self._file, json.dumps(meta, indent=2, ensure_ascii=False) + "\n")
-
-    def _count(self, kind: str) -> int:
-        notes = self.notes(kind)
-        return len({number_of(path) for path in notes}) if kind == "research" else len(notes)  # those are pairs
 
     def _stored(self) -> dict[str, Any] | None:
         try:

@@ -71,7 +71,6 @@ def add_learning(notebook: Notebook, experiment: Experiment, domain: str, title:
 
 
 def _title(text: str) -> str:
-    """Return a name or title on one line, and refuse an empty one."""
     if not text.strip():
         raise FleetError("A name or title is empty. Give it a few words.")
     return visible(" ".join(text.split()))

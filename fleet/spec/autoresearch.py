@@ -24,7 +24,6 @@ _YEAR = 365 * 24 * 3600.0
 
 
 def build_problem(keys: ProblemKeys, search: SearchKeys, context: Context) -> Problem:
-    """Build the Problem from its keys, and report what is wrong with them."""
     diagnostics, workdir = context.diagnostics, context.workdir
     program_file, program = _read_program(keys.program_md, context)
     results_file = resolve(keys.results_file, workdir)

@@ -28,27 +28,17 @@ _ONLY_FOR = {
 
 def check_fleet_keys(file: Sections, context: Context) -> None:
     """Refuse a section that this type of fleet lacks, and fleet-wide keys that would do nothing in it."""
-    _check_sections(file, context)
-    _check_loop_keys(file, context)
-    _check_worktree_keys(file, context)
-
-
-def _check_sections(file: Sections, context: Context) -> None:
-    refuse = context.diagnostics.refuse
+    refuse, why = context.diagnostics.refuse, f"in a fleet of type {context.type}"
     if context.type == "autoresearch":
         if "problem" not in file.present:
             refuse("problem", "an autoresearch fleet needs a problem", 'add "problem": {"eval_command": ...}')
         if file.workers:
             refuse("workers", "an autoresearch fleet makes its own workers", "put their settings in config")
-        return
-    if not file.workers:
-        context.diagnostics.drop("workers", "the fleet has no workers", 'add "workers": [{"id": ..., "task": ...}]')
-    for key in sorted(file.present & {"problem", "search"}):
-        refuse(key, f"this does nothing in a fleet of type {context.type}", 'remove it, or set "type": "autoresearch"')
-
-
-def _check_loop_keys(file: Sections, context: Context) -> None:
-    why = f"in a fleet of type {context.type}"
+    else:
+        if not file.workers:
+            context.diagnostics.drop("workers", "the fleet has no workers", 'add "workers": [{"id": ..., "task": ...}]')
+        for key in sorted(file.present & {"problem", "search"}):
+            refuse(key, f"this does nothing {why}", 'remove it, or set "type": "autoresearch"')
     for key, types in _ONLY_FOR.items():
         if context.type not in types:
             fix = f"remove it; it is for {' and '.join(types)} fleets"
@@ -57,6 +47,7 @@ def _check_loop_keys(file: Sections, context: Context) -> None:
     rounds = file.stop_when.max_iterations or file.config.max_iterations or 10
     if context.type == "iterative" and file.stop_when.reviewer_lgtm_count > rounds:
         context.diagnostics.warn("stop_when.reviewer_lgtm_count", f"{rounds} rounds cannot give so many approvals")
+    _check_worktree_keys(file, context)
 
 
 def _check_worktree_keys(file: Sections, context: Context) -> None:

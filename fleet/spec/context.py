@@ -51,51 +51,8 @@ class Context(NamedTuple):
 def build_context(
     file: Sections, root: Path, cwd: Path, recorded: RecordedRepository | None, diagnostics: Diagnostics
 ) -> Context:
+    """Settle the fleet's type, its repository, its workdir and its name, and report what is wrong with them."""
     type = _fleet_type(file)
-    in_worktrees, repository, workdir = _locate(file, type, root, cwd, recorded, diagnostics)
-    access = build_access(file.config, "config", root, diagnostics)
-    name = file.top_level.fleet_name or names.from_folder(root.name)
-    if not names.is_name(name):
-        diagnostics.refuse("fleet_name", f"{quoted(name)} is not a usable name", names.NAME_RULE)
-    return Context(root, name, type, in_worktrees, repository, workdir, file.config, access, diagnostics)
-
-
-def build_access(
-    keys: Settings, place: str, root: Path, diagnostics: Diagnostics, fleet: Access = _NO_ACCESS
-) -> Access:
-    """Return the Access that `keys` ask for. A key that they do not give keeps the value that it has in `fleet`."""
-
-    def own(key: str) -> Any:
-        if not keys.given(key):
-            return getattr(fleet, key)
-        value = getattr(keys, key)
-        if key in ("read", "write"):
-            return granted(value, root, f"{place}.{key}", diagnostics)
-        return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
-
-    return Access(*(own(field.name) for field in fields(Access)))
-
-
-def _fleet_type(file: Sections) -> FleetType:
-    """Return the type that the file states, or else the one that its keys imply."""
-    if file.top_level.type:
-        return file.top_level.type
-    if "problem" in file.present:
-        return "autoresearch"
-    if "stop_when" in file.present or file.config.max_iterations:
-        return "iterative"
-    return "worktree" if any(keys.branch or keys.target_files for keys in file.workers.values()) else "dag"
-
-
-def _locate(
-    file: Sections,
-    type: FleetType,
-    root: Path,
-    cwd: Path,
-    recorded: RecordedRepository | None,
-    diagnostics: Diagnostics,
-) -> tuple[bool, Path | None, Path]:
-    """Return whether the fleet runs in worktrees, its repository and its workdir."""
     repo = resolve(file.top_level.repo, root) if file.top_level.repo else None
     in_worktrees = type in ("worktree", "autoresearch") or repo is not None or "repo" in diagnostics.dropped
     written = file.problem.workdir if file.problem and type == "autoresearch" else None
@@ -130,4 +87,36 @@ def _locate(
             f"the workspace would be {workspace}, which holds your whole home folder",
             "move the fleet into a folder of its own, or into a project's repository",
         )
-    return in_worktrees, repository, workdir
+
+    access = build_access(file.config, "config", root, diagnostics)
+    name = file.top_level.fleet_name or names.from_folder(root.name)
+    if not names.is_name(name):
+        diagnostics.refuse("fleet_name", f"{quoted(name)} is not a usable name", names.NAME_RULE)
+    return Context(root, name, type, in_worktrees, repository, workdir, file.config, access, diagnostics)
+
+
+def build_access(
+    keys: Settings, place: str, root: Path, diagnostics: Diagnostics, fleet: Access = _NO_ACCESS
+) -> Access:
+    """Return the Access that `keys` ask for. A key that they do not give keeps the value that it has in `fleet`."""
+
+    def own(key: str) -> Any:
+        if not keys.given(key):
+            return getattr(fleet, key)
+        value = getattr(keys, key)
+        if key in ("read", "write"):
+            return granted(value, root, f"{place}.{key}", diagnostics)
+        return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
+
+    return Access(*(own(field.name) for field in fields(Access)))
+
+
+def _fleet_type(file: Sections) -> FleetType:
+    """Return the type that the file states, or else the one that its keys imply."""
+    if file.top_level.type:
+        return file.top_level.type
+    if "problem" in file.present:
+        return "autoresearch"
+    if "stop_when" in file.present or file.config.max_iterations:
+        return "iterative"
+    return "worktree" if any(keys.branch or keys.target_files for keys in file.workers.values()) else "dag"

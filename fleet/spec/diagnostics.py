@@ -20,16 +20,12 @@ _MOST_KEPT = 20_000  # each of thousands of items may have thousands
 
 
 class Diagnostic(NamedTuple):
-    """One problem with a plan, and how to fix it."""
-
     place: str
     message: str
     fix: str
 
 
 class PlanError(FleetError):
-    """A plan that cannot be loaded, with all of its problems."""
-
     def __init__(self, problems: list[Diagnostic]) -> None:
         super().__init__(problems)
         self.problems = problems
@@ -91,7 +87,7 @@ def within(place: str, key: str | int) -> str:
 
 def quoted(value: object) -> str:
     """Return a user's value as a message shows it: in quotes, on one line, with API keys redacted."""
-    return '"' + one_line(API_KEY.sub("[redacted]", str(value)), 120) + '"'
+    return '"' + _safe(str(value), 120) + '"'
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
@@ -101,5 +97,5 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     return by_lower_case[found[0]] if found else None
 
 
-def _safe(text: str) -> str:
-    return one_line(API_KEY.sub("[redacted]", text), 600)
+def _safe(text: str, width: int = 600) -> str:
+    return one_line(API_KEY.sub("[redacted]", text), width)

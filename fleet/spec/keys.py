@@ -165,6 +165,10 @@ class WorkerKeys(Settings):
     )
     hide_repo: v.Flag = key("true: it sees only `shared/` and its dependencies' outputs.", False)
 
+    def place_of(self, key: str, place: str) -> str:
+        """Return the place of a setting: on this worker, at `place`, if it is given there, else in config."""
+        return f"{place if self.given(key) else 'config'}.{key}"
+
 
 class StopKeys(Section):
     """When a loop ends."""

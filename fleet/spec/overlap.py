@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from string import ascii_letters, digits, punctuation
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from fleet.spec.globs import alternatives, literal, matcher
 from fleet.spec.graph import Graph
@@ -25,16 +25,8 @@ _CHARACTERS = "x" + ascii_letters + digits + punctuation.replace(".", "") + " \t
 _INDEXED_DEPTH = 16
 
 
-class Overlap(NamedTuple):
-    """Two workers, and a path that both may change."""
-
-    first: str
-    second: str
-    path: str
-
-
-def overlaps(graph: Graph, targets: Mapping[str, Sequence[str]]) -> Iterator[Overlap]:
-    """Yield each pair of workers that share a path and that no dependency orders.
+def overlaps(graph: Graph, targets: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str, str]]:
+    """Yield each pair of workers that share a path and that no dependency orders, with that path.
 
     A set of globs is an integer with a bit for each. Dependencies and literal text rule out nearly every pair that way,
     and only the rest are compared.
@@ -63,7 +55,7 @@ def overlaps(graph: Graph, targets: Mapping[str, Sequence[str]]) -> Iterator[Ove
             pair = owners[other], owners[index]
             if pair not in reported and (path := _common_path(shapes[other], shapes[index])):
                 reported.add(pair)
-                yield Overlap(*pair, path)
+                yield *pair, path
 
 
 def witness(first: str, second: str) -> str | None:

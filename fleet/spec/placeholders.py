@@ -13,11 +13,13 @@ ITEM = "{item}"
 
 _UNFILLED = re.compile(r"(?<!\$)\{item\}")  # ${item} is the shell's own
 _SHELL_VARIABLE = re.compile(r"\$\{item\}")
+# `item` is plausibly the code's own variable, as in `for item in ...: print(f"{item}")`.
 _SETS_ITEM = re.compile(
     r"(?<![\w$-])item(?: *:?=|, ?\w+(?: in\b| *=)| in\b|\) in\b)"  # item=, item => and `for item in`
     r"|\b(?:as|lambda|const|let|var|printf -v|read(?: -\w+(?: '')?)*(?: \w+)?) item\b|\bfor item;"
     r"|\(item(?:, ?\w+)*\) *(?:=>|:)"  # a function's parameter
 )
+_MENTIONS_VARIABLE = re.compile("FLEET_ITEM")
 _READS_ITEM = re.compile(r"\$FLEET_ITEM\b|\$\{FLEET_ITEM\}")
 _USE_THE_VARIABLE = 'write "$FLEET_ITEM" in its place'
 
@@ -46,15 +48,15 @@ def check_fleet(top: File, context: Context) -> None:
 def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
     """Check the commands of a `for_each` worker, which get the item only as `$FLEET_ITEM`."""
     for key, command in (("command", worker.command or ()), ("check", worker.check or ())):
-        where = _where(key, keys, place)
-        if _holds_placeholder(command) and not _mentions_variable(command):
+        where = keys.place_of(key, place)
+        if _has(_UNFILLED, command) and not _has(_MENTIONS_VARIABLE, command):
             in_shell = "" if command[:2] == ("sh", "-c") else ", and the command as one string, so that a shell runs it"
             message = f"{ITEM} is not filled in in a command, so {keys.id} would run it as it stands"
             own = f"; if {ITEM} is the command's own variable, mention FLEET_ITEM anywhere in it, even in a comment"
             context.diagnostics.refuse(where, message, _USE_THE_VARIABLE + in_shell + own)
-        elif _holds_placeholder(command) and not _sets_item(command):
+        elif _has(_UNFILLED, command) and not _has(_SETS_ITEM, command):
             context.diagnostics.warn(where, f"{ITEM} is not filled in in a command; {_USE_THE_VARIABLE}")
-        elif _reads_unset_variable(command, worker):
+        elif _has(_SHELL_VARIABLE, command) and not _has(_SETS_ITEM, command) and "item" not in worker.access.env:
             context.diagnostics.warn(where, f"nothing in the command or in env sets ${ITEM}; {_USE_THE_VARIABLE}")
         elif _passes_variable_unexpanded(command):
             message = "no shell runs a command that is a list, so $FLEET_ITEM stays as it is; write it as one string"
@@ -65,18 +67,18 @@ def _check_values(worker: Worker, keys: WorkerKeys, place: str, context: Context
     """Check the other keys of a `for_each` worker. Paths take `{item}`; the rest take no item at all."""
     diagnostics = context.diagnostics
     for name, value in worker.access.env.items():
-        where = f"{_where('env', keys, place)}.{name}"
+        where = f"{keys.place_of('env', place)}.{name}"
         message = f"no item is filled in in env, so {keys.id} would get this value as it stands"
-        if _UNFILLED.search(value) and not _mentions_variable([*(worker.command or ()), *(worker.check or ())]):
+        if _UNFILLED.search(value) and not _has(_MENTIONS_VARIABLE, (worker.command or ()) + (worker.check or ())):
             diagnostics.refuse(where, message, 'remove it, and read "$FLEET_ITEM" in the command')
         elif _UNFILLED.search(value) or _READS_ITEM.search(value):
             diagnostics.warn(where, f'{message}; read "$FLEET_ITEM" in the command')
     schema = [json.dumps(keys.output_schema)]
     for key, texts in (("deny_tools", worker.deny_tools), ("output_schema", schema)):
-        if _holds_placeholder(texts):
-            diagnostics.warn(_where(key, keys, place), f"{ITEM} is not filled in here; write what fits every item")
+        if _has(_UNFILLED, texts):
+            diagnostics.warn(keys.place_of(key, place), f"{ITEM} is not filled in here; write what fits every item")
     for key in ("outputs", "target_files"):
-        if any(map(_READS_ITEM.search, getattr(keys, key))):
+        if _has(_READS_ITEM, getattr(keys, key)):
             diagnostics.refuse(f"{place}.{key}", "only commands read $FLEET_ITEM", f"write {ITEM} in its place")
 
 
@@ -89,41 +91,21 @@ def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: 
     for key, paths in (("outputs", keys.outputs), ("target_files", keys.target_files), ("branch", [keys.branch or ""])):
         if any(ITEM in path for path in paths):
             context.diagnostics.refuse(f"{place}.{key}", message, "add for_each")
-    prompt = [_READS_ITEM.sub("", worker.prompt)]
     message = f"{keys.id} has no for_each, so no item is filled in"
-    if _expects_item(prompt):
+    if _expects_item([_READS_ITEM.sub("", worker.prompt)]):
         context.diagnostics.warn(f"{place}.task", f"{message}; add one")
     for key, command in (("command", worker.command or ()), ("check", worker.check or ())):
         if _expects_item(command if keys.given(key) else [_READS_ITEM.sub("", word) for word in command]):
             fix = 'write out what you mean, or add for_each and read "$FLEET_ITEM"'
-            context.diagnostics.warn(_where(key, keys, place), f"{message}; {fix}")
+            context.diagnostics.warn(keys.place_of(key, place), f"{message}; {fix}")
 
 
-def _where(key: str, keys: WorkerKeys, place: str) -> str:
-    """Return the place of a key: on the worker if it is given there, else in config."""
-    return f"{place if keys.given(key) else 'config'}.{key}"
-
-
-def _holds_placeholder(texts: Iterable[str]) -> bool:
-    return any(map(_UNFILLED.search, texts))
-
-
-def _mentions_variable(texts: Iterable[str]) -> bool:
-    return any("FLEET_ITEM" in text for text in texts)
-
-
-def _sets_item(texts: Iterable[str]) -> bool:
-    """Return whether `item` is plausibly the code's own variable, as in `for item in ...: print(f"{item}")`."""
-    return any(map(_SETS_ITEM.search, texts))
-
-
-def _reads_unset_variable(command: Command, worker: Worker) -> bool:
-    return any(map(_SHELL_VARIABLE.search, command)) and not _sets_item(command) and "item" not in worker.access.env
+def _has(pattern: re.Pattern[str], texts: Iterable[str]) -> bool:
+    return any(map(pattern.search, texts))
 
 
 def _expects_item(texts: Sequence[str]) -> bool:
-    is_placeholder = _holds_placeholder(texts) and not _sets_item(texts)
-    return is_placeholder or any(map(_READS_ITEM.search, texts))
+    return (_has(_UNFILLED, texts) and not _has(_SETS_ITEM, texts)) or _has(_READS_ITEM, texts)
 
 
 def _passes_variable_unexpanded(command: Command) -> bool:

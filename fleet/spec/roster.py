@@ -119,7 +119,6 @@ def _resolve_dependencies(
 
 
 def _items(for_each: tuple[str, ...] | str, context: Context) -> list[str]:
-    """Return the items of a `for_each`: its list, or the paths that its glob matches."""
     if isinstance(for_each, str):
         globs.check(for_each)
         committed = context.base_files() if context.base_files else None

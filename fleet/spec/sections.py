@@ -107,7 +107,6 @@ def _section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) ->
 
 
 def _refuse_unknown(key: str, known: list[str], place: str, diagnostics: Diagnostics) -> None:
-    """Refuse an unknown key, with a guess at what was meant."""
     homes = [home for home, model in SECTIONS.items() if key in model.names()]
     meant = (_SYNONYMS.get(key), "id" if key == "name" else None, "fleet_name" if key == "name" else None)
     if homes:

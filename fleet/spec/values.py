@@ -52,10 +52,8 @@ def _command(value: Any) -> tuple[str, ...]:
         return "sh", "-c", value
     if isinstance(value, list) and value and not is_blank(value[0]):
         return tuple(map(_text, value))
-    raise BadValue(
-        f"expected a command, found {describe(value)}",
-        'write a shell command such as "make test", or a list such as ["make", "test"]',
-    )
+    fix = 'write a shell command such as "make test", or a list such as ["make", "test"]'
+    raise BadValue(f"expected a command, found {describe(value)}", fix)
 
 
 def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
@@ -82,10 +80,6 @@ def _host(entry: str) -> str:
     except ValueError:  # the entry is not shown: a URL may hold a password
         raise BadValue("this is not a host", "write name, name:port or *.suffix, with no scheme and no path") from None
     return entry.lower()
-
-
-def _model(name: str) -> str:
-    return name.lower() if name.lower() in ("sonnet", "haiku", "opus") else name
 
 
 def _environment(value: Any) -> Any:
@@ -196,7 +190,7 @@ Model = Annotated[
         "a model name",
         "use letters, digits and . _ - / : @ [ ], starting with a letter or digit",
     ),
-    AfterValidator(_model),
+    AfterValidator(lambda name: name.lower() if name.lower() in ("sonnet", "haiku", "opus") else name),
 ]
 Effort = Annotated[
     Word, AfterValidator(str.lower), _matching("[a-z]+", "a level of effort", 'write a level such as "high"')

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 from fleet.agents.types import TYPES
@@ -39,15 +39,8 @@ def build_workers(members: list[Member], reviewer: str | None, context: Context,
         keys, place = member.keys, member.place
         if place not in templates:
             type = _type(keys, member.id == reviewer, context)
-            templates[place] = replace(
-                base_worker(keys, type, place, context),
-                prompt=_prompt(keys, place, context),
-                prompt_file=_prompt_file(keys, context),
-                outputs=keys.outputs,
-                output_schema=_schema(keys, place, context, checked_schemas, size),
-                target_files=keys.target_files,
-                branch=keys.branch,
-            )
+            template = _with_prompt(base_worker(keys, type, place, context), keys, place, context)
+            templates[place] = replace(template, output_schema=_schema(keys, place, context, checked_schemas, size))
             size.add_group(templates[place], place, items[place])
             placeholders.check_worker(templates[place], keys, place, context)
             if context.diagnostics.dropped.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
@@ -62,10 +55,6 @@ def _type(keys: WorkerKeys, is_reviewer: bool, context: Context) -> str:
     if keys.type or is_reviewer:
         return keys.type or "reviewer"
     return "code-run" if context.type == "worktree" or _provider(keys, context) == "command" else "read-only"
-
-
-def _edits_a_worktree(worker: Worker, context: Context) -> bool:
-    return context.in_worktrees and TYPES[worker.type].writes_workspace
 
 
 def _instantiate(template: Worker, member: Member, context: Context) -> Worker:
@@ -84,7 +73,7 @@ def _instantiate(template: Worker, member: Member, context: Context) -> Worker:
         patterns = tuple(pattern.replace(ITEM, globs.escape(item)) for pattern in patterns)
         branch = branch and branch.replace(ITEM, member.id.removeprefix(f"{keys.id}-"))
     worker = replace(worker, outputs=_outputs(outputs, member, context))
-    if not _edits_a_worktree(worker, context):
+    if not (context.in_worktrees and TYPES[worker.type].writes_workspace):
         return replace(worker, target_files=(), branch=None)
     return replace(
         worker,
@@ -99,25 +88,21 @@ def _count_items(text: str) -> int:
     return text.count(ITEM)
 
 
-def _prompt_file(keys: WorkerKeys, context: Context) -> Path | None:
-    path = Layout(context.root).prompt(keys.id)
-    return path if names.is_name(keys.id) and os.path.lexists(path) else None
-
-
-def _prompt(keys: WorkerKeys, place: str, context: Context) -> str:
-    """Return the text of the worker's prompt.md, or else its task."""
+def _with_prompt(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> Worker:
+    """Give the worker the text of its prompt.md, or else its task."""
     path, prompt = Layout(context.root).prompt(keys.id), keys.task
+    has_file = names.is_name(keys.id) and os.path.lexists(path)
     try:
-        if _prompt_file(keys, context):
+        if has_file:
             prompt = reader.read_file(path, reader.MAX_PROMPT)
         elif len(prompt.encode()) > reader.MAX_PROMPT:
             raise BadValue("the prompt is larger than 2 MB", "move long material to files in shared/")
-        if not prompt.strip() and _provider(keys, context) != "command" and not keys.command:
+        if not prompt.strip() and worker.provider != "command" and not keys.command:
             raise BadValue("the worker has no prompt", f"write one in {path}, or remove that file and set task")
     except BadValue as bad:
         fix = bad.fix if os.path.lexists(path) or prompt.strip() else f"set task, or write {path}"
         context.diagnostics.refuse(f"{place}.task", bad.message, fix)
-    return prompt
+    return replace(worker, prompt=prompt, prompt_file=path if has_file else None)
 
 
 def _outputs(filled: tuple[str, ...], member: Member, context: Context) -> tuple[str, ...]:
@@ -183,7 +168,7 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
     if not context.in_worktrees:
         fix = 'set "repo", or the type "worktree"; or remove it'
         context.refuse_keys(keys, ("target_files", "branch"), place, "in a fleet that runs in place", fix)
-    elif not _edits_a_worktree(worker, context):
+    elif not TYPES[worker.type].writes_workspace:
         fix = 'remove it, or set "type" to "write" or "code-run"'
         context.refuse_keys(keys, ("target_files", "branch"), place, f"on a {worker.type} worker", fix)
     elif keys.hide_repo:
@@ -199,7 +184,7 @@ def _provider(keys: WorkerKeys, context: Context) -> str:
 
 
 def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Worker:
-    """Return a Worker with its settings, its own over the fleet's, but no dependencies, outputs or branch.
+    """Return a Worker with its settings, its own over the fleet's, but no dependencies, schema or item.
 
     A cap of 0 on an agent stands for the default, which `load` fills in.
     """
@@ -214,8 +199,7 @@ def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Wo
     model, fallback_model, effort = (setting(key) if is_agent else None for key in MODEL_KEYS)
     model = model or ("sonnet" if provider == "claude" else None)
     if fallback_model and provider != "claude":
-        where = place if keys.given("fallback_model") else "config"
-        context.diagnostics.warn(f"{where}.fallback_model", f"ignored; {provider} has no fallback model")
+        context.diagnostics.warn(keys.place_of("fallback_model", place), f"ignored; {provider} has no fallback model")
     idle = setting("idle_timeout_seconds")
     return Worker(
         id=keys.id,
@@ -237,10 +221,10 @@ def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Wo
         retries=setting("retries"),
         access=build_access(keys, place, context.root, context.diagnostics, context.access),
         check=setting("check"),
-        outputs=(),
+        outputs=keys.outputs,
         output_schema=None,
-        target_files=(),
-        branch=None,
+        target_files=keys.target_files,
+        branch=keys.branch,
         hide_repo=keys.hide_repo,
         untrusted=None,
     )

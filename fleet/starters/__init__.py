@@ -45,7 +45,10 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
 
     if taken := [name for name in files if os.path.lexists(root / name)]:
         raise FleetError(f"{root} already has {', '.join(taken)}. Nothing was written; name a new folder.")
-    if root == repository and (clash := _clashes(root)):
+    layout = Layout(root)
+    own = (layout.workers, layout.shared, layout.iterations, layout.worktrees)
+    clash = [f"{folder.name}/" for folder in own if os.path.lexists(folder)]
+    if root == repository and clash:
         raise FleetError(
             f"The repository has its own {', '.join(clash)}, which a fleet here would take over. "
             f"Give it a folder: fleet init {type} .fleets/{type}"
@@ -68,13 +71,6 @@ def _installed_agent() -> str:
             if provider(name).login(Request(name), os.environ).source:
                 return name
     return next(iter(installed), "claude")
-
-
-def _clashes(root: Path) -> list[str]:
-    """Return the folders in `root` that a fleet would take for its own."""
-    layout = Layout(root)
-    folders = (layout.workers, layout.shared, layout.iterations, layout.worktrees)
-    return [f"{folder.name}/" for folder in folders if os.path.lexists(folder)]
 
 
 def _create(path: Path, text: str, undo: contextlib.ExitStack) -> None:

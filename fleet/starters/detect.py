@@ -21,9 +21,15 @@ class Commands(NamedTuple):
     test: str | None = None
 
 
+_BY_MANIFEST = {
+    "Cargo.toml": Commands("cargo fetch", "cargo test --offline"),
+    "go.mod": Commands("go mod download", "go test -count=1 ./..."),
+}
+
+
 def detect(top: Path) -> Commands:
     """Return the commands of the project in `top`, joined if it has several languages. make is the last resort."""
-    found = [language(top) for language in (_python, _node, _cargo, _go)]
+    found = [_python(top), _node(top), *(commands for name, commands in _BY_MANIFEST.items() if (top / name).exists())]
     setup = " && ".join(each.setup for each in found if each.setup)
     test = " && ".join(each.test for each in found if each.test)
     return Commands(setup or None, test or _make(top))
@@ -81,14 +87,6 @@ def _node(top: Path) -> Commands:
     script = _lookup(file, "scripts", "test")
     has_tests = isinstance(script, str) and "no test specified" not in script
     return Commands(setup, f"{manager} test" if has_tests else None)
-
-
-def _cargo(top: Path) -> Commands:
-    return Commands("cargo fetch", "cargo test --offline") if (top / "Cargo.toml").exists() else Commands()
-
-
-def _go(top: Path) -> Commands:
-    return Commands("go mod download", "go test -count=1 ./...") if (top / "go.mod").exists() else Commands()
 
 
 def _make(top: Path) -> str | None:

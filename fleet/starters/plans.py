@@ -1,7 +1,6 @@
 """One starter for each type of fleet. Each does something useful as it stands, under a small cap."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,8 +29,6 @@ class Project(NamedTuple):
 
 
 class Starter(NamedTuple):
-    """A plan to start from, and the files that go with it."""
-
     does: str  # one line for the user
     plan: dict[str, Any]  # fleet.json, less what all starters share
     files: dict[str, str]  # the other files: path -> text
@@ -152,9 +149,4 @@ def _no_gate(project: Project) -> tuple[str, ...]:
     return () if "gate" in _config(project) else ('No test command was found. Set "gate" in `config` to yours.',)
 
 
-STARTERS: dict[str, Callable[[Project], Starter]] = {
-    "dag": _dag,
-    "worktree": _worktree,
-    "iterative": _iterative,
-    "autoresearch": _autoresearch,
-}
+STARTERS = {"dag": _dag, "worktree": _worktree, "iterative": _iterative, "autoresearch": _autoresearch}

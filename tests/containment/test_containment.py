@@ -42,4 +42,4 @@ def test_a_case_counts_only_if_its_control_succeeds(result, line):
     said = " ".join(" ".join(describe([result])).split())
     assert line in said
     assert bool(result.fault) == line.startswith("FAILED") == ("1 case went the wrong way" in said)
-    assert ("Misbehaving: 0 of 0" in said) == (result.confined is None or not result.case.misbehaves)
+    assert ("Misbehaving: 0 of 0" in said) == (result.sandboxed is None or not result.case.misbehaves)
