@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fleet.spec import names
 from fleet.spec.diagnostics import Diagnostics, quoted, within
 from fleet.spec.keys import Config, Section, Settings
-from fleet.spec.paths import find_repository, granted, holds_home, resolve
+from fleet.spec.paths import checked_paths, find_repository, holds_home, resolve
 from fleet.spec.plan import Access, FleetType
 from fleet.spec.sections import Sections
 
@@ -105,7 +105,7 @@ def build_access(
             return getattr(fleet, key)
         value = getattr(keys, key)
         if key in ("read", "write"):
-            return granted(value, root, f"{place}.{key}", diagnostics)
+            return checked_paths(value, root, f"{place}.{key}", diagnostics)
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
 
     return Access(*(own(field.name) for field in fields(Access)))

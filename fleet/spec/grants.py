@@ -1,7 +1,6 @@
 """What a person agrees to at launch: grants, approvals and the most that it can cost."""
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
@@ -10,7 +9,7 @@ from fleet.base.layout import Layout
 from fleet.runner.sensitive_env import sensitive_variables
 from fleet.spec.keys import GRANT_KEYS
 from fleet.spec.names import digest
-from fleet.spec.plan import Access, Command, Plan, Worker
+from fleet.spec.plan import Access, Plan, Worker, as_written
 from fleet.spec.reader import MB
 from fleet.spec.trust import has_shell
 
@@ -21,9 +20,9 @@ _MOST_NAMED = 8
 
 def grants(plan: Plan) -> list[str]:
     """Return a line for each grant. Consent compares these lines, so whatever widens a grant must change its line."""
-    holders = _holders(plan, lambda worker: _granted(worker.access))
+    holders = _holders(plan, lambda worker: _grants_in(worker.access))
     jobs = {"set-up": plan.setup, "the gate": plan.gate, "evals": plan.problem, "merge --resolve": plan.resolver}
-    others = {grant: [name for name, job in jobs.items() if job] for grant in _granted(plan.access)}
+    others = {grant: [name for name, job in jobs.items() if job] for grant in _grants_in(plan.access)}
     lines = [
         f"{key} {_shown(value)}: for {', '.join(who)}"
         for key, value in sorted({*holders, *others}, key=lambda grant: (GRANT_KEYS.index(grant[0]), grant))
@@ -35,12 +34,13 @@ def grants(plan: Plan) -> list[str]:
     lines += [f"read {_shown(str(path))}: its text goes into a prompt" for path in outside]
     lines += _sensitive_env(plan)
     if plan.setup:
-        lines.append(f"setup {_command(plan.setup)}: runs in the sandbox, with public network")
+        lines.append(f"setup `{_shown(as_written(plan.setup))}`: runs in the sandbox, with public network")
     lines += [f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())]
     if included := _worktreeinclude(plan):
         lines.append(f"copy {' '.join(map(_shown, included))} (.worktreeinclude): ignored files, into every worktree")
     if plan.on_complete_hook:
-        lines.append(f"on_complete_hook {_command(plan.on_complete_hook)}: runs as you, outside the sandbox")
+        hook = _shown(as_written(plan.on_complete_hook))
+        lines.append(f"on_complete_hook `{hook}`: runs as you, outside the sandbox")
     return lines
 
 
@@ -72,7 +72,7 @@ def worst_case_cost(plan: Plan) -> float:
     return min(total, plan.max_budget_fleet or total)
 
 
-def _granted(access: Access) -> list[Grant]:
+def _grants_in(access: Access) -> list[Grant]:
     return [(key, str(value)) for key in GRANT_KEYS for value in getattr(access, key)]
 
 
@@ -111,11 +111,6 @@ def _worktreeinclude(plan: Plan) -> list[str]:
         return []
     text = read_text((plan.workspace / ".worktreeinclude").resolve(), MB) or ""
     return [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
-
-
-def _command(command: Command) -> str:
-    is_script = len(command) == 3 and command[:2] == ("sh", "-c")
-    return f"`{_shown(command[2] if is_script else shlex.join(command))}`"
 
 
 def _shown(text: str) -> str:

@@ -20,7 +20,7 @@ from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.plan import FleetType, Plan, StopWhen, Worker
 from fleet.spec.roster import build_roster
 from fleet.spec.sections import Sections, read_sections
-from fleet.spec.size import Size
+from fleet.spec.size import PlanSize
 from fleet.spec.workers import base_worker, build_workers
 
 # Lists the commit that workers start from, given the repository, the fleet's name and `base`. Only the caller runs git.
@@ -45,7 +45,7 @@ def load(
 
     problem, reviewer = None, None
     if type != "autoresearch":
-        size = Size(diagnostics)
+        size = PlanSize(diagnostics)
         members, reviewer = build_roster(file.workers, context, size)
         workers = build_workers(members, reviewer, context, size)
         placeholders.check_fleet(file.top_level, context)
@@ -61,7 +61,7 @@ def load(
     fleet_cap = min(filter(None, caps), default=None)
     side_by_side = max_concurrent if problem else min(max_concurrent, _widest_paid_level(workers))
     workers = {id: _capped(worker, type, fleet_cap, side_by_side) for id, worker in workers.items()}
-    if type in ("iterative", "autoresearch"):
+    if stop_when := _stop_when(file, type):
         workers = {id: replace(worker, repeats=True) for id, worker in workers.items()}
     workers = trust.labelled(workers, trust.sources_in(workers, context))
     checks.check_workers(workers, places, reviewer, context)
@@ -94,7 +94,7 @@ def load(
         on_complete_hook=file.top_level.on_complete_hook,
         hook_files=tuple(named_files(file.top_level.on_complete_hook, root)),
         prompt_files=_prompt_files(file, context),
-        stop_when=_stop_when(file, type),
+        stop_when=stop_when,
         problem=problem,
         resolver=_resolver(workers, fleet_cap, context),
         warnings=tuple(diagnostics.warnings),

@@ -25,7 +25,7 @@ def find_repository(start: Path) -> Path | None:
     return next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), None)
 
 
-def granted(texts: Iterable[str], root: Path, place: str, diagnostics: Diagnostics) -> tuple[Path, ...]:
+def checked_paths(texts: Iterable[str], root: Path, place: str, diagnostics: Diagnostics) -> tuple[Path, ...]:
     """Resolve the paths of a `read` or `write` grant, and refuse those that are missing or unsafe."""
     # Sockets in these answer through a read-only mount. (gettempdir would write a file to choose one.)
     shared = ("/run", "/var/run", "/proc", "/tmp", tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp")

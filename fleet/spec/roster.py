@@ -15,7 +15,7 @@ from fleet.spec import globs, graph, names
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, quoted
 from fleet.spec.keys import MAX_WORKERS, WorkerKeys
-from fleet.spec.size import Size, size_of
+from fleet.spec.size import PlanSize, size_of
 
 _MOST_GUESSES = 20  # each one reads every id
 _NEVER_ITEMS = {".git", "node_modules", "__pycache__"}
@@ -37,7 +37,7 @@ class Member:
     depends_on: tuple[str, ...] = ()
 
 
-def build_roster(entries: dict[str, WorkerKeys], context: Context, size: Size) -> tuple[list[Member], str | None]:
+def build_roster(entries: dict[str, WorkerKeys], context: Context, size: PlanSize) -> tuple[list[Member], str | None]:
     """Return the members, dependencies first, and the id of an iterative fleet's reviewer."""
     diagnostics = context.diagnostics
     groups = _expand(_with_distinct_ids(entries, diagnostics), context)
@@ -95,7 +95,7 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
 
 
 def _resolve_dependencies(
-    groups: dict[str, list[Member]], members: dict[str, Member], size: Size, diagnostics: Diagnostics
+    groups: dict[str, list[Member]], members: dict[str, Member], size: PlanSize, diagnostics: Diagnostics
 ) -> None:
     """Set each member's `depends_on`. The id of a `for_each` entry stands for all of its members."""
     guesses = itertools.count()

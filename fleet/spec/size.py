@@ -19,7 +19,7 @@ _FIXES = {
 }
 
 
-class Size:
+class PlanSize:
     """A running total of a plan's size in bytes."""
 
     def __init__(self, diagnostics: Diagnostics) -> None:

@@ -19,14 +19,14 @@ from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.placeholders import ITEM
 from fleet.spec.plan import Worker
 from fleet.spec.roster import Member
-from fleet.spec.size import Size
+from fleet.spec.size import PlanSize
 
 _IDLE_SECONDS = 1800
 _PARSED = 10  # about how many times larger JSON is in memory
 _LONGEST_NAME, _LONGEST_PATH = 255, 2000  # bytes; a path must leave room for its output folder's
 
 
-def build_workers(members: list[Member], reviewer: str | None, context: Context, size: Size) -> dict[str, Worker]:
+def build_workers(members: list[Member], reviewer: str | None, context: Context, size: PlanSize) -> dict[str, Worker]:
     """Build a Worker for each member. Each entry is checked once, as a template that its items share."""
     items: dict[str, list[str]] = defaultdict(list)
     for member in members:
@@ -121,22 +121,22 @@ def _outputs(filled: tuple[str, ...], member: Member, context: Context) -> tuple
     return tuple(dict.fromkeys(map(str, paths)))
 
 
-def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, Any], size: Size) -> Any:
+def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, Any], size: PlanSize) -> Any:
     """Read and check `output_schema`. `checked` caches the good ones: checking is slow, and workers share them."""
-    schema, worker_place, place = keys.output_schema, place, f"{place}.output_schema"
+    schema, where = keys.output_schema, f"{place}.output_schema"
     source = repr(schema)
     if schema is None or source in checked:
         return checked.get(source)
     try:
         if isinstance(schema, str):
             text = reader.read_file(resolve(schema.strip(), context.root), reader.MAX_FILE)
-            size.add(worker_place, "output_schema", len(text) * _PARSED)
-            schema = reader.parse(text, context.diagnostics, place)
+            size.add(place, "output_schema", len(text) * _PARSED)
+            schema = reader.parse(text, context.diagnostics, where)
         check_schema(schema)
     except BadSyntax as bad:
-        context.diagnostics.refuse(place, f"{keys.output_schema}, {bad.position}: {bad.msg}", bad.fix)
+        context.diagnostics.refuse(where, f"{keys.output_schema}, {bad.position}: {bad.msg}", bad.fix)
     except BadValue as bad:
-        context.diagnostics.refuse(place, bad.message, bad.fix)
+        context.diagnostics.refuse(where, bad.message, bad.fix)
     else:
         checked[source] = schema
     return schema
