@@ -1,4 +1,4 @@
-"""`demo`."""
+"""`demo`: run one small fleet of each type in a scratch folder."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""`init`."""
+"""`init`: write a starter fleet."""
 
 import os
 from pathlib import Path

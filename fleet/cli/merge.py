@@ -1,4 +1,4 @@
-"""`merge`."""
+"""`merge`: preview the merge of the workers' branches, or build the result branch."""
 
 from typing import Annotated
 

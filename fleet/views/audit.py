@@ -1,4 +1,4 @@
-"""The audit, as lines to read. No one's text can start a line, so none can pass for an entry."""
+"""The audit as text. Newlines in quoted text are escaped, so that it cannot pass for an entry."""
 
 import time
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The audit's facts. They keep what fleet observed apart from what an agent's CLI reported."""
+"""Gathering the audit's facts, with what fleet observed kept apart from what an agent's CLI reported."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

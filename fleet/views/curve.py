@@ -1,17 +1,17 @@
-"""An autoresearch fleet's metric, decision by decision."""
+"""The data for a chart of an autoresearch fleet's metric: one point for each decided attempt."""
 
 from typing import NamedTuple
 
 from fleet.engine.events import TOP, BestScored, Event, IterationEnded
 
-_FARTHEST = 1.0  # that an attempt may stretch the axis, as a share of what the best has covered
+_MAX_STRETCH = 1.0  # how far an attempt may extend the axis, as a share of the range of the best's scores
 
 
 class Point(NamedTuple):
     n: int
     outcome: str
     metric: float | None  # None: it was not measured
-    best: float  # after this decision
+    best: float  # the best's score after this decision
     spread: float  # the standard deviation of one run of the best
 
 
@@ -43,10 +43,13 @@ class Curve:
             self.points[-1] = last._replace(best=event.metric, spread=event.spread)
 
     def axis(self) -> Axis:
-        """Return an axis that holds the best and its noise. One wild attempt must not flatten those into a line."""
+        """Return an axis that spans the best's scores and their noise, and the attempts near them.
+
+        An outlier is left off the axis, or it would flatten the rest into a line.
+        """
         low = min(point.best - point.spread for point in self.points)
         high = max(point.best + point.spread for point in self.points)
-        reach = (high - low) * _FARTHEST or float("inf")
+        reach = (high - low) * _MAX_STRETCH or float("inf")
         measured = (point.metric for point in self.points if point.metric is not None)
         near = [low, high, *(metric for metric in measured if low - reach <= metric <= high + reach)]
         return Axis(min(near), max(near))

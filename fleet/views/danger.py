@@ -1,14 +1,15 @@
-"""Shell commands that deserve a second look. A warning, not a boundary: a script or a variable hides any of them."""
+"""Flagging risky shell commands. It is a warning, not a boundary: a script or a variable hides any of them."""
 
 import re
 from collections.abc import Iterator
 
-_PIECE = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+# A comment, an operator (`mark`) or a word.
 _TOKEN = re.compile(
-    rf"(?P<comment>#[^\n]*)|(?P<mark>\|\||&&|\|&?|[$<]\(|[;&\n()`]|>[>|&]?|<+)|(?:{_PIECE}|(?!\$\()[^\s|&;()<>`])+",
+    rf"(?P<comment>#[^\n]*)|(?P<mark>\|\||&&|\|&?|[$<]\(|[;&\n()`]|>[>|&]?|<+)|(?:{_QUOTED}|(?!\$\()[^\s|&;()<>`])+",
     re.DOTALL,
 )
-_DEEPEST = 4  # commands quoted inside commands
+_MAX_DEPTH = 4  # levels of commands quoted inside commands
 
 _WRAPPER = re.compile(r"sudo|doas|env|command|exec|nohup|nice|time|timeout|xargs|if|then|else|while|until|do|[{!]")
 _WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smh]?", re.DOTALL)
@@ -20,9 +21,9 @@ _EVERYTHING = r"(/|~|\$HOME|\$\{HOME\}|\.\.|/(bin|boot|etc|home|lib|opt|root|usr
 _LOGIN = r"\.ssh/id_\w+|\.aws/credentials|\.netrc|\.git-credentials|\.codex/auth\.json|\.credentials\.json|/etc/shadow"
 _RECURSIVE = r"(?=.* (-[a-zA-Z]*[rR][a-zA-Z]*|--recursive) )"
 _GIT = r"git( -[cC] \S+| --\S+)*"
-_REAL = r"(?!.* --dry-run\S* )"
+_REAL = r"(?!.* --dry-run\S* )"  # not a dry run
 
-# Each is matched at the start of one command, written as its words with a space after each.
+# Each rule is matched at the start of one command. A space follows every word, and a space inside a word is ␣.
 _RULES = {
     "force-pushes": rf"{_GIT} push{_REAL}( \S+)* (-[a-zA-Z]*f[a-zA-Z]*|--force(-with-lease\S*)?|--mirror|\+\S+) ",
     "deletes a remote branch": rf"{_GIT} push{_REAL}( \S+)* (-d|--delete|:\S+) ",
@@ -44,11 +45,12 @@ _RUNS_A_DOWNLOAD = "runs a download"
 
 
 def dangers(script: str) -> list[str]:
-    """What is alarming about a shell script, in a few words each."""
-    return list(dict.fromkeys(_dangers(script, _DEEPEST)))
+    """Return a short warning, such as "force-pushes", for each kind of risky command in a shell script."""
+    return list(dict.fromkeys(_dangers(script, _MAX_DEPTH)))
 
 
 def _dangers(script: str, depth: int) -> Iterator[str]:
+    """Yield the script's warnings, and those of the commands quoted inside it, down to `depth` levels."""
     before, downloading = "", False
     for mark, words in _commands(script):
         if not words:
@@ -70,17 +72,19 @@ def _dangers(script: str, depth: int) -> Iterator[str]:
 
 
 def _evaluates(program: str) -> bool:
+    """Whether the program runs its arguments as shell code."""
     return program in ("eval", "source", ".") or bool(_SHELL.fullmatch(program))
 
 
 def _runs_its_input(program: str, arguments: list[str]) -> bool:
+    """Whether the command runs its stdin as code, as `sh` does in `curl ... | sh`."""
     if _SHELL.fullmatch(program):
         return "-s" in arguments or all(word.startswith("-") for word in arguments)
     return bool(_INTERPRETER.fullmatch(program)) and arguments[:1] in ([], ["-"])
 
 
 def _commands(script: str) -> Iterator[tuple[str, list[str]]]:
-    """Each simple command, with the mark that leads to it. It reads anything: a stray quote is a letter."""
+    """Yield each simple command as the operator before it, and its words. An unmatched quote is a plain character."""
     mark = ""
     words: list[str] = []
     for token in _TOKEN.finditer(script.replace("\\\n", "")):
@@ -91,7 +95,7 @@ def _commands(script: str) -> Iterator[tuple[str, list[str]]]:
             if words or token["mark"] != "\n":  # a pipe may go on in the next line
                 mark, words = token["mark"], []
         else:
-            words.append(re.sub(_PIECE, _unquoted, token.group(), flags=re.DOTALL))
+            words.append(re.sub(_QUOTED, _unquoted, token.group(), flags=re.DOTALL))
     yield mark, _unwrapped(words)
 
 
@@ -101,7 +105,7 @@ def _unquoted(piece: re.Match[str]) -> str:
 
 
 def _unwrapped(words: list[str]) -> list[str]:
-    """From the program's own name on: without sudo and the like, variables, or the program's folder."""
+    """Return the words from the program's name on, without its folder, variable settings or wrappers such as sudo."""
     for at, word in enumerate(words):
         name = word.rpartition("/")[2]
         is_user = at > 0 and words[at - 1] == "-u"

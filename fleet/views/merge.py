@@ -65,7 +65,7 @@ class MergePlan:
 
 
 def merge_plan(plan: Plan, state: State, repository: Repository) -> MergePlan:
-    """Return what did land, if the last landing was of this plan's branches and gate. Else what merges cleanly."""
+    """Return the last merge, if it was of this plan's branches and gate, or else a preview of what merges cleanly."""
     base, branches, landed = state.launch.base, branches_of(plan, state), state.landed
     if landed and is_current(plan, state, landed) and set(state.left_out) == {each.worker.id for each in branches}:
         applied = True

@@ -1,4 +1,4 @@
-"""Whether to take the result branch, going by the repository as it is now and not as the run left it."""
+"""Advice on merging the result branch, based on the repository as it is now and not as the run left it."""
 
 import shlex
 from collections.abc import Iterator

@@ -72,7 +72,7 @@ async def _gate_again(this: Round, last: Decided, files: _Files) -> Result | Non
 
 
 async def _present_files(this: Round, approved: Decided) -> _Files:
-    """Return the files to gate. Once this run's gate has begun they stand, or a crash would count its own edits."""
+    """Return the files to gate. Once this run's gate has begun they are fixed, so a replay ignores the gate's edits."""
     if not this.in_place:
         return _Files(this.tree, "")
     run, history, memo = this.run, this.loop.history, "files-in-place"

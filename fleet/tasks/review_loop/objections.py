@@ -1,4 +1,4 @@
-"""Finding what contradicts an approval: something else that is presented as a verdict, or a refusal.
+"""Finding a line in a review that contradicts its approval: a second verdict in another form, or a refusal.
 
 An objection never decides a round. It only makes an approval unclear, so that the reviewer is asked again.
 """
@@ -37,7 +37,7 @@ _SETTLED_ROUND = re.compile(
 _SENTENCE_END = re.compile(r"(?<=[.!;]) ")
 _APPROVAL_LINE = re.compile(r"verdict ?: ?lgtm", re.IGNORECASE)
 _LONGEST_LABEL = 200
-_MOST_LINES = 50  # of one verdict
+_MOST_LINES = 50  # that are read after a label
 
 
 class Line(NamedTuple):
@@ -47,7 +47,7 @@ class Line(NamedTuple):
 
 
 def objection(source: Sequence[Line]) -> str | None:
-    """The first line that contradicts an approval."""
+    """Return the first line that contradicts an approval, if any."""
     lines = [
         line._replace(text=text) for line in source if (text := _shown(line)) and not _SETTLED_ROUND.fullmatch(text)
     ]
@@ -75,13 +75,14 @@ def objection(source: Sequence[Line]) -> str | None:
 
 
 def _is_label(text: str) -> bool:
+    """Whether the text ends in a label that announces this round's verdict, such as "Final decision"."""
     name, _, aside = text[-_LONGEST_LABEL:].partition("(")
     name = re.split(r"[.!;,|] ", name)[-1]
     return bool(_LABEL.fullmatch(words_of(name.replace("/", " and ")))) and not _PAST.search(f"{name}({aside}")
 
 
 def _verdicts_in_row(cells: list[str], titles: list[str]) -> Iterator[str]:
-    """The cells that have a label above them or to their left."""
+    """Yield the cells of a table's row that have a verdict's label above them or to their left."""
     for n, cell in enumerate(cells):
         labels = titles[n : n + 1] + (cells[:1] if n == 1 else [])
         if cell.strip("-\u2013— ") and any(map(_is_label, labels)):
@@ -89,7 +90,7 @@ def _verdicts_in_row(cells: list[str], titles: list[str]) -> Iterator[str]:
 
 
 def _other_verdict(line: Line, following: Sequence[Line]) -> str | None:
-    """What this line presents as a verdict, unless that is a plain approval."""
+    """Return the line's text if it announces a verdict that is not a plain approval."""
     text, start = line.text, 0
     if (spoken := _SPOKEN.search(text)) and not approves(spoken[1]):
         return text
@@ -108,7 +109,10 @@ def _other_verdict(line: Line, following: Sequence[Line]) -> str | None:
 
 
 def _other_verdict_below(label: Line, following: Sequence[Line]) -> str | None:
-    """A heading presents its section, and any other label the next paragraph. A verdict line ends both."""
+    """Return a label and the text below it, unless that text is a plain approval.
+
+    The text is a heading's whole section, or the paragraph after any other label. A `verdict: lgtm` line ends it.
+    """
     said, block = "", None
     for line in following:
         is_beyond = line.kind == "heading" or (label.kind != "heading" and line.block != block)
@@ -127,7 +131,7 @@ def _rest_of_paragraph(line: Line, following: Sequence[Line]) -> Iterator[str]:
 
 
 def _shown(line: Line) -> str:
-    """As a reader sees it, without emphasis, tags, or what is only mentioned or was withdrawn."""
+    """Return a line's text as a reader sees it, without emphasis, tags, withdrawn text or a quoted verdict line."""
     if line.kind == "item" and _LISTED_MENTION.fullmatch(line.text):
         return ""
     text = _MENTION.sub("", _WITHDRAWN.sub("", line.text))

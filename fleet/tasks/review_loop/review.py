@@ -118,7 +118,7 @@ def _written(this: Round, step: Step) -> str:
 
 
 def _outcome(this: Round, step: Step, review: str) -> Outcome:
-    """Read a review's verdict, or raise NoVerdict. A line repeated from the prompt or from a builder is none."""
+    """Read a review's verdict, or raise NoVerdict. A verdict copied from the prompt or a builder does not count."""
     run = this.run
     folder = run.folder(step)
     if (folder.path / "review.md").stat().st_size > _REVIEW_LIMIT:

@@ -1,7 +1,7 @@
 """Reading a reviewer's verdict.
 
 A verdict line is `verdict: lgtm`, `verdict: iterate` or `verdict: escalate` and nothing more, so not a
-list item and not a sentence. It must be one both in the source and in what the Markdown says.
+list item and not a sentence. It must be one both in the source text and once the Markdown is parsed.
 Any other line gives no verdict, but it can still object to an approval.
 """
 
@@ -36,11 +36,11 @@ _MAX_NESTING = 40
 
 
 class NoVerdict(ValueError):
-    """The message is addressed to the reviewer."""
+    """A review has no clear verdict. The message tells the reviewer what to change."""
 
 
 def read_verdict(text: str) -> VerdictWord:
-    """The verdict on which all of the text's verdict lines agree."""
+    """Return the verdict on which all of the text's verdict lines agree, or raise NoVerdict."""
     source = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
     if not _verdicts(source):
         raise NoVerdict(f"No verdict line was found. {_HOW}")
@@ -62,14 +62,16 @@ def _verdicts(lines: Iterable[str]) -> set[VerdictWord]:
 
 
 class _Review:
-    """One pass over a review.
+    """A parsed review: its verdict lines and its prose.
 
-    HTML is followed here and not by the parser, for which `<blockquote>` ends at the next blank line.
+    This class tracks open HTML tags itself, because for the parser a `<blockquote>` ends at the next blank line.
     """
 
     def __init__(self, source: list[str]) -> None:
         self.verdicts: set[VerdictWord] = set()
-        self.enclosed: set[VerdictWord] = set()  # since something was opened: these can only disagree
+        self.enclosed: set[VerdictWord] = (
+            set()
+        )  # after an unclosed tag or fence: they can block a verdict, not give one
         self.prose: list[Line] = []  # outside code blocks, quotes and comments
         self._enclosed_prose: list[Line] = []
         self._open: list[str] = []
@@ -94,7 +96,10 @@ class _Review:
             self._open.append("fence")  # never closed, though the end of its list item cut it short
 
     def _read_paragraph(self, token: Token, start: int, written: set[VerdictWord]) -> None:
-        """Parsing a paragraph takes steps, so only one with a verdict line, HTML or struck-through text is parsed."""
+        """Collect a paragraph's verdicts and prose. `written` holds the verdicts in its source lines.
+
+        The parser's steps are limited, so only a paragraph with a verdict line, HTML or struck-through text is parsed.
+        """
         text, was_open = token.content, bool(self._open)
         kind: Kind = "heading" if self._in_heading else "item" if token.level > 1 else "paragraph"
         for line in self._lines(text) if written or "~~" in text or _HTML.search(text) else text.split("\n"):
@@ -104,7 +109,7 @@ class _Review:
             was_open = bool(self._open)
 
     def _lines(self, paragraph: str) -> Iterator[str]:
-        """Each line without its emphasis. Struck-through text spoils its line."""
+        """Yield each line without its emphasis. Struck-through text becomes `~`, so that its line is no verdict."""
         parts: list[str] = []
         struck = 0
         for token in self._parser.inline.parse(paragraph, self._parser, {}, []):
@@ -121,6 +126,7 @@ class _Review:
         yield "".join(parts)
 
     def _follow_html(self, text: str) -> None:
+        """Track which HTML tags and comments are open. Once all are closed, what they enclosed is dropped."""
         for mark in _HTML.findall(text):
             innermost = self._open[-1] if self._open else None
             if mark.lower() == innermost:
@@ -133,7 +139,7 @@ class _Review:
 
 
 def _bounded_parser() -> MarkdownIt:
-    """A parser that gives up on a text built to make it slow.
+    """Return a Markdown parser that raises NoVerdict on a text that would make it slow.
 
     It counts steps, not seconds, so that one text always has one answer.
     """

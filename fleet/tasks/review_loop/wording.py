@@ -1,10 +1,11 @@
-"""The English that fleet knows in a review: plain approvals, and a few unmistakable refusals."""
+"""Recognising English phrases in a review: plain approvals, and a few unmistakable refusals."""
 
 import re
 from collections.abc import Iterator
 
 
 def _any_of(patterns: str) -> str:
+    """Return a regex that matches any of these comma-separated patterns."""
     return f"(?:{patterns.replace(', ', '|')})"
 
 
@@ -59,7 +60,7 @@ _BAD_LINE = re.compile(r"blocked|reject(?:ed)?")
 
 
 def words_of(text: str) -> str:
-    """The text in lower case, without punctuation or contractions."""
+    """Return the text in lower case, without punctuation, and with contractions spelled out."""
     text = text.lower().replace("can't", "cannot").replace("won't", "will not").replace("n't", " not")
     return " ".join(re.findall(r"[^\W_]+", text.replace("i'm", "i am").replace("it's", "it is")))
 
@@ -67,7 +68,7 @@ def words_of(text: str) -> str:
 def approves(text: str) -> bool:
     """Whether the text is a plain approval: it has no word of doubt, and each sentence has a word of approval.
 
-    Only the first sentence needs one if that approves outright.
+    If it starts with an outright approval, such as "LGTM", the later sentences need no word of approval.
     """
     parts = re.split(r"[.!;](?:\s|$)|\n|[\u2013—]| --? ", text.translate(_SYMBOLS))
     sentences = [_NO_FAULT.sub("ok", words) for part in parts if (words := words_of(part))]

@@ -135,7 +135,7 @@ class Evals:
         return self._run.layout.workers, *(() if title == "holdout" else self.holdout_files.outside)
 
     async def _measure(self, scope: Scope, first_name: str, request: JobRequest, unit: Unit | None) -> Reading:
-        """Run an eval and read its metric. Like any failure of a job, printing none stands only until the next run."""
+        """Run an eval and read its metric. An eval that printed none in an earlier run of the fleet is run again."""
         retries = (f"{first_name}-again-{k}" for k in itertools.count(1))
         name = first_name
         while True:

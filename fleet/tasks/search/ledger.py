@@ -152,7 +152,10 @@ class Ledger:
         return replace(belief, score=replace(score, exact=exact))
 
     async def _establish(self, commit: str, known: Belief | None, *, check: str | None) -> Belief:
-        """Run whatever attempts will depend on, so that none is paid for in vain. `check` names a run of the check."""
+        """Run the set-up, check, eval and holdout on `commit`, and return the belief about it.
+
+        A broken one then fails before any attempt is paid for. `check` names the check's run; None skips the check.
+        """
         run, evals = self.run, self.evals
         await require_setup(run, "baseline_failed")
         try:

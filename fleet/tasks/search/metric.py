@@ -13,8 +13,8 @@ _EXPONENT = r"[eE][-+]?[0-9]++"
 _NUMBER = rf"[-+]?(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:{_EXPONENT})?|(?ai:nan|inf(?:inity)?))"
 _DEFAULT = rf"^\s*+(?:METRIC\s++[^\s=]++\s*+=\s*+|(?={_NUMBER}\s*+$))(.*)"
 _THOUSANDS = r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})++(?:\.[0-9]++)?"
-_REST = re.compile(rf"[0-9]*+({_EXPONENT})")
-_UNASKED = re.compile(r"(?<![\w-])(?:-?(?ai:nan|inf(?:inity)?)\b|-[0-9.]++)")  # what ([0-9.]+) passes over
+_UNCAPTURED_EXPONENT = re.compile(rf"[0-9]*+({_EXPONENT})")
+_EASILY_MISSED = re.compile(r"(?<![\w-])(?:-?(?ai:nan|inf(?:inity)?)\b|-[0-9.]++)")  # what ([0-9.]+) passes over
 _LARGEST = 1e300  # beyond it, the statistics overflow
 _SECONDS, _SECONDS_PER_MB = 3, 1  # of CPU time, to read one eval's output
 
@@ -33,10 +33,10 @@ class Reading(NamedTuple):
 
 
 def read_metric(stdout: str, regex: str | None, baseline: Unit | None = None) -> Reading:
-    """The one value in the output, which must be in the baseline's unit. It may block for seconds.
+    """Return the one value in the output, which must be in the baseline's unit. This may block for seconds.
 
-    Neither the first nor the last of several wins, since a candidate can print a score of its own
-    before or after the real one.
+    Different values raise NoMetric. Neither the first nor the last can be trusted, since a candidate can print
+    a score of its own before or after the real one.
     """
     if not regex:
         return _read(stdout, regex, baseline)
@@ -52,7 +52,7 @@ def read_metric(stdout: str, regex: str | None, baseline: Unit | None = None) ->
 
 def _read(stdout: str, regex: str | None, baseline: Unit | None) -> Reading:
     pattern, stdout = re.compile(regex or _DEFAULT), stdout.removeprefix("\ufeff")
-    # What was written over counts only where nothing else holds a metric.
+    # Text that a carriage return wrote over is searched only if the rest holds no metric.
     for text in (stdout, stdout.replace("\r", "\n")):
         matches = _matches(text, pattern)
         if first := next(matches, None):
@@ -86,9 +86,9 @@ def _matches(stdout: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
 
 
 def _passed_over(stdout: str, pattern: re.Pattern[str]) -> str | None:
-    """A line that would hold the metric, but for a NaN, an infinity or a minus sign in its place."""
+    """Return a line that the pattern misses only because its value is a NaN, an infinity or negative."""
     for line in dict.fromkeys(plain(stdout).split("\n")):
-        mended = _UNASKED.sub("1.0", line)
+        mended = _EASILY_MISSED.sub("1.0", line)
         if mended != line and pattern.search(mended) and not pattern.search(line):
             return line
     return None
@@ -105,9 +105,9 @@ def _missing(stdout: str, regex: str | None) -> NoMetric:
 
 
 def _value(found: re.Match[str]) -> float:
-    """The captured number, for 9.5e-05 must not pass for 9.5, nor 1,002 for 1."""
+    """Return the captured number with any exponent after it. Refuse a part of a number, such as the 1 of 1,002."""
     text = found[1]
-    if text[-1:].isdigit() and (exponent := _REST.match(found.string, found.end(1))):
+    if text[-1:].isdigit() and (exponent := _UNCAPTURED_EXPONENT.match(found.string, found.end(1))):
         text += exponent[1]
     value = _finite(text.strip().removesuffix("."))  # the end of a sentence
     if is_cut_short(found):

@@ -18,28 +18,28 @@ from fleet.tasks.search.score import (
     TARGET_RUNS,
     Sample,
     Score,
-    critical,
+    critical_t,
     deviation,
     exceeds,
     mean,
     pool,
     settle,
-    without_a_freak,
+    without_outlier,
 )
 
 Side = Literal["candidate", "incumbent"]
 Measure = Callable[[Side], Awaitable[float]]
 
-_AGREEING_RUNS = 3  # a baseline ends here if they all agree
-_SCORING_RUNS = 6  # of a noisy baseline, and of a winner after its pairs
+_AGREEING_RUNS = 3  # runs that are enough for a baseline, if they all agree
+_SCORING_RUNS = 6  # runs that score a noisy baseline, or a confirmed candidate
 _EXACT_DOF = 8  # repeats that must all have agreed before a gain is kept without a t-test
 _MIN_PAIRS, _MAX_PAIRS = 4, 20
 _RECHECK_AFTER = 3  # attempts in a row without a run of the incumbent
 _MEMORY_RUNS, _MEMORY_DOF = 4, 30  # older runs fade, since the mean and the noise can both drift
-# In normal deviates. A loop makes hundreds of attempts, and under fixed repeats more luck passes the screen.
+# The t-test's z-scores. A loop makes hundreds of attempts, and under fixed repeats more luck passes the screen.
 _CONFIDENCE, _FIXED_CONFIDENCE = 4.3, 4.6
 # In standard errors:
-_PATIENCE = 1.7  # the benefit of the doubt
+_PATIENCE = 1.7  # added to the gain so far, before a confirmation gives up
 _LASTING = 1.5  # the gain that a winner's score must still show
 _DRIFTED = 4.0  # an incumbent this far from its score has drifted
 # In standard deviations of one run:
@@ -49,6 +49,8 @@ _SURPRISING = 3.0  # an incumbent this far from its mean has drifted
 
 
 class Rules(NamedTuple):
+    """The plan's settings for the test. `target` is signed, as scores are."""
+
     min_gain: float = 0.0
     repeats: int | None = None  # a fixed number of runs, or None to choose it
     target: float | None = None
@@ -56,15 +58,18 @@ class Rules(NamedTuple):
 
 @dataclass(frozen=True)
 class Belief:
-    """What is known of the incumbent. The mean follows its latest runs and only screens; the score is reported."""
+    """The running estimate of the incumbent, which is the best commit so far.
+
+    `mean` follows its latest runs, and is used only to screen candidates. `score` is the figure that is reported.
+    """
 
     mean: float
-    runs: int  # behind the mean
+    runs: int  # how many runs the mean rests on
     spread: float  # the standard deviation of one run, pooled over `dof` degrees of freedom; 0 if deterministic
     dof: int
     score: Score
     unchecked: int = 0  # attempts since the incumbent last ran
-    drifted: bool = False  # between the baseline's runs and the score's, so the two cannot be compared
+    drifted: bool = False  # the eval has drifted since the baseline, whose score cannot be compared with this one
 
     @classmethod
     def of(cls, score: Score) -> Self:
@@ -75,7 +80,7 @@ class Belief:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Format 1 stored no score. The mean stands in, which is right for a baseline or a keep."""
+        """Parse a stored belief. Format 1 has no score, so the mean stands in: that is right for a baseline or keep."""
         fields = json.loads(text)
         score = fields.pop("score", None) or {key: fields[key] for key in ("mean", "runs", "spread")}
         return cls(**fields, score=Score(**score))
@@ -83,12 +88,14 @@ class Belief:
 
 @dataclass(frozen=True)
 class Judgement:
+    """Whether to keep a candidate, and the figures behind that decision."""
+
     keep: bool
-    metric: float  # the candidate's
-    against: float  # the incumbent's, at the time
+    metric: float  # the candidate's mean
+    against: float  # the incumbent's mean at the time
     error: float  # the standard error of their difference; 0 if deterministic
-    belief: Belief  # of whichever is the incumbent now
-    paired: float | None = None  # the candidate's in turns with the incumbent, if a drift may have moved `metric`
+    belief: Belief  # about the winner, which is the incumbent from now on
+    paired: float | None = None  # the candidate's mean in the paired runs; set if a drift may have moved `metric`
 
 
 async def baseline(sample: Sample, rules: Rules) -> Belief:
@@ -96,8 +103,8 @@ async def baseline(sample: Sample, rules: Rules) -> Belief:
     values = [await sample() for _ in range(rules.repeats or _AGREEING_RUNS)]
     if rules.repeats is None and len(set(values)) > 1:
         values += [await sample() for _ in range(_SCORING_RUNS - _AGREEING_RUNS)]
-    # A freak run would pass for noise, and hide gains for hundreds of attempts. If it came first, it was a warm-up.
-    usual = without_a_freak(values)
+    # An outlier would pass for noise, and hide gains for hundreds of attempts. If it came first, it was a warm-up.
+    usual = without_outlier(values)
     score = Score.of(usual if usual == values[1:] else values, exact=rules.repeats == 1)
     score = await settle(score, sample, rules.target)
     return replace(Belief.of(score if usual == values else Score.of(usual)), score=score)
@@ -121,7 +128,7 @@ async def judge(measure: Measure, belief: Belief, rules: Rules) -> Judgement:
 
 
 async def _judge_exactly(measure: Measure, belief: Belief, rules: Rules, values: list[float]) -> Judgement:
-    """The decision where no noise has shown. A coarse metric can hide it, so both sides must repeat their values."""
+    """Judge a candidate when no noise has shown. A coarse metric can hide noise, so both sides must repeat exactly."""
     if not exceeds(values[0] - belief.mean, rules.min_gain):
         return Judgement(False, values[0], belief.mean, 0, belief)
     dof = 0
@@ -139,7 +146,7 @@ async def _judge_exactly(measure: Measure, belief: Belief, rules: Rules, values:
 
 
 async def _watch_for_drift(measure: Measure, belief: Belief, candidate: float) -> Belief:
-    """Run the incumbent now and then, or a machine that has slowed down would hide every gain.
+    """Rerun the incumbent every few attempts, or a machine that has slowed down would hide every gain.
 
     A candidate that looks very bad may be the first sign of that, and brings the run forward.
     """
@@ -150,7 +157,10 @@ async def _watch_for_drift(measure: Measure, belief: Belief, candidate: float) -
 
 
 async def _confirm(measure: Measure, belief: Belief, rules: Rules, screened: list[float]) -> Judgement:
-    """Fresh pairs of runs until the gain is clear or hopeless. More repeats ask for more pairs and a smaller gain."""
+    """Run the sequential t-test: measure both sides in pairs, until the gain is clear or hopeless.
+
+    A higher `repeats` allows more pairs, and looks for a smaller gain.
+    """
     new: list[float] = []
     old: list[float] = []
     repeats, confidence = rules.repeats or 1, _FIXED_CONFIDENCE if rules.repeats else _CONFIDENCE
@@ -166,10 +176,10 @@ async def _confirm(measure: Measure, belief: Belief, rules: Rules, screened: lis
         spread, dof = pool((belief.spread, belief.dof), fresh)
         error = max(spread, fresh[0]) * math.sqrt(2 / pairs)
         worst_error = max(error, _resolution(new + old) / math.sqrt(2 * pairs))
-        is_clear = exceeds(mean(new) - mean(old), rules.min_gain + critical(confidence, dof) * worst_error)
+        is_clear = exceeds(mean(new) - mean(old), rules.min_gain + critical_t(confidence, dof) * worst_error)
         if pairs >= max(_MIN_PAIRS, repeats) and is_clear:
             return await _score_winner(measure, belief, rules, screened + new, old)
-        hope = mean(screened + new) - mean(old)  # flattered by the screen, so fit only for giving up
+        hope = mean(screened + new) - mean(old)  # biased upward by the screen, so used only to give up
         if hope - rules.min_gain + _PATIENCE * spread * math.sqrt(2 / pairs) <= _WORTH_FINDING * spread / repeats**0.5:
             break
     return Judgement(False, mean(new), mean(old), error, _updated(belief, old))
@@ -178,11 +188,14 @@ async def _confirm(measure: Measure, belief: Belief, rules: Rules, screened: lis
 async def _score_winner(
     measure: Measure, belief: Belief, rules: Rules, earlier: list[float], old: list[float]
 ) -> Judgement:
-    """Score it by runs that did not select it. If those do not show the gain, it was a streak of luck."""
+    """Score a confirmed candidate on fresh runs, since those that selected it are biased upward.
+
+    If the fresh runs do not show the gain, it was a streak of luck, and the candidate is discarded.
+    """
     fresh = [await measure("candidate") for _ in range(max(_SCORING_RUNS, rules.repeats or 1))]
     score = await settle(Score.of(fresh), lambda: measure("candidate"), rules.target)
     # Noise often scales with the metric, so the winner's is taken from its own runs, unless all agree.
-    spread, dof = deviation(without_a_freak(earlier + fresh))
+    spread, dof = deviation(without_outlier(earlier + fresh))
     old_spread = pool((belief.spread, belief.dof), deviation(old))[0]
     error = math.hypot(max(spread, score.spread) / math.sqrt(score.runs), old_spread / math.sqrt(len(old)))
     if not exceeds(score.mean - mean(old), rules.min_gain + _LASTING * error):
@@ -195,12 +208,12 @@ async def _score_winner(
 
 
 def _resolution(values: Sequence[float]) -> float:
-    """The smallest step between values. A coarse metric's runs can agree by chance, and hide noise of half a step."""
+    """Return the smallest step between values. A coarse metric's runs can agree, and hide noise of half a step."""
     return min((high - low for low, high in itertools.pairwise(sorted(set(values)))), default=0)
 
 
 def _updated(belief: Belief, values: Sequence[float]) -> Belief:
-    """Take in fresh runs of the incumbent. If they show a drift, the old mean is forgotten."""
+    """Return the belief updated with fresh runs of the incumbent. If they show a drift, the old mean is forgotten."""
     shift = mean(values) - belief.mean
     scaled = abs(shift) / math.sqrt(1 / belief.runs + 1 / len(values))  # varies as one run does
     limit = _SURPRISING * belief.spread or math.inf

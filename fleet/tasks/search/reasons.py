@@ -1,4 +1,4 @@
-"""The reason for a keep or a discard, in words that agree with the numbers beside them."""
+"""Wording the reason why a candidate was kept or discarded."""
 
 import math
 from collections.abc import Callable
@@ -10,12 +10,15 @@ _BEYOND_NOISE = 3  # standard errors
 
 
 def explain(judged: Judgement, best: float, min_gain: float, metric: Callable[[float], float]) -> str:
-    """`best` is the incumbent's reported score, and `metric` turns a score into the number that the eval prints."""
+    """Return the reason for a judgement, in words that agree with the numbers beside them.
+
+    `best` is the incumbent's reported score, and `metric` turns a score into the number that the eval prints.
+    """
     candidate = judged.metric if judged.paired is None else judged.paired
     gain = candidate - judged.against
     if not judged.error:
-        return _exactly(gain, judged.keep, min_gain)
-    decimals = 2 - int(math.frexp(judged.error)[1] * math.log10(2))  # further ones are noise
+        return _explain_without_noise(gain, judged.keep, min_gain)
+    decimals = 2 - int(math.frexp(judged.error)[1] * math.log10(2))  # further decimals are noise
     ours, theirs, score = (round(metric(each), decimals) for each in (candidate, judged.against, best))
     figures = f"{ours:.15g} against {theirs:.15g} for the best"
     if theirs != score:
@@ -33,7 +36,7 @@ def explain(judged: Judgement, best: float, min_gain: float, metric: Callable[[f
     return f"{verdict}: {figures}"
 
 
-def _exactly(gain: float, keep: bool, min_gain: float) -> str:
+def _explain_without_noise(gain: float, keep: bool, min_gain: float) -> str:
     if gain <= 0:
         return f"worse by {-gain:.4g}" if gain else "no better"
     return f"better by {gain:.4g}" + ("" if keep else f", which does not exceed min_gain ({min_gain:g})")

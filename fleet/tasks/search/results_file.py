@@ -1,4 +1,4 @@
-"""results.tsv: one row an attempt, written by fleet alone. Git holds the record; this is a view of it."""
+"""Writing results.tsv, which has a row for each attempt. Git holds the record; this file is only a view of it."""
 
 import codecs
 import os
@@ -14,7 +14,7 @@ HEADER = b"commit\tmetric\tstatus\tdescription"
 
 
 def row(commit: str, metric: float | None, status: str, description: str) -> str:
-    """One line, without its ending. An attempt that was not measured has an empty metric."""
+    """Return an attempt's row, without a line ending. An attempt that was not measured has an empty metric."""
     number = "" if metric is None else f"{metric + 0.0:.15g}"  # adding zero turns -0 into 0
     return "\t".join((_cell(commit), number, _cell(status), _cell(description)))
 
@@ -46,7 +46,7 @@ def append(path: Path, row: str) -> None:
 
 
 def _cell(text: str) -> str:
-    """A double quote would open a field that swallows later rows; `=`, `+`, `-` and `@` start formulas."""
+    """Make text safe for a cell: a double quote would swallow later rows, and `=`, `+`, `-` or `@` starts a formula."""
     cell = one_line(text).replace('"', "'")
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
@@ -59,7 +59,7 @@ def _is_regular(path: Path) -> bool:
 
 
 def _read(path: Path) -> bytes:
-    """The bytes as they are, but for UTF-16, which cannot share a file with fleet's UTF-8."""
+    """Return a regular file's bytes, else none. UTF-16 is converted, since fleet's rows are in UTF-8."""
     if not _is_regular(path):
         return b""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
@@ -70,6 +70,7 @@ def _read(path: Path) -> bytes:
 
 
 def _other_lines(data: bytes, ours: list[bytes]) -> list[bytes]:
+    """Return the file's lines, without fleet's rows and without a last line that fleet left half-written."""
     *lines, unfinished = data.split(b"\n")
     if not any(line.startswith(unfinished) for line in (HEADER, *ours)):
         lines.append(unfinished)
@@ -78,7 +79,7 @@ def _other_lines(data: bytes, ours: list[bytes]) -> list[bytes]:
 
 
 def _with_header(lines: list[bytes]) -> list[bytes]:
-    """Fleet's header goes on top, unless the file has another there: then it goes above fleet's rows."""
+    """Add fleet's header if it is missing: on top, or at the end if the lines start with another header."""
     bare = [line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r") for line in lines]
     if HEADER in bare:
         return lines

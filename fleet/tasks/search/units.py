@@ -1,4 +1,4 @@
-"""The text beside a metric: whether it is more of the same number, and which unit it gives."""
+"""Reading the text around a captured metric: its unit, and whether the capture is only part of a number."""
 
 import json
 import re
@@ -60,11 +60,11 @@ _KNOWN = re.compile(
 
 
 class Unit(NamedTuple):
-    """What stood beside a metric. Two values can be compared only if these agree."""
+    """The unit or other text beside a metric. Two values can be compared only if their units agree."""
 
     word: str = ""  # `ms`, `k`, or any other word that came next
-    certain: bool = False  # the word is a unit, and not chatter such as `ok`
-    grouped: bool = False  # a space may part its thousands, as in 1 200
+    certain: bool = False  # the word is a unit, and not other output such as `ok`
+    grouped: bool = False  # a space may separate its thousands, as in 1 200
     among_figures: bool = False  # another figure stands one space away
     name: str = ""  # in `METRIC name=number`, with # for any counter
 
@@ -93,6 +93,7 @@ class Unit(NamedTuple):
 
 
 def unit_of(found: re.Match[str]) -> Unit:
+    """Return the unit of the number that the match captured. A known unit is preferred to any other word."""
     text = _marked(found)
     forms = _SIGN, _SPACED, _LABELLED, _FIELD
     words = [match[match.lastindex or 0] for form in forms if (match := form.search(text))]
@@ -116,14 +117,14 @@ def is_cut_short(found: re.Match[str]) -> bool:
 
 
 def _is_asked_for(found: re.Match[str], index: int) -> bool:
-    """Whether the pattern needs this very character, or one of its kind, and did not just pass over it."""
+    """Whether the user's pattern depends on the character at `index`: with a NUL there, it captures otherwise."""
     line = found.string
     other = found.re.match(f"{line[:index]}\0{line[index + 1 :]}", found.start())
     return not (other and other.span(1) == found.span(1))
 
 
 def _marked(found: re.Match[str]) -> str:
-    """The capture and what is near it. Further decimals and an exponent count as captured."""
+    """Return the capture, between the bytes 0 and 1, with the text around it less further decimals or an exponent."""
     line, (start, end) = found.string, found.span(1)
     number = found[1].strip()
     start += len(found[1]) - len(found[1].lstrip())
@@ -134,6 +135,6 @@ def _marked(found: re.Match[str]) -> str:
 
 
 def _singular(word: str) -> str:
-    """One form for a word and its plural, and for the three ways to write micro. `ms` is no plural."""
+    """Return one spelling for a word and its plural, and for the three ways to write micro. `ms` is no plural."""
     word = re.sub("[\u00b5\u03bc]", "u", word)
     return re.sub(r"(?<=..)[eisy]+\b", "", word)

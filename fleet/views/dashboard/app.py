@@ -1,4 +1,4 @@
-"""The dashboard itself."""
+"""The dashboard's Textual app: its layout, its keys and its refresh."""
 
 import asyncio
 import time

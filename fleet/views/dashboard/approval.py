@@ -18,7 +18,7 @@ _LIMIT = 60_000  # characters of each text
 
 
 def briefing(layout: Layout, state: State, id: str) -> Text:
-    """Return the text to read. Each line of another's is marked as quoted, so that none can pass for fleet's own."""
+    """Return the text to read. Every quoted line is marked with a bar, so that none can pass for fleet's own."""
     plan = load_plan(layout, state)
     text = Text(visible(f"It is {state.worker(id).reason}."), "")
     for title, body in _sections(layout, state, plan, plan.workers[id]) if id in plan.workers else ():

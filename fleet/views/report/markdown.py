@@ -1,4 +1,4 @@
-"""The report as a pull request's body. Others' words stand only in code, where nothing links, mentions or renders."""
+"""The report as a pull request's body. Untrusted text goes only in code, where nothing links, mentions or renders."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
