@@ -1,6 +1,7 @@
 """`demo`: run one small fleet of each type in a scratch folder."""
 
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -67,8 +68,6 @@ def demo(
 
 def _run(root: Path, no_sandbox: bool) -> int:
     """Start `fleet run` as the user would, and return its exit code. It gets our signals."""
-    import subprocess
-
     argv = [sys.executable, "-P", "-m", "fleet", "run", str(root), *(["--no-sandbox"] if no_sandbox else [])]
     received: list[int] = []
 

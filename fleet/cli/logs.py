@@ -1,6 +1,7 @@
 """`attach`, `view` and `feed`."""
 
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -26,8 +27,6 @@ def attach(
 
     Example: fleet attach my-fleet builder
     """
-    import subprocess
-
     from fleet.hosts.tmux import TmuxHost
     from fleet.views.places import place
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fleet.base.errors import FleetError
+from fleet.base.files import write_atomic
 from fleet.cli.arguments import Json, Root, find, launched
 from fleet.cli.terminal import say, say_json
 
@@ -20,7 +21,6 @@ def report(root: Root = ".", output: Output = None) -> None:
 
     Example: fleet report my-fleet --output report.html
     """
-    from fleet.base.files import write_atomic
     from fleet.views.report.facts import gather
     from fleet.views.report.markdown import markdown
     from fleet.views.report.page import page

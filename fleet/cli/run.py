@@ -22,7 +22,7 @@ def run(
 
     layout, options = find(root), Options(yes, no_sandbox, ray)
     if dry_run:
-        return Proposal(layout, options).rehearse()
+        return Proposal(layout, options).dry_run()
     journal = Journal(layout.journal)
     running = control.supervisor_pid(layout) is not None
     agreed = None if running else Proposal(layout, options).to_run(again=True)
@@ -52,7 +52,7 @@ def launch(
 
     layout, options = find(root), Options(yes, no_sandbox, ray)
     if dry_run:
-        return Proposal(layout, options).rehearse()
+        return Proposal(layout, options).dry_run()
     running = control.supervisor_pid(layout) is not None
     agreed = None if running and not force_relaunch else Proposal(layout, options).to_run(again=True)
     if force_relaunch:

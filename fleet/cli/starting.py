@@ -56,7 +56,8 @@ class Proposal:
         if self._lost:
             say(lost_run_notice(layout, self._lost), aside=True)
 
-    def rehearse(self) -> None:
+    def dry_run(self) -> None:
+        """Print what a run would do, for `--dry-run`."""
         warn(price_warnings(self.plan.workers.values()))
         say(describe(self.plan))
         say(_reruns(self.plan, self.state, out_of_date(self.plan, self.state)))
@@ -67,6 +68,10 @@ class Proposal:
         say("This was a dry run: nothing was started.")
 
     def to_run(self, *, again: bool, events: Sequence[Event] = ()) -> Launch:
+        """Check the machine, get consent, and return the launch of a run.
+
+        With `again`, failed and killed workers get another go. `events` are recorded as it starts.
+        """
         plan, state = self.plan, self.state
         stale = out_of_date(plan, state)
         relaunched = {name for event in events if isinstance(event, Relaunched) for name in event.ids}
@@ -78,12 +83,13 @@ class Proposal:
         say(_reruns(plan, state, stale, again), aside=True)
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
-        self.agree(pays_again=bool(stale) or bool(forgotten))
+        self._get_consent(pays_again=bool(stale) or bool(forgotten))
         if without_outputs := [name for name in with_lost_outputs(plan, state) if name not in relaunched]:
             events = [*events, Relaunched(without_outputs)]
         return Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
 
     def to_merge(self, *, resolve: bool) -> Launch:
+        """Check the machine, get consent, and return the launch that builds the result branch."""
         from fleet.tasks.land import land_again
 
         stop = self.state.stop
@@ -93,11 +99,11 @@ class Proposal:
             raise FleetError("The fleet's run has not ended. Finish it with `fleet run`, or end it with `fleet kill`.")
         resolver = [self.plan.resolver] if resolve and self.plan.resolver else []
         warn(preflight(self.plan, resolver, self.sandbox, self.cluster))
-        self.agree(pays_again=False)
+        self._get_consent(pays_again=False)
         task, events = partial(land_again, before=stop, resolve=resolve), [Memo("before-merge", stop)]
         return Launch(self.plan, task, self.sandbox, self._grants, self.cluster, events, merges_only=True)
 
-    def agree(self, *, pays_again: bool) -> None:
+    def _get_consent(self, *, pays_again: bool) -> None:
         if self._new_grants:
             say(["This plan asks for these grants:", *(f"  {line}" for line in self._new_grants)], aside=True)
         if (self._new_grants or pays_again) and not self._yes:

@@ -1,19 +1,18 @@
 """`status` and `list`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.base.text import dollars
 from fleet.cli.arguments import Json, Root, find
 from fleet.cli.terminal import say, say_json, show, warn
 from fleet.engine.control import supervisor_pid
 from fleet.engine.journal import Journal
-
-if TYPE_CHECKING:
-    from fleet.engine.state import State
-    from fleet.views.status import Status
+from fleet.engine.state import State
+from fleet.views.status import Status, status_of
 
 
 def status(
@@ -32,7 +31,7 @@ def status(
     """
     layout = find(root)
     if not watch:
-        return _print(*read_status(layout), json, verbose)
+        return _print(*_read(layout), json, verbose)
     from fleet.cli import watching
 
     if watching.has_terminal() and not json:
@@ -40,7 +39,7 @@ def status(
     return watching.changes(layout, lambda current, state: _print(current, state, json, verbose))
 
 
-def _print(current: "Status", state: "State", json: bool, verbose: bool) -> None:
+def _print(current: Status, state: State, json: bool, verbose: bool) -> None:
     if json:
         return say_json(current)
     from fleet.views.summary import advice
@@ -57,7 +56,6 @@ def list_fleets(json: Json = False) -> None:
 
     Example: fleet list
     """
-    from fleet.base.text import dollars
     from fleet.engine import registry
     from fleet.views.table import grid, styled
 
@@ -65,7 +63,7 @@ def list_fleets(json: Json = False) -> None:
     for entry in registry.fleets():
         try:
             if Layout(entry.root).journal.exists():
-                found.append(read_status(Layout(entry.root))[0])
+                found.append(_read(Layout(entry.root))[0])
         except FleetError as error:
             warn([str(error)])
     if json:
@@ -86,9 +84,8 @@ def list_fleets(json: Json = False) -> None:
     return show(grid(("fleet", "type", "status", "done", "cost", "folder"), rows, wrap=True))
 
 
-def read_status(layout: Layout) -> tuple["Status", "State"]:
-    from fleet.views.status import status_of
-
+def _read(layout: Layout) -> tuple[Status, State]:
+    """Read a fleet's status. Only one that is not launched needs `Watch`, which is slower to import."""
     pid = supervisor_pid(layout)
     state = Journal(layout.journal).state
     if state.is_launched:

@@ -16,12 +16,9 @@ _KEY = (
 
 def describe(audit: Audit) -> Iterator[str]:
     refused = sum(len(job.observed.refused or ()) for job in audit.jobs)
-    counts = (
-        count(len(audit.jobs), "job"),
-        count(len(audit.flagged), "flagged command"),
-        count(refused, "refused connection"),
-    )
-    yield from (f"Audit of {audit.fleet}: {', '.join(counts)}", *_KEY)
+    jobs, flagged = count(len(audit.jobs), "job"), count(len(audit.flagged), "flagged command")
+    yield f"Audit of {audit.fleet}: {jobs}, {flagged}, {count(refused, 'refused connection')}"
+    yield from _KEY
     if audit.flagged:
         yield from ("", "Flagged commands", CAVEAT)
     for flag in audit.flagged:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fleet.base.layout import Layout
-from fleet.base.text import dollars, duration
+from fleet.base.text import dollars
 from fleet.engine import events
 from fleet.engine.control import supervisor_pid
 from fleet.engine.journal import Journal, TimedEvent
@@ -13,7 +13,7 @@ from fleet.engine.state import State, Step, own_name
 from fleet.runner import log
 from fleet.runner.job import JobFolder
 from fleet.runner.log import LogEntry
-from fleet.views.status import ITERATION_NOUNS
+from fleet.views.status import ITERATION_NOUNS, time_of_step
 
 
 class FeedLine(NamedTuple):
@@ -54,7 +54,7 @@ def _time_and_cost(step: Step, now: float) -> str:
     if step.done_at != now or not step.end:
         return "its earlier result stands"
     cost = "cost unknown" if step.end.cost is None else dollars(step.end.cost)
-    return f"{duration(max(0, step.end.finished_at - step.started_at))}, {cost}"
+    return f"{time_of_step(step)}, {cost}"
 
 
 def _started(state: State, step: Step) -> str:

@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 from fleet.base import disk
 from fleet.base.layout import Layout
+from fleet.base.text import duration
 from fleet.engine.events import Launched, Outcome, WorkerOutline, WorkerStatus
 from fleet.engine.halt import StopReason
-from fleet.engine.state import State, WorkerState
+from fleet.engine.state import State, Step, WorkerState
 from fleet.runner.job import FULL, End, JobFolder
 
 ITERATION_NOUNS = {"iterative": "round", "autoresearch": "attempt"}  # by type of fleet, for the loops
@@ -149,6 +150,11 @@ def has_unpriced_work(status: Status) -> bool:
 
 def count_keeps(status: Status) -> int:
     return sum(row.outcome == "keep" for row in status.iterations)
+
+
+def time_of_step(step: Step) -> str:
+    """Return how long a job ran, or has been running."""
+    return duration(max(0, (step.end.finished_at if step.end else time.time()) - step.started_at))
 
 
 def _unrecorded_reason(layout: Layout, state: State, alive: bool) -> str | None:

@@ -1,7 +1,7 @@
 """What happened, what it cost, where the results are, and what to do next."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,24 +16,28 @@ _MOST_NAMED = 15
 
 
 def summary(status: Status, state: State) -> Iterator[str]:
-    counts = {
-        word: sum(row.status == word for row in status.workers) for word in ("DONE", "FAILED", "SKIPPED", "KILLED")
-    }
+    """Yield the lines that end a run: its outcome, cost and time, and then the advice."""
     if status.iteration is None:
-        tally = ", ".join(f"{n} {word.lower()}" for word, n in counts.items() if n) or "nothing done"
+        counts = Counter(row.status.lower() for row in status.workers)
+        ended = [f"{counts[word]} {word}" for word in ("done", "failed", "skipped", "killed") if counts[word]]
+        tally = ", ".join(ended) or "nothing done"
     else:
         decided = sum(row.n > 0 for row in status.iterations)
         tally = count(decided, ITERATION_NOUNS[status.type])
     cost = dollars(status.total_cost)
     if has_unpriced_work(status):
         cost = f"cost unknown (a model has no known price; {cost} is counted against the budget)"
-    spent = f"{cost}, {duration(status.elapsed_seconds)}"
-    yield f"{status.fleet} {status.status}: {tally}; {spent}"
+    yield f"{status.fleet} {status.status}: {tally}; {cost}, {duration(status.elapsed_seconds)}"
     yield from advice(status, state)
 
 
 def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterator[str]:
-    root = place(Path(status.fleet_root))
+    """Yield what went wrong, where the results are, and what to run next.
+
+    With `merge_shown`, the branches that were left out are not listed again.
+    """
+    layout = Layout(Path(status.fleet_root))
+    root = place(layout.root)
     if status.reason:
         yield f"Why: {status.reason}"
     for word in ("FAILED", "KILLED", "WAITING", "SKIPPED"):
@@ -47,25 +51,22 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     if state.spent_earlier:
         yield f"The cost includes {dollars(state.spent_earlier)} of an earlier run, whose journal was removed."
     yield from status.notices
-    yield from _missing_files(status, state, root)
+    yield from _missing_files(layout, status, state, root)
     yield from _metric(status, state)
     if left_out:
         yield f"See each branch, and what failed: fleet merge {root}"
     if failed := next((row for row in status.workers if row.status == "FAILED" and row.attempts), None):
         yield f"Read a log: fleet view {root} {failed.id}"
-    for name, worker in state.workers.items():
-        if worker.asks:
-            yield f"Read what {name} would be given, then: fleet approve {root} {name}"
-    if status.status == "paused" and (
-        os.path.lexists(Layout(Path(status.fleet_root)).paused) or not any(w.asks for w in state.workers.values())
-    ):
+    asking = [name for name, worker in state.workers.items() if worker.asks]
+    yield from (f"Read what {name} would be given, then: fleet approve {root} {name}" for name in asking)
+    if status.status == "paused" and (os.path.lexists(layout.paused) or not asking):
         yield f"Go on with: fleet resume {root} [--note TEXT]"
     if status.status == "interrupted":
         yield f"Its supervisor is gone. What it had finished is kept; go on with: fleet run {root}"
     if status.status == "killed":
         yield f"Go on with: fleet run {root}"
     if status.status != "running":
-        yield from _results(status, state, root)
+        yield from _results(layout, status, state, root)
 
 
 def _left_out(state: State) -> dict[str, list[str]]:
@@ -77,8 +78,7 @@ def _left_out(state: State) -> dict[str, list[str]]:
     return names
 
 
-def _missing_files(status: Status, state: State, root: str) -> Iterator[str]:
-    layout = Layout(Path(status.fleet_root))
+def _missing_files(layout: Layout, status: Status, state: State, root: str) -> Iterator[str]:
     folders = [layout.name_of(layout.output(row.id)) for row in status.workers]
     folders += (layout.name_of(layout.round(row.n)) for row in status.iterations)
     paths = (f"{folder}/{name}" for folder in folders for name in state.saved.get(folder, ()))
@@ -100,8 +100,7 @@ def _metric(status: Status, state: State) -> Iterator[str]:
         yield f"Holdout: {status.holdout_best:.8g}, from a baseline of {status.holdout_baseline:.8g} (one run each)"
 
 
-def _results(status: Status, state: State, root: str) -> Iterator[str]:
-    layout = Layout(Path(status.fleet_root))
+def _results(layout: Layout, status: Status, state: State, root: str) -> Iterator[str]:
     if status.type == "iterative":
         yield from _rounds(layout, status, state)
     elif status.type == "autoresearch":

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fleet.base.text import dollars, duration, one_line
 from fleet.engine.state import Step
-from fleet.views.status import ITERATION_NOUNS, IterationRow, Status, WorkerRow, has_unpriced_work
+from fleet.views.status import ITERATION_NOUNS, IterationRow, Status, WorkerRow, has_unpriced_work, time_of_step
 
 STYLES = {
     **dict.fromkeys(("DONE", "completed", "lgtm", "keep"), "green"),
@@ -101,7 +101,7 @@ def time_of(row: WorkerRow) -> str:
 
 def _own_job(step: Step) -> str:
     name = f"the check of {step.title}" if step.kind == "check" else step.title
-    return f"{name} ({duration(max(0, time.time() - step.started_at))})"
+    return f"{name} ({time_of_step(step)})"
 
 
 def _workers(workers: list[WorkerRow], verbose: bool) -> Table:

@@ -49,8 +49,8 @@ class Ledger:
         self.scope, self.run, self.problem, self.limits = scope, scope.run, problem, limits
         self.history, self.evals = history, Evals(scope, problem)
         self.kept = [each for each in history.decided if each.outcome in ("baseline", "keep")]
-        target = None if self.limits.target_metric is None else self.evals.sign * self.limits.target_metric
-        self.rules = Rules(self.problem.min_gain, self.problem.eval_repeats, target)
+        target = None if limits.target_metric is None else self.evals.sign * limits.target_metric
+        self.rules = Rules(problem.min_gain, problem.eval_repeats, target)
         self._entering = asyncio.Lock()
 
     @classmethod
@@ -77,10 +77,11 @@ class Ledger:
         """Return the best as it was when this memo was first asked for, so that a replay asks for the same evals."""
         if not scope.recall(memo := f"{name}-{self.evals.version}"):
             scope.remember(memo, [self.best.commit, self.best.belief.to_json()])
-        commit, belief = scope.recall(memo)[0], Belief.from_json(scope.recall(memo)[1])
-        return Incumbent(
-            commit, replace(belief, score=self.best.belief.score) if commit == self.best.commit else belief
-        )
+        commit, stored = scope.recall(memo)
+        belief = Belief.from_json(stored)
+        if commit == self.best.commit:
+            belief = replace(belief, score=self.best.belief.score)
+        return Incumbent(commit, belief)
 
     async def recall_the_unit(self) -> None:
         """Find the metric's unit, which format 1 did not record: from an eval's output, or by running the best once."""
@@ -131,7 +132,8 @@ class Ledger:
     async def _recall_the_best(self) -> None:
         """Restore the best from the last decision. If the check or the eval has changed since, run that again."""
         evals, commit, last = self.evals, self.kept[-1].entry.commit, self.history.decided[-1].entry.trailers
-        known, check = None, None if last[_CHECK] == evals.check_version else ""
+        known = None
+        check = None if last[_CHECK] == evals.check_version else ""
         if last[EVAL] == evals.version:
             known = self._recorded_belief()
             evals.unit = Unit.from_json(last[_UNIT]) if _UNIT in last else None

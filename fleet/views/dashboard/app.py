@@ -108,7 +108,7 @@ class Dashboard(App[None]):
         _fill(self._above, loop)
         _fill(self._next, steps)
         self._show_log(width, room)
-        if (offered := self._on_offer()) != self._offered:
+        if (offered := self._available_actions()) != self._offered:
             self._offered = offered
             self.refresh_bindings()
 
@@ -130,7 +130,7 @@ class Dashboard(App[None]):
         paths = [JobFolder(self._source.layout.job(step.key)).log for step in self._source.recent.get(row.id, ())]
         self._tail.show(row.id, paths, visible(row.latest) or "Nothing is logged yet.")
 
-    def _on_offer(self) -> set[str]:
+    def _available_actions(self) -> set[str]:
         status, row = self.status, self.roster.selected
         active = status.status in ("running", "paused", "interrupted")
         offers = {
@@ -145,7 +145,7 @@ class Dashboard(App[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         mine = ("move", "page", "attach", "pause", "resume", "approve", "kill", "kill_all")
-        return action not in mine or action in self._on_offer()
+        return action not in mine or action in self._available_actions()
 
     def action_move(self, by: int) -> None:
         self.roster.move(by)

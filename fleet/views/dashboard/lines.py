@@ -10,7 +10,7 @@ from rich.text import Text
 from fleet.base.text import dollars, duration, one_line, visible
 from fleet.runner.log import LogEntry
 from fleet.views.curve import Curve
-from fleet.views.status import Status
+from fleet.views.status import Status, count_keeps, time_of_step
 from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of, total_of
 from fleet.views.watch import Watch
 
@@ -53,10 +53,9 @@ def rows_of(status: Status, watch: Watch) -> list[Row]:
     for title, (*_, step) in ((title, steps) for title, steps in watch.recent.items() if title not in workers):
         if step.end:
             word = {"ok": "DONE", "killed": "KILLED"}.get(step.end.cause, "FAILED")
-            took = duration(max(0, step.end.finished_at - step.started_at))
-            rows.append(Row(title, word, step.end.reason or step.end.last_msg, time=took))
+            rows.append(Row(title, word, step.end.reason or step.end.last_msg, time=time_of_step(step)))
         elif status.status == "running":
-            rows.append(Row(title, "RUNNING", time=duration(max(0, time.time() - step.started_at))))
+            rows.append(Row(title, "RUNNING", time=time_of_step(step)))
         else:
             rows.append(Row(title, "WAITING"))
     return rows
@@ -73,10 +72,12 @@ def heading(status: Status, width: int) -> Text:
         title.append(" (pausing)" if status.status == "running" else " (paused)", "yellow")
     title.append(f"  {status.type} · {duration(status.elapsed_seconds)}", "dim")
     alarm = Text.assemble((" NO SANDBOX ", "bold white on red")) if status.sandbox == "none" else Text()
-    return Text("\n").join([_ends(title, alarm, width), _ends(_progress(status), _cost(status, width // 6), width)])
+    return Text("\n").join(
+        [_left_and_right(title, alarm, width), _left_and_right(_progress(status), _cost(status, width // 6), width)]
+    )
 
 
-def _ends(left: Text, right: Text, width: int) -> Text:
+def _left_and_right(left: Text, right: Text, width: int) -> Text:
     left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis", pad=True)
     return Text.assemble(left, " ", right)
 
@@ -85,7 +86,7 @@ def _progress(status: Status) -> Text:
     if status.type == "iterative":
         return Text(f"round {status.iteration}")
     if status.type == "autoresearch":
-        line = Text(f"attempt {status.iteration} · {sum(row.outcome == 'keep' for row in status.iterations)} kept")
+        line = Text(f"attempt {status.iteration} · {count_keeps(status)} kept")
         if status.best_metric is not None:
             line.append(f" · best {status.best_metric:.6g}")
             line.append(f" ± {status.best_spread:.2g}" if status.best_spread else "", "dim")

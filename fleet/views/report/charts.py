@@ -99,6 +99,7 @@ def graph(report: Report) -> Graph | None:
 
 
 def _needs(report: Report) -> dict[str, list[str]]:
+    """Return each node's dependencies: the plan's, the reviewer's on the builders, and the result branch's."""
     workers = report.outline.workers
     needs = {worker.id: list(worker.depends_on) for worker in workers}
     reviewers = [worker.id for worker in workers if worker.type == "reviewer"]

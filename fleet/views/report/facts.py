@@ -141,13 +141,13 @@ def gather(layout: Layout) -> Report:
     watch = Watch(layout)
     status, state = watch.read(), watch.state
     report = Report(status, state, watch.outline, watch.curve, time.time(), list(_next_steps(status, state)))
-    incomplete = []
+    incomplete = 0
     for job in job_records(layout, state):
         report.flagged += flags_of(job)
-        incomplete += [job.key] if {FOLDER_GONE, LOG_FULL} & set(job.gaps) else []
+        incomplete += FOLDER_GONE in job.gaps or LOG_FULL in job.gaps
         report.refused += ((job.who, why) for why in job.observed.refused or ())
     if incomplete:
-        logs = f"The logs of {count(len(incomplete), 'job')} are gone or cut short"
+        logs = f"The logs of {count(incomplete, 'job')} are gone or cut short"
         report.omissions.append(f"{logs}, so flagged commands and refused connections may be missing.")
     report.refused = list(dict.fromkeys(report.refused))
     report.flagged = list({(flag.who, flag.command): flag for flag in report.flagged}.values())
