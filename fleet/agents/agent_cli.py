@@ -3,23 +3,22 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
 
 from fleet.agents.credentials import Credentials
 from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Login, Model, Provider, Request, Site
-from fleet.agents.types import Tool
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 NO_OWN_SANDBOX = "The CLI's own sandbox does not work on this machine either: its shell is not confined."
 UNCONFINED_SHELL = "{} has no sandbox that fleet can use: its shell is not confined."
 
 
-class ToolNames(NamedTuple):
+class ToolNames:
     """One CLI's names for fleet's tools."""
 
-    names: Mapping[Tool, tuple[str, ...]]
-    never: tuple[str, ...] = ()  # the CLI's other tools: no worker has them, so denying one is harmless
+    def __init__(self, *, never: tuple[str, ...], **names: tuple[str, ...]) -> None:
+        self.names = names
+        self.never = never  # the CLI's other tools: no worker has them, so denying one is harmless
 
     def allowed(self, request: Request) -> list[str]:
         """Return the exact list of tools that the CLI may offer the model."""
@@ -45,7 +44,18 @@ class AgentCli(Provider):
         return None
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return self.find_credentials(request, environ).login
+        found = self.find_credentials(request, environ)
+        return Login(found.source, found.fix, found.expires_at)
+
+
+class SelfPricedCli(AgentCli):
+    """A CLI that prices responses by the user's settings, or by its own catalogue."""
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        cli, found = self.program, self.find_credentials(request, environ)
+        otherwise = f"so unless {cli} knows one, fleet cannot stop it at a cap"
+        fix = f"Give the model a `cost` in {cli}'s settings (zeros if it is free), or set max_turns or timeout_seconds."
+        return [Model((found.model,), otherwise, fix)] if found.model and found.model not in found.priced else []
 
 
 def flags(values: Mapping[str, object]) -> list[str]:
@@ -75,13 +85,6 @@ def serve_tools(allowed: Collection[str], site: Site, folder: AgentFolder) -> li
 def fallback(request: Request) -> str | None:
     """Return the fallback model, unless it is the main one."""
     return None if request.fallback_model == request.model else request.fallback_model
-
-
-def self_priced_models(cli: str, model: str, priced: Collection[str]) -> list[Model]:
-    """Return `Provider.models` for a CLI that prices responses by the user's settings, or by its own catalogue."""
-    otherwise = f"so unless {cli} knows one, fleet cannot stop it at a cap"
-    fix = f"Give the model a `cost` in {cli}'s settings (zeros if it is free), or set max_turns or timeout_seconds."
-    return [Model((model,), otherwise, fix)] if model and model not in priced else []
 
 
 def own_sandbox_works() -> bool:

@@ -59,6 +59,3 @@ class Command(Provider):
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         return Invocation(request.command, {}), CommandReader()
-
-
-PROVIDER = Command()

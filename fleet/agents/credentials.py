@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fleet.agents.home import AgentFolder, read_settings, user_folder
-from fleet.agents.provider import Invocation, Login
+from fleet.agents.provider import Invocation
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 
@@ -30,7 +30,11 @@ class Credentials:
 
     def __init__(self, environ: Mapping[str, str], fix: str) -> None:
         self.environ = environ
-        self.login = Login(None, fix)
+        self.source: str | None = None  # this and the next two are the fields of `Login`
+        self.fix = fix
+        self.expires_at: float | None = None
+        self.model = ""  # empty for the CLI's own choice
+        self.priced: set[str] = set()  # the models that the user has priced, perhaps at nothing
         self.subscription = False
         self.env = {name: environ[name] for name in CERTIFICATES if _holds_certificates(environ.get(name))}
         self.read = list(self.env.values())
@@ -41,22 +45,23 @@ class Credentials:
 
     def found(self, source: str) -> None:
         """Name the login's source, unless one that takes precedence has been found."""
-        self.login = self.login._replace(source=self.login.source or source)
-
-    def advise(self, fix: str) -> None:
-        """Set what the user is told to do if the login is missing or stale."""
-        self.login = self.login._replace(fix=fix)
+        self.source = self.source or source
 
     def subscribe(self, source: str, fix: str, expires_at: float) -> None:
         """Record a subscription login, which expires and which `fix` renews."""
-        self.login = Login(source, fix, expires_at or None)
+        self.source, self.fix, self.expires_at = source, fix, expires_at or None
         self.subscription = True
 
-    def set_secret(self, name: str, value: str) -> None:
-        """Give the CLI a variable that is redacted from output and kept out of the agent's shell."""
-        self.env[name] = value
-        self.hidden.append(name)
-        self.secrets.append(value)
+    def set_secret(self, name: str, value: str | None, source: str | None = None) -> None:
+        """Give the CLI a variable, unless it is empty, that is redacted from output and kept out of the agent's shell.
+
+        With a `source`, it is the login.
+        """
+        if value:
+            self.env[name] = value
+            self.hidden.append(name)
+            self.secrets.append(value)
+            self.source = self.source or source
 
     def note_headers(self, headers: Mapping[str, object]) -> None:
         """Mark for redaction the values of those HTTP headers that look like a login."""
@@ -79,8 +84,7 @@ class Credentials:
         profile |= self._aws_section("AWS_SHARED_CREDENTIALS_FILE", "credentials", name)
         if not any(variable.startswith("AWS_") for variable in self.hidden):
             for variable in _AWS_KEYS:
-                if profile.get(variable.lower()):
-                    self.set_secret(variable, profile[variable.lower()])
+                self.set_secret(variable, profile.get(variable.lower()))
             if "aws_access_key_id" not in profile:  # single sign-on or a role, which work if granted
                 self.take(("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"))
         region = self.environ.get("AWS_REGION") or self.environ.get("AWS_DEFAULT_REGION") or profile.get("region")

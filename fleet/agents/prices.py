@@ -43,7 +43,7 @@ class Prices:
     def rates(self, model: str) -> Rates | None:
         """Return a model's rates. The first call takes most of a second, so make it while the model is thinking."""
         if model not in self._rates and len(self._rates) < MAX_MODELS:
-            listed, self._rates[model] = _ask(model, *self._relatives(model)) or (model, None)
+            listed, self._rates[model] = ask_all([[model, *self._relatives(model)]])[0] or (model, None)
             if listed != model:
                 self.stand_ins[model] = listed
         return self._rates.get(model)
@@ -59,11 +59,6 @@ class Prices:
         for kind, tokens in zip(Usage._fields, usage, strict=True):
             total += tokens * [rate for threshold, rate in rates[kind] if usage.sent > threshold][-1]
         return total / 1e6
-
-
-def _ask(model: str, *relatives: str) -> tuple[str, Rates] | None:
-    """Return the name and rates of the first of these models that has a price."""
-    return ask_all([[model, *relatives]])[0]
 
 
 def ask_all(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:

@@ -99,11 +99,13 @@ def tool_result(text: str, failed: bool) -> list[Event]:
 class StreamReader(Reader):
     """Reads one JSON object a line. A subclass reports the outcome through `succeed` and `fail`."""
 
-    def __init__(self, request: Request, subscription: bool) -> None:
+    def __init__(self, request: Request, subscription: bool = False) -> None:
         super().__init__()
         self._request = request
         self._prices = Prices()
         self._subscription = subscription
+        self._model = ""
+        self._id: str | None = None  # it becomes `session` once there is a conversation to resume
         self._notes: list[Event] = []
         self._outcome: Conclusion | None = None
 
@@ -140,6 +142,11 @@ class StreamReader(Reader):
         self._outcome = Conclusion(cause, one_line(plain(failure.reason), 400), failure.retry_at)
         return [Event("error", self._outcome.reason)]
 
+    def fail_early(self, failure: Conclusion) -> list[Event]:
+        """Record an error that the CLI would retry. Retries are hopeless against a limit or a refused login."""
+        self.hopeless |= failure.cause != "failed"
+        return self.fail(failure)
+
     def recover(self) -> None:
         """Forget an earlier error, now that the model answers, unless fleet is stopping the CLI for it."""
         if not self.hopeless:
@@ -160,7 +167,6 @@ class SelfPricedReader(StreamReader):
     def __init__(self, request: Request, priced: Collection[str], subscription: bool = False) -> None:
         super().__init__(request, subscription)
         self._priced = priced  # the models that the user has priced, so that 0 means free
-        self._model = ""
 
     def charge_as_reported(self, usage: Usage, cost: float) -> None:
         self.charge(usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage))

@@ -1,7 +1,10 @@
 """The model providers that pi and opencode know by themselves, under pi's names. Any other needs its URL given."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from fleet.agents.stream import Data
 
 NEVER = 4e12  # as an expiry, in milliseconds: a CLI then uses a token for as long as it works, and never renews it
 
@@ -58,3 +61,9 @@ _FAMILIES = {
 def makers_of(model: str) -> tuple[str, ...]:
     """Return the vendors that serve a model which is named without one."""
     return next((names for family, names in _FAMILIES.items() if re.match(family, model)), ())
+
+
+def with_login(known: Mapping[str, Vendor], environ: Mapping[str, str], entries: Data, logins: Data) -> list[str]:
+    """Return the vendors that have an entry or a login in a CLI's files, or a key in `environ`, in that order."""
+    keyed = {name for name, vendor in known.items() if any(map(environ.get, vendor.keys))}
+    return [name for name in (*entries.table, *logins.table, *known) if entries[name] or logins[name] or name in keyed]

@@ -35,14 +35,11 @@ def sign(descriptor: int, pid: int) -> None:
 
 def holder(path: Path) -> int | None:
     """Return the pid that signed a held lock, 0 if nobody has signed it, or None if the lock is free."""
-    try:
-        with open(path, "rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return int(file.read().strip() or 0)
-    except FileNotFoundError:
-        pass
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(file.read().strip() or 0)
     return None
 
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ from fleet.sandbox.filesystem import FileSystem
 from fleet.sandbox.memory import limit_memory
 from fleet.sandbox.paths import is_program, within_any
 from fleet.sandbox.rights import Network, Process, Program, Rights, Sandbox
-from fleet.sandbox.spawn import EXEC, Descriptors, exit_code, shell_command, spawn
+from fleet.sandbox.spawn import EXEC, Descriptors, Spawned, shell_command, spawn
 from fleet.sandbox.toolchains import Toolchains
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ class Bubblewrap(Sandbox):
         toolchains = Toolchains(launcher, trees, next(iter(program.argv), ""))
         own = {**toolchains.variables, "HOME": home, "TMPDIR": "/tmp"}
         process = _Confined()
-        try:
+        with process.starting("sandbox"):
             exit_ = None
             if rights.network != Network():
                 from fleet.sandbox.network.exit import LISTENERS, NetworkExit
@@ -75,12 +74,6 @@ class Bubblewrap(Sandbox):
             if exit_:
                 exit_.open(process.init_pid, program.stderr)
             os.read(ready, 1)  # empty if bubblewrap failed, which it has then said on the job's stderr
-        except BaseException as error:
-            process.kill()
-            process.wait()
-            if isinstance(error, OSError):
-                raise FleetError(f"The sandbox could not start: {error}. Run `fleet doctor`.") from error
-            raise
         if rights.memory_mb:
             process.cleanup.callback(limit_memory(rights.memory_mb, process.members, process, program.stderr))
         return process
@@ -97,13 +90,8 @@ def find_bwrap(launcher: Mapping[str, str], untrusted: Sequence[str]) -> str:
     )
 
 
-class _Confined(Process):
-    """A job under bubblewrap. `cleanup` is closed once nothing of the job is left."""
-
-    def __init__(self) -> None:
-        self.cleanup = contextlib.ExitStack()
-        self._bwrap: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
+class _Confined(Spawned):
+    """A job under bubblewrap, which is its `child`."""
 
     def launch(self, bwrap: str, words: list[str], command: list[str], program: Program, passed: Descriptors) -> None:
         """Start bubblewrap. Its options and the job's variables go through a pipe, so that no argv shows them.
@@ -119,29 +107,23 @@ class _Confined(Process):
         with contextlib.suppress(BrokenPipeError), open(writer, "wb") as file:
             with open(reader, "rb"):
                 argv = [bwrap, "--args", str(reader), "--", *command]
-                self._bwrap = spawn(argv, program, [reader, *passed.numbers], {})
+                self.child = spawn(argv, program, [reader, *passed.numbers], {})
             file.write(os.fsencode("\0".join(words) + "\0"))
-
-    def wait(self) -> int:
-        status = self._bwrap.wait() if self._bwrap else 1
-        with self._lock:
-            self.cleanup.close()
-        return exit_code(status)
 
     def interrupt(self) -> None:
         self._signal(2, signal.SIGINT)
 
     def kill(self) -> None:
-        if not self._signal(1, signal.SIGKILL) and self._bwrap:
-            self._bwrap.kill()
+        if not self._signal(1, signal.SIGKILL) and self.child:
+            self.child.kill()
 
     def members(self) -> "list[psutil.Process]":
         import psutil
 
-        if self._bwrap is None or self._bwrap.returncode is not None:
+        if self.child is None or self.child.returncode is not None:
             return []
         try:
-            return psutil.Process(self._bwrap.pid).children(recursive=True)
+            return psutil.Process(self.child.pid).children(recursive=True)
         except psutil.Error:
             return []
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import system
-from fleet.sandbox.paths import clean, list_folder, parents, refuse_links, steps, within_any
+from fleet.sandbox.paths import clean, list_folder, nearest, parents, refuse_links, steps, within_any
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
 
@@ -41,7 +41,7 @@ class FileSystem:
         for path in sorted(toolchains.paths):
             self._add_toolchain(path, rights)
         for path in sorted(toolchains.hidden):
-            if self._mount_above(path) not in self._granted:
+            if nearest(path, self.nodes) not in self._granted:
                 self._hide(path)
             self._hide(ASIDE + path)
         for path in sorted(self._with_aliases(rights.hidden)):
@@ -53,7 +53,7 @@ class FileSystem:
 
     def on_host(self, path: str) -> str | None:
         """The host's path for what the job sees at `path`; None where no folder of the host is shown."""
-        holder = path if path in self.nodes else self._mount_above(path)
+        holder = path if path in self.nodes else nearest(path, self.nodes)
         if holder is None or self.nodes[holder].kind not in ("bind", "device"):
             return None
         return os.path.join(self.nodes[holder].source, *steps(holder, path))
@@ -67,7 +67,7 @@ class FileSystem:
         return [name for folder in folders for name in (folder, ASIDE + folder) if name == folder or self.shows(name)]
 
     def is_writable(self, path: str) -> bool:
-        holder = path if path in self.nodes else self._mount_above(path)
+        holder = path if path in self.nodes else nearest(path, self.nodes)
         return holder is not None and self.nodes[holder].writable
 
     def make_mount_points(self) -> None:
@@ -91,10 +91,6 @@ class FileSystem:
                 else:
                     os.unlink(path)
 
-    def _mount_above(self, path: str) -> str | None:
-        """Return the nearest path above `path` that has a node."""
-        return next((above for above in parents(path) if above in self.nodes), None)
-
     def _add_granted(self, rights: Rights) -> None:
         trees = {clean(mount.source) for mount in rights.mounts}
         for mount in rights.mounts:
@@ -103,7 +99,7 @@ class FileSystem:
                 continue
             if within_any(target, system.FOLDERS):  # the system's own links, such as /lib, are trusted
                 target = os.path.realpath(target)
-            elif tree := next((above for above in parents(source) if above in trees), None):
+            elif tree := nearest(source, trees):
                 refuse_links(tree, steps(tree, source), target)
             self.nodes[target] = FileNode("bind", source, mount.writable)
             self._granted.add(target)
@@ -119,14 +115,14 @@ class FileSystem:
                 nodes[path] = FileNode("copy" if os.path.isfile(path) else "bind", path)
         nodes |= {path: FileNode("text", text) for path, text in system.generated_files(home).items()}
         for path, node in nodes.items():
-            if self._mount_above(path) is None:
+            if nearest(path, self.nodes) is None:
                 self.nodes.setdefault(path, node)
         for device in (rights.gpu_devices or system.gpu_devices()) if rights.gpu else ():
             self.nodes[device] = FileNode("device", device)
 
     def _protect(self, path: str) -> None:
         """Make fleet's own code read-only in a writable workspace, since that code runs outside the sandbox."""
-        holder = self._mount_above(path)
+        holder = nearest(path, self.nodes)
         if holder and self.nodes[holder] == FileNode("bind", holder, True) and not os.path.islink(path):
             self.nodes.setdefault(path, FileNode("bind", path))
 
@@ -134,7 +130,7 @@ class FileSystem:
         """Show a toolchain's path, unless the mount around it has something there or in the way."""
         if path in self.nodes or within_any(path, rights.hidden):
             return
-        holder = self._mount_above(path)
+        holder = nearest(path, self.nodes)
         if holder is not None:
             above = self.nodes[holder]
             if above.kind != "bind" or above.source == holder:
@@ -175,7 +171,7 @@ class FileSystem:
         immovable: dict[str, FileNode] = {}
         rebuilt: dict[str, str] = {}
         for target, node in self.in_order():
-            holder = self._mount_above(target)
+            holder = nearest(target, self.nodes)
             if holder is None or self.nodes[holder].kind != "bind":
                 continue
             above, names = self.nodes[holder], steps(holder, target)

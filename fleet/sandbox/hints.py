@@ -102,7 +102,6 @@ def hint(
 
 
 def _paths(line: str) -> list[str]:
-    """Return the absolute paths that a line of output names."""
     return [clean(quoted or bare.rstrip(".")) for quoted, bare in _PATH.findall(line) if "\0" not in line]
 
 

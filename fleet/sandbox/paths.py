@@ -1,7 +1,7 @@
 """Arithmetic on absolute paths, as strings: pathlib is too slow for a few thousand mounts a job."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from fleet.base.errors import FleetError
 
@@ -25,6 +25,11 @@ def parents(path: str) -> Iterator[str]:
     while path != "/":
         path = path.rpartition("/")[0] or "/"
         yield path
+
+
+def nearest(path: str, among: Container[str]) -> str | None:
+    """Return the nearest folder above `path` that is in `among`."""
+    return next((above for above in parents(path) if above in among), None)
 
 
 def steps(folder: str, path: str) -> list[str]:

@@ -1,13 +1,13 @@
-"""Starting a job's processes, in the same way for every back end."""
+"""Starting a job's processes and waiting for them, in the same way for every back end."""
 
 import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from fleet.base.errors import FleetError
-from fleet.sandbox.rights import Program
+from fleet.sandbox.rights import Process, Program
 
 # The last step before a job's program, so that a missing one fails alike on every back end.
 EXEC = """
@@ -26,9 +26,34 @@ def shell_command(script: str, argv: Sequence[str]) -> list[str]:
     return ["/bin/sh", "-c", script, "fleet", *argv]
 
 
-def exit_code(status: int) -> int:
-    """Convert Popen's status to a shell's, where death by a signal is 128 plus its number."""
-    return 128 - status if status < 0 else status
+class Spawned(Process):
+    """A job whose outermost process is `child`. `cleanup` is closed once nothing of the job is left."""
+
+    def __init__(self) -> None:
+        self.child: subprocess.Popen[bytes] | None = None
+        self.cleanup = contextlib.ExitStack()
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def starting(self, what: str, *errors: type[Exception]) -> Iterator[None]:
+        """End whatever has started if the block fails. An OSError, or one of `errors`, becomes a FleetError."""
+        try:
+            yield
+        except BaseException as error:
+            self.kill()
+            self.wait()
+            if isinstance(error, (OSError, *errors)):
+                raise FleetError(f"The {what} could not start: {error}. Run `fleet doctor`.") from error
+            raise
+
+    def wait(self) -> int:
+        status = self.child.wait() if self.child else 1
+        with self._lock:
+            self._finish()
+        return 128 - status if status < 0 else status  # as a shell reports death by a signal
+
+    def _finish(self) -> None:
+        self.cleanup.close()
 
 
 def spawn(

@@ -4,54 +4,49 @@ import contextlib
 import os
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Iterator
 
 import psutil
 
 from fleet.sandbox.memory import limit_memory
-from fleet.sandbox.rights import Process, Rights
-from fleet.sandbox.spawn import exit_code
+from fleet.sandbox.rights import Rights
+from fleet.sandbox.spawn import Spawned
 
 MARK = "FLEET_JOB_TMP"  # in each such job's environment: its private temp folder
 _KILL_TIMEOUT = 10.0  # seconds; a process that is stuck in the kernel cannot be killed
 
 
-class MarkedProcess(Process):
-    """A job whose processes are found by `find_strays`.
+class MarkedProcess(Spawned):
+    """A job whose processes are found by `find_strays`."""
 
-    `child` leads a session. `cleanup` is closed once nothing of the job is left.
-    """
+    program: subprocess.Popen[bytes] | psutil.Process  # which `interrupt` signals
 
-    def __init__(
-        self, child: subprocess.Popen[bytes], rights: Rights, stderr: int, cleanup: contextlib.ExitStack
-    ) -> None:
-        self._child = child
-        self.program: subprocess.Popen[bytes] | psutil.Process = child  # which `interrupt` signals
-        self._tmp = rights.tmp
-        self._over = False  # from then on the session's number may be somebody else's
-        self._lock = threading.Lock()
-        self._cleanup = cleanup
-        if rights.memory_mb:
-            end = limit_memory(rights.memory_mb, lambda: find_strays(rights.tmp, child.pid), self, stderr)
-            self._cleanup.callback(end)
+    def __init__(self, rights: Rights) -> None:
+        super().__init__()
+        self._rights = rights
+        self._session: int | None = None  # None again once the job is over, when the number may be reused
 
-    def wait(self) -> int:
-        status = self._child.wait()
-        with self._lock:
-            self.kill()
-            self._over = True
-            self._cleanup.close()
-        return exit_code(status)
+    def adopt(self, child: subprocess.Popen[bytes], stderr: int) -> None:
+        """Take charge of the job's outermost process, which leads a session."""
+        self.child = self.program = child
+        self._session = child.pid
+        if megabytes := self._rights.memory_mb:
+            end_watch = limit_memory(megabytes, lambda: find_strays(self._rights.tmp, child.pid), self, stderr)
+            self.cleanup.callback(end_watch)
 
     def interrupt(self) -> None:
         with contextlib.suppress(psutil.Error):
             self.program.send_signal(signal.SIGINT)
 
     def kill(self) -> None:
-        if not self._over:
-            end_strays(self._tmp, self._child.pid)
+        if session := self._session:
+            end_strays(self._rights.tmp, session)
+
+    def _finish(self) -> None:
+        self.kill()
+        self._session = None
+        super()._finish()
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Mapping
 
-from fleet.base.errors import FleetError
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
 from fleet.sandbox.rights import Process, Program, Rights, Sandbox
 from fleet.sandbox.spawn import EXEC, shell_command, spawn
@@ -24,24 +23,16 @@ class Unconfined(Sandbox):
     def start(self, program: Program, rights: Rights, launcher: Mapping[str, str]) -> Process:
         toolchains = Toolchains(launcher)
         own = {name: launcher[name] for name in PROXY_VARIABLES if name in launcher}
-        cleanup = contextlib.ExitStack()
-        try:
-            tmp = cleanup.enter_context(short_name(rights.tmp))
+        process = MarkedProcess(rights)
+        with process.starting("job"):
+            tmp = process.cleanup.enter_context(short_name(rights.tmp))
             own |= {**toolchains.variables, "HOME": rights.home, "TMPDIR": tmp}
             for name in toolchains.version_files:
-                _link(os.path.join(real_home(launcher), name), os.path.join(rights.home, name))
+                link = os.path.join(rights.home, name)
+                os.makedirs(os.path.dirname(link), exist_ok=True)
+                with contextlib.suppress(FileExistsError):
+                    os.symlink(os.path.join(real_home(launcher), name), link)
             argv = shell_command(EXEC, program.argv)
             environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
-            child = spawn(argv, program, [], environment, rights.cwd)
-        except BaseException as error:
-            cleanup.close()
-            if isinstance(error, OSError):
-                raise FleetError(f"The job could not start: {error}. Run `fleet doctor`.") from error
-            raise
-        return MarkedProcess(child, rights, program.stderr, cleanup)
-
-
-def _link(source: str, link: str) -> None:
-    os.makedirs(os.path.dirname(link), exist_ok=True)
-    with contextlib.suppress(FileExistsError):
-        os.symlink(source, link)
+            process.adopt(spawn(argv, program, [], environment, rights.cwd), program.stderr)
+        return process

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import tomllib
-from importlib import import_module
 
 import pytest
 
@@ -48,7 +47,7 @@ def test_refusals(name, keys, refusal):
 
 @pytest.mark.parametrize("name", CLIS)
 def test_every_cli_has_a_tool_for_each_of_every_types(name):
-    toolbox = import_module(PROVIDERS[name]).TOOLS
+    toolbox = provider(name).tools
     for kind in TYPES.values():
         assert provider(name).refusal(Request(name, kind.tools)) is None
         assert all(toolbox.allowed(Request(name, (tool,))) for tool in kind.tools)
@@ -63,7 +62,7 @@ def test_a_plans_variable_that_chooses_an_endpoint_or_a_login_is_a_grant():
 
 
 def test_providers_import_the_standard_library_only():
-    code = "import sys; before = set(sys.modules); import " + ", ".join(PROVIDERS.values())
+    code = "import sys; before = set(sys.modules); import " + ", ".join(f"fleet.agents.{name}" for name in PROVIDERS)
     code += "; print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert set(loaded.split()) - sys.stdlib_module_names == {"fleet"}

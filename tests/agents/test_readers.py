@@ -27,7 +27,7 @@ def one_priced_model():
     rates = {kind: [(-1, 1000.0)] for kind in prices.Usage._fields}
     with pytest.MonkeyPatch.context() as patch:
         listed = ("priced", "claude-poem-3-1")
-        patch.setattr(prices, "_ask", lambda *names: next(((name, rates) for name in names if name in listed), None))
+        patch.setattr(prices, "ask_all", lambda asked: [next(((n, rates) for n in asked[0] if n in listed), None)])
         yield
 
 

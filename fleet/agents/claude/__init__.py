@@ -11,17 +11,6 @@ from fleet.agents.claude.reader import ClaudeReader, earlier_releases
 from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
-TOOLS = ToolNames(
-    {
-        "read": ("Read",),
-        "search": ("Grep", "Glob"),
-        "write": ("Write",),
-        "edit": ("Edit", "NotebookEdit"),
-        "shell": ("Bash",),
-        "web": ("WebFetch", "WebSearch"),
-    },
-    never=("Agent", "Task", "Workflow", "Skill", "Monitor", "MultiEdit", "TodoWrite", "EnterWorktree"),
-)
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
 ALIAS = re.compile(r"(sonnet|opus|haiku|opusplan|best|default)(?:\[1m\])?", re.IGNORECASE)  # claude prices these
 QUIET = {
@@ -37,13 +26,21 @@ class Claude(AgentCli):
 
     program = "claude"
     install = "npm install -g @anthropic-ai/claude-code"
-    tools = TOOLS
+    tools = ToolNames(
+        read=("Read",),
+        search=("Grep", "Glob"),
+        write=("Write",),
+        edit=("Edit", "NotebookEdit"),
+        shell=("Bash",),
+        web=("WebFetch", "WebSearch"),
+        never=("Agent", "Task", "Workflow", "Skill", "Monitor", "MultiEdit", "TodoWrite", "EnterWorktree"),
+    )
     find_credentials = ClaudeCredentials
 
     def refusal(self, request: Request) -> str | None:
         names = [rule[1] if (rule := RULE.fullmatch(name)) else name for name in request.deny_tools]
         for name in request.deny_tools:
-            if (rule := RULE.fullmatch(name)) and rule[1] in TOOLS.names:
+            if (rule := RULE.fullmatch(name)) and rule[1] in self.tools.names:
                 return f"a rule takes claude's own name for a tool, as in Bash(git push *), not {name!r}"
         return super().refusal(request._replace(deny_tools=tuple(names)))
 
@@ -59,9 +56,12 @@ class Claude(AgentCli):
         credentials = ClaudeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="projects" if request.resume else None)
         request = request._replace(model=request.model or "sonnet")
-        tools = TOOLS.allowed(request)
+        tools = self.tools.allowed(request)
         confine_shell = "Bash" in tools and not site.sandboxed
-        own_sandbox = confine_shell and _has_relay(site) and own_sandbox_works()
+        has_relay = sys.platform == "darwin" or installed(("socat",), site.environ)  # its sandbox needs socat on Linux
+        own_sandbox = confine_shell and has_relay and own_sandbox_works()
+        # Claude's sandbox lets the shell write wherever the file tools may read, unless that is denied.
+        only_readable = [path for path in site.readable if not any(Path(w).is_relative_to(path) for w in site.writable)]
         settings = {
             **credentials.settings,
             "disableAllHooks": True,
@@ -70,7 +70,7 @@ class Claude(AgentCli):
                 "enabled": own_sandbox,
                 "failIfUnavailable": own_sandbox,  # or after one failure to start it, commands run without it
                 "allowUnsandboxedCommands": False,
-                "filesystem": {"allowWrite": site.writable, "denyWrite": _only_readable(site)},
+                "filesystem": {"allowWrite": site.writable, "denyWrite": only_readable},
                 "network": {"allowedDomains": []},
             },
         }
@@ -115,19 +115,6 @@ def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFo
     return {"allow": allow, "deny": deny}
 
 
-def _has_relay(site: Site) -> bool:
-    """Return whether socat is there, which claude's own sandbox needs on Linux."""
-    return sys.platform == "darwin" or installed(("socat",), site.environ)
-
-
-def _only_readable(site: Site) -> list[str]:
-    """Return the paths to deny writing: claude's sandbox lets the shell write wherever the file tools may read."""
-    return [path for path in site.readable if not any(Path(w).is_relative_to(path) for w in site.writable)]
-
-
 def _pattern(path: str) -> str:
     """Return a path as a permission rule spells it: with two leading slashes, and escaped as a glob."""
     return "/" + re.sub(r"([*?\[\]\\])", r"\\\1", path)
-
-
-PROVIDER = Claude()

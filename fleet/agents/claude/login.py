@@ -63,9 +63,9 @@ class ClaudeCredentials(Credentials):
             self.found(name)
         if "apiKeyHelper" in self.settings:
             self.found(f"apiKeyHelper in {self._folder / 'settings.json'}")
-        if not self.login.source:
+        if not self.source:
             self._use_saved_login()
-        if not self.login.source and "ANTHROPIC_BASE_URL" in self.env:
+        if not self.source and "ANTHROPIC_BASE_URL" in self.env:
             self.env["ANTHROPIC_AUTH_TOKEN"] = "none"  # claude will not start without one
             self.found("ANTHROPIC_BASE_URL, with no key")
 
@@ -77,6 +77,4 @@ class ClaudeCredentials(Credentials):
             self.subscribe(f"the subscription login in {path}", RENEW, saved["expiresAt"].number / 1000)
             return
         path = user_folder(self.environ, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
-        if key := read_settings(path)["primaryApiKey"].text:
-            self.set_secret("ANTHROPIC_API_KEY", key)
-            self.found(f"the API key in {path}")
+        self.set_secret("ANTHROPIC_API_KEY", read_settings(path)["primaryApiKey"].text, f"the API key in {path}")

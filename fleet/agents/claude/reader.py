@@ -15,7 +15,6 @@ class ClaudeReader(StreamReader):
     def __init__(self, request: Request, subscription: bool = False) -> None:
         super().__init__(request, subscription)
         self._prices = Prices(earlier_releases)
-        self._model = ""
         self._usage = Usage()  # of the latest response, as charged so far
         self._response = ""  # that response's id
         self._said_in = ""  # the id of the response that `message` is from
@@ -79,7 +78,6 @@ class ClaudeReader(StreamReader):
             self.turns += 1
 
     def _assistant(self, message: Data) -> list[Event]:
-        """Return one event for each block of a response."""
         if message["id"].text != self._response:  # after a broken stream, claude asks again without streaming
             self._begin(message, streamed=False)
         events = []

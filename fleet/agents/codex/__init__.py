@@ -10,18 +10,6 @@ from fleet.agents.codex.reader import CodexReader
 from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
-# Codex reads and searches through its shell. A worker without one gets the tool server's tools.
-TOOLS = ToolNames(
-    {
-        "read": ("read_file", "view_image"),
-        "search": ("list_files", "search_files"),
-        "write": ("write_file",),
-        "edit": ("edit_file", "apply_patch"),
-        "shell": ("exec_command",),
-        "web": ("web_search", "fetch_url"),
-    },
-    never=("spawn_agent",),
-)
 PATCHING = {"write_file", "edit_file", "apply_patch"}  # apply_patch both creates and changes files
 FEATURES_OFF = (
     *("apps", "plugins", "hooks", "goals", "memories", "tool_suggest", "image_generation", "sleep_tool"),
@@ -36,11 +24,20 @@ class Codex(AgentCli):
 
     program = "codex"
     install = "npm install -g @openai/codex"
-    tools = TOOLS
+    # Codex reads and searches through its shell. A worker without one gets the tool server's tools.
+    tools = ToolNames(
+        read=("read_file", "view_image"),
+        search=("list_files", "search_files"),
+        write=("write_file",),
+        edit=("edit_file", "apply_patch"),
+        shell=("exec_command",),
+        web=("web_search", "fetch_url"),
+        never=("spawn_agent",),
+    )
     find_credentials = CodexCredentials
 
     def refusal(self, request: Request) -> str | None:
-        tools = set(TOOLS.allowed(request))
+        tools = set(self.tools.allowed(request))
         if "exec_command" in tools and not tools >= PATCHING | {"read_file", "list_files", "search_files"}:
             return "codex works on files through its shell; to deny it a file tool, deny `shell` too"
         return super().refusal(request)
@@ -52,7 +49,7 @@ class Codex(AgentCli):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = CodexCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
-        tools = TOOLS.allowed(request)
+        tools = self.tools.allowed(request)
         shell = "exec_command" in tools
         mode = _sandbox_mode(tools, site)
         folders = [path for path in site.writable if not os.path.isfile(path)]  # a file stops codex's sandbox
@@ -129,6 +126,3 @@ def _toml(value: object) -> str:
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
-
-
-PROVIDER = Codex()

@@ -37,16 +37,15 @@ class CodexCredentials(Credentials):
             self.read.append(str(catalog))
             self.config["model_catalog_json"] = str(catalog)
         name = theirs["model_provider"].text or "openai"
-        entry = theirs["model_providers"][name]
         if name in LOCAL_PORTS:
             self._use_local(name)
         elif name != "openai":
-            self._use_entry(name, entry)
+            self._use_entry(name, theirs["model_providers"][name])
         elif url := environ.get("OPENAI_BASE_URL") or theirs["openai_base_url"].text:
             # As an entry of its own: the built-in one would first try WebSockets, for seconds.
             self._use_openai_login()
-            entry = Data({"name": "gateway", "base_url": url, "requires_openai_auth": bool(self.login.source)})
-            self.config |= {"model_provider": "gateway", "model_providers": {"gateway": entry.table}}
+            entry = {"name": "gateway", "base_url": url, "requires_openai_auth": bool(self.source)}
+            self.config |= {"model_provider": "gateway", "model_providers": {"gateway": entry}}
             self.endpoints.append(url)
             self.found(f"{url}, with no key")
         else:
@@ -72,13 +71,11 @@ class CodexCredentials(Credentials):
         self.endpoints.append(entry["base_url"].text)
         self.secrets.append(entry["experimental_bearer_token"].text)
         self.note_headers(entry["http_headers"].table | entry["query_params"].table)
-        for variable in filter(self.environ.get, (header.text for header in entry["env_http_headers"].items)):
-            self.set_secret(variable, self.environ[variable])
+        for header in entry["env_http_headers"].items:
+            self.set_secret(header.text, self.environ.get(header.text))
         if variable := entry["env_key"].text:
-            self.advise(f"set {variable}, which {self._path} names")
-            if self.environ.get(variable):
-                self.set_secret(variable, self.environ[variable])
-                self.found(variable)
+            self.fix = f"set {variable}, which {self._path} names"
+            self.set_secret(variable, self.environ.get(variable), variable)
         elif entry["requires_openai_auth"]:
             self._use_openai_login()
         else:
@@ -103,8 +100,7 @@ class CodexCredentials(Credentials):
             ("OPENAI_API_KEY", self.environ.get("OPENAI_API_KEY")),
         ):
             if key:
-                self.set_secret("CODEX_API_KEY", key)
-                self.found(source)
+                self.set_secret("CODEX_API_KEY", key, source)
                 return
 
     def _use_subscription(self, saved: Data, source: str) -> None:

@@ -26,23 +26,19 @@ class CodexReader(StreamReader):
         self._sessions = sessions
         rollout = _find_rollout(sessions)
         self._tail = FileTail(rollout, rollout.lstat().st_size) if rollout else None  # earlier jobs have been counted
-        self._thread: str | None = None
-        self._model = ""
         self._called = False  # the response under way has asked for a tool
 
     def read(self, event: Data) -> list[Event]:
         match event["type"].text:
             case "thread.started" if THREAD.fullmatch(event["thread_id"].text):
-                self._thread = event["thread_id"].text
+                self._id = event["thread_id"].text
             case "item.started":
                 self.poll()
                 return _started(event["item"])
             case "item.completed":
                 return self._completed(event["item"])
             case "error":
-                failure = _diagnose(event["message"].text)
-                self.hopeless |= failure.cause != "failed"
-                return self.fail(failure)
+                return self.fail_early(_diagnose(event["message"].text))
             case "turn.failed":
                 self.finished = True
                 self.fail(_diagnose(event["error"]["message"].text))  # an `error` event has shown it
@@ -90,7 +86,7 @@ class CodexReader(StreamReader):
                     self.turns += self._called
                     self._called = False
         if self.input_tokens or self._request.resume:
-            self.session = self._thread
+            self.session = self._id
         return []
 
 

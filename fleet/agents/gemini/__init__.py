@@ -12,17 +12,6 @@ from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
-TOOLS = ToolNames(
-    {
-        "read": ("read_file",),
-        "search": ("grep_search", "glob", "list_directory"),
-        "write": ("write_file",),
-        "edit": ("replace",),
-        "shell": ("run_shell_command",),
-        "web": ("google_web_search", "fetch_url"),  # its own web_fetch needs DNS, which a sandbox lacks
-    },
-    never=("invoke_agent", "activate_skill", "write_todos", "ask_user"),
-)
 # For each reasoning effort: the thinking level of Gemini 3 and later, and the thinking budget of Gemini 2.5.
 THINKING = {
     **dict.fromkeys(("none", "minimal", "low"), ("LOW", 1024)),
@@ -39,7 +28,15 @@ class Gemini(AgentCli):
 
     program = "gemini"
     install = "npm install -g @google/gemini-cli"
-    tools = TOOLS
+    tools = ToolNames(
+        read=("read_file",),
+        search=("grep_search", "glob", "list_directory"),
+        write=("write_file",),
+        edit=("replace",),
+        shell=("run_shell_command",),
+        web=("google_web_search", "fetch_url"),  # its own web_fetch needs DNS, which a sandbox lacks
+        never=("invoke_agent", "activate_skill", "write_todos", "ask_user"),
+    )
     find_credentials = GeminiCredentials
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
@@ -49,7 +46,7 @@ class Gemini(AgentCli):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = GeminiCredentials(request, site.environ)
         folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
-        tools = TOOLS.allowed(request)
+        tools = self.tools.allowed(request)
         shell = "run_shell_command" in tools
         settings = _settings(tools, site, folder) | _thinking(request.reasoning_effort)
         # `useExternal` skips a check of the login that would load the repository's .env files.
@@ -104,7 +101,6 @@ def _settings(tools: list[str], site: Site, folder: AgentFolder) -> dict[str, ob
 
 
 def _thinking(effort: str | None) -> dict[str, object]:
-    """Return the settings that give every Gemini model this reasoning effort."""
     if not effort:
         return {}
     level, budget = THINKING[effort]
@@ -113,6 +109,3 @@ def _thinking(effort: str | None) -> dict[str, object]:
         for name, thinking in (("chat-base-3", {"thinkingLevel": level}), ("chat-base-2.5", {"thinkingBudget": budget}))
     }
     return {"modelConfigs": {"customAliases": aliases}}
-
-
-PROVIDER = Gemini()

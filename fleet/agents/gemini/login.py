@@ -46,7 +46,7 @@ class GeminiCredentials(Credentials):
         if "GOOGLE_API_KEY" in self.env:
             self.found("GOOGLE_API_KEY")
         self.use_vertex([self.env.setdefault("GOOGLE_CLOUD_LOCATION", "global"), "global"])
-        self.advise("set GOOGLE_API_KEY, or GOOGLE_CLOUD_PROJECT and a service account's key")
+        self.fix = "set GOOGLE_API_KEY, or GOOGLE_CLOUD_PROJECT and a service account's key"
 
     def _use_subscription(self) -> None:
         path = self._folder / "oauth_creds.json"

@@ -21,7 +21,6 @@ class GeminiReader(StreamReader):
         super().__init__(request, subscription)
         self._tail = FileTail(usage)
         self._record = bytearray()  # the lines so far of one indented JSON object
-        self._id: str | None = None
         self._saying = ""  # text comes in pieces
         self._calling = False  # the latest event was a tool call
         self._asked = 0  # responses that asked for a tool
@@ -77,19 +76,14 @@ class GeminiReader(StreamReader):
                     usage = _usage(record)
                     self.charge(usage, self._prices.cost(record["model"].text, usage))
                     self._paid += main
-                case "gemini_cli.api_error" if main and not self._succeeded:
+                case "gemini_cli.api_error" if main and self._outcome != Conclusion("ok"):
                     failure = http_error(record["status_code"].count, _message(record["error"].text))
                     if failure.cause != "failed":
-                        self.hopeless = True
-                        events += self.fail(failure)
+                        events += self.fail_early(failure)
         self.turns = min(self._asked, self._paid)
         if self._asked or self._paid or self._request.resume:
             self.session = self._id
         return events
-
-    @property
-    def _succeeded(self) -> bool:
-        return self._outcome is not None and self._outcome.cause == "ok"
 
     def _records(self) -> Iterator[Data]:
         for line in self._tail.lines():

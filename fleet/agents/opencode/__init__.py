@@ -4,31 +4,12 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents.agent_cli import (
-    UNCONFINED_SHELL,
-    AgentCli,
-    ToolNames,
-    flags,
-    installed,
-    self_priced_models,
-    serve_tools,
-)
+from fleet.agents.agent_cli import UNCONFINED_SHELL, SelfPricedCli, ToolNames, flags, installed, serve_tools
 from fleet.agents.home import AgentFolder
 from fleet.agents.opencode.login import OpencodeCredentials
 from fleet.agents.opencode.reader import OpencodeReader
-from fleet.agents.provider import Invocation, Model, Reader, Request, Site
+from fleet.agents.provider import Invocation, Reader, Request, Site
 
-TOOLS = ToolNames(
-    {
-        "read": ("read",),
-        "search": ("grep", "glob"),
-        "write": ("write",),
-        "edit": ("edit", "apply_patch"),
-        "shell": ("bash",),
-        "web": ("webfetch", "websearch"),
-    },
-    never=("task", "skill", "todowrite", "question", "lsp"),
-)
 EDITING = {"write", "edit", "apply_patch"}  # opencode has one switch for all three
 SWITCHED_OFF = (
     *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS"),
@@ -37,22 +18,26 @@ SWITCHED_OFF = (
 PLUGIN = Path(__file__).with_name("plugin.js")
 
 
-class Opencode(AgentCli):
+class Opencode(SelfPricedCli):
     """Runs `opencode run` with settings of fleet's, and with plugin.js, which confines its tools."""
 
     program = "opencode"
     install = "npm install -g opencode-ai"
-    tools = TOOLS
+    tools = ToolNames(
+        read=("read",),
+        search=("grep", "glob"),
+        write=("write",),
+        edit=("edit", "apply_patch"),
+        shell=("bash",),
+        web=("webfetch", "websearch"),
+        never=("task", "skill", "todowrite", "question", "lsp"),
+    )
     find_credentials = OpencodeCredentials
-
-    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        credentials = OpencodeCredentials(request, environ)
-        return self_priced_models("opencode", credentials.model, credentials.priced)
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = OpencodeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="data" if request.resume else None)
-        tools = TOOLS.allowed(request)
+        tools = self.tools.allowed(request)
         stand_ins = _stand_ins(tools, site.environ)
         server = serve_tools(stand_ins.values(), site, folder)
         allowed = [f"fleet_{stand_ins[name]}" if name in stand_ins else name for name in tools if name != "apply_patch"]
@@ -93,6 +78,3 @@ def _stand_ins(tools: list[str], environ: Mapping[str, str]) -> dict[str, str]:
     names = {} if EDITING.issubset(tools) else {"write": "write_file", "edit": "edit_file"}
     names |= {} if installed(("rg",), environ) else {"grep": "search_files", "glob": "list_files"}
     return {name: names[name] for name in tools if name in names}
-
-
-PROVIDER = Opencode()

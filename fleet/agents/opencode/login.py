@@ -1,15 +1,17 @@
 """The one model provider that an opencode worker uses, from the user's variables and opencode's own files."""
 
+import functools
 import json
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from fleet.agents import vendors
 from fleet.agents.credentials import Credentials
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.provider import Request
 from fleet.agents.stream import Data
-from fleet.agents.vendors import NEVER, Vendor, makers_of
+from fleet.agents.vendors import NEVER, Vendor, makers_of, with_login
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 
@@ -49,7 +51,6 @@ class OpencodeCredentials(Credentials):
         self._missing = False  # a variable or file that the entry names
         entry = Data(self._resolve(self._entries[self.provider].table))
         self.config = {"enabled_providers": [self.provider], "provider": {self.provider: entry.table} if entry else {}}
-        # The models that the user has priced, perhaps at nothing.
         self.priced = {name for name in entry["models"].table if entry["models"][name]["cost"]}
         if self.provider:
             self._use_login(self._logins[self.provider])
@@ -59,24 +60,17 @@ class OpencodeCredentials(Credentials):
         paths = [self._folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
         paths += [expand(path, self.environ)] if (path := self.environ.get("OPENCODE_CONFIG")) else []
         layers = [*map(read_settings, paths), Data.parse(self.environ.get("OPENCODE_CONFIG_CONTENT", ""))]
-        merged: object = {}
-        for layer in layers:
-            merged = _merge(merged, layer.table)
-        return Data(merged)
+        return Data(functools.reduce(_merge, [layer.table for layer in layers]))
 
     def _choose(self, model: str) -> tuple[str, str]:
         """The provider (empty if there is none) and the model (empty for opencode's own choice)."""
         prefix, slash, rest = model.partition("/")
         if slash:
             return prefix, rest
-        usable = [name for name in (*self._entries.table, *self._logins.table, *BUILT_IN) if self._has_login(name)]
+        usable = with_login(BUILT_IN, self.environ, self._entries, self._logins)
         listed = [name for name in usable if model in self._entries[name]["models"].table]
         makers = makers_of(model)[-1:]
         return next(iter([*listed, *(name for name in makers if name in usable), *usable, *makers]), ""), model
-
-    def _has_login(self, name: str) -> bool:
-        keys = BUILT_IN[name].keys if name in BUILT_IN else ()
-        return bool(self._entries[name] or self._logins[name] or any(map(self.environ.get, keys)))
 
     def _resolve(self, value: object) -> object:
         """Fill in each {env:NAME} and {file:PATH}, since the worker has neither."""
@@ -91,7 +85,7 @@ class OpencodeCredentials(Credentials):
         if not found:
             self._missing = True
             need = f"set {name}" if kind == "env" else f"create {path}"
-            self.advise(f"{need}, which opencode's settings in {self._folder} name")
+            self.fix = f"{need}, which opencode's settings in {self._folder} name"
         self.hidden += [name] if kind == "env" else []
         return (found or "").strip()
 
@@ -130,8 +124,11 @@ class OpencodeCredentials(Credentials):
             self.secrets.append(settings["apiKey"].text)
             self.found(f"the provider {self.provider} in {self._folder}")
         known = BUILT_IN.get(self.provider, Vendor(()))
-        if keys := [*known.keys, *(name.text for name in entry["env"].items)]:
-            self._use_key(keys)
+        keys = [*known.keys, *(name.text for name in entry["env"].items)]
+        if keys and not (self.source or self._missing):
+            self.fix = f"set {keys[-1]}, or run `opencode auth login`"
+            if name := next(filter(self.environ.get, keys), None):
+                self.set_secret(name, self.environ[name], name)
         if self.provider in BUILT_IN:
             self._use_built_in(known, settings, redirected=bool(urls[0]))
         elif not any(urls) and not self._missing:
@@ -141,13 +138,6 @@ class OpencodeCredentials(Credentials):
             )
         elif not (self._missing or keys):  # a local server
             self.found(f"the provider {self.provider} in {self._folder}, with no key")
-
-    def _use_key(self, names: list[str]) -> None:
-        if not (self.login.source or self._missing):
-            self.advise(f"set {names[-1]}, or run `opencode auth login`")
-            if name := next(filter(self.environ.get, names), None):
-                self.set_secret(name, self.environ[name])
-                self.found(name)
 
     def _use_built_in(self, known: Vendor, settings: Data, *, redirected: bool) -> None:
         self.take(known.settings)
@@ -168,7 +158,7 @@ class OpencodeCredentials(Credentials):
             self.endpoints += [f"https://{resource}.openai.azure.com"] if resource else []
 
 
-def _merge(below: object, above: object) -> object:
+def _merge(below: Any, above: Any) -> Any:
     if isinstance(below, dict) and isinstance(above, dict):
         return below | {key: _merge(below.get(key), value) for key, value in above.items()}
     return above

@@ -64,9 +64,10 @@ class OpencodeReader(SelfPricedReader):
                 if self._streaming and self._unpaid:  # it broke off, and opencode will never report it
                     self._meter(self._unpaid.pop())
                 self._streaming = False
-                failure = _diagnose(event["message"].text, event["status"].count, event["wait"].number)
-                self.hopeless |= failure.cause != "failed"
-                return self.fail(failure)
+                failure = http_error(event["status"].count, event["message"].text)
+                if failure.cause == "rate_limit" and (wait := event["wait"].number):
+                    failure = failure._replace(retry_at=time.time() + wait)
+                return self.fail_early(failure)
             case "error":
                 self._answered = True
                 name, details = event["error"]["name"].text, event["error"]["data"]
@@ -100,8 +101,3 @@ class OpencodeReader(SelfPricedReader):
         while self._unpaid:  # stopped during a response or its tools
             self._meter(self._unpaid.popleft())
         return super().conclude(exit_code, stderr)
-
-
-def _diagnose(message: str, status: int, wait: float) -> Conclusion:
-    failure = http_error(status, message)
-    return failure._replace(retry_at=time.time() + wait) if wait and failure.cause == "rate_limit" else failure

@@ -1,47 +1,40 @@
 """The pi coding agent."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, installed, self_priced_models, serve_tools
+from fleet.agents.agent_cli import UNCONFINED_SHELL, SelfPricedCli, ToolNames, installed, serve_tools
 from fleet.agents.home import AgentFolder
 from fleet.agents.pi.login import PiCredentials
 from fleet.agents.pi.reader import PiReader
-from fleet.agents.provider import Invocation, Model, Reader, Request, Site
+from fleet.agents.provider import Invocation, Reader, Request, Site
 
-TOOLS = ToolNames(
-    {
-        "read": ("read",),
-        "search": ("grep", "find", "ls"),
-        "write": ("write",),
-        "edit": ("edit",),
-        "shell": ("bash",),
-        "web": ("fetch_url",),  # the tool server's
-    },
-    never=("powershell", "codemode"),
-)
 # The programs that a tool needs one of, and the tool server's stand-in for when there is none.
 NEEDS = {"grep": (("rg",), "search_files"), "find": (("fd", "fdfind"), "list_files")}
 EXTENSION = Path(__file__).with_name("extension.js")
 
 
-class Pi(AgentCli):
+class Pi(SelfPricedCli):
     """Runs `pi -p` with settings of fleet's, and with extension.js, which confines its tools."""
 
     program = "pi"
     install = "npm install -g @earendil-works/pi-coding-agent (it needs Node 22.19 or later)"
-    tools = TOOLS
+    tools = ToolNames(
+        read=("read",),
+        search=("grep", "find", "ls"),
+        write=("write",),
+        edit=("edit",),
+        shell=("bash",),
+        web=("fetch_url",),  # the tool server's
+        never=("powershell", "codemode"),
+    )
     find_credentials = PiCredentials
-
-    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
-        credentials = PiCredentials(request, environ)
-        return self_priced_models("pi", credentials.model, credentials.priced)
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = PiCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
-        tools = [_available(name, site.environ) for name in TOOLS.allowed(request)]
+        stand_ins = {tool: other for tool, (needs, other) in NEEDS.items() if not installed(needs, site.environ)}
+        tools = [stand_ins.get(name, name) for name in self.tools.allowed(request)]
         # Cache warming sends requests that the event stream does not show.
         own = {"shellCommandPrefix": credentials.unset, "cacheWarming": "off"}
         folder.write("settings.json", credentials.settings | own)
@@ -69,18 +62,7 @@ class Pi(AgentCli):
         return credentials.invocation(argv, env, folder), reader
 
 
-def _available(tool: str, environ: Mapping[str, str]) -> str:
-    """Return the tool or, if a program that it needs is missing, the tool server's stand-in."""
-    if tool not in NEEDS:
-        return tool
-    programs, stand_in = NEEDS[tool]
-    return tool if installed(programs, environ) else stand_in
-
-
 def _conversation(folder: AgentFolder, session: str) -> str:
     """Return the path of a session's file. Given an id from another working directory, pi would stop and ask."""
     files = (path.name for path in folder.path.glob("sessions/*.jsonl") if path.stem.endswith(session))
     return next((str(folder.inside / "sessions" / name) for name in files), session)
-
-
-PROVIDER = Pi()

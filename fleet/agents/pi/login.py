@@ -7,7 +7,7 @@ from fleet.agents.credentials import Credentials
 from fleet.agents.home import read_settings, user_folder
 from fleet.agents.provider import Request
 from fleet.agents.stream import Data
-from fleet.agents.vendors import BUILT_IN, NEVER, makers_of
+from fleet.agents.vendors import BUILT_IN, NEVER, makers_of, with_login
 from fleet.base.errors import FleetError
 
 FIX = "run `pi` and use /login, or set your model provider's API key"
@@ -27,7 +27,6 @@ class PiCredentials(Credentials):
         self.settings = {key: theirs[key].value for key in ("defaultThinkingLevel", "retry") if theirs[key]}
         self.files: dict[str, Mapping[str, object]] = {}
         entry = self._entries[self.provider]
-        # The models that the user has priced, perhaps at nothing.
         self.priced = {model["id"].text for model in entry["models"].items if model["cost"]}
         self.priced |= {name for name in entry["modelOverrides"].table if entry["modelOverrides"][name]["cost"]}
         if self.provider:
@@ -40,9 +39,9 @@ class PiCredentials(Credentials):
         if default and not model:
             return default, theirs["defaultModel"].text
         model = model or theirs["defaultModel"].text
-        known = [*self._entries.table, *self._logins.table, *BUILT_IN]
         prefix, slash, rest = model.partition("/")
-        usable = [name for name in [default, *known] if name and self._has_login(name)]
+        usable = [name for name in with_login(BUILT_IN, self.environ, self._entries, self._logins) if name]
+        usable.sort(key=lambda name: name != default)
         for name in usable:
             if any(model == listed["id"].text for listed in self._entries[name]["models"].items):
                 return (prefix, rest) if slash and prefix in usable else (name, model)
@@ -50,10 +49,6 @@ class PiCredentials(Credentials):
             return prefix, rest
         makers = makers_of(model)
         return next(iter([name for name in makers if name in usable] + usable + list(makers)), ""), model
-
-    def _has_login(self, name: str) -> bool:
-        keys = BUILT_IN[name].keys if name in BUILT_IN else ()
-        return bool(self._entries[name] or self._logins[name] or any(map(self.environ.get, keys)))
 
     def _use_login(self, saved: Data) -> None:
         path = self._folder / "auth.json"
@@ -96,8 +91,8 @@ class PiCredentials(Credentials):
         built_in = BUILT_IN[self.provider]
         if not redirected:
             self.endpoints += [f"https://{host}" for host in built_in.hosts]
-        if not self.login.source and built_in.keys:
-            self.advise(f"set {built_in.keys[-1]}, or run `pi` and use /login")
+        if not self.source and built_in.keys:
+            self.fix = f"set {built_in.keys[-1]}, or run `pi` and use /login"
             self.take(built_in.keys)
             for name in filter(self.environ.get, built_in.keys):
                 self.found(name)
@@ -120,7 +115,7 @@ class PiCredentials(Credentials):
         """Pass on the variables that a value names, and return whether all are set."""
         for name in VARIABLE.findall(value.replace("$$", "")):
             if not self.environ.get(name):
-                self.advise(f"set {name}, which pi's settings in {self._folder} name")
+                self.fix = f"set {name}, which pi's settings in {self._folder} name"
                 return False
             self.set_secret(name, self.environ[name])
         return True

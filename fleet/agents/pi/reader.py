@@ -9,7 +9,6 @@ from fleet.base.text import plain
 class PiReader(SelfPricedReader):
     """Charges each response as pi prices it, and takes the outcome from the last."""
 
-    _id: str | None = None
     _under_way = Data()  # the usage of a response that has begun
 
     def read(self, event: Data) -> list[Event]:
@@ -40,9 +39,7 @@ class PiReader(SelfPricedReader):
     def _response(self, message: Data) -> list[Event]:
         stop = message["stopReason"].text
         if stop in ("error", "aborted"):
-            failure = diagnose(message["errorMessage"].text)
-            self.hopeless |= failure.cause != "failed"
-            return self.fail(failure)
+            return self.fail_early(diagnose(message["errorMessage"].text))
         self.recover()
         self.session = self._id
         said = message["content"].prose

@@ -25,7 +25,6 @@ def enter_network(pid: int) -> None:
 
 
 def hand_over(channel: _socket.socket, family: int, address: str, port: int) -> None:
-    """Open a listening socket, and send its descriptor through the channel."""
     listener = _socket.socket(family)
     listener.bind((address, port))
     listener.listen(512)

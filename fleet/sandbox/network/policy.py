@@ -34,8 +34,6 @@ class Refused(Exception):
 
 
 class Target(NamedTuple):
-    """A host and a port to connect to."""
-
     host: str
     port: int
 
@@ -84,8 +82,6 @@ def is_public(text: str) -> bool:
 
 
 class NetworkPolicy:
-    """The rules for one job's connections, from its `Network`."""
-
     def __init__(self, network: Network, resolve: Resolver) -> None:
         self._public = network.public
         self._resolve = resolve

@@ -73,8 +73,6 @@ class Peer:
 
 
 class ProxyRequest(NamedTuple):
-    """What a job asks of the proxy."""
-
     target: Target
     head: h11.Request
     authority: str = ""  # this and `path` are empty for CONNECT
@@ -159,7 +157,6 @@ def _variable(launcher: Mapping[str, str], name: str) -> str:
 
 
 def _bypasses(target: Target, no_proxy: str) -> bool:
-    """Return whether a NO_PROXY list covers `target`."""
     address = as_address(target.host)
     for entry in no_proxy.replace(",", " ").split():
         if entry == "*":
@@ -226,8 +223,7 @@ class Proxy:
         addresses, upstream = self._route(request)
         with contextlib.ExitStack() as stack:
             if upstream and request.path and not addresses:
-                server = self._connect(stack, upstream.address)
-                _exchange(client, request, server, upstream)
+                _exchange(client, request, self._connect(stack, upstream.address), upstream)
                 return
             server = self._connect(stack, request.target, addresses, upstream)
             if request.path:
@@ -261,7 +257,6 @@ class Proxy:
 
 
 def _tunnel(sock: socket.socket, target: Target, upstream: Upstream) -> None:
-    """Ask the upstream proxy on `sock` for a tunnel to `target`."""
     proxy = Peer(sock, h11.CLIENT)
     headers = [(b"Host", str(target).encode()), *upstream.headers]
     proxy.send(h11.Request(method="CONNECT", target=str(target), headers=headers))

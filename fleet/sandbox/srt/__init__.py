@@ -1,6 +1,5 @@
 """The back end for macOS, on Anthropic's sandbox-runtime (srt). It also runs on Linux, where it is tested."""
 
-import contextlib
 import marshal
 import os
 import shlex
@@ -11,7 +10,6 @@ from collections.abc import Iterable, Mapping
 
 import psutil
 
-from fleet.base.errors import FleetError
 from fleet.sandbox.environment import job_environment, real_home, workspaces
 from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 from fleet.sandbox.paths import clean, parents, steps, within
@@ -58,24 +56,23 @@ class Srt(Sandbox):
         install = Install.find(launcher, trees)
         toolchains = Toolchains(launcher, trees, next(iter(program.argv), ""))
         rules = PathRules(rights, platform.real)
-        cleanup, process = contextlib.ExitStack(), None
-        try:
+        process = MarkedProcess(rights)
+        with process.starting("sandbox", psutil.Error):
             if rules.at(platform.real(str(TOOLS))) == "write":
                 TOOLS.mkdir(exist_ok=True)  # a rule protects only what exists
             rules.add_toolchains(toolchains, [str(TOOLS)], platform.system(install))
-            tmp = cleanup.enter_context(short_name(rights.tmp)) if platform.shares_loopback else rights.tmp
+            tmp = process.cleanup.enter_context(short_name(rights.tmp)) if platform.shares_loopback else rights.tmp
             rules.names.add(tmp)
             own = {**platform.variables(tmp), **toolchains.variables, "HOME": rights.home, "TMPDIR": tmp}
-            exit_ = (
-                NetworkExit(rights.network, launcher, program.on_connection) if rights.network != Network() else None
-            )
+            exit_ = None
             ours, theirs = socket.socketpair()
             with ours:
                 with Descriptors() as passed:
                     run = "exec " + shlex.join([PYTHON, "-I", "-S", _ENTRY, str(passed.add(theirs.detach()))])
                     ports = []
-                    if exit_:
-                        cleanup.callback(exit_.close)
+                    if rights.network != Network():
+                        exit_ = NetworkExit(rights.network, launcher, program.on_connection)
+                        process.cleanup.callback(exit_.close)
                         if platform.shares_loopback:
                             ports = exit_.listen_here()
                         else:
@@ -86,20 +83,12 @@ class Srt(Sandbox):
                     job = marshal.dumps((shell_command(EXEC, program.argv), environment, rights.cwd, links))
                     argv = platform.command_line(SrtJob(run, rights, rules, ports, install, launcher))
                     child = spawn(argv, program, passed.numbers, {MARK: rights.tmp})
-                process = MarkedProcess(child, rights, program.stderr, cleanup)
+                process.adopt(child, program.stderr)
                 if exit_:
                     exit_.open(lambda: _innermost(child).pid, program.stderr)
                 if ours.recv(1):  # empty if the sandbox failed, which it has then said on the job's stderr
                     process.program = _innermost(child)
                     ours.sendall(job)
-        except BaseException as error:
-            if process:
-                process.kill()
-                process.wait()
-            cleanup.close()
-            if isinstance(error, OSError | psutil.Error):
-                raise FleetError(f"The sandbox could not start: {error}. Run `fleet doctor`.") from error
-            raise
         return process
 
 

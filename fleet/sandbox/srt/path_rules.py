@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from fleet.sandbox.paths import clean, list_folder, parents, refuse_links, steps, within_any
+from fleet.sandbox.paths import clean, list_folder, nearest, parents, refuse_links, steps, within_any
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
 
@@ -15,7 +15,7 @@ Permission = Literal["none", "read", "write"]
 class PathRules:
     """What a job may do at each path. The deepest rule above a path decides; without one, it may not even read."""
 
-    def __init__(self, rights: Rights, real: Callable[[str], str] = os.path.realpath) -> None:
+    def __init__(self, rights: Rights, real: Callable[[str], str]) -> None:
         self._rules: dict[str, Permission] = {}
         self._real = real
         self.names: set[str] = set()  # other names for paths that the job may read, by way of links
@@ -24,7 +24,7 @@ class PathRules:
         trees = {clean(mount.source) for mount in rights.mounts}
         for mount in rights.mounts:
             source = clean(mount.source)
-            if tree := next((above for above in parents(source) if above in trees), None):
+            if tree := nearest(source, trees):
                 refuse_links(tree, steps(tree, source), source)
             self._set(source, "write" if mount.writable else "read")
             if os.path.exists(source) and real(mount.target) == real(source):
