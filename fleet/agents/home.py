@@ -15,7 +15,7 @@ FOLDER = ".fleet-agent"
 
 
 def user_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
-    """The folder that `variable` names, else `default` in the user's home."""
+    """Return the folder that `variable` names, else `default` in the user's home."""
     return expand(environ.get(variable) or f"~/{default}", environ)
 
 
@@ -25,7 +25,7 @@ def expand(path: str, environ: Mapping[str, str]) -> Path:
 
 
 def read_settings(path: Path) -> Data:
-    """One of the user's TOML or JSON files, which may have comments. A missing file is empty."""
+    """Read one of the user's TOML or JSON files, which may have comments. A missing file is empty."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         if path.suffix == ".toml":

@@ -75,7 +75,7 @@ def ask_all(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:
 
 
 def look_up(model: str) -> Rates | None:
-    """The rates of a model, also under the name that a gateway or a cloud gives it."""
+    """Return the rates of a model, also under the name that a gateway or a cloud gives it."""
     import genai_prices
     from genai_prices.types import TieredPrices
 

@@ -213,7 +213,7 @@ class FileTail:
         self._start = b""  # of a line that has not ended yet
 
     def lines(self) -> Iterator[bytes]:
-        """The lines completed since the last call."""
+        """Yield the lines completed since the last call."""
         if not (file := open_regular(self._path)):
             return
         with file:

@@ -23,7 +23,7 @@ def is_full(path: Path, said: str = "") -> bool:
 
 
 def lacks_room(error: BaseException) -> bool:
-    """Whether the error, or one that caused it, is a write that found no room."""
+    """Return whether the error, or one that caused it, is a write that found no room."""
     if isinstance(error, OSError) and error.errno in _ERRORS:
         return True
     return error.__cause__ is not None and lacks_room(error.__cause__)

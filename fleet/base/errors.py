@@ -22,5 +22,5 @@ _STAMP_AT_START = _stamp()
 
 
 def was_reinstalled(error: BaseException | None = None) -> bool:
-    """Whether fleet's files are no longer those that this process started from, or `error` says that one is gone."""
+    """Return whether fleet's files have changed since this process started, or `error` says that one is gone."""
     return isinstance(error, ImportError) or _stamp() != _STAMP_AT_START

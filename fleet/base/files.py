@@ -94,7 +94,7 @@ def remove(path: Path) -> None:
 
 
 def after_move(path: Path, old: Path, new: Path) -> Path:
-    """Where `path` is now, given that the folder `old` is now at `new`.
+    """Return where `path` is now, given that the folder `old` is now at `new`.
 
     The names in which both end did not change, so it is the folder above those that moved, with all that it holds.
     """

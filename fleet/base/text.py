@@ -22,7 +22,7 @@ def visible(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """A program's output without its terminal escapes, and without what it went back and wrote over."""
+    """Return a program's output without its terminal escapes, and without what it went back and wrote over."""
     text = _ESCAPE.sub(lambda found: _MOVES.get(found["action"], ""), _ERASED.sub("", text))
     return "\n".join(map(_last_written, text.split("\n"))) if "\r" in text or "\b" in text else text
 
@@ -54,13 +54,13 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def some(names: Sequence[str], most: int = 5, width: int = 200) -> str:
-    """The first few of these names on one line, and a count of the rest."""
+    """Return the first few of these names on one line, and a count of the rest."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(one_line(name, width) for name in names[:most]) + more
 
 
 def fence(text: str, label: str = "text") -> str:
-    """A Markdown code block that its content cannot close."""
+    """Return a Markdown code block that its content cannot close."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     ticks = "`" * max(3, longest + 1)
     return f"{ticks}{label}\n{text.rstrip()}\n{ticks}"

@@ -143,7 +143,7 @@ class _Confined(Spawned):
 
 
 def _inner_pid(pid: int) -> int | None:
-    """The number that a process has inside its sandbox."""
+    """Return the number that a process has inside its sandbox."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
         return next((int(line.split()[-1]) for line in status if line.startswith(b"NSpid:")), None)
     return None

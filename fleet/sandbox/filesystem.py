@@ -52,7 +52,7 @@ class FileSystem:
         return sorted(self.nodes.items())  # a folder sorts before all that is below it
 
     def on_host(self, path: str) -> str | None:
-        """The host's path for what the job sees at `path`; None where no folder of the host is shown."""
+        """Return the host's path for what the job sees at `path`; None where no folder of the host is shown."""
         holder = path if path in self.nodes else nearest(path, self.nodes)
         if holder is None or self.nodes[holder].kind not in ("bind", "device"):
             return None
@@ -203,7 +203,7 @@ class FileSystem:
 
 
 def _existing_steps(tree: str, names: list[str], is_folder: bool, target: str) -> int:
-    """How many of `names` exist below `tree`. Refuses a link, and a file where a folder belongs."""
+    """Count how many of `names` exist below `tree`. Refuse a link, and a file where a folder belongs."""
     refuse_links(tree, names, target)
     for depth, name in enumerate(names):
         tree = os.path.join(tree, name)

@@ -12,7 +12,7 @@ def clean(path: str) -> str:
 
 
 def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies below it."""
+    """Return whether `path` is `folder` or lies below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
@@ -21,7 +21,7 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
 
 
 def parents(path: str) -> Iterator[str]:
-    """The folders above `path`, nearest first."""
+    """Yield the folders above `path`, nearest first."""
     while path != "/":
         path = path.rpartition("/")[0] or "/"
         yield path
@@ -33,7 +33,7 @@ def nearest(path: str, among: Container[str]) -> str | None:
 
 
 def steps(folder: str, path: str) -> list[str]:
-    """The names that lead from `folder` down to `path`."""
+    """Return the names that lead from `folder` down to `path`."""
     return [name for name in path[len(folder) :].split("/") if name]
 
 

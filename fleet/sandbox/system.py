@@ -30,7 +30,7 @@ _CARD = re.compile(r"/nvidia\d+$")
 
 
 def user_ids() -> tuple[int, int]:
-    """The job's uid and gid: the user's own, except that it is never root."""
+    """Return the job's uid and gid: the user's own, except that it is never root."""
     return os.getuid() or 1000, os.getgid() or 1000
 
 

@@ -136,7 +136,7 @@ class Toolchains:
         return bool(self._trees_around(folder) or self._trees_around(self._real(folder)))
 
     def _escapes_workspace(self, path: str) -> bool:
-        """Whether a link in a workspace takes `path` out of that workspace."""
+        """Return whether a link in a workspace takes `path` out of that workspace."""
         return any(not within(self._real(path), self._real(tree)) for tree in self._trees_around(path))
 
     def _add_prefix(self, prefix: str) -> None:

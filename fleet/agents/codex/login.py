@@ -115,7 +115,7 @@ class CodexCredentials(Credentials):
 
 
 def _expiry(token: str) -> float:
-    """The `exp` claim of a JSON Web Token, or 0."""
+    """Return the `exp` claim of a JSON Web Token, or 0."""
     try:
         claims = binascii.a2b_base64(token.split(".")[1].replace("-", "+").replace("_", "/") + "==")
     except (IndexError, ValueError):

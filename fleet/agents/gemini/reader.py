@@ -113,7 +113,7 @@ def _usage(record: Data) -> Usage:
 
 
 def _message(error: str) -> str:
-    """The API's own words, which come wrapped in one or two layers of JSON."""
+    """Return the API's own words, which come wrapped in one or two layers of JSON."""
     if error.startswith("[API Error: {"):
         error = error.removeprefix("[API Error: ").removesuffix("]")
     for _ in range(2):

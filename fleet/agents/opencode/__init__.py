@@ -74,7 +74,7 @@ class Opencode(SelfPricedCli):
 
 
 def _stand_ins(tools: list[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """The tool server's tool for each one that opencode cannot offer alone, or without a download."""
+    """Return the tool server's tool for each one that opencode cannot offer alone, or without a download."""
     names = {} if EDITING.issubset(tools) else {"write": "write_file", "edit": "edit_file"}
     names |= {} if installed(("rg",), environ) else {"grep": "search_files", "glob": "list_files"}
     return {name: names[name] for name in tools if name in names}

@@ -63,7 +63,7 @@ class OpencodeCredentials(Credentials):
         return Data(functools.reduce(_merge, [layer.table for layer in layers]))
 
     def _choose(self, model: str) -> tuple[str, str]:
-        """The provider (empty if there is none) and the model (empty for opencode's own choice)."""
+        """Return the provider (empty if there is none) and the model (empty for opencode's own choice)."""
         prefix, slash, rest = model.partition("/")
         if slash:
             return prefix, rest

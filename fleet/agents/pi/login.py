@@ -34,7 +34,7 @@ class PiCredentials(Credentials):
             self._use_entry(entry)
 
     def _choose(self, model: str | None, theirs: Data) -> tuple[str, str]:
-        """The provider (empty if there is none) and the model (empty for pi's own choice)."""
+        """Return the provider (empty if there is none) and the model (empty for pi's own choice)."""
         default = theirs["defaultProvider"].text
         if default and not model:
             return default, theirs["defaultModel"].text

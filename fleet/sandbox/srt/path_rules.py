@@ -69,7 +69,7 @@ class PathRules:
 
 
 def links_to(path: str) -> Iterator[str]:
-    """The symbolic links that the kernel follows on its way to `path`, which exists."""
+    """Yield the symbolic links that the kernel follows on its way to `path`, which exists."""
     for name in (path, *parents(path)):
         if os.path.islink(name):
             folder = os.path.realpath(os.path.dirname(name))

@@ -66,7 +66,7 @@ class Platform(ABC):
 
 
 def _closed_settings() -> dict[str, Any]:
-    """srt's settings for a job that may do nothing."""
+    """Return srt's settings for a job that may do nothing."""
     return {
         "network": {"allowedDomains": [], "deniedDomains": []},
         "filesystem": {"denyRead": ["/"], "allowRead": [], "allowWrite": [], "denyWrite": []},
