@@ -217,7 +217,11 @@ class State:
         self.is_launched, self.launch = True, launch
         self.stop, self.exit_code, self.landed, self.notices = None, None, None, []
         self.epoch += launch.again
-        self.roster = {each.id: each for each in (*launch.workers, *(each.worker for each in self.declared.values()))}
+        planned = {each.id: each for each in launch.workers}
+        self.declared = {id: each for id, each in self.declared.items() if id not in planned}  # the plan took the id
+        self.roster = planned | {id: each.worker for id, each in self.declared.items()}
+        if (resolver := launch.resolver) and resolver.id in self.declared:  # its settings or label may have changed
+            self._declare(events.Declared(resolver.id, resolver))
         afresh = launch.again and launch.task == "run"
         for worker in self.workers.values():
             if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING")):
