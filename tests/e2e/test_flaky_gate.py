@@ -35,7 +35,7 @@ def plan(fleet, top, workers, gate, **config):
 
 def details(fleet):
     events = map(json.loads, (fleet.root / ".fleet/run/journal.jsonl").read_text().splitlines())
-    return [event["value"] for event in events if event.get("key") == "landing"][-1]
+    return [event for event in events if "left_out" in event][-1]
 
 
 def test_one_failure_by_chance_costs_one_more_run_and_is_named(fleet, top):

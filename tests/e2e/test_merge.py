@@ -147,7 +147,7 @@ def test_a_gate_that_fails_on_the_base_too_is_not_searched_or_paid_for_at_every_
     text = plan("echo no such fixture; false").run(code=1).text
     assert "a was left out, like 3 more: with all the work merged" in text and "On the base commit too" in text
     assert "Take the result" not in text
-    assert len(fleet.signalled("gated")) == 9  # all of them three times, the base twice, and all but one of each
+    assert len(fleet.signalled("gated")) == 3 + 2 + 4 * 2  # all of them, the base, and each set of all but one
 
     text = fleet("merge", "--resolve", code=1).text
     assert len(fleet.signalled("resolver")) == 1 and text.count("| no such fixture") == 1
