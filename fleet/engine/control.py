@@ -16,8 +16,8 @@ from fleet.engine.backup import open_for_writing
 from fleet.engine.events import Stopped, TakenOver, WorkerChanged
 from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
-from fleet.engine.state import UNFINISHED, State
-from fleet.runner.job import JobFolder
+from fleet.engine.state import UNFINISHED, State, Step
+from fleet.runner.job import End, JobFolder
 
 KILL_WORKERS, STEP_DOWN = signal.SIGUSR1, signal.SIGUSR2
 KILLED_BY_HAND = "it was killed with `fleet kill`"
@@ -87,14 +87,23 @@ def require_idle(layout: Layout, state: State) -> None:
 
 def stop_jobs(layout: Layout, state: State, workers: Set[str] | None = None, *, force: bool = False) -> None:
     """Stop open jobs, of these workers or of all, and wait until they are gone."""
-    from fleet.runner.cleanup import clean_up  # `status` comes through this file, and needs no provider
-
     steps = [step for step in state.open.values() if workers is None or step.pins.owner in workers]
     folders = [JobFolder(layout.job(step.key)) for step in steps]
     _stop_runners(folders, force=force)
     for step, folder in zip(steps, folders, strict=True):
-        if folder.wait().cause == "lost" and not step.pins.shipped:
-            clean_up(folder, os.environ)
+        if folder.wait().cause == "lost":
+            end_lost_job(step, folder)
+
+
+def end_lost_job(step: Step, folder: JobFolder) -> End:
+    """Clean up after a runner that died, and write the end record in its place."""
+    from fleet.runner.cleanup import clean_up  # `status` comes through this file, and needs no provider
+
+    if not step.pins.shipped:
+        clean_up(folder, os.environ)
+    elif not folder.end():  # its processes and its login were on the node
+        folder.write_end(folder.live())
+    return folder.wait()
 
 
 def _stop_runners(folders: list[JobFolder], *, force: bool) -> None:

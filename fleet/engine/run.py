@@ -20,6 +20,7 @@ from fleet.base.files import remove
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.engine import events, halt
+from fleet.engine.control import end_lost_job
 from fleet.engine.events import Ended, WorkerStatus
 from fleet.engine.halt import Halt
 from fleet.engine.jobs import JobWriter
@@ -32,7 +33,6 @@ from fleet.engine.state import INTERRUPTED, Step, own_name
 from fleet.engine.workspace import GitWorkspace, Workspace
 from fleet.hosts.host import Host
 from fleet.runner import log
-from fleet.runner.cleanup import clean_up
 from fleet.runner.job import End, JobFolder
 from fleet.spec.plan import Worker
 
@@ -231,9 +231,8 @@ class Run:
         folder = self.folder(step)
         end = await _in_own_thread(folder.wait)
         self.journal.require_in_place()
-        if end.cause == "lost" and not step.pins.shipped:
-            await asyncio.to_thread(clean_up, folder, os.environ)
-            end = folder.wait()
+        if end.cause == "lost":
+            end = await asyncio.to_thread(end_lost_job, step, folder)
         earlier = [each.cause for each in self.state.series[step.series][-_MOST_FILLS:-1]]
         if [*earlier, end.cause] == ["full"] * _MOST_FILLS:
             end = end._replace(cause="failed", reason=f"it ran out of disk space {_MOST_FILLS} times in a row")
