@@ -2,11 +2,11 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
-from itertools import dropwhile, groupby, pairwise
+from itertools import chain, dropwhile, pairwise
 from pathlib import Path
 
+from fleet.base.shell import simple_commands
 from fleet.spec.paths import resolve
 from fleet.spec.plan import Command
 
@@ -23,7 +23,7 @@ _RECIPES = {
 
 def named_files(command: Command | None, folder: Path) -> list[Path]:
     """Return the existing files that a command, run in `folder`, names. A link is listed with its target."""
-    words = _words(command or ())
+    words = list(chain(*_commands(command)))
     folders = [folder, *(folder / after for word, after in pairwise(words) if word == "cd")]
     files: dict[Path, None] = {}
     for word in words:
@@ -38,15 +38,16 @@ def named_files(command: Command | None, folder: Path) -> list[Path]:
 
 def named_paths(command: Command | None, workdir: Path) -> list[Path]:
     """Return the existing files and folders that a command names, links resolved. It looks inside each argument too."""
-    words = [word.rpartition("=")[2] for part in command or () for word in (part, *_split(part))]
-    words = [_relative(re.sub(r"^\$\{?HOME\}?/", "~/", word)) for word in words]
+    inside = (word for part in command or () for each in simple_commands(part) for word in each.words)
+    values = (word.rpartition("=")[2] for word in (*(command or ()), *inside))
+    words = [_relative(re.sub(r"^\$\{?HOME\}?/", "~/", value)) for value in values]
     found = (resolve(name, workdir) for name in (*words, *map(str, named_files(command, workdir))) if name)
     return [path for path in dict.fromkeys(found) if os.path.exists(path)]
 
 
 def recipes(command: Command | None, folder: Path) -> list[Path]:
     """Return the files that define a command which does not name them: a Makefile for `make`, or the module of `-m`."""
-    words, names = _words(command or ()), []
+    words, names = list(chain(*_commands(command))), []
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         if word == "cd" or (word == "-C" and "make" in words):
             folder = resolve(_relative(after), folder)
@@ -59,9 +60,8 @@ def recipes(command: Command | None, folder: Path) -> list[Path]:
 
 def named_scripts(command: Command | None, folder: Path) -> Iterator[Path]:
     """Yield the files that a command, run in `folder`, would execute or hand to an interpreter, existing or not."""
-    for is_operator, part in groupby(_words(command or ()), key=lambda word: not word.strip(";&|()\n")):
-        words = [] if is_operator else list(dropwhile(_BEFORE_PROGRAM.fullmatch, part))
-        if not words:
+    for written in _commands(command):
+        if not (words := list(dropwhile(_BEFORE_PROGRAM.fullmatch, written))):
             continue
         program, *arguments = words
         operands = [word for word in arguments if not word.startswith("-")][:1]
@@ -79,19 +79,10 @@ def _relative(word: str) -> str:
     return re.sub(r"^\$\{?(?:PWD|FLEET_ROOT)\}?/", "", word)
 
 
-def _words(command: Command) -> list[str]:
-    """Return a command's arguments or, for `sh -c SCRIPT`, the words of its script."""
-    if len(command) < 3 or Path(command[0]).name not in _SHELLS or not re.fullmatch("-[a-z]*c", command[1]):
-        return list(command)
-    return [*_split(command[2]), *command[3:]]
-
-
-def _split(script: str) -> list[str]:
-    """Split a shell script into words and operators."""
-    lexer = shlex.shlex(script.replace("\\\n", ""), posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace = " \t\r"  # a newline ends a command
-    lexer.whitespace_split = True
-    try:
-        return list(lexer)
-    except ValueError:  # an apostrophe in a here-document, say
-        return re.findall(r"""[^\s;&|<>()"']+""", script)
+def _commands(command: Command | None) -> list[list[str]]:
+    """Return the words of each simple command: of the script in `sh -c SCRIPT`, or else of the command itself."""
+    argv = list(command or ())
+    if len(argv) < 3 or Path(argv[0]).name not in _SHELLS or not re.fullmatch("-[a-z]*c", argv[1]):
+        return [argv]
+    *commands, last = (each.words for each in simple_commands(argv[2]))
+    return [*commands, last + argv[3:]]

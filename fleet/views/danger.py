@@ -3,12 +3,8 @@
 import re
 from collections.abc import Iterator
 
-_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
-# A comment, an operator (`mark`) or a word.
-_TOKEN = re.compile(
-    rf"(?P<comment>#[^\n]*)|(?P<mark>\|\||&&|\|&?|[$<]\(|[;&\n()`]|>[>|&]?|<+)|(?:{_QUOTED}|(?!\$\()[^\s|&;()<>`])+",
-    re.DOTALL,
-)
+from fleet.base.shell import simple_commands
+
 _MAX_DEPTH = 4  # levels of commands quoted inside commands
 
 _WRAPPER = re.compile(r"sudo|doas|env|command|exec|nohup|nice|time|timeout|xargs|if|then|else|while|until|do|[{!]")
@@ -52,8 +48,8 @@ def dangers(script: str) -> list[str]:
 def _dangers(script: str, depth: int) -> Iterator[str]:
     """Yield the script's warnings, and those of the commands quoted inside it, down to `depth` levels."""
     before, downloading = "", False
-    for mark, words in _commands(script):
-        if not words:
+    for mark, written in simple_commands(script):
+        if not (words := _unwrapped(written)):
             continue
         program, *arguments = words
         line = "".join(re.sub(r"\s", "␣", word) + " " for word in words)
@@ -81,27 +77,6 @@ def _runs_its_input(program: str, arguments: list[str]) -> bool:
     if _SHELL.fullmatch(program):
         return "-s" in arguments or all(word.startswith("-") for word in arguments)
     return bool(_INTERPRETER.fullmatch(program)) and arguments[:1] in ([], ["-"])
-
-
-def _commands(script: str) -> Iterator[tuple[str, list[str]]]:
-    """Yield each simple command as the operator before it, and its words. An unmatched quote is a plain character."""
-    mark = ""
-    words: list[str] = []
-    for token in _TOKEN.finditer(script.replace("\\\n", "")):
-        if token["comment"]:
-            continue
-        if token["mark"] and not re.fullmatch("[<>].?<?", token["mark"].replace("<(", "")):
-            yield mark, _unwrapped(words)
-            if words or token["mark"] != "\n":  # a pipe may go on in the next line
-                mark, words = token["mark"], []
-        else:
-            words.append(re.sub(_QUOTED, _unquoted, token.group(), flags=re.DOTALL))
-    yield mark, _unwrapped(words)
-
-
-def _unquoted(piece: re.Match[str]) -> str:
-    text = piece.group()
-    return text[1:] if text.startswith("\\") else text[1:-1].replace('\\"', '"')
 
 
 def _unwrapped(words: list[str]) -> list[str]:
