@@ -19,9 +19,8 @@ def task_for(plan: Plan) -> Task:
 
         builders, reviewer = [w for w in plan.workers.values() if w.id != plan.reviewer], plan.workers[plan.reviewer]
         return partial(review_loop, builders=builders, reviewer=reviewer, limits=limits, branch=branch)
-    workers = partial(make, workers=plan.workers)
     if plan.type == "worktree":
         from fleet.tasks.land import land
 
-        return partial(land, task=workers)
-    return workers
+        return partial(land, task=make)
+    return make

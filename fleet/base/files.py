@@ -93,6 +93,18 @@ def remove(path: Path) -> None:
             raise OSError(os.fsdecode(done.stderr[-400:]).strip()) from None
 
 
+def find_repository(start: Path) -> Path | None:
+    """Return the nearest folder, from `start` upwards, that has a `.git`."""
+    return next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), None)
+
+
+def make_ignored(folder: Path) -> None:
+    """Create one of fleet's folders with a .gitignore of its own, which keeps it out of the user's `git status`."""
+    if not (folder / ".gitignore").exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomic(folder / ".gitignore", "*\n")
+
+
 def after_move(path: Path, old: Path, new: Path) -> Path:
     """Return where `path` is now, given that the folder `old` is now at `new`.
 

@@ -1,5 +1,6 @@
 """Where everything lives in a fleet's folder."""
 
+import time
 from pathlib import Path
 
 
@@ -45,6 +46,10 @@ class Layout:
     def name_of(self, path: Path) -> str:
         """Return a path relative to the fleet's folder, as the journal stores it, so that the folder can move."""
         return str(path.relative_to(self.root))
+
+    def new_archive(self, label: str) -> Path:
+        """Return the path of a folder in the archive, named for this moment."""
+        return self.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{label}"
 
     def prompt(self, worker: str) -> Path:
         return self.workers / worker / "prompt.md"

@@ -1,6 +1,7 @@
 """Formatting, and making text from users and agents safe to show in a terminal or in Markdown."""
 
 import re
+import time
 from collections.abc import Sequence
 
 _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -74,6 +75,10 @@ def dollars(amount: float) -> str:
     if 0 < amount < 0.00005:
         return "<$0.0001"
     return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:.2f}"
+
+
+def clock(moment: float, *, dated: bool = False) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", time.localtime(moment))
 
 
 def duration(seconds: float) -> str:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from fleet import notebook
 from fleet.cli.terminal import say
-
-if TYPE_CHECKING:
-    from fleet.notebook import Experiment, Notebook
+from fleet.notebook import Experiment, Notebook
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The experiment's name, in quotes if it has spaces.")]
 Number = Annotated[str, typer.Argument(metavar="N", help="An experiment's number, or its folder's name.")]
@@ -26,9 +25,7 @@ def start(name: Name) -> None:
 
     Example: fleet doc start "Faster search"
     """
-    from fleet.notebook import write
-
-    _announce(write.start(_notebook(), name))
+    _announce(notebook.start(Notebook(Path.cwd()), name))
 
 
 def expt(name: Name) -> None:
@@ -36,9 +33,7 @@ def expt(name: Name) -> None:
 
     Example: fleet doc expt "Smaller index"
     """
-    from fleet.notebook import write
-
-    _announce(write.add_experiment(_notebook(), name))
+    _announce(notebook.add_experiment(Notebook(Path.cwd()), name))
 
 
 def plan(n: Number, title: Title) -> None:
@@ -90,9 +85,7 @@ def learn(
 
     Example: fleet doc learn 1 backend "Measure before indexing"
     """
-    from fleet.notebook import write
-
-    say(str(write.add_learning(_notebook(), _experiment(n), domain, title)))
+    say(str(notebook.add_learning(Notebook(Path.cwd()), _experiment(n), domain, title)))
 
 
 def list_experiments() -> None:
@@ -100,9 +93,7 @@ def list_experiments() -> None:
 
     Example: fleet doc list
     """
-    from fleet.notebook import read
-
-    say(read.listing(_notebook()))
+    say(notebook.listing(Notebook(Path.cwd())))
 
 
 def status(n: Number) -> None:
@@ -110,9 +101,7 @@ def status(n: Number) -> None:
 
     Example: fleet doc status 1
     """
-    from fleet.notebook import read
-
-    say(read.status(_experiment(n)))
+    say(notebook.status(_experiment(n)))
 
 
 def resume(n: Number) -> None:
@@ -120,9 +109,7 @@ def resume(n: Number) -> None:
 
     Example: fleet doc resume 1
     """
-    from fleet.notebook import read
-
-    say(read.resume(_experiment(n)))
+    say(notebook.resume(_experiment(n)))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -140,24 +127,14 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-def _notebook() -> "Notebook":
-    from fleet.notebook import Notebook
-
-    return Notebook(Path.cwd())
-
-
-def _experiment(n: str) -> "Experiment":
-    from fleet.notebook import find
-
-    return find(_notebook(), n)
+def _experiment(n: str) -> Experiment:
+    return notebook.find(Notebook(Path.cwd()), n)
 
 
 def _add(n: str, kind: str, title: str) -> None:
-    from fleet.notebook import write
-
-    say(map(str, write.add_note(_notebook(), _experiment(n), kind, title)))
+    say(map(str, notebook.add_note(Notebook(Path.cwd()), _experiment(n), kind, title)))
 
 
-def _announce(experiment: "Experiment") -> None:
+def _announce(experiment: Experiment) -> None:
     say(str(experiment.folder))
     say(f'This is experiment {experiment.number}. Next: fleet doc plan {experiment.number} "TITLE"', aside=True)

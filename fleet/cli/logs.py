@@ -86,7 +86,7 @@ def feed(
 
     Example: fleet feed my-fleet -f --type tool
     """
-    from fleet.runner.log import KINDS
+    from fleet.runner.log import STYLES
     from fleet.views.feed import Feed
 
     layout = find(root)
@@ -94,8 +94,8 @@ def feed(
     if agent:
         require_known(agent, _titles(state))
     kind = kind and _KIND_ALIASES.get(kind, kind)
-    if kind and kind not in KINDS:
-        raise FleetError(f"There is no kind of event called {kind}. Use one of: {', '.join(KINDS)}.")
+    if kind and kind not in STYLES:
+        raise FleetError(f"There is no kind of event called {kind}. Use one of: {', '.join(STYLES)}.")
 
     def wanted(line: "FeedLine") -> bool:
         return agent in (None, line.who) and kind in (None, line.entry.kind)

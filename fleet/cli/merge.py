@@ -31,9 +31,8 @@ def merge(
     from fleet.tasks.make import out_of_date
     from fleet.views.merge import describe, merge_plan
     from fleet.views.places import repository_of
-    from fleet.views.result import moved_on
     from fleet.views.status import status_of
-    from fleet.views.summary import advice
+    from fleet.views.summary import advice, moved_on
 
     layout = find(root)
     state = launched(layout)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Set
 
 from fleet.base import locks
 from fleet.base.errors import FleetError
-from fleet.base.files import remove, write_atomic
+from fleet.base.files import make_ignored, remove
 from fleet.base.layout import Layout
 from fleet.engine import halt
 from fleet.engine.backup import open_for_writing
@@ -34,8 +34,7 @@ def commanding(layout: Layout) -> Iterator[None]:
     """Hold the launch lock: one command at a time may start, replace or stop a fleet's supervisor."""
     layout.private.mkdir(mode=0o700, exist_ok=True)
     layout.private.chmod(0o700)
-    if not (ignore := layout.private / ".gitignore").exists():
-        write_atomic(ignore, "*\n")
+    make_ignored(layout.private)
     with locks.held(layout.launch_lock):
         yield
 

@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import shutil
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -89,7 +88,7 @@ def files_in(layout: Layout, state: State, folder: Path, writers: Iterable[Step]
 
 def to_archive(layout: Layout, folder: Path, names: Iterable[str]) -> Path:
     """Move files into a new folder of the archive, and return that."""
-    archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+    archive = layout.new_archive(os.urandom(4).hex())
     move_files(folder, names, archive / layout.name_of(folder))
     return archive
 

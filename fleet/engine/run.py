@@ -31,7 +31,7 @@ from fleet.engine.saved import SavedFiles
 from fleet.engine.slots import Reservation, Slots
 from fleet.engine.state import INTERRUPTED, Step, own_name
 from fleet.engine.workspace import GitWorkspace, Workspace
-from fleet.hosts.host import Host
+from fleet.hosts import Host
 from fleet.runner import log
 from fleet.runner.job import End, JobFolder
 from fleet.spec.plan import Worker

@@ -11,7 +11,7 @@ from fleet.engine.request import JobRequest
 from fleet.engine.run import CommandResult, Run
 from fleet.engine.setup import SetupFailed, setup_cache_for
 from fleet.engine.state import Step
-from fleet.spec.plan import Worker
+from fleet.spec.plan import Worker, own_branch
 
 T = TypeVar("T")
 
@@ -67,9 +67,10 @@ class Scope:
         return Scope(self.run, step.key, step.commit or step.pins.commit, iterations=step.pins.iterations)
 
     def declare(self, template: Worker, id: str, prompt: str) -> Worker:
-        """Make a worker at run time. It has the settings and rights of a template that the user has agreed to."""
+        """Make a worker at run time. It has the settings and rights of a template that the user agreed to."""
         assert template is self.run.plan.template(template.id), "only the plan's own workers were agreed to"
-        worker = replace(template, id=id, prompt=prompt)
+        assert id == template.id or not self.run.plan.template(id), "the plan has another worker of that id"
+        worker = replace(template, id=id, prompt=prompt, branch=template.branch and own_branch(self.run.plan.name, id))
         self.run.add_worker(worker, template)
         return worker
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fleet.base.text import dollars
+from fleet.base.text import clock, dollars
 from fleet.engine import halt
 from fleet.engine.halt import Halt
 
@@ -148,8 +148,7 @@ class Slots:
         cap = need.cap
         if need.worker and need.account:
             if (until := self._limited.get(need.account, 0)) > now:
-                when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(until))
-                self.on_wait(need.worker, f"{need.account} hit a rate limit: waiting until {when}")
+                self.on_wait(need.worker, f"{need.account} hit a rate limit: waiting until {clock(until, dated=True)}")
                 return False
             if cap and self.budget is not None:
                 reserved = sum(self._taken.values())

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,7 +75,7 @@ def reset(layout: Layout, state: State, *, hard: bool) -> list[str]:
 def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
     """Archive or delete what the run left. Only what is recorded as fleet's own is ever deleted."""
     deletes, lost = hard and state.is_launched, lost_run(layout, state)
-    archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{state.run or os.urandom(8).hex()}"
+    archive = layout.new_archive(state.run or os.urandom(8).hex())
     known = _state_or_backup(layout, state)
     folders, others = _saved_files(layout, known), _other_belongings(layout)
     if not (folders or others or lost):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from fleet.base import locks
 from fleet.base.errors import FleetError
-from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.files import make_ignored, read_text, remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import one_line, some
 from fleet.repo import in_place, setup_cache
@@ -98,7 +97,7 @@ class Checkouts:
     def prepare(self, checkout: Checkout) -> PreparedCheckout:
         """Make the checkout afresh, with a private git folder, replacing whatever was there."""
         path, private = checkout.path, checkout.scratch / "git"
-        _make_ignored(self._layout.private)
+        make_ignored(self._layout.private)
         checkout.scratch.mkdir(parents=True, exist_ok=True)
         with locks.held(checkout.scratch / _GIT_LOCK):
             pass  # waits for a git that a killed supervisor left writing here
@@ -161,7 +160,7 @@ class Checkouts:
     @os_errors_explained()
     def snapshot_in_place(self, request: in_place.SnapshotRequest, scratch: Path) -> str:
         """Return the tree of the user's own working tree, with the files in workers' output folders."""
-        _make_ignored(self._layout.private)
+        make_ignored(self._layout.private)
         return in_place.snapshot(self._snapshots, self._filters(request.parent), request, scratch)
 
     def subjects(self, checkout: Checkout) -> list[str]:
@@ -185,7 +184,7 @@ class Checkouts:
         """Remove the fleet's worktrees, and say where their uncommitted work went."""
         said = []
         for path in self._worktrees.ours():
-            _make_ignored(self._layout.private)  # withheld files may go there
+            make_ignored(self._layout.private)  # withheld files may go there
             try:
                 saved = self._save_uncommitted(path, self._layout.private / "cleanup", trust_snapshot=False)
             except (FleetError, OSError) as error:
@@ -280,7 +279,7 @@ class Checkouts:
         return copied + setup_cache.restore(checkout.setup_cache, checkout.path, checkout.scratch / "home")
 
     def _replace_worktree(self, checkout: Checkout) -> None:
-        _make_ignored(self._layout.worktrees)
+        make_ignored(self._layout.worktrees)
         self._save_uncommitted(checkout.path, checkout.scratch, trust_snapshot=True)
         self._worktrees.remove(checkout.path)
         on_branch = checkout.branch and self._refs.can_check_out(checkout.branch, checkout.commit)
@@ -315,18 +314,10 @@ def _gone(checkout: Checkout) -> FleetError:
     return FleetError(f"The checkout {checkout.path} is gone. Run the worker again.")
 
 
-def _make_ignored(folder: Path) -> None:
-    """Create one of fleet's folders with a .gitignore of its own, which keeps it out of the user's `git status`."""
-    if not (folder / ".gitignore").exists():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomic(folder / ".gitignore", "*\n")
-
-
 def _move_to_archive(layout: Layout, worktree: Path, paths: Collection[str]) -> str:
     """Move files that no commit may hold into a new folder of the archive, and say where they are."""
-    layout.archive.mkdir(parents=True, exist_ok=True)
-    prefix = f"{time.strftime('%Y%m%d-%H%M%S')}-withheld-{worktree.name}-"
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=layout.archive))
+    folder = layout.new_archive(f"withheld-{worktree.name}-{os.urandom(4).hex()}")
+    folder.mkdir(mode=0o700, parents=True)
     for path in sorted(paths):
         if os.path.lexists(worktree / path) and make_folders(folder, Path(path).parent):
             os.rename(worktree / path, folder / path)

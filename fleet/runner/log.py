@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from fleet.base import disk
 from fleet.base.files import read_text
-from fleet.base.text import visible
+from fleet.base.text import clock, visible
 
 LOG_LIMIT = 16 * 2**20
 ENTRY_LIMIT = 20_000
-_STYLES = {  # kind: (mark, ANSI style)
+STYLES = {  # kind: (mark, ANSI style)
     "fleet": ("", "1"),
     "say": ("", "0"),
     "tool": ("→ ", "36"),
@@ -25,7 +25,6 @@ _STYLES = {  # kind: (mark, ANSI style)
     "reached": ("· reached ", "2"),
     "refused": ("✗ ", "31"),
 }
-KINDS = tuple(_STYLES)
 
 
 class LogEntry(NamedTuple):
@@ -34,8 +33,8 @@ class LogEntry(NamedTuple):
     text: str
 
     def render(self, *, colour: bool = False, label: str = "") -> str:
-        mark, style = _STYLES[self.kind]
-        head = f"{time.strftime('%H:%M:%S', time.localtime(self.time))} {label}"
+        mark, style = STYLES[self.kind]
+        head = f"{clock(self.time)} {label}"
         text = (mark + visible(self.text)).replace("\n", "\n" + " " * len(head))
         return f"\x1b[2m{head}\x1b[0m\x1b[{style}m{text}\x1b[0m" if colour else head + text
 
@@ -88,7 +87,7 @@ def show(entry: LogEntry) -> None:
 def parse(text: str) -> Iterator[LogEntry]:
     for line in text.split("\n"):
         with contextlib.suppress(ValueError, TypeError):  # cut by a crash, or by reading only the tail
-            if (entry := LogEntry(*json.loads(line))).kind in _STYLES:
+            if (entry := LogEntry(*json.loads(line))).kind in STYLES:
                 yield entry
 
 

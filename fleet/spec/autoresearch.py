@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.base.files import find_repository
 from fleet.base.layout import Layout
 from fleet.spec import globs, reader
 from fleet.spec.commands import named_files, named_paths, named_scripts, recipes
@@ -14,7 +15,7 @@ from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics
 from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
-from fleet.spec.paths import checked_globs, find_repository, resolve
+from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.plan import Access, Command, Problem, Worker
 from fleet.spec.workers import base_worker
 

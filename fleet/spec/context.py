@@ -6,10 +6,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fleet.base.files import find_repository
 from fleet.spec import names
 from fleet.spec.diagnostics import Diagnostics, quoted, within
 from fleet.spec.keys import Config, Section, Settings
-from fleet.spec.paths import checked_paths, find_repository, holds_home, resolve
+from fleet.spec.paths import checked_paths, holds_home, resolve
 from fleet.spec.plan import Access, FleetType
 from fleet.spec.sections import Sections
 

@@ -20,11 +20,6 @@ def holds_home(path: Path) -> bool:
     return resolve("~", path).is_relative_to(path)
 
 
-def find_repository(start: Path) -> Path | None:
-    """Return the nearest folder, from `start` upwards, that has a `.git`."""
-    return next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), None)
-
-
 def checked_paths(texts: Iterable[str], root: Path, place: str, diagnostics: Diagnostics) -> tuple[Path, ...]:
     """Resolve the paths of a `read` or `write` grant, and refuse those that are missing or unsafe."""
     # Sockets in these answer through a read-only mount. (gettempdir would write a file to choose one.)

@@ -21,6 +21,11 @@ def as_written(command: Command) -> str:
     return command[2] if command[:2] == ("sh", "-c") and len(command) == 3 else shlex.join(command)
 
 
+def own_branch(fleet: str, worker: str) -> str:
+    """Return the default branch of a worker that edits."""
+    return f"fleet/{fleet}/workers/{worker}"
+
+
 @dataclass(frozen=True)
 class Access:
     """What a job gets beyond its type. A worker's own value of a key replaces the fleet's."""

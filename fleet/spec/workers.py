@@ -17,7 +17,7 @@ from fleet.spec.keys import BUDGET_KEYS, MODEL_KEYS, WorkerKeys
 from fleet.spec.output_schema import check_schema
 from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.placeholders import ITEM
-from fleet.spec.plan import Worker
+from fleet.spec.plan import Worker, own_branch
 from fleet.spec.roster import Member
 from fleet.spec.size import PlanSize
 
@@ -78,7 +78,7 @@ def _instantiate(template: Worker, member: Member, context: Context) -> Worker:
     return replace(
         worker,
         target_files=checked_globs(patterns, context.glob_root, f"{member.place}.target_files", context.diagnostics),
-        branch=branch or f"fleet/{context.name}/workers/{member.id}",
+        branch=branch or own_branch(context.name, member.id),
     )
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from fleet.agents import PROVIDERS, provider
 from fleet.agents.provider import Request
 from fleet.base.errors import FleetError
+from fleet.base.files import find_repository
 from fleet.base.layout import Layout
 from fleet.spec import names
 from fleet.spec.load import load
-from fleet.spec.paths import find_repository
 from fleet.starters.detect import detect
 from fleet.starters.plans import STARTERS, Project
 

@@ -23,6 +23,7 @@ from fleet.spec.plan import Plan, Worker
 from fleet.spec.values import FLEET_VARIABLES
 
 OUTPUT_LIMIT = 50_000  # of a failed check or gate, as handed on
+_CHECK = "_check-"  # with a digest of the checks: the name of a check's job, below its attempt's key
 
 
 def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
@@ -41,7 +42,7 @@ def have_changed(plan: Plan, state: State, worker: Worker) -> bool:
 
 def _unchanged_since_format_1(plan: Plan, state: State, worker: Worker, step: Step, old_digest: str) -> bool:
     """Whether a check that format 1 ran had today's `env` and `setup`. Its digest lacks them, so its job files tell."""
-    if not (runs := state.series.get(f"{step.key}/_check-{old_digest}")):
+    if not (runs := state.series.get(f"{step.key}/{_CHECK}{old_digest}")):
         return step.checks == old_digest
     before = itertools.takewhile(lambda each: each is not runs[-1], state.steps.values())
     setups = [each for each in before if each.pins.saves_cache]
@@ -85,7 +86,7 @@ async def publish(run: Run, worker: Worker, step: Step) -> str | None:
 
 def check_output_of(run: Run, step: Step) -> str:
     """Return what the check that failed this attempt printed."""
-    checks = run.state.series.get(f"{step.key}/_check-{step.checks}")
+    checks = run.state.series.get(f"{step.key}/{_CHECK}{step.checks}")
     return log.printed(run.folder(checks[-1]).log, OUTPUT_LIMIT) if checks else ""
 
 
@@ -108,4 +109,4 @@ async def _outside_targets(run: Run, worker: Worker, step: Step) -> str | None:
 async def _run_check(scope: Scope, worker: Worker, checks: str) -> str | None:
     if not worker.check:
         return None
-    return (await scope.command(f"_check-{checks}", JobRequest(worker, worker.check), "its check")).failure
+    return (await scope.command(_CHECK + checks, JobRequest(worker, worker.check), "its check")).failure

@@ -3,7 +3,7 @@
 A worker is out of date when its fingerprint changes. Limits, notes and fleet's header are not part of that.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 
 from fleet.base.digest import contents, digest, digest_pair
@@ -33,9 +33,9 @@ _CHANGED = {
 }
 
 
-async def make(scope: Scope, workers: Mapping[str, Worker]) -> Result:
-    """Run each worker once its dependencies are done, unless its earlier result still stands."""
-    run, base = scope.run, scope.start
+async def make(scope: Scope) -> Result:
+    """Run each of the plan's workers once its dependencies are done, unless its earlier result still stands."""
+    run, base, workers = scope.run, scope.start, scope.run.plan.workers
     for name in out_of_date(run.plan, run.state):
         run.mark(name, "PENDING")
     await require_setup(run, "workers_failed")

@@ -1,10 +1,9 @@
 """The audit as text. Newlines in quoted text are escaped, so that it cannot pass for an entry."""
 
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fleet.base.text import count, dollars, visible
+from fleet.base.text import clock, count, dollars, visible
 from fleet.views.audit_facts import Audit, JobRecord, describe_file
 
 CAVEAT = "A warning, not a boundary: it goes by the words of a command, and a script or a variable hides them."
@@ -26,11 +25,11 @@ def describe(audit: Audit) -> Iterator[str]:
         yield f"      {_flat(flag.command)}"
     yield from ("", "Consent, approvals and decisions (observed)")
     for decision in audit.decisions:
-        yield f"  {_clock(decision.time)}  {decision.who}: {_flat(decision.text)}"
+        yield f"  {clock(decision.time, dated=True)}  {decision.who}: {_flat(decision.text)}"
         yield from (f"{'':23}{_flat(detail)}" for detail in decision.details)
     for job in audit.jobs:
         label = f"  untrusted: {job.untrusted}" if job.untrusted else ""
-        yield from ("", f"{job.key}  {_clock(job.started_at)}{label}", *_job(job))
+        yield from ("", f"{job.key}  {clock(job.started_at, dated=True)}{label}", *_job(job))
 
 
 def _job(job: JobRecord) -> Iterator[str]:
@@ -80,7 +79,3 @@ def _field(source: str, name: str, values: Iterable[str | None]) -> Iterator[str
 
 def _flat(text: str) -> str:
     return visible(text).replace("\n", "\\n")
-
-
-def _clock(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))

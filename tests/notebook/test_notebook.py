@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from fleet.notebook import Notebook, find
-from fleet.notebook import write as notes
+from fleet.notebook import Notebook, add_experiment, add_note, find, slug
 from tests.support.command_line import call
 from tests.support.git import git, make_repository, write
 
@@ -70,7 +69,7 @@ def test_a_title_stays_text(top):
 
 @given(st.text(max_size=200))
 def test_a_slug_is_one_short_lower_case_name(text):
-    slug = notes.slug(text)
+    slug = slug(text)
     assert 0 < len(slug) <= 60 and slug == slug.lower() and all(word.isalnum() for word in slug.split("-"))
 
 
@@ -115,9 +114,9 @@ def test_parallel_writers_in_two_worktrees_get_distinct_numbers(top, tmp_path):
 
     def add(n):
         notebook = Notebook((top, tmp_path / "linked")[n % 2])
-        (finding,) = notes.add_note(notebook, find(notebook, "1"), "findings", "Same")
+        (finding,) = add_note(notebook, find(notebook, "1"), "findings", "Same")
         assert finding.is_relative_to(notebook.top)
-        return finding.name, notes.add_experiment(notebook, "Same").number
+        return finding.name, add_experiment(notebook, "Same").number
 
     with ThreadPoolExecutor(12) as pool:
         findings, numbers = zip(*pool.map(add, range(24)), strict=True)

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from benchmarks.noise import MAX_FALSE_CLAIMS, SCENARIOS, Scenario, false_claims, normal, simulate
+from fleet.tasks.search.candidate import explain
 from fleet.tasks.search.noise import Belief, Rules, baseline, judge
-from fleet.tasks.search.reasons import explain
 from fleet.tasks.search.score import Score
 
 NOISY = Belief.of(Score(mean=10, runs=6, spread=1))

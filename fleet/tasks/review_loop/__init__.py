@@ -10,7 +10,6 @@ from fleet.engine.setup import require_setup
 from fleet.spec.plan import StopWhen, Worker
 from fleet.tasks.history import History
 from fleet.tasks.review_loop import stops
-from fleet.tasks.review_loop.approval import recheck_approval
 from fleet.tasks.review_loop.in_place import archive_old_rounds
 from fleet.tasks.review_loop.review import review
 from fleet.tasks.review_loop.round import Loop, Round
@@ -26,7 +25,7 @@ async def review_loop(
         scope.run.notice(await scope.once("old-rounds", lambda: archive_old_rounds(scope.run.layout, loop.folder)))
 
     async def ending() -> Result | None:
-        return await recheck_approval(loop) or stops.reached(loop)
+        return await stops.recheck_approval(loop) or stops.reached(loop)
 
     async def build() -> Round:
         await require_setup(scope.run, "workers_failed")

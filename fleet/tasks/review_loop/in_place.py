@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -48,7 +47,7 @@ def archive_old_rounds(layout: Layout, folder: Path) -> str | None:
 
     Prompts find the current round by listing that folder, and this loop's logs would overwrite the old ones.
     """
-    archive = layout.archive / f"{time.strftime('%Y%m%d-%H%M%S')}-earlier" / layout.name_of(folder)
+    archive = layout.new_archive("earlier") / layout.name_of(folder)
     rounds = [path for path in folder.glob("*") if _is_old_round(path)]
     for path in rounds:
         archive.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import math
 import re
+from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from fleet.base.text import one_line, some
@@ -11,13 +13,16 @@ from fleet.engine.scope import Result
 from fleet.repo.merges import merge_commit
 from fleet.spec.globs import matcher
 from fleet.tasks.history import Decided, Decision
-from fleet.tasks.search import noise, reasons
+from fleet.tasks.search import noise
 from fleet.tasks.search.evals import Crash
 from fleet.tasks.search.ledger import Incumbent, Ledger, Ruling
+from fleet.tasks.search.noise import Judgement
+from fleet.tasks.search.score import exceeds
 
 _AGENT, _REJECTED = "Fleet-Agent", "Fleet-Rejected"  # trailers
 _TRAILER_ROOM = 900
 _FILLER = re.compile(r"(?:summary|done|perfect|excellent|great|experiment|attempt|completed?|\d|\W)*+", re.IGNORECASE)
+_BEYOND_NOISE = 3  # standard errors
 
 
 def agent_failed(each: Decided) -> bool:
@@ -115,7 +120,7 @@ class Candidate:
             judged = await noise.judge(measure, self._against.belief, self._ledger.rules)
         except Crash as crash:
             return Ruling(Decision("crash", self._tree, self._description, crash.with_fix, crash.output), self._parent)
-        reason = reasons.explain(judged, self._against.belief.score.mean, problem.min_gain, evals.metric)
+        reason = explain(judged, self._against.belief.score.mean, problem.min_gain, evals.metric)
         decision = self._ruling("keep" if judged.keep else "discard", reason).decision
         return Ruling(decision._replace(metric=evals.metric(judged.metric)), self._parent, judged.belief)
 
@@ -133,3 +138,36 @@ def _as_trailer(paths: list[str]) -> str:
     while len(text := json.dumps(names)) > _TRAILER_ROOM:
         names.pop()
     return text
+
+
+def explain(judged: Judgement, best: float, min_gain: float, metric: Callable[[float], float]) -> str:
+    """Return the reason for a judgement, in words that agree with the numbers beside them.
+
+    `best` is the incumbent's reported score, and `metric` turns a score into the number that the eval prints.
+    """
+    candidate = judged.metric if judged.paired is None else judged.paired
+    gain = candidate - judged.against
+    if not judged.error:
+        return _explain_without_noise(gain, judged.keep, min_gain)
+    decimals = 2 - int(math.frexp(judged.error)[1] * math.log10(2))  # further decimals are noise
+    ours, theirs, score = (round(metric(each), decimals) for each in (candidate, judged.against, best))
+    figures = f"{ours:.15g} against {theirs:.15g} for the best"
+    if theirs != score:
+        figures += f" in its latest runs (its score is {score:.15g})"
+    if judged.keep:
+        verdict = f"better by {gain:.4g} ± {judged.error:.2g}" + ("" if judged.paired is None else " side by side")
+    elif abs(gain) <= _BEYOND_NOISE * judged.error:
+        verdict = "within the noise"
+    elif gain < 0:
+        verdict = f"worse by {-gain:.4g}" if judged.metric < best else "no gain, as the eval has drifted"
+    elif min_gain and not exceeds(gain - _BEYOND_NOISE * judged.error, min_gain):
+        verdict = f"no clear gain above min_gain ({min_gain:g})"
+    else:
+        verdict = "not confirmed, so it may be noise"
+    return f"{verdict}: {figures}"
+
+
+def _explain_without_noise(gain: float, keep: bool, min_gain: float) -> str:
+    if gain <= 0:
+        return f"worse by {-gain:.4g}" if gain else "no better"
+    return f"better by {gain:.4g}" + ("" if keep else f", which does not exceed min_gain ({min_gain:g})")

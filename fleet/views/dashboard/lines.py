@@ -1,14 +1,13 @@
 """What the dashboard shows, as Rich `Text`, in which no one's words are read as markup."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
-from fleet.base.text import dollars, duration, one_line, visible
-from fleet.runner.log import LogEntry
+from fleet.base.text import clock, dollars, duration, one_line, visible
+from fleet.runner import log
 from fleet.views.curve import Curve
 from fleet.views.status import Status, count_keeps, time_of_step
 from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of, total_of
@@ -16,15 +15,7 @@ from fleet.views.watch import Watch
 
 _MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○", "SKIPPED": "-"}
 _URGENCY = ("WAITING", "FAILED", "RUNNING", "KILLED", "PENDING", "SKIPPED", "DONE")
-_LOG = {  # kind: (mark, style)
-    "tool": ("→ ", "cyan"),
-    "result": ("  ", "dim"),
-    "note": ("· ", "dim"),
-    "error": ("✗ ", "red"),
-    "stderr": ("", "dim"),
-    "reached": ("· reached ", "dim"),
-    "refused": ("✗ ", "red"),
-}
+_LOG_STYLES = {"tool": "cyan", "error": "red", "refused": "red", "say": "", "fleet": ""}  # the rest is dim
 _POINTS = {"baseline": "●", "keep": "●", "discard": "∘"}
 _LABEL = " untrusted"
 
@@ -137,10 +128,10 @@ def rule(title: Text, width: int) -> Text:
     return line
 
 
-def log_line(entry: LogEntry) -> tuple[Text, Text]:
-    mark, style = _LOG.get(entry.kind, ("", ""))
+def log_line(entry: log.LogEntry) -> tuple[Text, Text]:
+    mark, style = log.STYLES[entry.kind][0], _LOG_STYLES.get(entry.kind, "dim")
     text = one_line(entry.text) if entry.kind == "tool" else visible(entry.text[:2000]).expandtabs(4)
-    return Text(time.strftime("%H:%M:%S", time.localtime(entry.time)), "dim"), Text(mark + text, style)
+    return Text(clock(entry.time), "dim"), Text(mark + text, style)
 
 
 def rounds(status: Status, width: int, height: int) -> list[Text]:
