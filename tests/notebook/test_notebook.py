@@ -69,8 +69,8 @@ def test_a_title_stays_text(top):
 
 @given(st.text(max_size=200))
 def test_a_slug_is_one_short_lower_case_name(text):
-    slug = slug(text)
-    assert 0 < len(slug) <= 60 and slug == slug.lower() and all(word.isalnum() for word in slug.split("-"))
+    name = slug(text)
+    assert 0 < len(name) <= 60 and name == name.lower() and all(word.isalnum() for word in name.split("-"))
 
 
 def test_an_existing_notebook_opens_and_loses_nothing(top):

@@ -11,7 +11,7 @@ from fleet.spec.plan import StopWhen
 from fleet.tasks.agent import Brief, agent
 from fleet.tasks.graph import Node, graph
 from fleet.tasks.review_loop import review_loop
-from tests.support.git import write
+from tests.support.git import git, write
 
 LIMITS = StopWhen(max_iterations=5, max_seconds=None, reviewer_lgtm_count=1, target_metric=None, max_plateau=None)
 ROUNDS = {"a": 2, "b": 3}  # until each is approved
@@ -73,3 +73,13 @@ def test_workers_made_at_run_time_are_shown_and_are_not_paid_for_twice(fake):
     assert [job.title for job in fake.host.jobs] in (["scout", "fix-x", "fix-y"], ["scout", "fix-y", "fix-x"])
     assert "Fix y." in fake.started("fix-y")[0].prompt
     assert fake.statuses == {"scout": "DONE", "fixer": "PENDING", "fix-x": "DONE", "fix-y": "DONE"}
+
+
+def test_workers_made_from_one_template_each_have_a_branch_of_their_own(fake, repo):
+    def act(job):
+        return "x y" if job.title == "scout" else write(job.cwd, {job.title: "fixed"})
+
+    fake.plan(act, worker("scout", "read-only"), worker("fixer"), repo=str(repo))
+    assert fake.run(task=a_worker_for_each_word).status == "completed"
+    for name in ("fix-x", "fix-y"):
+        assert git(repo, "diff", "--name-only", "HEAD", f"fleet/crew/workers/{name}").split() == [name]
