@@ -121,7 +121,7 @@ class Credentials:
         self.found("Google Cloud credentials")
 
     def invocation(self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder) -> Invocation:
-        """Return the CLI's command with these credentials added, writing a service account's key into `folder`."""
+        """Return the agent's argv and environment, with this login. A service account's key is written to `folder`."""
         env = {**self.env, **env}
         if self._service_account:
             env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write("google.json", self._service_account, login=True)

@@ -19,7 +19,7 @@ TOP = ""  # the path of the outermost scope, and so the name of a loop that is t
 
 
 class WorkerOutline(NamedTuple):
-    """As much of a worker as the views show."""
+    """The part of a worker's settings that the journal keeps, so that the views need no plan."""
 
     id: str
     type: str

@@ -185,7 +185,7 @@ class Run:
             self.record(events.ResultMoved(branch))
 
     def stop(self, why: Halt, worker: str | None = None) -> None:
-        """Start nothing more, and stop what is running: of one worker, or of all."""
+        """Stop one worker's running jobs, and let it start no more. Without a `worker`, do that for every job."""
         self.slots.halt(why, worker=worker)
         for step in self.state.open.values():
             if worker in (None, step.pins.owner):

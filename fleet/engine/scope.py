@@ -63,7 +63,7 @@ class Scope:
         return replace(self, path=self.key(f"{noun}-{n}"), iterations={**self.iterations, self.path: n})
 
     def inside(self, step: Step) -> "Scope":
-        """Return the scope of the jobs that belong to an attempt, such as its check, which runs on its work."""
+        """Return the scope for an attempt's check: below the attempt's key, and on the commit that it made."""
         return Scope(self.run, step.key, step.commit or step.pins.commit, iterations=step.pins.iterations)
 
     def declare(self, template: Worker, id: str, prompt: str) -> Worker:

@@ -52,7 +52,7 @@ class FileSystem:
         return sorted(self.nodes.items())  # a folder sorts before all that is below it
 
     def on_host(self, path: str) -> str | None:
-        """Return the host's path for what the job sees at `path`; None where no folder of the host is shown."""
+        """Return the real path, outside the sandbox, of the job's `path`. None if no real folder is mounted there."""
         holder = path if path in self.nodes else nearest(path, self.nodes)
         if holder is None or self.nodes[holder].kind not in ("bind", "device"):
             return None

@@ -16,9 +16,10 @@ from fleet.spec.reader import MB
 
 
 def gate_of(plan: Plan) -> str:
-    """Return a digest of the plan's keys that decide whether some files pass the gate.
+    """Return a digest of the plan's keys that decide whether a tree passes the gate.
 
-    Limits and the other grants are left out: to change one does not undo a pass, and a failure is tried again anyway.
+    Limits, and grants other than `pass_env` and `copy`, are left out: a pass still holds when they change, and a
+    failure is tried again anyway.
     """
     optional = {
         "pass_env": sorted(plan.access.pass_env) or None,
