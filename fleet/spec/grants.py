@@ -36,7 +36,7 @@ def grants(plan: Plan) -> list[str]:
     if plan.setup:
         lines.append(f"setup `{_shown(as_written(plan.setup))}`: runs in the sandbox, with public network")
     lines += [f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())]
-    if included := _worktreeinclude(plan):
+    if included := worktreeinclude(plan):
         lines.append(f"copy {' '.join(map(_shown, included))} (.worktreeinclude): ignored files, into every worktree")
     if plan.on_complete_hook:
         hook = _shown(as_written(plan.on_complete_hook))
@@ -105,7 +105,7 @@ def _name_workers(ids: list[str]) -> list[str]:
     return [f"worker {id}" for id in ids]
 
 
-def _worktreeinclude(plan: Plan) -> list[str]:
+def worktreeinclude(plan: Plan) -> list[str]:
     """Return the patterns in `.worktreeinclude`, if the plan uses that file."""
     if plan.copy is not None or not plan.in_worktrees:
         return []

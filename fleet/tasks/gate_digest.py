@@ -7,12 +7,11 @@ The text of format 1's grants is fixed, and is spelled out here so that today's 
 from collections.abc import Iterable
 
 from fleet.base.digest import digest
-from fleet.base.files import read_text
 from fleet.engine.events import Landed
 from fleet.engine.state import State
+from fleet.spec.grants import worktreeinclude
 from fleet.spec.keys import SETUP_INPUTS
 from fleet.spec.plan import Plan
-from fleet.spec.reader import MB
 
 
 def gate_of(plan: Plan) -> str:
@@ -72,8 +71,6 @@ def _planned_inputs(plan: Plan) -> set[str]:
 
     inputs = {f"pass_env {shown(name)}" for name in plan.access.pass_env if plan.gate}
     inputs |= {f"copy {shown(glob)}" for glob in plan.copy or ()}
-    if plan.copy is None and plan.in_worktrees:
-        lines = (read_text((plan.workspace / ".worktreeinclude").resolve(), MB) or "").splitlines()
-        if globs := [shown(line) for line in lines if line.strip() and not line.startswith("#")]:
-            inputs.add(f"copy {' '.join(globs)} (.worktreeinclude)")
+    if globs := worktreeinclude(plan):
+        inputs.add(f"copy {' '.join(map(shown, globs))} (.worktreeinclude)")
     return inputs
