@@ -23,7 +23,6 @@ def cleanup(
     from fleet.lifecycle import reset as lifecycle
 
     layout = find(root)
-    lifecycle.readable_state(layout)  # a newer format is refused before anything is touched
     with control.commanding(layout):
         state = lifecycle.readable_state(layout)
         control.require_idle(layout, state)
