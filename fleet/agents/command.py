@@ -25,16 +25,10 @@ class CommandReader(Reader):
         self._size += len(line)
         while self._size - len(self._tail[0]) >= MESSAGE_LIMIT:
             self._size -= len(self._tail.popleft())
-        self.message = line[-MESSAGE_LIMIT:] if line.strip() else self.message
         return [Event("say", line.removesuffix("\n"))]
 
-    def poll(self) -> list[Event]:
-        """Put the message together. Doing so for every line would take quadratic time."""
-        self.message = "".join(self._tail)[-MESSAGE_LIMIT:]
-        return []
-
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
-        self.poll()
+        self.message = "".join(self._tail)[-MESSAGE_LIMIT:]  # doing so for every line would take quadratic time
         if exit_code == 0:
             return Conclusion("ok")
         said = last_line(stderr, self.message)

@@ -94,7 +94,7 @@ class Reader(ABC):
     poll_seconds: float | None = None  # how often `poll` has something to look at
 
     def __init__(self) -> None:
-        self.message = ""  # the latest answer; at the end, the final one
+        self.message = ""  # the final answer, once `conclude` has been called
         self.session: str | None = None
         self.cost: float | None = 0.0  # of this job alone; None when it cannot be priced
         self.input_tokens = 0
