@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,13 +65,11 @@ def spawn(
     bubblewrap's parent-death signal fires when the thread that started it ends, so it is started from a thread that
     lasts as long as it does.
     """
-    started = threading.Event()
-    result: subprocess.Popen[bytes] | Exception
+    outcome: queue.SimpleQueue[subprocess.Popen[bytes] | Exception] = queue.SimpleQueue()
 
     def parent() -> None:
-        nonlocal result
         try:
-            result = subprocess.Popen(
+            child = subprocess.Popen(
                 argv,
                 stdin=program.stdin,
                 stdout=program.stdout,
@@ -81,13 +80,13 @@ def spawn(
                 start_new_session=True,
             )
         except Exception as error:
-            result = error
-        started.set()
-        if not isinstance(result, Exception):
-            result.wait()
+            outcome.put(error)
+        else:
+            outcome.put(child)
+            child.wait()
 
     threading.Thread(target=parent, name="sandbox", daemon=True).start()
-    started.wait()
+    result = outcome.get()
     if isinstance(result, Exception):
         raise result
     return result

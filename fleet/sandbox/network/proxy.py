@@ -4,7 +4,7 @@ import base64
 import contextlib
 import socket
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from ipaddress import ip_network
 from typing import NamedTuple
@@ -100,9 +100,8 @@ def read_request(client: Peer) -> ProxyRequest:
     return ProxyRequest(url_target(text), head, url.netloc.rpartition("@")[2], path)
 
 
-def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+def end_to_end(headers: Headers) -> Headers:
     """Return the headers to pass on. They close the connection after one request, so that each request is vetted."""
-    headers = list(headers)
     chunked = any(name.lower() == b"transfer-encoding" for name, _ in headers)
     dropped = _HOP_BY_HOP | {b"content-length"} if chunked else _HOP_BY_HOP
     return [*(header for header in headers if header[0].lower() not in dropped), (b"Connection", b"close")]

@@ -94,7 +94,7 @@ class Linux(Platform):
         srt mounts what is denied from the top down, and after each, what is allowed below it. So to deny a folder and
         allow it again puts its own access over that of the folder around it.
         """
-        lists: dict[str, list[str]] = {"denyRead": ["/"], "allowRead": [], "allowWrite": [], "denyWrite": []}
+        lists: dict[str, list[str]] = _closed_settings()["filesystem"]
         for path, access, around in job.rules.boundaries():
             if access == "none" or (around != "none" and os.path.isdir(path)):
                 lists["denyRead"].append(path)
