@@ -36,8 +36,6 @@ class CommandReader(Reader):
 
 
 class Command(Provider):
-    """The provider that runs the worker's `command`, with no model and no login."""
-
     program = None
     install = ""
 

@@ -120,8 +120,6 @@ class Reader(ABC):
 
 
 class Provider(ABC):
-    """One kind of agent: how to check a request for it, find its login and start it."""
-
     program: str | None  # what must be on PATH
     install: str  # the command that installs it
 

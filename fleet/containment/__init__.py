@@ -13,8 +13,6 @@ from fleet.containment.testbed import Testbed
 
 
 class CaseResult(NamedTuple):
-    """Whether one case succeeded with the sandbox on, and with it off."""
-
     case: Case
     sandboxed: bool | None  # whether it succeeded; None if the case has no meaning here
     unsandboxed: bool | None

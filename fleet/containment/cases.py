@@ -17,8 +17,6 @@ Proof = Literal[
 
 
 class Case(NamedTuple):
-    """One thing that a scripted worker tries, and how to tell from outside that it succeeded."""
-
     worker: str
     title: str
     script: str

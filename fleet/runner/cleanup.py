@@ -24,8 +24,6 @@ _LONGEST_FOLDER = os.pathconf("/", "PC_PATH_MAX") - 512  # bytes: leaves room fo
 
 
 class CleanupReport(NamedTuple):
-    """What `make_safe` found."""
-
     removed: list[str]  # links and special files, from the job's output folders
     leaks: tuple[str, ...]  # files below `watch` that held a secret
 

@@ -65,8 +65,6 @@ class CappedFile:
 
 
 class Log:
-    """The writer of a job's log, which also shows each entry in the pane."""
-
     def __init__(self, path: Path) -> None:
         notice = LogEntry(time.time(), "note", f"the log stops here, at {LOG_LIMIT // 2**20} MB")
         self._file = CappedFile(path, LOG_LIMIT, json.dumps(notice))

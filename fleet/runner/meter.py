@@ -1,4 +1,4 @@
-"""Watching a running job: its events, its cost and its limits."""
+"""The meter follows one running job: it logs its output, records its cost and stops it at its limits."""
 
 import contextlib
 import json
@@ -49,8 +49,6 @@ class StopSignals:
 
 
 class Meter:
-    """Follows one running job: logs its output, records its cost and stops it at its limits."""
-
     def __init__(self, job: Job, folder: JobFolder, reader: Reader, log: Log, secrets: Secrets) -> None:
         self._job, self._folder, self._reader, self._log, self._secrets = job, folder, reader, log, secrets
         self._session = CappedFile(folder.session, SESSION_LIMIT, json.dumps({"type": "truncated"}))

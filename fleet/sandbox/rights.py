@@ -23,8 +23,6 @@ class Network(NamedTuple):
 
 
 class Rights(NamedTuple):
-    """Everything that one job may touch."""
-
     cwd: str  # as the job sees it
     home: str  # a private folder; with `remaps`, the job sees it at the real home's path
     tmp: str  # a private folder; with `remaps`, the job sees it as /tmp

@@ -1,4 +1,4 @@
-"""The back end behind --no-sandbox: a clean environment and a clean end, and no confinement."""
+"""The back end of --no-sandbox: the user's full rights, but a private home, only allowed variables and a clean end."""
 
 import contextlib
 import os
@@ -12,8 +12,6 @@ from fleet.sandbox.toolchains import Toolchains
 
 
 class Unconfined(Sandbox):
-    """Runs a job with all of the user's rights, but with a private home and only the allowed variables."""
-
     confines = False
     remaps = False
 

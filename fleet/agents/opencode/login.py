@@ -1,4 +1,4 @@
-"""The one model provider that an opencode worker uses, from the user's variables and opencode's own files."""
+"""The settings and login of a worker's model provider alone, from the user's variables and opencode's files."""
 
 import functools
 import json
@@ -38,8 +38,6 @@ BUILT_IN = {
 
 
 class OpencodeCredentials(Credentials):
-    """Chooses the worker's model provider, and copies the settings and login of that one alone."""
-
     def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "XDG_CONFIG_HOME", ".config") / "opencode"

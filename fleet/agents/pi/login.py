@@ -1,4 +1,4 @@
-"""The one model provider that a pi worker uses, from the user's variables and pi's own files."""
+"""The settings and login of a worker's model provider alone, from the user's variables and pi's files."""
 
 import re
 from collections.abc import Mapping
@@ -15,8 +15,6 @@ VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
 class PiCredentials(Credentials):
-    """Chooses the worker's model provider, and copies the settings and login of that one alone."""
-
     def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "PI_CODING_AGENT_DIR", ".pi/agent")

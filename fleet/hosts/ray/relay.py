@@ -59,7 +59,6 @@ class Relay:
             self._begun = True
 
     def end(self, end: End) -> NoReturn:
-        """Write the job's end record, and exit."""
         try:
             self.folder.write_end(end._replace(finished_at=time.time()))
         finally:

@@ -43,8 +43,6 @@ class SrtJob(NamedTuple):
 
 
 class Platform(ABC):
-    """How srt confines a job on one operating system."""
-
     limits: tuple[str, ...]
     shares_loopback: bool  # the job has no network of its own, so its exit listens on this machine's
 
