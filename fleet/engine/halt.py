@@ -65,6 +65,5 @@ def killed(reason: str = "the fleet was killed") -> Halt:
 def gravest(halts: Iterable[Halt | None]) -> Halt | None:
     """Return the halt that says most about why the run ended."""
     order = ["killed", "max_seconds", None, "budget"]
-    ranked = [halt for halt in halts if halt]
-    ranked.sort(key=lambda halt: order.index(r) if (r := halt.stop.stop_reason) in order else len(order))
-    return ranked[0] if ranked else None
+    ranks = {stop_reason: rank for rank, stop_reason in enumerate(order)}
+    return min(filter(None, halts), key=lambda halt: ranks.get(halt.stop.stop_reason, len(order)), default=None)

@@ -143,7 +143,7 @@ class _Landing:
             merged = [branch for branch in branches if branch.worker.id not in trial.left_out]
             others = "all the work" if len(merged) == len(branches) else f"it and {count(len(merged) - 1, 'other')}"
             for branch in merged:
-                self._blame(branch, verdict, "it" if len(merged) == 1 else others)
+                self._blame(branch, verdict, f"with {'it' if len(merged) == 1 else others} merged,")
 
     async def try_all_but_one(self, suspects: list[Branch]) -> None:
         """Leave out each suspect in turn. Bisecting parts branches that pass only together, as with a rename."""
@@ -177,11 +177,10 @@ class _Landing:
         if not verdict.passed:
             self._run.notice(f"On the base commit too, without any worker's changes, {verdict.reason}")
             for branch in idle:
-                self.left_out[branch.worker.id] = f"it changed nothing, and {verdict.reason}"
-                self._gate_output[branch.worker.id] = verdict.feedback[-_OUTPUT_KEPT:]
+                self._blame(branch, verdict, "it changed nothing, and")
 
-    def _blame(self, branch: Branch, verdict: Verdict, merged: str = "it") -> None:
-        self.left_out[branch.worker.id] = f"with {merged} merged, {verdict.reason}"
+    def _blame(self, branch: Branch, verdict: Verdict, why: str = "with it merged,") -> None:
+        self.left_out[branch.worker.id] = f"{why} {verdict.reason}"
         self._gate_output[branch.worker.id] = verdict.feedback[-_OUTPUT_KEPT:]
         self._conflicts.pop(branch.worker.id, None)
 

@@ -69,9 +69,7 @@ class _Review:
 
     def __init__(self, source: list[str]) -> None:
         self.verdicts: set[VerdictWord] = set()
-        self.enclosed: set[VerdictWord] = (
-            set()
-        )  # after an unclosed tag or fence: they can block a verdict, not give one
+        self.enclosed: set[VerdictWord] = set()  # after an unclosed tag or fence: they only block a verdict
         self.prose: list[Line] = []  # outside code blocks, quotes and comments
         self._enclosed_prose: list[Line] = []
         self._open: list[str] = []
