@@ -60,6 +60,15 @@ def read_text(path: Path, limit: int, *, tail: bool = False) -> str | None:
         return file.read(limit).decode(errors="replace")
 
 
+def stamp(path: Path) -> tuple[int, int, int] | None:
+    """Return a value that changes when the file or folder is written or replaced. None if it is not there."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def walk(folder: Path, skip: Container[str] = ()) -> Iterator[os.DirEntry[str]]:
     """Yield each entry below a folder, parents first. Enter no link, unreadable folder or folder named in `skip`.
 

@@ -6,8 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
+from fleet.base.files import stamp
 from fleet.base.layout import Layout
 from fleet.cli.terminal import console, say
 from fleet.engine import control
@@ -87,7 +87,7 @@ def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]
             nonlocal drawn, due
             pid, events = control.supervisor_pid(layout), journal.catch_up()
             folders = (layout.root, *map(layout.job, journal.state.open))  # for .paused, and for jobs' live figures
-            signs = (pid, live.console.size, *map(_changed_at, folders))
+            signs = (pid, live.console.size, *map(stamp, folders))
             if events or signs != drawn or time.monotonic() >= due:
                 began = time.thread_time()
                 status, running = status_of(layout, journal.state, pid), journal.state.open.values()
@@ -96,9 +96,3 @@ def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]
 
         show()
         yield show
-
-
-def _changed_at(folder: Path) -> int | None:
-    with contextlib.suppress(OSError):
-        return folder.stat().st_mtime_ns
-    return None

@@ -15,6 +15,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Static
 
+from fleet.base.files import stamp
 from fleet.runner import log
 from fleet.views.dashboard import lines
 from fleet.views.dashboard.lines import Row
@@ -85,7 +86,7 @@ class LogTail(VerticalScroll, can_focus=False):
         self._owner: str | None = None
 
     def show(self, owner: str, paths: Sequence[Path], otherwise: str) -> None:
-        wanted = [(path, _size(path)) for path in paths], otherwise
+        wanted = [(path, stamp(path)) for path in paths], otherwise
         if wanted == self._shown and owner == self._owner:
             return
         entries = [entry for path in paths for entry in log.read(path, _TAIL_BYTES)][-_TAIL_ENTRIES:]
@@ -98,13 +99,6 @@ class LogTail(VerticalScroll, can_focus=False):
         if owner != self._owner or self.is_vertical_scroll_end:
             self.scroll_end(animate=False)
         self._shown, self._owner = wanted, owner
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
 
 
 class Confirm(ModalScreen[bool]):
