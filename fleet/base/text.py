@@ -22,6 +22,11 @@ def visible(text: str) -> str:
     return _HIDDEN.sub(lambda found: ascii(found.group())[1:-1], text.replace("\r\n", "\n"))
 
 
+def flat(text: str) -> str:
+    """Spell out line breaks too, so that the text cannot pass for another entry of a list."""
+    return visible(text).replace("\n", "\\n")
+
+
 def plain(text: str) -> str:
     """Return a program's output without its terminal escapes, and without what it went back and wrote over."""
     text = _ESCAPE.sub(lambda found: _MOVES.get(found["action"], ""), _ERASED.sub("", text))

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
-from fleet.base.text import count, visible
+from fleet.base.text import count, flat
 from fleet.repo.git import Git
 from fleet.repo.paths import Paths
 
@@ -131,7 +131,7 @@ def _fit_list(ranked: list[Change], room: int) -> tuple[list[Change], str]:
     while n < len(ranked) and (room := room - _size(_row(ranked[n], "none"))) >= 0:
         n += 1
     folders = Counter("".join(f"{name}/" for name in change.path.split("/")[:-1][:2]) for change in ranked[n:])
-    counts = {f"in {_printable(folder) or './'}": number for folder, number in folders.most_common(_MAX_FOLDERS)}
+    counts = {f"in {flat(folder) or './'}": number for folder, number in folders.most_common(_MAX_FOLDERS)}
     counts["elsewhere"] = folders.total() - sum(counts.values())
     lines = (f"[Too many to list: {number} more {where}]\n" for where, number in counts.items() if number)
     return ranked[:n], "".join(lines)
@@ -141,7 +141,7 @@ def _fit_patches(ranked: list[Change], room: int) -> list[str]:
     """Return the files that there is room to show a patch of, and to name on git's command line."""
     paths, arguments = [], 0
     for change in ranked[: max(1, room // _MIN_SHARE)]:
-        if (arguments := arguments + _size(_printable(change.path))) <= _MAX_ARGUMENTS:
+        if (arguments := arguments + _size(flat(change.path))) <= _MAX_ARGUMENTS:
             paths.append(change.path)
     return paths
 
@@ -180,11 +180,7 @@ def _share_room(parts: dict[str, _FilePatch], room: int) -> dict[str, str]:
 
 
 def _row(change: Change, amount: str) -> str:
-    return f"{change.status} {_printable(change.path)} (+{change.added} -{change.deleted}): {amount}\n"
-
-
-def _printable(path: str) -> str:
-    return visible(path).replace("\n", "\\n")
+    return f"{change.status} {flat(change.path)} (+{change.added} -{change.deleted}): {amount}\n"
 
 
 def _shortened(line: str) -> str:

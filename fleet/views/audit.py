@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fleet.base.text import clock, count, dollars, visible
+from fleet.base.text import clock, count, dollars, flat
 from fleet.views.audit_facts import Audit, JobRecord, describe_file
 
 CAVEAT = "A warning, not a boundary: it goes by the words of a command, and a script or a variable hides them."
@@ -22,11 +22,11 @@ def describe(audit: Audit) -> Iterator[str]:
         yield from ("", "Flagged commands", CAVEAT)
     for flag in audit.flagged:
         yield f"  ! {flag.job} {', '.join(flag.warnings)} ({flag.source})"
-        yield f"      {_flat(flag.command)}"
+        yield f"      {flat(flag.command)}"
     yield from ("", "Consent, approvals and decisions (observed)")
     for decision in audit.decisions:
-        yield f"  {clock(decision.time, dated=True)}  {decision.who}: {_flat(decision.text)}"
-        yield from (f"{'':23}{_flat(detail)}" for detail in decision.details)
+        yield f"  {clock(decision.time, dated=True)}  {decision.who}: {flat(decision.text)}"
+        yield from (f"{'':23}{flat(detail)}" for detail in decision.details)
     for job in audit.jobs:
         label = f"  untrusted: {job.untrusted}" if job.untrusted else ""
         yield from ("", f"{job.key}  {clock(job.started_at, dated=True)}{label}", *_job(job))
@@ -74,8 +74,4 @@ def _rights(rights: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
 
 def _field(source: str, name: str, values: Iterable[str | None]) -> Iterator[str]:
     for at, value in enumerate(filter(None, values)):
-        yield f"  {'' if at else source:10}{'' if at else name:12}{_flat(value)}"
-
-
-def _flat(text: str) -> str:
-    return visible(text).replace("\n", "\\n")
+        yield f"  {'' if at else source:10}{'' if at else name:12}{flat(value)}"
