@@ -1,6 +1,7 @@
 """The arguments and options that commands share, and the way from ROOT and ID to a fleet and a worker."""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -65,6 +66,11 @@ def find_with_id(root: str, id: str | None) -> tuple[Layout, str | None]:
     if id is None and here.journal.exists() and root in ("all", *worker_ids(Journal(here.journal).state)):
         return here, root
     return find(root), id
+
+
+def fleet_argv(command: str, root: Path, *arguments: str) -> list[str]:
+    """Return a fleet command's argv. With -P, a folder named fleet in the current one is not taken for it."""
+    return [sys.executable, "-P", "-m", "fleet", command, str(root), *arguments]
 
 
 def launched(layout: Layout) -> State:

@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.text import dollars
-from fleet.cli.arguments import NoSandbox
+from fleet.cli.arguments import NoSandbox, fleet_argv
 from fleet.cli.init import agent_clis, agent_named
 from fleet.cli.terminal import require_yes, say
 
@@ -68,7 +67,7 @@ def demo(
 
 def _run(root: Path, no_sandbox: bool) -> int:
     """Start `fleet run` as the user would, and return its exit code. It gets our signals."""
-    argv = [sys.executable, "-P", "-m", "fleet", "run", str(root), *(["--no-sandbox"] if no_sandbox else [])]
+    argv = fleet_argv("run", root, *(["--no-sandbox"] if no_sandbox else []))
     received: list[int] = []
 
     def pass_on(number: int, _: object) -> None:

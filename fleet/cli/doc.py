@@ -1,6 +1,5 @@
 """`doc ...`: the experiment notebook. A command that adds a file prints its path, and nothing else, on stdout."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -112,7 +111,7 @@ def resume(n: Number) -> None:
     say(notebook.resume(_experiment(n)))
 
 
-COMMANDS: dict[str, Callable[..., None]] = {
+COMMANDS = {
     "start": start,
     "expt": expt,
     "plan": plan,

@@ -1,7 +1,6 @@
 """`skills install`."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -50,4 +49,4 @@ def install(
         raise typer.Exit(1)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"install": install}
+COMMANDS = {"install": install}

@@ -57,7 +57,6 @@ class Proposal:
             say(lost_run_notice(layout, self._lost), aside=True)
 
     def dry_run(self) -> None:
-        """Print what a run would do, for `--dry-run`."""
         warn(price_warnings(self.plan.workers.values()))
         say(describe(self.plan))
         say(_reruns(self.plan, self.state, out_of_date(self.plan, self.state)))

@@ -10,6 +10,7 @@ from functools import partial
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.cli.arguments import fleet_argv
 from fleet.cli.terminal import can_ask
 from fleet.engine import control
 from fleet.engine.state import State
@@ -39,28 +40,24 @@ def dashboard(layout: Layout) -> None:
 
 def changes(layout: Layout, show: Callable[[Status, State], None]) -> None:
     """Show the status, and again whenever more than its clock has changed, until no run is going on."""
-    watch, ended, shown = Watch(layout), threading.Event(), None
-
-    def await_the_end() -> None:
-        control.wait_for_the_end(layout)
-        ended.set()
-
-    threading.Thread(target=await_the_end, daemon=True).start()
+    watch, shown = Watch(layout), None
+    waiter = threading.Thread(target=control.wait_for_the_end, args=[layout], daemon=True)
+    waiter.start()
     while True:
-        is_last, status = ended.is_set(), watch.read()
+        is_last, status = not waiter.is_alive(), watch.read()
         if (facts := repr(replace(status, elapsed_seconds=0))) != shown:
             shown = facts
             show(status, watch.state)
             sys.stdout.flush()
         if is_last:
             return
-        ended.wait(_REFRESH)
+        waiter.join(_REFRESH)
 
 
 def _run(layout: Layout, command: str, *arguments: str) -> str:
     """Run a fleet command, and return what it said. It gets no --yes, so any new grants are refused."""
     done = subprocess.run(
-        _argv(layout, command, *arguments),
+        fleet_argv(command, layout.root, *arguments),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         errors="replace",
@@ -72,10 +69,5 @@ def _run(layout: Layout, command: str, *arguments: str) -> str:
 
 
 def _attach(layout: Layout, id: str) -> None:
-    if subprocess.run(_argv(layout, "attach", id)).returncode:
+    if subprocess.run(fleet_argv("attach", layout.root, id)).returncode:
         raise FleetError(f"{id} has no window any more.")
-
-
-def _argv(layout: Layout, command: str, *arguments: str) -> list[str]:
-    """Return a fleet command's argv. With -P, a folder named fleet in the current one is not taken for it."""
-    return [sys.executable, "-P", "-m", "fleet", command, str(layout.root), *arguments]
