@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from fleet.base.digest import contents
 from fleet.base.errors import FleetError
@@ -26,11 +25,6 @@ from fleet.sandbox import backend
 from fleet.spec.diagnostics import PlanError
 
 
-class _Git(NamedTuple):
-    refs: Refs
-    checkouts: Checkouts
-
-
 def readable_state(layout: Layout) -> State:
     """Return the fleet's state, or an empty one if the journal is damaged: that must not keep it from a reset."""
     try:
@@ -41,16 +35,16 @@ def readable_state(layout: Layout) -> State:
 
 def cleanup(layout: Layout, state: State, *, force: bool) -> tuple[list[str], bool]:
     """Remove the fleet's worktrees. Returns what was done, and whether all are gone."""
-    git = _open_git(layout, state)
-    return (git.checkouts.cleanup(force), not git.refs.worktrees.ours()) if git else ([], True)
+    checkouts = _open_checkouts(layout, state)
+    return (checkouts.cleanup(force), not checkouts.refs.worktrees.ours()) if checkouts else ([], True)
 
 
 def affected(layout: Layout, state: State) -> list[str]:
     """List all that a reset would take away."""
     found = []
-    if git := _open_git(layout, state):
-        found += [f"the worktree {path}" for path in git.refs.worktrees.ours()]
-        found += [f"the branch {branch}" for branch in git.refs.branches()]
+    if checkouts := _open_checkouts(layout, state):
+        found += [f"the worktree {path}" for path in checkouts.refs.worktrees.ours()]
+        found += [f"the branch {branch}" for branch in checkouts.refs.branches()]
     for folder, (own, mixed) in _saved_files(layout, _state_or_backup(layout, state)).items():
         found += [f"{count(len(own), 'file')} in {folder}"] if own else []
         found += [f"(never deleted, only archived: {some(mixed)} in {folder})"] if mixed else []
@@ -59,11 +53,11 @@ def affected(layout: Layout, state: State) -> list[str]:
 
 def reset(layout: Layout, state: State, *, hard: bool) -> list[str]:
     said = []
-    if git := _open_git(layout, state):
-        said += git.checkouts.cleanup(force=False)
-        if git.refs.worktrees.ours():
+    if checkouts := _open_checkouts(layout, state):
+        said += checkouts.cleanup(force=False)
+        if checkouts.refs.worktrees.ours():
             raise FleetError("\n".join([*said, "Nothing was reset. `fleet cleanup --force` gives that work up."]))
-        said += git.refs.retire(hard)
+        said += checkouts.refs.retire(hard)
     said += _keep_repository(layout, state)
     TmuxHost(layout.root).close()
     said += _clear_folder(layout, state, hard=hard)
@@ -166,7 +160,7 @@ def _rescue_set_aside(layout: Layout, state: State, archive: Path | None) -> Non
                 ownership.move_files(aside, contents(aside), archive / aside.relative_to(layout.private))
 
 
-def _open_git(layout: Layout, state: State) -> _Git | None:
+def _open_checkouts(layout: Layout, state: State) -> Checkouts | None:
     """Open the fleet's repository, as the journal names it, so that a broken fleet.json is no obstacle.
 
     If .fleet/ is gone, or the repository has moved, the plan has to name it.
@@ -188,9 +182,8 @@ def _open_git(layout: Layout, state: State) -> _Git | None:
         if not (plan.repository and plan.keeps_commits):
             return None
         name, repository = launch.name or plan.name, Repository(plan.repository)
-    refs = Refs(repository, name, layout.root)
     sandbox = backend(launch.sandbox or "bwrap")
-    return _Git(refs, Checkouts(repository, layout, sandbox, os.environ, None, refs))
+    return Checkouts(repository, layout, sandbox, os.environ, None, Refs(repository, name, layout.root))
 
 
 def _keep_repository(layout: Layout, state: State) -> list[str]:

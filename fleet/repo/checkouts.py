@@ -84,7 +84,7 @@ class Checkouts:
         self._repository = repository
         self._layout = layout
         self._remaps = sandbox.remaps
-        self._refs = refs
+        self.refs = refs
         self._worktrees = refs.worktrees
         self._snapshots = Snapshots(repository, layout, sandbox, launcher)
         self._fleet_files = self._snapshots.fleet_files
@@ -99,8 +99,7 @@ class Checkouts:
         path, private = checkout.path, checkout.scratch / "git"
         make_ignored(self._layout.private)
         checkout.scratch.mkdir(parents=True, exist_ok=True)
-        with locks.held(checkout.scratch / _GIT_LOCK):
-            pass  # waits for a git that a killed supervisor left writing here
+        locks.wait_until_free(checkout.scratch / _GIT_LOCK)  # of a git that a killed supervisor left writing here
         if checkout.worktree:
             self._replace_worktree(checkout)
         else:
@@ -230,7 +229,7 @@ class Checkouts:
     def _filters(self, commit: str | None) -> Filters:
         """Return the filter rules of the base, which no worker has edited; until that is pinned, of `commit`."""
         with self._lock:
-            if self._base_filters is None and (base := self._refs.base()):
+            if self._base_filters is None and (base := self.refs.base()):
                 self._base_filters = self._repository.filters(base)
         return self._base_filters or self._repository.filters(commit)
 
@@ -282,7 +281,7 @@ class Checkouts:
         make_ignored(self._layout.worktrees)
         self._save_uncommitted(checkout.path, checkout.scratch, trust_snapshot=True)
         self._worktrees.remove(checkout.path)
-        on_branch = checkout.branch and self._refs.can_check_out(checkout.branch, checkout.commit)
+        on_branch = checkout.branch and self.refs.can_check_out(checkout.branch, checkout.commit)
         self._worktrees.add(checkout.path, checkout.commit, checkout.branch if on_branch else None)
 
     def _save_uncommitted(self, path: Path, scratch: Path, trust_snapshot: bool) -> list[str]:
@@ -299,11 +298,11 @@ class Checkouts:
         self._worktrees.reconnect(path)
         tree, _, withheld = take_snapshot(self._snapshots, path, manifest, self._filters(manifest.commit), scratch)
         said, is_recorded = [], trust_snapshot and tree == read_text(metadata / "snapshot", 100)
-        if not (is_recorded or tree == self._repository.tree(manifest.commit) or self._refs.has_tree(tree)):
+        if not (is_recorded or tree == self._repository.tree(manifest.commit) or self.refs.has_tree(tree)):
             parent = self._repository.resolve(f"worktrees/{metadata.parent.name}/HEAD") or manifest.commit
             text = message(f"Save uncommitted work from the worktree {path.name}", "", {})
             commit = self._repository.commit(tree, [parent], text, int(time.time()))
-            ref = self._refs.archive(f"{SAVED}/{path.name}/{tree[:12]}", commit)
+            ref = self.refs.archive(f"{SAVED}/{path.name}/{tree[:12]}", commit)
             said.append(f"Its uncommitted work is in {ref}.")
         if withheld:
             said.append(_move_to_archive(self._layout, path, withheld))

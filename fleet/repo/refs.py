@@ -39,6 +39,7 @@ class Refs:
         self._layout = Layout(root.resolve())
         self._route = os.path.relpath(self._layout.root, repository.git_dir)
         self._state = f"{_STATE}{fleet_name}/"
+        self._tips, self._placed = f"{self._state}tips/", f"{self._state}placed/"
         self.held = f"{self._state}held/"  # the prefix for `Repository.hold`. `retire` deletes what is below it
         self._archive = f"refs/fleet-archive/{fleet_name}/"
         self.worktrees = Worktrees(repository, self._layout.worktrees)
@@ -53,7 +54,7 @@ class Refs:
             refs = self._list(_HEADS, _STATE)
             wanted = set(branches)
             for branch in sorted(wanted):
-                if _HEADS + branch in refs and f"{self._state}placed/{branch}" not in refs:
+                if _HEADS + branch in refs and self._placed + branch not in refs:
                     raise self._branch_taken(branch, refs)
             _refuse_clashes(wanted, {ref.removeprefix(_HEADS) for ref in refs if ref.startswith(_HEADS)})
             # Relative where it can be, so that the repository can move with the fleet inside.
@@ -65,7 +66,7 @@ class Refs:
 
     def tip(self, branch: str) -> str | None:
         """Return the commit to which fleet last advanced the branch, whatever the user has done with it since."""
-        return self._get(f"{self._state}tips/{branch}")
+        return self._get(self._tips + branch)
 
     def is_behind(self, branch: str) -> bool:
         """Whether the branch lacks its `tip`, because `advance` had to leave it alone."""
@@ -74,19 +75,17 @@ class Refs:
 
     def moved(self) -> dict[str, str]:
         """Return the present commit of each branch that someone else has moved since fleet set it."""
-        placed = f"{self._state}placed/"
-        refs = self._list(_HEADS, placed)
-        names = (ref.removeprefix(placed) for ref in refs if ref.startswith(placed))
-        return {name: now for name in names if (now := refs.get(_HEADS + name)) and now != refs[placed + name]}
+        refs = self._list(_HEADS, self._placed)
+        names = (ref.removeprefix(self._placed) for ref in refs if ref.startswith(self._placed))
+        return {name: now for name in names if (now := refs.get(_HEADS + name)) and now != refs[self._placed + name]}
 
     def branches(self) -> list[str]:
         """List the branches of this run. There are none if the name is another fleet's."""
-        tips = f"{self._state}tips/"
-        return [] if self._other_owner() else [ref.removeprefix(tips) for ref in self._list(tips)]
+        return [] if self._other_owner() else [ref.removeprefix(self._tips) for ref in self._list(self._tips)]
 
     def advance(self, branch: str, commit: str) -> str | None:
         """Record the tip and move the branch there, or return a sentence on why it stays."""
-        head, tip, placed = _HEADS + branch, f"{self._state}tips/{branch}", f"{self._state}placed/{branch}"
+        head, tip, placed = _HEADS + branch, self._tips + branch, self._placed + branch
         with self._lock:
             refs = self._list(head, tip, placed)
             if tip in refs and not self._repository.is_ancestor(refs[tip], commit):
@@ -125,7 +124,7 @@ class Refs:
 
     def has_tree(self, tree: str) -> bool:
         """Whether one of this fleet's lasting refs names a commit with this tree. Held commits do not last."""
-        lasting = (f"{self._state}base", f"{self._state}tips/", f"{self._state}placed/", self._archive)
+        lasting = (f"{self._state}base", self._tips, self._placed, self._archive)
         return tree in self._git("for-each-ref", "--format=%(tree)", *lasting).text.split()
 
     def pin_base(self, commit: str) -> None:
@@ -150,9 +149,9 @@ class Refs:
             for branch in self.branches():
                 now = heads.get(_HEADS + branch)
                 if not hard:
-                    ref = self.archive(f"branches/{branch}", state[f"{self._state}tips/{branch}"])
+                    ref = self.archive(f"branches/{branch}", state[self._tips + branch])
                     said.append(f"Archived the branch {branch} as {ref}.")
-                if obstacle := self._obstacle(branch, now, state.get(f"{self._state}placed/{branch}")):
+                if obstacle := self._obstacle(branch, now, state.get(self._placed + branch)):
                     said.append(f"The branch {branch} {obstacle}, so it stays. Rename it before the next run.")
                 elif now:
                     updates[_HEADS + branch] = None

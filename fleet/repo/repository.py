@@ -38,7 +38,6 @@ class CommitInfo(NamedTuple):
     subject: str
     body: str
     trailers: dict[str, str]
-    date: int
 
 
 class Repository:
@@ -230,12 +229,12 @@ class Repository:
         """List the commits that lead to `revs` and not to `exclude`, by first parents, oldest first."""
         options = ("--first-parent", "--date-order", "--reverse", "--no-commit-header", "--stdin")
         wanted = "".join(f"{rev}\n" for rev in (*revs, *(f"^{rev}" for rev in exclude)))
-        found = self.git("rev-list", *options, "--format=%H %T %ct %P%n%B%x00", stdin=os.fsencode(wanted))
+        found = self.git("rev-list", *options, "--format=%H %T %P%n%B%x00", stdin=os.fsencode(wanted))
         entries = []
         for record in found.data.decode(errors="replace").split("\0\n")[:-1]:
             header, _, text = record.partition("\n")
-            commit, tree, date, *parents = header.split()
-            entries.append(CommitInfo(commit, tuple(parents), tree, *messages.parse(text), int(date)))
+            commit, tree, *parents = header.split()
+            entries.append(CommitInfo(commit, tuple(parents), tree, *messages.parse(text)))
         return entries
 
     def uncommitted(self, exclude: Sequence[Path] = ()) -> list[str]:

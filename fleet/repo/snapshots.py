@@ -92,7 +92,6 @@ class SandboxedGit:
 
     @cached_property
     def committed(self) -> dict[str, Blob]:
-        """The commit's files, by path."""
         return self._snapshots.repository.blobs(self._commit) if self._commit else {}
 
     def status(self) -> GitStatus:

@@ -120,7 +120,7 @@ def test_log_follows_first_parents_oldest_first(top, repository):
     one = repository.commit(tree, [base], message("One", "Why.", {"Fleet-Iteration": "1"}), 900)
     two = repository.commit(tree, [one, side], message("Two", "Fleet-Outcome: lgtm", {}), 100)
     first, second = repository.log([two], [base])
-    assert first == (one, (base,), tree, "One", "Why.", {"Fleet-Iteration": "1"}, 900)
+    assert first == (one, (base,), tree, "One", "Why.", {"Fleet-Iteration": "1"})
     assert (second.parents, second.trailers) == ((one, side), {})
     assert repository.log([]) == []
     assert repository.is_ancestor(side, two) and not repository.is_ancestor(side, one)
