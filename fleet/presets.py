@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from fleet.engine.halt import Stop
 from fleet.engine.scope import Task
 from fleet.spec.plan import Plan
 from fleet.tasks.make import make
@@ -14,13 +15,27 @@ def task_for(plan: Plan) -> Task:
         from fleet.tasks.search import search
 
         return partial(search, problem=plan.problem, limits=limits, branch=branch, lanes=plan.max_concurrent)
-    if plan.reviewer and limits:
+    if plan.reviewers and limits:
         from fleet.tasks.review_loop import review_loop
 
-        builders, reviewer = [w for w in plan.workers.values() if w.id != plan.reviewer], plan.workers[plan.reviewer]
-        return partial(review_loop, builders=builders, reviewer=reviewer, limits=limits, branch=branch)
+        builders = [worker for worker in plan.workers.values() if worker.id not in plan.reviewers]
+        reviewers = [plan.workers[id] for id in plan.reviewers]
+        return partial(review_loop, builders=builders, reviewers=reviewers, limits=limits, branch=branch)
     if plan.type == "worktree":
         from fleet.tasks.land import land
 
-        return partial(land, task=make)
+        return _reviewed(plan, partial(land, task=make))
     return make
+
+
+def merge_task_for(plan: Plan, before: Stop, *, resolve: bool) -> Task:
+    """Return the task of `fleet merge --apply`, after a run that ended as `before` says."""
+    from fleet.tasks.land import land_again
+
+    return _reviewed(plan, partial(land_again, before=before, resolve=resolve))
+
+
+def _reviewed(plan: Plan, landing: Task) -> Task:
+    from fleet.tasks.final_review import final_review
+
+    return partial(final_review, task=landing, crew=plan.final_review) if plan.final_review else landing

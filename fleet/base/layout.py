@@ -3,6 +3,8 @@
 import time
 from pathlib import Path
 
+from fleet.base.errors import FleetError
+
 
 class Layout:
     """The paths of one fleet's files. Making one touches nothing on disk."""
@@ -26,6 +28,7 @@ class Layout:
         self.reserve = self.run / "reserve"  # room for the journal's last events on a full disk
         self.kills = self.run / "kills"
         self.artifacts = self.run / "artifacts"
+        self.attached = self.run / "attached"  # files for reviewers and judges
         self.seeds = self.run / "seeds"
         self.jobs = self.run / "jobs"
         self.git_dir = self.run / "git"  # of a loop in a folder that is no repository
@@ -68,3 +71,10 @@ class Layout:
 
     def job(self, key: str) -> Path:
         return self.jobs / key.replace("/", "+")
+
+
+def make_folder(folder: Path) -> None:
+    """Make one of fleet's own folders. Raises FleetError if a link, which a worker may have left, leads elsewhere."""
+    if folder.resolve() != folder:
+        raise FleetError(f"{folder} is, or lies behind, a symbolic link. Make it a real folder.")
+    folder.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.base.text import one_line
 from fleet.engine.journal import Journal, refuse_newer
 from fleet.engine.state import UNFINISHED, State
 
@@ -24,6 +25,10 @@ Ray = Annotated[
     typer.Option(
         "--ray", metavar="ADDRESS", help="Run jobs on this Ray cluster, until the next reset or `--ray none`."
     ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=TEXT", help="The text of one of the plan's inputs. NAME=@FILE reads a file."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while it runs.")]
@@ -68,6 +73,29 @@ def find_with_id(root: str, id: str | None) -> tuple[Layout, str | None]:
     return find(root), id
 
 
+def read_inputs(arguments: Iterable[str] | None) -> dict[str, str]:
+    """Return the texts that `--input` gives, by name. `@@` stands for a text that begins with `@`."""
+    from fleet.spec import reader
+    from fleet.spec.diagnostics import BadValue
+
+    texts = {}
+    for argument in arguments or ():
+        name, equals, text = argument.partition("=")
+        if not equals or name in texts:
+            fault = "names an input twice" if equals else "has no `=`"
+            raise FleetError(f"--input {one_line(argument, 60)} {fault}. Give each as NAME=TEXT or NAME=@FILE.")
+        try:
+            is_file = text.startswith("@") and not text.startswith("@@")
+            texts[name] = (
+                reader.read_file(Path(text[1:]).expanduser(), reader.MB) if is_file else text.removeprefix("@")
+            )
+        except BadValue as bad:
+            raise FleetError(
+                f"--input {one_line(name, 60)}: {bad.message}. Fix: {bad.fix}; or write @@ for a plain @."
+            ) from None
+    return texts
+
+
 def fleet_argv(command: str, root: Path, *arguments: str) -> list[str]:
     """Return a fleet command's argv. With -P, a folder named fleet in the current one is not taken for it."""
     return [sys.executable, "-P", "-m", "fleet", command, str(root), *arguments]
@@ -88,6 +116,13 @@ def launched(layout: Layout) -> State:
 
 def worker_ids(state: State) -> list[str]:
     return list(dict.fromkeys([*state.roster, *state.workers]))
+
+
+def family_of(state: State, id: str) -> list[str]:
+    """Return the workers that an ID stands for: itself, its items and its crew. Refuses an unknown one."""
+    if not (family := state.family(id)):
+        require_known(id, worker_ids(state))
+    return family
 
 
 def may_run(state: State, id: str) -> bool:

@@ -24,6 +24,7 @@ _COMMANDS = {
         "pause": "steer.pause",
         "resume": "steer.resume",
         "approve": "steer.approve",
+        "pick": "steer.pick",
         "kill": "steer.kill",
         "relaunch-worker": "steer.relaunch_worker",
     },

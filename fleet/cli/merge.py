@@ -27,8 +27,9 @@ def merge(
     Your own branches are never touched. Example: fleet merge my-fleet --apply
     """
     from fleet.lifecycle.load import load_plan
+    from fleet.spec.growth import grown
     from fleet.tasks.checks import have_changed
-    from fleet.tasks.make import out_of_date
+    from fleet.tasks.fingerprints import out_of_date
     from fleet.views.merge import describe, merge_plan
     from fleet.views.places import repository_of
     from fleet.views.status import status_of
@@ -45,7 +46,8 @@ def merge(
         raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
     if stale := list(out_of_date(plan, state)):
         warn([f"The work of {some(stale)} is out of date, and is merged as it is. `fleet run` does it again."])
-    unchecked = [worker.id for worker in plan.workers.values() if have_changed(plan, state, worker)]
+    plan = grown(plan, state.items)
+    unchecked = [worker.id for worker in plan.nodes if have_changed(plan, state, worker)]
     if unchecked and not (apply or resolve):
         warn([f"The checks of {some(unchecked)} have changed, and have not run since. `--apply` runs them."])
     code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
@@ -80,4 +82,6 @@ def _apply(layout: Layout, *, resolve: bool, yes: bool) -> int:
     state = journal.state
     if not state.landed:
         return code or 1
-    return int(any(state.left_out.values()) or bool(state.stop and state.stop.stop_reason == "merge_incomplete"))
+    if any(state.left_out.values()) or (state.stop and state.stop.stop_reason == "merge_incomplete"):
+        return 1
+    return code if launch.plan.final_review else 0

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fleet.cli.arguments import Json, Root, find
+from fleet.cli.arguments import Inputs, Json, Root, find, read_inputs
 from fleet.cli.terminal import say, say_json, warn
 from fleet.engine.journal import Journal
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fleet.spec.plan import Plan
 
 
-def validate(root: Root = ".", json: Json = False) -> None:
+def validate(root: Root = ".", json: Json = False, inputs: Inputs = None) -> None:
     """Check a plan, and print its graph, rights, grants and worst-case cost.
 
     Example: fleet validate my-fleet
@@ -23,7 +23,7 @@ def validate(root: Root = ".", json: Json = False) -> None:
     from fleet.views import plan as view
 
     try:
-        plan = _plan(root, inherits=True)
+        plan = _plan(root, read_inputs(inputs), inherits=True)
     except PlanError as error:
         if json:
             say_json({"valid": False, "problems": [problem._asdict() for problem in error.problems]})
@@ -61,12 +61,12 @@ def schema(
     print(jsonlib.dumps(status_schema() if status else plan_schema(), indent=2))
 
 
-def _plan(root: str, *, inherits: bool = False) -> "Plan":
+def _plan(root: str, inputs: dict[str, str] | None = None, *, inherits: bool = False) -> "Plan":
     """Load the plan. With `inherits`, it gets the label of its base commit, if that may be other than HEAD."""
     from fleet.lifecycle.load import load_plan, with_inherited_labels
 
     layout = find(root)
     state = Journal(layout.journal).state
-    plan = load_plan(layout, state)
+    plan = load_plan(layout, state, inputs)
     asks_git = inherits and (plan.base or state.is_launched) and shutil.which("git")
     return with_inherited_labels(plan, state) if asks_git else plan

@@ -4,27 +4,33 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli.arguments import DryRun, NoSandbox, Ray, Root, Yes, find, launched
+from fleet.cli.arguments import DryRun, Inputs, NoSandbox, Ray, Root, Yes, find, launched, read_inputs
 from fleet.cli.terminal import say
 from fleet.engine import control
 from fleet.engine.journal import Journal
 
 
 def run(
-    root: Root = ".", dry_run: DryRun = False, yes: Yes = False, no_sandbox: NoSandbox = False, ray: Ray = None
+    root: Root = ".",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    no_sandbox: NoSandbox = False,
+    ray: Ray = None,
+    inputs: Inputs = None,
 ) -> None:
     """Start or continue a fleet, and show its progress until it ends.
 
     Ctrl-C stops the workers; a closed terminal does not. Example: fleet run my-fleet --yes
     """
     from fleet.cli.following import Interruption, follow
-    from fleet.cli.starting import Options, Proposal, start_unless_running
+    from fleet.cli.starting import Options, Proposal, require_same_inputs, start_unless_running
 
-    layout, options = find(root), Options(yes, no_sandbox, ray)
+    layout, options = find(root), Options(yes, no_sandbox, ray, read_inputs(inputs))
     if dry_run:
         return Proposal(layout, options).dry_run()
     journal = Journal(layout.journal)
-    running = control.supervisor_pid(layout) is not None
+    if running := control.supervisor_pid(layout) is not None:
+        require_same_inputs(journal.state, options, "The fleet is running", "Let it end, or stop it with `fleet kill`")
     agreed = None if running else Proposal(layout, options).to_run(again=True)
     interruption = Interruption()
     if not (agreed and start_unless_running(layout, agreed)):
@@ -38,6 +44,7 @@ def launch(
     yes: Yes = False,
     no_sandbox: NoSandbox = False,
     ray: Ray = None,
+    inputs: Inputs = None,
     force_relaunch: Annotated[
         bool,
         typer.Option("--force-relaunch", help="If it is running, stop its workers and start them again."),
@@ -47,13 +54,14 @@ def launch(
 
     Example: fleet launch my-fleet && fleet wait my-fleet
     """
-    from fleet.cli.starting import Options, Proposal, start_unless_running
+    from fleet.cli.starting import Options, Proposal, require_same_inputs, start_unless_running
     from fleet.views.places import place
 
-    layout, options = find(root), Options(yes, no_sandbox, ray)
+    layout, options = find(root), Options(yes, no_sandbox, ray, read_inputs(inputs))
     if dry_run:
         return Proposal(layout, options).dry_run()
-    running = control.supervisor_pid(layout) is not None
+    if (running := control.supervisor_pid(layout) is not None) and not force_relaunch:
+        require_same_inputs(Journal(layout.journal).state, options, "The fleet is running", "Add --force-relaunch")
     agreed = None if running and not force_relaunch else Proposal(layout, options).to_run(again=True)
     if force_relaunch:
         control.kill_fleet(layout)

@@ -1,8 +1,7 @@
 """What every command that starts a supervisor does first: read the plan, check the machine, get consent."""
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fleet.base.errors import FleetError
@@ -20,12 +19,13 @@ from fleet.lifecycle.launch import Launch, start
 from fleet.lifecycle.load import load_plan, with_inherited_labels
 from fleet.lifecycle.preflight import preflight
 from fleet.lifecycle.prices import price_warnings
-from fleet.presets import task_for
+from fleet.presets import merge_task_for, task_for
 from fleet.sandbox import preferred
 from fleet.spec.grants import grants, needs_approval
+from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
 from fleet.tasks.checks import have_changed
-from fleet.tasks.make import out_of_date, with_lost_outputs
+from fleet.tasks.fingerprints import out_of_date, unsettled, with_lost_outputs
 from fleet.views.plan import describe
 from fleet.views.watch import lost_run_notice
 
@@ -34,6 +34,7 @@ class Options(NamedTuple):
     yes: bool = False
     no_sandbox: bool = False
     ray: str | None = None
+    inputs: Mapping[str, str] = {}
 
 
 class Proposal:
@@ -42,7 +43,11 @@ class Proposal:
     def __init__(self, layout: Layout, options: Options) -> None:
         self.layout, self._yes = layout, options.yes
         self.state = Journal(layout.journal).state
-        self.plan = with_inherited_labels(load_plan(layout, self.state), self.state)
+        self.plan = with_inherited_labels(load_plan(layout, self.state, options.inputs), self.state)
+        self.grown = grown(self.plan, self.state.items)
+        self._inputs = {**self.state.launch.inputs, **options.inputs}
+        if self.state.loop.iterations:
+            require_same_inputs(self.state, options, "This loop has begun", "Start it afresh with `fleet reset`")
         given = registry.consent_for(layout.root, self.state.run)
         cluster = given.cluster if given and options.ray is None else options.ray
         self.cluster = None if cluster is None or cluster.strip().lower() == "none" else cluster_address(cluster)
@@ -57,50 +62,63 @@ class Proposal:
             say(lost_run_notice(layout, self._lost), aside=True)
 
     def dry_run(self) -> None:
-        warn(price_warnings(self.plan.workers.values()))
+        warn(price_warnings(self.plan.job_owners))
         say(describe(self.plan))
-        say(_reruns(self.plan, self.state, out_of_date(self.plan, self.state)))
+        say(_reruns(self.grown, self.state, out_of_date(self.plan, self.state)))
         say(self._forgotten_work())
         self._say_where()
         if control.supervisor_pid(self.layout) is not None:
             say("The fleet is running already.")
         say("This was a dry run: nothing was started.")
 
-    def to_run(self, *, again: bool, events: Sequence[Event] = ()) -> Launch:
+    def to_run(self, *, again: bool, events: Sequence[Event] = (), also_stale: Mapping[str, str] = {}) -> Launch:
         """Check the machine, get consent, and return the launch of a run.
 
-        With `again`, failed and killed workers get another go. `events` are recorded as it starts.
+        With `again`, failed and killed workers get another go. `events` are recorded as it starts, and
+        `also_stale` has the finished workers that those make run again.
         """
         plan, state = self.plan, self.state
-        stale = out_of_date(plan, state)
+        stale = out_of_date(plan, state) | dict(also_stale)
         relaunched = {name for event in events if isinstance(event, Relaunched) for name in event.ids}
         stale = {name: why for name, why in stale.items() if name not in relaunched}
         finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.is_loop}
-        may_run = (w for w in plan.workers.values() if w.id not in finished or w.id in stale or w.id in relaunched)
+        finished -= {*unsettled(plan, state), *stale, *relaunched}
+        may_run = (w for w in plan.job_owners if (w.id if w.is_node else w.parent) not in finished)
         warn(preflight(plan, may_run, self.sandbox, self.cluster))
         notify.services()
-        say(_reruns(plan, state, stale, again), aside=True)
+        say(_reruns(self.grown, state, stale, again), aside=True)
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
         self._get_consent(pays_again=bool(stale) or bool(forgotten))
-        if without_outputs := [name for name in with_lost_outputs(plan, state) if name not in relaunched]:
+        if without_outputs := [name for name in with_lost_outputs(self.grown, state) if name not in relaunched]:
             events = [*events, Relaunched(without_outputs)]
-        return Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
+        return Launch(
+            plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again, inputs=self._inputs
+        )
 
     def to_merge(self, *, resolve: bool) -> Launch:
         """Check the machine, get consent, and return the launch that builds the result branch."""
-        from fleet.tasks.land import land_again
-
         stop = self.state.stop
         if self.state.launch.task == "merge":  # how the workers' run ended, whatever became of that merge
             stop = Stop(*self.state.memos["before-merge"])
         if stop is None or stop.status in ("interrupted", "paused"):
             raise FleetError("The fleet's run has not ended. Finish it with `fleet run`, or end it with `fleet kill`.")
-        resolver = [self.plan.resolver] if resolve and self.plan.resolver else []
-        warn(preflight(self.plan, resolver, self.sandbox, self.cluster))
-        self._get_consent(pays_again=False)
-        task, events = partial(land_again, before=stop, resolve=resolve), [Memo("before-merge", stop)]
-        return Launch(self.plan, task, self.sandbox, self._grants, self.cluster, events, merges_only=True)
+        plan = self.plan
+        final = [worker for worker in plan.workers.values() if not (worker.is_node or worker.parent)]
+        warn(
+            preflight(
+                plan, [*final, *([plan.resolver] if resolve and plan.resolver else [])], self.sandbox, self.cluster
+            )
+        )
+        if final:
+            say(
+                "A result that the final review has not approved will be reviewed, and mended, at its cost.", aside=True
+            )
+        self._get_consent(pays_again=bool(final))
+        task, events = merge_task_for(plan, stop, resolve=resolve), [Memo("before-merge", stop)]
+        return Launch(
+            plan, task, self.sandbox, self._grants, self.cluster, events, merges_only=True, inputs=self._inputs
+        )
 
     def _get_consent(self, *, pays_again: bool) -> None:
         if self._new_grants:
@@ -111,10 +129,10 @@ class Proposal:
 
     def has_work_for_a_worker(self) -> bool:
         """Whether a worker may get a prompt in this run. It is False only if that is certain."""
-        plan, state = self.plan, self.state
-        unfinished = (w for w in plan.workers.values() if state.worker(w.id).status != "DONE")
-        rechecked = (w for w in plan.workers.values() if w.retries and have_changed(plan, state, w))
-        return bool(plan.is_loop or any(unfinished) or any(rechecked) or out_of_date(plan, state))
+        plan, state = self.grown, self.state
+        rechecked = (w for w in plan.nodes if (w.retries or w.revisions) and have_changed(plan, state, w))
+        unreviewed = plan.final_review and not (state.stop and state.stop.status == "completed")
+        return bool(plan.is_loop or unreviewed or any(rechecked) or unsettled(self.plan, state))
 
     def _forgotten_work(self) -> Iterator[str]:
         """Name what a lost run had finished, and this one would pay for again. A loop's rounds are safe in git."""
@@ -125,7 +143,7 @@ class Proposal:
             yield "Whatever that run had finished will run, and be paid for, again."
         decided = {step.key for n in earlier.loop.iterations if is_in_git for step in earlier.loop.steps.get(n, ())}
         finished = {step.worker for step in earlier.steps.values() if step.cause == "ok" and step.key not in decided}
-        if names := [name for name in self.plan.workers if name in finished]:
+        if names := [name for name in grown(self.plan, earlier.items).workers if name in finished]:
             yield f"The work that these had finished will run, and be paid for, again: {some(names)}"
 
     def _say_where(self) -> None:
@@ -140,6 +158,12 @@ class Proposal:
         for worker in plan.workers.values() if plan.problem else ():
             if why := needs_approval(plan, worker, sandboxed=self.sandbox != "none"):
                 yield f"approval of the worker {worker.id}: {why}"
+
+
+def require_same_inputs(state: State, options: Options, why: str, fix: str) -> None:
+    """Refuse `--input` where a new text could no longer reach all the work."""
+    if changed := [name for name, text in options.inputs.items() if text != state.launch.inputs.get(name)]:
+        raise FleetError(f"{why}, so --input cannot change {some(changed)}. {fix}.")
 
 
 def start_unless_running(layout: Layout, launch: Launch) -> bool:
@@ -161,9 +185,9 @@ def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True)
     if stale:
         yield "These finished workers will run, and be paid for, again:"
         yield from (f"  {name}: {why}" for name, why in stale.items())
-    for worker in plan.workers.values() if not plan.is_loop else ():
+    for worker in plan.nodes if not plan.is_loop else ():
         record = state.worker(worker.id)
         if have_changed(plan, state, worker) and worker.id not in stale:
             yield f"{worker.id}: its checks changed, or what they run with, so they run again on the result that it has"
-        elif again and state.came_to_its_end and record.status in ("FAILED", "KILLED"):
+        elif again and state.came_to_its_end and record.status in ("FAILED", "KILLED") and not worker.listing:
             yield f"{worker.id} runs again (last time: {record.reason})"

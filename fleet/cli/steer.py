@@ -1,4 +1,4 @@
-"""`pause`, `resume`, `approve`, `kill` and `relaunch-worker`.
+"""`pause`, `resume`, `approve`, `pick`, `kill` and `relaunch-worker`.
 
 Those that continue a fleet replace its supervisor if it has one, and running workers do not notice.
 """
@@ -11,10 +11,22 @@ import typer
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.layout import Layout
-from fleet.cli.arguments import Root, WorkerId, Yes, find, find_with_id, launched, may_run, require_known, worker_ids
+from fleet.base.text import some
+from fleet.cli.arguments import (
+    Root,
+    WorkerId,
+    Yes,
+    family_of,
+    find,
+    find_with_id,
+    launched,
+    may_run,
+    require_known,
+    worker_ids,
+)
 from fleet.cli.terminal import say
 from fleet.engine import control
-from fleet.engine.events import Approved, Note, Relaunched
+from fleet.engine.events import Approved, Note, Picked, Relaunched
 from fleet.engine.journal import Journal
 
 
@@ -61,7 +73,7 @@ def resume(
 
 
 def approve(root: Root, id: WorkerId, yes: Yes = False) -> None:
-    """Let a worker that waits with untrusted input start, and continue in the background.
+    """Let a worker that waits for approval start, or all the waiting items of a for_each, in the background.
 
     Example: fleet approve my-fleet builder
     """
@@ -69,12 +81,37 @@ def approve(root: Root, id: WorkerId, yes: Yes = False) -> None:
 
     layout = find(root)
     state = launched(layout)
-    require_known(id, worker_ids(state))
-    if not (token := state.worker(id).asks):
-        raise FleetError(f"{id} is {state.worker(id).status}, and is not waiting for approval.")
-    launch = Proposal(layout, Options(yes)).to_run(again=False, events=[Approved(id, token)])
-    take_over(layout, launch)
-    say(f"Approved {id}.")
+    family = family_of(state, id)
+    if not (approvals := [Approved(name, token) for name in family if (token := state.worker(name).asks)]):
+        raise FleetError(f"{family[0]} is {state.worker(family[0]).status}, and is not waiting for approval.")
+    take_over(layout, Proposal(layout, Options(yes)).to_run(again=False, events=approvals))
+    say(f"Approved {some([each.id for each in approvals if each.id not in state.listed], 10)}.")
+
+
+def pick(
+    root: Root,
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="A candidate's id.")],
+    yes: Yes = False,
+) -> None:
+    """Choose the winner among a worker's candidates, whatever the judge said, and continue in the background.
+
+    Example: fleet pick my-fleet fix-2
+    """
+    from fleet.cli.starting import Options, Proposal, take_over
+    from fleet.lifecycle.steering import after_a_pick, require_survivor
+
+    layout = find(root)
+    state = launched(layout)
+    require_known(candidate, worker_ids(state))
+    proposal = Proposal(layout, Options(yes))
+    worker = require_survivor(proposal.plan, state, candidate)
+    if state.choices[worker.id].winner == candidate:
+        return say(f"{candidate} is the winner already.")
+    stale, stopped = after_a_pick(proposal.grown, state, worker)
+    ended = state.stop is not None and state.stop.status != "paused"
+    launch = proposal.to_run(again=ended, events=[Picked(worker.id, candidate)], also_stale=stale)
+    take_over(layout, launch._replace(stop_first=stopped, unpause=True))
+    return say(f"Picked {candidate} for {worker.id}.")
 
 
 def kill(
@@ -91,9 +128,9 @@ def kill(
         stopped = layout.private.exists() and control.kill_fleet(layout, force=force)
         return say("Killed the fleet." if stopped else "The fleet is not running.")
     state = launched(layout)
-    require_known(id, worker_ids(state))
-    if (state.stop and state.stop.status != "paused") or not may_run(state, id):
-        return say(f"{id} is {state.worker(id).status}: there is nothing to stop.")
+    family = family_of(state, id)
+    if (state.stop and state.stop.status != "paused") or not any(may_run(state, name) for name in family):
+        return say(f"{family[0]} is {state.worker(family[0]).status}: there is nothing to stop.")
     control.kill_worker(layout, id, force=force)
     return say("Killed the worker all. Without an ID, this stops the whole fleet." if id == "all" else f"Killed {id}.")
 
@@ -111,16 +148,14 @@ def relaunch_worker(root: Root, id: WorkerId, yes: Yes = False) -> None:
     Example: fleet relaunch-worker my-fleet builder
     """
     from fleet.cli.starting import Options, Proposal, take_over
-    from fleet.spec.graph import descendants
+    from fleet.lifecycle.steering import to_relaunch, with_crews
 
     layout = find(root)
     state, proposal = launched(layout), Proposal(layout, Options(yes))
-    workers = proposal.plan.workers
-    require_known(id, workers)
+    if not (ids := to_relaunch(proposal.grown, id)):
+        require_known(id, (worker.id for worker in proposal.grown.rows))
     if proposal.plan.is_loop and state.stop and state.stop.status == "completed":
         raise FleetError("This loop has ended, and its decisions stand. `fleet reset` starts it afresh.")
-    again = {id} | descendants(proposal.plan.graph, [id])
-    ids = [name for name in workers if name in again]
     launch = proposal.to_run(again=False, events=[Relaunched(ids)])
-    take_over(layout, launch._replace(stop_first=frozenset(ids)))
-    say(f"Relaunched {', '.join(ids)}.")
+    take_over(layout, launch._replace(stop_first=with_crews(proposal.grown, ids)))
+    say(f"Relaunched {some(ids, 50)}.")

@@ -68,7 +68,7 @@ def ends_at_once(layout: Layout, journal: Journal) -> Stop | None:
         journal.catch_up()
         if len(state.steps) > known or any(JobFolder(layout.job(key)).alive for key in state.open):
             return None
-        if state.stop or is_over or any(w.status == "WAITING" and not w.asks for w in state.workers.values()):
+        if state.stop or is_over or any(w.status == "WAITING" and not w.needs_person for w in state.workers.values()):
             return state.stop
         time.sleep(0.02)
     return None
@@ -157,7 +157,7 @@ def kill_fleet(layout: Layout, *, force: bool = False) -> bool:
 
 
 def kill_worker(layout: Layout, worker: str, *, force: bool) -> None:
-    """Stop one worker's jobs, and keep it from starting others in this run."""
+    """Stop the jobs of one worker, of its items and of its crew, and keep them from starting others in this run."""
     request = layout.kills / worker
     with commanding(layout):
         layout.kills.mkdir(exist_ok=True)
@@ -166,11 +166,14 @@ def kill_worker(layout: Layout, worker: str, *, force: bool) -> None:
         deadline = time.monotonic() + (_FORCE_PATIENCE if force else math.inf)  # it reads the request when it can
         while os.path.exists(request) and supervisor_pid(layout) is not None and time.monotonic() < deadline:
             time.sleep(0.02)
-        stop_jobs(layout, Journal(layout.journal).state, {worker}, force=force)
+        state = Journal(layout.journal).state
+        stop_jobs(layout, state, set(state.family(worker)), force=force)
         if supervisor_pid(layout) is None:
             with writing(layout):
                 journal = open_for_writing(layout)
-                if journal.state.worker(worker).status in UNFINISHED:
+                state = journal.state
+                if unfinished := [name for name in state.family(worker) if state.worker(name).status in UNFINISHED]:
                     _take_over(layout, journal)
-                    journal.append(WorkerChanged(worker, "KILLED", KILLED_BY_HAND))
+                for name in unfinished:
+                    journal.append(WorkerChanged(name, "KILLED", KILLED_BY_HAND))
                 request.unlink(missing_ok=True)

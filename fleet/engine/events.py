@@ -4,13 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from fleet.base.text import one_line
 from fleet.engine.halt import Stop
 from fleet.runner.job import End
+from fleet.spec.items import ListedItem, label_of
 
 if TYPE_CHECKING:  # `status` comes through this file, and reads no plan
-    from fleet.spec.plan import FleetType, Worker
+    from fleet.spec.plan import FleetType, Role, Worker
 
-WorkerStatus = Literal["PENDING", "WAITING", "RUNNING", "DONE", "FAILED", "SKIPPED", "KILLED"]
+WorkerStatus = Literal["PENDING", "WAITING", "RUNNING", "DONE", "FAILED", "SKIPPED", "KILLED", "NOT_NEEDED"]
 Outcome = Literal[
     "lgtm", "iterate", "escalate", "invalid", "gate_failed", "failed",
     "baseline", "keep", "discard", "crash", "rejected",
@@ -28,10 +30,17 @@ class WorkerOutline(NamedTuple):
     branch: str | None
     untrusted: str | None
     depends_on: Sequence[str]
+    role: "Role" = "worker"
+    parent: str | None = None
+    item: str | None = None  # the text that names it, on one line
 
     @classmethod
     def of(cls, it: "Worker") -> "WorkerOutline":
-        return cls(it.id, it.type, it.provider, it.model, it.branch, it.untrusted, list(it.depends_on))
+        branch, item = None if it.is_template else it.branch, it.item and one_line(label_of(it.item))
+        depends_on = list(it.depends_on if it.is_node else ())
+        return cls(
+            it.id, it.type, it.provider, it.model, branch, it.untrusted, depends_on, it.role, it.parent, item or None
+        )
 
 
 class Fingerprint(NamedTuple):
@@ -47,6 +56,7 @@ class Fingerprint(NamedTuple):
     worktree: bool | None = None
     relaunches: int | None = None
     tree: str | None = None  # the files that a reviewer judges
+    variables: str | None = None  # the plan's `inputs` that it reads from variables
 
 
 class Pins(NamedTuple):
@@ -55,7 +65,10 @@ class Pins(NamedTuple):
     owner: str | None = None  # the worker whose attempt or check it is
     iterations: Mapping[str, int] = {}  # the iteration that it belongs to, in each loop around it
     fingerprint: Fingerprint | None = None
-    resumes: bool = False  # it continues the conversation of an interrupted attempt
+    resumes: bool = False  # it continues the conversation of an earlier attempt
+    origin: str | None = None  # if it goes on from earlier attempts' files: the key of the first of those
+    revision: int = 0  # how many revisions that work has used, with this attempt
+    keeps_conversation: bool = False  # its work may come back to it
     spent: float = 0.0  # by the interrupted attempts that it continues
     commit: str | None = None  # what is checked out for it; None in place
     writable: bool = False
@@ -115,6 +128,7 @@ class Launched(NamedTuple):
     base_name: str | None = None
     plan_checksum: str | None = None
     criteria: str | None = None  # a digest of the keys that decide whether work passes
+    inputs: Mapping[str, str] = {}  # those that the user has given since the last reset
 
 
 class TakenOver(NamedTuple):
@@ -126,6 +140,14 @@ class Declared(NamedTuple):
 
     template: str  # the id of the plan's worker whose settings and rights it has
     worker: WorkerOutline
+
+
+class ItemsListed(NamedTuple):
+    """A list's items are known, or have changed."""
+
+    id: str
+    items: Sequence[ListedItem]
+    workers: Sequence[WorkerOutline]  # each item's, followed by its crew
 
 
 class Intent(NamedTuple):
@@ -146,11 +168,50 @@ class Ended(NamedTuple):
 
 
 class Judged(NamedTuple):
-    """An attempt's checks have run."""
+    """An attempt's checks have run, or its reviewers have sent it back."""
 
     key: str
     checks: str | None  # their digest
     failure: str | None
+    is_answered: bool = False  # it goes back with the user's answer to a reviewer, which uses no revision
+
+
+class Reviewed(NamedTuple):
+    """A reviewer gave its verdict."""
+
+    work: str  # the key of the attempt that it reviewed, or else the path of the round
+    reviewer: str
+    outcome: Outcome
+    key: str  # of the reviewer's attempt, whose folder holds its answer
+
+
+class Entrant(NamedTuple):
+    """How one candidate ended, before the judge was asked."""
+
+    id: str
+    status: WorkerStatus
+    reason: str | None
+    key: str | None  # of its last attempt
+    letter: str | None = None  # by which the judge knows it; candidates with the same work share one
+
+
+class Chosen(NamedTuple):
+    """Where the choice among a worker's candidates stands."""
+
+    id: str
+    basis: str  # a digest of the fingerprints of its candidates and its judge
+    entrants: Sequence[Entrant]
+    answers: int = 0  # how often the user has answered the judge with a note
+    judge_key: str | None = None  # of the judge's attempt, whose folder holds its answer
+    winner: str | None = None  # None beside a `judge_key`: the judge chose none
+    by_user: bool = False
+
+
+class Picked(NamedTuple):
+    """The user chose a candidate."""
+
+    id: str
+    winner: str
 
 
 class WorkerChanged(NamedTuple):
@@ -159,13 +220,14 @@ class WorkerChanged(NamedTuple):
     reason: str | None = None
     commit: str | None = None
     by: str | None = None  # the key of the attempt that brought it there
+    forgiven: bool = False  # it did not finish, but it is optional
 
 
 class Asked(NamedTuple):
-    """A worker waits for `fleet approve`."""
+    """A worker waits for a person."""
 
     id: str
-    token: str  # names what an approval would cover
+    token: str | None  # names what `fleet approve` would cover; None if it waits for a note or a pick
     reason: str
 
 
@@ -262,7 +324,7 @@ class Stopped(NamedTuple):
 Event = (
     Created | Launched | TakenOver | Declared | Intent | Ended | Judged | WorkerChanged | Asked | Approved | Relaunched
     | IterationEnded | ApprovalsCounted | BestScored | HoldoutScored | Landed | ResultMoved | FilesSaved
-    | UserFilesFound | Memo | Note | Notice | Stopped
+    | UserFilesFound | Memo | Note | Notice | Stopped | ItemsListed | Reviewed | Chosen | Picked
 )  # fmt: skip
 _TYPES: dict[str, type[Event]] = {
     "created": Created, "launched": Launched, "taken_up": TakenOver, "declared": Declared, "intent": Intent,
@@ -270,6 +332,7 @@ _TYPES: dict[str, type[Event]] = {
     "relaunch": Relaunched, "iteration": IterationEnded, "approvals": ApprovalsCounted, "best": BestScored,
     "holdout": HoldoutScored, "landing": Landed, "result": ResultMoved, "saved": FilesSaved,
     "users_files": UserFilesFound, "pin": Memo, "note": Note, "notice": Notice, "stopped": Stopped,
+    "items": ItemsListed, "reviewed": Reviewed, "chosen": Chosen, "picked": Picked,
 }  # fmt: skip
 KINDS = {type_: kind for kind, type_ in _TYPES.items()}
 _STORED_PINS = {"owner": "for", "saves_cache": "saves_seed"}
@@ -284,6 +347,10 @@ def encode(event: Event) -> dict[str, Any]:
             fields |= {"workers": [each._asdict() for each in workers], "resolver": resolver and resolver._asdict()}
         case Declared(worker=worker):
             fields["worker"] = worker._asdict()
+        case ItemsListed(_, items, workers):
+            fields |= {"items": [each._asdict() for each in items], "workers": [each._asdict() for each in workers]}
+        case Chosen(entrants=entrants):
+            fields["entrants"] = [each._asdict() for each in entrants]
         case Intent(pins=pins):
             fields["pins"] = {_STORED_PINS.get(name, name): value for name, value in _changed_fields(pins).items()}
             if pins.fingerprint:
@@ -308,6 +375,11 @@ def decode(kind: str, fields: dict[str, Any]) -> Event:
             fields["base"] = fields["base"] or ""
         case "declared":
             fields["worker"] = WorkerOutline(**fields["worker"])
+        case "items":
+            fields["items"] = [ListedItem(**each) for each in fields["items"]]
+            fields["workers"] = [WorkerOutline(**each) for each in fields["workers"]]
+        case "chosen":
+            fields["entrants"] = [Entrant(**each) for each in fields["entrants"]]
         case "intent":
             fields["pins"] = _decode_pins(fields["key"], fields["pins"])
         case "end":

@@ -17,6 +17,7 @@ StopReason = Literal[
     "target_metric",
     "baseline_failed",
     "killed",
+    "review_failed",
 ]
 
 

@@ -11,6 +11,7 @@ from fleet.engine.rights import RightsPolicy
 from fleet.engine.slots import Reservation
 from fleet.engine.workspace import Workspace
 from fleet.runner.job import Job, JobFolder
+from fleet.spec.items import ITEM_VARIABLE, item_variables, text_of
 
 
 class JobWriter:
@@ -32,11 +33,12 @@ class JobWriter:
             ownership.list_before(self._layout, folder, self.user_folders(request))
         settings = request.worker or self._plan
         access, earlier = settings.access, request.continues
+        defaults = {**item_variables(request.worker.item if request.worker else None), **request.default_env}
         job = Job(
             request=self._agent_request(request, reservation),
             rights=self._policy.rights(request, access, folder, self._workspace.prepare(request, folder)),
             sandbox=self._workspace.sandbox,
-            env={**access.env, **self._environment(request, reservation), **request.env},
+            env={**defaults, **access.env, **self._environment(request, reservation), **request.env},
             pass_env=access.pass_env,
             timeout=request.timeout or settings.timeout_seconds,
             idle_timeout=agent.idle_timeout_seconds if agent else None,
@@ -51,7 +53,7 @@ class JobWriter:
         if request.agent is None:
             return Request("command", command=request.command or ())
         earlier = request.continues and request.continues.end
-        resume = Resume(earlier.session, request.pins.spent) if earlier and earlier.session else None
+        resume = Resume(earlier.session, request.conversation_cost) if earlier and earlier.session else None
         instructions = self._workspace.instructions(request.agent, reviews=not request.edits)
         return request.agent.request._replace(cap=reservation.cap, instructions=instructions, resume=resume)
 
@@ -63,7 +65,7 @@ class JobWriter:
             if worker.branch:
                 env["WORKER_BRANCH"] = worker.branch
             if worker.item is not None:
-                env["FLEET_ITEM"] = worker.item
+                env[ITEM_VARIABLE] = text_of(worker.item)
         if n := next(reversed(list(request.pins.iterations.values())), 0):  # of the innermost loop
             env["FLEET_ITERATION"] = str(n)
         return env

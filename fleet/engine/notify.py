@@ -36,16 +36,20 @@ def services() -> "Apprise | None":
 
 
 def notify(state: State, asking: str | None = None) -> bool:
-    """Say how the run ended, or that a worker waits for approval. Returns False if a service could not be told."""
+    """Say how the run ended, or that a worker waits for a person. Returns False if a service could not be told."""
     if not os.environ.get("FLEET_NOTIFY", "").split():
         return True
     stop = state.stop
     status = "paused" if asking or not stop else stop.status
     if asking:
-        detail = f"{asking} waits for approval"
+        detail = f"{asking} waits for {'approval' if state.worker(asking).asks else 'an answer'}"
     else:
-        done = sum(worker.status == "DONE" for worker in state.workers.values())
-        progress = f"{done} of {len(state.launch.workers)} workers done"
+        ids = [
+            id
+            for id, each in state.roster.items()
+            if each.role == "worker" and id not in {*state.declared, *state.dropped}
+        ]
+        progress = f"{sum(state.worker(id).status == 'DONE' for id in ids)} of {len(ids)} workers done"
         if state.loop.iterations:
             progress = f"{max(state.loop.iterations)} iterations"
         detail = ", ".join(filter(None, (stop and stop.stop_reason, progress)))

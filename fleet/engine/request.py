@@ -26,13 +26,15 @@ class JobRequest:
     timeout: float | None = None  # in place of the fleet's
     begin: Callable[[], str] = lambda: ""  # called in a thread just before the job starts; returns the prompt
     priority: int = 0  # among attempts, the highest goes first
-    continues: Step | None = None  # an interrupted attempt, whose conversation goes on
+    continues: Step | None = None  # an interrupted or revised attempt, whose conversation goes on
+    conversation_cost: float = 0.0  # of that conversation, so far
     edits: bool = True  # False keeps the workspace as it is, whatever the worker's type
     side_by_side: bool = False  # other attempts of this worker may run meanwhile, each in a worktree of its own
     setup_cache: Path | None = None  # the files that set-up left, to add to its checkout
     public_network: bool = False
     memory_mb: int | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    default_env: Mapping[str, str] = field(default_factory=dict)  # the plan's `env` wins over these
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()  # swept afterwards, like an output folder
     hide: tuple[Path, ...] = ()

@@ -23,7 +23,9 @@ class RightsPolicy:
         self._plan = plan = workspace.plan
         self._layout, self._local = Layout(plan.root), local
         self._workers: dict[str, Worker] = {}
-        self._labelled: set[str] = set()
+        self._closed: set[str] = set()  # labelled workers and candidates
+        # A job that is running could not be made to unsee the folder of such a worker, were it made later.
+        self._may_gain_closed = any(each.is_template and _is_closed(each) for each in plan.workers.values())
         for worker in workers:
             self.add(worker)
         others = (Layout(entry.root).private for entry in registry.fleets())
@@ -34,8 +36,8 @@ class RightsPolicy:
 
     def add(self, worker: Worker) -> None:
         self._workers[worker.id] = worker
-        if worker.untrusted:
-            self._labelled.add(worker.id)
+        if _is_closed(worker):
+            self._closed.add(worker.id)
 
     def rights(self, request: JobRequest, access: Access, folder: JobFolder, place: JobPlace) -> Rights:
         layout, agent, workspace = self._layout, request.agent, place.mounts
@@ -92,19 +94,22 @@ class RightsPolicy:
         return request.write
 
     def _outputs(self, viewer: Worker | None) -> tuple[list[Path], list[Path]]:
-        """Return the workers' folders to show, and to hide. Only its dependents see a labelled worker's."""
+        """Return the workers' folders to show, and to hide.
+
+        Only its dependents see a labelled worker's, and a candidate has no dependents.
+        """
         layout, workers = self._layout, self._workers
         if viewer is None:
             return [layout.workers] if self._local or self._plan.commands_read_outputs else [], []
-        if self._local and not (self._labelled or viewer.hide_repo):
+        if self._local and not (self._closed or self._may_gain_closed or viewer.hide_repo):
             return [layout.workers], []
         upstream = {worker.id: self._shown(worker) for worker in self._upstream(viewer)}
         upstream[viewer.id] = layout.output(viewer.id)
         if viewer.hide_repo or not self._local:  # to another machine, only these travel
             return list(upstream.values()), [layout.workers]
-        closed = {name for name in self._labelled if upstream.get(name) != layout.output(name)}
-        if 2 * len(closed) > len(workers):  # whichever takes fewer mounts
-            free = (layout.workers / name for name in workers if name not in self._labelled)
+        closed = {name for name in self._closed if upstream.get(name) != layout.output(name)}
+        if self._may_gain_closed or 2 * len(closed) > len(workers):  # or else whichever takes fewer mounts
+            free = (layout.workers / name for name in self._plan.workers if name not in self._closed)
             return [*free, *upstream.values()], [layout.workers]
         shown = (path for name, path in upstream.items() if name in closed)
         return [layout.workers, *shown], [layout.workers / name for name in closed]
@@ -122,6 +127,10 @@ class RightsPolicy:
             if worker.output_schema is None:
                 pending += set(worker.depends_on) - seen
                 seen.update(worker.depends_on)
+
+
+def _is_closed(worker: Worker) -> bool:
+    return bool(worker.untrusted) or worker.role == "candidate"
 
 
 def _is_writable(path: Path, mounts: list[Mount]) -> bool:

@@ -8,7 +8,7 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 from fleet.base import disk
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
-from fleet.base.layout import Layout
+from fleet.base.layout import Layout, make_folder
 from fleet.base.text import one_line
 from fleet.engine import events, halt
 from fleet.engine.control import end_lost_job
@@ -34,6 +34,9 @@ from fleet.engine.workspace import GitWorkspace, Workspace
 from fleet.hosts import Host
 from fleet.runner import log
 from fleet.runner.job import End, JobFolder
+from fleet.runner.prepare import keep_only_the_conversation
+from fleet.spec.growth import grown
+from fleet.spec.items import ListedItem
 from fleet.spec.plan import Worker
 
 T = TypeVar("T")
@@ -56,10 +59,10 @@ class Run:
     """What all the tasks of one launch share: the journal, the slots, the workspace and the host."""
 
     def __init__(self, workspace: Workspace, journal: Journal, host: Host) -> None:
-        self.plan = plan = workspace.plan
+        self.plan = plan = grown(workspace.plan, journal.state.items)  # with the items that are listed so far
         self.layout, self.workspace, self.host = Layout(plan.root), workspace, host
         self.journal, self.state, self.record = journal, journal.state, journal.append
-        self.workers = dict(plan.workers)  # and those made at run time
+        self.workers = {worker.id: worker for worker in plan.rows}  # and all that were made at run time
         for name, declared in self.state.declared.items():
             if template := plan.template(declared.template):
                 self.workers.setdefault(name, replace(template, id=name))
@@ -76,6 +79,8 @@ class Run:
         workspace.load_instructions()
         self._policy = RightsPolicy(workspace, self.workers.values(), local=host.local)
         self._jobs = JobWriter(workspace, self._policy)
+        self.listing = asyncio.Lock()  # held while a list's items are worked out
+        self._announced: set[str] = set()
         self._shared: dict[str, asyncio.Future[Any]] = {}
         self._adopted: dict[str, asyncio.Task[None]] = {}
 
@@ -88,12 +93,28 @@ class Run:
         return JobFolder(self.layout.job(step.key))
 
     def add_worker(self, worker: Worker, template: Worker) -> None:
-        self.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
-        self.workers[worker.id] = worker
-        self._policy.add(worker)
+        self._admit(worker)
         declared = events.Declared(template.id, events.WorkerOutline.of(worker))
         if self.state.declared.get(worker.id) != declared:
             self.record(declared)
+
+    def list_items(self, id: str, items: Sequence[ListedItem]) -> None:
+        """Give a list these items in place of any that it had, and grow the plan by their workers."""
+        self.plan = grown(self.workspace.plan, {**self.state.items, id: items})
+        ids = {each.id for each in items}
+        made = [worker for worker in self.plan.rows if worker.id in ids or worker.parent in ids]
+        for worker in self.plan.rows:
+            if self.workers.get(worker.id) is not worker:
+                self._admit(worker)
+        listed = events.ItemsListed(id, list(items), [events.WorkerOutline.of(worker) for worker in made])
+        if self.state.listed.get(id) != listed:
+            self.record(listed)
+
+    def _admit(self, worker: Worker) -> None:
+        if worker.id not in self.workers:
+            make_folder(self.layout.output(worker.id))
+        self.workers[worker.id] = worker
+        self._policy.add(worker)
 
     async def step(self, series: str, request: JobRequest) -> Step:
         """Run one more job in a series, up to its entry in the journal. Raises Halt if it may not start."""
@@ -162,16 +183,22 @@ class Run:
         places = [self.layout.root, *([self.git.repository.git_dir] if self.plan.keeps_commits else [])]
         return next((halt.disk_full(place) for place in places if disk.is_full(place, said)), None)
 
-    def mark(self, id: str, status: WorkerStatus, reason: str | None = None, by: Step | None = None) -> None:
+    def mark(
+        self, id: str, status: WorkerStatus, reason: str | None = None, by: Step | None = None, forgiven: bool = False
+    ) -> None:
         """Record a worker's status. `by` is the attempt that brought it there."""
         worker, commit = self.state.worker(id), by.commit if by else None
-        if (worker.status, worker.reason, worker.commit) != (status, reason, commit):
-            self.record(events.WorkerChanged(id, status, reason, commit, by.key if by else None))
+        if (worker.status, worker.reason, worker.commit, worker.forgiven) != (status, reason, commit, forgiven):
+            self.record(events.WorkerChanged(id, status, reason, commit, by.key if by else None, forgiven))
 
-    def ask(self, id: str, token: str, reason: str) -> None:
-        """Leave a worker waiting for `fleet approve`, which will cover `token`."""
-        self.record(events.Asked(id, token, reason))
-        self.on_ask(id)
+    def ask(self, id: str, token: str | None, reason: str) -> None:
+        """Leave a worker waiting for a person: for `fleet approve`, which will cover `token`, or else for an answer."""
+        worker = self.state.worker(id)
+        if not (worker.needs_person and (worker.asks, worker.reason) == (token, reason)):
+            self.record(events.Asked(id, token, reason))
+        if (group := self.workers[id].parent or id) not in self._announced:  # one notification for all of its items
+            self._announced.add(group)
+            self.on_ask(id)
 
     def notice(self, text: str | None) -> None:
         """Add a line to the summary. It may name an agent's files, so it is kept to one line."""
@@ -242,6 +269,8 @@ class Run:
             self.notice(f"{step.title} saved a login or pass_env value: it is {fate} {', '.join(leaks)}.")
         if end.cause != "unstarted":
             await self.saved.note_end(step, folder)
+        if step.pins.keeps_conversation and ended.end.cause == "ok":  # before a revision can take that home over
+            await asyncio.to_thread(keep_only_the_conversation, folder)
         self.record(ended)
         if step.pins.worktree:  # before another job has it
             await asyncio.to_thread(self.workspace.discard, step)
@@ -262,7 +291,8 @@ class Run:
         folder = self.folder(step)
         if step.pins.commit and not step.pins.worktree:
             self.workspace.discard(step)
-        if not (step.worker and step.cause in INTERRUPTED):  # else its conversation goes on
+        may_go_on = step.cause in INTERRUPTED or (step.pins.keeps_conversation and step.cause == "ok")
+        if not (step.worker and may_go_on):
             remove(folder.home)
         remove(folder.tmp)
 

@@ -81,6 +81,28 @@ class SavedFiles:
         self._back_up(folder, changes)
         self._journal(folder, changes)
 
+    async def hand_on(self, winner: str, worker: str) -> None:
+        """Make a worker's output folder hold the files that its winning candidate saved, and no earlier ones."""
+        source, folder = self._layout.output(winner), self._layout.output(worker)
+        old, new = self._saved_in(folder), self._saved_in(source)
+
+        def copy() -> ownership.Changes:
+            users = [
+                name for name in {*old, *new} if checksum(folder / name) not in (None, old.get(name), new.get(name))
+            ]
+            ownership.to_archive(self._layout, folder, users)
+            for name in old:
+                remove(folder / name)
+            ownership.remove_empty_folders(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            copied = (name for name in new if os.path.lexists(source / name) and _copy(source, folder, name))
+            changes = {**dict.fromkeys(old), **{name: checksum(folder / name) for name in copied}}
+            self._back_up(folder, changes)
+            return changes
+
+        with self.in_use([folder]):
+            self._journal(folder, await asyncio.to_thread(copy))
+
     @contextlib.contextmanager
     def in_use(self, folders: Iterable[Path]) -> Iterator[None]:
         """Hold off restoring files into these folders while a job's start sets their files aside."""
@@ -148,7 +170,7 @@ class SavedFiles:
         if of_loops := [path for folder in lost if folder not in idle or idle[folder].repeats for path in lost[folder]]:
             self._notice(f"These files were removed, and fleet has no copy: {some(of_loops)}")
         for name, worker in self._workers.items() if lost and required else ():
-            runs_once = not (worker.repeats or name in self._state.declared)
+            runs_once = worker.is_node and not (worker.repeats or name in self._state.declared)
             would_rerun = runs_once and self._state.worker(name).status == "DONE"
             if would_rerun and (gone := lost_outputs(self._layout, self._state, name)):
                 what = f"{some(gone)}, which {name} saved, was removed, and fleet has no copy"

@@ -26,6 +26,12 @@ class Result(NamedTuple):
     halt: Halt | None = None  # set when the cause reaches beyond this task
     stop_reason: StopReason | None = None  # if there is more to say than done or failed
     parts: Mapping[str, "Result"] = {}  # of a graph: its nodes' results
+    forgiven: bool = False  # it did not finish, but it is optional
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the task around it can succeed with this result."""
+        return self.status in ("DONE", "NOT_NEEDED") or self.forgiven
 
     def as_stop(self) -> Stop:
         """Return how the run ends, if this task is all of it."""
@@ -54,6 +60,11 @@ class Scope:
 
     def child(self, name: str) -> "Scope":
         return replace(self, path=self.key(name))
+
+    @property
+    def outer(self) -> "Scope":
+        """The scope whose child this is. Items and candidates have their keys there, which keeps keys short."""
+        return replace(self, path=self.path.rpartition("/")[0])
 
     def on(self, commit: str | None) -> "Scope":
         return replace(self, start=commit)

@@ -1,7 +1,7 @@
 """What has happened in a fleet: a pure fold over the events of its journal."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ from fleet.engine import events
 from fleet.engine.events import TOP, Event, Iteration, Launched, Pins, WorkerOutline, WorkerStatus
 from fleet.engine.halt import Stop
 from fleet.runner.job import End
+from fleet.spec.items import ListedItem
 
 NOTE_DROPPED = "No worker started after your note, so it reached none, and was not kept."
 INTERRUPTED = ("lost", "full", "rate_limit", "expired")  # ends that say nothing about the work, which then goes on
@@ -38,7 +39,13 @@ class Step:
     commit: str | None = None  # its work, on top of `pins.parent`
     checks: str | None = None  # a digest of the checks that judged it
     failure: str | None = None  # what they found
+    is_answered: bool = False  # the failure is a reviewer's question, which the user has answered
     done_at: float | None = None  # when it first made its worker DONE
+
+    @property
+    def origin(self) -> str:
+        """The key of the attempt that began this work. Revisions and interrupted attempts go on with it."""
+        return self.pins.origin or self.key
 
     @property
     def series(self) -> str:
@@ -76,7 +83,14 @@ class WorkerState:
     steps: list[Step] = field(default_factory=list)  # its attempts
     relaunches: int = 0
     asks: str | None = None  # what `fleet approve` would approve now
-    approved: str | None = None
+    needs_person: bool = False  # it waits for an approval, a note or a pick
+    approved: set[str] = field(default_factory=set)
+    forgiven: bool = False  # it did not finish, but it is optional
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the fleet can succeed with this worker as it is."""
+        return self.status in ("DONE", "NOT_NEEDED") or self.forgiven
 
 
 @dataclass
@@ -105,6 +119,11 @@ class State:
         self.workers: dict[str, WorkerState] = {}
         self.roster: dict[str, WorkerOutline] = {}  # the plan's workers, then those made at run time
         self.declared: dict[str, events.Declared] = {}
+        self.listed: dict[str, events.ItemsListed] = {}  # by list
+        self.dropped: dict[str, WorkerOutline] = {}  # items that ran and are no longer listed, and their crews
+        self.reviews: dict[str, dict[str, events.Reviewed]] = {}  # by work and reviewer
+        self.choices: dict[str, events.Chosen] = {}  # by worker
+        self._unanswered: set[str] = set()  # the work and the choices that have had no note since their last event
         self.loops: dict[str, LoopState] = defaultdict(LoopState)  # by the path of each loop's scope
         self.left_out: dict[str, str | None] = {}  # by worker: why its branch is not on the result branch
         self.landed: events.Landed | None = None  # by the latest launch
@@ -134,6 +153,26 @@ class State:
     def worker(self, name: str) -> WorkerState:
         return self.workers.get(name) or self.workers.setdefault(name, WorkerState())
 
+    @property
+    def items(self) -> dict[str, Sequence[ListedItem]]:
+        return {id: each.items for id, each in self.listed.items()}
+
+    def family(self, name: str) -> list[str]:
+        """Return a worker with its items and its crew, and their crews. `name` may also be the id of a `for_each`."""
+        found = {name: None}
+        for _ in ("children", "grandchildren"):
+            found |= {id: None for id, each in self.roster.items() if each.parent in found and id not in self.dropped}
+        return [id for id in found if id in self.roster or id in self.workers]
+
+    def attempts_for(self, name: str) -> list[Step]:
+        """Return the attempts at a worker's work: its own, or those of its winning candidate."""
+        winner = self.choices[name].winner if name in self.choices else None
+        return self.worker(winner if winner and winner in self.roster else name).steps
+
+    def has_note_since(self, subject: str) -> bool:
+        """Whether the user has given a note since this work's last review, or this worker's last choice."""
+        return subject not in self._unanswered
+
     def next_key(self, series: str) -> str:
         n = len(self.series.get(series, ())) + 1
         while f"{series}/{n}" in self.steps:
@@ -149,15 +188,27 @@ class State:
                 self._start_step(event)
             case events.Ended(key, commit, end):
                 self._end_step(self.open.pop(key), commit, end)
-            case events.Judged(key, checks, failure):
+            case events.Judged(key, checks, failure, is_answered):
                 step = self.steps[key]
                 if step.checks and not step.failure:  # it was done: a failure is news, and belongs to this run
                     step.epoch = self.epoch
-                step.checks, step.failure = checks, failure
-            case events.WorkerChanged(id, status, reason, commit, by):
+                step.checks, step.failure, step.is_answered = checks, failure, is_answered
+            case events.Reviewed(work, reviewer):
+                self.reviews.setdefault(work, {})[reviewer] = event
+                self._unanswered.add(work)
+            case events.Chosen(id):
+                self.choices[id] = event
+                self._unanswered.add(id)
+            case events.Picked(id, winner):
+                self.choices[id] = self.choices[id]._replace(winner=winner, by_user=True)
+                self._set_status(id, "PENDING")
+            case events.ItemsListed():
+                self._list_items(event)
+            case events.WorkerChanged(id, status, reason, commit, by, forgiven):
                 if status == "DONE" and by and self.steps[by].done_at is None:
                     self.steps[by].done_at = now
                 self._set_status(id, status, reason, commit)
+                self.worker(id).forgiven = forgiven
             case events.FilesSaved(folder, files):
                 merged = {**self.saved.get(folder, {}), **files}
                 self.saved[folder] = {name: checksum for name, checksum in merged.items() if checksum}
@@ -174,9 +225,9 @@ class State:
                 self._declare(event)
             case events.Asked(id, token, reason):
                 self._set_status(id, "WAITING", reason)
-                self.worker(id).asks = token
+                self.worker(id).asks, self.worker(id).needs_person = token, True
             case events.Approved(id, token):
-                self.worker(id).approved = token
+                self.worker(id).approved.add(token)
             case events.Relaunched(ids):
                 for name in ids:
                     self.worker(name).relaunches += 1
@@ -204,6 +255,7 @@ class State:
             case events.Note(text):
                 self.notes.append(text)
                 self._unread_notes += 1
+                self._unanswered.clear()
             case events.Notice(text):
                 self.notices.append(text)
             case events.Stopped(stop, exit_code):
@@ -219,13 +271,39 @@ class State:
         self.epoch += launch.again
         planned = {each.id: each for each in launch.workers}
         self.declared = {id: each for id, each in self.declared.items() if id not in planned}  # the plan took the id
-        self.roster = planned | {id: each.worker for id, each in self.declared.items()}
+        self._build_roster()
         if (resolver := launch.resolver) and resolver.id in self.declared:  # its settings or label may have changed
             self._declare(events.Declared(resolver.id, resolver))
         afresh = launch.again and launch.task == "run"
         for worker in self.workers.values():
-            if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING")):
-                worker.status, worker.reason = "PENDING", None
+            if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING", "NOT_NEEDED")):
+                worker.status, worker.reason, worker.needs_person, worker.forgiven = "PENDING", None, False, False
+
+    def _list_items(self, listed: events.ItemsListed) -> None:
+        before, now = self.listed.get(listed.id), {each.id for each in listed.workers}
+        gone = [each for each in before.workers if each.id not in now] if before else []
+        ran = {id for each in gone if self.worker(each.id).steps for id in (each.id, each.parent)}
+        self.dropped = {id: each for id, each in self.dropped.items() if id not in now}
+        self.dropped |= {each.id: each for each in gone if each.id in ran}  # their rows keep their cost
+        for each in gone:
+            self._set_status(each.id, "NOT_NEEDED", "its item is no longer listed")
+        for name in now.difference(each.id for each in (before.workers if before else ())):
+            self._set_status(name, "PENDING")
+        self.listed[listed.id] = listed
+        self._build_roster()
+
+    def _build_roster(self) -> None:
+        """List the plan's workers, each list followed by its items, and then the others that were made at run time."""
+        planned, self.roster = {each.id for each in self.launch.workers}, {}
+        for each in self.launch.workers:
+            self.roster[each.id] = each
+            if each.role == "list" and each.id in self.listed:
+                family = {each.id}
+                for item in (*self.listed[each.id].workers, *self.dropped.values()):
+                    if item.parent in family and item.id not in planned:
+                        family.add(item.id)
+                        self.roster[item.id] = item
+        self.roster |= {id: each.worker for id, each in self.declared.items()}
 
     def _declare(self, declared: events.Declared) -> None:
         name = declared.worker.id
@@ -259,4 +337,5 @@ class State:
         if id not in self.roster and (resolver := self.launch.resolver) and resolver.id == id:
             self._declare(events.Declared(id, resolver))  # format 1 did not declare it
         worker = self.worker(id)
-        worker.status, worker.reason, worker.commit, worker.asks = status, reason, commit, None
+        worker.status, worker.reason, worker.commit = status, reason, commit
+        worker.asks, worker.needs_person, worker.forgiven = None, False, False

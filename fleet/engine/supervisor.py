@@ -21,6 +21,7 @@ from fleet.engine.notify import notify
 from fleet.engine.run import Run
 from fleet.engine.scope import Scope, Task
 from fleet.hosts.runtime import RUNTIME
+from fleet.spec.inputs import input_variables
 
 _ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so
 _FOLDER_CHECK = 1  # seconds
@@ -165,9 +166,10 @@ def _kill_workers(run: Run) -> None:
     """Stop the workers that `fleet kill ID` has named, each by a file of that name."""
     for request in run.layout.kills.glob("*"):
         why = halt.killed(KILLED_BY_HAND)
-        if run.state.worker(request.name).status in ("PENDING", "WAITING"):
-            run.mark(request.name, "KILLED", why.stop.reason)
-        run.stop(why, request.name)
+        for name in run.state.family(request.name):
+            if run.state.worker(name).status in ("PENDING", "WAITING"):
+                run.mark(name, "KILLED", why.stop.reason)
+            run.stop(why, name)
         remove(request)
 
 
@@ -181,7 +183,12 @@ def _run_hook(run: Run, stop: Stop) -> str | None:
         "FLEET_RESULT_BRANCH": _result_ref(run),
     }
     try:
-        done = subprocess.run(plan.on_complete_hook, cwd=plan.root, env=os.environ | env, timeout=plan.timeout_seconds)
+        done = subprocess.run(
+            plan.on_complete_hook,
+            cwd=plan.root,
+            env=os.environ | input_variables(plan.inputs) | env,
+            timeout=plan.timeout_seconds,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return f"exit {done.returncode}" if done.returncode else None

@@ -123,7 +123,7 @@ class GitWorkspace(Workspace):
         self.checkouts, self._shipped = Checkouts(*parts), RemoteCheckouts(*parts)
         pinned = self.refs.base()
         self.base = self._choose_base(pinned)
-        self.refs.claim([plan.result_branch, *(w.branch for w in plan.workers.values() if w.branch)])
+        self.refs.claim([plan.result_branch, *(w.branch for w in plan.rows if w.branch and not w.is_template)])
         self.repository.held_refs = self.refs.held  # only now, for the name might have been another fleet's
         if not pinned:
             self.refs.pin_base(self.base)

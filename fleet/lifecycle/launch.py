@@ -1,7 +1,7 @@
 """From a checked plan to a running supervisor."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from fleet.base import disk
 from fleet.base.digest import checksum
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
-from fleet.base.layout import Layout
+from fleet.base.layout import Layout, make_folder
 from fleet.base.text import count, one_line
 from fleet.engine import backup, control, registry, supervisor
 from fleet.engine.events import Event, FilesSaved, Launched, TakenOver, UserFilesFound
@@ -22,6 +22,7 @@ from fleet.hosts.tmux import TmuxHost
 from fleet.lifecycle.outline import criteria, outline
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
+from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
 
 
@@ -38,6 +39,7 @@ class Launch(NamedTuple):
     again: bool = True  # what failed in the last run gets another go
     stop_first: frozenset[str] = frozenset()  # workers whose running jobs are to be stopped
     unpause: bool = False
+    inputs: Mapping[str, str] = {}  # to remember
 
 
 def start(launch: Launch) -> list[str]:
@@ -50,7 +52,7 @@ def start(launch: Launch) -> list[str]:
     workspace = _open_workspace(launch, before.launch)
     plan = workspace.plan
     warnings = _unseen_files(workspace) if isinstance(workspace, WorktreeWorkspace) and not launch.merges_only else []
-    _make_folders(plan, [*plan.workers, *before.declared])
+    _make_folders(plan, [*(worker.id for worker in grown(plan, before.items).rows), *before.declared])
 
     control.step_down(layout)
     with control.writing(layout) as lock:
@@ -100,6 +102,7 @@ def _record(launch: Launch, workspace: Workspace, before: Launched) -> Launched:
         git_dir=str(workspace.git_dir) if workspace.git_dir else None,
         plan_checksum=checksum(Layout(plan.root).plan.resolve()),
         criteria=criteria(plan),
+        inputs=launch.inputs,
     )
     if not isinstance(workspace, GitWorkspace):
         return record
@@ -126,15 +129,10 @@ def _make_folders(plan: Plan, workers: Iterable[str]) -> None:
     """Make the fleet's folders before any job starts, for a sandbox can only protect or hide what is there."""
     layout = Layout(plan.root)
     folders = [layout.output(name) for name in workers]
-    if not plan.in_worktrees:
-        folders.append(layout.shared)
-    if plan.reviewer:
-        folders.append(layout.iterations)
-    for folder in folders:
-        if folder != layout.shared and folder.resolve() != folder:
-            raise FleetError(f"{folder} is, or lies behind, a symbolic link. Make it a real folder.")
-        if not os.path.isdir(folder):
-            folder.mkdir(parents=True)
+    if not (plan.in_worktrees or os.path.isdir(layout.shared)):
+        layout.shared.mkdir()
+    for folder in [*folders, layout.iterations] if plan.reviewers else folders:
+        make_folder(folder)
 
 
 def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:

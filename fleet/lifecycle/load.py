@@ -1,9 +1,11 @@
 """Loading the plan of a fleet that may have run before, with the repository and labels that its history gives it."""
 
+import contextlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,22 +13,27 @@ from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.engine.state import State
 from fleet.spec import trust
+from fleet.spec.checklist import without_ticks
 from fleet.spec.context import RecordedRepository
 from fleet.spec.diagnostics import Diagnostic, PlanError
+from fleet.spec.inputs import GivenInputs
+from fleet.spec.items import text_of
 from fleet.spec.load import load
-from fleet.spec.plan import UNTRUSTED_TRAILER, Plan
+from fleet.spec.plan import UNTRUSTED_TRAILER, Plan, Worker
 
 if TYPE_CHECKING:
     from fleet.repo.refs import Refs
     from fleet.repo.repository import Repository
 
 
-def load_plan(layout: Layout, state: State) -> Plan:
+def load_plan(layout: Layout, state: State, inputs: Mapping[str, str] | None = None) -> Plan:
     """Load fleet.json. The repository is the first launch's: a `.git` that has appeared since may be a worker's.
 
     A worker that finished under the untrusted label keeps it until a reset, however the plan is reworded.
+    `inputs` are those of the command line. Without them, a required input may be missing.
     """
-    read = partial(load, layout.root, cwd=Path.cwd(), base_files=partial(_base_files, layout.root, state))
+    given = GivenInputs(inputs or {}, state.launch.inputs, complete=inputs is not None)
+    read = partial(load, layout.root, cwd=Path.cwd(), open_base=partial(_BaseCommit, layout.root, state), inputs=given)
     if state.is_launched:
         found = state.launch.repository
     elif layout.kept_repository.exists():
@@ -46,9 +53,27 @@ def load_plan(layout: Layout, state: State) -> Plan:
                 f"This fleet's {key} was {then}, and its branches belong to that. "
                 f"Change it back, or start afresh as {now} with `fleet reset`."
             )
-    finished = {name for name, worker in state.workers.items() if worker.status == "DONE"}
-    kept = (worker.id for worker in state.launch.workers if worker.untrusted)
-    return _with_labels(plan, {name: "has worked on untrusted input" for name in kept if name in finished})
+    plan = replace(plan, workers={id: _with_finished_entries(worker, state) for id, worker in plan.workers.items()})
+    finished = {id for id, each in state.roster.items() if each.untrusted and state.worker(id).status == "DONE"}
+    for _ in ("parents", "grandparents"):
+        finished |= {state.roster[id].parent or id for id in finished if id in state.roster}
+    return _with_labels(plan, {id: "has worked on untrusted input" for id in plan.workers if id in finished})
+
+
+def _with_finished_entries(worker: Worker, state: State) -> Worker:
+    """Keep in a checklist the ticked entries that this fleet has done, since later work builds on theirs."""
+    if not ((listing := worker.listing) and listing.ticked):
+        return worker
+    done = (
+        each for each in state.items.get(worker.id, ()) if any(step.done_at for step in state.attempts_for(each.id))
+    )
+    spare = Counter(without_ticks(text_of(each.item)) for each in done)
+    ticked = set(listing.ticked)
+    for n, entry in enumerate(map(without_ticks, listing.entries)):
+        if spare[entry] > 0:
+            spare[entry] -= 1
+            ticked.discard(n)
+    return replace(worker, listing=listing._replace(ticked=frozenset(ticked), most=len(listing.entries) - len(ticked)))
 
 
 def with_inherited_labels(plan: Plan, state: State) -> Plan:
@@ -88,14 +113,28 @@ def _labelled_commit(plan: Plan, state: State) -> str | None:
     return found.text or None
 
 
-def _base_files(root: Path, state: State, top: Path, name: str, base: str | None) -> list[str] | None:
-    """Return the files that workers start from. None if git cannot tell: a launch then says why."""
-    try:
-        repository, refs = _open_repository(root, state, top, name)
-        commit = refs.base() or repository.resolve(base or "HEAD")
-        return repository.files(commit) if commit else None
-    except FleetError:
+class _BaseCommit:
+    """The commit that workers start from. If git cannot tell, it has no files: a launch then says why."""
+
+    def __init__(self, root: Path, state: State, top: Path, name: str, base: str | None) -> None:
+        self._open, self._base = partial(_open_repository, root, state, top, name), base
+
+    def files(self) -> list[str] | None:
+        with contextlib.suppress(FleetError):
+            repository, commit = self._found
+            return repository.files(commit) if commit else None
         return None
+
+    def read(self, path: str) -> bytes | None:
+        with contextlib.suppress(FleetError):
+            repository, commit = self._found
+            return repository.read(commit, path) if commit else None
+        return None
+
+    @cached_property
+    def _found(self) -> tuple["Repository", str | None]:
+        repository, refs = self._open()
+        return repository, refs.base() or repository.resolve(self._base or "HEAD")
 
 
 def _open_repository(root: Path, state: State, top: Path, name: str) -> tuple["Repository", "Refs"]:

@@ -14,7 +14,7 @@ def outline(plan: Plan) -> Launched:
         gated=bool(plan.gate),
         budget=plan.max_budget_fleet,
         direction=plan.problem.metric_direction if plan.problem else None,
-        workers=[WorkerOutline.of(worker) for worker in plan.workers.values()],
+        workers=[WorkerOutline.of(worker) for worker in plan.rows],
         resolver=WorkerOutline.of(plan.resolver) if plan.resolver else None,
     )
 
@@ -23,8 +23,11 @@ def criteria(plan: Plan) -> str:
     """Return a digest of the keys that decide which work is wanted, and whether it passes."""
     problem, access = plan.problem, plan.access
     measure = problem and (problem.check_command, problem.eval_command, problem.metric_regex, problem.metric_direction)
-    checks = [
+    checks: list[object] = [
         (each.id, each.check, each.outputs, each.output_schema, each.target_files, each.check and each.access.env)
         for each in plan.workers.values()
     ]
-    return digest(plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, checks)
+    reviews: list[object] = [(each.id, each.prompt) for each in plan.workers.values() if each.role == "reviewer"]
+    return digest(
+        plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, checks + reviews
+    )

@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
@@ -140,6 +141,11 @@ class Repository:
         is_bare = self.config.get("core.bare") == "true" and self._own_dir == self.git_dir
         command = f"git --git-dir={shlex.quote(str(self.git_dir))}" if is_bare else "git"
         return diffs.diff(self.git, a, b, limit, command)
+
+    def write_diff(self, a: str, b: str, file: IO[bytes]) -> None:
+        """Write the whole patch, with every file as text."""
+        with self.git.stream(*DIFF, "-p", "--text", a, b, "--") as patch:
+            shutil.copyfileobj(patch, file)
 
     def read(self, commit: str, path: str) -> bytes | None:
         """Return a file's content, or None if the commit has no such file. Links are followed inside the commit."""

@@ -88,6 +88,7 @@ class JobFolder:
         self.path = path
         self.prompt = path / "prompt.md"
         self.message = path / "message.md"
+        self.answer = path / "answer.md"  # of a reviewer or a judge: all that it said, as fleet hands it on
         self.log = path / "log.jsonl"
         self.session = path / "session.jsonl"
         self.home = path / "home"
@@ -206,6 +207,9 @@ class JobFolder:
             os.link(self.session, link)
         except OSError:  # a file system without hard links
             link.symlink_to(self.session.absolute())
+
+    def answer_text(self) -> str:
+        return read_text(self.answer, MESSAGE_LIMIT) or ""
 
     def final_message(self) -> str:
         return read_text(self.message, MESSAGE_LIMIT) or ""

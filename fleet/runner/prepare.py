@@ -1,11 +1,13 @@
 """Preparing a job to start: its private home, its provider's login, and the variables that it is passed."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.agents import provider
+from fleet.agents.home import FOLDER
 from fleet.agents.provider import Invocation, Reader, Site
 from fleet.base.files import remove
 from fleet.runner.job import Job, JobFolder
@@ -46,11 +48,23 @@ def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Prepare
 
 
 def take_over_home(job: Job, folder: JobFolder) -> Job:
-    """Move the earlier job's home into this job's folder, and return the job. It is safe to call twice.
+    """Move what the earlier job's home holds into this job's, and return the job. It is safe to call twice.
 
     That home holds the conversation to continue. If it is gone, the returned job starts afresh.
     """
     if job.earlier_home and os.path.isdir(job.earlier_home):
-        remove(folder.home)
-        os.rename(job.earlier_home, folder.home)
+        if os.listdir(job.earlier_home) == [FOLDER]:  # the rest of this job's home is set-up's
+            remove(folder.home / FOLDER)
+            os.rename(Path(job.earlier_home, FOLDER), folder.home / FOLDER)
+        elif os.listdir(job.earlier_home):
+            remove(folder.home)
+            os.rename(job.earlier_home, folder.home)
     return job if job.earlier_home and os.listdir(folder.home) else job.resuming(None)
+
+
+def keep_only_the_conversation(folder: JobFolder) -> None:
+    """Remove all from an ended job's home but the CLI's own folder. The rest may be gigabytes of caches."""
+    with contextlib.suppress(OSError):
+        for path in list(folder.home.iterdir()):
+            if path.name != FOLDER:
+                remove(path)

@@ -13,11 +13,13 @@ from fleet.spec import globs, reader
 from fleet.spec.commands import named_files, named_paths, named_scripts, recipes
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics
+from fleet.spec.inputs import with_inputs
+from fleet.spec.items import fill, values_of
 from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
 from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.plan import Access, Command, Problem, Worker
-from fleet.spec.workers import base_worker
+from fleet.spec.settings import base_worker
 
 PLACES = {"experiment": "config", "search": "search"}  # where to report a problem with each worker
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".R")  # unlike ./a.out, which the command may build
@@ -33,7 +35,7 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, context: Context) -> Pr
     implied = _implicitly_protected(keys, program_file, workdir, mutable)
     problem = Problem(
         workdir=workdir,
-        program=program,
+        program=fill(program, values_of(None, context.inputs)),
         eval_command=keys.eval_command,
         metric_regex=keys.metric_regex,
         metric_direction=keys.metric_direction,
@@ -69,7 +71,7 @@ def build_workers(problem: Problem, context: Context) -> dict[str, Worker]:
     """Make the `experiment` worker and, unless search is off, the `search` worker, from the fleet's settings."""
 
     def worker(id: str, type: str) -> Worker:
-        return base_worker(WorkerKeys.model_validate({"id": id}), type, "config", context)
+        return with_inputs(base_worker(WorkerKeys.model_validate({"id": id}), type, "config", context), context)
 
     workers = {"experiment": replace(worker("experiment", "code-run"), prompt=problem.program)}
     if problem.plateau_threshold:

@@ -1,17 +1,16 @@
 """Checks of a plan as a whole: keys that would do nothing in it, and workers that conflict."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fleet.agents import provider
 from fleet.agents.provider import Request
 from fleet.agents.types import TYPES
-from fleet.spec import globs, names, trust
+from fleet.spec import globs, growth, names, trust
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import Diagnostics, quoted
 from fleet.spec.keys import MODEL_KEYS
-from fleet.spec.overlap import overlaps
-from fleet.spec.plan import Worker
+from fleet.spec.plan import Plan, Worker
 from fleet.spec.sections import Sections
 
 MAX_GLOBS = 50_000
@@ -47,6 +46,14 @@ def check_fleet_keys(file: Sections, context: Context) -> None:
     rounds = file.stop_when.max_iterations or file.config.max_iterations or 10
     if context.type == "iterative" and file.stop_when.reviewer_lgtm_count > rounds:
         context.diagnostics.warn("stop_when.reviewer_lgtm_count", f"{rounds} rounds cannot give so many approvals")
+    if context.type in ("iterative", "autoresearch"):
+        context.refuse_keys(file.config, ("revisions",), "config", why, "remove it; it is for dag and worktree fleets")
+    if context.type != "worktree":
+        context.refuse_keys(file.top_level, ("final_review",), "", why, 'remove it, or set "type": "worktree"')
+    if not file.top_level.final_review and "final_review" not in context.diagnostics.dropped:
+        context.refuse_keys(
+            file.config, ("final_revisions",), "config", "without final_review", "add that, or remove it"
+        )
     _check_worktree_keys(file, context)
 
 
@@ -67,7 +74,9 @@ def _check_worktree_keys(file: Sections, context: Context) -> None:
         diagnostics.refuse("base", f"{quoted(base)} cannot name a commit", "write a branch, a tag or a hash")
 
 
-def check_workers(workers: dict[str, Worker], places: dict[str, str], reviewer: str | None, context: Context) -> None:
+def check_workers(
+    workers: dict[str, Worker], places: dict[str, str], reviewers: Sequence[str], context: Context
+) -> None:
     """Run the checks that need every worker built. `places` maps each id to its place in fleet.json."""
     diagnostics, config = context.diagnostics, context.config
     _check_branches(workers, places, context)
@@ -81,8 +90,16 @@ def check_workers(workers: dict[str, Worker], places: dict[str, str], reviewer: 
     if config.provider == "command":
         for key in config.given(*MODEL_KEYS):
             diagnostics.warn(f"config.{key}", "ignored; the fleet-wide provider is command, which has no model")
-    if reviewer and not any(TYPES[w.type].writes_workspace for w in workers.values() if w.id != reviewer):
+    if reviewers and not any(TYPES[w.type].writes_workspace for w in workers.values() if w.id not in reviewers):
         diagnostics.warn("workers", 'no builder may edit the workspace; give one the type "write" or "code-run"')
+
+
+def check_checklists(plan: Plan, places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+    """Refuse a checklist with an entry that could not run. Unlike an agent's list, it is known before the launch."""
+    for worker in plan.nodes:
+        if worker.listing and worker.listing.checklist:
+            with diagnostics.at(f"{places[worker.id]}.for_each"):
+                growth.arranged(plan, {}, worker.id, [growth.checklist_items(worker.listing, ())])
 
 
 def _check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
@@ -90,7 +107,7 @@ def _check_branches(workers: Mapping[str, Worker], places: Mapping[str, str], co
     owners = {f"fleet/{context.name}/result".lower(): "the result"}
     folders = {folder: "the result" for branch in owners for folder in _folders(branch)}
     for worker in workers.values():
-        if not worker.branch or not (names.is_name(worker.id) and names.is_name(context.name)):
+        if worker.is_template or not worker.branch or not (names.is_name(worker.id) and names.is_name(context.name)):
             continue
         place, branch, shown = f"{places[worker.id]}.branch", worker.branch.lower(), quoted(worker.branch)
         above = next((owners[folder] for folder in _folders(branch) if folder in owners), None)
@@ -115,13 +132,13 @@ def _folders(branch: str) -> list[str]:
 
 def _check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
     """Refuse two workers that may change the same file, unless one depends on the other."""
-    targets = {id: worker.target_files for id, worker in workers.items()}
-    sizes = (len(globs.alternatives(pattern)) for patterns in targets.values() for pattern in patterns)
+    sizes = (
+        len(globs.alternatives(each)) for worker in workers.values() if worker.is_node for each in worker.target_files
+    )
     if any(total > MAX_GLOBS for total in itertools.accumulate(sizes)):
         diagnostics.refuse("workers", f"target_files hold over {MAX_GLOBS:,} globs", 'name folders, as "src/"')
         return
-    graph = {id: worker.depends_on for id, worker in workers.items()}
-    for first, second, path in itertools.islice(overlaps(graph, targets), _MOST_OVERLAPS):
+    for first, second, path in itertools.islice(growth.clashes(workers), _MOST_OVERLAPS):
         same_entry = places[first] == places[second]
         diagnostics.refuse(
             f"{places[second]}.target_files",
@@ -137,8 +154,8 @@ def _check_providers(workers: Mapping[str, Worker], places: Mapping[str, str], d
         place, request = places[worker.id], worker.request
         if request in asked or not diagnostics.dropped.isdisjoint((f"{place}.provider", "config.provider")):
             continue
-        if worker.provider == "command" and not worker.command:
-            continue  # refused already, at its key
+        if worker.candidates or (worker.provider == "command" and not worker.command):
+            continue  # it runs no job, or was refused already at its key
         refusal = provider(worker.provider).refusal(request)
         if place == "search" and "web" in worker.deny_tools:
             refusal = refusal or "a search needs the web, which deny_tools takes away"

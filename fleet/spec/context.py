@@ -1,10 +1,10 @@
 """The Context: what every step of loading knows about the fleet as a whole, such as its type and its repository."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from fleet.base.files import find_repository
 from fleet.spec import names
@@ -23,6 +23,15 @@ class RecordedRepository(NamedTuple):
     repository: Path | None
 
 
+class BaseCommit(Protocol):
+    """The commit that workers start from. Only the caller of `load` runs git."""
+
+    def files(self) -> list[str] | None:
+        """List its files. None if git cannot tell: a launch then says why."""
+
+    def read(self, path: str) -> bytes | None: ...
+
+
 class Context(NamedTuple):
     """The fleet-wide facts that a worker or a check may need, and the diagnostics to report to."""
 
@@ -35,7 +44,9 @@ class Context(NamedTuple):
     config: Config
     access: Access
     diagnostics: Diagnostics
-    base_files: Callable[[], list[str] | None] | None = None  # in worktrees: lists the base commit, if there is one
+    base: BaseCommit | None = None  # in worktrees
+    declared_inputs: tuple[str, ...] = ()
+    inputs: Mapping[str, str] = {}  # the texts of those that have one
 
     @property
     def glob_root(self) -> Path:
@@ -120,4 +131,5 @@ def _fleet_type(file: Sections) -> FleetType:
         return "autoresearch"
     if "stop_when" in file.present or file.config.max_iterations:
         return "iterative"
-    return "worktree" if any(keys.branch or keys.target_files for keys in file.workers.values()) else "dag"
+    edits_branches = any(keys.branch or keys.target_files for keys in file.workers.values())
+    return "worktree" if edits_branches or file.top_level.final_review else "dag"

@@ -3,9 +3,10 @@
 A "place" is the path to a value in fleet.json, such as `workers[2].depends_on`.
 """
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fleet.base.errors import FleetError
@@ -65,6 +66,14 @@ class Diagnostics:
         """Record a problem that makes a value unusable, and report nothing more about its place."""
         self.refuse(place, message, fix)
         self.dropped.add(place)
+
+    @contextlib.contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        """Record a BadValue that is raised inside as a problem at this place."""
+        try:
+            yield
+        except BadValue as bad:
+            self.refuse(place, bad.message, bad.fix)
 
     def warn(self, place: str, message: str) -> None:
         self.warnings[_safe(f"{place}: {message}")] = None

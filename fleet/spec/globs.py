@@ -1,7 +1,9 @@
 """Globs over files: `*` stops at `/`, `**` crosses it, dotfiles match, `dir/` is all below."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import bracex
 from wcmatch import glob
@@ -43,6 +45,13 @@ def alternatives(pattern: str) -> list[str]:
             parts.append("**")
         simple.append("/".join(parts))
     return simple
+
+
+def as_folder(pattern: str, top: Path) -> str:
+    """Return the glob with a closing slash if it names a folder under `top`, so that it stands for all below."""
+    name = literal(pattern)
+    is_folder = name and not name.endswith("/") and os.path.isdir(top / name) and not os.path.islink(top / name)
+    return f"{pattern}/" if is_folder else pattern
 
 
 def check(pattern: str) -> None:

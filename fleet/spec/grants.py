@@ -1,4 +1,4 @@
-"""What a person agrees to at launch: grants, approvals and the most that it can cost."""
+"""What a person agrees to at launch: grants and approvals."""
 
 import os
 from collections import defaultdict
@@ -57,21 +57,6 @@ def needs_approval(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
     return f"{reason}, and is granted {' and '.join(held)}" if held else None
 
 
-def worst_case_cost(plan: Plan) -> float:
-    """Return the dollars that one run costs if every attempt is used and stops at its cap.
-
-    Each model must have a price.
-    """
-    rounds = plan.stop_when.max_iterations if plan.stop_when else 1
-    starts = dict.fromkeys(plan.workers, rounds)
-    if plan.reviewer:
-        starts[plan.reviewer] *= 2  # it is asked once more after an unclear verdict
-    if plan.problem and plan.problem.plateau_threshold:
-        starts["search"] = rounds // plan.problem.plateau_threshold
-    total = sum(starts[id] * (1 + worker.retries) * worker.max_budget_usd for id, worker in plan.workers.items())
-    return min(total, plan.max_budget_fleet or total)
-
-
 def _grants_in(access: Access) -> list[Grant]:
     return [(key, str(value)) for key in GRANT_KEYS for value in getattr(access, key)]
 
@@ -79,7 +64,7 @@ def _grants_in(access: Access) -> list[Grant]:
 def _holders(plan: Plan, held: Callable[[Worker], Iterable[Grant]]) -> defaultdict[Grant, list[str]]:
     """Return the ids of the workers that hold each grant."""
     holders = defaultdict(list)
-    for worker in plan.workers.values():
+    for worker in plan.job_owners:
         for grant in held(worker):
             holders[grant].append(worker.id)
     return holders

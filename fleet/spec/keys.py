@@ -5,13 +5,14 @@ The models' docstrings and the keys' descriptions are shown to users, in the sch
 
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from fleet.agents import PROVIDERS
 from fleet.agents.types import TYPES
 from fleet.spec import values as v
+from fleet.spec.items import Item
 from fleet.spec.plan import FleetType
 
 MAX_WORKERS = 5000
@@ -31,9 +32,17 @@ Provider = Annotated[str, v.choice(PROVIDERS), v.listed(PROVIDERS)]
 WorkerType = Annotated[str, v.choice(TYPES, orchestrator="code-run"), v.listed([*TYPES, "orchestrator"])]
 
 
-def key(description: str, default: Any = None, shown: str | None = None) -> Any:
-    """Declare a key. `shown` describes, in words, a default that depends on the rest of the plan."""
-    return Field(default, description=f"{description} Default: {shown}." if shown else description)
+def key(description: str, default: Any = None, shown: str | None = None, name: str | None = None) -> Any:
+    """Declare a key. `shown` describes, in words, a default that depends on the rest of the plan.
+
+    `name` is its name in fleet.json, where Python or pydantic has a use for that.
+    """
+    return Field(default, alias=name, description=f"{description} Default: {shown}." if shown else description)
+
+
+def nested(written: Any) -> PlainValidator:
+    """Mark a key whose objects sections.py reads by itself. `written` is the form that it has in fleet.json."""
+    return PlainValidator(lambda value: value, json_schema_input_type=written)
 
 
 class Section(BaseModel):
@@ -42,6 +51,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
     ignored: ClassVar[tuple[str, ...]] = ()  # older tools wrote these back into the file
     obsolete: ClassVar[dict[str, str]] = {}  # older tools never read these: key -> what to do instead
+    may_be_blank: ClassVar[tuple[str, ...]] = ()  # for any other key, null and "" stand for its default
 
     @classmethod
     def names(cls) -> list[str]:
@@ -51,6 +61,74 @@ class Section(BaseModel):
     def given(self, *keys: str) -> list[str]:
         """Return those of `keys` that the file sets."""
         return [name for name in keys if name in self.model_fields_set]
+
+
+class AgentKeys(Section):
+    """A candidate or a judge. A string stands for its `instructions`."""
+
+    instructions: v.Text = key("What to do, or to look for. A candidate gets them after its worker's task.", "")
+    provider: Provider | None = key("The agent CLI, or `command`.", shown="`config`'s, or for a candidate its worker's")
+    model: v.Model | None = key("As on a worker. A model or a command is inherited only on the same provider.")
+    reasoning_effort: v.Effort | None = key("As on a worker.")
+    command: v.Command | None = key("As on a worker.")
+    max_budget_usd: v.Amount | None = key("As on a worker.")
+    max_turns: v.Count | None = key("As on a worker.")
+    timeout_seconds: v.Amount | None = key("As on a worker.")
+
+
+class ReviewerKeys(AgentKeys):
+    """A reviewer. A string stands for its `instructions`."""
+
+    id: v.Name | None = key("For a reviewer only: the end of its id.", shown="`review`, `review-2` and so on")
+
+
+class GlobKeys(Section):
+    """An item for each path that a glob matches."""
+
+    glob: v.Word = key("An item for each match.", ...)
+
+
+class SourceKeys(Section):
+    """The items that another worker answers with."""
+
+    from_: v.Word = key("The worker whose final message is the list. It implies `depends_on`.", ..., name="from")
+    key_: v.Word | None = key("The field of that message that holds the list.", shown="all of it", name="key")
+    max: Annotated[v.Positive, Field(le=MAX_WORKERS)] = key(
+        "The most items. An agent that lists more fails its attempt; of a command's, the first are taken.", 20
+    )
+    within: v.Words = key("Globs that bound the paths which items put in `target_files`.", (), "anywhere")
+
+
+class ChecklistKeys(Section):
+    """An item for each unticked entry of a Markdown task list."""
+
+    checklist: v.Word = key("A Markdown file, found as a glob is, or else in the fleet folder.", ...)
+
+
+class WhenKeys(Section):
+    """The answers of another worker for which this one is needed."""
+
+    may_be_blank = ("is",)
+
+    from_: v.Word = key("The worker whose final message decides. It implies `depends_on`.", ..., name="from")
+    key_: v.Word | None = key("The field of that message to compare.", shown="all of it, trimmed", name="key")
+    is_: Any = key("A JSON value, or a list of them.", ..., name="is")
+
+
+class InputKeys(Section):
+    """A text that is given at launch."""
+
+    may_be_blank = ("default",)
+
+    default: v.Text | None = key("Its text, unless `--input` gives another. Without one, the input is required.")
+    description: v.Text = key("What it is for. It is shown when the input is missing.", "")
+
+
+ForEach = Annotated[
+    tuple[Item, ...] | GlobKeys | SourceKeys | ChecklistKeys,
+    nested(list[str | dict[str, Any]] | GlobKeys | SourceKeys | ChecklistKeys),
+]
+Reviewers = Annotated[tuple[ReviewerKeys, ...], nested(str | ReviewerKeys | list[str | ReviewerKeys])]
 
 
 class Settings(Section):
@@ -79,6 +157,11 @@ class Settings(Section):
         "The longest silence; 0 is no limit.", shown="1800, or no limit for provider `command`"
     )
     retries: v.Count = key("Further attempts after a failure. Each is told why the last one failed.", 0)
+    revisions: v.Count | None = key(
+        "How often a failed check, or a reviewer's `iterate`, goes back to the worker: on its files, in its "
+        "conversation and with a fresh cap.",
+        shown="2 with `review`, else 0",
+    )
     env: v.Environment = key(
         "Literal environment variables. Not for secrets, or fleet's own variables. "
         "For an agent, one that chooses its endpoint or login is a grant.",
@@ -117,13 +200,13 @@ class Config(Settings):
         "Globs. Where a commit changes a match, `setup` runs again, with `allow_hosts` as its only network.",
         shown="the usual manifests and lock files",
     )
-    copy_: v.Words | None = Field(
-        None,
-        alias="copy",
-        description="Globs of ignored files to copy into worktrees. They are never committed. "
-        "In worktrees only. A grant. Default: what `.worktreeinclude` lists.",
+    copy_: v.Words | None = key(
+        "Globs of ignored files to copy into worktrees. They are never committed. In worktrees only. A grant.",
+        shown="what `.worktreeinclude` lists",
+        name="copy",
     )
     gate: v.Command | None = key("A command that the combined work must pass, at every merge and round.")
+    final_revisions: v.Count = key("How often `final-fix` may mend the result for the `final_review`.", 2)
     untrusted_input: Annotated[Policy, v.choice(get_args(Policy))] = key(
         "What becomes of a worker with a shell that reads untrusted text. `label`: it starts if it is "
         "sandboxed and has no `pass_env`, `allow_hosts`, `allow_ports` or `write`, and otherwise waits for "
@@ -147,8 +230,22 @@ class WorkerKeys(Settings):
         "What the worker may do. `orchestrator` is `code-run`.",
         shown="`read-only`, or `code-run` in a worktree fleet and for provider `command`",
     )
-    for_each: v.Items | None = key(
-        'A list of items, or `{"glob": "packages/*"}`: one worker an item, named `<id>-<item as a slug>`.'
+    for_each: ForEach | None = key(
+        'One worker an item, named `<id>-<item as a slug>`. A list of texts or objects, `{"glob": "packages/*"}`, '
+        '`{"from": ID}` or `{"checklist": PATH}`.'
+    )
+    in_order: v.Flag | None = key("Whether each item starts from the one before.", shown="only for a checklist")
+    when: WhenKeys | None = key("A condition on another worker's answer. Unless it holds, this one is `NOT_NEEDED`.")
+    optional: v.Flag = key("true: if it fails, its dependents still run, and the fleet can still exit 0.", False)
+    needs_approval: v.Flag = key("true: it waits for `fleet approve`.", False)
+    review: Reviewers = key(
+        "A reviewer, or a list of them. All must approve its work, once that passes its checks.", ()
+    )
+    candidates: Annotated[tuple[AgentKeys, ...], nested(int | list[str | AgentKeys])] = key(
+        "A number, or a list of agents. Each does the task, and only the winner's work moves on.", ()
+    )
+    judge: Annotated[AgentKeys, nested(str | AgentKeys)] | None = key(
+        "The agent that picks the winner among `candidates`.", shown="one on `config`'s settings"
     )
     outputs: v.Words = key("Files that must exist in its output folder afterwards. `{item}` is filled in.", ())
     output_schema: v.Schema = key(
@@ -161,7 +258,7 @@ class WorkerKeys(Settings):
     )
     branch: v.Word | None = key("The branch for its work.", shown="`fleet/<fleet_name>/workers/<id>`")
     role: Annotated[Literal["reviewer"], v.choice(["reviewer"])] | None = key(
-        "Names the iterative reviewer, where no worker or more than one has that type."
+        "Makes it a reviewer of an iterative fleet. Where any worker has it, a type alone makes none."
     )
     hide_repo: v.Flag = key("true: it sees only `shared/` and its dependencies' outputs.", False)
 
@@ -234,7 +331,7 @@ class File(Section):
     type: Annotated[FleetType, v.choice(get_args(FleetType))] | None = key(
         "How the fleet runs.",
         shown="`autoresearch` with `problem`; else `iterative` with `stop_when` or `config.max_iterations`; "
-        "else `worktree` if a worker has `branch` or `target_files`; else `dag`",
+        "else `worktree` with `final_review`, or if a worker has `branch` or `target_files`; else `dag`",
     )
     repo: v.Word | None = key(
         "The git repository to work on. With it, any fleet runs in worktrees.",
@@ -243,6 +340,12 @@ class File(Section):
     base: v.Word | None = key("The commit that worktrees start from.", shown="HEAD at first launch")
     config: Config = key("Settings for the whole fleet, and defaults for its workers.")
     workers: list[WorkerKeys] = key("The workers. Autoresearch has none: fleet makes its own.", [])
+    inputs: dict[str, InputKeys] = key(
+        "Texts to give at launch, by name, with `--input`. Prompts read `{input.NAME}`, and commands "
+        "`$FLEET_INPUT_<NAME>`.",
+        {},
+    )
+    final_review: Reviewers = key("In a worktree fleet: a reviewer of the merged, gated result, or a list of them.", ())
     stop_when: StopKeys = key("When an iterative or autoresearch fleet ends.")
     problem: ProblemKeys | None = key("What an autoresearch fleet improves.")
     search: SearchKeys = key("Web research when an autoresearch fleet is stuck.")
@@ -260,6 +363,15 @@ SECTIONS: dict[str, type[Section]] = {
     "in problem": ProblemKeys,
     "in search": SearchKeys,
 }
+NESTED_SECTIONS: tuple[type[Section], ...] = (
+    AgentKeys,
+    ReviewerKeys,
+    GlobKeys,
+    SourceKeys,
+    ChecklistKeys,
+    WhenKeys,
+    InputKeys,
+)
 
 
 class _EditorSchema(GenerateJsonSchema):
@@ -280,7 +392,7 @@ class _EditorSchema(GenerateJsonSchema):
 def plan_schema() -> dict[str, Any]:
     """Return the JSON Schema of a clean fleet.json, for editors. Loading forgives more than this, and checks more."""
     schema = File.model_json_schema(schema_generator=_EditorSchema)
-    for model in SECTIONS.values():
+    for model in (*SECTIONS.values(), *NESTED_SECTIONS):
         section = schema if model is File else schema["$defs"][model.__name__]
         del section["title"]
         section["patternProperties"] = {r"^(_|\$schema$|description$)": {"description": "A note; ignored."}}

@@ -39,6 +39,15 @@ def hashed(name: str, source: str) -> str:
     return f"{name[: MAX_NAME - 9].rstrip('-.')}-{digest(source)}"
 
 
+def unused(name: str, source: str, taken: set[str]) -> str:
+    """Return `name`, or with a hash of `source` if it is unusable or taken. `taken` is in lower case, and gains it."""
+    chosen = name
+    while chosen.lower() in taken or chosen.endswith("-") or len(chosen) > MAX_NAME:
+        chosen, source = hashed(name, source), f"{source}+"
+    taken.add(chosen.lower())
+    return chosen
+
+
 def from_folder(folder: str) -> str:
     """Return the default name of a fleet in a folder of this name."""
     if is_name(folder):

@@ -48,19 +48,24 @@ def _naming_the_pattern(schema: Schema, message: str) -> str:
         raise TimeoutError(*(frame.f_locals["pattern"] for frame in frames)) from None
 
 
-def _canonical(schema: Schema, message: str) -> str:
-    """Parse the message, which may be in a code fence, validate it, and return it with its keys sorted."""
-    from jsonschema.exceptions import best_match
-
+def parse_message(message: str) -> Any:
+    """Return the JSON value of a final message, which may be in a code fence. Raises ValueError."""
     text = message.strip()
     if fenced := _FENCED.fullmatch(text):
         text = fenced.group(2)
     try:
         value = json.loads(text)
-        canonical = json.dumps(value, ensure_ascii=False, allow_nan=False, sort_keys=True)
-        canonical.encode()  # fails on half of a surrogate pair
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # fails on NaN, and half of a surrogate pair
     except (ValueError, RecursionError) as fault:
         raise ValueError(f"the final message is not JSON: {one_line(str(fault))}") from None
+    return value
+
+
+def _canonical(schema: Schema, message: str) -> str:
+    """Validate the message, and return it with its keys sorted."""
+    from jsonschema.exceptions import best_match
+
+    value = parse_message(message)
     try:
         error = best_match(_validator(schema).iter_errors(value))
     except (RecursionError, OverflowError):
@@ -68,7 +73,7 @@ def _canonical(schema: Schema, message: str) -> str:
     if error:
         where = one_line(error.json_path, 80)
         raise ValueError(f"the final message does not match the schema at {where}: {one_line(error.message)}")
-    return canonical
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def check_schema(schema: Any) -> None:

@@ -54,11 +54,8 @@ def checked_globs(patterns: Iterable[str], top: Path, place: str, diagnostics: D
         except BadValue as bad:
             diagnostics.refuse(place, bad.message, bad.fix)
             continue
-        name = globs.literal(pattern)
-        if name and not name.endswith("/") and os.path.isdir(top / name) and not os.path.islink(top / name):
-            pattern += "/"
-        elif name is None and "[" in pattern and os.path.exists(top / pattern):
+        if globs.literal(pattern) is None and "[" in pattern and os.path.exists(top / pattern):
             escaped = globs.escape(pattern).replace("\\", "\\\\")
             diagnostics.warn(place, f'{quoted(pattern)} does not match the path of that name; "{escaped}" does')
-        usable.append(pattern)
+        usable.append(globs.as_folder(pattern, top))
     return tuple(dict.fromkeys(usable))

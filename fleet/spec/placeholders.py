@@ -1,4 +1,4 @@
-"""Find `{item}` and `$FLEET_ITEM` where nothing fills them in. Left there, they let a check pass without looking."""
+"""Find placeholders and `$FLEET_ITEM` where nothing fills them in. There, they let a check pass without looking."""
 
 import json
 import re
@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from fleet.spec.context import Context
-from fleet.spec.keys import File, WorkerKeys
+from fleet.spec.items import INPUT_VARIABLE, ITEM_VARIABLE, placeholders_in, variable
+from fleet.spec.keys import File, SourceKeys, WorkerKeys
 from fleet.spec.plan import Command, Worker
 
 ITEM = "{item}"
@@ -28,6 +29,16 @@ def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Contex
     """Report a worker's misplaced placeholders. `template` is the worker before any item is filled in."""
     if f"{place}.for_each" in context.diagnostics.dropped:
         return
+    _check_prompt(template.prompt, f"{place}.task", context)
+    for key in ("command", "check"):
+        _check_named(getattr(template, key) or (), _has_fields(keys), keys.place_of(key, place), context)
+    for key in ("outputs", "target_files", "branch"):
+        texts = [keys.branch or ""] if key == "branch" else getattr(keys, key)
+        for name in (name for text in texts for name in placeholders_in(text)):
+            if name in {f"input.{each}" for each in context.declared_inputs} or (
+                key == "branch" and name.startswith("item.")
+            ):
+                context.diagnostics.refuse(f"{place}.{key}", f"{{{name}}} is not filled in here", "write it out")
     if keys.for_each is None:
         _check_without_items(template, keys, place, context)
     else:
@@ -35,14 +46,49 @@ def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Contex
         _check_values(template, keys, place, context)
 
 
+def check_crew(pattern: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
+    """Report misplaced placeholders in a candidate, a judge or a reviewer. `keys` are those of its worker."""
+    _check_prompt(pattern.prompt, f"{place}.instructions", context)
+    command = pattern.command or ()
+    _check_named(command, _has_fields(keys), f"{place}.command", context)
+    if keys.for_each is not None and _has(_UNFILLED, command) and not _has(_MENTIONS_VARIABLE, command):
+        context.diagnostics.refuse(f"{place}.command", f"{ITEM} is not filled in in a command", _USE_THE_VARIABLE)
+
+
 def check_fleet(top: File, context: Context) -> None:
     """Warn of a placeholder in a command that runs for the whole fleet, and so has no item."""
     config = context.config
     commands = {"config.gate": config.gate, "config.setup": config.setup, "on_complete_hook": top.on_complete_hook}
     for place, command in commands.items():
+        _check_named(command or (), False, place, context)
         if _expects_item(command or ()):
             message = 'this runs for the whole fleet, so no item is filled in; to test each item, use "check"'
             context.diagnostics.warn(place, message)
+
+
+def _has_fields(keys: WorkerKeys) -> bool:
+    """Whether a worker's items may be objects."""
+    listed = keys.for_each if isinstance(keys.for_each, tuple) else ()
+    return isinstance(keys.for_each, SourceKeys) or any(not isinstance(item, str) for item in listed)
+
+
+def _check_prompt(prompt: str, place: str, context: Context) -> None:
+    """Warn of what may be a misspelt input. It is no error, since a prompt may quote code."""
+    for name in placeholders_in(prompt) if context.declared_inputs else ():
+        if name.startswith("input.") and name.removeprefix("input.") not in context.declared_inputs:
+            context.diagnostics.warn(place, f"{{{name}}} stays as it is, since `inputs` does not declare that name")
+
+
+def _check_named(command: Command, has_fields: bool, place: str, context: Context) -> None:
+    """Refuse `{input.NAME}` or `{item.NAME}` in a command that never mentions its variable."""
+    script = " ".join(command)
+    for kind, name in re.findall(r"(?<!\$)\{(item|input)\.([\w-]+)\}", script):
+        prefix, is_meant = (
+            (ITEM_VARIABLE, has_fields) if kind == "item" else (INPUT_VARIABLE, name in context.declared_inputs)
+        )
+        if is_meant and prefix not in script:
+            message = f"{{{kind}.{name}}} is not filled in in a command, so it would run as it stands"
+            context.diagnostics.refuse(place, message, f'write "${variable(prefix, name)}" in its place')
 
 
 def _check_commands(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
@@ -89,7 +135,7 @@ def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: 
     """
     message = f"{ITEM} means nothing without for_each"
     for key, paths in (("outputs", keys.outputs), ("target_files", keys.target_files), ("branch", [keys.branch or ""])):
-        if any(ITEM in path for path in paths):
+        if any(ITEM in path or "{item." in path for path in paths):
             context.diagnostics.refuse(f"{place}.{key}", message, "add for_each")
     message = f"{keys.id} has no for_each, so no item is filled in"
     if _expects_item([_READS_ITEM.sub("", worker.prompt)]):

@@ -4,16 +4,19 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fleet.agents.provider import Request
 from fleet.agents.types import TYPES
 from fleet.runner.readiness import Needs
 from fleet.spec.graph import Graph
+from fleet.spec.items import Item
 
 Command = tuple[str, ...]  # an argv; a string in fleet.json becomes ("sh", "-c", string)
 FleetType = Literal["dag", "worktree", "iterative", "autoresearch"]
+Role = Literal["worker", "list", "candidate", "judge", "reviewer", "fixer"]
 UNTRUSTED_TRAILER = "Fleet-Untrusted"
+ANY_ITEM = "*"  # stands for the item in the id of a list's candidate, judge or reviewer, as in `part-*-review`
 
 
 def as_written(command: Command) -> str:
@@ -46,16 +49,40 @@ class Access:
         return {name: amount for name, amount in wanted.items() if amount}
 
 
+class Condition(NamedTuple):
+    """A worker's `when`: the answers of another worker for which it is needed."""
+
+    source: str
+    key: str | None  # None for the whole message
+    values: tuple[str, ...]  # each as `answers.comparable` gives it
+
+
+class Listing(NamedTuple):
+    """Where the items of a `for_each` come from, if they are listed at run time: from workers, or a checklist."""
+
+    most: int
+    in_order: bool
+    fields: tuple[str, ...] = ()  # those that the plan uses, which every item must have
+    key: str | None = None  # the field of a source's message that holds the list
+    within: tuple[str, ...] = ()  # globs that bound the paths which items name
+    checklist: Path | None = None
+    entries: tuple[str, ...] = ()  # the checklist's
+    ticked: frozenset[int] = frozenset()  # indexes into `entries`
+
+
 @dataclass(frozen=True)
 class Worker:
-    """One worker, with its own settings merged over the fleet's."""
+    """One worker, with its own settings merged over the fleet's.
+
+    With a `listing` it is a list: it runs no job itself, and is the template of a worker for each item.
+    """
 
     id: str
     type: str  # a key of agents.types.TYPES
     task: str  # its first line names the worker's commit; may be empty
-    prompt: str  # prompt.md, else the task, with {item} replaced; may be empty for a command
+    prompt: str  # prompt.md, else the task, with placeholders filled in; may be empty for a command
     depends_on: tuple[str, ...]
-    item: str | None
+    item: Item | None
     provider: str
     model: str | None
     fallback_model: str | None
@@ -77,6 +104,37 @@ class Worker:
     untrusted: str | None  # why its output is labelled, such as "depends on research worker scout"
     prompt_file: Path | None = None  # its prompt.md, if it has one
     repeats: bool = False  # it runs in every iteration of a loop: its output folder lasts, and is never out of date
+    role: Role = "worker"
+    parent: str | None = None  # the id that it belongs to: of a `for_each`, or of the worker whose crew it is in
+    listing: Listing | None = None
+    sources: tuple[str, ...] = ()  # the dependencies whose answers list its item. They are not handed to it
+    siblings: tuple[str, ...] = ()  # the dependencies that are items of the same `for_each`
+    shows_item: bool = False  # its prompt does not hold its item, which is therefore handed to it
+    feeds: tuple[str, ...] = ()  # the lists whose items its answer gives
+    decides: tuple[str, ...] = ()  # the fields of its answer that a `when` reads
+    when: Condition | None = None
+    optional: bool = False
+    needs_approval: bool = False
+    revisions: int = 0
+    candidates: tuple[str, ...] = ()
+    judge: str | None = None
+    reviewers: tuple[str, ...] = ()
+    input_digest: str | None = None  # of the inputs that it reads from variables
+
+    @property
+    def is_node(self) -> bool:
+        """Whether it is in the graph. The others are started for one that is, or for the final review."""
+        return self.role in ("worker", "list")
+
+    @property
+    def is_template(self) -> bool:
+        """Whether it only stands for workers that are made at run time: a list, or one of a list's crew."""
+        return self.role == "list" or ANY_ITEM in self.id
+
+    @property
+    def crew(self) -> tuple[str, ...]:
+        """The ids of its candidates, its judge and its reviewers."""
+        return *self.candidates, *([self.judge] if self.judge else []), *self.reviewers
 
     @property
     def label_trailer(self) -> dict[str, str]:
@@ -136,6 +194,14 @@ class Problem:
     plateau_threshold: int | None  # None when search is off
 
 
+class FinalReview(NamedTuple):
+    """Who reviews the merged result, who mends it, and how often."""
+
+    reviewers: tuple[str, ...]
+    fixer: str
+    revisions: int
+
+
 @dataclass(frozen=True)
 class Plan:
     """A whole fleet, validated and ready to run."""
@@ -146,8 +212,10 @@ class Plan:
     in_worktrees: bool
     repository: Path | None  # the top of the git working tree, if there is one
     base: str | None
-    workers: Mapping[str, Worker]  # dependencies first; in autoresearch, `experiment` and `search`
-    reviewer: str | None  # iterative fleets
+    workers: Mapping[str, Worker]  # dependencies first, each before its crew; in autoresearch, the two that fleet makes
+    reviewers: tuple[str, ...]  # of an iterative fleet
+    final_review: FinalReview | None
+    inputs: Mapping[str, str]
     access: Access  # the fleet's: for set-up, gates and evals
     timeout_seconds: float | None  # the fleet's: for set-up and gates
     max_concurrent: int
@@ -181,8 +249,22 @@ class Plan:
         return self.problem.workdir if self.problem else self.workspace if self.in_worktrees else self.root
 
     @property
+    def nodes(self) -> list[Worker]:
+        return [worker for worker in self.workers.values() if worker.is_node]
+
+    @property
+    def rows(self) -> list[Worker]:
+        """The workers that have a status and a folder: all but the templates of a list's crew."""
+        return [worker for worker in self.workers.values() if ANY_ITEM not in worker.id]
+
+    @property
+    def job_owners(self) -> list[Worker]:
+        """The workers on whose settings a job may run: all but those whose candidates do their work."""
+        return [worker for worker in self.workers.values() if not worker.candidates]
+
+    @property
     def graph(self) -> Graph:
-        return {worker.id: worker.depends_on for worker in self.workers.values()}
+        return {worker.id: worker.depends_on for worker in self.nodes}
 
     @property
     def is_loop(self) -> bool:

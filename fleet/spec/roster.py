@@ -1,29 +1,31 @@
-"""Which workers a plan has: `for_each` expanded, the reviewer chosen, dependencies resolved and sorted."""
+"""Which workers a plan has: `for_each` expanded, the reviewers chosen, dependencies resolved and sorted."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from wcmatch import glob
 
-from fleet.agents.types import TYPES
 from fleet.base.layout import Layout
 from fleet.spec import globs, graph, names
+from fleet.spec.answers import after_of, id_of, in_dependency_order
+from fleet.spec.checklist import read_checklist
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, quoted
-from fleet.spec.keys import MAX_WORKERS, WorkerKeys
+from fleet.spec.items import Item, label_of, placeholders_in, text_of
+from fleet.spec.keys import MAX_WORKERS, ChecklistKeys, GlobKeys, SourceKeys, WorkerKeys
+from fleet.spec.loop_reviewers import reviewer_places
+from fleet.spec.paths import checked_globs
+from fleet.spec.plan import Listing
 from fleet.spec.size import PlanSize, size_of
 
 _MOST_GUESSES = 20  # each one reads every id
 _NEVER_ITEMS = {".git", "node_modules", "__pycache__"}
 _GLOB_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.CASE
 _THIS_FOLDER = re.compile(r"(?<![^/{,])\./")  # "./", which no path in a commit has
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # of code-review2, codeReview or PRReview
-_WHOLE_WORDS = {"review", "reviews", "reviewer", "reviewers"}
-_PART_OF_A_WORD = re.compile("(?<!p)review")
 
 
 @dataclass
@@ -33,17 +35,20 @@ class Member:
     id: str
     place: str
     keys: WorkerKeys  # shared by the members of a `for_each`
-    item: str | None = None
+    item: Item | None = None
+    listing: Listing | None = None  # if its items are listed at run time
     depends_on: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    siblings: tuple[str, ...] = ()
 
 
-def build_roster(entries: dict[str, WorkerKeys], context: Context, size: PlanSize) -> tuple[list[Member], str | None]:
-    """Return the members, dependencies first, and the id of an iterative fleet's reviewer."""
+def build_roster(entries: dict[str, WorkerKeys], context: Context, size: PlanSize) -> tuple[list[Member], list[str]]:
+    """Return the members, dependencies first, and the ids of an iterative fleet's reviewers."""
     diagnostics = context.diagnostics
     groups = _expand(_with_distinct_ids(entries, diagnostics), context)
     members = {member.id: member for group in groups.values() for member in group}
     _resolve_dependencies(groups, members, size, diagnostics)
-    reviewer = _choose_reviewer(list(members.values()), diagnostics) if context.type == "iterative" else None
+    reviewers = _loop_reviewers(list(members.values()), diagnostics) if context.type == "iterative" else []
     order, cycles = graph.sort({member.id: member.depends_on for member in members.values()})
     for cycle in cycles:
         path = " -> ".join(cycle if len(cycle) <= 20 else [*cycle[:10], "...", *cycle[-3:]])
@@ -53,7 +58,7 @@ def build_roster(entries: dict[str, WorkerKeys], context: Context, size: PlanSiz
         rank = {id: index for index, id in enumerate(order)}
         for member in members.values():
             member.depends_on = tuple(other for other in member.depends_on if rank[other] < rank[member.id])
-    return [members[id] for id in order], reviewer
+    return [members[id] for id in order], reviewers
 
 
 def _with_distinct_ids(entries: dict[str, WorkerKeys], diagnostics: Diagnostics) -> dict[str, WorkerKeys]:
@@ -74,14 +79,19 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
     total = 0
     for place, keys in entries.items():
         group = [Member(keys.id, place, keys)]
-        if keys.for_each is not None:
-            try:
+        try:
+            if isinstance(keys.for_each, SourceKeys | ChecklistKeys):
+                group[0].listing = _listing(keys.for_each, keys, place, context)
+            elif keys.for_each is not None:
                 items = _items(keys.for_each, context)
-                group = [Member(f"{keys.id}-{names.slug(item)}", place, keys, item) for item in items]
-            except BadValue as bad:
-                context.diagnostics.drop(f"{place}.for_each", bad.message, bad.fix)
+                group = [Member(f"{keys.id}-{names.slug(label_of(item))}", place, keys, item) for item in items]
+            elif f"{place}.for_each" not in context.diagnostics.dropped:
+                context.refuse_keys(keys, ("in_order",), place, "without for_each", "add that, or remove it")
+        except BadValue as bad:
+            context.diagnostics.drop(f"{place}.for_each", bad.message, bad.fix)
         groups[keys.id] = group
-        total += len(group)
+        crew = len(keys.candidates) + bool(keys.candidates) + len(keys.review)
+        total += (group[0].listing.most if group[0].listing else len(group)) * (1 + crew)
         if total > MAX_WORKERS:
             raise context.diagnostics.fatal(
                 "workers", f"there are more than {MAX_WORKERS:,} workers", "split the fleet"
@@ -90,8 +100,25 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
     uses = Counter(id.lower() for id in itertools.chain(groups, (member.id for member in made)))
     for member in made:
         if uses[member.id.lower()] > 1 or member.id.endswith("-") or len(member.id) > names.MAX_NAME:
-            member.id = names.hashed(member.id, f"{member.keys.id}/{member.item}")
+            member.id = names.hashed(member.id, f"{member.keys.id}/{text_of(member.item)}")
     return groups
+
+
+def _listing(source: SourceKeys | ChecklistKeys, keys: WorkerKeys, place: str, context: Context) -> Listing:
+    if context.type == "iterative":
+        raise BadValue("a loop's builders are fixed before it starts", "write a list or a glob, or use a dag fleet")
+    if keys.branch:
+        context.diagnostics.refuse(f"{place}.branch", "fleet names the branches of these items itself", "remove it")
+    if isinstance(source, ChecklistKeys):
+        path, entries = read_checklist(source.checklist, f"{place}.for_each", context)
+        ticked = frozenset(n for n, entry in enumerate(entries) if entry.ticked)
+        listing = Listing(len(entries) - len(ticked), keys.in_order is not False, checklist=path, ticked=ticked)
+        return listing._replace(entries=tuple(entry.text for entry in entries))
+    if not any(map(placeholders_in, keys.target_files)):
+        why, fix = "while no item goes into target_files", "put {item} or {item.NAME} there, or remove it"
+        context.refuse_keys(source, ("within",), f"{place}.for_each", why, fix)
+    within = checked_globs(source.within, context.glob_root, f"{place}.for_each.within", context.diagnostics)
+    return Listing(source.max, bool(keys.in_order), key=source.key_, within=within)
 
 
 def _resolve_dependencies(
@@ -99,41 +126,60 @@ def _resolve_dependencies(
 ) -> None:
     """Set each member's `depends_on`. The id of a `for_each` entry stands for all of its members."""
     guesses = itertools.count()
+
+    def named(name: str, place: str) -> list[str]:
+        if name in groups:
+            return [member.id for member in groups[name]]
+        if name in members:
+            return [name]
+        guess = closest(name, groups) if next(guesses) < _MOST_GUESSES else None
+        fix = f'did you mean "{guess}"?' if guess else "add that worker, or remove it from the list"
+        if "," in name and place.endswith("depends_on"):
+            fix = 'write a list, such as ["a", "b"]'
+        diagnostics.refuse(place, f"no worker has the id {quoted(name)}", fix)
+        return []
+
     for group in groups.values():
-        found: list[str] = []
-        for name in dict.fromkeys(group[0].keys.depends_on):
-            if name in groups:
-                found += [member.id for member in groups[name]]
-            elif name in members:
-                found.append(name)
-            else:
-                guess = closest(name, groups) if next(guesses) < _MOST_GUESSES else None
-                fix = f'did you mean "{guess}"?' if guess else "add that worker, or remove it from the list"
-                if "," in name:
-                    fix = 'write a list, such as ["a", "b"]'
-                diagnostics.refuse(f"{group[0].place}.depends_on", f"no worker has the id {quoted(name)}", fix)
-        depends_on = tuple(dict.fromkeys(found))
-        size.add(group[0].place, "depends_on", size_of(depends_on) * len(group))
-        for member in group:
-            member.depends_on = depends_on
+        keys, place = group[0].keys, group[0].place
+        found = [id for name in dict.fromkeys(keys.depends_on) for id in named(name, f"{place}.depends_on")]
+        sources = named(keys.for_each.from_, f"{place}.for_each.from") if isinstance(keys.for_each, SourceKeys) else []
+        if keys.when:
+            found += named(keys.when.from_, f"{place}.when.from")
+            if keys.when.from_ in groups and groups[keys.when.from_][0].keys.for_each is not None:
+                fix = "name one worker, or take the items with for_each"
+                diagnostics.drop(f"{place}.when", f"{keys.when.from_} has for_each, and so has no one answer", fix)
+        depends_on = tuple(dict.fromkeys([*found, *sources]))
+        size.add(place, "depends_on", size_of(depends_on) * len(group))
+        for member, siblings in zip(group, _siblings(group), strict=True):
+            member.depends_on, member.sources, member.siblings = (*depends_on, *siblings), tuple(sources), siblings
 
 
-def _items(for_each: tuple[str, ...] | str, context: Context) -> list[str]:
-    if isinstance(for_each, str):
-        globs.check(for_each)
-        committed = context.base_files() if context.base_files else None
-        if items := _glob_items(for_each, context.glob_root, Layout(context.root), committed):
+def _siblings(group: Sequence[Member]) -> Iterable[tuple[str, ...]]:
+    """Yield, for each member, the others that it waits for: those in its `after`, and in order the one before."""
+    by_id = {id_of(member.item or ""): member.id for member in group}
+    for n, member in enumerate(group):
+        before = [group[n - 1].id] if n and member.keys.in_order else []
+        yield tuple(dict.fromkeys([*(by_id[name] for name in after_of(member.item or "")), *before]))
+
+
+def _items(for_each: tuple[Item, ...] | GlobKeys, context: Context) -> Sequence[Item]:
+    if isinstance(for_each, GlobKeys):
+        globs.check(pattern := for_each.glob)
+        committed = context.base.files() if context.base else None
+        if items := _glob_items(pattern, context.glob_root, Layout(context.root), committed):
             return items
         if committed is None:
-            raise BadValue(f"{quoted(for_each)} matches nothing in {context.glob_root}", "correct the glob")
+            raise BadValue(f"{quoted(pattern)} matches nothing in {context.glob_root}", "correct the glob")
         fix = "correct the glob, or commit the files; a fleet that has run keeps its base until `fleet reset`"
-        raise BadValue(f"{quoted(for_each)} matches nothing in the base commit of {context.glob_root}", fix)
+        raise BadValue(f"{quoted(pattern)} matches nothing in the base commit of {context.glob_root}", fix)
     if not for_each:
         raise BadValue("the list is empty", "add an item, or remove the worker")
-    item, times = Counter(for_each).most_common(1)[0]
+    item, times = Counter(map(text_of, for_each)).most_common(1)[0]
     if times > 1:
         raise BadValue(f"{quoted(item)} is listed {times} times", "list each item once")
-    return list(for_each)
+    if len({isinstance(item, str) for item in for_each}) > 1:
+        raise BadValue("the list mixes texts and objects", "make every item an object")
+    return in_dependency_order(for_each)
 
 
 def _glob_items(pattern: str, top: Path, layout: Layout, committed: list[str] | None) -> list[str]:
@@ -164,81 +210,18 @@ def _glob_checkout(pattern: str, top: Path, shared: Path, committed: list[str]) 
     return glob.globfilter([*files, *folders], _THIS_FOLDER.sub("", pattern), flags=_GLOB_FLAGS)
 
 
-def _choose_reviewer(members: list[Member], diagnostics: Diagnostics) -> str | None:
-    """Return the id of the member whose verdict counts. Unless it names dependencies, it waits for every builder."""
-    entries = {member.place: member.keys for member in members}
-    places = set(_reviewer_candidates(entries))
-    found = [member for member in members if member.place in places]
-    if not found:
-        diagnostics.refuse("workers", "an iterative fleet needs a reviewer", 'add a worker of "type": "reviewer"')
-        return None
-    if len(found) > 1:
-        message = f"more than one could be the reviewer: {', '.join(member.id for member in found[:5])}"
-        diagnostics.refuse("workers", message, 'give just one, with no for_each, "role": "reviewer"')
-        return None
-    reviewer = found[0]
-    _warn_if_unclear(entries, reviewer.place, diagnostics)
-    builders = [member for member in members if member is not reviewer]
-    if not builders:
+def _loop_reviewers(members: list[Member], diagnostics: Diagnostics) -> list[str]:
+    """Return the ids of the members whose verdicts count. Unless one names dependencies, it waits for every builder."""
+    places = reviewer_places({member.place: member.keys for member in members}, diagnostics)
+    reviewers = [member.id for member in members if member.place in places]
+    builders = tuple(member.id for member in members if member.place not in places)
+    if reviewers and not builders:
         diagnostics.refuse("workers", "the reviewer has nobody to review", 'add a worker of "type": "code-run"')
-    for builder in builders:
-        if builder.keys.role:
-            message = f"{reviewer.id} is the reviewer, by its type"
-            diagnostics.refuse(f"{builder.place}.role", message, "remove this key, or change that type")
-        if reviewer.id in builder.depends_on:
+    for member in members:
+        if awaited := next((id for id in member.depends_on if id in reviewers), None):
             fix = "remove it from the list; the next round's builders get the review anyway"
-            diagnostics.refuse(f"{builder.place}.depends_on", f"the reviewer, {reviewer.id}, ends each round", fix)
-            builder.depends_on = tuple(other for other in builder.depends_on if other != reviewer.id)
-    reviewer.depends_on = reviewer.depends_on or tuple(builder.id for builder in builders)
-    return reviewer.id
-
-
-def _reviewer_candidates(entries: Mapping[str, WorkerKeys]) -> list[str]:
-    """Return the places of the likeliest reviewers: by type, by role, by a word of the id, then by part of a word."""
-    claims = (
-        lambda keys: keys.type == "reviewer" and keys.role,
-        lambda keys: keys.type == "reviewer",
-        lambda keys: keys.role,
-        lambda keys: _WHOLE_WORDS.intersection(_words(keys.id)),
-        lambda keys: any(map(_PART_OF_A_WORD.search, _words(keys.id))),
-    )
-    ranks = ([place for place, keys in entries.items() if claim(keys)] for claim in claims)
-    return next(filter(None, ranks), [])
-
-
-def _warn_if_unclear(entries: Mapping[str, WorkerKeys], chosen: str, diagnostics: Diagnostics) -> None:
-    """Warn if the reviewer, at the place `chosen`, is a guess, and of each other worker that looks like a reviewer."""
-    reviewer = entries[chosen]
-    if reviewer.type != "reviewer" and not reviewer.role:
-        in_a_word = _WHOLE_WORDS.isdisjoint(_words(reviewer.id))
-        if in_a_word or (_edits(reviewer) and reviewer.id not in ("review", "reviewer")):
-            guess = f'{reviewer.id} is taken for the reviewer only because its id holds "review"'
-            diagnostics.warn(chosen, f'{guess}; to be sure, give the reviewer "type": "reviewer" or "role": "reviewer"')
-    for place, keys in entries.items():
-        if place != chosen and (keys.type == "reviewer" or (_is_named_like_a_reviewer(keys.id) and not _edits(keys))):
-            diagnostics.warn(
-                place,
-                f"{keys.id} has no say: only the verdict of {reviewer.id} counts, and {keys.id} runs as a builder. "
-                f"To have it heard, tell {reviewer.id} in its task to weigh the final message of {keys.id}; "
-                f"to let it decide, {_how_to_choose(keys)}; or remove it",
-            )
-
-
-def _how_to_choose(keys: WorkerKeys) -> str:
-    """Say how to make this worker the reviewer. A type outranks a role, so only both outrank every other worker."""
-    steps = ['give it "type": "reviewer"'] * (keys.type != "reviewer") + ['remove its "for_each"'] * bool(keys.for_each)
-    return " and ".join([*steps, 'make it the one worker with "role": "reviewer"'])
-
-
-def _words(id: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(id)]
-
-
-def _is_named_like_a_reviewer(id: str) -> bool:
-    """Return true for an id such as security-review or reviewer-b, and false for review-notes or preview."""
-    words = _words(id)
-    return "reviewer" in words or bool(words and re.search("(?<!p)review(?:er)?$", words[-1]))
-
-
-def _edits(keys: WorkerKeys) -> bool:
-    return bool(keys.type and TYPES[keys.type].writes_workspace)
+            diagnostics.refuse(f"{member.place}.depends_on", f"the reviewer, {awaited}, ends each round", fix)
+            member.depends_on = tuple(id for id in member.depends_on if id not in reviewers)
+        if member.place in places:
+            member.depends_on = member.depends_on or builders
+    return reviewers

@@ -1,12 +1,16 @@
 """Validate parsed JSON against the models in keys.py. A bad value is reported and dropped, and the rest checked."""
 
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from fleet.spec import keys
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, within
 from fleet.spec.keys import MAX_WORKERS, SECTIONS, Config, File, ProblemKeys, SearchKeys, Section, StopKeys, WorkerKeys
-from fleet.spec.values import describe, is_blank, is_comment
+from fleet.spec.values import describe, is_blank, is_comment, items
 
 S = TypeVar("S", bound=Section)
 
@@ -21,7 +25,11 @@ _SYNONYMS = {
     "timeout": "timeout_seconds",
     "budget": "max_budget_usd",
     "files": "target_files",
+    "reviewers": "review",
+    "if": "when",
+    "equals": "is",
 }
+MOST_AGENTS = 26  # in one list: the judge knows a candidate by a letter
 _NESTED = ("config", "workers", "stop_when", "problem", "search")
 
 
@@ -86,8 +94,12 @@ def _section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) ->
         elif key not in known:
             if not is_comment(key) and key not in model.ignored:
                 _refuse_unknown(key, known, place, diagnostics)
-        elif not is_blank(value) and (key, value) != ("max_budget_fleet", "null"):
+        elif (is_blank(value) and key not in model.may_be_blank) or (key, value) == ("max_budget_fleet", "null"):
+            continue
+        elif key not in _READERS:
             kept[key] = value
+        elif (read := _nested(key, value, within(place, key), diagnostics)) is not None:
+            kept[key] = read
     while True:
         try:
             return model.model_validate(kept)
@@ -106,10 +118,79 @@ def _section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) ->
             return None
 
 
+def _nested(key: str, value: Any, place: str, diagnostics: Diagnostics) -> Any:
+    """Read a key whose value holds objects of its own. Return None, and drop its place, if it is unusable."""
+    try:
+        if (read := _READERS[key](value, place, diagnostics)) is not None:
+            return read
+    except BadValue as bad:
+        diagnostics.refuse(place, bad.message, bad.fix)
+    diagnostics.dropped.add(place)
+    return None
+
+
+def _for_each(value: Any, place: str, diagnostics: Diagnostics) -> Any:
+    forms: dict[str, type[Section]] = {"glob": keys.GlobKeys, "from": keys.SourceKeys, "checklist": keys.ChecklistKeys}
+    model = next((forms[key] for key in forms if key in value), None) if isinstance(value, dict) else None
+    return _section(model, value, place, diagnostics) if model else items(value)
+
+
+def _agent(model: type[S], value: Any, place: str, diagnostics: Diagnostics) -> S | None:
+    if not isinstance(value, str | dict):
+        fix = 'write its instructions, or an object such as {"provider": "codex"}'
+        raise BadValue(f"expected an agent, found {describe(value)}", fix)
+    return _section(model, {"instructions": value} if isinstance(value, str) else value, place, diagnostics)
+
+
+def _agents(model: type[S], values: list[Any], place: str, diagnostics: Diagnostics) -> tuple[S, ...]:
+    if len(values) > MOST_AGENTS:
+        raise BadValue(f"there are more than {MOST_AGENTS}", "list fewer")
+    found = (_agent(model, value, within(place, index), diagnostics) for index, value in enumerate(values))
+    return tuple(filter(None, found))
+
+
+def _reviewers(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.ReviewerKeys, ...]:
+    if isinstance(value, list):
+        return _agents(keys.ReviewerKeys, value, place, diagnostics)
+    return tuple(filter(None, [_agent(keys.ReviewerKeys, value, place, diagnostics)]))
+
+
+def _candidates(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.AgentKeys, ...]:
+    if re.fullmatch(r"[0-9]{1,9}(\.0+)?", number := str(value).strip()):
+        value = [{}] * min(int(float(number)), MOST_AGENTS + 1)
+    if not isinstance(value, list):
+        fix = 'write a number such as 3, or [{"provider": "claude"}, {"provider": "codex"}]'
+        raise BadValue(f"expected a number or a list of agents, found {describe(value)}", fix)
+    if len(value) < 2:
+        raise BadValue("a choice needs at least two candidates", "add one, or remove the key")
+    return _agents(keys.AgentKeys, value, place, diagnostics)
+
+
+def _inputs(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, keys.InputKeys]:
+    if not isinstance(value, dict):
+        raise BadValue(f"expected an object, found {describe(value)}", 'write {"feature": {"description": "..."}}')
+    declared = {name: each for name, each in value.items() if isinstance(each, dict) or not is_comment(name)}
+    found = {name: _section(keys.InputKeys, each, within(place, name), diagnostics) for name, each in declared.items()}
+    return {name: each for name, each in found.items() if each}
+
+
+_READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
+    "for_each": _for_each,
+    "when": partial(_section, keys.WhenKeys),
+    "review": _reviewers,
+    "final_review": _reviewers,
+    "candidates": _candidates,
+    "judge": partial(_agent, keys.AgentKeys),
+    "inputs": _inputs,
+}
+
+
 def _refuse_unknown(key: str, known: list[str], place: str, diagnostics: Diagnostics) -> None:
     homes = [home for home, model in SECTIONS.items() if key in model.names()]
     meant = (_SYNONYMS.get(key), "id" if key == "name" else None, "fleet_name" if key == "name" else None)
-    if homes:
+    if "instructions" in known and key in ("task", "prompt"):
+        fix = 'did you mean "instructions"?'
+    elif homes:
         fix = f"move it: it belongs {' or '.join(homes)}"
     elif "key" in key.lower() or "token" in key.lower().split("_"):
         fix = "remove it: fleet takes logins from the shell that launches it, and from each CLI's own login"

@@ -33,9 +33,10 @@ def labelled(workers: Mapping[str, Worker], sources: Mapping[str, str]) -> dict[
     reasons = dict(sources)
     origins: dict[str, str] = {}  # by worker: the source through which untrusted text reaches it
     for id, worker in workers.items():
+        upstream = worker.depends_on if worker.is_node else (*worker.depends_on, worker.parent or id)
         if id in sources:
             origins[id] = f"research worker {id}" if sources[id] == _WEB else f"{id}, which {sources[id]}"
-        elif origin := next((origins[other] for other in worker.depends_on if other in origins), None):
+        elif origin := next((origins[other] for other in upstream if other in origins), None):
             reasons[id], origins[id] = f"depends on {origin}", origin
     for id, worker in workers.items():
         if worker.repeats and origins:  # each round hands everyone the last one's work, logs and failures

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from fleet.sandbox.network.policy import as_address, split_authority
 from fleet.spec.diagnostics import BadValue, closest, quoted
+from fleet.spec.items import Item
 from fleet.spec.names import NAME
 
 FLEET_VARIABLES = (
@@ -105,14 +106,12 @@ def _check_fractions(resources: dict[str, float]) -> dict[str, float]:
     return resources
 
 
-def _items(value: Any) -> tuple[str, ...] | str:
-    """Read a `for_each`: a tuple of its items, or its glob."""
-    if isinstance(value, dict):
-        if [key for key in value if not is_comment(key)] == ["glob"]:
-            return _word(value["glob"])
-    elif not (isinstance(value, str) and "*" in value):
-        return tuple(map(_word, _list(value)))
-    raise BadValue("expected a list of items or a glob", 'write ["a", "b"], or {"glob": "packages/*"}')
+def items(value: Any) -> tuple[Item, ...]:
+    """Read the list of a `for_each`."""
+    if isinstance(value, dict) or (isinstance(value, str) and "*" in value):
+        fix = 'write ["a", "b"], {"glob": "packages/*"}, {"from": "planner"} or {"checklist": "TODO.md"}'
+        raise BadValue("expected a list of items or a glob", fix)
+    return tuple(item if isinstance(item, dict) else _word(item) for item in _list(value))
 
 
 def _repeats(value: Any) -> int | None:
@@ -209,8 +208,6 @@ Command = Annotated[
     BeforeValidator(_command),
     WithJsonSchema({"anyOf": [{"type": "string"}, _TEXTS | {"minItems": 1}]}),
 ]
-_GLOB = {"type": "object", "properties": {"glob": {"type": "string"}}, "required": ["glob"]}
-Items = Annotated[tuple[str, ...] | str, BeforeValidator(_items), WithJsonSchema({"anyOf": [_TEXTS, _GLOB]})]
 Repeats = Annotated[
     int | None,
     BeforeValidator(_repeats),

@@ -1,91 +1,172 @@
-"""Build each Worker: its settings over the fleet's, its prompt read, and `{item}` filled in."""
+"""Build each Worker of the plan's `workers`: its prompt read, its placeholders filled in, and its crew beside it."""
 
 import os
+import re
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
 from fleet.agents.types import TYPES
 from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
-from fleet.spec import globs, names, placeholders, reader
-from fleet.spec.context import Context, build_access
-from fleet.spec.diagnostics import BadValue, quoted
-from fleet.spec.keys import BUDGET_KEYS, MODEL_KEYS, WorkerKeys
+from fleet.spec import conditions, crew, globs, items, names, placeholders, reader
+from fleet.spec.answers import require_fields
+from fleet.spec.context import Context
+from fleet.spec.diagnostics import BadValue
+from fleet.spec.inputs import with_inputs
+from fleet.spec.item_paths import output_for, targets_for
+from fleet.spec.keys import WorkerKeys
 from fleet.spec.output_schema import check_schema
 from fleet.spec.paths import checked_globs, resolve
 from fleet.spec.placeholders import ITEM
-from fleet.spec.plan import Worker, own_branch
+from fleet.spec.plan import ANY_ITEM, Worker, own_branch
 from fleet.spec.roster import Member
+from fleet.spec.settings import base_worker, check_provider_keys, provider_of
 from fleet.spec.size import PlanSize
 
-_IDLE_SECONDS = 1800
 _PARSED = 10  # about how many times larger JSON is in memory
-_LONGEST_NAME, _LONGEST_PATH = 255, 2000  # bytes; a path must leave room for its output folder's
+_GRAPH_KEYS = ("when", "optional", "needs_approval", "revisions", "review", "candidates", "judge")
 
 
-def build_workers(members: list[Member], reviewer: str | None, context: Context, size: PlanSize) -> dict[str, Worker]:
+def build_workers(
+    members: list[Member], reviewers: Sequence[str], context: Context, size: PlanSize
+) -> dict[str, Worker]:
     """Build a Worker for each member. Each entry is checked once, as a template that its items share."""
-    items: dict[str, list[str]] = defaultdict(list)
+    groups: dict[str, list[Member]] = defaultdict(list)
     for member in members:
-        if member.item is not None:
-            items[member.place].append(member.item)
-    templates: dict[str, Worker] = {}
+        groups[member.place].append(member)
+    feeds, decides = _readers(members)
     checked_schemas: dict[str, Any] = {}
-    workers = {}
+    templates: dict[str, tuple[Worker, list[Worker]]] = {}
+    taken = {id.lower() for member in members for id in (member.id, member.keys.id)}
+    workers: dict[str, Worker] = {}
     for member in members:
         keys, place = member.keys, member.place
         if place not in templates:
-            type = _type(keys, member.id == reviewer, context)
-            template = _with_prompt(base_worker(keys, type, place, context), keys, place, context)
-            templates[place] = replace(template, output_schema=_schema(keys, place, context, checked_schemas, size))
-            size.add_group(templates[place], place, items[place])
-            placeholders.check_worker(templates[place], keys, place, context)
-            if context.diagnostics.dropped.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
-                _check_provider_keys(templates[place], keys, place, context)
-                _check_type_keys(templates[place], keys, place, context)
-        workers[member.id] = _instantiate(templates[place], member, context)
+            template = base_worker(keys, _type(keys, member.id in reviewers, context), place, context)
+            template = _with_prompt(template, keys, place, context)
+            template = replace(template, output_schema=_schema(keys, place, context, checked_schemas, size))
+            is_read = any(each.id in feeds or each.id in decides for each in groups[place])
+            templates[place] = _checked(template, groups[place], is_read, context, size)
+        template, patterns = templates[place]
+        worker = _instantiate(template, patterns, member, context, size)
+        worker = replace(worker, feeds=feeds.get(member.id, ()), decides=decides.get(member.id, ()))
+        values = {} if worker.listing else items.values_of(worker.item, context.inputs)
+        for each in crew.with_crew(worker, patterns, values, context.name, taken):
+            workers[each.id] = each
+            size.add(place, "task", len(each.prompt) if each.role == "candidate" else 0)
+    _check_conditions(members, workers, context)
     return workers
+
+
+def _readers(members: list[Member]) -> tuple[dict[str, tuple[str, ...]], dict[str, tuple[str, ...]]]:
+    """Return, by worker, the lists that its answer feeds, and the fields of its answer that conditions read."""
+    feeds: dict[str, dict[str, None]] = defaultdict(dict)
+    decides: dict[str, dict[str, None]] = defaultdict(dict)
+    for member in members:
+        for source in member.sources:
+            feeds[source][member.id] = None
+        if (when := member.keys.when) and when.key_:
+            decides[when.from_][when.key_] = None
+    return {id: tuple(each) for id, each in feeds.items()}, {id: tuple(each) for id, each in decides.items()}
 
 
 def _type(keys: WorkerKeys, is_reviewer: bool, context: Context) -> str:
     """Return the worker's type: its own, or the default for its role and its fleet."""
     if keys.type or is_reviewer:
         return keys.type or "reviewer"
-    return "code-run" if context.type == "worktree" or _provider(keys, context) == "command" else "read-only"
+    return "code-run" if context.type == "worktree" or provider_of(keys, context) == "command" else "read-only"
 
 
-def _instantiate(template: Worker, member: Member, context: Context) -> Worker:
-    """Make one member's Worker from its template: fill in `{item}`, and check the paths that result."""
-    keys, item = member.keys, member.item
-    worker = replace(template, id=member.id, depends_on=member.depends_on, item=item)
-    outputs, patterns, branch = template.outputs, template.target_files, template.branch
-    if item is not None:
-        growth = _count_items(worker.prompt) * (len(item) - len(ITEM))
-        if len(worker.prompt) + growth > reader.MAX_PROMPT:
-            context.diagnostics.refuse(f"{member.place}.task", "an item takes the prompt over 2 MB", "shorten it")
-        else:
-            filled = {text: text.replace(ITEM, item, _count_items(text)) for text in {worker.prompt, worker.task}}
-            worker = replace(worker, prompt=filled[worker.prompt], task=filled[worker.task])
-        outputs = tuple(name.replace(ITEM, item) for name in outputs)
-        patterns = tuple(pattern.replace(ITEM, globs.escape(item)) for pattern in patterns)
-        branch = branch and branch.replace(ITEM, member.id.removeprefix(f"{keys.id}-"))
-    worker = replace(worker, outputs=_outputs(outputs, member, context))
+def _checked(
+    template: Worker, group: list[Member], is_read: bool, context: Context, size: PlanSize
+) -> tuple[Worker, list[Worker]]:
+    """Check an entry of `workers`. Return its template, now complete, and the patterns of its crew."""
+    keys, place = group[0].keys, group[0].place
+    revisions = next((n for n in (keys.revisions, context.config.revisions) if n is not None), 2 if keys.review else 0)
+    when = conditions.condition_of(keys.when) if keys.when else None
+    template = replace(template, when=when, optional=keys.optional, needs_approval=keys.needs_approval)
+    template = replace(with_inputs(template, context), revisions=revisions)
+    size.add_group(template, place, [items.text_of(each.item) for each in group if each.item is not None])
+    placeholders.check_worker(template, keys, place, context)
+    if context.diagnostics.dropped.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
+        if not keys.candidates:
+            check_provider_keys(template, keys, place, context)
+        _check_type_keys(template, keys, place, context)
+        _check_graph_keys(template, keys, place, is_read, context)
+    return template, crew.patterns_for(template, keys, place, context)
+
+
+def _instantiate(template: Worker, patterns: list[Worker], member: Member, context: Context, size: PlanSize) -> Worker:
+    """Make one member's Worker from its template: fill in its placeholders, and check the paths that result."""
+    keys, item, place = member.keys, member.item, member.place
+    worker = replace(template, id=member.id, item=item, parent=None if item is None else keys.id)
+    worker = replace(worker, depends_on=member.depends_on, siblings=member.siblings, sources=member.sources)
+    values = items.values_of(item, context.inputs)
+    if member.listing or isinstance(item, Mapping):
+        worker = replace(worker, shows_item="item" not in items.placeholders_in(template.prompt))
+    if member.listing:
+        worker = replace(worker, role="list", listing=member.listing._replace(fields=_fields(template, patterns)))
+    elif items.filled_length(worker.prompt, values) > max(reader.MAX_PROMPT, len(worker.prompt)):
+        context.diagnostics.refuse(f"{place}.task", "an item or an input takes the prompt over 2 MB", "shorten it")
+    else:
+        filled = {text: items.fill(text, values) for text in {worker.prompt, worker.task}}
+        worker = replace(worker, prompt=filled[worker.prompt], task=filled[worker.task])
+        if values.keys() & items.placeholders_in(template.prompt).keys() - {"item"}:  # `add_group` counted {item}
+            size.add(place, "task", len(worker.prompt))
+    if isinstance(item, Mapping):
+        with context.diagnostics.at(f"{place}.for_each"):
+            require_fields(item, _fields(template, patterns))
+    return _with_paths(worker, member, context)
+
+
+def _with_paths(worker: Worker, member: Member, context: Context) -> Worker:
+    keys, item, diagnostics = member.keys, member.item, context.diagnostics
+    values, outputs = items.values_of(item), []
+    for name in worker.outputs:
+        with diagnostics.at(f"{member.place}.outputs"):
+            outputs.append(output_for(name, values))
+    worker = replace(worker, outputs=tuple(dict.fromkeys(outputs)))
     if not (context.in_worktrees and TYPES[worker.type].writes_workspace):
         return replace(worker, target_files=(), branch=None)
+    place, patterns = f"{member.place}.target_files", list(worker.target_files)
+    if isinstance(item, str):
+        patterns = [pattern.replace(ITEM, globs.escape(item)) for pattern in patterns]
+    elif item:
+        with diagnostics.at(place):
+            patterns = targets_for(patterns, values, (), context.glob_root)
+    branch = worker.branch and worker.branch.replace(ITEM, member.id.removeprefix(f"{keys.id}-"))
+    own = own_branch(context.name, f"{member.id}-{ANY_ITEM}" if member.listing else member.id)
     return replace(
-        worker,
-        target_files=checked_globs(patterns, context.glob_root, f"{member.place}.target_files", context.diagnostics),
-        branch=branch or own_branch(context.name, member.id),
+        worker, target_files=checked_globs(patterns, context.glob_root, place, diagnostics), branch=branch or own
     )
 
 
-@lru_cache(maxsize=2)
-def _count_items(text: str) -> int:
-    """Count the `{item}`s in a text. It is cached, since thousands of workers may share one long prompt."""
-    return text.count(ITEM)
+def _fields(template: Worker, patterns: list[Worker]) -> tuple[str, ...]:
+    """Return the fields that an item must have: those in placeholders, and the variables that commands read."""
+    texts = [template.task, *template.outputs, *template.target_files, *(each.prompt for each in (template, *patterns))]
+    used = items.fields_in(texts)
+    known = {items.variable(items.ITEM_VARIABLE, name) for name in used}
+    return *used, *(name for name in dict.fromkeys(_variables_read(template, patterns)) if name not in known)
+
+
+def _variables_read(template: Worker, patterns: list[Worker]) -> Iterator[str]:
+    """Yield each `$FLEET_ITEM_<NAME>` that a command reads with no default, and that `env` does not set."""
+    for worker in (template, *patterns):
+        script = " ".join((*(worker.command or ()), *(worker.check or ())))
+        for plain, braced in re.findall(r"\$(FLEET_ITEM_[A-Z0-9_]+)\b|\$\{(FLEET_ITEM_[A-Z0-9_]+)\}", script):
+            if (plain or braced) not in worker.access.env:
+                yield plain or braced
+
+
+def _check_conditions(members: list[Member], workers: Mapping[str, Worker], context: Context) -> None:
+    for member in {member.place: member for member in members}.values():
+        if (when := workers[member.id].when) and (source := workers.get(when.source)):
+            authors = [workers[id] for id in source.candidates] or [source]
+            with context.diagnostics.at(f"{member.place}.when"):
+                conditions.check_source(when, source, is_agent=any(each.provider != "command" for each in authors))
 
 
 def _with_prompt(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> Worker:
@@ -97,28 +178,13 @@ def _with_prompt(worker: Worker, keys: WorkerKeys, place: str, context: Context)
             prompt = reader.read_file(path, reader.MAX_PROMPT)
         elif len(prompt.encode()) > reader.MAX_PROMPT:
             raise BadValue("the prompt is larger than 2 MB", "move long material to files in shared/")
-        if not prompt.strip() and worker.provider != "command" and not keys.command:
+        is_program = worker.provider == "command" or keys.command or keys.candidates
+        if not prompt.strip() and not is_program:
             raise BadValue("the worker has no prompt", f"write one in {path}, or remove that file and set task")
     except BadValue as bad:
         fix = bad.fix if os.path.lexists(path) or prompt.strip() else f"set task, or write {path}"
         context.diagnostics.refuse(f"{place}.task", bad.message, fix)
     return replace(worker, prompt=prompt, prompt_file=path if has_file else None)
-
-
-def _outputs(filled: tuple[str, ...], member: Member, context: Context) -> tuple[str, ...]:
-    """Return the normalised `outputs`, and refuse any that cannot be a file in the output folder."""
-    paths = [PurePosixPath(name) for name in filled]
-    for path, written in zip(paths, member.keys.outputs, strict=True):
-        sizes = [len(part.encode(errors="replace")) for part in path.parts]
-        if path.is_absolute() or ".." in path.parts or path.parts[:1] in ((), ("~",)):
-            message = f"{quoted(path)} is not a file in the worker's output folder"
-        elif max(sizes) > _LONGEST_NAME or sum(sizes) + len(sizes) > _LONGEST_PATH:
-            message = f"{quoted(path)} is too long for a file's name"
-        else:
-            continue
-        other_way = ", or change the item" if ITEM in written and member.item else ""
-        context.diagnostics.refuse(f"{member.place}.outputs", message, f'write a name such as "report.md"{other_way}')
-    return tuple(dict.fromkeys(map(str, paths)))
 
 
 def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, Any], size: PlanSize) -> Any:
@@ -140,21 +206,6 @@ def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, A
     else:
         checked[source] = schema
     return schema
-
-
-def _check_provider_keys(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
-    """Report keys that the worker's provider needs and lacks, or cannot use."""
-    diagnostics = context.diagnostics
-    if worker.provider != "command":
-        fix = 'set "provider": "command", or remove it'
-        context.refuse_keys(keys, ("command",), place, f"on provider {worker.provider}", fix)
-        return
-    if not worker.command and "config.command" not in diagnostics.dropped:
-        diagnostics.refuse(f"{place}.command", "provider command needs a command", "add it here or in config")
-    context.refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type")
-    for key in keys.given(*MODEL_KEYS, *BUDGET_KEYS, "max_turns"):
-        if getattr(keys, key):
-            diagnostics.warn(f"{place}.{key}", "ignored; a command has no model, no turns and no cost")
 
 
 def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
@@ -179,64 +230,19 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
         diagnostics.refuse(f"{place}.target_files", message, 'add globs, such as ["src/api/"]')
 
 
-def _provider(keys: WorkerKeys, context: Context) -> str:
-    return keys.provider if keys.given("provider") else context.config.provider
-
-
-def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Worker:
-    """Return a Worker with its settings, its own over the fleet's, but no dependencies, schema or item.
-
-    A cap of 0 on an agent stands for the default, which `load` fills in.
-    """
-    config, provider = context.config, _provider(keys, context)
-    is_agent = provider != "command"
-
-    def setting(key: str) -> Any:
-        if keys.given(key):
-            return getattr(keys, key)
-        return None if key in MODEL_KEYS and provider != config.provider else getattr(config, key)
-
-    model, fallback_model, effort = (setting(key) if is_agent else None for key in MODEL_KEYS)
-    model = model or ("sonnet" if provider == "claude" else None)
-    if fallback_model and provider != "claude":
-        context.diagnostics.warn(keys.place_of("fallback_model", place), f"ignored; {provider} has no fallback model")
-    idle = setting("idle_timeout_seconds")
-    return Worker(
-        id=keys.id,
-        type=type,
-        task=keys.task,
-        prompt=keys.task,
-        depends_on=(),
-        item=None,
-        provider=provider,
-        model=model,
-        fallback_model=fallback_model if provider == "claude" and fallback_model != model else None,
-        reasoning_effort=effort,
-        command=None if is_agent else setting("command"),
-        deny_tools=setting("deny_tools") if is_agent else (),
-        max_budget_usd=_cap(keys, place, context) if is_agent else 0.0,
-        max_turns=setting("max_turns") if is_agent else 0,
-        timeout_seconds=setting("timeout_seconds") or None,
-        idle_timeout_seconds=(_IDLE_SECONDS if idle is None and is_agent else idle) or None,
-        retries=setting("retries"),
-        access=build_access(keys, place, context.root, context.diagnostics, context.access),
-        check=setting("check"),
-        outputs=keys.outputs,
-        output_schema=None,
-        target_files=keys.target_files,
-        branch=keys.branch,
-        hide_repo=keys.hide_repo,
-        untrusted=None,
-    )
-
-
-def _cap(keys: WorkerKeys, place: str, context: Context) -> float:
-    """Return the budget that the worker gives, or else config; 0 if neither does."""
-    for section, where in ((keys, place), (context.config, "config")):
-        for key in section.given(*BUDGET_KEYS):
-            cap: float = getattr(section, key)
-            if not cap:
-                fix = "write the most that one attempt may spend, or remove the key for the default"
-                context.diagnostics.refuse(f"{where}.{key}", "an agent needs a cap above 0", fix)
-            return cap
-    return 0.0
+def _check_graph_keys(worker: Worker, keys: WorkerKeys, place: str, is_read: bool, context: Context) -> None:
+    """Report the keys of a plan that grows and chooses, where they would do nothing or could not be kept to."""
+    refuse = context.diagnostics.refuse
+    if context.type == "iterative":
+        why, fix = "in an iterative fleet", "remove it; it is for dag and worktree fleets"
+        context.refuse_keys(keys, _GRAPH_KEYS, place, why, fix)
+        return
+    if not keys.candidates and f"{place}.candidates" not in context.diagnostics.dropped:
+        context.refuse_keys(keys, ("judge",), place, "without candidates", "add them, or remove it")
+    if TYPES[worker.type].writes_workspace and not context.in_worktrees and not keys.hide_repo:
+        for key in (key for key in ("optional", "review", "candidates") if getattr(keys, key)):
+            message = f"a {worker.type} worker edits in place, where its changes cannot be kept apart"
+            refuse(f"{place}.{key}", message, 'set "repo" to run in worktrees, or a "type" that does not edit')
+    checks = (worker.check, keys.outputs, keys.output_schema is not None, keys.target_files, keys.review, is_read)
+    if keys.revisions and not any(checks) and f"{place}.review" not in context.diagnostics.dropped:
+        refuse(f"{place}.revisions", "nothing checks this worker, so it is never revised", 'add "check" or "review"')

@@ -1,11 +1,12 @@
-"""The `agent` task: one worker's attempts, with retries, until it is done or has failed."""
+"""The `agent` task: one worker's attempts, with revisions and retries, until it is done or has failed."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fleet.base.text import dollars
+from fleet.base.text import count, dollars
 from fleet.engine import halt, ownership
 from fleet.engine.control import KILLED_BY_HAND
 from fleet.engine.events import Fingerprint, Pins
@@ -16,9 +17,9 @@ from fleet.engine.scope import Result, Scope
 from fleet.engine.setup import SetupFailed
 from fleet.engine.state import INTERRUPTED, Step
 from fleet.runner.job import MOVED, OUTPUT_REMOVED, End
-from fleet.spec.grants import needs_approval
 from fleet.spec.plan import Worker
 from fleet.tasks import checks, prompt
+from fleet.tasks.approval import Tokens, wait_for_approval
 from fleet.tasks.prompt import Handoff
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 900
@@ -32,19 +33,28 @@ class Brief(NamedTuple):
     rules: Sequence[str] = ()  # lines for the prompt's header
     handoffs: Callable[[], Iterable[Handoff]] = tuple  # called in a thread, when an attempt starts
     before: Callable[[], None] = lambda: None  # likewise, unless the attempt continues another
-    approval: str | None = "always"  # what `fleet approve` would cover; None if the consent at launch covers it
+    approval: Tokens | None = Tokens()  # None if something else covers it, such as the consent at launch
 
 
 async def agent(scope: Scope, request: JobRequest, brief: Brief) -> Result:
     """Run the request's worker until it is done or has failed, and record what became of it."""
     assert request.agent
-    run, worker = scope.run, request.agent
+    return await record(scope.run, request.agent, await attempts(scope, request, brief))
+
+
+async def attempts(scope: Scope, request: JobRequest, brief: Brief) -> Result:
+    """Run the request's worker until its work passes its checks, or it has failed. Its status is left as it is."""
+    assert request.agent
     try:
-        result = await _Attempts(scope, worker, request, brief).to_the_end()
+        return await _Attempts(scope, request.agent, request, brief).to_the_end()
     except SetupFailed as failure:
-        result = Result("FAILED", str(failure))
+        return Result("FAILED", str(failure))
     except Halt as halted:
-        result = scope.halted(halted)
+        return scope.halted(halted)
+
+
+async def record(run: Run, worker: Worker, result: Result) -> Result:
+    """Give a worker the status of this result, and move its branch to work that is done."""
     if result.status == "DONE" and worker.branch and result.step and result.step.commit:
         await run.advance(worker.branch, result.step.commit)
     if result.status != "WAITING":
@@ -66,7 +76,7 @@ class _Attempts:
                 return result
             if run.state.worker(self._worker.id).status == "KILLED":
                 raise run.slots.halted or halt.killed(KILLED_BY_HAND)
-            if waiting := self._ask_for_approval():
+            if (tokens := self._brief.approval) and (waiting := wait_for_approval(run, self._worker, tokens)):
                 return waiting
             run.require_login(self._worker)
             started = await scope.attempt(self._next_request(tries))
@@ -80,7 +90,7 @@ class _Attempts:
             await checks.judge(self._scope, worker, last)
             if not last.failure:
                 return Result("DONE", None, last, last.commit or self._scope.start)
-        if last.epoch != run.state.epoch:
+        if _is_sent_back(worker, last) or last.epoch != run.state.epoch:
             return None
         if last.cause == "killed":
             raise run.slots.halted or halt.killed(KILLED_BY_HAND)
@@ -93,29 +103,23 @@ class _Attempts:
 
         if last.cause != "ok":
             await checks.publish(run, worker, last)
-        failed = Result("FAILED", reason := _why_failed(worker, last), last)
+        revised = f", after {count(last.pins.revision, 'revision')}" if last.pins.revision else ""
+        failed = Result("FAILED", reason := _why_failed(worker, last) + revised, last)
         if last.cause == "login":
             why = halt.failed("workers_failed", f"{account(worker)} could not log in (see the worker {worker.id})")
             run.slots.halt(why, account=account(worker))
             return failed._replace(halt=halt.failed("workers_failed", reason))
         if last.cause == "budget" and run.state.spent >= (run.plan.max_budget_fleet or float("inf")):
             return failed._replace(halt=run.slots.out_of_budget())
-        failures = sum(step.epoch == run.state.epoch and _failed(step) for step in tries[:-1]) + 1
+        given_up = (step for step, after in itertools.pairwise(tries) if not after.pins.origin)
+        failures = sum(step.epoch == run.state.epoch and _failed(step) for step in given_up) + 1
         return failed if failures > worker.retries or last.cause in INTERRUPTED else None
-
-    def _ask_for_approval(self) -> Result | None:
-        """Return a waiting result, if the worker needs an approval that it does not have."""
-        run, worker, token = self._run, self._worker, self._brief.approval
-        why = needs_approval(run.plan, worker, sandboxed=run.workspace.sandbox != "none")
-        if not (why and token) or run.state.worker(worker.id).approved == token:
-            return None
-        reason = f"waiting for approval: {why}"
-        run.ask(worker.id, token, reason)
-        return Result("WAITING", reason, halt=halt.paused(f"{worker.id} is {reason}"))
 
     def _next_request(self, tries: list[Step]) -> JobRequest:
         run, worker, brief, start = self._run, self._worker, self._brief, self._scope.start
-        earlier = tries[-1] if tries and _can_continue(worker, tries) else None
+        revises = bool(tries) and _is_sent_back(worker, tries[-1])
+        earlier = tries[-1] if revises or (tries and _can_continue(worker, tries)) else None
+        revision = earlier.pins.revision + (revises and not earlier.is_answered) if earlier else 0
 
         def begin() -> str:
             if not earlier:
@@ -123,20 +127,48 @@ class _Attempts:
             if not (earlier or worker.repeats):
                 _set_output_aside(run, worker)
             run.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
-            rules = [*brief.rules, *([_CONTINUE] if earlier else [])]
+            rules = [*brief.rules, *_revision_rules(worker, revision, tries if earlier else [])]
+            rules += [_CONTINUE] if earlier and not revises else []
             if earlier and _end(earlier).reason in (OUTPUT_REMOVED, MOVED):
                 rules.append("Files that you saved in your output folder may be missing. Save them again.")
-            handoffs = [*brief.handoffs(), *_last_failure(run, worker, tries)]
+            handoffs = [*brief.handoffs(), *_last_failure(run, worker, tries, earlier)]
             return prompt.compose(run, worker, rules, handoffs, edits=self._request.edits)
 
         pins = Pins(
             fingerprint=brief.fingerprint,
             resumes=bool(earlier and _end(earlier).session),
+            origin=earlier.origin if earlier else None,
+            revision=revision,
+            keeps_conversation=worker.provider != "command" and bool(worker.revisions or _is_reviewed(run, worker)),
             spent=_spent(tries) if earlier else 0,
             commit=None if worker.hide_repo else (earlier and earlier.commit) or start,
             parent=start if self._request.writes_workspace else None,
         )
-        return replace(self._request, begin=begin, continues=earlier, pins=pins)
+        conversation = _trailing(tries, lambda step: _end(step).session == _end(earlier).session) if earlier else []
+        cost = sum(_end(step).cost or 0 for step in conversation)
+        return replace(self._request, begin=begin, continues=earlier, conversation_cost=cost, pins=pins)
+
+
+def _is_sent_back(worker: Worker, step: Step) -> bool:
+    """Whether an attempt that failed a check or a review goes back to its worker."""
+    return bool(step.failure) and (step.is_answered or step.pins.revision < worker.revisions)
+
+
+def _is_reviewed(run: Run, worker: Worker) -> bool:
+    return bool((run.workers[worker.parent] if worker.role == "candidate" and worker.parent else worker).reviewers)
+
+
+def _revision_rules(worker: Worker, revision: int, earlier: list[Step]) -> Iterator[str]:
+    """Yield what a worker should know of its revisions. `earlier` is empty unless it goes on with its files."""
+    left = worker.revisions - revision
+    if any(step.failure and step.origin == earlier[-1].origin for step in earlier):
+        rest = f"After this you have {count(left, 'revision')} left." if left > 0 else "This is your last revision."
+        yield (
+            "Your work has come back to you, and your files are as you left them. Mend what the last hand-offs below "
+            f"describe. Your final message replaces the earlier one, so make it complete. {rest}"
+        )
+    elif left > 0:
+        yield f"Work that does not pass comes back to you with the reasons, for at most {count(left, 'revision')}."
 
 
 def _can_continue(worker: Worker, tries: list[Step]) -> bool:
@@ -175,12 +207,17 @@ def _retry_time(tries: list[Step]) -> float:
     return end.finished_at + min(_LONGEST_BACKOFF, _FIRST_BACKOFF << (in_a_row - 1))
 
 
-def _last_failure(run: Run, worker: Worker, tries: list[Step]) -> Iterator[Handoff]:
-    if failed := next(filter(_failed, reversed(tries)), None):
+def _last_failure(run: Run, worker: Worker, tries: list[Step], continued: Step | None) -> Iterator[Handoff]:
+    if not (failed := next(filter(_failed, reversed(tries)), None)):
+        return
+    if continued and continued.origin == failed.origin:
+        yield Handoff("Why your work came back", _why_failed(worker, failed))
+    else:
         afresh = " This attempt starts afresh, without its changes" if failed.pins.parent else ""
         yield Handoff(f"Why your last attempt failed.{afresh}", _why_failed(worker, failed))
-        if output := checks.check_output_of(run, failed):
-            yield Handoff("What the check printed", output)
+    if output := checks.check_output_of(run, failed):
+        yield Handoff("What the check printed", output)
+    yield from prompt.reviews(run, failed.key)
 
 
 def _set_output_aside(run: Run, worker: Worker) -> None:

@@ -31,13 +31,13 @@ def resolution_memo(branch: Branch) -> str:
 
 
 def branches_of(plan: Plan, state: State) -> list[Branch]:
-    """Return the branch of each editing worker, dependencies first."""
+    """Return the branch of each editing worker that the fleet cannot do without, dependencies first."""
     found = []
-    for worker in plan.workers.values():
+    for worker in (each for each in plan.nodes if each.branch and not each.listing):
         record = state.worker(worker.id)
-        if worker.branch and record.status == "DONE" and record.commit:
-            found.append(Branch(worker, record.steps[-1].pins.parent, record.commit))
-        elif worker.branch:
+        if record.status == "DONE" and record.commit:
+            found.append(Branch(worker, state.attempts_for(worker.id)[-1].pins.parent, record.commit))
+        elif record.status == "DONE" or not record.is_settled:
             found.append(Branch(worker, None, None))
     return found
 

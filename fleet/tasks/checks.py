@@ -1,4 +1,4 @@
-"""An attempt's checks: its message's schema, its `outputs`, its `target_files` and its `check` command.
+"""An attempt's checks: its message's schema or items, its `outputs`, its `target_files` and its `check` command.
 
 They decide whether an attempt that reported success is done. That is never the agent's decision.
 """
@@ -21,6 +21,7 @@ from fleet.spec.globs import matcher
 from fleet.spec.output_schema import check_output
 from fleet.spec.plan import Plan, Worker
 from fleet.spec.values import FLEET_VARIABLES
+from fleet.tasks.sources import ListsSoFar, answer_fault, author_of
 
 OUTPUT_LIMIT = 50_000  # of a failed check or gate, as handed on
 _CHECK = "_check-"  # with a digest of the checks: the name of a check's job, below its attempt's key
@@ -28,7 +29,10 @@ _CHECK = "_check-"  # with a digest of the checks: the name of a check's job, be
 
 def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
     """Return a digest of all in the plan that decides whether this attempt passes its checks."""
-    rules = worker.outputs, worker.output_schema, worker.target_files, worker.check
+    rules: tuple[object, ...] = worker.outputs, worker.output_schema, worker.target_files, worker.check
+    if worker.feeds or worker.decides:
+        lists = (plan.workers[id] for id in worker.feeds)
+        rules += worker.decides, [(each.listing, each.target_files, each.outputs) for each in lists]
     if not worker.check or _unchanged_since_format_1(plan, state, worker, step, digest(*rules)):
         return digest(*rules)
     return digest(*rules, worker.access.env, worker.access.pass_env, plan.setup, plan.copy)
@@ -36,6 +40,7 @@ def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
 
 def have_changed(plan: Plan, state: State, worker: Worker) -> bool:
     """Whether the worker's latest attempt was judged by other checks than the plan has now."""
+    worker = author_of(plan, state, worker)
     steps = state.worker(worker.id).steps
     return bool(steps and steps[-1].checks) and steps[-1].checks != checks_of(plan, state, worker, steps[-1])
 
@@ -63,6 +68,7 @@ async def judge(scope: Scope, worker: Worker, step: Step) -> None:
         await run.saved.require(worker)
         failure = (
             await publish(run, worker, step)
+            or await _unusable_answer(run, worker, step)
             or _missing_outputs(run, worker, step)
             or await _outside_targets(run, worker, step)
             or await _run_check(scope.inside(step), worker, checks)
@@ -87,7 +93,14 @@ async def publish(run: Run, worker: Worker, step: Step) -> str | None:
 def check_output_of(run: Run, step: Step) -> str:
     """Return what the check that failed this attempt printed."""
     checks = run.state.series.get(f"{step.key}/{_CHECK}{step.checks}")
-    return log.printed(run.folder(checks[-1]).log, OUTPUT_LIMIT) if checks else ""
+    return log.printed(run.folder(checks[-1]).log, OUTPUT_LIMIT) if checks and checks[-1].cause != "ok" else ""
+
+
+async def _unusable_answer(run: Run, worker: Worker, step: Step) -> str | None:
+    if not (worker.feeds or worker.decides):
+        return None
+    so_far, message = ListsSoFar.of(run.workspace.plan, run.state), run.folder(step).final_message()
+    return await asyncio.to_thread(answer_fault, so_far, worker, message)
 
 
 def _missing_outputs(run: Run, worker: Worker, step: Step) -> str | None:

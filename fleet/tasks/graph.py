@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fleet.base.text import count, some
 from fleet.engine import halt
 from fleet.engine.halt import Halt
+from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope, Task
 from fleet.repo.merges import Conflict, merge_all
 from fleet.spec.graph import heights
@@ -16,10 +17,12 @@ from fleet.spec.graph import heights
 class Node(NamedTuple):
     task: Task
     depends_on: Sequence[str] = ()
+    siblings: Sequence[str] = ()  # the dependencies that only set its turn: it has a use even if they all fail
+    optional: bool = False  # its dependents and the graph can do without it
 
 
 async def graph(scope: Scope, nodes: Mapping[str, Node]) -> Result:
-    """Run each node once its dependencies are done. The result's `parts` holds each node's result.
+    """Run each node once its dependencies have settled. The result's `parts` holds each node's result.
 
     Nodes come dependencies first. Each is named for a worker, which is marked if the node cannot start.
     """
@@ -27,30 +30,50 @@ async def graph(scope: Scope, nodes: Mapping[str, Node]) -> Result:
     running: dict[str, asyncio.Task[Result]] = {}
 
     async def run_node(name: str, node: Node) -> Result:
-        upstream = {other: await running[other] for other in node.depends_on}
-        if held_back := _held_back(upstream):
-            return not_started(name, held_back)
+        results = {other: await running[other] for other in node.depends_on}
+        if held_back := _held_back(results):
+            return not_started(run, name, held_back)
         try:
-            start = await merged(scope, upstream)
+            start = await merged(scope, _with_items(results))
         except Conflict as conflict:
-            return not_started(name, Result("FAILED", f"its dependencies conflict: {describe(conflict)}"))
+            return not_started(run, name, Result("FAILED", f"its dependencies conflict: {describe(conflict)}"))
+        needed = _with_items({other: result for other, result in results.items() if other not in node.siblings})
+        if idle := _without_input(needed):
+            return not_started(
+                run, name, idle._replace(commit=start, forgiven=node.optional and idle.status == "SKIPPED")
+            )
         try:
-            return await node.task(replace(scope.child(name), start=start, priority=scope.priority + priorities[name]))
+            result = await node.task(
+                replace(scope.child(name), start=start, priority=scope.priority + priorities[name])
+            )
         except Halt as halted:
             return scope.halted(halted)
-
-    def not_started(name: str, result: Result) -> Result:
-        if run.state.worker(name).status == "KILLED":
-            return Result("KILLED", run.state.worker(name).reason)
-        run.mark(name, result.status, result.reason)
-        return result
+        if not (node.optional and _is_forgivable(result)):
+            return result
+        run.mark(name, result.status, result.reason, result.step, forgiven=True)
+        return result._replace(commit=start, halt=None, forgiven=True)
 
     running.update((name, asyncio.create_task(run_node(name, node))) for name, node in nodes.items())
     parts = dict(zip(running, await asyncio.gather(*running.values()), strict=True))
-    if not (unfinished := [result for result in parts.values() if result.status != "DONE"]):
+    if not (unfinished := [result for result in parts.values() if not result.is_settled]):
         return Result("DONE", parts=parts)
+    unfinished = [each for each in _with_items(parts).values() if not each.is_settled] or unfinished
     gravest = halt.gravest([run.slots.halted, *(result.halt for result in unfinished)])
     return Result("FAILED", f"{count(len(unfinished), 'worker')} did not finish", halt=gravest, parts=parts)
+
+
+def not_started(run: Run, name: str, result: Result) -> Result:
+    """Record why a worker does not start. That goes for its items too, and for any of its crew that have yet to run."""
+    state = run.state
+    if state.worker(name).status == "KILLED":
+        return Result("KILLED", state.worker(name).reason)
+    if result.status == "PENDING" and state.worker(name).needs_person:  # an item, asked for with the first of its list
+        return result
+    worker = run.workers[name]
+    for each in state.family(name) if worker.listing or worker.crew else [name]:
+        if state.roster[each].role in ("worker", "list") or state.worker(each).status != "DONE":
+            run.mark(each, result.status, result.reason, forgiven=result.forgiven)
+    return result
 
 
 async def merged(scope: Scope, results: Mapping[str, Result]) -> str | None:
@@ -65,9 +88,30 @@ def describe(conflict: Conflict) -> str:
     return f"{conflict.name} and {some(conflict.others)} both changed {some(conflict.paths)}"
 
 
+def _with_items(results: Mapping[str, Result]) -> dict[str, Result]:
+    """Return the results, with those of a list's items in place of the list's own."""
+    return {name: each for id, result in results.items() for name, each in (result.parts or {id: result}).items()}
+
+
 def _held_back(upstream: Mapping[str, Result]) -> Result | None:
     words = {"FAILED": "failed", "SKIPPED": "was skipped", "KILLED": "was killed"}
-    for name, result in upstream.items():
+    unsettled = {name: result for name, result in upstream.items() if not result.is_settled}
+    for name, result in unsettled.items():
         if result.status in words:
             return Result("SKIPPED", f"its dependency {name} {words[result.status]}")
-    return Result("PENDING") if any(result.status != "DONE" for result in upstream.values()) else None
+    return Result("PENDING") if unsettled else None
+
+
+def _without_input(upstream: Mapping[str, Result]) -> Result | None:
+    """Return the result of a node that has dependencies, of which none has done anything."""
+    if not upstream or any(result.status == "DONE" for result in upstream.values()):
+        return None
+    if failed := [name for name, result in upstream.items() if result.forgiven]:
+        return Result("SKIPPED", f"it has nothing to work with, since {some(failed, 3)} did not finish")
+    return Result("NOT_NEEDED", f"it depends only on {some(list(upstream), 3)}, which did not need to run")
+
+
+def _is_forgivable(result: Result) -> bool:
+    """Whether a result is a failure of the work itself. A list's items answer for themselves."""
+    out_of_money = result.halt and result.halt.stop.stop_reason == "budget"
+    return result.status in ("FAILED", "SKIPPED") and not (result.parts or out_of_money)

@@ -11,9 +11,12 @@ from fleet.engine.setup import require_setup
 from fleet.repo.repository import Change
 from fleet.tasks import checks, resolver
 from fleet.tasks.branches import Branch, TrialMerge, branches_of, try_merging
+from fleet.tasks.final_review import amended
+from fleet.tasks.fingerprints import lacks_approval, last_attempt
 from fleet.tasks.gate import RUNS_TO_CONFIRM, RUNS_TO_PROBE, RUNS_TO_REJECT, MergeGate
 from fleet.tasks.gate_digest import gate_of
 from fleet.tasks.rounds import Verdict
+from fleet.tasks.sources import author_of
 
 _MOST_SUSPECTS = 10  # to try leaving out in turn: each costs up to two runs of the gate
 _OUTPUT_KEPT = 2000  # characters from the end of what a failed gate printed
@@ -34,7 +37,7 @@ async def land_again(scope: Scope, before: Stop, *, resolve: bool) -> Result:
     await require_setup(run, "merge_incomplete")
     await _rerun_changed_checks(scope)
     landed = await _build_result_branch(scope, resolve=resolve)
-    unfinished = [name for name in run.plan.workers if run.state.worker(name).status != "DONE"]
+    unfinished = [each.id for each in run.plan.nodes if not run.state.worker(each.id).is_settled]
     if unfinished and before.stop_reason not in ("done", "merge_incomplete"):
         return Result("FAILED", halt=Halt(before))
     if unfinished and landed.status == "DONE":  # the plan has gained workers, or a changed check has failed
@@ -43,16 +46,18 @@ async def land_again(scope: Scope, before: Stop, *, resolve: bool) -> Result:
 
 
 async def _rerun_changed_checks(scope: Scope) -> None:
-    """Judge finished work by today's checks. A worker that fails them is not done, and nor is any that built on it."""
+    """Judge finished work by today's checks and reviewers. What lacks their pass is not done, nor what built on it."""
     run = scope.run
-    for worker in run.plan.workers.values():
-        record = run.state.worker(worker.id)
-        if record.status != "DONE":
+    for worker in run.plan.nodes:
+        if run.state.worker(worker.id).status != "DONE":
             continue
-        if failed := next((name for name in worker.depends_on if run.state.worker(name).status != "DONE"), None):
+        step = last_attempt(run.plan, run.state, worker)
+        if failed := next((name for name in worker.depends_on if not run.state.worker(name).is_settled), None):
             run.mark(worker.id, "SKIPPED", f"its dependency {failed} is not done")
-        elif checks.have_changed(run.plan, run.state, worker):
-            await checks.judge(scope, worker, step := record.steps[-1])
+        elif step and (reviewers := lacks_approval(run.plan, run.state, worker, step)):
+            run.mark(worker.id, "PENDING", f"{some(reviewers)} has yet to approve it")
+        elif step and checks.have_changed(run.plan, run.state, worker):
+            await checks.judge(scope, author_of(run.plan, run.state, worker), step)
             if step.failure:
                 run.mark(worker.id, "FAILED", step.failure, step)
 
@@ -70,7 +75,7 @@ async def _build_result_branch(scope: Scope, *, resolve: bool) -> Result:
             resolve = resolve and await landing.passes()  # or the resolver would be paid to fail at every branch
     if finished and landing.tip == run.git.base:
         await landing.gate_the_base(finished)
-    await run.advance(run.plan.result_branch, landing.tip)
+    await run.advance(run.plan.result_branch, amended(scope, landing.tip))
     for remark in await asyncio.to_thread(_remarks, run, finished, landing.tip):
         run.notice(remark)
     run.record(landing.as_event(branches))

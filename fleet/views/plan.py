@@ -6,7 +6,8 @@ from typing import Any
 from fleet.agents.types import TYPES
 from fleet.base.text import count, dollars
 from fleet.lifecycle.prices import price_warnings, unpriced
-from fleet.spec.grants import grants, needs_approval, worst_case_cost
+from fleet.spec.cost import worst_case_cost
+from fleet.spec.grants import grants, needs_approval
 from fleet.spec.graph import depths
 from fleet.spec.plan import Plan, Worker
 
@@ -92,7 +93,7 @@ def _cost(plan: Plan) -> Iterator[str]:
 def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
     kind, access = TYPES[worker.type], worker.access
     writes: list[str] = []
-    if kind.writes_workspace and not worker.hide_repo and worker.id != plan.reviewer:
+    if kind.writes_workspace and not worker.hide_repo and worker.id not in plan.reviewers:
         writes += worker.target_files or ["the workspace"]
     if kind.writes_output:
         writes.append("its output folder")

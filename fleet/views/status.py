@@ -10,7 +10,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import duration
 from fleet.engine.events import Launched, Outcome, WorkerOutline, WorkerStatus
 from fleet.engine.halt import StopReason
-from fleet.engine.state import State, Step, WorkerState
+from fleet.engine.state import State, Step
 from fleet.runner.job import FULL, End, JobFolder
 
 ITERATION_NOUNS = {"iterative": "round", "autoresearch": "attempt"}  # by type of fleet, for the loops
@@ -35,6 +35,9 @@ class WorkerRow:
     untrusted: bool
     node: str | None
     last_msg: str | None
+    parent: str | None
+    revisions: int
+    winner: str | None
 
 
 @dataclass
@@ -101,7 +104,7 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
     live = {key: folder.end() or folder.live() for key, folder in folders.items()}
     running = {key for key, folder in folders.items() if alive or folder.alive}
     roster = outline.workers if outline else state.roster.values()
-    rows = [_row(each, state.worker(each.id), live, running, alive) for each in roster]
+    rows = [_row(each, state, live, running, alive) for each in roster]
     cost = round(state.spent + sum(state.open[key].charge(end) for key, end in live.items()), 6)
     statuses = [row.status for row in rows]
     loop = state.loop
@@ -162,9 +165,8 @@ def _unrecorded_reason(layout: Layout, state: State, alive: bool) -> str | None:
     return FULL if state.is_launched and not alive and disk.is_full(layout.root) else None
 
 
-def _row(
-    outline: WorkerOutline, worker: WorkerState, live: dict[str, End], running: set[str], alive: bool
-) -> WorkerRow:
+def _row(outline: WorkerOutline, state: State, live: dict[str, End], running: set[str], alive: bool) -> WorkerRow:
+    worker, work, choice = state.worker(outline.id), state.attempts_for(outline.id), state.choices.get(outline.id)
     ends = [step.end or live[step.key] for step in worker.steps]
     last = worker.steps[-1] if worker.steps else None
     status, reason = worker.status, worker.reason
@@ -191,4 +193,7 @@ def _row(
         untrusted=bool(outline.untrusted),
         node=ends[-1].node if ends else None,
         last_msg=ends[-1].last_msg or None if ends else None,
+        parent=outline.parent,
+        revisions=work[-1].pins.revision if work else 0,
+        winner=choice.winner if choice and choice.winner in state.roster else None,
     )

@@ -3,7 +3,8 @@ import pytest
 from fleet.agents import PROVIDERS
 from fleet.runner.sensitive_env import provider_environ
 from fleet.spec.commands import named_scripts
-from fleet.spec.grants import grants, needs_approval, worst_case_cost
+from fleet.spec.cost import worst_case_cost
+from fleet.spec.grants import grants, needs_approval
 from tests.spec.plans import fleet, research, worker
 
 SCOUT = worker("scout", type="research")

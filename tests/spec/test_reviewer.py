@@ -12,7 +12,7 @@ def loop(*workers):
 @pytest.mark.parametrize("id", ["review", "code-reviewer", "reviewer2", "codeReview", "PRReview", "final_review.b"])
 def test_a_whole_word_names_the_reviewer(folder, id):
     plan = folder.load(loop(worker("build-preview"), worker("unreviewed-files"), worker(id)))
-    assert (plan.reviewer, plan.warnings) == (id, ())
+    assert (*plan.reviewers, plan.warnings) == (id, ())
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def test_a_whole_word_names_the_reviewer(folder, id):
 def test_a_reviewer_that_is_a_guess_gets_a_warning(folder, guess):
     plan = folder.load(loop(worker("preview"), guess))
     (warning,) = plan.warnings
-    assert plan.reviewer == guess["id"] and guess["id"] in warning and '"type": "reviewer"' in warning
+    assert plan.reviewers == (guess["id"],) and guess["id"] in warning and '"type": "reviewer"' in warning
 
 
 @pytest.mark.parametrize("id", ["preview", "build-preview", "buildPreview", "buildpreview", "PREVIEWER"])
@@ -53,15 +53,21 @@ def test_builders_and_the_reviewers_of_a_graph_get_no_such_warning(folder):
 @pytest.mark.parametrize("id", ["review", "reviewer"])
 def test_an_editing_worker_with_exactly_the_name_is_no_guess(folder, id):
     plan = folder.load(loop(worker(id, type="code-run")))
-    assert (plan.reviewer, plan.warnings) == (id, ())
+    assert (*plan.reviewers, plan.warnings) == (id, ())
 
 
 @pytest.mark.parametrize("judge", [worker("judge", type="reviewer"), worker("review")])
 @pytest.mark.parametrize("keys", [{}, {"type": "read-only"}, {"for_each": ["x", "y"]}])
-def test_following_the_advice_lets_the_other_reviewer_decide(folder, judge, keys):
+def test_following_the_advice_gives_the_other_reviewer_a_say(folder, judge, keys):
     other = worker("security-review" if judge["id"] == "judge" else "codereview", **keys)
     (warning,) = folder.load(loop(other, judge)).warnings
-    other |= dict(re.findall(r'"(\w+)": "(\w+)"', warning))
-    for key in re.findall(r'remove its "(\w+)"', warning):
-        del other[key]
-    assert folder.load(loop(other, judge)).reviewer == other["id"]
+    advice = dict(re.findall(r'"(\w+)": "(\w+)"', warning))
+    plan = folder.load(loop(other | advice, judge | advice))
+    assert set(plan.reviewers) == set(plan.workers) - {"a"} and not plan.warnings
+
+
+def test_every_worker_of_the_type_reviews_unless_a_role_is_used(folder):
+    both = worker("one", type="reviewer"), worker("two", type="reviewer")
+    plan = folder.load(loop(*both))
+    assert plan.reviewers == ("one", "two") and {plan.workers[id].depends_on for id in plan.reviewers} == {("a",)}
+    assert folder.load(loop(*both, worker("three", role="reviewer"))).reviewers == ("three",)

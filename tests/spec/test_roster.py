@@ -79,7 +79,7 @@ def iterative(*workers):
 def test_the_reviewer_is_found_and_runs_last(folder, others):
     plan = folder.load(iterative(*others))
     reviewer = plan.workers[others[0]["id"]]
-    assert (plan.reviewer, reviewer.type) == (reviewer.id, "reviewer")
+    assert (*plan.reviewers, reviewer.type) == (reviewer.id, "reviewer")
     assert list(plan.workers) == [*reviewer.depends_on, reviewer.id]
     assert (plan.stop_when.max_iterations, plan.workers["a"].max_budget_usd) == (10, 2)
 
@@ -99,11 +99,6 @@ def test_a_reviewer_keeps_what_the_plan_gives_it(repo):
             iterative(worker("review"), worker("b", depends_on="review")),
             "workers[2].depends_on",
             "ends each round",
-        ),
-        (
-            iterative(worker("r", type="reviewer"), worker("b", role="reviewer")),
-            "workers[2].role",
-            "by its type",
         ),
         (fleet(worker("review"), type="iterative"), "workers", "nobody to review"),
     ],

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fleet.base.layout import Layout
 from fleet.cli.starting import Options, Proposal
 from fleet.engine import control, supervisor
-from fleet.engine.events import Stopped
+from fleet.engine.events import Approved, Stopped
 from fleet.engine.journal import Journal
 from fleet.lifecycle import launch
 from fleet.runner.job import End
@@ -84,7 +84,7 @@ class FakeFleet:
     def __init__(self, root, monkeypatch):
         self.root, self.layout, self.host = root, Layout(root), FakeHost(lambda job: None)
         root.mkdir(parents=True, exist_ok=True)
-        self._monkeypatch = monkeypatch
+        self.inputs, self._monkeypatch = {}, monkeypatch
 
     def plan(self, act, *workers, **keys):
         """Write fleet.json. `act` is called with each job, and returns a message, `Ends` or None."""
@@ -104,6 +104,14 @@ class FakeFleet:
     def statuses(self):
         return {row.id: row.status for row in self.status.workers}
 
+    @property
+    def rows(self):
+        return {row.id: row for row in self.status.workers}
+
+    @property
+    def titles(self):
+        return [job.title for job in self.host.jobs]
+
     def started(self, title):
         return [job for job in self.host.jobs if job.title == title]
 
@@ -115,6 +123,14 @@ class FakeFleet:
             return agreed._replace(task=task(agreed.plan)) if task else agreed
 
         return self._launch(agree, crash_at)
+
+    def steer(self, *events):
+        """Go on as `resume`, `approve`, `pick` and `relaunch-worker` do, with their events."""
+        return self._launch(lambda proposal: proposal.to_run(again=False, events=events), None)
+
+    def approve(self, id):
+        state = self.state
+        return self.steer(*(Approved(name, token) for name in state.family(id) if (token := state.worker(name).asks)))
 
     def merge(self, resolve=False, crash_at=None):
         return self._launch(lambda proposal: proposal.to_merge(resolve=resolve), crash_at)
@@ -136,7 +152,7 @@ class FakeFleet:
             patch.setattr(supervisor, "spawn", lambda run, task, *_, **__: spawned.extend([run, task]))
             patch.setattr(Journal, "append", append_or_crash)
             with control.commanding(self.layout):
-                launch.start(agree(Proposal(self.layout, Options(yes=True, no_sandbox=True))))
+                launch.start(agree(Proposal(self.layout, Options(yes=True, no_sandbox=True, inputs=self.inputs))))
             try:
                 return asyncio.run(_supervise(*spawned))
             except Crash:

@@ -29,7 +29,7 @@ def two_loops_then_a_reader(plan):
     def loop(name):
         builder, reviewer = (replace(plan.workers[id], repeats=True) for id in (name, f"{name}-judge"))
         keys = {"limits": LIMITS, "branch": f"fleet/crew/{name}-rounds"}
-        return Node(partial(review_loop, builders=[builder], reviewer=reviewer, **keys))
+        return Node(partial(review_loop, builders=[builder], reviewers=[reviewer], **keys))
 
     last = Node(partial(once, worker=plan.workers["last"]), depends_on=["a", "b"])
     return partial(graph, nodes={"a": loop("a"), "b": loop("b"), "last": last})

@@ -7,7 +7,7 @@ import itertools
 
 import pytest
 
-from fleet.tasks.review_loop.verdict import NoVerdict, read_verdict
+from fleet.tasks.review.verdict import NoVerdict, read_verdict
 
 # @ stands for the verdict's words.
 LAYOUTS = [

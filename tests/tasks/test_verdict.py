@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.tasks.review_loop.verdict import NoVerdict, read_verdict
+from fleet.tasks.review.verdict import NoVerdict, read_verdict
 
 # In these tables, @ stands for a bare verdict line.
 REAL = [

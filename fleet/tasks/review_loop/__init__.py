@@ -1,4 +1,4 @@
-"""The `review_loop` task: builders work, and the gate and a reviewer judge, round after round until approval.
+"""The `review_loop` task: builders work, and the gate and reviewers judge, round after round until approval.
 
 Each round ends in one commit whose trailers record the outcome. The loop's position is read from those commits.
 """
@@ -11,16 +11,16 @@ from fleet.spec.plan import StopWhen, Worker
 from fleet.tasks.history import History
 from fleet.tasks.review_loop import stops
 from fleet.tasks.review_loop.in_place import archive_old_rounds
-from fleet.tasks.review_loop.review import review
+from fleet.tasks.review_loop.review import review_round
 from fleet.tasks.review_loop.round import Loop, Round
 from fleet.tasks.rounds import Verdict, rounds
 
 
 async def review_loop(
-    scope: Scope, builders: Sequence[Worker], reviewer: Worker, limits: StopWhen, branch: str
+    scope: Scope, builders: Sequence[Worker], reviewers: Sequence[Worker], limits: StopWhen, branch: str
 ) -> Result:
     """Run the loop, and commit each round on `branch`."""
-    loop = Loop(scope, builders, reviewer, limits, await History.load(scope, "round", branch))
+    loop = Loop(scope, builders, reviewers, limits, await History.load(scope, "round", branch))
     if not loop.history.decided:
         scope.run.notice(await scope.once("old-rounds", lambda: archive_old_rounds(scope.run.layout, loop.folder)))
 
@@ -37,4 +37,4 @@ async def review_loop(
         await this.decide(verdict)
         return await ending()
 
-    return await ending() or await rounds(build, [Round.take_in_work, Round.gate, review], conclude)
+    return await ending() or await rounds(build, [Round.take_in_work, Round.gate, review_round], conclude)

@@ -1,14 +1,13 @@
 """One round of a review loop, up to its review: the builders, their combined work, and the gate."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.files import read_text
 from fleet.base.text import one_line
-from fleet.engine import halt
 from fleet.engine.events import Fingerprint
 from fleet.engine.request import JobRequest
 from fleet.engine.scope import Result, Scope
@@ -23,6 +22,7 @@ from fleet.tasks.gate import gate
 from fleet.tasks.graph import Node, describe, graph, merged
 from fleet.tasks.history import Decision, History
 from fleet.tasks.prompt import Handoff
+from fleet.tasks.review.ask import raise_if_stopped
 from fleet.tasks.review_loop.in_place import leaking_files
 from fleet.tasks.rounds import Verdict
 
@@ -40,7 +40,7 @@ class Loop(NamedTuple):
 
     scope: Scope
     builders: Sequence[Worker]
-    reviewer: Worker
+    reviewers: Sequence[Worker]
     limits: StopWhen
     history: History
 
@@ -83,7 +83,8 @@ class Round:
             return
         nodes = {each.id: Node(partial(self._run_builder, worker=each), each.depends_on) for each in self.loop.builders}
         self._built = (await graph(self.scope, nodes)).parts
-        self.after_workers(self._built)
+        self.write_logs(self._built)
+        raise_if_stopped(self._built.items())  # which leaves the round undecided
 
     async def take_in_work(self) -> Verdict:
         """Combine the builders' work. It fails if a builder did, or if the work cannot be committed."""
@@ -126,22 +127,20 @@ class Round:
         """Return a worker's fingerprint. Within a round, only `relaunch-worker` makes finished work run again."""
         return Fingerprint(relaunches=self.run.state.worker(worker.id).relaunches)
 
-    def after_workers(self, results: Mapping[str, Result]) -> None:
-        """Write these workers' logs. Raises Halt, which leaves the round undecided, if something has stopped them."""
-        for name in results:
+    def write_logs(self, workers: Iterable[str]) -> None:
+        for name in workers:
             if steps := [step for step in self.loop.history.steps(self.n) if step.pins.owner == name]:
                 entries = (entry for step in steps for entry in log.read(self.run.folder(step).log))
                 self.run.saved.write(self.folder / f"{name}.log", "".join(entry.render() + "\n" for entry in entries))
-        kills = (halt.killed(f"{name} was killed") for name, result in results.items() if result.status == "KILLED")
-        if halted := halt.gravest(result.halt for result in results.values()) or next(kills, None):
-            raise halted
 
     def read_tree(self, author: Author) -> tuple[str, str | None]:
-        """Return the tree of the files in place, less secrets and the reviewer's files, and any reason to refuse it."""
+        """Return the tree of the files in place, less secrets and the reviewers' files, and any reason to refuse it."""
         run, layout = self.run, self.run.layout
         steps = [step for worker in self.loop.builders for step in run.state.worker(worker.id).steps]
         leaking = leaking_files(layout, run.plan.workspace, steps)
-        request = SnapshotRequest(self.parent, author, leaking, [layout.output(self.loop.reviewer.id)])
+        request = SnapshotRequest(
+            self.parent, author, leaking, [layout.output(each.id) for each in self.loop.reviewers]
+        )
         try:
             return run.git.checkouts.snapshot_in_place(request, layout.run), None
         except UnsafeWork as unsafe:
@@ -152,8 +151,13 @@ class Round:
             yield from prompt.reports(self.run.layout, [self.run.workers[name] for name in worker.depends_on])
             yield from self._feedback()
 
-        rule = f"This is round {self.n} of a loop. Earlier rounds' work is in place, and a reviewer will judge yours."
-        return await agent(scope, JobRequest(worker), Brief(self.fingerprint(worker), [rule], handoffs))
+        earlier = " Earlier rounds' work is in place." if self.n > 1 else ""
+        rules = [
+            f"This is round {self.n} of a loop of at most {self.loop.limits.max_iterations}.{earlier} "
+            "Your work will be reviewed, and the loop ends when it is approved.",
+            *prompt.gate_rules(self.run.plan, worker),
+        ]
+        return await agent(scope, JobRequest(worker), Brief(self.fingerprint(worker), rules, handoffs))
 
     def _feedback(self) -> Iterator[Handoff]:
         """Yield the last review and any failure since in full, and a line for each other recent round."""
@@ -179,9 +183,10 @@ class Round:
         Once a job has begun to judge a snapshot, that one stands, so a crash cannot slip other files under a verdict.
         """
         run, repository, memo = self.run, self.run.git.repository, f"tree-{stage}"
+        reviewers = [each.id for each in self.loop.reviewers]
         is_judged = any(
             step.epoch == run.state.epoch
-            and (step.pins.owner == self.loop.reviewer.id or (step.kind == "gate" and author != "gate"))
+            and (step.pins.owner in reviewers or (step.kind == "gate" and author != "gate"))
             for step in self.loop.history.steps(self.n)[-1:]
         )
         earlier = self.scope.recall(memo)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from fleet.base.text import one_line
-from fleet.tasks.review_loop.wording import approves, refuses, words_of
+from fleet.tasks.review.wording import approves, refuses, words_of
 
 Kind = Literal["paragraph", "heading", "item"]
 

@@ -1,0 +1,58 @@
+"""Which workers `relaunch-worker` and `pick` reach. Each `plan` here is grown, unless it is said to be as loaded."""
+
+from collections.abc import Iterable
+
+from fleet.base.errors import FleetError
+from fleet.base.text import some
+from fleet.engine.state import State
+from fleet.spec.graph import descendants
+from fleet.spec.plan import Plan, Worker
+from fleet.tasks.fingerprints import Fingerprints, expected_plan
+
+
+def to_relaunch(plan: Plan, id: str) -> list[str]:
+    """Return a worker or the items of a `for_each`, with their dependents. An item outlasts a new run of its source."""
+    named = {each.id for each in plan.rows if each.id == id or (each.is_node and each.parent == id)}
+    if id in plan.workers and not plan.workers[id].is_node:  # the rest follows only if it changes the result
+        return list(named)
+    graph = {
+        each.id: [name for name in each.depends_on if each.listing or name not in each.sources] for each in plan.nodes
+    }
+    reached = named | descendants(graph, named)
+    return [name for name in graph if name in reached]
+
+
+def with_crews(plan: Plan, ids: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for id in ids for name in (id, *plan.workers[id].crew))
+
+
+def require_survivor(loaded: Plan, state: State, id: str) -> Worker:
+    """Return the worker of which this is a candidate. Raises FleetError unless its work can be picked."""
+    plan = expected_plan(loaded, state)
+    worker = next((each for each in plan.nodes if id in each.candidates), None)
+    if not worker:
+        known = [name for each in plan.nodes if not each.listing for name in each.candidates]
+        raise FleetError(
+            f"{id} is not a candidate. {f'These are: {some(known, 20)}' if known else 'This fleet has none.'}"
+        )
+    choice, record = state.choices.get(worker.id), state.worker(id)
+    if not choice or any(state.worker(name).status == "RUNNING" for name in worker.candidates if name != choice.winner):
+        raise FleetError(f"The candidates of {worker.id} have not all ended. Wait, or `fleet kill` the rest.")
+    is_ready = all(state.worker(name).is_settled for name in worker.depends_on)
+    if not is_ready or choice.basis != Fingerprints(plan, state).of_choice(plan, worker):
+        raise FleetError(f"The work of the candidates of {worker.id} is out of date. `fleet run` does it again.")
+    survivors = [each.id for each in choice.entrants if each.letter and state.worker(each.id).status == "DONE"]
+    if id not in survivors and id != choice.winner:
+        others = f"These can be picked: {some(survivors, 26)}" if survivors else "`fleet run` tries again."
+        raise FleetError(f"{id} is {record.status}{f' ({record.reason})' if record.reason else ''}. {others}")
+    return worker
+
+
+def after_a_pick(plan: Plan, state: State, worker: Worker) -> tuple[dict[str, str], frozenset[str]]:
+    """Return the finished workers that a new winner may make run again, and those whose jobs are of no more use."""
+    later = descendants(plan.graph, [worker.id])
+    finished = (each for each in plan.nodes if each.id in later and state.worker(each.id).status == "DONE")
+    stale = {each.id: f"if the result of {worker.id} changes" for each in finished if not each.listing}
+    reviewers = (*worker.reviewers, *(plan.final_review.reviewers if plan.final_review else ()))
+    stale |= {id: "it reviews the new winner's work" for id in reviewers if state.worker(id).steps}
+    return stale, with_crews(plan, [worker.id, *later])

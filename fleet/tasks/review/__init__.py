@@ -1,0 +1,1 @@
+"""Asking reviewers and judges, and reading their answers."""
