@@ -20,7 +20,7 @@ _REVIEW = "Review the work. Is it correct, and does it do all that its task asks
 _JUDGE = "Prefer the candidate that does the task correctly and completely. Of equally good ones, prefer the simplest."
 _FIX = (
     "Your working directory holds the merged work of this fleet's workers, which did not pass its final review. "
-    "Mend all that the hand-offs below ask for. Keep the intent of the work, and do not weaken or remove a test."
+    "Mend what the reviews below have found. Keep the intent of the work, and do not weaken or remove a test."
 )
 _AGENT_FIELDS = (
     *("provider", *MODEL_KEYS, "command", "deny_tools"),

@@ -87,8 +87,9 @@ def _checked(
     keys, place = group[0].keys, group[0].place
     revisions = next((n for n in (keys.revisions, context.config.revisions) if n is not None), 2 if keys.review else 0)
     when = conditions.condition_of(keys.when) if keys.when else None
-    template = replace(template, when=when, optional=keys.optional, needs_approval=keys.needs_approval)
-    template = replace(with_inputs(template, context), revisions=revisions)
+    template = replace(
+        template, when=when, optional=keys.optional, needs_approval=keys.needs_approval, revisions=revisions
+    )
     size.add_group(template, place, [items.text_of(each.item) for each in group if each.item is not None])
     placeholders.check_worker(template, keys, place, context)
     if context.diagnostics.dropped.isdisjoint((f"{place}.type", f"{place}.provider", "config.provider")):
@@ -96,6 +97,7 @@ def _checked(
             check_provider_keys(template, keys, place, context)
         _check_type_keys(template, keys, place, context)
         _check_graph_keys(template, keys, place, is_read, context)
+    template = with_inputs(template, context)  # only now: an input is no `env` to look for placeholders in
     return template, crew.patterns_for(template, keys, place, context)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fleet.base.text import count
 from fleet.spec.answers import field_name
 from fleet.spec.items import fields_in, placeholders_in
 from fleet.spec.plan import Listing, Worker
@@ -17,11 +18,14 @@ def shape_rules(source: Worker, templates: Sequence[Worker]) -> Iterator[str]:
         yield f"Your final message must be JSON, and nothing else: {f'an object with {keys}' if keys else 'a list'}."
     for template, listing in lists:
         name = f'"{listing.key}"' if listing.key else "The list"
-        order = "in the order in which they are to be done" if listing.in_order else "each for a worker of its own"
         yield (
-            f"{name} holds at most {listing.most} items, {order}, or is [] if there are none. "
-            "An item's worker sees nothing else of your answer, so make each complete in itself."
+            f"{name} holds at most {count(listing.most, 'item')}, or is [] if there are none. Each goes to a worker of "
+            "its own, which sees nothing else of your answer, so make each complete in itself."
         )
+        if listing.in_order:
+            yield "The items are done one after another, as you list them."
+        elif template.target_files:
+            yield 'The items are done side by side. One sees another\'s changes only by a shared file or "after".'
         if source.output_schema is None:
             yield _item_rule(template, listing)
         if listing.within:

@@ -13,7 +13,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import count, fence, flat, some
 from fleet.engine.run import Run
 from fleet.engine.state import State
-from fleet.spec.items import text_of
+from fleet.spec.items import PLACEHOLDER, text_of
 from fleet.spec.plan import Plan, Worker, as_written
 from fleet.tasks.answer_shape import shape_rules
 
@@ -115,7 +115,7 @@ def clip(text: str, limit: int, source: Path | str | None = None) -> str:
 def _uses_of_items(run: Run, worker: Worker) -> Iterator[Handoff]:
     """Yield the task of each list that an agent feeds, so that it can write items which fit."""
     for template in (run.plan.workers[id] for id in worker.feeds if worker.provider != "command"):
-        if template.prompt.strip():
+        if PLACEHOLDER.sub("", template.prompt).strip():
             title = f"The task that `{template.id}` does for each of your items. It is not yours"
             yield Handoff(title, clip(template.prompt, _TEMPLATE_LIMIT))
 
