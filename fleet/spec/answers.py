@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fleet.spec import graph
 from fleet.spec.diagnostics import BadValue, quoted
-from fleet.spec.items import ITEM_VARIABLE, LONGEST_VALUE, Item, text_of, variable
+from fleet.spec.items import ITEM_VARIABLE, LONGEST_VALUE, Item, after_of, id_of, text_of, variable
 from fleet.spec.output_schema import parse_message
 from fleet.spec.plan import Condition, Listing
 from fleet.spec.values import describe
@@ -89,16 +89,6 @@ def require_fields(item: Item, fields: Sequence[str]) -> None:
 def field_name(field: str) -> str:
     """Return what to call one of a listing's `fields`, which may be the name of a variable."""
     return field.removeprefix(f"{ITEM_VARIABLE}_").lower() if field.startswith(f"{ITEM_VARIABLE}_") else field
-
-
-def id_of(item: Item) -> str | None:
-    return text_of(item["id"]) if isinstance(item, Mapping) and item.get("id") is not None else None
-
-
-def after_of(item: Item) -> list[str]:
-    """Return the `id`s that an item waits for."""
-    after = item.get("after") if isinstance(item, Mapping) else None
-    return [text_of(each) for each in (after if isinstance(after, list) else [after]) if each not in (None, "")]
 
 
 def in_dependency_order(items: Sequence[Item]) -> list[Item]:

@@ -7,12 +7,23 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleet.spec import conditions, graph, names, reader
-from fleet.spec.answers import after_of, id_of, require_fields
+from fleet.spec.answers import require_fields
 from fleet.spec.checklist import without_ticks
 from fleet.spec.crew import with_crew
 from fleet.spec.diagnostics import BadValue, quoted
 from fleet.spec.item_paths import output_for, targets_for
-from fleet.spec.items import Item, ListedItem, fill, filled_length, label_of, placeholders_in, text_of, values_of
+from fleet.spec.items import (
+    Item,
+    ListedItem,
+    after_of,
+    fill,
+    filled_length,
+    id_of,
+    label_of,
+    placeholders_in,
+    text_of,
+    values_of,
+)
 from fleet.spec.overlap import overlaps
 from fleet.spec.plan import Listing, Plan, Worker, own_branch
 

@@ -31,7 +31,17 @@ def label_of(item: Item) -> str:
     """Return the text that names an item: itself, or an object's `id`, or else the object's first text."""
     if isinstance(item, str):
         return item
-    return text_of(item["id"]) if "id" in item else next((each for each in item.values() if isinstance(each, str)), "")
+    return id_of(item) or next((each for each in item.values() if isinstance(each, str) and each), "")
+
+
+def id_of(item: Item) -> str | None:
+    return text_of(item["id"]) if isinstance(item, Mapping) and item.get("id") is not None else None
+
+
+def after_of(item: Item) -> list[str]:
+    """Return the `id`s that an item waits for."""
+    after = item.get("after") if isinstance(item, Mapping) else None
+    return [text_of(each) for each in (after if isinstance(after, list) else [after]) if each not in (None, "")]
 
 
 def values_of(item: Item | None, inputs: Mapping[str, str] = {}) -> dict[str, Any]:

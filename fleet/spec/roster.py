@@ -11,11 +11,11 @@ from wcmatch import glob
 
 from fleet.base.layout import Layout
 from fleet.spec import globs, graph, names
-from fleet.spec.answers import after_of, id_of, in_dependency_order
+from fleet.spec.answers import in_dependency_order
 from fleet.spec.checklist import read_checklist
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, quoted
-from fleet.spec.items import Item, label_of, placeholders_in, text_of
+from fleet.spec.items import Item, after_of, id_of, label_of, placeholders_in, text_of
 from fleet.spec.keys import MAX_WORKERS, ChecklistKeys, GlobKeys, SourceKeys, WorkerKeys
 from fleet.spec.loop_reviewers import reviewer_places
 from fleet.spec.paths import checked_globs

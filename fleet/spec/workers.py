@@ -57,7 +57,7 @@ def build_workers(
         for each in crew.with_crew(worker, patterns, values, context.name, taken):
             workers[each.id] = each
             size.add(place, "task", len(each.prompt) if each.role == "candidate" else 0)
-    _check_conditions(members, workers, context)
+    _check_readers(members, workers, context)
     return workers
 
 
@@ -110,7 +110,8 @@ def _instantiate(template: Worker, patterns: list[Worker], member: Member, conte
     if member.listing or isinstance(item, Mapping):
         worker = replace(worker, shows_item="item" not in items.placeholders_in(template.prompt))
     if member.listing:
-        worker = replace(worker, role="list", listing=member.listing._replace(fields=_fields(template, patterns)))
+        fields = () if member.listing.checklist else _fields(template, patterns)  # an entry is a text
+        worker = replace(worker, role="list", listing=member.listing._replace(fields=fields))
     elif items.filled_length(worker.prompt, values) > max(reader.MAX_PROMPT, len(worker.prompt)):
         context.diagnostics.refuse(f"{place}.task", "an item or an input takes the prompt over 2 MB", "shorten it")
     else:
@@ -163,8 +164,13 @@ def _variables_read(template: Worker, patterns: list[Worker]) -> Iterator[str]:
                 yield plain or braced
 
 
-def _check_conditions(members: list[Member], workers: Mapping[str, Worker], context: Context) -> None:
+def _check_readers(members: list[Member], workers: Mapping[str, Worker], context: Context) -> None:
+    """Check what each `when` and each list needs of the worker whose answer it reads."""
     for member in {member.place: member for member in members}.values():
+        for feeder in (workers[id] for id in member.sources if member.listing and not member.listing.key):
+            if feeder.decides or any((other := workers[id].listing) and other.key for id in feeder.feeds):
+                message = f"the answer of {feeder.id} must be an object for another worker, and so cannot be a list"
+                context.diagnostics.refuse(f"{member.place}.for_each", message, 'name a field of it in "key"')
         if (when := workers[member.id].when) and (source := workers.get(when.source)):
             authors = [workers[id] for id in source.candidates] or [source]
             with context.diagnostics.at(f"{member.place}.when"):
@@ -246,5 +252,5 @@ def _check_graph_keys(worker: Worker, keys: WorkerKeys, place: str, is_read: boo
             message = f"a {worker.type} worker edits in place, where its changes cannot be kept apart"
             refuse(f"{place}.{key}", message, 'set "repo" to run in worktrees, or a "type" that does not edit')
     checks = (worker.check, keys.outputs, keys.output_schema is not None, keys.target_files, keys.review, is_read)
-    if keys.revisions and not any(checks) and f"{place}.review" not in context.diagnostics.dropped:
+    if keys.revisions and not (any(checks) or context.diagnostics.problems):  # a problem may have cost it its check
         refuse(f"{place}.revisions", "nothing checks this worker, so it is never revised", 'add "check" or "review"')

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.spec.answers import after_of, id_of, items_in
+from fleet.spec.answers import items_in
 from fleet.spec.checklist import entries_of
 from fleet.spec.diagnostics import BadValue
+from fleet.spec.items import after_of, id_of
 from fleet.spec.plan import Listing
 from tests.spec.plans import fleet, worker
 

@@ -50,6 +50,7 @@ def command(id, text, **keys):
             "workers[1].review[0].command",
             "$FLEET_ITEM",
         ),
+        ([KIND, when(), items()], {}, "workers[2].for_each", "cannot be a list"),
         ([worker("a", in_order=True)], {}, "workers[0].in_order", "without for_each"),
         ([SOURCE, when()], {}, "workers[1].when", "misspelt answer"),
         ([KIND, when(**{"is": "bugs"})], {}, "workers[1].when", "bug, docs"),
