@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 from importlib import import_module
@@ -15,7 +16,7 @@ from fleet.cli.terminal import say
 
 # By panel, each command's module and function in this package. Only the one that is asked for is imported.
 _COMMANDS = {
-    "Start": {"demo": "demo.demo", "init": "init.init", "doctor": "doctor.doctor"},
+    "Start": {"demo": "demo.demo", "do": "do.do", "init": "init.init", "doctor": "doctor.doctor"},
     "Plan": {"validate": "plans.validate", "graph": "plans.graph", "schema": "plans.schema"},
     "Run": {
         "run": "run.run",
@@ -84,6 +85,8 @@ def _dispatch(words: list[str]) -> None:
         case ["status", *root] if "--json" in words[1:] and len(root) < 2 and not "".join(root).startswith("-"):
             import_module("fleet.cli.status").status(*root, json=True)
             sys.exit(0)
+        case ["do", task, *_] if task == words[1] and re.match(r"-[^=]*\s", task):  # with a space, it is no option
+            build_app("do")(["do", *words[2:], "--", task], prog_name="fleet")
         case _:
             build_app(next(iter(words), None))(prog_name="fleet")
 

@@ -1,13 +1,18 @@
 """`run`, `launch` and `wait`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fleet.base.layout import Layout
 from fleet.cli.arguments import DryRun, Inputs, NoSandbox, Ray, Root, Yes, find, launched, read_inputs
 from fleet.cli.terminal import say
 from fleet.engine import control
 from fleet.engine.journal import Journal
+
+if TYPE_CHECKING:
+    from fleet.cli.following import Interruption
+    from fleet.cli.starting import Options
 
 
 def run(
@@ -22,12 +27,20 @@ def run(
 
     Ctrl-C stops the workers; a closed terminal does not. Example: fleet run my-fleet --yes
     """
-    from fleet.cli.following import Interruption, follow
-    from fleet.cli.starting import Options, Proposal, require_same_inputs, start_unless_running
+    from fleet.cli.following import follow
+    from fleet.cli.starting import Options, Proposal
 
     layout, options = find(root), Options(yes, no_sandbox, ray, read_inputs(inputs))
     if dry_run:
         return Proposal(layout, options).dry_run()
+    raise typer.Exit(follow(layout, *start_or_join(layout, options)))
+
+
+def start_or_join(layout: Layout, options: "Options") -> tuple[Journal, "Interruption"]:
+    """Get consent and start the fleet, unless it is running. Returns what `follow` needs."""
+    from fleet.cli.following import Interruption
+    from fleet.cli.starting import Proposal, require_same_inputs, start_unless_running
+
     journal = Journal(layout.journal)
     if running := control.supervisor_pid(layout) is not None:
         require_same_inputs(journal.state, options, "The fleet is running", "Let it end, or stop it with `fleet kill`")
@@ -35,7 +48,7 @@ def run(
     interruption = Interruption()
     if not (agreed and start_unless_running(layout, agreed)):
         say("The fleet is running already; following it.", aside=True)
-    raise typer.Exit(follow(layout, journal, interruption))
+    return journal, interruption
 
 
 def launch(

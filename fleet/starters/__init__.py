@@ -37,7 +37,7 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
         raise FleetError(f"There is no type of fleet {type!r}. Use one of: {', '.join(STARTERS)}.")
     repository = find_repository(root) or find_repository(cwd)
     starter = STARTERS[type](Project(root, repository, detect(repository or root)))
-    config = {"provider": agent or _installed_agent(), "max_budget_fleet": CAP, **starter.plan.get("config", {})}
+    config = {"provider": agent or installed_agent(), "max_budget_fleet": CAP, **starter.plan.get("config", {})}
     top = {key: starter.plan[key] for key in ("repo",) if key in starter.plan}
     plan = {"fleet_name": names.from_folder(root.name), "type": type, **top, "config": config}
     plan |= {key: value for key, value in starter.plan.items() if key not in plan}
@@ -63,7 +63,7 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
     )
 
 
-def _installed_agent() -> str:
+def installed_agent() -> str:
     """Choose a provider: the first installed agent CLI with a login, else the first installed, else claude."""
     installed = [name for name in PROVIDERS if (program := provider(name).program) and shutil.which(program)]
     for name in installed:

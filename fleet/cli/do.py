@@ -1,0 +1,150 @@
+"""`do`: run one task, with no plan to write."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet.base.errors import FleetError
+from fleet.base.files import read_text
+from fleet.base.text import count, dollars, flat, one_line
+from fleet.cli.arguments import DryRun, Yes
+from fleet.cli.init import agent_clis, agent_named
+from fleet.cli.run import start_or_join
+from fleet.cli.terminal import say
+from fleet.engine.state import State
+
+if TYPE_CHECKING:
+    from fleet.repo.repository import Change, Repository
+    from fleet.starters.task_folder import TaskFolder
+
+_MOST_FILES = 40  # in the diffstat
+_WIDEST_PATH = 60  # that others are aligned with
+
+
+def do(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, in quotes. `-` reads it from stdin.")],
+    providers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--provider",
+            metavar="NAME[:MODEL]",
+            help="The agent CLI; by default, one with a login. Repeat it to have several compete.",
+            autocompletion=agent_clis,
+        ),
+    ] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="What the work must pass, in place of the project's tests. '' is none."),
+    ] = None,
+    review: Annotated[bool, typer.Option("--review", help="A second agent must approve the work.")] = False,
+    budget: Annotated[
+        float | None, typer.Option(metavar="USD", help="The most to spend in all. By default, 5 for each provider.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The fleet's name. By default, made from the task.")
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Do one task on a branch of this repository, and revise it until the tests pass.
+
+    The same command again continues it. Example: fleet do "Make the parser accept tabs" --review
+    """
+    from fleet.cli.following import follow
+    from fleet.cli.starting import Options, Proposal
+    from fleet.starters.one_task import OneTask, repository_at, require_usable
+    from fleet.starters.task_folder import TaskFolder
+
+    agents, repository = [_agent(each) for each in providers or ()], repository_at(Path.cwd())
+    text = _read_stdin() if task == "-" else task
+    asked = OneTask(text.strip(), agents, check and check.strip(), review, budget)
+    require_usable(asked)
+    folder = TaskFolder(asked, name, repository)
+    say(_introduction(folder, repository.top), aside=not dry_run)
+    if dry_run:
+        with folder.preview() as layout:
+            say(["", folder.text])
+            return Proposal(layout, Options()).dry_run()
+    with folder.written():
+        journal, interruption = start_or_join(folder.layout, Options(yes))
+    code = follow(folder.layout, journal, interruption)
+    say(_outcome(folder, journal.state, repository))
+    raise typer.Exit(code)
+
+
+def _agent(argument: str) -> dict[str, str]:
+    """Read NAME[:MODEL]. A model's name may hold colons of its own."""
+    name, colon, model = argument.partition(":")
+    provider = agent_named(name)
+    if colon and not model.strip():
+        raise FleetError(f"--provider {argument} names no model. Add one, or leave out the colon.")
+    return {"provider": provider, **({"model": model.strip()} if colon else {})}
+
+
+def _read_stdin() -> str:
+    """Read the task. Then stdin becomes the terminal, if there is one, so that consent can still be asked."""
+    if not sys.stdin:
+        return ""
+    if sys.stdin.isatty():
+        say("Type the task, then Ctrl-D on a line of its own.", aside=True)
+    text = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
+    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
+        os.dup2(terminal.fileno(), sys.stdin.fileno())
+    return text
+
+
+def _introduction(folder: "TaskFolder", top: Path) -> Iterator[str]:
+    """Yield what the plan does, for a user who has not seen it."""
+    from fleet.views.places import place
+
+    config, (worker,) = folder.plan["config"], folder.plan["workers"]
+    news = "" if not folder.earlier else ", as before" if folder.plan == folder.earlier else ", with new settings"
+    yield f"Plan: {place(folder.layout.plan)}{news}"
+    agents = worker.get("candidates") or [{**config, **worker}]
+    names = [":".join(agent[key] for key in ("provider", "model") if key in agent) for agent in agents]
+    roles = "".join(f"; {role}: {names[0]}" for role in ("judge", "review") if role in worker)
+    yield f"Work: {' against '.join(names)}{roles}"
+    yield f"Budget: {dollars(config['max_budget_fleet'])} in all"
+    if "check" in worker:
+        yield f"Check: {flat(worker['check'])}"
+    else:
+        unchecked = "Only the reviewer checks the work" if "review" in worker else "Nothing checks the work"
+        yield f"{unchecked}, since there is no test command. You can give one with --check."
+    if Path.cwd() != top:
+        yield f"The agent and the check start at the top of the repository, {top}, and not in this folder."
+
+
+def _outcome(folder: "TaskFolder", state: State, repository: "Repository") -> Iterator[str]:
+    """Yield the result branch with its diffstat, or if the work changed nothing, its final message."""
+    from fleet.repo.refs import Refs
+    from fleet.runner.job import MESSAGE_LIMIT
+    from fleet.starters.one_task import WORKER
+
+    layout, branch = folder.layout, state.result_branch
+    if not (branch and state.exit_code == 0):
+        return
+    if not (result := Refs(repository, state.launch.name, layout.root).tip(branch)):
+        return
+    yield ""
+    if changes := repository.changes(state.launch.base, result):
+        check = folder.plan["workers"][0].get("check")
+        yield f"The result is on {branch}" + (f", and passed `{one_line(check)}`:" if check else ":")
+        yield from _diffstat(changes)
+    else:
+        yield "Nothing was changed. The agent's final message:"
+        yield (read_text(layout.result(WORKER), MESSAGE_LIMIT) or "").strip() or "(none)"
+
+
+def _diffstat(changes: list["Change"]) -> Iterator[str]:
+    shown = {flat(change.path): change for change in changes[:_MOST_FILES]}
+    width = min(max(map(len, shown)), _WIDEST_PATH)
+    yield from (f"  {each.status} {path:{width}}  +{each.added} -{each.deleted}" for path, each in shown.items())
+    if len(changes) > _MOST_FILES:
+        yield f"  and {len(changes) - _MOST_FILES} more"
+    added, deleted = sum(each.added for each in changes), sum(each.deleted for each in changes)
+    yield f"  {count(len(changes), 'file')} changed, +{added} -{deleted}"
