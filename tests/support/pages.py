@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from fleet.cli.main import build_app
 from fleet.spec import reader
 from fleet.spec.diagnostics import Diagnostics
+from fleet.spec.inputs import GivenInputs
 from fleet.spec.load import load
 
 APP = typer.main.get_command(build_app())
@@ -111,7 +112,10 @@ def load_with_its_paths(plan, scratch):
         if isinstance(schema := worker.get("output_schema"), str):
             file(place(schema), "{}")
             worker["output_schema"] = str(place(schema))
-        if isinstance(each := worker.get("for_each"), dict):
+        each = worker.get("for_each")
+        if isinstance(each, dict) and "checklist" in each:
+            file(place(each["checklist"]), "- [ ] An entry\n")
+        if isinstance(each, dict) and "glob" in each:
             name = re.sub(r"\*+", "one", re.sub(r"\{([^,}]*)[^}]*\}", r"\1", each["glob"]))
             for base in (root, repository):
                 place(name, base).mkdir(parents=True, exist_ok=True)
@@ -121,7 +125,8 @@ def load_with_its_paths(plan, scratch):
                 folder(text) for text in ([section[key]] if isinstance(section[key], str) else section[key])
             ]
     (root / "fleet.json").write_text(json.dumps(plan))
-    return load(root, cwd=top)
+    required = {name: "Some text." for name, keys in plan.get("inputs", {}).items() if "default" not in keys}
+    return load(root, cwd=top, inputs=GivenInputs(required))
 
 
 def broken_links(path):
