@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.agents.home import FOLDER
 from fleet.base import disk, locks
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, walk
@@ -29,19 +30,26 @@ class CleanupReport(NamedTuple):
 
 
 def make_safe(job: Job, folder: JobFolder, prepared: PreparedJob | None) -> CleanupReport:
-    """Delete the job's login files, sweep its output folders, and look for secrets in the watched folder.
+    """Delete the job's login files, sweep its outputs and its conversation, and find secrets in the watched folder.
 
-    `prepared` is None if the job's login cannot be found again: then there is nothing known to redact.
+    `prepared` is None if the job's login cannot be found again: then there is nothing known to redact, and the
+    conversation, among whose files that login may lie, is deleted.
     """
     for path in prepared.invocation.login_files if prepared else ():
         with contextlib.suppress(OSError):
             remove(path)
     secrets = prepared.secrets() if prepared else Secrets(())
     removed = [secrets.redact_text(name) for swept in job.sweep for name in sweep(Path(swept), secrets)]
+    private = prepared.secrets(but=job.committed_env) if prepared else secrets
+    with contextlib.suppress(PermissionError):  # the job has locked its home, so nothing can be taken from it
+        if prepared:
+            _sweep_conversation(folder.home / FOLDER, private)
+        else:
+            remove(folder.home / FOLDER)
     if not (job.watch and prepared):
         return CleanupReport(removed, ())
 
-    watched, private = Path(job.watch), prepared.secrets(but=job.committed_env)
+    watched = Path(job.watch)
     found = sorted(leaks(watched, folder.claimed_at - _CLOCK_SLACK, private))
     if job.redact_watched:
         for path in found:
@@ -77,6 +85,14 @@ def _end_of_dead_runner(folder: JobFolder, launcher: Mapping[str, str]) -> End:
         if disk.lacks_room(error):
             raise
         return end._replace(cause="failed", reason=one_line(f"fleet could not look through its files: {error}", 1000))
+
+
+def _sweep_conversation(folder: Path, secrets: Secrets) -> None:
+    """Sweep the CLI's own folder, which outlasts the job. A database with a secret goes, since redaction breaks it."""
+    for path in [] if folder.is_symlink() else list(leaks(folder, 0, secrets)):
+        if path.suffix not in (".json", ".jsonl"):
+            remove(path)
+    sweep(folder, secrets)
 
 
 def _redact_subjects(git_dir: Path, secrets: Secrets) -> None:

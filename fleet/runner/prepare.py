@@ -52,14 +52,21 @@ def take_over_home(job: Job, folder: JobFolder) -> Job:
 
     That home holds the conversation to continue. If it is gone, the returned job starts afresh.
     """
-    if job.earlier_home and os.path.isdir(job.earlier_home):
-        if os.listdir(job.earlier_home) == [FOLDER]:  # the rest of this job's home is set-up's
-            remove(folder.home / FOLDER)
-            os.rename(Path(job.earlier_home, FOLDER), folder.home / FOLDER)
-        elif os.listdir(job.earlier_home):
-            remove(folder.home)
-            os.rename(job.earlier_home, folder.home)
-    return job if job.earlier_home and os.listdir(folder.home) else job.resuming(None)
+    if not job.earlier_home:
+        return job.resuming(None)
+    source, target = Path(job.earlier_home), folder.home
+    if not _is_handed_on_whole(source):  # the rest of this job's home is set-up's
+        source, target = source / FOLDER, target / FOLDER
+    if os.path.lexists(source):
+        remove(target)
+        os.rename(source, target)
+    return job if os.path.lexists(folder.home / FOLDER) else job.resuming(None)
+
+
+def _is_handed_on_whole(home: Path) -> bool:
+    """Whether a home is all there, as an interrupted job's is. A finished job's may be half deleted just now."""
+    end = JobFolder(home.parent).end()
+    return not (end and end.cause == "ok") and home.is_dir() and bool(set(os.listdir(home)) - {FOLDER})
 
 
 def keep_only_the_conversation(folder: JobFolder) -> None:
