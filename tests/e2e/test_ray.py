@@ -34,6 +34,44 @@ def test_two_fleets_on_a_cluster_that_loses_a_node_under_each(cluster, make_flee
     parallel_experiments_go_on_when_a_node_is_lost(lab, cluster, tmp_path)
 
 
+def test_items_candidates_a_judge_a_review_and_a_revision_in_the_same_conversation(cluster, fleet, tmp_path):
+    repo, claude, secret = make_repository(tmp_path / "repo"), AGENTS["claude"], "only-on-the-node"
+    look = 'echo "SEES-$(ls "$FLEET_ROOT/workers" | tr "\\n" +) $(cat ~/tool) $SECRET"'
+    first = claude.shell(f'echo "first $FLEET_ITEM_NAME" > work; {look}'), claude.say("FIRST-ANSWER")
+    second = claude.shell('echo revised >> work; echo "STILL $(cat ~/tool)"'), claude.say("Revised.")
+    judge = 'cd "$FLEET_CANDIDATES"; grep -q +other ?.diff && echo "winner: $(grep -l FIRST-ANSWER ?.md | cut -c1)"'
+    review = 'grep -q +revised "$FLEET_DIFF" && echo verdict: lgtm || printf "REVISE-IT\\n\\nverdict: iterate"'
+    part = {
+        "id": "part",
+        "type": "code-run",
+        "task": "Go.",
+        "for_each": {"from": "list"},
+        "target_files": "work",
+        "candidates": [claude.plan, {"provider": "command", "command": "echo other > work"}],
+        "judge": {"provider": "command", "command": judge},
+        "review": {"provider": "command", "command": review},
+        "pass_env": "SECRET",
+    }
+    fleet.env |= SETTINGS
+    source = scripted("list", """echo '[{"id": "a", "name": "item"}]'""", type="read-only")
+    fleet.plan(source, part, repo=str(repo), config={"setup": "echo FROM-SETUP > ~/tool"})
+    with ModelServer() as server:
+        server.script(*first, *second)
+        cluster.add("head", cpus=2, env=claude.set_up(cluster.folder, server) | {"SECRET": secret})
+        fleet.run("--ray", cluster.address)
+
+    rows, asked = fleet.workers(), [request.text for request in server.requests()]
+    assert rows["part-a"]["winner"] == "part-a-1"
+    assert files_of(repo, "fleet/crew/result")["work"] == "first item\nrevised"
+    assert all(rows[f"part-a-{name}"]["node"] for name in ("1", "2", "judge", "review"))
+    assert rows["part-a-1"]["cost"] == pytest.approx(claude.cost(*first, *second))
+    assert f"SEES-list+part-a-1+ FROM-SETUP {secret}" in asked[1]
+    assert all(word in asked[2] for word in ("FROM-SETUP [redacted]", "FIRST-ANSWER", "REVISE-IT"))
+    assert "STILL FROM-SETUP" in asked[3]
+    for path in filter(lambda path: path.is_file(), fleet.root.rglob("*")):
+        assert not any(word.encode() in path.read_bytes() for word in (KEY, secret)), path
+
+
 def notes(fleet):
     logs = fleet.root.glob(".fleet/run/jobs/*/log.jsonl")
     return [json.loads(line)[2] for log in logs for line in log.read_text().splitlines()]

@@ -12,7 +12,7 @@ from fleet.base.files import remove, write_atomic
 from fleet.base.text import one_line
 from fleet.hosts.ray import archive, node_cache
 from fleet.hosts.ray.archive import Archive
-from fleet.hosts.ray.payload import Payload
+from fleet.hosts.ray.payload import Payload, conversation_in
 from fleet.hosts.runtime import RUNTIME, write_ticket
 from fleet.repo import bundles
 from fleet.repo.remote import NodeCheckout, RemoteSnapshot, node_repository
@@ -122,6 +122,8 @@ class NodeActor:
         self._transit.mkdir()
         for each in self._payload.sent_back:
             Archive(each.name, str(self._path_of(each))).pack(self._transit / each.name)
+        if end.session and (conversation := conversation_in(folder.home)):
+            conversation.pack(self._transit / conversation.name)
         if self._checkout:
             snapshot = self._checkout.pack_result(self._transit / BUNDLE)
         if self._checkout and self._payload.job.rights.installs and end.cause == "ok":
@@ -161,11 +163,11 @@ class NodeActor:
             mounts = (*around, *prepared.mounts, *(mount for mount in rights.mounts if mount.target != top))
             rights = rights._replace(mounts=mounts, hidden=rights.hidden + prepared.hidden)
         rights, variables = _with_gpus(rights)
-        return job.resuming(None)._replace(
+        return job._replace(
             rights=rights,
             env=job.env | variables,
             session_link=None,
-            earlier_home=None,
+            earlier_home=str(self._path_of(payload.conversation)) if payload.conversation else None,
             sweep=tuple(here[source] for source in job.sweep if source in here),
             watch=str(self._checkout.path) if job.watch and self._checkout else None,
         )

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.agents.home import FOLDER
 from fleet.base.digest import digest
 from fleet.base.files import walk
 from fleet.base.layout import Layout
 from fleet.hosts.ray.archive import Archive
 from fleet.repo.remote import RemoteCheckout
 from fleet.runner.job import Job, JobFolder
+from fleet.runner.prepare import take_over_home
+
+CONVERSATION = "conversation"
 
 
 class Payload(NamedTuple):
@@ -23,16 +27,18 @@ class Payload(NamedTuple):
     mounts: dict[str, Archive]  # by their source here
     copies: Archive | None  # the user's ignored files that the checkout gets
     setup_cache: Archive | None
+    conversation: Archive | None  # the one that the job continues
     cached: list[Archive]  # those of the above that the node keeps for later jobs
     sent_back: list[Archive]  # those that the job may write, which come back when it has ended
 
     @property
     def archives(self) -> list[Archive]:
-        return [*self.mounts.values(), *filter(None, (self.copies, self.setup_cache))]
+        return [*self.mounts.values(), *filter(None, (self.copies, self.setup_cache, self.conversation))]
 
 
 def payload_of(folder: JobFolder, layout: Layout) -> Payload:
-    job, checkout = folder.job(), RemoteCheckout.load(folder.path)
+    """Return a job's payload. Its conversation moves into its own home here, where it outlasts the loss of a node."""
+    job, checkout = take_over_home(folder.job(), folder), RemoteCheckout.load(folder.path)
     shared = Path(os.path.realpath(layout.shared))
     writable = {mount.source for mount in job.rights.mounts if mount.writable}
     mounts, cached = {}, []
@@ -49,7 +55,16 @@ def payload_of(folder: JobFolder, layout: Layout) -> Payload:
         cached.append(setup_cache := Archive(f"seed-{digest(path, os.stat(path).st_mtime_ns)}", path))
     sent_back = [archive for source, archive in mounts.items() if source in writable]
     fleet = digest(socket.gethostname(), layout.root)
-    return Payload(fleet, job, checkout, mounts, copies, setup_cache, cached, sent_back)
+    conversation = conversation_in(folder.home) if job.request.resume else None
+    return Payload(fleet, job, checkout, mounts, copies, setup_cache, conversation, cached, sent_back)
+
+
+def conversation_in(home: Path) -> Archive | None:
+    """Return all that travels of an ended job's home: the CLI's own folder, from which clean-up took the login."""
+    folder = home / FOLDER
+    if os.path.islink(folder) or not os.path.isdir(folder):
+        return None
+    return Archive(CONVERSATION, str(home), (FOLDER, *(os.path.relpath(entry.path, home) for entry in walk(folder))))
 
 
 def is_sent(path: Path, fleet_files: Sequence[Path]) -> bool:

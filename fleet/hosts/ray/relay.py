@@ -25,7 +25,7 @@ from fleet.base.text import one_line
 from fleet.hosts.ray import archive
 from fleet.hosts.ray.cluster import cause_in, connect, describe_resources
 from fleet.hosts.ray.node import BUNDLE, CHUNK, SETUP_CACHE, Missing, NodeActor, NodeResults, Progress
-from fleet.hosts.ray.payload import payload_of
+from fleet.hosts.ray.payload import CONVERSATION, payload_of
 from fleet.repo import bundles, remote
 from fleet.repo.repository import Repository
 from fleet.runner import log
@@ -217,6 +217,10 @@ class RemoteJob:
             archive.unpack(self._get(each.name), arrived := self._transit / "arrived")
             archive.merge(arrived, Path(each.source))
             remove(arrived)
+        if CONVERSATION in results.files:
+            packed = self._get(CONVERSATION)
+            remove(self._folder.home)
+            archive.unpack(packed, self._folder.home)
         if BUNDLE in results.files:
             self._get(BUNDLE).replace(scratch / remote.RETURNED_BUNDLE)
         if SETUP_CACHE in results.files:
