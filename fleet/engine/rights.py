@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet.agents.types import TYPES
+from fleet.base.files import make_ignored
 from fleet.base.layout import Layout
 from fleet.engine import registry
 from fleet.engine.request import JobRequest
@@ -23,7 +24,7 @@ class RightsPolicy:
         self._plan = plan = workspace.plan
         self._layout, self._local = Layout(plan.root), local
         self._workers: dict[str, Worker] = {}
-        self._closed: set[str] = set()  # labelled workers and candidates
+        self._closed: set[str] = set()  # labelled workers, candidates and their judges
         # A job that is running could not be made to unsee the folder of such a worker, were it made later.
         self._may_gain_closed = any(each.is_template and _is_closed(each) for each in plan.workers.values())
         for worker in workers:
@@ -48,6 +49,8 @@ class RightsPolicy:
         hidden = [*self._hidden, *request.hide]
         if self._plan.in_worktrees:
             hidden.append(layout.worktrees)
+            if access.read or access.write:  # a grant may show the fleet's folder, and only what exists can be hidden
+                make_ignored(layout.worktrees)
         if request.pins.commit and workspace:  # not every sandbox puts the checkout at the top's path
             top, checkout = self._plan.workspace, Path(workspace[0].target)
             hidden += [
@@ -56,7 +59,8 @@ class RightsPolicy:
 
         # After the grants, so that none of them makes fleet's own files writable.
         if _is_writable(layout.root, mounts):
-            self._make_protected_folders()
+            with contextlib.suppress(FileExistsError):  # a mount protects only what exists
+                layout.shared.mkdir()
         mounts += [_mount(path) for path in self._fixed if _is_writable(path, mounts)]
         mounts.append(self._shared_mount(mounts))
         outputs, unseen = self._outputs(request.worker)
@@ -81,12 +85,6 @@ class RightsPolicy:
         sees_link = _own_mount(self._layout.shared, mounts) is not None
         return Mount(str(self._shared), str(self._shared if sees_link else self._layout.shared))
 
-    def _make_protected_folders(self) -> None:
-        """Make the folders that a job must not supply itself. A mount protects only what exists."""
-        for folder in (self._layout.shared, *([self._layout.worktrees] if self._plan.in_worktrees else [])):
-            with contextlib.suppress(FileExistsError):
-                folder.mkdir()
-
     def own_folders(self, request: JobRequest) -> tuple[Path, ...]:
         """Return the folders where a job may save files outside its workspace."""
         if request.agent and TYPES[request.agent.type].writes_output:
@@ -96,7 +94,7 @@ class RightsPolicy:
     def _outputs(self, viewer: Worker | None) -> tuple[list[Path], list[Path]]:
         """Return the workers' folders to show, and to hide.
 
-        Only its dependents see a labelled worker's, and a candidate has no dependents.
+        Only its dependents see a labelled worker's, and a candidate or a judge has no dependents.
         """
         layout, workers = self._layout, self._workers
         if viewer is None:
@@ -130,7 +128,8 @@ class RightsPolicy:
 
 
 def _is_closed(worker: Worker) -> bool:
-    return bool(worker.untrusted) or worker.role == "candidate"
+    """Whether a worker's folder is hidden from others. A judge's event stream holds every candidate's work."""
+    return bool(worker.untrusted) or worker.role in ("candidate", "judge")
 
 
 def _is_writable(path: Path, mounts: list[Mount]) -> bool:

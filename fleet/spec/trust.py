@@ -15,13 +15,18 @@ def has_shell(worker: Worker) -> bool:
     return "shell" in TYPES[worker.type].tools
 
 
+def reads_repository(worker: Worker) -> bool:
+    """Return whether the repository's text reaches a worker. A checklist's entries do so even with `hide_repo`."""
+    return not worker.hide_repo or bool(worker.listing and worker.listing.checklist)
+
+
 def sources_in(workers: Mapping[str, Worker], context: Context) -> dict[str, str]:
     """Return the workers to which the plan gives untrusted text at first hand, each with the reason."""
     sources = {}
     for id, worker in workers.items():
         if TYPES[worker.type].public_network:
             sources[id] = _WEB
-        elif not (context.config.trust_repo or worker.hide_repo):
+        elif not context.config.trust_repo and reads_repository(worker):
             sources[id] = "reads a repository that the plan does not trust"
     if context.type == "autoresearch" and "search" in workers:
         sources.setdefault("experiment", "is briefed by research worker search")
