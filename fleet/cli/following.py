@@ -15,6 +15,7 @@ from fleet.engine.journal import Journal
 from fleet.views.feed import describe
 from fleet.views.status import status_of
 from fleet.views.summary import summary
+from fleet.views.waiting import waiting_for_you
 
 _REFRESH = 0.5  # seconds
 _IDLE_SHARE = 0.003  # of a core
@@ -57,7 +58,8 @@ def follow(layout: Layout, journal: Journal, interruption: Interruption, *, quie
         say(_GONE.format(folder=layout.private), aside=True)
         return 1
     if not quiet:
-        say(["", *summary(status_of(layout, journal.state, None), journal.state)])
+        status = status_of(layout, journal.state, None)
+        say([*waiting_for_you(status, journal.state), "", *summary(status, journal.state)])
     if interruption.number:
         return 128 + interruption.number
     return 1 if journal.state.exit_code is None else journal.state.exit_code
@@ -90,8 +92,8 @@ def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]
             signs = (pid, live.console.size, *map(stamp, folders))
             if events or signs != drawn or time.monotonic() >= due:
                 began = time.thread_time()
-                status, running = status_of(layout, journal.state, pid), journal.state.open.values()
-                live.update(overview(status, height=live.console.height, running=running), refresh=True)
+                status = status_of(layout, journal.state, pid)
+                live.update(overview(status, journal.state, height=live.console.height), refresh=True)
                 drawn, due = signs, time.monotonic() + (time.thread_time() - began) / _IDLE_SHARE
 
         show()

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
 from fleet.cli.arguments import Follow, Lines, Root, find, find_with_id, launched, may_run, require_known, worker_ids
-from fleet.cli.terminal import can_ask, say
+from fleet.cli.terminal import can_ask, say, show
+from fleet.engine.control import supervisor_pid
 from fleet.engine.events import TOP
 from fleet.engine.state import State, Step
 
@@ -33,8 +35,8 @@ def attach(
     layout, id = find_with_id(root, id)
     state, host = launched(layout), TmuxHost(layout.root)
     if id:
-        require_known(id, _titles(state))
-    windows = [window for window, name in host.windows().items() if id in (None, name)]
+        _require_title(state, id)
+    windows = [window for window, name in host.windows().items() if _belongs(state, name, id)]
     if not windows:
         raise FleetError(f"{id or 'The fleet'} has no window now. `fleet view` and `fleet feed` show the logs.")
     if not can_ask():
@@ -55,7 +57,7 @@ def view(
     follow: Follow = False,
     lines: Lines = None,
 ) -> None:
-    """Print the readable log of a worker's latest attempt.
+    """Print the readable log of a worker's latest attempt, a list's items, or a worker's candidates side by side.
 
     Example: fleet view my-fleet builder -f
     """
@@ -63,6 +65,10 @@ def view(
 
     layout = find(root)
     state = launched(layout)
+    is_parent = any(each.parent == id for each in state.roster.values())
+    is_list = id in state.roster and state.roster[id].role == "list"
+    if is_list or (is_parent and not state.worker(id).steps):  # others do its work
+        return _follow_family(layout, id, lines) if follow else _show_family(layout, state, id)
     feed = Feed(layout, _selection(state, id), with_journal=False)
     if not _print(feed.read(), lines, labelled=False) and not follow:
         worker = state.worker(id)
@@ -70,12 +76,17 @@ def view(
     if follow:
         for line in feed.follow(lambda now: not may_run(now, id)):
             _print([line], None, labelled=False)
+    elif lines is None:
+        _show_review(layout, state, id)
+    return None
 
 
 def feed(
     root: Root = ".",
     follow: Follow = False,
-    agent: Annotated[str | None, typer.Option(help="Only this worker's.", metavar="ID")] = None,
+    agent: Annotated[
+        str | None, typer.Option(help="Only this worker's, with its items and its crew.", metavar="ID")
+    ] = None,
     kind: Annotated[
         str | None,
         typer.Option("--type", help="Only this kind: fleet, say, tool, result, error, …", metavar="KIND"),
@@ -92,15 +103,15 @@ def feed(
     layout = find(root)
     state = launched(layout)
     if agent:
-        require_known(agent, _titles(state))
+        _require_title(state, agent)
     kind = kind and _KIND_ALIASES.get(kind, kind)
     if kind and kind not in STYLES:
         raise FleetError(f"There is no kind of event called {kind}. Use one of: {', '.join(STYLES)}.")
 
     def wanted(line: "FeedLine") -> bool:
-        return agent in (None, line.who) and kind in (None, line.entry.kind)
+        return _belongs(source.state, line.who, agent) and kind in (None, line.entry.kind)
 
-    source = Feed(layout, lambda step: agent in (None, step.title), with_journal=True)
+    source: Feed = Feed(layout, lambda step: _belongs(source.state, step.title, agent), with_journal=True)
     _print(filter(wanted, source.read()), lines, labelled=True)
     for line in filter(wanted, source.follow()) if follow else ():
         _print([line], None, labelled=True)
@@ -108,6 +119,56 @@ def feed(
 
 def _titles(state: State) -> list[str]:
     return list(dict.fromkeys([*worker_ids(state), *(step.title for step in state.steps.values())]))
+
+
+def _require_title(state: State, id: str) -> None:
+    """Refuse an ID that is neither a job's title nor that of a `for_each`."""
+    if not state.family(id):
+        require_known(id, _titles(state))
+
+
+def _belongs(state: State, title: str | None, id: str | None) -> bool:
+    """Whether a job's title is ID, or one of its items or its crew. Without an ID, every title is."""
+    while title not in (id, None):
+        title = state.roster[title].parent if title in state.roster else None
+    return title == id
+
+
+def _follow_family(layout: Layout, id: str, last: int | None) -> None:
+    from fleet.views.feed import Feed
+
+    source: Feed = Feed(layout, lambda step: _belongs(source.state, step.title, id), with_journal=False)
+    _print(source.read(), last, labelled=True)
+    for line in source.follow(lambda now: not any(may_run(now, name) for name in now.family(id))):
+        _print([line], None, labelled=True)
+
+
+def _show_family(layout: Layout, state: State, id: str) -> None:
+    """Show what is below a list or a worker with candidates, since neither has a log of its own."""
+    from fleet.views import candidates
+    from fleet.views.places import place, repository_of
+    from fleet.views.status import status_of
+    from fleet.views.table import workers_table
+    from fleet.views.tree import tree_of, walk
+
+    status = status_of(layout, state, supervisor_pid(layout))
+    node = next(each for each in walk(tree_of(status, state)) if each.row.id == id)
+    show(workers_table(list(walk([node]))))
+    if candidates.has_competed(node):
+        say(["", *candidates.describe(candidates.comparison_of(node, layout, state, repository_of(layout, state)))])
+    say(["", f"Read their logs: fleet feed {place(layout.root)} --agent {id}"])
+
+
+def _show_review(layout: Layout, state: State, id: str) -> None:
+    """Show a reviewer's latest review. It may have written that to a file, and so not to its log."""
+    from fleet.runner.job import JobFolder
+    from fleet.views.table import quoted_lines
+    from fleet.views.tree import reviews_by_reviewer
+
+    for review in reviews_by_reviewer(state).get(id, [])[-1:]:
+        label = ", untrusted" if state.steps[review.key].untrusted else ""
+        text = JobFolder(layout.job(review.key)).answer_text()
+        say(["", f"Its latest review ({review.outcome}{label}):", *quoted_lines(text)])
 
 
 def _selection(state: State, id: str) -> Callable[[Step], bool]:

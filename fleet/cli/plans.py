@@ -39,11 +39,11 @@ def graph(
     root: Root = ".",
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid diagram.")] = False,
 ) -> None:
-    """Print which worker depends on which.
+    """Print which worker depends on which, with its items, conditions and crew.
 
     Example: fleet graph my-fleet --mermaid
     """
-    from fleet.views import plan as view
+    from fleet.views import graph as view
 
     say((view.mermaid if mermaid else view.graph_lines)(_plan(root)))
 

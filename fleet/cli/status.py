@@ -12,14 +12,14 @@ from fleet.cli.terminal import say, say_json, show, warn
 from fleet.engine.control import supervisor_pid
 from fleet.engine.journal import Journal
 from fleet.engine.state import State
-from fleet.views.status import Status, status_of
+from fleet.views.status import Status, progress_of, status_of
 
 
 def status(
     root: Root = ".",
     json: Json = False,
     verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Add types, models, tokens and every iteration.")
+        bool, typer.Option("--verbose", "-v", help="Add types, models, tokens, and every item and iteration.")
     ] = False,
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="A live dashboard; without a terminal, a status at each change.")
@@ -44,8 +44,10 @@ def _print(current: Status, state: State, json: bool, verbose: bool) -> None:
         return say_json(current)
     from fleet.views.summary import advice
     from fleet.views.table import overview
+    from fleet.views.waiting import waiting_for_you
 
-    show(overview(current, verbose=verbose, running=state.open.values()))
+    show(overview(current, state, verbose=verbose))
+    say(waiting_for_you(current, state, verbose=verbose))
     if lines := list(advice(current, state)):
         say(["", *lines])
     return None
@@ -75,7 +77,7 @@ def list_fleets(json: Json = False) -> None:
             each.fleet,
             each.type,
             styled(each.status),
-            f"{each.summary.done}/{each.summary.total}",
+            progress_of(each),
             dollars(each.total_cost),
             each.fleet_root,
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleet.base.text import clock, count, dollars, flat
+from fleet.views import candidates
 from fleet.views.audit_facts import Audit, JobRecord, describe_file
 
 CAVEAT = "A warning, not a boundary: it goes by the words of a command, and a script or a variable hides them."
@@ -27,9 +28,16 @@ def describe(audit: Audit) -> Iterator[str]:
     for decision in audit.decisions:
         yield f"  {clock(decision.time, dated=True)}  {decision.who}: {flat(decision.text)}"
         yield from (f"{'':23}{flat(detail)}" for detail in decision.details)
+    for choice in audit.choices:
+        yield from ("", *candidates.describe(choice))
     for job in audit.jobs:
         label = f"  untrusted: {job.untrusted}" if job.untrusted else ""
-        yield from ("", f"{job.key}  {clock(job.started_at, dated=True)}{label}", *_job(job))
+        yield from ("", f"{job.key}  {clock(job.started_at, dated=True)}{_place_in_the_tree(job)}{label}", *_job(job))
+
+
+def _place_in_the_tree(job: JobRecord) -> str:
+    belongs = f"  {'item' if job.role == 'worker' else job.role} of {job.parent}" if job.parent else ""
+    return belongs + (f"  revision {job.revision}" if job.revision else "")
 
 
 def _job(job: JobRecord) -> Iterator[str]:

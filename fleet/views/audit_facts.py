@@ -8,17 +8,22 @@ from typing import Any
 from fleet.agents.stream import SUBJECT_LIMIT
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.base.text import count
 from fleet.engine import events
+from fleet.engine.control import supervisor_pid
 from fleet.engine.journal import Journal, TimedEvent
 from fleet.engine.state import State, Step
 from fleet.repo.repository import Repository
 from fleet.runner import log
 from fleet.runner.job import Job, JobFolder
+from fleet.spec.items import text_of
 from fleet.spec.plan import as_written
+from fleet.views.candidates import Comparison, comparison_of, has_competed
 from fleet.views.danger import dangers
-from fleet.views.feed import describe_iteration
+from fleet.views.feed import describe_choice, describe_iteration
 from fleet.views.places import repository_of
-from fleet.views.status import ITERATION_NOUNS
+from fleet.views.status import ITERATION_NOUNS, status_of
+from fleet.views.tree import tree_of, walk
 
 FOLDER_GONE = "its folder under .fleet/ is gone, and with it its rights, hosts and tool calls"
 LOG_FULL = "its log reached the size limit, so later hosts and tool calls are missing"
@@ -67,6 +72,9 @@ class JobRecord:
     untrusted: str | None = None
     reported: Reported | None = None  # None for a plain command, which reports nothing
     gaps: list[str] = field(default_factory=list)  # what this record cannot tell
+    role: str | None = None  # of the worker whose job it is
+    parent: str | None = None  # the id that this worker belongs to
+    revision: int = 0
 
 
 @dataclass
@@ -88,6 +96,7 @@ class Audit:
     flagged: list[Flag]
     decisions: list[Act]
     jobs: list[JobRecord]
+    choices: list[Comparison]
 
 
 def audit_of(layout: Layout) -> Audit:
@@ -96,15 +105,20 @@ def audit_of(layout: Layout) -> Audit:
     jobs, repository = list(job_records(layout, state)), repository_of(layout, state)
     for job in jobs:
         _add_files(job, state.steps[job.key], repository)
-    decisions = [act for timed in history for act in _acts(timed, state, repository)]
-    return Audit(state.launch.name, [flag for job in jobs for flag in flags_of(job)], decisions, jobs)
+    decisions = [act for timed in history for act in _acts(timed, layout, state, repository)]
+    nodes = filter(has_competed, walk(tree_of(status_of(layout, state, supervisor_pid(layout)), state)))
+    choices = [comparison_of(node, layout, state, repository) for node in nodes]
+    return Audit(state.launch.name, [flag for job in jobs for flag in flags_of(job)], decisions, jobs, choices)
 
 
 def job_records(layout: Layout, state: State) -> Iterator[JobRecord]:
     """Yield each job that started, without its changed files: this runs no git."""
     for step in state.steps.values():
         if not step.never_started:
-            yield _record(step, JobFolder(layout.job(step.key)))
+            record = _record(step, JobFolder(layout.job(step.key)))
+            if owner := state.roster.get(step.pins.owner or ""):
+                record.role, record.parent, record.revision = owner.role, owner.parent, step.pins.revision
+            yield record
 
 
 def flags_of(job: JobRecord) -> Iterator[Flag]:
@@ -121,7 +135,7 @@ def describe_file(file: dict[str, Any]) -> str:
     return f"{file['status']} {file['path']}  +{file['added']} -{file['deleted']}"
 
 
-def _acts(timed: TimedEvent, state: State, repository: Repository | None) -> Iterator[Act]:
+def _acts(timed: TimedEvent, layout: Layout, state: State, repository: Repository | None) -> Iterator[Act]:
     now = timed.time
     match timed.event:
         case events.Launched() as launch:
@@ -136,8 +150,20 @@ def _acts(timed: TimedEvent, state: State, repository: Repository | None) -> Ite
             yield Act(now, "note", "you", text)
         case events.Relaunched(ids):
             yield Act(now, "relaunch", "you", f"relaunched {', '.join(ids)}")
-        case events.WorkerChanged(id, "DONE" | "FAILED" | "SKIPPED" | "KILLED" as status, why):
+        case events.WorkerChanged(id, forgiven=True):
+            yield Act(now, "worker", id, "it is optional, so the fleet went on without it")
+        case events.WorkerChanged(id, "DONE" | "FAILED" | "SKIPPED" | "KILLED" | "NOT_NEEDED" as status, why):
             yield Act(now, "worker", id, _because(status, why))
+        case events.ItemsListed(id, items):
+            listed = [f"{each.id}: {text_of(each.item)}" for each in items]
+            yield Act(now, "items", id, f"has {count(len(items), 'item')}", listed)
+        case events.Reviewed(work, reviewer, outcome, key):
+            words = JobFolder(layout.job(key)).answer_text().strip()
+            yield Act(now, "review", reviewer, f"{outcome}, of {work}", [f"it wrote: {words}"] if words else [])
+        case events.Chosen(id) as choice:
+            yield Act(now, "choice", id, describe_choice(choice))
+        case events.Picked(id, winner):
+            yield Act(now, "choice", "you", f"picked {winner} for {id}")
         case events.IterationEnded(iteration):
             files = _changed_files(repository, f"{iteration.commit}^", iteration.commit) if iteration.files else None
             noun, details = ITERATION_NOUNS[state.launch.type], [describe_file(file) for file in files or ()]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fleet.base.layout import Layout
-from fleet.base.text import dollars
+from fleet.base.text import count, dollars, some
 from fleet.engine import events
 from fleet.engine.control import supervisor_pid
 from fleet.engine.journal import Journal, TimedEvent
@@ -29,10 +29,23 @@ def describe(timed: TimedEvent, state: State) -> FeedLine | None:
             who, text = title, _started(state, state.steps[key])
         case events.Ended(key, _, end) if end.cause not in ("ok", "unstarted"):
             who, text = state.steps[key].title, end.reason
+        case events.WorkerChanged(id, status, forgiven=True):
+            who, text = id, f"{status}, but it is optional: the fleet goes on without it"
         case events.WorkerChanged(id, status, reason, _, by) if status != "PENDING":
             who, text = id, f"{status}: {reason}" if reason else status
             if status == "DONE" and by:
-                text += f" ({_time_and_cost(state.steps[by], timed.time)})"
+                step = state.steps[by]
+                text += f" ({_time_and_cost(step, timed.time) if step.worker == id else f'by {step.worker}'})"
+        case events.ItemsListed(id, items):
+            who, text = id, f"{count(len(items), 'item')}: {some([each.id for each in items])}".removesuffix(": ")
+        case events.Reviewed(_, reviewer, outcome):
+            who, text = reviewer, f"verdict: {outcome}"
+        case events.Chosen(id) as choice:
+            who, text = id, describe_choice(choice)
+        case events.Picked(id, winner):
+            who, text = id, f"you picked {winner}"
+        case events.Asked(id, str()) | events.Approved(id) if _is_listed_item(state, id):
+            pass  # its list has one line for all
         case events.Asked(id, _, reason):
             who, text = id, f"WAITING: {reason}"
         case events.IterationEnded(iteration):
@@ -50,6 +63,18 @@ def describe_iteration(state: State, iteration: events.Iteration) -> str:
     return f"{ITERATION_NOUNS[state.launch.type]} {iteration.n}: {iteration.outcome}{metric}{reason}"
 
 
+def describe_choice(choice: events.Chosen) -> str:
+    if choice.judge_key:
+        return f"the judge chose {choice.winner or 'none'}"
+    if choice.winner:
+        return f"{choice.winner} won with no judge"
+    return "the judge gets " + ", ".join(f"{each.id} as {each.letter}" for each in choice.entrants if each.letter)
+
+
+def _is_listed_item(state: State, id: str) -> bool:
+    return id in state.roster and state.roster[id].parent in state.listed
+
+
 def _time_and_cost(step: Step, now: float) -> str:
     if step.done_at != now or not step.end:
         return "its earlier result stands"
@@ -60,7 +85,10 @@ def _time_and_cost(step: Step, now: float) -> str:
 def _started(state: State, step: Step) -> str:
     n = step.pins.iterations.get(events.TOP)
     details = [] if n is None else [f"{ITERATION_NOUNS[state.launch.type]} {n}"]
-    if step.number != 1:
+    before = state.steps.get(f"{step.series}/{step.number - 1}")
+    if step.worker and step.pins.origin and before and before.failure:
+        details.append("with your answer" if before.is_answered else f"revision {step.pins.revision}: {before.failure}")
+    elif step.number != 1:
         details.append(f"try {step.number}")
     verb = "check started" if step.kind == "check" else "started"
     return f"{verb} ({', '.join(details)})" if details else verb
@@ -73,6 +101,10 @@ class Feed:
         self._layout, self._wanted, self._with_journal = layout, wanted, with_journal
         self._journal = Journal(layout.journal, read=False)
         self._offsets: dict[str, int] = {}  # of the logs that may still grow
+
+    @property
+    def state(self) -> State:
+        return self._journal.state
 
     def read(self) -> list[FeedLine]:
         news, state = self._journal.catch_up(), self._journal.state

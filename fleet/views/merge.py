@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleet.base.text import count, one_line, visible
 from fleet.engine.events import Landed
 from fleet.engine.state import State
+from fleet.repo.refs import Refs
 from fleet.repo.repository import Change, Repository
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
@@ -68,10 +69,11 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> MergePlan:
     """Return the last merge, if it was of this plan's branches and gate, or else a preview of what merges cleanly."""
     base, branches, landed = state.launch.base, branches_of(plan, state), state.landed
     if landed and is_current(plan, state, landed) and set(state.left_out) == {each.worker.id for each in branches}:
-        applied = True
+        applied, tip = True, None
     else:
         trial = try_merging(repository, plan, base, branches, {})
         applied, landed = False, Landed(trial.left_out, {name: each.paths for name, each in trial.conflicts.items()})
+        tip = trial.tip
     rows = []
     for branch in branches:
         worker, parent, commit = branch
@@ -91,7 +93,20 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> MergePlan:
             gate_output=landed.gate_output.get(worker.id) if reason else None,
         )
         rows.append(row)
+    result = Refs(repository, plan.name, plan.root).tip(plan.result_branch) if plan.final_review else None
+    if plan.final_review and result and (merged := before_fixes(state, plan.final_review.fixer, result)) != result:
+        fixer, files = plan.workers[plan.final_review.fixer], _files(repository.changes(merged, result))
+        reason = None if tip in (None, merged) else "it mended an earlier merge, and this one is reviewed afresh"
+        rows.append(BranchRow(fixer.id, None, result, bool(fixer.untrusted), not reason, reason, [], files, None, None))
     return MergePlan(plan.name, base, plan.result_branch, applied, rows)
+
+
+def before_fixes(state: State, fixer: str, result: str) -> str:
+    """Return the merge on which the final review's fixes led to `result`. Without any, that is `result` itself."""
+    for step in reversed(state.worker(fixer).steps):
+        if step.commit == result and step.pins.parent:
+            result = step.pins.parent
+    return result
 
 
 def describe(merge: MergePlan) -> Iterator[str]:

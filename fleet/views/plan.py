@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet.agents.types import TYPES
-from fleet.base.text import count, dollars
+from fleet.base.text import count, dollars, one_line
 from fleet.lifecycle.prices import price_warnings, unpriced
 from fleet.spec.cost import worst_case_cost
 from fleet.spec.grants import grants, needs_approval
-from fleet.spec.graph import depths
 from fleet.spec.plan import Plan, Worker
+from fleet.views.graph import entries_of, graph_lines, groups_of
 
 
 def as_json(plan: Plan) -> dict[str, Any]:
@@ -23,33 +23,33 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "workers": [_worker(plan, worker) for worker in plan.workers.values()],
         "mutable_files": problem.mutable_files if problem else [],
         "protected_files": problem.protected_files if problem else [],
+        "inputs": dict(plan.inputs),
+        "final_review": plan.final_review and plan.final_review._asdict(),
         "grants": grants(plan),
-        "worst_case_cost": None if unpriced(plan.workers.values()) else worst_case_cost(plan),
+        "worst_case_cost": None if unpriced(plan.job_owners) else worst_case_cost(plan),
         "warnings": warnings(plan),
         "problems": [],
     }
 
 
 def warnings(plan: Plan) -> list[str]:
-    return [*plan.warnings, *price_warnings(plan.workers.values())]
+    return [*plan.warnings, *price_warnings(plan.job_owners)]
 
 
 def describe(plan: Plan) -> Iterator[str]:
-    uncapped = {id for ids in unpriced(plan.workers.values()).values() for id in ids}
+    uncapped = {id for ids in unpriced(plan.job_owners).values() for id in ids}
     where = "in worktrees of" if plan.in_worktrees else "in place, in"
-    yield f"{plan.name}: {plan.type}, {count(len(plan.workers), 'worker')}, {where} {plan.workspace}"
+    yield f"{plan.name}: {plan.type}, {count(len(plan.nodes), 'worker')}, {where} {plan.workspace}"
+    if plan.inputs:
+        yield from ("", "Inputs", *(f"  {name}: {one_line(text, 100)}" for name, text in plan.inputs.items()))
     yield from ("", "Graph", *(f"  {line}" for line in graph_lines(plan)), "", "Rights")
-    for worker in plan.workers.values():
-        facts = _worker(plan, worker)
-        agent = " ".join(filter(None, (worker.provider, worker.model)))
-        cap = f", up to {dollars(worker.max_budget_usd)} an attempt" if worker.max_budget_usd else ""
-        yield f"  {worker.id}: {worker.type}, {agent}{', with no known price' if worker.id in uncapped else cap}"
-        writes, reaches = (", ".join(facts[key]) or "nothing" for key in ("writes", "network"))
-        yield f"    writes {writes}; reaches {reaches}"
-        if worker.untrusted:
-            yield f"    untrusted: {worker.untrusted}"
-        if facts["needs_approval"]:
-            yield f"    needs approval: {facts['needs_approval']}"
+    for name, (first, *others) in groups_of(plan).items():
+        if others:
+            yield f"  {first.id} stands for all {len(others) + 1} items of {name}; --json has each."
+        for worker in (first, *(plan.workers[id] for id in first.crew)):
+            yield from _rights(plan, worker, worker.id in uncapped)
+    for id in (*plan.final_review.reviewers, plan.final_review.fixer) if plan.final_review else ():
+        yield from _rights(plan, plan.workers[id], id in uncapped)
     if problem := plan.problem:
         yield from ("", f"Mutable: {', '.join(problem.mutable_files)}")
         yield f"Protected: {', '.join(problem.protected_files) or 'nothing'}"
@@ -58,32 +58,36 @@ def describe(plan: Plan) -> Iterator[str]:
     yield from ("", *_cost(plan))
 
 
-def graph_lines(plan: Plan) -> Iterator[str]:
-    depth = depths(plan.graph)
-    for worker in sorted(plan.workers.values(), key=lambda worker: depth[worker.id]):
-        after = f" ← {', '.join(worker.depends_on)}" if worker.depends_on else ""
-        yield f"{'  ' * min(depth[worker.id], 12)}{worker.id}{after}"
-
-
-def mermaid(plan: Plan) -> Iterator[str]:
-    """Yield the graph for Mermaid. Nodes are numbered, since an id such as `end` or `a--b` means something there."""
-    node = {name: f"w{n}" for n, name in enumerate(plan.workers)}
-    yield "graph LR"
-    yield from (f'  {node[name]}["{name}"]' for name in plan.workers)
-    for worker in plan.workers.values():
-        yield from (f"  {node[name]} --> {node[worker.id]}" for name in worker.depends_on)
+def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:
+    facts = _worker(plan, worker)
+    if worker.candidates:
+        yield f"  {worker.id}: {worker.type}, done by its candidates"
+    else:
+        agent = " ".join(filter(None, (worker.provider, worker.model)))
+        cap = f", up to {dollars(worker.max_budget_usd)} an attempt" if worker.max_budget_usd else ""
+        yield f"  {worker.id}: {worker.type}, {agent}{', with no known price' if is_unpriced else cap}"
+        writes, reaches = (", ".join(facts[key]) or "nothing" for key in ("writes", "network"))
+        yield f"    writes {writes}; reaches {reaches}"
+    if worker.untrusted:
+        yield f"    untrusted: {worker.untrusted}"
+    if facts["needs_approval"]:
+        yield f"    needs approval: {facts['needs_approval']}"
 
 
 def _cost(plan: Plan) -> Iterator[str]:
     """Yield the worst-case cost, and each way in which a bill can pass it."""
-    if reasons := price_warnings(plan.workers.values()):
+    if reasons := price_warnings(plan.job_owners):
         yield from ("Worst-case cost: unknown", *(f"  {reason}" for reason in reasons))
         return
     capped = f" (the fleet's cap is {dollars(plan.max_budget_fleet)})" if plan.max_budget_fleet else ""
     yield f"Worst-case cost: {dollars(worst_case_cost(plan))}{capped}"
-    agents = [worker for worker in plan.workers.values() if worker.provider != "command"]
+    agents = [worker for worker in plan.job_owners if worker.provider != "command"]
     if agents:
         yield "  That is for one run, at list prices, plus the one response by which each attempt can pass its cap."
+    if agents and any(worker.listing and not worker.listing.checklist for worker in plan.nodes):
+        yield "  It counts each list as full, with `max` items."
+    if agents and any(worker.role in ("reviewer", "judge") for worker in plan.workers.values()):
+        yield "  It leaves out what follows `resume --note` or `pick`: your answer starts a new run."
     if any(TYPES[worker.type].public_network for worker in agents):
         yield "  Fees for web searches may come on top."
     if plan.resolver and plan.resolver.provider != "command" and any(w.branch for w in plan.workers.values()):
@@ -93,18 +97,19 @@ def _cost(plan: Plan) -> Iterator[str]:
 def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
     kind, access = TYPES[worker.type], worker.access
     writes: list[str] = []
-    if kind.writes_workspace and not worker.hide_repo and worker.id not in plan.reviewers:
+    if kind.writes_workspace and not worker.hide_repo and worker.role != "reviewer" and worker.id not in plan.reviewers:
         writes += worker.target_files or ["the workspace"]
     if kind.writes_output:
         writes.append("its output folder")
     network = [] if worker.provider == "command" else ["its model provider"]
     if kind.public_network:
         network.append("public hosts")
+    asked = "the plan asks for it" if worker.needs_approval else None
     return {
         "id": worker.id,
         "type": worker.type,
-        "provider": worker.provider,
-        "model": worker.model,
+        "provider": None if worker.candidates else worker.provider,
+        "model": None if worker.candidates else worker.model,
         "depends_on": worker.depends_on,
         "tools": kind.tools,
         "deny_tools": worker.deny_tools,
@@ -113,5 +118,25 @@ def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
         "max_budget_usd": worker.max_budget_usd,
         "branch": worker.branch,
         "untrusted": bool(worker.untrusted),
-        "needs_approval": needs_approval(plan, worker, sandboxed=True),
+        "needs_approval": needs_approval(plan, worker, sandboxed=True) or asked,
+        "role": worker.role,
+        "parent": worker.parent,
+        "item": worker.item,
+        "for_each": _listing(worker),
+        "after": worker.siblings if worker.is_node else (),
+        "when": worker.when and {"from": worker.when.source, "key": worker.when.key, "is": worker.when.values},
+        "optional": worker.optional,
+        "revisions": worker.revisions,
+        "review": worker.reviewers,
+        "candidates": worker.candidates,
+        "judge": worker.judge,
     }
+
+
+def _listing(worker: Worker) -> dict[str, Any] | None:
+    if not (listing := worker.listing):
+        return None
+    source: dict[str, Any] = {"from": worker.sources, "key": listing.key, "within": listing.within}
+    if listing.checklist:
+        source = {"checklist": str(listing.checklist), "entries": entries_of(listing)}
+    return source | {"max": listing.most, "in_order": listing.in_order}

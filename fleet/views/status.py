@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ ITERATION_NOUNS = {"iterative": "round", "autoresearch": "attempt"}  # by type o
 class WorkerRow:
     id: str
     type: str
-    provider: str
+    provider: str | None  # None for a list. A worker with candidates has its winner's
     model: str | None
     status: WorkerStatus
     reason: str | None
@@ -38,6 +39,10 @@ class WorkerRow:
     parent: str | None
     revisions: int
     winner: str | None
+    role: Literal["worker", "list", "candidate", "judge", "reviewer", "fixer"]
+    item: str | None
+    letter: str | None  # by which the judge knows a candidate
+    forgiven: bool  # it did not finish, but it is optional
 
 
 @dataclass
@@ -57,11 +62,15 @@ class IterationRow:
 
 @dataclass
 class Summary:
+    """Counts of the fleet's work. A list counts as its items, and a worker with its crew as one."""
+
     total: int
     running: int
     done: int
-    failed: int
+    failed: int  # less those that are forgiven
     total_cost: float
+    not_needed: int
+    forgiven: int
 
 
 @dataclass
@@ -105,8 +114,9 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
     running = {key for key, folder in folders.items() if alive or folder.alive}
     roster = outline.workers if outline else state.roster.values()
     rows = [_row(each, state, live, running, alive) for each in roster]
+    _show_who_does_the_work(rows)
     cost = round(state.spent + sum(state.open[key].charge(end) for key, end in live.items()), 6)
-    statuses = [row.status for row in rows]
+    counts = Counter("forgiven" if row.forgiven else row.status for row in counted(rows, state))
     loop = state.loop
     return Status(
         fleet=launch.name,
@@ -125,7 +135,15 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
         ),
         total_cost=cost,
         max_budget_fleet=launch.budget,
-        summary=Summary(len(rows), statuses.count("RUNNING"), statuses.count("DONE"), statuses.count("FAILED"), cost),
+        summary=Summary(
+            total=counts.total(),
+            running=counts["RUNNING"],
+            done=counts["DONE"],
+            failed=counts["FAILED"],
+            total_cost=cost,
+            not_needed=counts["NOT_NEEDED"],
+            forgiven=counts["forgiven"],
+        ),
         workers=rows,
         iteration=max((*loop.steps, *loop.iterations), default=0) if launch.type in ITERATION_NOUNS else None,
         lgtm_count=loop.approvals if launch.type == "iterative" else None,
@@ -144,6 +162,24 @@ def status_schema() -> dict[str, Any]:
 
     schema = TypeAdapter(Status).json_schema(mode="serialization")
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "fleet status --json"}
+
+
+def counted(rows: list[WorkerRow], state: State) -> list[WorkerRow]:
+    """Return the rows that stand for a piece of the fleet's work: not a worker's crew, nor a list that has items."""
+    current = [row for row in rows if row.id not in state.dropped and (row.role == "worker" or not row.parent)]
+    parents = {row.parent for row in current}
+    return [row for row in current if row.id not in parents]
+
+
+def awaited_approval(state: State, id: str) -> str | None:
+    """Return what `fleet approve` would cover for this worker. None once a launch has taken it up again."""
+    worker = state.workers.get(id)
+    return worker.asks if worker and worker.needs_person else None
+
+
+def progress_of(status: Status) -> str:
+    """Return how much of the work is done, as in "3/4". What was not needed is no part of it."""
+    return f"{status.summary.done}/{status.summary.total - status.summary.not_needed}"
 
 
 def has_unpriced_work(status: Status) -> bool:
@@ -165,6 +201,15 @@ def _unrecorded_reason(layout: Layout, state: State, alive: bool) -> str | None:
     return FULL if state.is_launched and not alive and disk.is_full(layout.root) else None
 
 
+def _show_who_does_the_work(rows: list[WorkerRow]) -> None:
+    """Take the provider from the rows that run no job on it. A worker with candidates gets its winner's."""
+    by_id, contested = {row.id: row for row in rows}, {row.parent for row in rows if row.role == "candidate"}
+    for row in rows:
+        if row.role == "list" or row.id in contested:
+            winner = by_id.get(row.winner or "")
+            row.provider, row.model = (winner.provider, winner.model) if winner else (None, None)
+
+
 def _row(outline: WorkerOutline, state: State, live: dict[str, End], running: set[str], alive: bool) -> WorkerRow:
     worker, work, choice = state.worker(outline.id), state.attempts_for(outline.id), state.choices.get(outline.id)
     ends = [step.end or live[step.key] for step in worker.steps]
@@ -173,7 +218,9 @@ def _row(outline: WorkerOutline, state: State, live: dict[str, End], running: se
     if any(step.key in running for step in worker.steps) and alive:
         status, reason = "RUNNING", None  # attempts side by side: one's end does not end the others
     elif status == "RUNNING" and not (alive or (last and last.key in running)):
-        status, reason = "WAITING", "its attempt has ended; `fleet run` takes it from there"
+        ended = "its attempt has ended" if last else "its supervisor is gone"
+        status, reason = "WAITING", f"{ended}; `fleet run` takes it from there"
+    contest = state.choices.get(outline.parent or "")
     costs = [end.cost for end in ends if end.cost is not None]
     return WorkerRow(
         id=outline.id,
@@ -196,4 +243,8 @@ def _row(outline: WorkerOutline, state: State, live: dict[str, End], running: se
         parent=outline.parent,
         revisions=work[-1].pins.revision if work else 0,
         winner=choice.winner if choice and choice.winner in state.roster else None,
+        role=outline.role,
+        item=outline.item,
+        letter=next((each.letter for each in contest.entrants if each.id == outline.id), None) if contest else None,
+        forgiven=worker.forgiven,
     )

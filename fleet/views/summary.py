@@ -5,7 +5,7 @@ Advice on the result branch goes by the repository as it is now, and not as the 
 
 import os
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +17,9 @@ from fleet.engine.state import State
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.views.places import place, repository_of
-from fleet.views.status import ITERATION_NOUNS, Status, count_keeps, has_unpriced_work
+from fleet.views.status import ITERATION_NOUNS, Status, awaited_approval, count_keeps, counted, has_unpriced_work
+from fleet.views.tree import TreeNode, tally, tree_of, walk
+from fleet.views.waiting import commands_for_you
 
 _MOST_NAMED = 15
 
@@ -25,16 +27,14 @@ _MOST_NAMED = 15
 def summary(status: Status, state: State) -> Iterator[str]:
     """Yield the lines that end a run: its outcome, cost and time, and then the advice."""
     if status.iteration is None:
-        counts = Counter(row.status.lower() for row in status.workers)
-        ended = [f"{counts[word]} {word}" for word in ("done", "failed", "skipped", "killed") if counts[word]]
-        tally = ", ".join(ended) or "nothing done"
+        work = tally(counted(status.workers, state)) or "nothing done"
     else:
         decided = sum(row.n > 0 for row in status.iterations)
-        tally = count(decided, ITERATION_NOUNS[status.type])
+        work = count(decided, ITERATION_NOUNS[status.type])
     cost = dollars(status.total_cost)
     if has_unpriced_work(status):
         cost = f"cost unknown (a model has no known price; {cost} is counted against the budget)"
-    yield f"{status.fleet} {status.status}: {tally}; {cost}, {duration(status.elapsed_seconds)}"
+    yield f"{status.fleet} {status.status}: {work}; {cost}, {duration(status.elapsed_seconds)}"
     yield from advice(status, state)
 
 
@@ -47,8 +47,10 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     root = place(layout.root)
     if status.reason:
         yield f"Why: {status.reason}"
+    tree = tree_of(status, state)
+    troubled = [node.row for node in _answerable(tree, state) if status.status != "running"]
     for word in ("FAILED", "KILLED", "WAITING", "SKIPPED"):
-        rows = [row for row in status.workers if row.status == word and status.status != "running"]
+        rows = [row for row in troubled if row.status == word]
         yield from (f"  {row.id} {word}: {row.reason}" for row in rows[:_MOST_NAMED])
         if len(rows) > _MOST_NAMED:
             yield f"  and {len(rows) - _MOST_NAMED} more {word}"
@@ -62,18 +64,32 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     yield from _metric(status, state)
     if left_out:
         yield f"See each branch, and what failed: fleet merge {root}"
-    if failed := next((row for row in status.workers if row.status == "FAILED" and row.attempts), None):
+    needed = (node.row for node in walk(tree) if not node.is_excused)
+    if failed := next((row for row in needed if row.status == "FAILED" and row.attempts), None):
         yield f"Read a log: fleet view {root} {failed.id}"
-    asking = [name for name, worker in state.workers.items() if worker.asks]
-    yield from (f"Read what {name} would be given, then: fleet approve {root} {name}" for name in asking)
-    if status.status == "paused" and (os.path.lexists(layout.paused) or not asking):
-        yield f"Go on with: fleet resume {root} [--note TEXT]"
+    yield from commands_for_you(status, state, tree)
     if status.status == "interrupted":
         yield f"Its supervisor is gone. What it had finished is kept; go on with: fleet run {root}"
     if status.status == "killed":
         yield f"Go on with: fleet run {root}"
     if status.status != "running":
         yield from _results(layout, status, state, root)
+
+
+def _answerable(nodes: list[TreeNode], state: State) -> Iterator[TreeNode]:
+    """Yield the nodes whose trouble would be the fleet's, each trouble once: a worker's reason speaks for its crew."""
+    for node in (each for each in nodes if not each.is_excused):
+        row = node.row
+        if row.role != "list":
+            yield node
+            yield from (each for each in node.children if awaited_approval(state, each.row.id))
+            continue
+        items = [each for each in node.children if not row.reason or each.row.reason != row.reason]
+        if awaited_approval(state, row.id):
+            items = [each for each in items if not awaited_approval(state, each.row.id)]
+        if row.reason and not any(each.row.status == row.status for each in items):
+            yield node
+        yield from _answerable(items, state)
 
 
 def _left_out(state: State) -> dict[str, list[str]]:
@@ -139,7 +155,8 @@ def _rounds(layout: Layout, status: Status, state: State) -> Iterator[str]:
 
 def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator[str]:
     if not state.landed:
-        if any(row.branch and row.status == "DONE" for row in status.workers):  # an earlier result may be out of date
+        has_work = any(row.branch and row.status == "DONE" for row in counted(status.workers, state))
+        if has_work and not any(each.needs_person for each in state.workers.values()):  # an earlier result may be stale
             yield f"Build the result branch: fleet merge {root} --apply"
         return
     if _left_out(state) and state.launch.resolver:
@@ -152,7 +169,13 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
             claim += ". It passed once, but the gate is flaky."
         else:
             claim += ", and passes the gate."
-        yield from _result_advice(layout, state, claim)
+        reviewers = [row for row in status.workers if row.role == "reviewer" and not row.parent]
+        lacks_approval = bool(reviewers) and status.stop_reason != "done"
+        if lacks_approval:
+            claim += " The final review has not approved it."
+        elif any(row.status == "DONE" for row in reviewers):
+            claim += " The final review approved it."
+        yield from _result_advice(layout, state, claim, recommended=not lacks_approval)
 
 
 def _result_advice(layout: Layout, state: State, claim: str | None, *, recommended: bool = True) -> Iterator[str]:

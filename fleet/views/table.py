@@ -7,9 +7,18 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fleet.base.text import dollars, duration, one_line
-from fleet.engine.state import Step
-from fleet.views.status import ITERATION_NOUNS, IterationRow, Status, WorkerRow, has_unpriced_work, time_of_step
+from fleet.base.text import dollars, duration, one_line, visible
+from fleet.engine.state import State, Step
+from fleet.views.status import (
+    ITERATION_NOUNS,
+    IterationRow,
+    Status,
+    WorkerRow,
+    has_unpriced_work,
+    progress_of,
+    time_of_step,
+)
+from fleet.views.tree import TreeNode, folded, tree_of, walk
 
 STYLES = {
     **dict.fromkeys(("DONE", "completed", "lgtm", "keep"), "green"),
@@ -17,28 +26,27 @@ STYLES = {
     **dict.fromkeys(("WAITING", "paused", "interrupted", "escalate", "invalid", "rejected"), "yellow"),
     **dict.fromkeys(("FAILED", "failed", "gate_failed", "crash"), "red"),
     **dict.fromkeys(("KILLED", "killed"), "magenta"),
-    **dict.fromkeys(("PENDING", "pending", "SKIPPED", "discard"), "dim"),
+    **dict.fromkeys(("PENDING", "pending", "SKIPPED", "NOT_NEEDED", "discard"), "dim"),
 }
-_URGENCY = ("RUNNING", "WAITING", "FAILED", "KILLED", "PENDING", "SKIPPED", "DONE")
 _RECENT = 12  # iterations
 
 
-def overview(
-    status: Status, *, verbose: bool = False, height: int | None = None, running: Iterable[Step] = ()
-) -> RenderableType:
-    """Return the status as tables. With a `height`, the workers that matter most come first, and the rest are counted.
+def overview(status: Status, state: State, *, verbose: bool = False, height: int | None = None) -> RenderableType:
+    """Return the status as tables. With a `height`, only the workers that matter most are shown.
 
-    Those of the `running` jobs that are fleet's own, such as set-up, have no row, so a line names them.
+    Fleet's own jobs, such as set-up, have no row, so a line names those that run.
     """
     iterations = status.iterations if verbose else status.iterations[-(5 if height else _RECENT) :]
-    workers = status.workers
-    room = max(3, height - len(iterations) - 8) if height else len(workers)
-    if len(workers) > room:
-        workers = sorted(workers, key=lambda row: _URGENCY.index(row.status))[:room]
-    parts: list[RenderableType] = [headline(status), _workers(workers, verbose)]
-    if hidden := len(status.workers) - len(workers):
-        parts.append(Text(f"… and {hidden} more", "dim"))
-    if own := [_own_job(step) for step in running if not step.worker and status.status == "running"]:
+    tree = tree_of(status, state)
+    nodes = list(walk(tree) if verbose else folded(tree))
+    if height and len(nodes) > (room := max(3, height - len(iterations) - 8)):
+        urgent = sorted(nodes, key=lambda node: (node.row.status != "RUNNING", node.urgency))
+        kept = {node.row.id for node in urgent[:room]}
+        nodes = [node for node in nodes if node.row.id in kept]
+    parts: list[RenderableType] = [headline(status), workers_table(nodes, verbose=verbose)]
+    if hidden := sum(1 for _ in walk(tree)) - len(nodes):
+        parts.append(Text(f"… and {hidden} more{'' if height else ', which --verbose shows'}", "dim"))
+    if own := [_own_job(step) for step in state.open.values() if not step.worker and status.status == "running"]:
         parts.append(Text(f"Running: {', '.join(own)}", STYLES["RUNNING"], no_wrap=True, overflow="ellipsis"))
     if iterations:
         parts += [Text(), _iterations(status, iterations)]
@@ -48,7 +56,7 @@ def overview(
 def headline(status: Status) -> Text:
     cap = f" of {dollars(status.max_budget_fleet)}" if status.max_budget_fleet else ""
     if status.iteration is None:
-        progress = f"{status.summary.done}/{status.summary.total} done"
+        progress = f"{progress_of(status)} done"
     else:
         progress = f"{ITERATION_NOUNS[status.type]} {status.iteration}"
     facts = [progress, total_of(status) + cap, duration(status.elapsed_seconds)]
@@ -75,6 +83,11 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, wrap:
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(one_line(cell, 2000)) for cell in row))
     return table
+
+
+def quoted_lines(text: str) -> list[str]:
+    """Return an agent's text with a bar before each line, so that none can pass for fleet's own."""
+    return [f"│ {line}" for line in visible(text.strip() or "(nothing)").expandtabs(4).split("\n")]
 
 
 def total_of(status: Status) -> str:
@@ -104,19 +117,24 @@ def _own_job(step: Step) -> str:
     return f"{name} ({time_of_step(step)})"
 
 
-def _workers(workers: list[WorkerRow], verbose: bool) -> Table:
-    on_nodes = any(row.node for row in workers)
+def workers_table(nodes: Sequence[TreeNode], *, verbose: bool = False) -> Table:
+    on_nodes = any(each.row.node for each in nodes)
 
-    def cells(row: WorkerRow) -> list[str | Text]:
-        name = Text.assemble(row.id, (" (untrusted)" if row.untrusted else "", "yellow"))
-        details = [row.type, agent_of(row), f"{row.input_tokens}/{row.output_tokens}"] if verbose else []
+    def cells(each: TreeNode) -> list[str | Text]:
+        row = each.row
+        name = Text.assemble("  " * each.depth, each.name, (" (untrusted)" if row.untrusted else "", "yellow"))
+        details = (
+            [row.type, agent_of(row), f"{row.input_tokens}/{row.output_tokens}" if row.attempts else ""]
+            if verbose
+            else []
+        )
         node = [(row.node or "")[:8]] if on_nodes else []
         figures = [str(row.attempts or ""), cost_of(row), time_of(row)]
-        return [name, styled(row.status), *details, *node, *figures, row.reason or row.last_msg or ""]
+        return [name, Text(row.status, STYLES[each.tone]), *details, *node, *figures, each.note]
 
     details = ["type", "agent", "tokens in/out"] if verbose else []
     details += ["node"] if on_nodes else []
-    return grid(["worker", "status", *details, "tries", "cost", "time", "latest"], map(cells, workers), wrap=verbose)
+    return grid(["worker", "status", *details, "tries", "cost", "time", "latest"], map(cells, nodes), wrap=verbose)
 
 
 def _iterations(status: Status, iterations: list[IterationRow]) -> Table:

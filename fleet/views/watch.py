@@ -65,10 +65,11 @@ class Watch:
     def _plan_outline(self) -> Launched:
         from fleet.lifecycle.load import load_plan
         from fleet.lifecycle.outline import outline
+        from fleet.tasks.fingerprints import expected_plan
 
         text = read_text(self.layout.plan.resolve(), 2**24)
         if self._planned is None or self._planned[0] != text:
-            self._planned = text, outline(load_plan(self.layout, self.state))
+            self._planned = text, outline(expected_plan(load_plan(self.layout, self.state), self.state))
         return self._planned[1]
 
 

@@ -89,6 +89,7 @@ async def test_approval_shows_what_it_covers_and_covers_only_that(tmp_path):
     fleet, asked = Written(tmp_path, ["web", "fix"], untrusted=["web", "fix"]), []
     fleet.layout.output("web").mkdir(parents=True)
     fleet.layout.result("web").write_text(HOSTILE)
+    fleet.finish(fleet.start("web"))
     fleet.add(Asked("fix", "one", "waiting for approval: it has a shell"))
     async with dashboard(fleet.layout, asked).run_test(size=(100, 50)) as pilot:
         shown = await screen(pilot, "a")

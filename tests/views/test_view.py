@@ -28,7 +28,7 @@ def test_the_table_names_fleets_own_jobs_and_marks_a_total_that_is_not_known(tmp
         fleet.add(Intent(f"own/{title}/1", title, None, cap=0, slot=0, pins=Pins(owner)))
     state, console = fleet.journal.state, Console(width=80)
     with console.capture() as captured:
-        console.print(overview(status_of(fleet.layout, state, pid=1), running=state.open.values()))
+        console.print(overview(status_of(fleet.layout, state, pid=1), state))
     assert "cost unknown, counted as $1.00" in captured.get()
     assert re.search(r"^Running: setup \(\S+\), the check of a \(\S+\)$", captured.get(), re.MULTILINE)
 

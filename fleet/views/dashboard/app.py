@@ -15,11 +15,14 @@ from fleet.base.errors import FleetError
 from fleet.base.text import one_line, visible
 from fleet.engine.state import UNFINISHED
 from fleet.runner.job import JobFolder
+from fleet.views import candidates
+from fleet.views.approval import briefing, tokens_asked
 from fleet.views.dashboard import Actions, lines
-from fleet.views.dashboard.approval import briefing
 from fleet.views.dashboard.widgets import Confirm, LogTail, Roster
+from fleet.views.places import repository_of
 from fleet.views.status import Status
 from fleet.views.summary import advice
+from fleet.views.tree import TreeNode
 from fleet.views.watch import Watch
 
 _REFRESH = 0.5  # seconds
@@ -66,6 +69,7 @@ class Dashboard(App[None]):
         self.roster, self._tail = Roster(), LogTail()
         self._offered: set[str] = set()
         self._advised: tuple[object, list[str]] = None, []
+        self._compared: tuple[TreeNode | None, str] = None, ""
 
     def compose(self) -> ComposeResult:
         yield from (self._heading, self.roster, self._above, self._title, self._tail, self._next, Footer())
@@ -102,9 +106,9 @@ class Dashboard(App[None]):
         width, height = self.size
         loop = self._loop_lines(width, height)
         steps = steps[:1] + steps[1:][-(height // 8) :]
-        self._heading.update(lines.heading(self.status, width - 2))
+        self._heading.update(lines.heading(self.status, self._source.state, width - 2))
         room = max(3, (height - 3 - len(loop) - len(steps)) * 3 // 5)
-        self.roster.show(lines.rows_of(self.status, self._source), room)
+        self.roster.show(lines.rows_of(self.status, self._source, room), room)
         _fill(self._above, loop)
         _fill(self._next, steps)
         self._show_log(width, room)
@@ -128,7 +132,16 @@ class Dashboard(App[None]):
         title = Text.assemble((row.id, "bold"), (f"  {one_line(row.about)}{place}", "dim"))
         _fill(self._title, [lines.rule(title, width)])
         paths = [JobFolder(self._source.layout.job(step.key)).log for step in self._source.recent.get(row.id, ())]
-        self._tail.show(row.id, paths, visible(row.latest) or "Nothing is logged yet.")
+        otherwise = self._comparison(row.node) if row.node and candidates.has_competed(row.node) else row.latest
+        self._tail.show(row.id, paths, visible(otherwise) or "Nothing is logged yet.")
+
+    def _comparison(self, node: TreeNode) -> str:
+        """Return a worker's candidates side by side. That takes git, so it is redone only when they change."""
+        if node != self._compared[0]:
+            layout, state = self._source.layout, self._source.state
+            comparison = candidates.comparison_of(node, layout, state, repository_of(layout, state))
+            self._compared = node, "\n".join(candidates.describe(comparison))
+        return self._compared[1]
 
     def _available_actions(self) -> set[str]:
         status, row = self.status, self.roster.selected
@@ -138,8 +151,8 @@ class Dashboard(App[None]):
             "resume": active and (status.paused or status.status == "interrupted"),
             "kill_all": active,
             "attach": row and row.status == "RUNNING",
-            "approve": row and row.is_worker and active and self._source.state.worker(row.id).asks,
-            "kill": row and row.is_worker and active and row.status in UNFINISHED,
+            "approve": row and row.node and active and tokens_asked(self._source.state, row.id),
+            "kill": row and row.node and active and row.status in UNFINISHED,
         }
         return {"move", "page", *(action for action, offered in offers.items() if offered)}
 
@@ -183,11 +196,11 @@ class Dashboard(App[None]):
 
     def action_approve(self) -> None:
         id, source = self._selected_id, self._source
-        asked = source.state.worker(id).asks
+        asked = tokens_asked(source.state, id)
 
         def answered(yes: bool | None) -> None:
             self.tick()
-            if yes and source.state.worker(id).asks == asked:
+            if yes and tokens_asked(source.state, id) == asked:
                 self._act("approve", id)
             elif yes:
                 self._tell(f"What {id} asks for has changed meanwhile, so it was not approved.", failed=True)

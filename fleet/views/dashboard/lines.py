@@ -7,14 +7,15 @@ from typing import NamedTuple
 from rich.text import Text
 
 from fleet.base.text import clock, dollars, duration, one_line, visible
+from fleet.engine.state import State
 from fleet.runner import log
 from fleet.views.curve import Curve
-from fleet.views.status import Status, count_keeps, time_of_step
+from fleet.views.status import Status, count_keeps, counted, progress_of, time_of_step
 from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of, total_of
+from fleet.views.tree import URGENCY, TreeNode, by_urgency, tree_of, walk, word_for
 from fleet.views.watch import Watch
 
-_MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○", "SKIPPED": "-"}
-_URGENCY = ("WAITING", "FAILED", "RUNNING", "KILLED", "PENDING", "SKIPPED", "DONE")
+_MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○"}  # else "-"
 _LOG_STYLES = {"tool": "cyan", "error": "red", "refused": "red", "say": "", "fleet": ""}  # the rest is dim
 _POINTS = {"baseline": "●", "keep": "●", "discard": "∘"}
 _LABEL = " untrusted"
@@ -30,17 +31,39 @@ class Row(NamedTuple):
     time: str = ""
     about: str = "fleet's own job"
     untrusted: bool = False
-    is_worker: bool = False
+    node: TreeNode | None = None  # None unless it is a worker
+
+    @property
+    def name(self) -> str:
+        return "  " * self.node.depth + self.node.name if self.node else self.id
+
+    @property
+    def urgency(self) -> int:
+        return self.node.urgency if self.node else URGENCY.index(self.status)
 
 
-def rows_of(status: Status, watch: Watch) -> list[Row]:
+def rows_of(status: Status, watch: Watch, room: int) -> list[Row]:
+    """Return the tree, and then fleet's own jobs. When they do not all fit, those that need a look come first."""
+    tree, own = tree_of(status, watch.state), _own_rows(status, watch)
+    fits = sum(1 for _ in walk(tree)) + len(own) <= room
+    groups = [
+        *(list(map(_worker_row, walk([top]))) for top in (tree if fits else by_urgency(tree))),
+        *([row] for row in own),
+    ]
+    return [row for group in (groups if fits else sorted(groups, key=lambda group: group[0].urgency)) for row in group]
+
+
+def _worker_row(node: TreeNode) -> Row:
+    row = node.row
+    tries = f"{row.attempts} starts" if row.attempts > 1 else None
+    belongs = f"{'item' if row.role == 'worker' else row.role} of {row.parent}" if row.parent else None
+    about = " · ".join(filter(None, (belongs, row.type, agent_of(row), tries, node_of(row))))
+    return Row(row.id, row.status, node.note, cost_of(row), time_of(row), about, row.untrusted, node)
+
+
+def _own_rows(status: Status, watch: Watch) -> list[Row]:
     rows = []
-    for each in status.workers:
-        tries = f"{each.attempts} starts" if each.attempts > 1 else None
-        about = " · ".join(filter(None, (each.type, agent_of(each), tries, node_of(each))))
-        latest = each.reason or watch.state.left_out.get(each.id) or each.last_msg or ""
-        rows.append(Row(each.id, each.status, latest, cost_of(each), time_of(each), about, each.untrusted, True))
-    workers = {row.id for row in rows}
+    workers = {row.id for row in status.workers}
     for title, (*_, step) in ((title, steps) for title, steps in watch.recent.items() if title not in workers):
         if step.end:
             word = {"ok": "DONE", "killed": "KILLED"}.get(step.end.cause, "FAILED")
@@ -52,11 +75,7 @@ def rows_of(status: Status, watch: Watch) -> list[Row]:
     return rows
 
 
-def by_urgency(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: _URGENCY.index(row.status))
-
-
-def heading(status: Status, width: int) -> Text:
+def heading(status: Status, state: State, width: int) -> Text:
     """Return the two top lines. However narrow the terminal, the warning and the cost stay whole."""
     title = Text.assemble((one_line(status.fleet, width // 3), "bold"), "  ", styled(status.status))
     if status.paused and status.status != "paused":
@@ -64,7 +83,10 @@ def heading(status: Status, width: int) -> Text:
     title.append(f"  {status.type} · {duration(status.elapsed_seconds)}", "dim")
     alarm = Text.assemble((" NO SANDBOX ", "bold white on red")) if status.sandbox == "none" else Text()
     return Text("\n").join(
-        [_left_and_right(title, alarm, width), _left_and_right(_progress(status), _cost(status, width // 6), width)]
+        [
+            _left_and_right(title, alarm, width),
+            _left_and_right(_progress(status, state), _cost(status, width // 6), width),
+        ]
     )
 
 
@@ -73,7 +95,7 @@ def _left_and_right(left: Text, right: Text, width: int) -> Text:
     return Text.assemble(left, " ", right)
 
 
-def _progress(status: Status) -> Text:
+def _progress(status: Status, state: State) -> Text:
     if status.type == "iterative":
         return Text(f"round {status.iteration}")
     if status.type == "autoresearch":
@@ -82,10 +104,10 @@ def _progress(status: Status) -> Text:
             line.append(f" · best {status.best_metric:.6g}")
             line.append(f" ± {status.best_spread:.2g}" if status.best_spread else "", "dim")
         return line
-    counts = Counter(row.status for row in status.workers)
-    line = Text(f"{counts['DONE']}/{len(status.workers)} done")
-    for word in ("FAILED", "WAITING", "RUNNING"):
-        line.append(f"  {counts[word]} {word.lower()}" if counts[word] else "", STYLES[word])
+    counts = Counter(row.status for row in counted(status.workers, state) if not row.forgiven)
+    line = Text(f"{progress_of(status)} done")
+    for word in ("FAILED", "WAITING", "RUNNING", "NOT_NEEDED"):
+        line.append(f"  {counts[word]} {word_for(word)}" if counts[word] else "", STYLES[word])
     return line
 
 
@@ -100,22 +122,22 @@ def _cost(status: Status, cells: int) -> Text:
 
 
 def name_width(rows: Sequence[Row], width: int) -> int:
-    return min(width * 2 // 5, max((len(row.id) + len(_LABEL) * row.untrusted for row in rows), default=0))
+    return min(width * 2 // 5, max((len(row.name) + len(_LABEL) * row.untrusted for row in rows), default=0))
 
 
-def row_line(row: Row, names: int, width: int) -> Text:
-    label, style = _LABEL * row.untrusted, STYLES[row.status]
-    name = Text.assemble(
-        (one_line(row.id, max(2, names - len(label))), "" if row.is_worker else "dim"), (label, "yellow")
-    )
+def row_line(row: Row, names: int, statuses: int, width: int) -> Text:
+    label, tone = _LABEL * row.untrusted, row.node.tone if row.node else row.status
+    style, name = STYLES[tone], Text(row.name, "" if row.node else "dim")
+    name.truncate(max(2, names - len(label)), overflow="ellipsis")
+    name = Text.assemble(name, (label, "yellow"))
     name.truncate(names, pad=True)
     line = Text.assemble(
-        (f" {_MARKS[row.status]} ", style),
+        (f" {_MARKS.get(row.status, '-')} ", style),
         name,
-        (f"  {row.status.lower():7}", style),
+        (f"  {word_for(row.status):{statuses}}", style),
         f" {row.cost:>7} ",
         (f"{row.time:>6}  ", "dim"),
-        (one_line(row.latest), style if row.status in ("FAILED", "WAITING") else "dim"),
+        (one_line(row.latest), style if tone in ("FAILED", "WAITING") else "dim"),
     )
     line.truncate(width - 1, overflow="ellipsis")
     line.truncate(width, pad=True)

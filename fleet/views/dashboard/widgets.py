@@ -44,10 +44,10 @@ class Roster(Widget):
         return self.rows[self.at] if self.rows else None
 
     def show(self, rows: list[Row], room: int) -> None:
-        """Show these rows. When they do not all fit, those that need a look come first."""
-        self.rows = rows if len(rows) <= room else lines.by_urgency(rows)
+        """Show these rows. At first the most urgent is selected, or the one below it that has a log to show."""
+        self.rows = rows
         if rows and not any(row.id == self._chosen for row in rows):
-            self._chosen = lines.by_urgency(rows)[0].id
+            self._chosen = min(rows, key=lambda row: (row.urgency, row.status != "WAITING" and not row.time)).id
         self.styles.height = min(room, len(rows))
         self.refresh()
 
@@ -60,7 +60,8 @@ class Roster(Widget):
         at, (width, height) = self.at, self.size
         self._top = max(0, min(self._top, at, len(self.rows) - height), at - height + 1)
         names = lines.name_width(self.rows, width)
-        shown = [lines.row_line(row, names, width) for row in self.rows[self._top : self._top + height]]
+        statuses = max([len("running"), *(len(row.status) for row in self.rows)])
+        shown = [lines.row_line(row, names, statuses, width) for row in self.rows[self._top : self._top + height]]
         if 0 <= at - self._top < len(shown):
             line = shown[at - self._top]
             shown[at - self._top] = Text.assemble(("▌", "cyan"), line[1:], style="on #262c36")

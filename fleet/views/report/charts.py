@@ -8,8 +8,8 @@ from fleet.base.text import dollars, duration, one_line
 from fleet.engine.state import Step
 from fleet.spec.graph import depths, sort
 from fleet.views.curve import Axis
-from fleet.views.report.facts import URGENCY, Report
-from fleet.views.table import cost_of
+from fleet.views.report.facts import Report
+from fleet.views.tree import TreeNode, cost_in_all, walk, word_for
 
 NODE_WIDTH, NODE_HEIGHT = 180, 46
 _COLUMN, _ROW = NODE_WIDTH + 44, NODE_HEIGHT + 16
@@ -67,7 +67,7 @@ class Plot(NamedTuple):
 
 def graph(report: Report) -> Graph | None:
     """Lay out the workers, dependencies on the left. A column that is too tall keeps the workers that need a look."""
-    rows = {row.id: row for row in report.status.workers}
+    tree = {node.row.id: node for node in report.nodes}
     needs = _needs(report)
     if not any(needs.values()):
         return None
@@ -82,15 +82,14 @@ def graph(report: Report) -> Graph | None:
     for at, names in sorted(columns.items()):
         rest: list[str] = []
         if len(names) > _TALLEST:
-            names.sort(key=lambda name: URGENCY.index(rows[name].status) if name in rows else -1)
+            names.sort(key=lambda name: tree[name].urgency if name in tree else -1)
             names, rest = names[: _TALLEST - 1], names[_TALLEST - 1 :]
         names.sort(key=lambda name: sum(nodes[other].y for other in needs[name]) / max(1, len(needs[name])))
         spare = height // _ROW - len(names) - bool(rest)  # an edge that skips a column needs the rows in line
         x, top = at * _COLUMN + 1, (spare // 2 if skips else spare / 2) * _ROW + 6
         for place, name in enumerate(names):
-            if row := rows.get(name):
-                note = " · ".join(filter(None, (row.status.lower(), cost_of(row) if row.cost else report.time_of(row))))
-                nodes[name] = Box(x, top + place * _ROW, name, note, row.status, row.untrusted)
+            if node := tree.get(name):
+                nodes[name] = Box(x, top + place * _ROW, name, _note(report, node), node.tone, node.row.untrusted)
             else:
                 nodes[name] = Box(x, top + place * _ROW, "result branch", f"{landed} landed", "baseline")
         nodes |= dict.fromkeys(rest, Box(x, top + len(names) * _ROW, f"and {len(rest)} more", "", "PENDING"))
@@ -98,19 +97,39 @@ def graph(report: Report) -> Graph | None:
     return Graph(len(columns) * _COLUMN - 42, height, list(dict.fromkeys(nodes.values())), list(edges))
 
 
+def _note(report: Report, node: TreeNode) -> str:
+    row, below = node.row, [each.row for each in node.children]
+    words = [word_for(row.status), cost_in_all([node]) or report.time_of(row)]
+    if row.role == "list" and below:
+        words[0] = f"{sum(each.status == 'DONE' for each in below)} of {len(below)} done"
+    elif candidates := sum(each.role == "candidate" for each in below):
+        words.insert(1, f"best of {candidates}")
+    return " · ".join(filter(None, words))
+
+
 def _needs(report: Report) -> dict[str, list[str]]:
-    """Return each node's dependencies: the plan's, the reviewer's on the builders, and the result branch's."""
-    workers = report.outline.workers
-    needs = {worker.id: list(worker.depends_on) for worker in workers}
+    """Return each node's dependencies: the plan's, a loop's reviewer's, the result branch's and the final review's.
+
+    A list that grows at run time is one node, and so is a worker with its crew.
+    """
+    outline, lists = report.outline.workers, {each.id for each in report.outline.workers if each.role == "list"}
+    node_for = {row.id: row.parent for row in report.status.workers if row.parent in lists}
+    workers = [each for each in outline if each.role in ("worker", "list") and each.id not in node_for]
+    needs = {worker.id: [name for name in worker.depends_on if name not in node_for] for worker in workers}
     reviewers = [worker.id for worker in workers if worker.type == "reviewer"]
     if report.status.type == "iterative" and len(reviewers) == 1:
         feeding = {other for others in needs.values() for other in others}
         if reviewers[0] not in feeding:
             needs[reviewers[0]] += [name for name in needs if name not in (*feeding, reviewers[0])]
-    if landed := [name for name, why in report.state.left_out.items() if not why and name in needs]:
+    kept = dict.fromkeys(node_for.get(name) or name for name, why in report.state.left_out.items() if not why)
+    if landed := [name for name in kept if name in needs]:
         built_upon = {other for name in landed for other in needs[name]}
         needs[_RESULT] = [name for name in landed if name not in built_upon]
-    return needs
+    awaited = {other for others in needs.values() for other in others}
+    ends = [name for name in needs if name not in awaited]
+    final = [each.id for each in outline if each.role == "reviewer" and not each.parent]
+    needs |= {name: [_RESULT] if _RESULT in needs else ends for name in final}
+    return needs | {each.id: final for each in outline if each.role == "fixer"}
 
 
 def _edge(start: Box, end: Box) -> str:
@@ -128,7 +147,7 @@ def _edge(start: Box, end: Box) -> str:
 
 
 def timeline(report: Report) -> Timeline | None:
-    """Lay out a lane for each worker and each kind of fleet's own jobs. Long waits, such as a pause, are cut short."""
+    """Lay out a lane for each worker, long list and kind of fleet's own jobs. Long waits are cut short."""
     steps = [step for step in report.state.steps.values() if not step.never_started]
     if not steps:
         return None
@@ -139,10 +158,13 @@ def timeline(report: Report) -> Timeline | None:
         spans.append((step, step.started_at - origin - cut, report.seconds(step)))
     whole = max(0.1, busy_until - origin - cut)
     lanes = defaultdict(list)
+    lane_of = {each.row.id: top.row.id for top in report.tree if top.is_long_list for each in walk(top.children)}
     for step, start, length in spans:
         cost = f", {dollars(step.end.cost)}" if step.end and step.end.cost else ""
         title = f"{step.key}: {duration(length)}{cost}"
-        lanes[step.title].append(Bar(100 * start / whole, max(0.3, 100 * length / whole), _tone(step), title))
+        lanes[lane_of.get(step.title, step.title)].append(
+            Bar(100 * start / whole, max(0.3, 100 * length / whole), _tone(step), title)
+        )
     notes = []
     if any(_tone(step) == "PENDING" for step in steps):
         notes.append("Grey bars are fleet's own jobs: set-up, checks, gates and evals.")
@@ -155,7 +177,8 @@ def timeline(report: Report) -> Timeline | None:
 
 
 def _thinned(bars: list[Bar]) -> list[Bar]:
-    """Return the bars, less any that would be drawn on top of another."""
+    """Return the bars, less any that would be drawn on top of another. Failures come last, to be seen."""
+    bars = sorted(bars, key=lambda bar: bar.tone == "FAILED")
     if len(bars) <= _MOST_BARS:
         return bars
     return list({(round(bar.x * 3), round(bar.width), bar.tone): bar for bar in bars}.values())

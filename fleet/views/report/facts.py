@@ -1,11 +1,15 @@
-"""All that a report says, gathered once: from the journal, the jobs' folders and git. It needs no fleet.json."""
+"""All that a report says, gathered once: from the journal, the jobs' folders and git.
 
+Only the declared `outputs` need fleet.json.
+"""
+
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
@@ -13,20 +17,25 @@ from fleet.base.layout import Layout
 from fleet.base.text import count, dollars, duration, one_line
 from fleet.engine.events import Launched
 from fleet.engine.state import State, Step
+from fleet.lifecycle.load import load_plan
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Change, Repository
 from fleet.runner.job import JobFolder
+from fleet.spec.growth import grown
 from fleet.views.audit_facts import FOLDER_GONE, LOG_FULL, Flag, flags_of, job_records
+from fleet.views.candidates import Comparison, comparison_of, has_competed
 from fleet.views.curve import Curve
-from fleet.views.merge import runs_as_you, size_of
+from fleet.views.merge import before_fixes, runs_as_you, size_of
 from fleet.views.places import place, repository_of
-from fleet.views.status import ITERATION_NOUNS, Status, WorkerRow, count_keeps, has_unpriced_work
+from fleet.views.status import ITERATION_NOUNS, Status, WorkerRow, count_keeps, counted, has_unpriced_work, progress_of
 from fleet.views.summary import advice
+from fleet.views.tree import TreeNode, by_urgency, reviews_by_reviewer, tally, tree_of, walk, word_for
 from fleet.views.watch import Watch
 
-URGENCY = ("FAILED", "WAITING", "KILLED", "RUNNING", "SKIPPED", "PENDING", "DONE")
+T = TypeVar("T")
 _MOST_DIFFS, _MOST_TEXTS = 60, 200
 _PATCH_LIMIT, _PATCHES_LIMIT, _TEXT_LIMIT = 200_000, 1_500_000, 12_000
+_OUTPUT_LIMIT, _OUTPUTS_LIMIT = 100_000, 1_000_000
 
 
 class Figure(NamedTuple):
@@ -47,9 +56,9 @@ class Diff(NamedTuple):
 
 
 class Writing(NamedTuple):
-    """A review, or a worker's final message."""
+    """A review, a worker's final message, or a file that it saved."""
 
-    title: str  # fleet's own words
+    title: str
     outcome: str
     untrusted: bool
     text: str
@@ -63,11 +72,14 @@ class Report:
     curve: Curve
     made_at: float
     next_steps: list[str]
+    tree: list[TreeNode]  # with those that need a look first
     flagged: list[Flag] = field(default_factory=list)
     refused: list[tuple[str, str]] = field(default_factory=list)  # who, and why
     result: Diff | None = None  # from the base to all that was kept
     diffs: list[Diff] = field(default_factory=list)  # of each worker, round or attempt
     reviews: list[Writing] = field(default_factory=list)  # the latest first
+    outputs: list[Writing] = field(default_factory=list)
+    choices: list[Comparison] = field(default_factory=list)
     messages: list[Writing] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
 
@@ -80,9 +92,8 @@ class Report:
         return any(row.untrusted for row in self.status.workers)
 
     @property
-    def workers(self) -> list[WorkerRow]:
-        """The workers' rows, with those that need a look first."""
-        return sorted(self.status.workers, key=lambda row: URGENCY.index(row.status))
+    def nodes(self) -> list[TreeNode]:
+        return list(walk(self.tree))
 
     @property
     def to_read(self) -> list[str]:
@@ -103,8 +114,8 @@ class Report:
         status = self.status
         yield from self._metrics()
         if status.iteration is None:
-            others = Counter(row.status.lower() for row in self.workers if row.status != "DONE")
-            yield Figure("Workers done", f"{status.summary.done} of {status.summary.total}", _tally(others))
+            others = tally(row for row in counted(status.workers, self.state) if row.status != "DONE")
+            yield Figure("Workers done", progress_of(status).replace("/", " of "), others)
         else:
             outcomes = Counter(row.outcome.replace("_", " ") for row in status.iterations if row.n)
             yield Figure(f"{self.noun.title()}s", str(outcomes.total()), _tally(outcomes))
@@ -140,7 +151,8 @@ class Report:
 def gather(layout: Layout) -> Report:
     watch = Watch(layout)
     status, state = watch.read(), watch.state
-    report = Report(status, state, watch.outline, watch.curve, time.time(), list(_next_steps(status, state)))
+    tree, repository = by_urgency(tree_of(status, state)), repository_of(layout, state)
+    report = Report(status, state, watch.outline, watch.curve, time.time(), list(_next_steps(status, state)), tree)
     incomplete = 0
     for job in job_records(layout, state):
         report.flagged += flags_of(job)
@@ -151,9 +163,14 @@ def gather(layout: Layout) -> Report:
         report.omissions.append(f"{logs}, so flagged commands and refused connections may be missing.")
     report.refused = list(dict.fromkeys(report.refused))
     report.flagged = list({(flag.who, flag.command): flag for flag in report.flagged}.values())
-    _add_writings(report, layout)
+    for add in (_add_round_reviews, _add_reviews, _add_messages, _add_outputs):
+        add(report, layout)
+    contests = _first(report, list(filter(has_competed, report.nodes)), "Candidates", "workers")
+    report.choices = [comparison_of(node, layout, state, repository) for node in contests]
+    for choice in report.choices:
+        choice.reasons = _clipped(choice.reasons[: _TEXT_LIMIT + 1])
     try:
-        if repository := repository_of(layout, state):
+        if repository:
             _add_diffs(report, repository)
         elif state.launch.in_git:
             report.omissions.append("The repository is gone, so there are no diffs.")
@@ -173,23 +190,87 @@ def _next_steps(status: Status, state: State) -> Iterator[str]:
         yield f"Follow it: fleet status {root} --watch"
 
 
-def _add_writings(report: Report, layout: Layout) -> None:
-    """Add the reviews and final messages, from the jobs' own folders, which no worker can rewrite later."""
+def _first(report: Report, things: list[T], what: str, of: str) -> list[T]:
+    """Return as many things as a report shows, and note it if there are more."""
+    if len(things) > _MOST_TEXTS:
+        report.omissions.append(f"{what} are shown for {_MOST_TEXTS} of {len(things)} {of}.")
+    return things[:_MOST_TEXTS]
+
+
+def _add_round_reviews(report: Report, layout: Layout) -> None:
+    """Add a loop's reviews. Like all texts here they come from the jobs' folders, which no worker can rewrite later."""
     state = report.state
-    for row in reversed(report.status.iterations[-_MOST_TEXTS:]):
-        kept = (layout.job(step.key) / "review.md" for step in reversed(state.loop.steps.get(row.n, [])))
-        if text := next(filter(None, (read_text(path, _TEXT_LIMIT + 1) for path in kept)), None):
-            report.reviews.append(Writing(f"Round {row.n}", row.outcome, report.untrusted, _clipped(text)))
-    if report.status.type == "iterative" and (rounds := len(report.status.iterations)) > _MOST_TEXTS:
-        report.omissions.append(f"Reviews are shown for the last {_MOST_TEXTS} of {rounds} rounds.")
-    started = [row for row in report.workers if row.attempts and report.status.type != "autoresearch"]
-    for worker in started[:_MOST_TEXTS]:
-        folder = JobFolder(layout.job(state.worker(worker.id).steps[-1].key))
-        text = read_text(folder.message, _TEXT_LIMIT + 1) or ""
-        if text.strip() and not (folder.path / "review.md").exists():
-            report.messages.append(Writing(worker.id, worker.status, worker.untrusted, _clipped(text)))
-    if len(started) > _MOST_TEXTS:
-        report.omissions.append(f"Final messages are shown for {_MOST_TEXTS} of {len(started)} workers.")
+    outcomes = {each.key: each.outcome for reviews in state.reviews.values() for each in reviews.values()}
+    rounds = report.status.iterations[::-1] if report.status.type == "iterative" else []
+    for row in _first(report, rounds, "Reviews", "rounds"):
+        steps = state.loop.steps.get(row.n, [])
+        latest = {step.title: (step.key, text) for step in steps if (text := _review_in(layout, step.key))}
+        for reviewer, (key, text) in latest.items():
+            title, outcome = f"Round {row.n}", row.outcome
+            if len(latest) > 1:
+                title, outcome = f"{title}, {reviewer}", outcomes.get(key, outcome)
+            report.reviews.append(Writing(title, outcome, report.untrusted, text))
+
+
+def _add_reviews(report: Report, layout: Layout) -> None:
+    """Add the final review, and then the reviews of workers, those with an objection first."""
+    given = reviews_by_reviewer(report.state)
+    reviewers = [node.row for node in report.nodes if node.row.role == "reviewer" and node.row.id in given]
+    reviewers.sort(key=lambda row: (bool(row.parent), all(each.outcome == "lgtm" for each in given[row.id])))
+    for row in _first(report, reviewers, "Reviews", "reviewers"):
+        for n, review in reversed(list(enumerate(given[row.id], 1))):
+            title = f"{row.id} on {row.parent or 'the merged result'}"
+            title += f", {n} of {len(given[row.id])}" if len(given[row.id]) > 1 else ""
+            report.reviews.append(Writing(title, review.outcome, row.untrusted, _review_in(layout, review.key)))
+
+
+def _review_in(layout: Layout, key: str) -> str:
+    folder = JobFolder(layout.job(key))
+    texts = (read_text(path, _TEXT_LIMIT + 1) for path in (folder.answer, folder.path / "review.md"))
+    return _clipped(next(filter(None, texts), ""))
+
+
+def _add_messages(report: Report, layout: Layout) -> None:
+    """Add the final messages, but not a reviewer's or a judge's, which have their own place."""
+    nodes = report.nodes if report.status.type != "autoresearch" else []
+    started = [node for node in nodes if node.row.attempts and not (node.row.role == "judge" and node.tone == "DONE")]
+    started.sort(key=lambda node: node.depth > 0 and node.tone != "FAILED")  # or items would crowd out the rest
+    folders = ((node, JobFolder(layout.job(report.state.worker(node.row.id).steps[-1].key))) for node in started)
+    authors = [(node, folder) for node, folder in folders if not (folder.path / "review.md").exists()]
+    for node, folder in _first(report, authors, "Final messages", "workers"):
+        if text := _clipped(read_text(folder.message, _TEXT_LIMIT + 1) or ""):
+            report.messages.append(Writing(node.name, node.row.status, node.row.untrusted, text))
+
+
+def _add_outputs(report: Report, layout: Layout) -> None:
+    """Add the files that finished workers' `outputs` name. The last workers come first, since they sum up the rest."""
+    state, room = report.state, _OUTPUTS_LIMIT
+    if not any(files.keys() - {"result.md", "review.md"} for files in state.saved.values()):
+        return
+    try:
+        plan = grown(load_plan(layout, state), state.items)
+    except FleetError:
+        report.omissions.append("The plan does not load, so its declared outputs are not shown.")
+        return
+    done = [each for each in reversed(plan.nodes) if each.outputs and state.worker(each.id).status == "DONE"]
+    files = [
+        (worker, name)
+        for worker in sorted(done, key=lambda each: bool(each.parent))
+        for name in sorted(state.saved.get(layout.name_of(layout.output(worker.id)), ()))
+        if any(map(Path(name).is_relative_to, worker.outputs))
+    ]
+    for worker, name in _first(report, files, "Outputs", "files"):
+        text = _output(layout.output(worker.id) / name, max(_TEXT_LIMIT // 10, min(room, _OUTPUT_LIMIT)))
+        room -= len(text)
+        report.outputs.append(Writing(f"{worker.id}: {one_line(name)}", "", bool(worker.untrusted), text))
+
+
+def _output(path: Path, limit: int) -> str:
+    """Return a saved file's text. No link is followed: its worker could point one at a file of the user's."""
+    text = read_text(path, limit + 1) if os.path.realpath(path) == str(path) else None
+    if text is None:
+        return "[It is gone, or is a link.]"
+    return "[It is not text.]" if "\0" in text else _clipped(text, limit)
 
 
 def _add_diffs(report: Report, repository: Repository) -> None:
@@ -205,27 +286,36 @@ def _add_diffs(report: Report, repository: Repository) -> None:
     if branch and (tip := refs.tip(branch)):  # fleet's own result, whatever the user has done with the branch
         is_there = repository.resolve(f"refs/heads/{branch}") == tip
         report.result = diff(branch if is_there else tip[:12], report.untrusted, state.launch.base, tip)
-    parts = list(_parts(report))
+    parts = list(_parts(report, branch and tip))
     report.diffs = [diff(*part) for part in parts[:_MOST_DIFFS]]
     if len(parts) > _MOST_DIFFS:
         report.omissions.append(f"{_MOST_DIFFS} of {len(parts)} diffs are shown.")
 
 
-def _parts(report: Report) -> Iterator[tuple[str, bool, str, str]]:
+def _parts(report: Report, result: str | None) -> Iterator[tuple[str, bool, str, str]]:
     """Yield each piece of work as a title, a label and two commits. What was kept comes first."""
     for row in sorted(report.status.iterations, key=lambda row: (row.outcome != "keep", -row.n)):
         if row.files:
             yield f"{report.noun.title()} {row.n}: {row.outcome}", report.untrusted, f"{row.commit}^", row.commit
-    for worker in report.workers if report.status.iteration is None else ():
-        steps = report.state.worker(worker.id).steps
-        if steps and (commit := steps[-1].commit) and (parent := steps[-1].pins.parent) and commit != parent:
-            fate = "left out" if report.state.left_out.get(worker.id) else worker.status.lower()
-            yield f"{worker.id}: {fate}", worker.untrusted, parent, commit
+    nodes = report.nodes if report.status.iteration is None else []
+    winners = {node.row.winner for node in nodes}  # their work is shown as their worker's
+    for node in sorted(nodes, key=lambda node: (node.row.role != "fixer", node.row.role == "candidate")):
+        worker, steps = node.row, report.state.attempts_for(node.row.id)
+        if worker.role == "fixer" and result and (merged := before_fixes(report.state, worker.id, result)) != result:
+            yield f"{worker.id}: on the result branch", worker.untrusted, merged, result
+        elif steps and (commit := steps[-1].commit) and (parent := steps[-1].pins.parent) and commit != parent:
+            fate = word_for(worker.status)
+            if report.state.left_out.get(worker.id) or worker.role == "fixer":
+                fate = "left out"
+            elif worker.role == "candidate" and worker.status == "DONE":
+                fate = "not chosen"
+            if worker.id not in winners:
+                yield f"{node.name}: {fate}", worker.untrusted, parent, commit
 
 
 def _tally(counts: Counter[str]) -> str:
     return ", ".join(f"{n}\N{NO-BREAK SPACE}{word}" for word, n in counts.items())
 
 
-def _clipped(text: str) -> str:
-    return text.strip() + ("\n[Cut here.]" if len(text.encode()) > _TEXT_LIMIT else "")
+def _clipped(text: str, limit: int = _TEXT_LIMIT) -> str:
+    return text.strip() + ("\n[Cut here.]" if len(text.encode()) > limit else "")

@@ -1,23 +1,27 @@
 """The report as a pull request's body. Untrusted text goes only in code, where nothing links, mentions or renders."""
 
+import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleet.base.text import dollars, duration, fence, one_line, visible
 from fleet.views.audit import CAVEAT
+from fleet.views.candidates import HEADINGS, Comparison
 from fleet.views.merge import runs_as_you
 from fleet.views.report.facts import Report, Writing
 from fleet.views.table import agent_of, cost_of, node_of
+from fleet.views.tree import folded, word_for
 
 # In bytes, for each section. Together they stay below GitHub's limit of 65,536 characters.
-_NEXT, _FLAGGED, _REFUSED, _WORKERS, _ITERATIONS, _FILES, _REVIEWS, _MESSAGES = (
-    5_000, 5_000, 2_000, 12_000, 12_000, 6_000, 9_000, 9_000,
-)  # fmt: skip
-_WRITING = 2_000  # characters
+_NEXT, _FLAGGED, _REFUSED, _WORKERS, _FILES = 4_000, 4_000, 2_000, 9_000, 5_000
+_ITERATIONS = _CHOICES = 9_000  # no fleet has both
+_OUTPUTS, _REVIEWS, _MESSAGES = 12_000, 8_000, 7_000
+_FOLDS = 20  # of reviews, or of messages
+_WRITING = 2_000  # bytes of one text, though a few outputs may each have more
 
 
 def markdown(report: Report) -> str:
-    sections = (_head, _warnings, _iterations, _workers, _files, _writings, _tail)
+    sections = (_head, _warnings, _outputs, _iterations, _workers, _choices, _files, _writings, _tail)
     return "\n\n".join(block for section in sections for block in section(report) if block) + "\n"
 
 
@@ -64,20 +68,44 @@ def _iterations(report: Report) -> Iterator[str]:
 
 
 def _workers(report: Report) -> Iterator[str]:
+    nodes = list(folded(report.tree))
     rows = (
         [
-            code(row.id) + (" (untrusted)" if row.untrusted else ""),
-            row.status.lower() if row.status == "DONE" else f"**{row.status.lower()}**",
-            _cell(" · ".join(filter(None, (agent_of(row), node_of(row))))),
-            str(row.attempts),
-            cost_of(row),
-            report.time_of(row),
-            _cell(row.reason or report.state.left_out.get(row.id) or row.last_msg),
+            "&emsp;" * node.depth + code(node.name) + (" (untrusted)" if node.row.untrusted else ""),
+            ("{}" if node.tone in ("DONE", "NOT_NEEDED") or node.is_excused else "**{}**").format(
+                word_for(node.row.status)
+            ),
+            _cell(" · ".join(filter(None, (agent_of(node.row), node_of(node.row))))),
+            str(node.row.attempts or ""),
+            cost_of(node.row),
+            report.time_of(node.row),
+            _cell(node.note),
         ]
-        for row in report.workers
+        for node in nodes
     )
     yield "### Workers"
     yield _table(["Worker", "Status", "Agent", "Tries", "Cost", "Time", "Latest"], rows, _WORKERS)
+    if hidden := len(report.nodes) - len(nodes):
+        yield f"{hidden} more workers of these lists are not shown."
+
+
+def _choices(report: Report) -> Iterator[str]:
+    if report.choices:
+        yield from ("### Candidates", *_fitted(list(map(_comparison, report.choices)), _CHOICES))
+
+
+def _comparison(choice: Comparison) -> str:
+    title = f"{code(choice.id)}{' (untrusted)' if choice.untrusted else ''}: {code(choice.decision)}"
+    table = _table([each.title() for each in HEADINGS], ([*map(_cell, row.cells)] for row in choice.candidates), 4_000)
+    reasons = Writing("The judge's reasons", "", choice.untrusted, choice.reasons)
+    return "\n\n".join([title, table, *([_folded(reasons)] if choice.reasons else [])])
+
+
+def _outputs(report: Report) -> Iterator[str]:
+    if outputs := report.outputs:
+        share = max(_WRITING, _OUTPUTS * 3 // 4 // len(outputs))
+        folds = [_folded(each, share, is_open=each is outputs[0]) for each in outputs]
+        yield from ("### Outputs", *_fitted(folds, _OUTPUTS))
 
 
 def _files(report: Report) -> Iterator[str]:
@@ -97,7 +125,7 @@ def _writings(report: Report) -> Iterator[str]:
         ("Final messages", report.messages, _MESSAGES),
     ):
         if writings:
-            yield from (f"### {title}", *_fitted([_folded(each) for each in writings], room))
+            yield from (f"### {title}", *_fitted([_folded(each) for each in writings], room, most=_FOLDS))
 
 
 def _tail(report: Report) -> Iterator[str]:
@@ -105,11 +133,14 @@ def _tail(report: Report) -> Iterator[str]:
     yield f"<sub>Made by <code>fleet report</code> for this {report.status.type} fleet.</sub>"
 
 
-def _folded(writing: Writing) -> str:
-    """Return a text as a fold. Its title is a round's number or a worker's id, and neither can hold markup."""
-    text = writing.text if len(writing.text) <= _WRITING else writing.text[:_WRITING] + "\n[Cut here.]"
-    summary = f"<code>{writing.title}</code>: {writing.outcome.lower()}{' (untrusted)' if writing.untrusted else ''}"
-    return f"<details><summary>{summary}</summary>\n\n{_block(text)}\n\n</details>"
+def _folded(writing: Writing, limit: int = _WRITING, *, is_open: bool = False) -> str:
+    """Return a text as a fold. Its title may name an agent's file."""
+    data = writing.text.encode()
+    text = writing.text if len(data) <= limit else data[:limit].decode(errors="ignore") + "\n[Cut here.]"
+    summary = f"<code>{html.escape(one_line(writing.title), quote=False)}</code>"
+    summary += f": {word_for(writing.outcome)}" if writing.outcome else ""
+    summary += " (untrusted)" if writing.untrusted else ""
+    return f"<details{' open' * is_open}><summary>{summary}</summary>\n\n{_block(text)}\n\n</details>"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], room: int) -> str:
@@ -117,11 +148,11 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], room: int) ->
     return "\n".join(_fitted(lines, room, "\n"))
 
 
-def _fitted(pieces: list[str], room: int, lead: str = "") -> list[str]:
+def _fitted(pieces: list[str], room: int, lead: str = "", most: int | None = None) -> list[str]:
     """Return as many whole pieces as fit, and then a count of the rest."""
     for shown, piece in enumerate(pieces):
         room -= len(piece.encode()) + 2
-        if room < 0:
+        if room < 0 or shown == most:
             return [*pieces[:shown], f"{lead}… and {len(pieces) - shown} more"]
     return pieces
 

@@ -13,12 +13,15 @@ from markupsafe import Markup
 
 from fleet.base.text import count, dollars, duration, one_line, visible
 from fleet.views.audit import CAVEAT
+from fleet.views.candidates import HEADINGS
 from fleet.views.merge import runs_as_you
 from fleet.views.report import charts
 from fleet.views.report.facts import Report
 from fleet.views.table import agent_of, cost_of, node_of
+from fleet.views.tree import folded
 
 _MOST_ROWS = 500  # of any table or list
+_IN_VIEW = 12  # entries of a section; one fold holds the rest
 _COMMAND = re.compile(r"(.*?:) ((?:fleet|git) .*)")
 
 
@@ -42,8 +45,11 @@ def page(report: Report) -> str:
         timeline=charts.timeline(report),
         plot=charts.plot(report),
         dearest=max((row.cost or 0 for row in report.status.workers), default=0),
+        folded=list(folded(report.tree)),
+        headings=HEADINGS,
         caveat=CAVEAT,
         most=_MOST_ROWS,
+        few=_IN_VIEW,
     )
 
 
