@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from fleet.base.digest import checksum
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import some
@@ -25,7 +26,7 @@ from fleet.spec.grants import grants, needs_approval
 from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
 from fleet.tasks.checks import have_changed
-from fleet.tasks.fingerprints import out_of_date, unsettled, with_lost_outputs
+from fleet.tasks.fingerprints import paid_again, unsettled, with_lost_outputs
 from fleet.views.plan import describe
 from fleet.views.watch import lost_run_notice
 
@@ -64,33 +65,35 @@ class Proposal:
     def dry_run(self) -> None:
         warn(price_warnings(self.plan.job_owners))
         say(describe(self.plan))
-        say(_reruns(self.grown, self.state, out_of_date(self.plan, self.state)))
+        say(_reruns(self.grown, self.state, paid_again(self.plan, self.state)))
         say(self._forgotten_work())
         self._say_where()
         if control.supervisor_pid(self.layout) is not None:
             say("The fleet is running already.")
         say("This was a dry run: nothing was started.")
 
-    def to_run(self, *, again: bool, events: Sequence[Event] = (), also_stale: Mapping[str, str] = {}) -> Launch:
+    def to_run(self, *, again: bool, events: Sequence[Event] = ()) -> Launch:
         """Check the machine, get consent, and return the launch of a run.
 
-        With `again`, failed and killed workers get another go. `events` are recorded as it starts, and
-        `also_stale` has the finished workers that those make run again.
+        With `again`, failed and killed workers get another go. `events` are recorded as it starts.
         """
-        plan, state = self.plan, self.state
-        stale = out_of_date(plan, state) | dict(also_stale)
+        plan, state = self.plan, self._state_after(events)
+        is_edited = checksum(self.layout.plan.resolve()) != state.launch.plan_checksum  # it may allow more retries
+        retries = is_edited or (again and state.came_to_its_end)
+        stale = paid_again(plan, state, retries=retries)
         relaunched = {name for event in events if isinstance(event, Relaunched) for name in event.ids}
-        stale = {name: why for name, why in stale.items() if name not in relaunched}
+        # To relaunch a worker is to agree to all that follows from it.
+        unagreed = paid_again(plan, self.state, retries=retries).keys() & stale if relaunched else stale
         finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.is_loop}
-        finished -= {*unsettled(plan, state), *stale, *relaunched}
+        finished -= {*unsettled(plan, state), *stale}
         may_run = (w for w in plan.job_owners if (w.id if w.is_node else w.parent) not in finished)
         warn(preflight(plan, may_run, self.sandbox, self.cluster))
         notify.services()
         say(_reruns(self.grown, state, stale, again), aside=True)
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
-        self._get_consent(pays_again=bool(stale) or bool(forgotten))
-        if without_outputs := [name for name in with_lost_outputs(self.grown, state) if name not in relaunched]:
+        self._get_consent(pays_again=bool(unagreed) or bool(forgotten))
+        if without_outputs := list(with_lost_outputs(self.grown, state)):
             events = [*events, Relaunched(without_outputs)]
         return Launch(
             plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again, inputs=self._inputs
@@ -119,6 +122,13 @@ class Proposal:
         return Launch(
             plan, task, self.sandbox, self._grants, self.cluster, events, merges_only=True, inputs=self._inputs
         )
+
+    def _state_after(self, events: Sequence[Event]) -> State:
+        """Return the state as these events will leave it. Nothing is written."""
+        state = Journal(self.layout.journal).state if events else self.state
+        for event in events:
+            state.apply(event, state.updated_at)
+        return state
 
     def _get_consent(self, *, pays_again: bool) -> None:
         if self._new_grants:

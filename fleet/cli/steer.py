@@ -98,7 +98,7 @@ def pick(
     Example: fleet pick my-fleet fix-2
     """
     from fleet.cli.starting import Options, Proposal, take_over
-    from fleet.lifecycle.steering import after_a_pick, require_survivor
+    from fleet.lifecycle.steering import require_survivor, undone_by_a_pick
 
     layout = find(root)
     state = launched(layout)
@@ -107,10 +107,9 @@ def pick(
     worker = require_survivor(proposal.plan, state, candidate)
     if state.choices[worker.id].winner == candidate:
         return say(f"{candidate} is the winner already.")
-    stale, stopped = after_a_pick(proposal.grown, state, worker)
     ended = state.stop is not None and state.stop.status != "paused"
-    launch = proposal.to_run(again=ended, events=[Picked(worker.id, candidate)], also_stale=stale)
-    take_over(layout, launch._replace(stop_first=stopped, unpause=True))
+    launch = proposal.to_run(again=ended, events=[Picked(worker.id, candidate)])
+    take_over(layout, launch._replace(stop_first=undone_by_a_pick(proposal.grown, worker), unpause=True))
     return say(f"Picked {candidate} for {worker.id}.")
 
 

@@ -109,6 +109,9 @@ class Run:
         listed = events.ItemsListed(id, list(items), [events.WorkerOutline.of(worker) for worker in made])
         if self.state.listed.get(id) != listed:
             self.record(listed)
+        for step in self.state.open.values():
+            if step.pins.owner in self.state.dropped:  # an earlier supervisor started it
+                self.folder(step).stop()
 
     def _admit(self, worker: Worker) -> None:
         if worker.id not in self.workers:

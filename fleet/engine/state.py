@@ -201,7 +201,7 @@ class State:
                 self._unanswered.add(id)
             case events.Picked(id, winner):
                 self.choices[id] = self.choices[id]._replace(winner=winner, by_user=True)
-                self._set_status(id, "PENDING")
+                self._start_again(id)
             case events.ItemsListed():
                 self._list_items(event)
             case events.WorkerChanged(id, status, reason, commit, by, forgiven):
@@ -228,10 +228,12 @@ class State:
                 self.worker(id).asks, self.worker(id).needs_person = token, True
             case events.Approved(id, token):
                 self.worker(id).approved.add(token)
+                if self.worker(id).asks == token:
+                    self.worker(id).asks = None
             case events.Relaunched(ids):
                 for name in ids:
                     self.worker(name).relaunches += 1
-                    self._set_status(name, "PENDING")
+                    self._start_again(name)
             case events.IterationEnded(iteration, recovered, loop):
                 self.loops[loop].iterations[iteration.n] = iteration
                 if recovered:
@@ -278,6 +280,18 @@ class State:
         for worker in self.workers.values():
             if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING", "NOT_NEEDED")):
                 worker.status, worker.reason, worker.needs_person, worker.forgiven = "PENDING", None, False, False
+
+    def _start_again(self, id: str) -> None:
+        """Make a worker pending, and lift the kills that would stand in its way: of its crew, and of its parents."""
+        self._set_status(id, "PENDING")
+        if not (row := self.roster.get(id)):
+            return
+        owner = self.roster.get(row.parent or "", row) if row.role not in ("worker", "list") else row
+        roles = ("judge", "reviewer", "candidate") if owner is row else ("judge", "reviewer")
+        crew = (each.id for each in self.roster.values() if each.parent == owner.id and each.role in roles)
+        for name in (owner.id, owner.parent, *crew):
+            if name in self.workers and self.workers[name].status == "KILLED":
+                self._set_status(name, "PENDING")
 
     def _list_items(self, listed: events.ItemsListed) -> None:
         before, now = self.listed.get(listed.id), {each.id for each in listed.workers}

@@ -106,7 +106,7 @@ async def _supervise(run: Run, task: Task) -> Stop:
     run.on_ask = lambda worker: loop.call_later(_ASK_DELAY, loop.run_in_executor, None, notify, run.state, worker)
     loop.add_signal_handler(signal.SIGINT, run.stop, halt.killed())
     loop.add_signal_handler(signal.SIGTERM, run.stop, halt.killed())
-    loop.add_signal_handler(KILL_WORKERS, _kill_workers, run)
+    loop.add_signal_handler(KILL_WORKERS, kill_workers, run)
     loop.add_signal_handler(STEP_DOWN, lambda: main.cancel())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # before any thread starts: tmux would inherit its mask
     disk.reserve(run.layout.reserve, _LAST_WORDS)
@@ -162,12 +162,13 @@ async def run_task(run: Run, task: Task, adopted: list[asyncio.Task[None]]) -> S
     return stop
 
 
-def _kill_workers(run: Run) -> None:
+def kill_workers(run: Run) -> None:
     """Stop the workers that `fleet kill ID` has named, each by a file of that name."""
     for request in run.layout.kills.glob("*"):
         why = halt.killed(KILLED_BY_HAND)
         for name in run.state.family(request.name):
-            if run.state.worker(name).status in ("PENDING", "WAITING"):
+            status, has_candidates = run.state.worker(name).status, name in run.workers and run.workers[name].candidates
+            if status in ("PENDING", "WAITING") or (status == "RUNNING" and has_candidates):  # no job's end will say so
                 run.mark(name, "KILLED", why.stop.reason)
             run.stop(why, name)
         remove(request)

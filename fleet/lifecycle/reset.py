@@ -92,6 +92,7 @@ def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
             target = archive / (path.name if path == layout.run else layout.name_of(path))
             target.parent.mkdir(parents=True, exist_ok=True)
             path.rename(target)
+    _remove_made_folders(layout, known)
     remove(archive / layout.seeds.relative_to(layout.run.parent))  # set-up's files: large, and nobody's work
     if not archive.exists():
         return ["Deleted the run." if deletes else "Forgot the earlier run, and what it had spent."]
@@ -104,6 +105,14 @@ def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
 def _remove_if_empty(folder: Path) -> None:
     with contextlib.suppress(OSError):
         folder.rmdir()
+
+
+def _remove_made_folders(layout: Layout, state: State) -> None:
+    """Remove the empty folders of the workers that were made at run time: the next run may have others."""
+    for name in state.workers.keys() - {each.id for each in state.launch.workers}:
+        if (output := layout.output(name)).resolve() == output:
+            _remove_if_empty(output)
+            _remove_if_empty(output.parent)
 
 
 def _state_or_backup(layout: Layout, state: State) -> State:

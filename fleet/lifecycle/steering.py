@@ -48,11 +48,7 @@ def require_survivor(loaded: Plan, state: State, id: str) -> Worker:
     return worker
 
 
-def after_a_pick(plan: Plan, state: State, worker: Worker) -> tuple[dict[str, str], frozenset[str]]:
-    """Return the finished workers that a new winner may make run again, and those whose jobs are of no more use."""
-    later = descendants(plan.graph, [worker.id])
-    finished = (each for each in plan.nodes if each.id in later and state.worker(each.id).status == "DONE")
-    stale = {each.id: f"if the result of {worker.id} changes" for each in finished if not each.listing}
-    reviewers = (*worker.reviewers, *(plan.final_review.reviewers if plan.final_review else ()))
-    stale |= {id: "it reviews the new winner's work" for id in reviewers if state.worker(id).steps}
-    return stale, with_crews(plan, [worker.id, *later])
+def undone_by_a_pick(plan: Plan, worker: Worker) -> frozenset[str]:
+    """Return the workers whose running jobs are of no more use, once this worker has a new winner."""
+    final = (*plan.final_review.reviewers, plan.final_review.fixer) if plan.final_review else ()
+    return with_crews(plan, [worker.id, *descendants(plan.graph, [worker.id]), *final])

@@ -18,6 +18,7 @@ from fleet.spec.plan import Worker
 from fleet.tasks.agent import Brief, agent
 from fleet.tasks.approval import wait_for_an_answer, wait_for_approval
 from fleet.tasks.fingerprints import Fingerprints
+from fleet.tasks.graph import if_killed
 from fleet.tasks.judge import ask_the_judge
 
 Assignment = Callable[[Worker], tuple[JobRequest, Brief]]
@@ -43,11 +44,11 @@ async def best_of(scope: Scope, worker: Worker, assignment: Assignment, fingerpr
             return await _hand_on(scope, worker, earlier.winner, result)
     if not earlier and (waiting := wait_for_approval(run, worker, fingerprints.tokens(run.plan, worker))):
         return waiting
-    if run.state.worker(worker.id).status == "KILLED":
-        return Result("KILLED", run.state.worker(worker.id).reason)
+    if killed := if_killed(run, worker.id):
+        return killed
     run.mark(worker.id, "RUNNING")
     results = dict(zip(worker.candidates, await asyncio.gather(*map(enter, worker.candidates)), strict=True))
-    if stopped := _without_survivors(run, results):
+    if stopped := if_killed(run, worker.id) or _without_survivors(results):
         return stopped
     choice = Chosen(worker.id, basis, await asyncio.to_thread(_entrants, run, results))
     if earlier and _origins(run, earlier) == _origins(run, choice):
@@ -81,7 +82,7 @@ async def _choose(scope: Scope, worker: Worker, choice: Chosen, results: Mapping
     return await _hand_on(scope, worker, choice.winner, results[choice.winner])
 
 
-def _without_survivors(run: Run, results: Mapping[str, Result]) -> Result | None:
+def _without_survivors(results: Mapping[str, Result]) -> Result | None:
     """Return the worker's result if no candidate is done. Raises Halt if one was stopped with the fleet."""
     halts = [each.halt for each in results.values() if each.halt]
     if stopped := halt.gravest(each for each in halts if each.stop.stop_reason != "workers_failed"):  # as a login does
@@ -129,8 +130,10 @@ def _record(run: Run, choice: Chosen) -> None:
 
 def _show_the_others(run: Run, worker: Worker, choice: Chosen) -> None:
     """Give the losers and the judge the status that they ended with, which a later launch may have cleared."""
-    for each in choice.entrants:
-        if each.id != choice.winner and run.state.worker(each.id).status in ("PENDING", "SKIPPED", "NOT_NEEDED"):
+    for each in (each for each in choice.entrants if each.id != choice.winner):
+        if (status := run.state.worker(each.id).status) == "RUNNING":  # it had won, and the pick stopped its revision
+            run.mark(each.id, "KILLED", f"you picked {choice.winner}")
+        elif status in ("PENDING", "SKIPPED", "NOT_NEEDED"):
             run.mark(each.id, each.status, each.reason, run.state.steps.get(each.key or ""))
     survivors = sum(bool(each.letter) for each in choice.entrants)
     if choice.judge_key:

@@ -56,10 +56,14 @@ async def final_review(scope: Scope, task: Task, crew: FinalReview) -> Result:
         return landed
     this = _FinalReview(scope, landed.commit, crew)
     try:
-        return await rounds(this.fix, [this.gate, this.review], this.conclude)
+        result = await rounds(this.fix, [this.gate, this.review], this.conclude)
     except Halt as halted:
         is_login = halted.stop.stop_reason == "workers_failed"
-        return this.failed(halted.stop.reason) if is_login else Result("FAILED", halt=halted)
+        result = this.failed(halted.stop.reason) if is_login else Result("FAILED", halt=halted)
+    for id in everyone if result.as_stop().status != "paused" else ():
+        if run.state.worker(id).status == "PENDING":
+            run.mark(id, "SKIPPED", "the final review did not get that far")
+    return result
 
 
 class _FinalReview:

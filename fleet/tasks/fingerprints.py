@@ -1,7 +1,7 @@
 """Fingerprints: the inputs whose change makes a finished worker run again. Limits and notes are not among them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from fleet.base.digest import contents, digest, digest_pair
@@ -133,12 +133,44 @@ def expected_plan(plan: Plan, state: State) -> Plan:
 
 
 def out_of_date(plan: Plan, state: State) -> dict[str, str]:
-    """Return the finished workers that a run of a loaded plan would pay for again, each with the reason."""
+    """Return the graph's finished workers that a run of a loaded plan would pay for again, each with the reason."""
     return {id: why for id, why in unsettled(plan, state).items() if why}
 
 
-def unsettled(plan: Plan, state: State) -> dict[str, str | None]:
-    """Return the workers whose result a run may change. A finished one that would be paid for again has the reason."""
+def paid_again(plan: Plan, state: State, *, retries: bool = True) -> dict[str, str]:
+    """Return all that is `out_of_date`, and the finished reviewers that would be asked again."""
+    changing = unsettled(plan, state, retries=retries)
+    return {id: why for id, why in changing.items() if why} | asked_again(plan, state, changing)
+
+
+def asked_again(plan: Plan, state: State, changing: Collection[str]) -> dict[str, str]:
+    """Return the finished reviewers of a picked winner or of the merged result that have new work, with the reason.
+
+    `changing` has the workers that are `unsettled`.
+    """
+    found: dict[str, str] = {}
+    for id in (id for id in changing if id in state.choices and state.choices[id].by_user):
+        if not any(step.key in state.reviews for step in state.attempts_for(id)):
+            reviewers = (name for name in state.family(id) if state.roster[name].role == "reviewer")
+            found |= dict.fromkeys(reviewers, "it reviews the winner that you picked")
+    if final := plan.final_review:
+        workers = expected_plan(plan, state).workers
+        if any(workers[id].branch for id in changing) or state.left_out.keys() - workers.keys():
+            found |= dict.fromkeys(final.reviewers, "if the merged result changes")
+        for id in final.reviewers:
+            then = [step.pins.fingerprint for step in state.worker(id).steps[-1:] if step.pins.fingerprint]
+            if then and then[0]._replace(tree=None) != settings_of(state, workers[id]):
+                found[id] = "its settings changed"
+        if any(id in found for id in final.reviewers):
+            found[final.fixer] = "if the final review asks for changes"
+    return {id: why for id, why in found.items() if state.worker(id).status == "DONE"}
+
+
+def unsettled(plan: Plan, state: State, *, retries: bool = True) -> dict[str, str | None]:
+    """Return the workers whose result a run may change. A finished one that would be paid for again has the reason.
+
+    Without `retries`, the run gives what has failed no other go.
+    """
     if not _run_once(plan):
         return {}
     plan = expected_plan(plan, state)
@@ -147,6 +179,8 @@ def unsettled(plan: Plan, state: State) -> dict[str, str | None]:
         status, step = state.worker(worker.id).status, last_attempt(plan, state, worker)
         upstream = [name for name in worker.depends_on if name in found]
         if status == "NOT_NEEDED" and not upstream and _stays_unneeded(plan, state, worker):
+            continue
+        if not (retries or upstream) and _stays_forgiven(fingerprints, plan, state, worker):
             continue
         if status == "DONE" and step:
             changes = "; ".join(_changes(fingerprints, plan, state, worker, step, skip="inputs" if upstream else ""))
@@ -182,6 +216,16 @@ def _stays_unneeded(plan: Plan, state: State, worker: Worker) -> bool:
     with contextlib.suppress(BadValue):
         return unmet_condition(Layout(plan.root), worker) is not None
     return False
+
+
+def _stays_forgiven(fingerprints: Fingerprints, plan: Plan, state: State, worker: Worker) -> bool:
+    """Whether a worker is optional and has failed, and neither it nor its crew has changed since."""
+
+    def is_unchanged(each: Worker) -> bool:
+        now = settings_of(state, each) if each.role in ("judge", "reviewer") else fingerprints.of(plan, each)
+        return all(step.pins.fingerprint == now for step in state.worker(each.id).steps[-1:])
+
+    return state.worker(worker.id).forgiven and all(is_unchanged(plan.workers[id]) for id in (worker.id, *worker.crew))
 
 
 def _changes(

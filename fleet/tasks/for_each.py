@@ -9,15 +9,15 @@ from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope
 from fleet.spec.diagnostics import BadValue
 from fleet.spec.plan import Worker
-from fleet.tasks.graph import Node, graph, not_started
+from fleet.tasks.graph import Node, graph, if_killed, not_started
 from fleet.tasks.sources import ListsSoFar, current_items, finished_sources
 
 
 async def for_each(scope: Scope, template: Worker, nodes: Callable[[Iterable[Worker]], dict[str, Node]]) -> Result:
     """List the template's items, and run them. `nodes` gives the tasks of their workers."""
     run, id = scope.run, template.id
-    if run.state.worker(id).status == "KILLED":
-        return Result("KILLED", run.state.worker(id).reason)
+    if killed := if_killed(run, id):
+        return killed
     await run.saved.require(template)
     try:
         await _list_items(run, template)

@@ -65,8 +65,8 @@ async def graph(scope: Scope, nodes: Mapping[str, Node]) -> Result:
 def not_started(run: Run, name: str, result: Result) -> Result:
     """Record why a worker does not start. That goes for its items too, and for any of its crew that have yet to run."""
     state = run.state
-    if state.worker(name).status == "KILLED":
-        return Result("KILLED", state.worker(name).reason)
+    if killed := if_killed(run, name):
+        return killed
     if result.status == "PENDING" and state.worker(name).needs_person:  # an item, asked for with the first of its list
         return result
     worker = run.workers[name]
@@ -74,6 +74,12 @@ def not_started(run: Run, name: str, result: Result) -> Result:
         if state.roster[each].role in ("worker", "list") or state.worker(each).status != "DONE":
             run.mark(each, result.status, result.reason, forgiven=result.forgiven)
     return result
+
+
+def if_killed(run: Run, name: str) -> Result | None:
+    """Return the result of a worker that has been killed. That stands until the next run, or a relaunch."""
+    worker = run.state.worker(name)
+    return Result("KILLED", worker.reason) if worker.status == "KILLED" else None
 
 
 async def merged(scope: Scope, results: Mapping[str, Result]) -> str | None:

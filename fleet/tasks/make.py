@@ -10,7 +10,7 @@ from fleet.engine.setup import require_setup
 from fleet.spec.diagnostics import BadValue
 from fleet.spec.plan import Worker
 from fleet.tasks.approval import Tokens, wait_for_approval
-from fleet.tasks.fingerprints import Fingerprints, unsettled
+from fleet.tasks.fingerprints import Fingerprints, asked_again, unsettled
 from fleet.tasks.for_each import for_each
 from fleet.tasks.graph import Node, graph, not_started
 from fleet.tasks.sources import unmet_condition
@@ -20,7 +20,8 @@ from fleet.tasks.work import work
 async def make(scope: Scope) -> Result:
     """Run each of the plan's workers once its dependencies are done, unless its earlier result still stands."""
     run, plan = scope.run, scope.run.workspace.plan
-    for name in unsettled(plan, run.state):
+    changing = unsettled(plan, run.state, retries=False)  # if there are any, the launch has made those pending
+    for name in (*changing, *asked_again(plan, run.state, changing)):
         if run.state.worker(name).status in ("DONE", "NOT_NEEDED"):
             run.mark(name, "PENDING")
     await require_setup(run, "workers_failed")

@@ -108,3 +108,11 @@ def test_a_changed_input_reruns_only_the_workers_that_use_it(fake):
     assert sorted(fake.titles) == ["idle", "tool", "tool", "uses", "uses"]
     assert "one {input.my-goal} {input.other}" in fake.started("uses")[0].prompt
     assert fake.started("tool")[1].env["FLEET_INPUT_MY_GOAL"] == "two"
+
+
+def test_what_followed_a_forgiven_failure_is_announced_only_if_that_gets_another_go(fake, repo, capsys):
+    extras(fake, repo, FAILS).run()
+    fake.steer()
+    assert "last" not in capsys.readouterr().err
+    fake.run()
+    assert "last: if the result of extra changes" in capsys.readouterr().err

@@ -192,3 +192,12 @@ def test_ticks_and_edits_elsewhere_cost_no_finished_work(fake, repo):
     for _ in range(2):
         assert fake.run().status == "completed" and fake.titles[3:] == ["do-new"]
     assert set(files_of(repo, RESULT)) == {"notes", "one", "two", "three", "new"}
+
+
+def test_an_approved_item_is_not_asked_for_again_while_its_sibling_waits_for_a_note(fake, repo):
+    planned(fake, repo, [item("a"), item("b", after=["a"])], needs_approval=True, review="Right?")
+    act = fake.host.act
+    fake.host.act = lambda job: "verdict: escalate" if job.title.endswith("review") else act(job)
+    fake.run()
+    assert fake.approve("part").exit_code == 3
+    assert fake.statuses["part"] == "PENDING" and not any(each.asks for each in fake.state.workers.values())

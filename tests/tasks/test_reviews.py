@@ -133,3 +133,15 @@ def test_a_loop_needs_every_reviewers_approval(fake):
     first, second, _ = (job.prompt for job in fake.started("build"))
     assert "in place" not in first and "From one." in second and "From two." in second
     assert "From two." in (fake.layout.round(1) / "review.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [({"task": "Again."}, "if the merged result changes"), ({"final_review": "New?"}, "its settings")],
+)
+def test_a_final_review_that_would_be_paid_for_again_is_announced(fake, repo, capsys, change, why):
+    for _ in range(2):
+        built(fake, repo, final_review="API?").run()
+    assert "final-review" not in capsys.readouterr().err
+    built(fake, repo, **{"final_review": "API?"} | change).run()
+    assert f"final-review: {why}" in capsys.readouterr().err
