@@ -11,7 +11,7 @@ from tests.support.outcomes import assert_same_outcome
 from tests.support.scenarios import SCENARIOS
 
 
-@pytest.mark.parametrize("name", ["dag", "worktree", "iterative", "autoresearch"])
+@pytest.mark.parametrize("name", ["dag", "worktree", "iterative", "autoresearch", "growing", "choosing", "checklist"])
 def test_whatever_is_killed_a_fleet_comes_to_the_same_end(tmp_path, name):
     calm, shaken = (Fleet(*(tmp_path / n / part for part in ("crew", "home", "signals"))) for n in ("calm", "shaken"))
     with contextlib.closing(calm), contextlib.closing(shaken):

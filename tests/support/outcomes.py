@@ -26,9 +26,10 @@ def outcome_of(fleet, in_order=True):
     revisions = {row.id: row.commit for row in status.workers} | {row.n: row.commit for row in status.iterations}
     revisions = (revisions if in_order else {}) | {"result": status.result_branch}
     saved = (path for path in layout.workers.glob("*/output/**/*") if path.is_file() and "earlier" not in path.name)
+    saved = (path for path in saved if not path.match("*-judge/output/*"))  # its letters differ from run to run
     return {
         "end": (status.status, status.stop_reason, state.exit_code, status.best_metric),
-        "workers": {row.id: (row.status, row.reason) for row in status.workers},
+        "workers": {row.id: (row.status, row.reason, row.winner, row.revisions) for row in status.workers},
         "iterations": [(row.n, row.outcome, in_order and row.metric) for row in status.iterations],
         "trees": {
             name: git(state.launch.git_dir, "rev-parse", f"{revision}^{{tree}}")
