@@ -137,7 +137,8 @@ def _outcome(folder: "TaskFolder", state: State, repository: "Repository") -> It
         yield from _diffstat(changes)
     else:
         yield "Nothing was changed. The agent's final message:"
-        yield (read_text(layout.result(WORKER), MESSAGE_LIMIT) or "").strip() or "(none)"
+        message = (read_text(layout.result(WORKER), MESSAGE_LIMIT) or "").strip() or "(none)"
+        yield from (f"  | {line}" for line in message.split("\n"))  # so that no line passes for fleet's own
 
 
 def _diffstat(changes: list["Change"]) -> Iterator[str]:

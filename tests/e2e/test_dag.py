@@ -28,7 +28,7 @@ def test_a_dependent_is_handed_its_dependencies_messages_and_files(fleet):
     assert "\x1b" not in printed
     status = fleet.status()
     assert (status["status"], status["stop_reason"], status["sandbox"]) == ("completed", "done", "bwrap")
-    assert status["summary"] == {"total": 2, "running": 0, "done": 2, "failed": 0, "total_cost": 0}
+    assert status["summary"] == dict.fromkeys(status["summary"], 0) | {"total": 2, "done": 2}
     assert status["supervisor_pid"] is None
     assert (fleet.root / "fleet.json").read_bytes() == before
     assert (fleet.root / ".fleet").stat().st_mode & 0o777 == 0o700
@@ -72,7 +72,7 @@ def test_a_retry_is_told_why_the_last_attempt_failed_and_inherits_no_output(flee
     learns = 'if grep -q "wanted 42"; then echo 42 > answer; else echo 41 > answer; fi'
     saves_once = '[ -e seen ] || { touch seen "$WORKER_OUTPUT_DIR/f"; exit 1; }'
     fleet.plan(
-        scripted("learns", learns, retries=3, check='grep -q 42 answer || { echo "wanted 42"; false; }'),
+        scripted("learns", learns, retries=3, check="grep -q 42 answer || { echo wanted $((6 * 7)); false; }"),
         scripted("stale", saves_once, retries=1, outputs=["f"]),
     )
     fleet("run", code=1)

@@ -77,7 +77,7 @@ def test_a_task_that_changes_nothing_ends_with_its_message(fleet, repo, server):
     options = {"capture_output": True, "text": True, "timeout": PATIENCE, "start_new_session": True}
     said = subprocess.run(argv, input="Is it right? ✓\n", env=fleet.env, cwd=repo, check=True, **options)
     assert "Nothing checks the work" in said.stderr and "Is it right? ✓" in server.requests()[0].text
-    assert said.stdout.endswith("Nothing was changed. The agent's final message:\nIt is right as it is.\n")
+    assert said.stdout.endswith("Nothing was changed. The agent's final message:\n  | It is right as it is.\n")
 
 
 def test_work_that_never_passes_the_given_check_exits_1(fleet, server):

@@ -29,8 +29,8 @@ LOOKS = [
     ["reset", "--dry-run"],
 ]
 # These print fleet's own words and the plan's. `attach` shows a pane, which is a log as `view` renders it.
-NO_AGENTS_WORDS = {"demo", "init", "doctor", "schema", "skills", "pause", "approve", "relaunch-worker", "attach"}
-IN_THEIR_TESTS = {"run", "wait", "resume", "kill", "view", "list", "merge", "cleanup", "doc"}
+NO_AGENTS_WORDS = {"demo", "init", "doctor", "schema", "skills", "pause", "relaunch-worker", "attach"}
+IN_THEIR_TESTS = {"run", "wait", "resume", "kill", "view", "list", "merge", "cleanup", "doc", "approve", "pick", "do"}
 
 
 class Tags(HTMLParser):
@@ -131,6 +131,27 @@ def test_a_review_stays_text(fleet, look, tmp_path):
     look_everywhere(fleet, look)
     assert_no_forged_commit(repository)
     assert loops.trailers(repository, "fleet/crew/result", "Fleet-Outcome") == ["iterate"]
+
+
+def test_items_candidates_a_judges_reasons_and_outputs_stay_text(fleet, look, tmp_path):
+    repository = make_repository(tmp_path / "repo")
+    items = json.dumps([{"id": WORDS, "task": WORDS, "files": [f"{LINE}\nFORGED".replace("/", "")]}])
+    work = f'echo $WORKER_ID > {NAME}; ({SAY}) | tee "$WORKER_OUTPUT_DIR/out.md"'
+    crew = {"candidates": 2, "judge": {"command": SAY}, "review": {"command": f"echo verdict: escalate; echo; {SAY}"}}
+    keys = {"task": "{item.task}", "target_files": "{item.files}", "outputs": "out.md", "needs_approval": True}
+    fleet.plan(
+        scripted("plan", f"printf %s {shlex.quote(items)}", type="read-only"),
+        scripted("part", work, for_each={"from": "plan"}, **keys, **crew),
+        repo=str(repository),
+        config={"provider": "command"},
+    )
+    assert_plain(fleet.run(code=3).text + look("status", "-v") + fleet("approve", "part").text)
+    assert_plain(fleet("wait", code=3).text)
+    look_everywhere(fleet, look)
+    candidate = next(id for id, row in fleet.workers().items() if row["role"] == "candidate")
+    assert_plain(fleet("pick", candidate, "--yes").text + fleet("wait", code=3).text)
+    look_everywhere(fleet, look)
+    assert_no_forged_commit(repository)
 
 
 def test_an_experiments_description_is_one_cell_of_one_row(fleet, look):
