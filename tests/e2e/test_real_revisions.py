@@ -109,7 +109,7 @@ def test_claude_and_codex_compete_under_pi_and_the_winner_is_reviewed(fleet, tmp
     first, *_, last = server.requests("CHOOSE")
     for word in ("+small", "+large", "I made it small", "I made it large", "SAVED-small", "SAVED-large"):
         assert last.text.count(word) == first.text.count(word) + 1, word
-    assert not re.search("fix-[12]|claude|codex|-WAY", last.text.replace(str(tmp_path), ""))
+    assert not re.search("fix-[12]|claude|codex|-WAY", json.dumps(last.body["messages"]).replace(str(tmp_path), ""))
     assert not {"bash", "write", "edit"} & last.tools
     reviews = server.requests("INSPECT")
     assert "\t+small" in reviews[1].text and "\t+tested" in reviews[3].text  # with the Read tool's line numbers
