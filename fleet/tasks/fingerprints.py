@@ -125,6 +125,8 @@ def expected_plan(plan: Plan, state: State) -> Plan:
     so_far = ListsSoFar.of(plan, state)
     for id in (worker.id for worker in plan.nodes if worker.listing):
         now = grown(plan, so_far.lists)
+        if state.worker(id).status == "NOT_NEEDED" and _stays_unneeded(now, state, now.workers[id]):
+            continue
         if all(state.worker(source).is_settled for source in now.workers[id].sources):
             with contextlib.suppress(BadValue):
                 items, _ = current_items(so_far, now.workers[id], finished_sources(now, state, now.workers[id]))

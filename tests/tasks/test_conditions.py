@@ -116,3 +116,12 @@ def test_what_followed_a_forgiven_failure_is_announced_only_if_that_gets_another
     assert "last" not in capsys.readouterr().err
     fake.run()
     assert "last: if the result of extra changes" in capsys.readouterr().err
+
+
+def test_a_list_that_was_not_needed_leaves_nothing_out_of_date(fake):
+    each = worker(
+        "each", for_each={"from": "triage", "key": "items"}, when={"from": "triage", "key": "kind", "is": "bug"}
+    )
+    fake.plan(lambda job: '{"kind": "docs", "items": ["a"]}', TRIAGE, each, worker("last", "triage", "each")).run()
+    assert fake.statuses == {"triage": "DONE", "each": "NOT_NEEDED", "last": "DONE"}
+    assert out_of_date(load_plan(fake.layout, fake.state), fake.state) == {}
