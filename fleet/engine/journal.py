@@ -1,7 +1,7 @@
 """The journal: an append-only file of events, one JSON line each. Its only writer holds the supervisor's lock.
 
-It is not synced, so a power cut can take its last lines. A job's start and end are therefore first written to the
-job's folder, as receipts.
+It is synced only when a list gets its items, so a power cut can take its last lines. A job's start and end are
+therefore first written to the job's folder, as receipts.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 from fleet.base.errors import FleetError
 from fleet.base.files import after_move, read_text, write_atomic
 from fleet.base.layout import Layout
-from fleet.engine.events import KINDS, Created, Ended, Event, Intent, Launched, decode, encode
+from fleet.engine.events import KINDS, Created, Ended, Event, Intent, ItemsListed, Launched, decode, encode
 from fleet.engine.state import State
 from fleet.hosts.runtime import runtime_folder
 from fleet.runner.job import JobFolder
@@ -82,6 +82,9 @@ class Journal:
             file.seek(self._size)
             file.truncate()  # drops a torn line
             file.write(line + b"\n")
+            if isinstance(event, ItemsListed):  # or a receipt could bring back the job of a worker that is unknown
+                file.flush()
+                os.fsync(file.fileno())
         self._fold(line)
         if self._copy:
             self._update(self._copy)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.base.errors import FleetError
-from fleet.engine.events import Ended, FilesSaved, Intent, Launched, Note, Pins
+from fleet.engine.events import Ended, FilesSaved, Intent, ItemsListed, Launched, Note, Pins
 from fleet.engine.journal import Journal
 from fleet.runner.job import End
 
@@ -97,3 +97,12 @@ def test_a_writer_never_appends_to_another_runs_journal():
         with pytest.raises(FleetError, match="moved or removed"):
             journal.append(Note("the old run"))
         assert Journal(journal.path).state.notes == ["a new run"]
+
+
+def test_a_lists_items_reach_the_disk_before_any_of_them_can_start(monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:
+        journal, synced = Journal(Path(folder, "journal.jsonl")), []
+        monkeypatch.setattr("os.fsync", lambda _: synced.append(list(Journal(journal.path).state.listed)))
+        for event in (Launched(), ItemsListed("part", [], []), Note("")):
+            journal.append(event)
+    assert synced == [["part"]]
