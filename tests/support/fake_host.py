@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from fleet.base.layout import Layout
 from fleet.cli.starting import Options, Proposal
-from fleet.engine import control, supervisor
+from fleet.engine import control, halt, supervisor
 from fleet.engine.events import Approved, Stopped
 from fleet.engine.journal import Journal
 from fleet.lifecycle import launch
-from fleet.runner.job import End
+from fleet.runner.job import End, JobFolder
 from fleet.views.status import status_of
 
 
@@ -54,7 +54,9 @@ class FakeHost:
         self.socket = ""
 
     def start(self, folder, title):
-        lock, job = folder.claim(), folder.job()
+        if (lock := folder.claim()) is None:  # it has been withdrawn
+            return
+        job = folder.job()
         script = " ".join(job.request.command[2:])
         fake = FakeJob(
             folder.path.name.replace("+", "/"),
@@ -73,7 +75,8 @@ class FakeHost:
         folder.log.write_text(json.dumps([0, "say", ends.message]) + "\n")
         folder.session.write_text(json.dumps({"type": "stdout", "text": ends.message}) + "\n")
         reason = "" if ends.cause == "ok" else ends.message
-        folder.write_end(End(ends.cause, reason, cost=ends.cost, session=ends.session))
+        finished_at = 1.0 if ends.cause == "rate_limit" else 0.0  # so long ago that no test waits for the back-off
+        folder.write_end(End(ends.cause, reason, finished_at, cost=ends.cost, session=ends.session))
         os.close(lock)
 
     def close(self):
@@ -84,7 +87,7 @@ class FakeFleet:
     def __init__(self, root, monkeypatch):
         self.root, self.layout, self.host = root, Layout(root), FakeHost(lambda job: None)
         root.mkdir(parents=True, exist_ok=True)
-        self.inputs, self._monkeypatch = {}, monkeypatch
+        self.inputs, self._monkeypatch, self._watch = {}, monkeypatch, None
 
     def plan(self, act, *workers, **keys):
         """Write fleet.json. `act` is called with each job, and returns a message, `Ends` or None."""
@@ -124,13 +127,31 @@ class FakeFleet:
 
         return self._launch(agree, crash_at)
 
-    def steer(self, *events):
+    def steer(self, *events, crash_at=None):
         """Go on as `resume`, `approve`, `pick` and `relaunch-worker` do, with their events."""
-        return self._launch(lambda proposal: proposal.to_run(again=False, events=events), None)
+        return self._launch(lambda proposal: proposal.to_run(again=False, events=events), crash_at)
 
     def approve(self, id):
         state = self.state
         return self.steer(*(Approved(name, token) for name in state.family(id) if (token := state.worker(name).asks)))
+
+    def kill(self, id=None):
+        """`fleet kill`, while there is no supervisor."""
+        return control.kill_worker(self.layout, id, force=False) if id else control.kill_fleet(self.layout)
+
+    def kill_when(self, is_time, id=None):
+        """`fleet kill` in a later run, at the first journal entry for which `is_time` holds."""
+
+        def watch(run, event):
+            if is_time(event):
+                self._watch = None
+                if id:
+                    self.layout.kills.mkdir(exist_ok=True)
+                    (self.layout.kills / id).touch()
+                handler = (supervisor.kill_workers, run) if id else (run.stop, halt.killed())
+                asyncio.get_running_loop().call_soon(*handler)
+
+        self._watch = watch
 
     def merge(self, resolve=False, crash_at=None):
         return self._launch(lambda proposal: proposal.to_merge(resolve=resolve), crash_at)
@@ -145,12 +166,15 @@ class FakeFleet:
                 if crash_at is not None and len(entries) > crash_at:
                     raise Crash
             append(journal, event)
+            if spawned and self._watch:
+                self._watch(spawned[0], event)
 
         with self._monkeypatch.context() as patch:
             patch.setattr("fleet.cli.starting.preflight", lambda *_: [])
             patch.setattr(launch, "_host", lambda *_: self.host)
             patch.setattr(supervisor, "spawn", lambda run, task, *_, **__: spawned.extend([run, task]))
             patch.setattr(Journal, "append", append_or_crash)
+            patch.setattr(JobFolder, "stop", lambda folder, **_: folder.withdraw())  # its runner is this very process
             with control.commanding(self.layout):
                 launch.start(agree(Proposal(self.layout, Options(yes=True, no_sandbox=True, inputs=self.inputs))))
             try:
@@ -159,7 +183,13 @@ class FakeFleet:
                 return None
 
 
+def _unless_a_crash(loop, context):
+    if not isinstance(context.get("exception"), Crash):  # several tasks may meet one, and only the first is awaited
+        loop.default_exception_handler(context)
+
+
 async def _supervise(run, task):
+    asyncio.get_running_loop().set_exception_handler(_unless_a_crash)
     stop = await supervisor.run_task(run, task, run.adopt())
     run.record(Stopped(stop, stop.exit_code))
     return stop
