@@ -22,7 +22,7 @@ from fleet.lifecycle.preflight import preflight
 from fleet.lifecycle.prices import price_warnings
 from fleet.presets import merge_task_for, task_for
 from fleet.sandbox import preferred
-from fleet.spec.grants import grants, needs_approval
+from fleet.spec.grants import approval_reason, grants
 from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
 from fleet.tasks.checks import have_changed
@@ -166,7 +166,7 @@ class Proposal:
         """Yield an autoresearch fleet's approvals as grants. It needs them after a plateau, when nobody is there."""
         plan = self.plan
         for worker in plan.workers.values() if plan.problem else ():
-            if why := needs_approval(plan, worker, sandboxed=self.sandbox != "none"):
+            if why := approval_reason(plan, worker, sandboxed=self.sandbox != "none"):
                 yield f"approval of the worker {worker.id}: {why}"
 
 

@@ -44,8 +44,8 @@ def grants(plan: Plan) -> list[str]:
     return lines
 
 
-def needs_approval(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
-    """Return why a person must approve this worker before it starts, or None."""
+def approval_reason(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
+    """Return why a labelled worker must wait for a person's approval, or None."""
     if not worker.untrusted or not has_shell(worker):
         return None
     reason = f"it has a shell and {worker.untrusted}"

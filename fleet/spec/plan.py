@@ -132,6 +132,11 @@ class Worker:
         return self.role == "list" or ANY_ITEM in self.id
 
     @property
+    def works_for(self) -> str:
+        """The id of the worker whose task it does: its own, or for a candidate its parent's."""
+        return self.parent if self.role == "candidate" and self.parent else self.id
+
+    @property
     def crew(self) -> tuple[str, ...]:
         """The ids of its candidates, its judge and its reviewers."""
         return *self.candidates, *([self.judge] if self.judge else []), *self.reviewers

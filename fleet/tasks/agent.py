@@ -65,6 +65,7 @@ async def record(run: Run, worker: Worker, result: Result) -> Result:
 class _Attempts:
     def __init__(self, scope: Scope, worker: Worker, request: JobRequest, brief: Brief) -> None:
         self._scope, self._run, self._worker, self._request, self._brief = scope, scope.run, worker, request, brief
+        self._owner = scope.run.workers[worker.works_for]
 
     async def to_the_end(self) -> Result:
         scope, run, started, deaths = self._scope, self._run, None, 0
@@ -76,7 +77,7 @@ class _Attempts:
                 return result
             if run.state.worker(self._worker.id).status == "KILLED":
                 raise run.slots.halted or halt.killed(KILLED_BY_HAND)
-            if (tokens := self._brief.approval) and (waiting := wait_for_approval(run, self._worker, tokens)):
+            if (tokens := self._brief.approval) and (waiting := wait_for_approval(run, self._owner, tokens)):
                 return waiting
             run.require_login(self._worker)
             started = await scope.attempt(self._next_request(tries))
@@ -139,7 +140,7 @@ class _Attempts:
             resumes=bool(earlier and _end(earlier).session),
             origin=earlier.origin if earlier else None,
             revision=revision,
-            keeps_conversation=worker.provider != "command" and bool(worker.revisions or _is_reviewed(run, worker)),
+            keeps_conversation=worker.provider != "command" and bool(worker.revisions or self._owner.reviewers),
             spent=_spent(tries) if earlier else 0,
             commit=None if worker.hide_repo else (earlier and earlier.commit) or start,
             parent=start if self._request.writes_workspace else None,
@@ -152,10 +153,6 @@ class _Attempts:
 def _is_sent_back(worker: Worker, step: Step) -> bool:
     """Whether an attempt that failed a check or a review goes back to its worker."""
     return bool(step.failure) and (step.is_answered or step.pins.revision < worker.revisions)
-
-
-def _is_reviewed(run: Run, worker: Worker) -> bool:
-    return bool((run.workers[worker.parent] if worker.role == "candidate" and worker.parent else worker).reviewers)
 
 
 def _revision_rules(worker: Worker, revision: int, earlier: list[Step]) -> Iterator[str]:

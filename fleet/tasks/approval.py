@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fleet.engine import halt
 from fleet.engine.run import Run
 from fleet.engine.scope import Result
-from fleet.spec.grants import needs_approval
+from fleet.spec.grants import approval_reason
 from fleet.spec.plan import Worker
 
 
@@ -18,7 +18,7 @@ class Tokens(NamedTuple):
 
 def wait_for_approval(run: Run, worker: Worker, tokens: Tokens) -> Result | None:
     """Return a waiting result, if the worker needs an approval that it does not have."""
-    why = needs_approval(run.plan, worker, sandboxed=run.workspace.sandbox != "none")
+    why = approval_reason(run.plan, worker, sandboxed=run.workspace.sandbox != "none")
     token = tokens.everything if why else tokens.own
     if not (why or worker.needs_approval) or token in run.state.worker(worker.id).approved:
         return None

@@ -39,6 +39,8 @@ async def best_of(scope: Scope, worker: Worker, assignment: Assignment, fingerpr
 
     if earlier and earlier.winner:
         result = await enter(earlier.winner)
+        if result.status == "WAITING":  # for approval of a grant that the plan has gained
+            return result
         if not (result.status == "DONE" and result.step) or result.step.origin in _origins(run, earlier):
             _show_the_others(run, worker, earlier)
             return await _hand_on(scope, worker, earlier.winner, result)
@@ -48,7 +50,8 @@ async def best_of(scope: Scope, worker: Worker, assignment: Assignment, fingerpr
         return killed
     run.mark(worker.id, "RUNNING")
     results = dict(zip(worker.candidates, await asyncio.gather(*map(enter, worker.candidates)), strict=True))
-    if stopped := if_killed(run, worker.id) or _without_survivors(results):
+    waiting = next((each for each in results.values() if each.status == "WAITING"), None)
+    if stopped := if_killed(run, worker.id) or waiting or _without_survivors(results):
         return stopped
     choice = Chosen(worker.id, basis, await asyncio.to_thread(_entrants, run, results))
     if earlier and _origins(run, earlier) == _origins(run, choice):

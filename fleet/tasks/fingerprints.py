@@ -46,7 +46,6 @@ class Fingerprints:
         inputs: dict[str, object] = {id: self._result(plan, id) for id in worker.depends_on if id not in worker.sources}
         if worker.sources:  # of their answers, only its own item counts
             inputs[""] = self._commits(plan, *worker.sources)
-        owners = {worker.id, *([worker.parent] if worker.role == "candidate" and worker.parent else [])}
         return Fingerprint(
             prompt=digest_pair(worker.prompt, None if worker.item is None else text_of(worker.item)),
             type=worker.type,
@@ -56,7 +55,7 @@ class Fingerprints:
             shared=self._shared,
             inputs=digest(inputs),
             worktree=plan.in_worktrees,
-            relaunches=sum(self._state.worker(id).relaunches for id in owners),
+            relaunches=sum(self._state.worker(id).relaunches for id in {worker.id, worker.works_for}),
             variables=worker.input_digest,
         )
 

@@ -16,7 +16,7 @@ from fleet.engine.state import Step
 from fleet.repo.merges import merge_commit
 from fleet.repo.messages import message
 from fleet.repo.repository import Change
-from fleet.spec.grants import needs_approval
+from fleet.spec.grants import approval_reason
 from fleet.spec.plan import Worker
 from fleet.tasks import prompt
 from fleet.tasks.agent import Brief, agent
@@ -106,7 +106,7 @@ async def resolve(
 def _declare(scope: Scope, task: str) -> Worker:
     plan = scope.run.plan
     assert plan.resolver
-    if why := needs_approval(plan, plan.resolver, sandboxed=scope.run.workspace.sandbox != "none"):
+    if why := approval_reason(plan, plan.resolver, sandboxed=scope.run.workspace.sandbox != "none"):
         raise Unresolved(f"the resolver would need approval ({why}): merge it by hand")
     if plan.gate:
         task += f"\n\nYour result must pass the gate: {shlex.join(plan.gate)}"

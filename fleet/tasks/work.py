@@ -85,8 +85,9 @@ def _assignment(scope: Scope, owner: Worker, fingerprints: Fingerprints, worker:
             diff = run.git.repository.diff(base, scope.start, prompt.DIFF_LIMIT)
             yield Handoff("What your dependencies changed", diff, "diff")
 
-    tokens = fingerprints.tokens(run.plan, worker) if worker is owner else None
-    return request, Brief(fingerprints.of(run.plan, worker), rules, handoffs, approval=tokens)
+    return request, Brief(
+        fingerprints.of(run.plan, worker), rules, handoffs, approval=fingerprints.tokens(run.plan, owner)
+    )
 
 
 def _submission(run: Run, worker: Worker, step: Step) -> Submission:
@@ -96,12 +97,15 @@ def _submission(run: Run, worker: Worker, step: Step) -> Submission:
     def handoffs(reviewer: Worker) -> Iterator[Handoff]:
         yield Handoff(f"The task of `{worker.id}`", prompt.task_of(run.layout, worker, _TASK_LIMIT))
         yield from prompt.item_of(worker, f"The item of `{worker.id}`")
+        if worker.target_files and "**" not in worker.target_files:
+            yield Handoff("The only files that it may change", "\n".join(worker.target_files))
         yield from prompt.dependencies(run.plan, run.state, worker)
         yield from prompt.reports(run.layout, [worker])
         yield from earlier_review(run, reviewer, earlier)
 
+    introduction = f"You review the work of `{worker.id}`, which passed its checks. It reads all of your review."
     return Submission(
-        introduction=f"You review the work of `{worker.id}`, which passed its checks. It reads all of your review.",
+        introduction=introduction + (" Your working directory holds that work." if step.commit else ""),
         authors=[worker],
         changes=Changes(run, step.pins.parent, step.commit),
         title=f"What `{worker.id}` changed",

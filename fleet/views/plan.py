@@ -7,7 +7,7 @@ from fleet.agents.types import TYPES
 from fleet.base.text import count, dollars, one_line
 from fleet.lifecycle.prices import price_warnings, unpriced
 from fleet.spec.cost import worst_case_cost
-from fleet.spec.grants import grants, needs_approval
+from fleet.spec.grants import approval_reason, grants
 from fleet.spec.plan import Plan, Worker
 from fleet.views.graph import entries_of, graph_lines, groups_of
 
@@ -118,7 +118,7 @@ def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
         "max_budget_usd": worker.max_budget_usd,
         "branch": worker.branch,
         "untrusted": bool(worker.untrusted),
-        "needs_approval": needs_approval(plan, worker, sandboxed=True) or asked,
+        "needs_approval": approval_reason(plan, worker, sandboxed=True) or asked,
         "role": worker.role,
         "parent": worker.parent,
         "item": worker.item,

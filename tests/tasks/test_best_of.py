@@ -98,3 +98,14 @@ def test_a_review_goes_back_to_the_winner_alone(fake, repo):
     assert contest(fake, repo, ["poor", "good"], review="Twice?").run().status == "completed"
     assert fake.titles[2:] == ["fix-judge", "fix-review", "fix-2", "fix-review"] and fake.started("fix-2")[1].resumes
     assert files_of(repo, RESULT) == {"notes": "startgoodgood"} and fake.rows["fix"].revisions == 1
+
+
+@pytest.mark.parametrize("judge_decides", [True, False])
+def test_approval_that_the_plan_asks_for_after_the_judge_is_needed_before_another_attempt(fake, repo, judge_decides):
+    work = ["poor", "good"] if judge_decides else ["poor", "weak", FAILS]
+    contest(fake, repo, work).run()
+    before = len(fake.titles)
+    assert contest(fake, repo, work, review="Twice?", needs_approval=True).run().exit_code == 3
+    assert fake.titles[before:] == ["fix-review"] * judge_decides and fake.state.worker("fix").asks
+    fake.approve("fix")
+    assert ("fix-2" if judge_decides else "fix-3") in fake.titles[before:]
