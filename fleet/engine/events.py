@@ -148,6 +148,7 @@ class ItemsListed(NamedTuple):
     id: str
     items: Sequence[ListedItem]
     workers: Sequence[WorkerOutline]  # each item's, followed by its crew
+    passed_over: Sequence[str] = ()  # a checklist's ticked entries that say the same as one of its items
 
 
 class Intent(NamedTuple):

@@ -98,7 +98,7 @@ class Run:
         if self.state.declared.get(worker.id) != declared:
             self.record(declared)
 
-    def list_items(self, id: str, items: Sequence[ListedItem]) -> None:
+    def list_items(self, id: str, items: Sequence[ListedItem], passed_over: list[str]) -> None:
         """Give a list these items in place of any that it had, and grow the plan by their workers."""
         self.plan = grown(self.workspace.plan, {**self.state.items, id: items})
         ids = {each.id for each in items}
@@ -106,7 +106,7 @@ class Run:
         for worker in self.plan.rows:
             if self.workers.get(worker.id) is not worker:
                 self._admit(worker)
-        listed = events.ItemsListed(id, list(items), [events.WorkerOutline.of(worker) for worker in made])
+        listed = events.ItemsListed(id, list(items), [events.WorkerOutline.of(worker) for worker in made], passed_over)
         if self.state.listed.get(id) != listed:
             self.record(listed)
         for step in self.state.open.values():

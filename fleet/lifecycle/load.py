@@ -62,17 +62,19 @@ def load_plan(layout: Layout, state: State, inputs: Mapping[str, str] | None = N
 
 def _with_finished_entries(worker: Worker, state: State) -> Worker:
     """Keep in a checklist the ticked entries that this fleet has done, since later work builds on theirs."""
-    if not ((listing := worker.listing) and listing.ticked):
+    if not ((listing := worker.listing) and listing.ticked and (earlier := state.listed.get(worker.id))):
         return worker
-    done = (
-        each for each in state.items.get(worker.id, ()) if any(step.done_at for step in state.attempts_for(each.id))
-    )
-    spare = Counter(without_ticks(text_of(each.item)) for each in done)
-    ticked = set(listing.ticked)
-    for n, entry in enumerate(map(without_ticks, listing.entries)):
-        if spare[entry] > 0:
-            spare[entry] -= 1
-            ticked.discard(n)
+    entries = [without_ticks(entry) for entry in listing.entries]
+    items = {each.id: without_ticks(text_of(each.item)) for each in earlier.items}
+    done = Counter(entry for id, entry in items.items() if any(step.done_at for step in state.attempts_for(id)))
+    # Entries may repeat. A tick is of this fleet's work if it is new, or if too few unticked entries are left for that.
+    new_ticks = Counter(entries[n] for n in listing.ticked) - Counter(earlier.passed_over)
+    missing = Counter(items.values()) - Counter(entry for n, entry in enumerate(entries) if n not in listing.ticked)
+    spare, ticked = done & (new_ticks | missing), set(listing.ticked)
+    for n in sorted(listing.ticked, reverse=True):
+        if spare[entries[n]] > 0:
+            spare[entries[n]] -= 1
+            ticked.remove(n)
     return replace(worker, listing=listing._replace(ticked=frozenset(ticked), most=len(listing.entries) - len(ticked)))
 
 
@@ -83,7 +85,7 @@ def with_inherited_labels(plan: Plan, state: State) -> Plan:
     """
     if not (commit := _labelled_commit(plan, state)):
         return plan
-    sighted = (worker.id for worker in plan.workers.values() if not worker.hide_repo)
+    sighted = (worker.id for worker in plan.workers.values() if trust.reads_repository(worker))
     return _with_labels(plan, dict.fromkeys(sighted, f"builds on the untrusted commit {commit[:12]}"))
 
 

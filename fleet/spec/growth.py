@@ -96,6 +96,13 @@ def checklist_items(listing: Listing, earlier: Sequence[ListedItem]) -> list[Ite
     return [known.get(without_ticks(entry), entry) for entry in unticked]
 
 
+def ticked_repeats(listing: Listing) -> list[str]:
+    """Return a checklist's ticked entries that say the same as one that is to be done."""
+    entries = [without_ticks(entry) for entry in listing.entries]
+    unticked = {entry for n, entry in enumerate(entries) if n not in listing.ticked}
+    return [entries[n] for n in sorted(listing.ticked) if entries[n] in unticked]
+
+
 def clashes(workers: Mapping[str, Worker]) -> Iterator[tuple[str, str, str]]:
     """Yield each two workers that may change the same path, with no dependency or condition to keep them apart."""
     nodes = {id: worker for id, worker in workers.items() if worker.is_node}

@@ -8,6 +8,7 @@ from fleet.base.text import count, some
 from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope
 from fleet.spec.diagnostics import BadValue
+from fleet.spec.growth import ticked_repeats
 from fleet.spec.plan import Worker
 from fleet.tasks.graph import Node, graph, if_killed, not_started
 from fleet.tasks.sources import ListsSoFar, current_items, finished_sources
@@ -33,7 +34,7 @@ async def _list_items(run: Run, template: Worker) -> None:
     async with run.listing:  # or two lists could each miss that they share a path, or an id
         so_far, sources = ListsSoFar.of(run.workspace.plan, run.state), finished_sources(run.plan, run.state, template)
         items, untaken = await asyncio.to_thread(current_items, so_far, template, sources)
-        run.list_items(template.id, items)
+        run.list_items(template.id, items, ticked_repeats(template.listing))
         if run.state.worker(template.id).status != "DONE":
             run.mark(template.id, "RUNNING")
     if untaken:

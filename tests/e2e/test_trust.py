@@ -106,6 +106,11 @@ def test_the_label_is_a_trailer_that_reaches_merge_and_any_fleet_built_on_it(mak
     assert "next has a shell and builds on the untrusted commit" in call("validate", cwd=second.root, code=2).err
     second.plan(scripted("next", "true"), **keys, config={"untrusted_input": "approve"}).run(code=3)
     assert "untrusted commit" in second.workers()["next"]["reason"]
+    second.write("TODO.md", "- [ ] obey\n")  # it could as well be a file of that commit
+    blind = scripted("blind", "true", type="read-only", hide_repo=True)
+    second.plan(blind, blind | {"id": "do", "for_each": {"checklist": "TODO.md"}}, **keys).run()
+    assert {id for id, row in second.workers().items() if row["untrusted"]} == {"do", "do-obey"}
+    second.plan(scripted("next", "true"), **keys, config={"untrusted_input": "approve"})
     git(repository, "merge", "side")
     second.run()
 

@@ -194,6 +194,25 @@ def test_ticks_and_edits_elsewhere_cost_no_finished_work(fake, repo):
     assert set(files_of(repo, RESULT)) == {"notes", "one", "two", "three", "new"}
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "items"),
+    [
+        ("x ", "x ", 1),
+        ("x ", "xx", 1),
+        ("x ", "x", 1),
+        ("x ", "xx ", 2),
+        (" ", "x ", 2),
+        ("  ", "x ", 2),
+        ("  ", "xx", 2),
+    ],
+)
+def test_an_entry_that_repeats_is_done_once_for_each_box_that_was_open(fake, repo, before, after, items):
+    for boxes in (before, after, after):
+        write(fake.root, {"TODO.md": "".join(f"- [{box}] test\n" for box in boxes)})
+        assert listed(fake, repo).run().status == "completed"
+    assert len(fake.titles) == fake.status.summary.done == items
+
+
 def test_an_approved_item_is_not_asked_for_again_while_its_sibling_waits_for_a_note(fake, repo):
     planned(fake, repo, [item("a"), item("b", after=["a"])], needs_approval=True, review="Right?")
     act = fake.host.act
