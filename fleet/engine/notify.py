@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
@@ -44,12 +45,8 @@ def notify(state: State, asking: str | None = None) -> bool:
     if asking:
         detail = f"{asking} waits for {'approval' if state.worker(asking).asks else 'an answer'}"
     else:
-        ids = [
-            id
-            for id, each in state.roster.items()
-            if each.role == "worker" and id not in {*state.declared, *state.dropped}
-        ]
-        progress = f"{sum(state.worker(id).status == 'DONE' for id in ids)} of {len(ids)} workers done"
+        statuses = Counter(state.worker(id).status for id in state.pieces_of_work(state.roster.values()))
+        progress = f"{statuses['DONE']} of {statuses.total() - statuses['NOT_NEEDED']} workers done"
         if state.loop.iterations:
             progress = f"{max(state.loop.iterations)} iterations"
         detail = ", ".join(filter(None, (stop and stop.stop_reason, progress)))

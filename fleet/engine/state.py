@@ -1,7 +1,7 @@
 """What has happened in a fleet: a pure fold over the events of its journal."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -163,6 +163,13 @@ class State:
         for _ in ("children", "grandchildren"):
             found |= {id: None for id, each in self.roster.items() if each.parent in found and id not in self.dropped}
         return [id for id in found if id in self.roster or id in self.workers]
+
+    def pieces_of_work(self, roster: Iterable[WorkerOutline]) -> set[str]:
+        """Return the workers that count as the fleet's work: not a worker's crew, nor a list that has items."""
+        current = [
+            each for each in roster if each.id not in self.dropped and (each.role == "worker" or not each.parent)
+        ]
+        return {each.id for each in current} - {each.parent for each in current}
 
     def attempts_for(self, name: str) -> list[Step]:
         """Return the attempts at a worker's work: its own, or those of its winning candidate."""

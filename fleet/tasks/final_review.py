@@ -76,7 +76,6 @@ class _FinalReview:
     async def fix(self) -> Result:
         run, at = self._run, self._at
         if not at.n:
-            run.mark(self._fixer.id, "NOT_NEEDED", "no reviewer has asked for a change")
             return Result("DONE", commit=at.start)
 
         def handoffs() -> Iterator[Handoff]:
@@ -125,6 +124,8 @@ class _FinalReview:
 
     async def conclude(self, work: Result, verdict: Verdict) -> Result | None:
         run, at = self._run, self._at
+        if verdict.passed and not at.n:
+            run.mark(self._fixer.id, "NOT_NEEDED", "no reviewer has asked for a change")
         if verdict.passed and run.git.refs.is_behind(run.plan.result_branch):
             return Result("FAILED", "the result branch could not be brought up to date", stop_reason="merge_incomplete")
         if verdict.passed:
@@ -162,3 +163,5 @@ class _FinalReview:
         share = max(_TASK_LEAST, _TASKS_LIMIT // max(1, len(done)))
         for worker in done:
             yield Handoff(f"The task of `{worker.id}`", prompt.task_of(self._run.layout, worker, share))
+            for item in prompt.item_of(worker, f"The item of `{worker.id}`"):
+                yield item._replace(text=prompt.clip(item.text, share))

@@ -116,7 +116,8 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
     rows = [_row(each, state, live, running, alive) for each in roster]
     _show_who_does_the_work(rows)
     cost = round(state.spent + sum(state.open[key].charge(end) for key, end in live.items()), 6)
-    counts = Counter("forgiven" if row.forgiven else row.status for row in counted(rows, state))
+    pieces = state.pieces_of_work(roster)
+    counts = Counter("forgiven" if row.forgiven else row.status for row in rows if row.id in pieces)
     loop = state.loop
     return Status(
         fleet=launch.name,
@@ -165,10 +166,9 @@ def status_schema() -> dict[str, Any]:
 
 
 def counted(rows: list[WorkerRow], state: State) -> list[WorkerRow]:
-    """Return the rows that stand for a piece of the fleet's work: not a worker's crew, nor a list that has items."""
-    current = [row for row in rows if row.id not in state.dropped and (row.role == "worker" or not row.parent)]
-    parents = {row.parent for row in current}
-    return [row for row in current if row.id not in parents]
+    """Return the rows that stand for a piece of the fleet's work. Before the first launch there are none."""
+    pieces = state.pieces_of_work(state.roster.values())
+    return [row for row in rows if row.id in pieces]
 
 
 def awaited_approval(state: State, id: str) -> str | None:

@@ -132,8 +132,8 @@ def _results(layout: Layout, status: Status, state: State, root: str) -> Iterato
         elif count_keeps(status):
             yield from _result_advice(layout, state, None)
     else:
-        if status.summary.done:
-            yield f"Results: {place(layout.workers)}/<id>/output/result.md"
+        if done := [row.id for row in counted(status.workers, state) if row.status == "DONE"]:
+            yield f"Results: {place(layout.workers)}/{done[0] if len(done) == 1 else '<id>'}/output/result.md"
         yield from _merged(layout, status, state, root)
 
 
@@ -161,9 +161,11 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
         return
     if _left_out(state) and state.launch.resolver:
         yield f"Have a worker mend what was left out: fleet merge {root} --resolve"
-    if landed := sum(not why for why in state.left_out.values()):
-        claim = f"The result branch holds the work of {count(landed, 'worker')}"
-        if not state.launch.gated:
+    if landed := [name for name, why in state.left_out.items() if not why]:
+        claim = f"The result branch holds the work of {count(len(landed), 'worker')}"
+        if not state.launch.gated and len(landed) == 1 and _passed_a_check(state, landed[0]):
+            claim += ", which passed its check."
+        elif not state.launch.gated:
             claim += ". No gate has tested it."
         elif state.landed.flaky:
             claim += ". It passed once, but the gate is flaky."
@@ -176,6 +178,13 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
         elif any(row.status == "DONE" for row in reviewers):
             claim += " The final review approved it."
         yield from _result_advice(layout, state, claim, recommended=not lacks_approval)
+
+
+def _passed_a_check(state: State, id: str) -> bool:
+    """Whether a `check` command ran on a worker's latest attempt, and passed."""
+    attempts = tuple(f"{step.key}/" for step in state.attempts_for(id)[-1:])
+    checks = [step for step in state.steps.values() if step.kind == "check" and step.key.startswith(attempts)]
+    return bool(checks) and checks[-1].cause == "ok"
 
 
 def _result_advice(layout: Layout, state: State, claim: str | None, *, recommended: bool = True) -> Iterator[str]:
@@ -204,6 +213,8 @@ def _branch_advice(
     elif now != result:
         what = "was moved by someone else, or was in use when fleet would have moved it" if now else "has been deleted"
         yield f"The branch {branch} {what}, so it is not fleet's result. That is the commit {result[:12]}."
+    elif recommended and result == state.launch.base:
+        yield "The result changes no file, so there is nothing to merge."
     elif recommended and _criteria_have_changed(layout, state):
         yield f"The plan's workers or checks have changed since {branch} was built, and it may not pass them."
         yield f"Have that checked: fleet run {place(layout.root)}"

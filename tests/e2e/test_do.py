@@ -62,6 +62,7 @@ def test_the_projects_tests_send_the_work_back_and_the_same_command_pays_nothing
     }
     ending = f"The result is on {branch}, and passed `make test`:\n  M src/code  +1 -1\n  1 file changed, +1 -1\n"
     assert said.stdout.endswith(ending) and "top of the repository" in said.stderr and "warning" not in said.text
+    assert "which passed its check.\nTake the result" in said.stdout and "workers/work/output/result.md" in said.stdout
     first, _, revision, _ = (request.text for request in server.requests())
     assert task in first and "NOT-GOOD-YET" in revision and "Wrote poor." in revision
     assert users_state(repo) == before and git(repo, "status", "--porcelain") == ""
@@ -78,6 +79,7 @@ def test_a_task_that_changes_nothing_ends_with_its_message(fleet, repo, server):
     said = subprocess.run(argv, input="Is it right? ✓\n", env=fleet.env, cwd=repo, check=True, **options)
     assert "Nothing checks the work" in said.stderr and "Is it right? ✓" in server.requests()[0].text
     assert said.stdout.endswith("Nothing was changed. The agent's final message:\n  | It is right as it is.\n")
+    assert "nothing to merge" in said.stdout and "Take the result" not in said.stdout
 
 
 def test_work_that_never_passes_the_given_check_exits_1(fleet, server):

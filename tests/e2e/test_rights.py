@@ -22,6 +22,7 @@ import socket
 real, names = socket.getaddrinfo, {"public.test": "93.184.216.34", "mirror.test": "127.0.0.1"}
 socket.getaddrinfo = lambda host, *args, **keys: real(names.get(host, host), *args, flags=socket.AI_NUMERICHOST)
 """
+_NOT_ON_THE_WAY_TO_THE_DIFF = 'while read -r it; do case "$FLEET_DIFF/" in "$it"/*) ;; *) echo "$it";; esac; done'
 
 
 @pytest.fixture
@@ -79,7 +80,7 @@ def test_each_type_has_exactly_its_rights(make_fleet, tmp_path, web, sandbox, us
         git="git log -1",
         private=f"{sign('~/diary')} && {sign('$TMPDIR/scratch')}",
         diary=f"grep private ~/diary || grep private {fleet.home}/diary",
-        state=f'find {root}/.fleet | grep -vE "{visible}"',
+        state=f'find {root}/.fleet | grep -vE "{visible}" | {_NOT_ON_THE_WAY_TO_THE_DIFF} | grep .',
         tmux=f"test -e {socket}",
         loopback=f"curl -fsS {web.url}/direct || curl -fsS --noproxy '' {web.url}/proxied",
         public='test -n "$HTTP_PROXY" && curl -fsS http://public.test/$WORKER_ID',

@@ -98,6 +98,24 @@ def test_the_final_review_is_mended_gated_and_reviewed_again(fake, repo):
     assert len(fake.titles) == 8 and files_of(repo, RESULT)["a"] == "xx"
 
 
+def test_reviewers_are_told_what_the_worker_was_given(fake, repo):
+    def act(job):
+        return "verdict: lgtm" if job.title.endswith("review") else count_up(job)
+
+    worker = {"id": "a", "for_each": {"checklist": "TODO.md"}, "task": "Do it.", "target_files": ["a*"], "review": "?"}
+    write(fake.root, {"TODO.md": "- [ ] the entry"})
+    assert fake.plan(act, worker, repo=str(repo), final_review="API?").run().status == "completed"
+    own, final = (job.prompt for job in fake.host.jobs[1:])
+    assert "\nthe entry\n" in own and "\nthe entry\n" in final
+    assert "\na*\n" in own and "working directory holds that work" in own
+
+
+def test_the_fixer_is_not_needed_only_once_the_reviewers_have_approved(fake, repo):
+    act, seen = built(fake, repo, final_review="API?").host.act, []
+    fake.host.act = lambda job: seen.append(fake.statuses["final-fix"]) or act(job)
+    assert fake.run().status == "completed" and seen == ["PENDING"] * 2 and fake.statuses["final-fix"] == "NOT_NEEDED"
+
+
 def test_without_approval_the_final_review_fails_and_another_run_goes_on(fake, repo):
     built(fake, repo, {"final-review": dict.fromkeys(range(4), "iterate")}, final_review="API?")
     assert (fake.run().stop_reason, len(fake.started("final-fix"))) == ("review_failed", 2)
