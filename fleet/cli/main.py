@@ -22,6 +22,8 @@ _COMMANDS = {
         "run": "run.run",
         "launch": "run.launch",
         "wait": "run.wait",
+        "github-event": "github_event.github_event",
+        "tell": "steer.tell",
         "pause": "steer.pause",
         "resume": "steer.resume",
         "approve": "steer.approve",
@@ -35,10 +37,12 @@ _COMMANDS = {
         "attach": "logs.attach",
         "view": "logs.view",
         "feed": "logs.feed",
+        "diff": "diff.diff",
+        "shell": "shell.shell",
         "report": "report.report",
         "audit": "report.audit",
     },
-    "Finish": {"merge": "merge.merge", "cleanup": "reset.cleanup", "reset": "reset.reset"},
+    "Finish": {"ship": "ship.ship", "merge": "merge.merge", "cleanup": "reset.cleanup", "reset": "reset.reset"},
 }
 _GROUPS = ("skills", "doc")  # modules with a HELP and COMMANDS
 

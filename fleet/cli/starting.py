@@ -17,7 +17,7 @@ from fleet.engine.journal import Journal
 from fleet.engine.state import State
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.lifecycle.launch import Launch, start
-from fleet.lifecycle.load import load_plan, with_inherited_labels
+from fleet.lifecycle.load import load_plan, with_inherited_labels, with_untrusted_inputs
 from fleet.lifecycle.preflight import preflight
 from fleet.lifecycle.prices import price_warnings
 from fleet.presets import merge_task_for, task_for
@@ -36,6 +36,7 @@ class Options(NamedTuple):
     no_sandbox: bool = False
     ray: str | None = None
     inputs: Mapping[str, str] = {}
+    untrusted_inputs: Sequence[str] = ()  # the names of those that a stranger may have written
 
 
 class Proposal:
@@ -44,7 +45,9 @@ class Proposal:
     def __init__(self, layout: Layout, options: Options) -> None:
         self.layout, self._yes = layout, options.yes
         self.state = Journal(layout.journal).state
-        self.plan = with_inherited_labels(load_plan(layout, self.state, options.inputs), self.state)
+        self._untrusted_inputs = options.untrusted_inputs
+        plan = with_untrusted_inputs(load_plan(layout, self.state, options.inputs), options.untrusted_inputs)
+        self.plan = with_inherited_labels(plan, self.state)
         self.grown = grown(self.plan, self.state.items)
         self._inputs = {**self.state.launch.inputs, **options.inputs}
         if self.state.loop.iterations:
@@ -95,9 +98,8 @@ class Proposal:
         self._get_consent(pays_again=bool(unagreed) or bool(forgotten))
         if without_outputs := list(with_lost_outputs(self.grown, state)):
             events = [*events, Relaunched(without_outputs)]
-        return Launch(
-            plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again, inputs=self._inputs
-        )
+        launch = Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
+        return launch._replace(inputs=self._inputs, untrusted_inputs=self._untrusted_inputs)
 
     def to_merge(self, *, resolve: bool) -> Launch:
         """Check the machine, get consent, and return the launch that builds the result branch."""

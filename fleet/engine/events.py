@@ -129,6 +129,7 @@ class Launched(NamedTuple):
     plan_checksum: str | None = None
     criteria: str | None = None  # a digest of the keys that decide whether work passes
     inputs: Mapping[str, str] = {}  # those that the user has given since the last reset
+    untrusted_inputs: Sequence[str] = ()  # the names of those that a stranger may have written
 
 
 class TakenOver(NamedTuple):

@@ -40,6 +40,7 @@ class Launch(NamedTuple):
     stop_first: frozenset[str] = frozenset()  # workers whose running jobs are to be stopped
     unpause: bool = False
     inputs: Mapping[str, str] = {}  # to remember
+    untrusted_inputs: Sequence[str] = ()
 
 
 def start(launch: Launch) -> list[str]:
@@ -103,6 +104,7 @@ def _record(launch: Launch, workspace: Workspace, before: Launched) -> Launched:
         plan_checksum=checksum(Layout(plan.root).plan.resolve()),
         criteria=criteria(plan),
         inputs=launch.inputs,
+        untrusted_inputs=sorted({*before.untrusted_inputs, *launch.untrusted_inputs}),
     )
     if not isinstance(workspace, GitWorkspace):
         return record

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -55,6 +55,7 @@ def load_plan(layout: Layout, state: State, inputs: Mapping[str, str] | None = N
             )
     plan = replace(plan, workers={id: _with_finished_entries(worker, state) for id, worker in plan.workers.items()})
     finished = {id for id, each in state.roster.items() if each.untrusted and state.worker(id).status == "DONE"}
+    plan = with_untrusted_inputs(plan, state.launch.untrusted_inputs)
     for _ in ("parents", "grandparents"):
         finished |= {state.roster[id].parent or id for id in finished if id in state.roster}
     return _with_labels(plan, {id: "has worked on untrusted input" for id in plan.workers if id in finished})
@@ -76,6 +77,13 @@ def _with_finished_entries(worker: Worker, state: State) -> Worker:
             spare[entries[n]] -= 1
             ticked.remove(n)
     return replace(worker, listing=listing._replace(ticked=frozenset(ticked), most=len(listing.entries) - len(ticked)))
+
+
+def with_untrusted_inputs(plan: Plan, names: Sequence[str]) -> Plan:
+    """Label every worker if a stranger may have written one of the inputs, since every job gets them all."""
+    return (
+        _with_labels(plan, dict.fromkeys(plan.workers, f"is given the untrusted input {names[0]}")) if names else plan
+    )
 
 
 def with_inherited_labels(plan: Plan, state: State) -> Plan:
