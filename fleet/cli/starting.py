@@ -26,7 +26,7 @@ from fleet.spec.grants import approval_reason, grants
 from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
 from fleet.tasks.checks import have_changed
-from fleet.tasks.fingerprints import paid_again, unsettled, with_lost_outputs
+from fleet.tasks.fingerprints import expected_plan, no_longer_listed, paid_again, unsettled, with_lost_outputs
 from fleet.views.plan import describe
 from fleet.views.watch import lost_run_notice
 
@@ -68,7 +68,7 @@ class Proposal:
     def dry_run(self) -> None:
         warn(price_warnings(self.plan.job_owners))
         say(describe(self.plan))
-        say(_reruns(self.grown, self.state, paid_again(self.plan, self.state)))
+        say(_reruns(self.plan, self.state, paid_again(self.plan, self.state)))
         say(self._forgotten_work())
         self._say_where()
         if control.supervisor_pid(self.layout) is not None:
@@ -92,10 +92,10 @@ class Proposal:
         may_run = (w for w in plan.job_owners if (w.id if w.is_node else w.parent) not in finished)
         warn(preflight(plan, may_run, self.sandbox, self.cluster))
         notify.services()
-        say(_reruns(self.grown, state, stale, again), aside=True)
+        say(_reruns(plan, state, stale, again), aside=True)
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
-        self._get_consent(pays_again=bool(unagreed) or bool(forgotten))
+        self._get_consent(loses_work=bool(unagreed or forgotten or no_longer_listed(plan, state)))
         if without_outputs := list(with_lost_outputs(self.grown, state)):
             events = [*events, Relaunched(without_outputs)]
         launch = Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
@@ -119,7 +119,7 @@ class Proposal:
             say(
                 "A result that the final review has not approved will be reviewed, and mended, at its cost.", aside=True
             )
-        self._get_consent(pays_again=bool(final))
+        self._get_consent(loses_work=bool(final))
         task, events = merge_task_for(plan, stop, resolve=resolve), [Memo("before-merge", stop)]
         return Launch(
             plan, task, self.sandbox, self._grants, self.cluster, events, merges_only=True, inputs=self._inputs
@@ -132,10 +132,10 @@ class Proposal:
             state.apply(event, state.updated_at)
         return state
 
-    def _get_consent(self, *, pays_again: bool) -> None:
+    def _get_consent(self, *, loses_work: bool) -> None:
         if self._new_grants:
             say(["This plan asks for these grants:", *(f"  {line}" for line in self._new_grants)], aside=True)
-        if (self._new_grants or pays_again) and not self._yes:
+        if (self._new_grants or loses_work) and not self._yes:
             require_yes("Go ahead?")
         self._say_where()
 
@@ -197,6 +197,9 @@ def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True)
     if stale:
         yield "These finished workers will run, and be paid for, again:"
         yield from (f"  {name}: {why}" for name, why in stale.items())
+    if dropped := no_longer_listed(plan, state):
+        yield f"These finished items are no longer listed, so their work will leave the result: {some(dropped, 20)}"
+    plan = expected_plan(plan, state)
     for worker in plan.nodes if not plan.is_loop else ():
         record = state.worker(worker.id)
         if have_changed(plan, state, worker) and worker.id not in stale:

@@ -64,7 +64,7 @@ class RightsPolicy:
         mounts += [_mount(path) for path in self._fixed if _is_writable(path, mounts)]
         mounts.append(self._shared_mount(mounts))
         outputs, unseen = self._outputs(request.worker)
-        mounts += map(_mount, outputs)
+        mounts += (_mount(path) for path in outputs if path not in request.hide and path.parent not in request.hide)
         mounts += [_mount(path, writable=True) for path in self.own_folders(request)]
 
         public = request.public_network or bool(agent and TYPES[agent.type].public_network)

@@ -138,7 +138,7 @@ class SavedFiles:
             elif changes := await asyncio.to_thread(ownership.changes_at_end, self._state, name, before, folder, job):
                 await asyncio.to_thread(self._back_up, folder, changes)
                 self._journal(folder, changes)
-        if self._any_gone(worker.depends_on):
+        if self._any_gone(worker.reads_from):
             again = shlex.join(["fleet", "relaunch-worker", str(self._layout.root), worker.id])
             self._notice(f"Its dependencies' files were removed while {worker.id} ran. If it needed them: {again}")
 
@@ -146,9 +146,10 @@ class SavedFiles:
         """Restore any missing file that this worker's job will read. Raises Halt if one is lost or has changed."""
         if self._inputs and (gone := await asyncio.to_thread(self._removed_inputs)):
             raise halt.fault(f"inputs were removed during the run: {some(gone)}. Put them back, or go on without them")
-        if self._any_gone([worker.id, *worker.depends_on]):
+        read = worker.depends_on if worker.listing else worker.reads_from
+        if self._any_gone([worker.id, *read]):
             await self._restore(required=True)
-        if changed := self._changed(worker.depends_on):
+        if changed := self._changed(read):
             raise halt.fault(f"{_CHANGED}: {some(changed)}. Undo that, or go on with them as they are")
 
     async def end_launch(self, *, completed: bool) -> None:

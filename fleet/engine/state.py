@@ -86,6 +86,7 @@ class WorkerState:
     needs_person: bool = False  # it waits for an approval, a note or a pick
     approved: set[str] = field(default_factory=set)
     forgiven: bool = False  # it did not finish, but it is optional
+    has_been_done: bool = False
 
     @property
     def is_settled(self) -> bool:
@@ -174,7 +175,8 @@ class State:
     def attempts_for(self, name: str) -> list[Step]:
         """Return the attempts at a worker's work: its own, or those of its winning candidate."""
         winner = self.choices[name].winner if name in self.choices else None
-        return self.worker(winner if winner and winner in self.roster else name).steps
+        row = self.roster.get(winner or "")
+        return self.worker(row.id if row and row.parent == name else name).steps
 
     def has_note_since(self, subject: str) -> bool:
         """Whether the user has given a note since this work's last review, or this worker's last choice."""
@@ -216,6 +218,7 @@ class State:
                     self.steps[by].done_at = now
                 self._set_status(id, status, reason, commit)
                 self.worker(id).forgiven = forgiven
+                self.worker(id).has_been_done |= status == "DONE"
             case events.FilesSaved(folder, files):
                 merged = {**self.saved.get(folder, {}), **files}
                 self.saved[folder] = {name: checksum for name, checksum in merged.items() if checksum}

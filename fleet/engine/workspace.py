@@ -269,6 +269,8 @@ def _refused(end: End, unsafe: UnsafeWork, whereabouts: str) -> End:
 def _commit_message(name: str, worker: Worker | None, subjects: list[str], report: str) -> str:
     """Describe an attempt's work: by the agent's own subject if it made one commit, else by its task or its report."""
     task = worker.task.strip() if worker else ""
+    if worker and worker.shows_item and isinstance(worker.item, str):  # all of its list share that task
+        task = worker.item
     choices = (subjects[0] if len(subjects) == 1 else "", task, report.strip(), f"Work of {name}")
     subject = next(filter(None, choices)).partition("\n")[0]
     steps = "\n".join(f"- {line}" for line in subjects) if len(subjects) > 1 else ""

@@ -67,7 +67,7 @@ def _with_finished_entries(worker: Worker, state: State) -> Worker:
         return worker
     entries = [without_ticks(entry) for entry in listing.entries]
     items = {each.id: without_ticks(text_of(each.item)) for each in earlier.items}
-    done = Counter(entry for id, entry in items.items() if any(step.done_at for step in state.attempts_for(id)))
+    done = Counter(entry for id, entry in items.items() if state.worker(id).has_been_done)
     # Entries may repeat. A tick is of this fleet's work if it is new, or if too few unticked entries are left for that.
     new_ticks = Counter(entries[n] for n in listing.ticked) - Counter(earlier.passed_over)
     missing = Counter(items.values()) - Counter(entry for n, entry in enumerate(entries) if n not in listing.ticked)

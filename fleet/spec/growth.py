@@ -25,7 +25,7 @@ from fleet.spec.items import (
     values_of,
 )
 from fleet.spec.overlap import overlaps
-from fleet.spec.plan import Listing, Plan, Worker, own_branch
+from fleet.spec.plan import ANY_ITEM, Listing, Plan, Worker, own_branch
 
 Lists = Mapping[str, Sequence[ListedItem]]  # by the id of each list
 
@@ -81,7 +81,10 @@ def arranged(
     others = {name: items for name, items in lists.items() if name != id}
     named = _named(template, answers, earlier, {name.lower() for name in grown(plan, others).workers})
     last_finished = max((n for n, each in enumerate(earlier) if each.id in finished), default=-1)
-    kept = [each.id for each in earlier[: last_finished + 1] if each.id in named]
+    places = [each.id for each in earlier[: last_finished + 1]]
+    if template.listing.in_order:  # all that built on an item which is gone runs again, so the list's order holds
+        places = list(itertools.takewhile(lambda id: id in named or id not in finished, places))
+    kept = [id for id in places if id in named]
     order, _ = graph.sort({name: named[name].after for name in (*kept, *named)})
     listed = _ordered(plan, template, [named[name] for name in order])
     if template.target_files:
@@ -164,10 +167,12 @@ def _named(
     }
     known = zip(_keys([text_of(each.item) for each in earlier]), earlier, strict=True)
     ids = {key: each.id for key, each in known if key in wanted and each.id.lower() not in taken}
-    taken = taken | {id.lower() for id in ids.values()}
+    suffixes = ["", *(id.rpartition(ANY_ITEM)[2] for id in template.crew)]  # or an item could take a candidate's id
+    taken = taken | {f"{id}{suffix}".lower() for id in ids.values() for suffix in suffixes}
     for key, item in wanted.items():
         if key not in ids:
             ids[key] = names.unused(f"{template.id}-{_slug(item)}", f"{template.id}/{key}", taken)
+            taken |= {f"{ids[key]}{suffix}".lower() for suffix in suffixes}
     named: dict[str, ListedItem] = {}
     for own in keys:
         by_id = {id_of(wanted[key]): ids[key] for key in own}

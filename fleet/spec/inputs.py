@@ -6,14 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleet.base.digest import digest
-from fleet.base.files import read_text
-from fleet.spec.commands import named_files
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import Diagnostics, closest, quoted, within
 from fleet.spec.items import INPUT_VARIABLE, LONGEST_VALUE, variable
 from fleet.spec.keys import InputKeys
 from fleet.spec.plan import Access, Worker
-from fleet.spec.reader import MB
 
 
 class GivenInputs(NamedTuple):
@@ -61,11 +58,10 @@ def with_variables(access: Access, inputs: Mapping[str, str]) -> Access:
 
 
 def with_inputs(worker: Worker, context: Context) -> Worker:
-    """Give a worker the inputs' variables. It uses those that its prompt, its command or that command's files name."""
+    """Give a worker the inputs' variables. An agent uses those that its prompt names; a command may use any."""
     if not context.inputs:
         return worker
-    scripts = (read_text(path, MB) or "" for path in named_files(worker.command, context.glob_root))
-    named = set(re.findall(rf"{INPUT_VARIABLE}_\w+", "\n".join([worker.prompt, *(worker.command or ()), *scripts])))
+    named = set(re.findall(rf"{INPUT_VARIABLE}_\w+", worker.prompt))
     access = with_variables(worker.access, context.inputs)
-    used = {name: access.env[name] for name in input_variables(context.inputs) if name in named}
+    used = {name: access.env[name] for name in input_variables(context.inputs) if worker.command or name in named}
     return replace(worker, access=access, input_digest=digest(used) if used else None)

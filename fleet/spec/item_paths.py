@@ -25,6 +25,8 @@ def targets_for(patterns: Sequence[str], values: Mapping[str, Any], within: Sequ
             target = fill(pattern, dict(zip(names, map(globs.escape, paths), strict=True)))
             globs.check(target)
             targets.append(target := globs.as_folder(target, top))
+            if names and _may_be_a_new_folder(target, top):
+                targets.append(f"{target}/")
             if names and not all(_is_within(simple, within) for simple in globs.alternatives(target)):
                 raise BadValue(f"{quoted(', '.join(paths))} is outside {', '.join(within)}", "name only paths in there")
     if patterns and not 0 < len(targets) <= globs.MAX_ALTERNATIVES:  # with none, the worker could change any file
@@ -54,6 +56,11 @@ def _paths(value: Any) -> Iterator[str]:
         if not text.strip() or not parts or os.path.isabs(text) or {"..", ".git"} & set(parts) or parts[0] == "~":
             raise BadValue(f"{quoted(text)} is a bad path", f'{_RELATIVE}; never ".", or one with ".." or ".git"')
         yield text
+
+
+def _may_be_a_new_folder(target: str, top: Path) -> bool:
+    path = globs.literal(target)
+    return bool(path and not (path.endswith("/") or PurePosixPath(path).suffix or os.path.lexists(top / path)))
 
 
 def _is_within(simple: str, within: Sequence[str]) -> bool:

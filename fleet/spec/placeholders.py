@@ -39,6 +39,10 @@ def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Contex
                 key == "branch" and name.startswith("item.")
             ):
                 context.diagnostics.refuse(f"{place}.{key}", f"{{{name}}} is not filled in here", "write it out")
+    bounds = keys.for_each.within if isinstance(keys.for_each, SourceKeys) else ()
+    for key, texts in (("for_each.within", bounds), ("when.is", template.when.values if template.when else ())):
+        for name in (name for text in texts for name in placeholders_in(text)):
+            context.diagnostics.refuse(f"{place}.{key}", f"{{{name}}} is not filled in here", "write it out")
     if keys.for_each is None:
         _check_without_items(template, keys, place, context)
     else:
@@ -135,7 +139,7 @@ def _check_without_items(worker: Worker, keys: WorkerKeys, place: str, context: 
     """
     message = f"{ITEM} means nothing without for_each"
     for key, paths in (("outputs", keys.outputs), ("target_files", keys.target_files), ("branch", [keys.branch or ""])):
-        if any(ITEM in path or "{item." in path for path in paths):
+        if any(name.partition(".")[0] == "item" for path in paths for name in placeholders_in(path)):
             context.diagnostics.refuse(f"{place}.{key}", message, "add for_each")
     message = f"{keys.id} has no for_each, so no item is filled in"
     if _expects_item([_READS_ITEM.sub("", worker.prompt)]):

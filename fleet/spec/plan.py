@@ -132,6 +132,12 @@ class Worker:
         return self.role == "list" or ANY_ITEM in self.id
 
     @property
+    def reads_from(self) -> tuple[str, ...]:
+        """The dependencies whose results it is handed: all but the sources of its item."""
+        sources = set(self.sources)
+        return tuple(id for id in self.depends_on if id not in sources)
+
+    @property
     def works_for(self) -> str:
         """The id of the worker whose task it does: its own, or for a candidate its parent's."""
         return self.parent if self.role == "candidate" and self.parent else self.id

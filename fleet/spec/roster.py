@@ -84,6 +84,9 @@ def _expand(entries: dict[str, WorkerKeys], context: Context) -> dict[str, list[
                 group[0].listing = _listing(keys.for_each, keys, place, context)
             elif keys.for_each is not None:
                 items = _items(keys.for_each, context)
+                if len(items) == 1 and any(items[0] == other.id for other in entries.values() if other is not keys):
+                    fix = f'to take the items from that worker, write {{"from": {quoted(items[0])}}}'
+                    context.diagnostics.warn(f"{place}.for_each", f"its one item is the text {quoted(items[0])}; {fix}")
                 group = [Member(f"{keys.id}-{names.slug(label_of(item))}", place, keys, item) for item in items]
             elif f"{place}.for_each" not in context.diagnostics.dropped:
                 context.refuse_keys(keys, ("in_order",), place, "without for_each", "add that, or remove it")

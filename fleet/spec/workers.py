@@ -38,6 +38,7 @@ def build_workers(
     for member in members:
         groups[member.place].append(member)
     feeds, decides = _readers(members)
+    inheriting = {member.id for member in members if member.keys.revisions is None}
     checked_schemas: dict[str, Any] = {}
     templates: dict[str, tuple[Worker, list[Worker]]] = {}
     taken = {id.lower() for member in members for id in (member.id, member.keys.id)}
@@ -58,6 +59,9 @@ def build_workers(
             workers[each.id] = each
             size.add(place, "task", len(each.prompt) if each.role == "candidate" else 0)
     _check_readers(members, workers, context)
+    is_used = context.config.check or any(each.revisions and each.id in inheriting for each in workers.values())
+    if context.config.revisions and not (is_used or context.diagnostics.problems):
+        context.diagnostics.refuse("config.revisions", "no worker that takes this has a check or a review", "remove it")
     return workers
 
 
@@ -86,9 +90,14 @@ def _checked(
     """Check an entry of `workers`. Return its template, now complete, and the patterns of its crew."""
     keys, place = group[0].keys, group[0].place
     revisions = next((n for n in (keys.revisions, context.config.revisions) if n is not None), 2 if keys.review else 0)
+    checks = (template.check, keys.outputs, keys.output_schema is not None, keys.target_files, keys.review, is_read)
     when = conditions.condition_of(keys.when) if keys.when else None
     template = replace(
-        template, when=when, optional=keys.optional, needs_approval=keys.needs_approval, revisions=revisions
+        template,
+        when=when,
+        optional=keys.optional,
+        needs_approval=keys.needs_approval,
+        revisions=revisions * any(checks),
     )
     size.add_group(template, place, [items.text_of(each.item) for each in group if each.item is not None])
     placeholders.check_worker(template, keys, place, context)
@@ -96,9 +105,18 @@ def _checked(
         if not keys.candidates:
             check_provider_keys(template, keys, place, context)
         _check_type_keys(template, keys, place, context)
-        _check_graph_keys(template, keys, place, is_read, context)
+        _check_graph_keys(template, keys, place, context)
     template = with_inputs(template, context)  # only now: an input is no `env` to look for placeholders in
-    return template, crew.patterns_for(template, keys, place, context)
+    patterns = crew.patterns_for(template, keys, place, context)
+    if (
+        keys.candidates
+        and keys.command
+        and not any(each.provider == "command" for each in patterns[: len(keys.candidates)])
+    ):
+        context.diagnostics.refuse(
+            f"{place}.command", "no candidate runs it", 'remove it, or set the provider "command"'
+        )
+    return template, patterns
 
 
 def _instantiate(template: Worker, patterns: list[Worker], member: Member, context: Context, size: PlanSize) -> Worker:
@@ -238,7 +256,7 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
         diagnostics.refuse(f"{place}.target_files", message, 'add globs, such as ["src/api/"]')
 
 
-def _check_graph_keys(worker: Worker, keys: WorkerKeys, place: str, is_read: bool, context: Context) -> None:
+def _check_graph_keys(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
     """Report the keys of a plan that grows and chooses, where they would do nothing or could not be kept to."""
     refuse = context.diagnostics.refuse
     if context.type == "iterative":
@@ -251,6 +269,6 @@ def _check_graph_keys(worker: Worker, keys: WorkerKeys, place: str, is_read: boo
         for key in (key for key in ("optional", "review", "candidates") if getattr(keys, key)):
             message = f"a {worker.type} worker edits in place, where its changes cannot be kept apart"
             refuse(f"{place}.{key}", message, 'set "repo" to run in worktrees, or a "type" that does not edit')
-    checks = (worker.check, keys.outputs, keys.output_schema is not None, keys.target_files, keys.review, is_read)
-    if keys.revisions and not (any(checks) or context.diagnostics.problems):  # a problem may have cost it its check
+    # A problem may have cost it its check.
+    if keys.revisions and not (worker.revisions or context.diagnostics.problems):
         refuse(f"{place}.revisions", "nothing checks this worker, so it is never revised", 'add "check" or "review"')

@@ -7,7 +7,7 @@ from fleet.spec.answers import field_name
 from fleet.spec.items import fields_in, placeholders_in
 from fleet.spec.plan import Listing, Worker
 
-_PATHS = "from the top of the repository, with no wildcards"
+_PATHS = "from the top of the repository, with no wildcards, and with a / at the end of a folder"
 
 
 def shape_rules(source: Worker, templates: Sequence[Worker]) -> Iterator[str]:

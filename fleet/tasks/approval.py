@@ -16,9 +16,14 @@ class Tokens(NamedTuple):
     own: str = "always"  # less its siblings' results, so that all items can be approved before the first has run
 
 
+def untrusted_shell(run: Run, worker: Worker) -> str | None:
+    """Return why a labelled worker must be approved in this run, or None."""
+    return approval_reason(run.plan, worker, sandboxed=run.workspace.sandbox != "none")
+
+
 def wait_for_approval(run: Run, worker: Worker, tokens: Tokens) -> Result | None:
     """Return a waiting result, if the worker needs an approval that it does not have."""
-    why = approval_reason(run.plan, worker, sandboxed=run.workspace.sandbox != "none")
+    why = untrusted_shell(run, worker)
     token = tokens.everything if why else tokens.own
     if not (why or worker.needs_approval) or token in run.state.worker(worker.id).approved:
         return None

@@ -35,7 +35,7 @@ async def best_of(scope: Scope, worker: Worker, assignment: Assignment, fingerpr
     async def enter(id: str) -> Result:
         request, brief = assignment(run.workers[id])
         hidden = (run.layout.output(name) for name in (worker.id, *worker.crew) if name not in worker.candidates)
-        return await agent(scope.outer.child(id), replace(request, hide=tuple(hidden)), brief)
+        return await agent(scope.outer.child(id), replace(request, hide=(*request.hide, *hidden)), brief)
 
     if earlier and earlier.winner:
         result = await enter(earlier.winner)
@@ -69,9 +69,8 @@ async def _choose(scope: Scope, worker: Worker, choice: Chosen, results: Mapping
     else:
         _record(run, choice)  # from here on, the user can pick
         steps = {letter: run.state.steps[str(shown[letter].key)] for letter in sorted(shown)}
-        answer = await ask_the_judge(
-            scope.outer.child(f"_choice-{digest(_origins(run, choice), choice.answers)}"), worker, judge, steps
-        )
+        question = digest({letter: step.key for letter, step in steps.items()}, choice.answers)
+        answer = await ask_the_judge(scope.outer.child(f"_choice-{question}"), worker, judge, steps)
         if not (answer.result.status == "DONE" and answer.result.step):
             return Result("FAILED", f"{judge.id} failed: {answer.result.reason}. Run the fleet again, or `fleet pick`")
         winner = shown[answer.decision].id if answer.decision in shown else None

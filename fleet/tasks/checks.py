@@ -7,6 +7,7 @@ import asyncio
 import itertools
 
 from fleet.base.digest import digest
+from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.base.text import some
 from fleet.engine import ownership
@@ -16,7 +17,7 @@ from fleet.engine.run import Run
 from fleet.engine.scope import Scope
 from fleet.engine.state import State, Step
 from fleet.runner import log
-from fleet.runner.job import JobFolder
+from fleet.runner.job import MESSAGE_LIMIT, JobFolder
 from fleet.spec.globs import matcher
 from fleet.spec.output_schema import check_output
 from fleet.spec.plan import Plan, Worker
@@ -68,7 +69,7 @@ async def judge(scope: Scope, worker: Worker, step: Step) -> None:
         await run.saved.require(worker)
         failure = (
             await publish(run, worker, step)
-            or await _unusable_answer(run, worker, step)
+            or await _unusable_answer(run, worker)
             or _missing_outputs(run, worker, step)
             or await _outside_targets(run, worker, step)
             or await _run_check(scope.inside(step), worker, checks)
@@ -81,6 +82,8 @@ async def judge(scope: Scope, worker: Worker, step: Step) -> None:
 async def publish(run: Run, worker: Worker, step: Step) -> str | None:
     """Write result.md. Returns what is wrong, if the message does not match the worker's schema."""
     message, failure = run.folder(step).final_message(), None
+    if step.checks and (worker.feeds or worker.decides):  # it is checked again, and the user may have corrected it
+        message = read_text(run.layout.result(worker.id), MESSAGE_LIMIT) or message
     if worker.output_schema is not None:
         try:
             message = await asyncio.to_thread(check_output, worker.output_schema, message) + "\n"
@@ -96,10 +99,11 @@ def check_output_of(run: Run, step: Step) -> str:
     return log.printed(run.folder(checks[-1]).log, OUTPUT_LIMIT) if checks and checks[-1].cause != "ok" else ""
 
 
-async def _unusable_answer(run: Run, worker: Worker, step: Step) -> str | None:
+async def _unusable_answer(run: Run, worker: Worker) -> str | None:
     if not (worker.feeds or worker.decides):
         return None
-    so_far, message = ListsSoFar.of(run.workspace.plan, run.state), run.folder(step).final_message()
+    so_far = ListsSoFar.of(run.workspace.plan, run.state)
+    message = read_text(run.layout.result(worker.id), MESSAGE_LIMIT) or ""
     return await asyncio.to_thread(answer_fault, so_far, worker, message)
 
 

@@ -10,7 +10,7 @@ from fleet.base.text import count
 from fleet.engine.halt import Halt, paused
 from fleet.engine.request import JobRequest
 from fleet.engine.scope import Result, Scope, Task
-from fleet.spec.plan import FinalReview, Worker
+from fleet.spec.plan import FinalReview, Plan, Worker
 from fleet.tasks import prompt
 from fleet.tasks.agent import Brief, agent
 from fleet.tasks.fingerprints import settings_of
@@ -38,7 +38,7 @@ class _Position(NamedTuple):
 
 def amended(scope: Scope, merged: str) -> str:
     """Return a merged result with the fixes of its final review, as far as those have passed the gate."""
-    stored = scope.run.plan.final_review and scope.recall(f"final-{merged[:12]}/position")
+    stored = scope.run.plan.final_review and _scope_of(scope, merged).recall("position")
     return _Position(*stored).gated if stored else merged
 
 
@@ -50,9 +50,9 @@ async def final_review(scope: Scope, task: Task, crew: FinalReview) -> Result:
         for id in everyone if landed.as_stop().status != "paused" else ():
             run.mark(id, "SKIPPED", "the result is incomplete")
         return landed
-    if landed.commit == run.git.base:
+    if not any(run.state.worker(each.id).status == "DONE" for each in _authors(run.plan)):
         for id in everyone:
-            run.mark(id, "NOT_NEEDED", "no file was changed")
+            run.mark(id, "NOT_NEEDED", "no worker that edits has run")
         return landed
     this = _FinalReview(scope, landed.commit, crew)
     try:
@@ -66,12 +66,20 @@ async def final_review(scope: Scope, task: Task, crew: FinalReview) -> Result:
     return result
 
 
+def _authors(plan: Plan) -> list[Worker]:
+    return [each for each in plan.nodes if each.branch and not each.listing]
+
+
+def _scope_of(scope: Scope, merged: str) -> Scope:
+    return scope.child(f"final-{merged[:12]}")
+
+
 class _FinalReview:
     def __init__(self, scope: Scope, merged: str, crew: FinalReview) -> None:
-        self._scope, self._run, self._crew = scope.child(f"final-{merged[:12]}"), scope.run, crew
+        self._scope, self._run, self._crew = _scope_of(scope, merged), scope.run, crew
         self._gate, self._fixer = MergeGate(scope), scope.run.workers[crew.fixer]
         self._at = _Position(*self._scope.recall("position") or (0, merged, merged))
-        self._authors = [each for each in self._run.plan.nodes if each.branch and not each.listing]
+        self._authors = _authors(self._run.plan)
 
     async def fix(self) -> Result:
         run, at = self._run, self._at
@@ -85,7 +93,7 @@ class _FinalReview:
             if at.gate_output:
                 yield Handoff("Your last fix is in place, but it failed the gate", at.gate_output)
 
-        left = self._crew.revisions - at.revisions
+        left = self._crew.revisions - (at.revisions if at.epoch == run.state.epoch else 1)
         rest = f"you have {count(left, 'more chance')} after this" if left > 0 else "this is your last chance"
         rules = [*prompt.gate_rules(run.plan, self._fixer), f"The result will be reviewed again: {rest}."]
         brief = Brief(settings_of(run.state, self._fixer), rules, handoffs)
@@ -130,7 +138,8 @@ class _FinalReview:
             return Result("FAILED", "the result branch could not be brought up to date", stop_reason="merge_incomplete")
         if verdict.passed:
             return Result("DONE", commit=work.commit)
-        used = at.revisions if at.epoch == run.state.epoch else 0
+        is_new_fix = work.step is not None and work.step.epoch == run.state.epoch
+        used = at.revisions if at.epoch == run.state.epoch else int(is_new_fix)
         if verdict.outcome in NEEDS_A_PERSON:
             if not run.state.has_note_since(self._round(None).path):
                 raise paused(f"in the final review, {verdict.reason}. Answer with `fleet resume --note`")
@@ -163,5 +172,3 @@ class _FinalReview:
         share = max(_TASK_LEAST, _TASKS_LIMIT // max(1, len(done)))
         for worker in done:
             yield Handoff(f"The task of `{worker.id}`", prompt.task_of(self._run.layout, worker, share))
-            for item in prompt.item_of(worker, f"The item of `{worker.id}`"):
-                yield item._replace(text=prompt.clip(item.text, share))

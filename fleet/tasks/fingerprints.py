@@ -40,12 +40,15 @@ class Fingerprints:
         shared = contents(self._layout.shared)
         self._shared = digest({name: shared[name] for name in shared if self._layout.shared / name not in checklists})
         self._outputs: dict[str, str] = {}
+        self._starts: dict[tuple[str, ...], list[str]] = {}  # by sources, which hundreds of items may share
 
     def of(self, plan: Plan, worker: Worker) -> Fingerprint:
         """Return the inputs whose change reruns this worker or candidate."""
-        inputs: dict[str, object] = {id: self._result(plan, id) for id in worker.depends_on if id not in worker.sources}
-        if worker.sources:  # of their answers, only its own item counts
-            inputs[""] = self._commits(plan, *worker.sources)
+        inputs: dict[str, object] = {id: self._result(plan, id) for id in worker.reads_from}
+        if sources := worker.sources:  # of their answers, only its own item counts
+            if sources not in self._starts:
+                self._starts[sources] = self._commits(plan, *sources)
+            inputs[""] = self._starts[sources]
         return Fingerprint(
             prompt=digest_pair(worker.prompt, None if worker.item is None else text_of(worker.item)),
             type=worker.type,
@@ -70,7 +73,7 @@ class Fingerprints:
     def own_token(self, plan: Plan, worker: Worker) -> str:
         """Return the name of all that a worker is given, less its siblings' results, which it does not need."""
         others = tuple(id for id in worker.depends_on if id not in worker.siblings)
-        return self._token(plan, replace(worker, depends_on=others))
+        return digest(self._token(plan, replace(worker, depends_on=others)), worker.target_files)
 
     def _token(self, plan: Plan, worker: Worker) -> str:
         parts = self.of(plan, worker)._asdict()
@@ -133,6 +136,13 @@ def expected_plan(plan: Plan, state: State) -> Plan:
     return grown(plan, so_far.lists)
 
 
+def no_longer_listed(plan: Plan, state: State) -> list[str]:
+    """Return the finished items whose changes a run of a loaded plan would take out of the result."""
+    listed = expected_plan(plan, state).workers
+    editing = (each for each in grown(plan, state.items).nodes if each.branch and each.id not in listed)
+    return [each.id for each in editing if state.worker(each.id).status == "DONE"]
+
+
 def out_of_date(plan: Plan, state: State) -> dict[str, str]:
     """Return the graph's finished workers that a run of a loaded plan would pay for again, each with the reason."""
     return {id: why for id, why in unsettled(plan, state).items() if why}
@@ -158,12 +168,14 @@ def asked_again(plan: Plan, state: State, changing: Collection[str]) -> dict[str
         workers = expected_plan(plan, state).workers
         if any(workers[id].branch for id in changing) or state.left_out.keys() - workers.keys():
             found |= dict.fromkeys(final.reviewers, "if the merged result changes")
-        for id in final.reviewers:
+        for id in (*final.reviewers, final.fixer):
             then = [step.pins.fingerprint for step in state.worker(id).steps[-1:] if step.pins.fingerprint]
             if then and then[0]._replace(tree=None) != settings_of(state, workers[id]):
                 found[id] = "its settings changed"
+        if final.fixer in found and state.worker(final.fixer).status == "DONE":
+            found = dict.fromkeys(final.reviewers, "if the fix changes") | found
         if any(id in found for id in final.reviewers):
-            found[final.fixer] = "if the final review asks for changes"
+            found.setdefault(final.fixer, "if the final review asks for changes")
     return {id: why for id, why in found.items() if state.worker(id).status == "DONE"}
 
 
@@ -188,6 +200,8 @@ def unsettled(plan: Plan, state: State, *, retries: bool = True) -> dict[str, st
             after = f"if the result of {', '.join(upstream[:3])} changes" if upstream else None
             if why := lost.get(worker.id) or changes or after:
                 found[worker.id] = why
+        elif status in ("SKIPPED", "NOT_NEEDED") and step and step.done_at and not step.failure:  # it was done before
+            found[worker.id] = "; ".join(_changes(fingerprints, plan, state, worker, step, skip="inputs")) or None
         elif upstream or not (status == "DONE" and worker.listing):
             found[worker.id] = None
     return found

@@ -34,6 +34,9 @@ async def _list_items(run: Run, template: Worker) -> None:
     async with run.listing:  # or two lists could each miss that they share a path, or an id
         so_far, sources = ListsSoFar.of(run.workspace.plan, run.state), finished_sources(run.plan, run.state, template)
         items, untaken = await asyncio.to_thread(current_items, so_far, template, sources)
+        gone = {each.id for each in run.state.items.get(template.id, ())} - {each.id for each in items}
+        if lost := sorted(id for id in gone if template.branch and run.state.worker(id).has_been_done):
+            run.notice(f"The work of {some(lost, 10)} has left the result: it is no longer listed. Its branch stays.")
         run.list_items(template.id, items, ticked_repeats(template.listing))
         if run.state.worker(template.id).status != "DONE":
             run.mark(template.id, "RUNNING")

@@ -36,7 +36,8 @@ async def graph(scope: Scope, nodes: Mapping[str, Node]) -> Result:
         try:
             start = await merged(scope, _with_items(results))
         except Conflict as conflict:
-            return not_started(run, name, Result("FAILED", f"its dependencies conflict: {describe(conflict)}"))
+            reason = f"its dependencies conflict: {describe(conflict)}"
+            return not_started(run, name, Result("FAILED", reason, forgiven=node.optional))
         needed = _with_items({other: result for other, result in results.items() if other not in node.siblings})
         if idle := _without_input(needed):
             return not_started(
@@ -50,8 +51,11 @@ async def graph(scope: Scope, nodes: Mapping[str, Node]) -> Result:
             return scope.halted(halted)
         if not (node.optional and _is_forgivable(result)):
             return result
+        result = result._replace(commit=start, halt=None, forgiven=True)
+        if run.workers[name].listing:  # with the items of an earlier run
+            return not_started(run, name, result)
         run.mark(name, result.status, result.reason, result.step, forgiven=True)
-        return result._replace(commit=start, halt=None, forgiven=True)
+        return result
 
     running.update((name, asyncio.create_task(run_node(name, node))) for name, node in nodes.items())
     parts = dict(zip(running, await asyncio.gather(*running.values()), strict=True))

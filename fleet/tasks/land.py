@@ -12,7 +12,7 @@ from fleet.repo.repository import Change
 from fleet.tasks import checks, resolver
 from fleet.tasks.branches import Branch, TrialMerge, branches_of, try_merging
 from fleet.tasks.final_review import amended
-from fleet.tasks.fingerprints import lacks_approval, last_attempt
+from fleet.tasks.fingerprints import expected_plan, lacks_approval, last_attempt
 from fleet.tasks.gate import RUNS_TO_CONFIRM, RUNS_TO_PROBE, RUNS_TO_REJECT, MergeGate
 from fleet.tasks.gate_digest import gate_of
 from fleet.tasks.rounds import Verdict
@@ -37,7 +37,11 @@ async def land_again(scope: Scope, before: Stop, *, resolve: bool) -> Result:
     await require_setup(run, "merge_incomplete")
     await _rerun_changed_checks(scope)
     landed = await _build_result_branch(scope, resolve=resolve)
-    unfinished = [each.id for each in run.plan.nodes if not run.state.worker(each.id).is_settled]
+    unfinished = [
+        each.id
+        for each in expected_plan(run.workspace.plan, run.state).nodes
+        if not run.state.worker(each.id).is_settled
+    ]
     if unfinished and before.stop_reason not in ("done", "merge_incomplete"):
         return Result("FAILED", halt=Halt(before))
     if unfinished and landed.status == "DONE":  # the plan has gained workers, or a changed check has failed

@@ -1,6 +1,7 @@
 """The `make` task: a graph of workers in which, as with make, only what is out of date runs."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from fleet.base.text import some
@@ -9,7 +10,7 @@ from fleet.engine.scope import Result, Scope
 from fleet.engine.setup import require_setup
 from fleet.spec.diagnostics import BadValue
 from fleet.spec.plan import Worker
-from fleet.tasks.approval import Tokens, wait_for_approval
+from fleet.tasks.approval import Tokens, untrusted_shell, wait_for_approval
 from fleet.tasks.fingerprints import Fingerprints, asked_again, unsettled
 from fleet.tasks.for_each import for_each
 from fleet.tasks.graph import Node, graph, not_started
@@ -39,7 +40,7 @@ async def make(scope: Scope) -> Result:
         if worker.listing:
             return await for_each(scope, worker, nodes)
         result = await work(scope, worker, fingerprints)
-        if worker.needs_approval and run.state.worker(id).asks:
+        if run.state.worker(id).asks and not untrusted_shell(run, worker):
             _ask_for_later_items(run, worker, fingerprints)
         return result
 
@@ -60,7 +61,7 @@ async def _reason_not_to_start(run: Run, worker: Worker) -> Result | None:
             return Result("SKIPPED", f"it goes by the answer of {some(answering, 3)}, which did not finish")
     if not worker.when:
         return None
-    await run.saved.require(worker)
+    await run.saved.require(replace(worker, sources=()))  # it may go by the answer of a source
     try:
         why = unmet_condition(run.layout, worker)
     except BadValue as bad:  # its source passed this check, so the user has edited the answer since

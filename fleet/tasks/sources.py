@@ -28,7 +28,7 @@ class ListsSoFar(NamedTuple):
     def of(cls, plan: Plan, state: State) -> "ListsSoFar":
         lists = state.items
         ids = (each.id for items in lists.values() for each in items)
-        finished = (id for id in ids if any(step.done_at for step in state.attempts_for(id)))
+        finished = (id for id in ids if state.worker(id).has_been_done)
         stale = (id for id in lists if state.worker(id).status in ("PENDING", "SKIPPED", "NOT_NEEDED"))
         return cls(plan, lists, frozenset(finished), frozenset(stale))
 

@@ -71,7 +71,9 @@ def _assignment(scope: Scope, owner: Worker, fingerprints: Fingerprints, worker:
     """Return the request and the brief of a worker, which is `owner` or one of its candidates."""
     run, base = scope.run, scope.run.workspace.start
     changes = Changes(run, *((base, scope.start) if not worker.hide_repo else ()))
-    request, rules = JobRequest(worker), prompt.gate_rules(run.plan, worker)
+    idle = (id for id, each in run.state.workers.items() if each.is_settled and each.status != "DONE")
+    void = (run.layout.output(id) for id in idle if run.state.attempts_for(id) and id not in (owner.id, worker.id))
+    request, rules = JobRequest(worker, hide=tuple(void)), prompt.gate_rules(run.plan, worker)
     if worker.type == "reviewer":
         request = changes.attached_to(request)
     if owner.reviewers:
@@ -96,7 +98,6 @@ def _submission(run: Run, worker: Worker, step: Step) -> Submission:
 
     def handoffs(reviewer: Worker) -> Iterator[Handoff]:
         yield Handoff(f"The task of `{worker.id}`", prompt.task_of(run.layout, worker, _TASK_LIMIT))
-        yield from prompt.item_of(worker, f"The item of `{worker.id}`")
         if worker.target_files and "**" not in worker.target_files:
             yield Handoff("The only files that it may change", "\n".join(worker.target_files))
         yield from prompt.dependencies(run.plan, run.state, worker)

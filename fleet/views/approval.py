@@ -85,7 +85,7 @@ def _rights(state: State, worker: Worker) -> Section:
 
 def _reports(layout: Layout, state: State, plan: Plan, workers: list[Worker]) -> Iterator[Section]:
     """Yield the finished dependencies' messages. Of a source's answer, an item's worker gets only its own item."""
-    names = dict.fromkeys(name for worker in workers for name in worker.depends_on if name not in worker.sources)
+    names = dict.fromkeys(name for worker in workers for name in worker.reads_from)
     done = [plan.workers[name] for name in names if state.worker(name).status == "DONE"]
     for handoff in prompt.reports(layout, [each for each in done if not each.listing]):
         yield handoff.title, handoff.text
@@ -111,7 +111,7 @@ def _tasks(layout: Layout, workers: list[Worker]) -> Iterator[Section]:
         title += " (untrusted)" if worker.untrusted and worker.sources else ""
         title += f", which may change {', '.join(worker.target_files)}" if worker.target_files else ""
         parts = [prompt.task_of(layout, worker, _LIMIT).strip()]
-        if worker.item is not None and (worker.shows_item or not worker.prompt.strip()):
+        if worker.item is not None and not parts[0]:
             parts.append(f"Its item: {text_of(worker.item)}")
         if worker.command and not (worker.parent and worker.is_node):
             parts.append(f"Its command: {as_written(worker.command)}")

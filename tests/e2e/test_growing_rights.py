@@ -254,3 +254,15 @@ def test_a_worker_in_place_cannot_edit_a_checklist(fleet):
     edits = 'for f in docs/*.md; do echo "- [ ] more" >> $f; done; rm docs/TODO.md; mv docs moved; true'
     fleet.plan(scripted("do", edits, for_each={"checklist": "docs/TODO.md"})).run()
     assert [path.read_text().count("- [ ]") for path in sorted(fleet.root.glob("docs/*"))] == [1, 2]
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_the_earlier_files_of_a_worker_that_is_no_longer_needed_are_hidden(fleet, trusted):
+    for answer, seen in (("yes", "finding"), ("no", "nothing")):
+        fleet.plan(
+            scripted("triage", f"echo {answer}"),
+            scripted("fix", "echo finding", when={"from": "triage", "is": "yes"}),
+            scripted("sum", "cat $FLEET_ROOT/workers/fix/output/* || echo nothing", depends_on=["triage", "fix"]),
+            config={"trust_repo": trusted},
+        ).run()
+        assert fleet.result("sum").strip() == seen

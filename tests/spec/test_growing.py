@@ -61,6 +61,14 @@ def command(id, text, **keys):
         ([worker("a", type="write", review="x")], {}, "workers[0].review", "edits in place"),
         ([worker("a", type="write", candidates=2)], {}, "workers[0].candidates", "edits in place"),
         ([worker("a", revisions=1)], {}, "workers[0].revisions", "nothing checks"),
+        ([worker("a")], {"config": {"revisions": 1}}, "config.revisions", "no worker"),
+        ([worker("a", command="true", candidates=2)], {}, "workers[0].command", "no candidate runs it"),
+        (
+            [{"id": "plan", "provider": "command", "command": "true"}, when(**{"is": "{input.v}"})],
+            {},
+            "workers[1].when.is",
+            "not filled in",
+        ),
         ([worker("a", judge="x")], {}, "workers[0].judge", "without candidates"),
         ([worker("a", candidates=1)], {}, "workers[0].candidates", "at least two"),
         ([worker("a", candidates=10**9 - 1)], {}, "workers[0].candidates", "more than 26"),
@@ -118,10 +126,10 @@ def test_a_model_stays_with_its_provider(folder):
 
 
 def test_placeholders_are_filled_in_one_pass(repo):
-    item = {"id": "A 1", "text": "{item.id} {input.x}", "files": ["a*", "b"], "n": 3}
+    item = {"id": "A 1", "text": "{item.id} {input.x}", "files": ["a*.c", "b"], "n": 3}
     entry = items(for_each=[item], task="{item.text}|{item.n}|{input.x}", target_files=["src/{item.files}"])
     made = repo.load(fleet(entry) | {"inputs": {"x": {"default": "{item}"}}}).workers["part-a-1"]
-    assert (made.prompt, made.target_files) == ("{item.id} {input.x}|3|{item}", ("src/a\\*", "src/b"))
+    assert (made.prompt, made.target_files) == ("{item.id} {input.x}|3|{item}", ("src/a\\*.c", "src/b", "src/b/"))
 
 
 def test_a_given_input_wins_over_a_remembered_one_and_env_over_both(folder):
@@ -131,10 +139,13 @@ def test_a_given_input_wins_over_a_remembered_one_and_env_over_both(folder):
     assert 'did you mean "x"' in folder.refused(plan, inputs=GivenInputs({"X": "", "x": ""}))["inputs"]
 
 
-def test_a_command_uses_the_inputs_that_its_script_names(folder):
-    folder.write("run.sh", text="echo $FLEET_INPUT_X")
-    plan = fleet(command("a", "sh run.sh"), command("b", "true")) | {"inputs": {"x": {"default": "1"}}}
-    assert [bool(each.input_digest) for each in folder.load(plan).workers.values()] == [True, False]
+def test_a_lone_item_that_is_a_workers_id_gets_a_warning(folder):
+    (warning,) = folder.load(fleet(SOURCE, items(for_each="plan"))).warnings
+    assert '{"from": "plan"}' in warning
+
+
+def test_braces_that_only_look_like_a_placeholder_are_a_glob(repo):
+    assert repo.load(fleet(worker("a", target_files=["src/{item.py,cart.py}"]))).workers["a"].target_files
 
 
 @pytest.mark.parametrize(("other", "may_overlap"), [("docs", True), (["docs", "bug"], False)])

@@ -1,10 +1,11 @@
 """Candidates, the judge and `fleet pick`."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from fleet.engine.events import Note, Picked
+from fleet.engine.events import Note, Picked, Relaunched
 from tests.support.fake_host import FAILS, Ends
 from tests.support.git import files_of, write
 
@@ -109,3 +110,21 @@ def test_approval_that_the_plan_asks_for_after_the_judge_is_needed_before_anothe
     assert fake.titles[before:] == ["fix-review"] * judge_decides and fake.state.worker("fix").asks
     fake.approve("fix")
     assert ("fix-2" if judge_decides else "fix-3") in fake.titles[before:]
+
+
+def test_a_judge_that_is_asked_again_reads_the_work_as_it_is_now(fake, repo):
+    contest(fake, repo, ["poor", "good"], review="Twice?").run()
+    assert fake.steer(Relaunched(["fix-judge"])).status == "completed" and fake.rows["fix"].winner == "fix-2"
+    folder = Path(fake.started("fix-judge")[-1].env["FLEET_CANDIDATES"])
+    assert "+startgoodgood" in (folder / f"{fake.rows['fix-2'].letter}.diff").read_text()
+
+
+def test_a_new_item_does_not_take_the_id_of_a_finished_items_candidate(fake):
+    items = ["api"]
+    part = {"id": "p", "task": "{item}", "for_each": {"from": "plan"}, "candidates": 2}
+    fake.plan(
+        lambda job: json.dumps(items) if job.title == "plan" else "the same", {"id": "plan", "task": "x"}, part
+    ).run()
+    items.append("api 2")
+    assert fake.steer(Relaunched(["plan", "p"])).status == "completed"
+    assert {job.env.get("FLEET_ITEM") for job in fake.host.jobs[3:]} == {None, "api 2"}

@@ -100,7 +100,7 @@ def test_one_approval_covers_a_written_list_in_order(fake):
 
 
 def test_a_changed_input_reruns_only_the_workers_that_use_it(fake):
-    tool = {"id": "tool", "provider": "command", "command": 'echo "$FLEET_INPUT_MY_GOAL"'}
+    tool = {"id": "tool", "provider": "command", "command": "make release"}
     workers = worker("uses", task="{input.my-goal} {input.other}"), worker("idle"), tool
     fake.plan(lambda job: None, *workers, inputs={"my-goal": {}})
     for fake.inputs in ({"my-goal": "one {input.my-goal}"}, {}, {"my-goal": "two"}):
@@ -108,6 +108,18 @@ def test_a_changed_input_reruns_only_the_workers_that_use_it(fake):
     assert sorted(fake.titles) == ["idle", "tool", "tool", "uses", "uses"]
     assert "one {input.my-goal} {input.other}" in fake.started("uses")[0].prompt
     assert fake.started("tool")[1].env["FLEET_INPUT_MY_GOAL"] == "two"
+
+
+def test_an_optional_worker_whose_dependencies_conflict_is_forgiven(fake, repo):
+    workers = worker("a", type="write"), worker("b", type="write"), worker("c", "a", "b", optional=True)
+    assert fake.plan(lambda job: write(job.cwd, {"notes": job.title}), *workers, repo=str(repo)).run().exit_code == 0
+    assert fake.rows["c"].forgiven
+
+
+def test_an_approval_does_not_cover_wider_target_files(fake, repo):
+    for files, go_on in ((["a"], fake.run), (["**"], lambda: fake.approve("a"))):
+        fake.plan(lambda job: None, worker("a", needs_approval=True, target_files=files), repo=str(repo))
+        assert go_on().exit_code == 3
 
 
 def test_what_followed_a_forgiven_failure_is_announced_only_if_that_gets_another_go(fake, repo, capsys):

@@ -7,6 +7,7 @@ import pytest
 from fleet.engine.events import Relaunched
 from fleet.lifecycle.load import load_plan
 from fleet.tasks.fingerprints import out_of_date
+from tests.support.command_line import call
 from tests.support.fake_host import FAILS
 from tests.support.git import commit, files_of, git, write
 
@@ -202,6 +203,7 @@ def test_ticks_and_edits_elsewhere_cost_no_finished_work(fake, repo):
         ("x ", "x", 1),
         ("x ", "xx ", 2),
         (" ", "x ", 2),
+        (" ", " x", 2),
         ("  ", "x ", 2),
         ("  ", "xx", 2),
     ],
@@ -211,6 +213,99 @@ def test_an_entry_that_repeats_is_done_once_for_each_box_that_was_open(fake, rep
         write(fake.root, {"TODO.md": "".join(f"- [{box}] test\n" for box in boxes)})
         assert listed(fake, repo).run().status == "completed"
     assert len(fake.titles) == fake.status.summary.done == items
+
+
+def test_an_item_may_name_a_new_folder(fake, repo):
+    planned(fake, repo, [])
+    answer = json.dumps([item("a", "export")])
+    fake.host.act = lambda job: answer if job.title == "plan" else write(job.cwd, {"export/csv.py": "x"})
+    assert fake.run().status == "completed"
+
+
+def test_a_corrected_list_outlasts_a_change_of_its_max(fake, repo):
+    planned(fake, repo, [item("a"), item("wrong")], needs_approval=True).run()
+    fake.layout.result("plan").write_text(json.dumps([item("a"), item("right")]))
+    planned(fake, repo, [], for_each={"from": "plan", "max": 5}).run()
+    assert set(files_of(repo, RESULT)) == {"notes", "a", "right"}
+
+
+def test_finished_work_leaves_the_result_only_after_a_yes(fake, repo):
+    write(fake.root, {"TODO.md": TASKS})
+    listed(fake, repo).run()
+    write(fake.root, {"TODO.md": TASKS.replace("[ ] three", "[x] three (done)")})
+    said = call("run", "--no-sandbox", cwd=fake.root, code=2).err
+    assert "their work will leave the result: do-three" in said and "--yes" in said
+    assert fake.run().status == "completed" and "do-three has left the result" in fake.status.notices[0]
+
+
+def test_an_item_that_was_skipped_after_it_finished_is_announced_when_it_changes(fake, repo):
+    planned(fake, repo, [item("a")]).run()
+    fake.host.act = lambda job: FAILS
+    fake.steer(Relaunched(["plan", "part"]))
+    assert fake.statuses["part-a"] == "SKIPPED" and out_of_date(load_plan(fake.layout, fake.state), fake.state) == {}
+    planned(fake, repo, [item("a")], task="Now do {item.task}")
+    assert out_of_date(load_plan(fake.layout, fake.state), fake.state) == {"part-a": "its prompt changed"}
+
+
+def test_a_reworded_entry_keeps_its_place(fake, repo):
+    for text in (TASKS, TASKS.replace("[ ] one", "[ ] first")):
+        write(fake.root, {"TODO.md": text})
+        assert listed(fake, repo, task="Do the entry.").run().status == "completed"
+    assert git(repo, "log", "--format=%s", f"main..{RESULT}").split() == ["three", "two", "first"]
+
+
+def test_a_merge_is_not_complete_while_the_checklist_has_a_new_entry(fake, repo):
+    write(fake.root, {"TODO.md": TASKS})
+    listed(fake, repo).run()
+    write(fake.root, {"TODO.md": f"- [ ] new\n{TASKS}"})
+    assert "yet to finish do-new" in fake.merge().reason
+
+
+def test_an_entry_that_failed_its_review_can_be_ticked_off_by_hand(fake, repo):
+    write(fake.root, {"TODO.md": "- [ ] one\n- [ ] two"})
+    act = listed(fake, repo, candidates=2, review="Right?", revisions=0).host.act
+    verdicts = {"do-one-review": "verdict: iterate", "do-two-review": "verdict: lgtm"}
+    fake.host.act = lambda job: verdicts.get(job.title) or ("winner: A" if "judge" in job.title else act(job))
+    assert fake.run().exit_code == 1
+    write(fake.root, {"TODO.md": "- [x] one\n- [ ] two"})
+    assert fake.run().status == "completed" and fake.titles.count("do-one-review") == 1
+
+
+def test_untrusted_items_in_order_are_each_asked_for_in_their_turn(fake, repo):
+    write(fake.root, {"TODO.md": TASKS})
+    worker = {
+        "id": "do",
+        "for_each": {"checklist": "TODO.md"},
+        "task": "x",
+        "target_files": ["a"],
+        "needs_approval": True,
+    }
+    fake.plan(
+        lambda job: None, worker, repo=str(repo), config={"trust_repo": False, "untrusted_input": "approve"}
+    ).run()
+    assert [fake.statuses[id] for id in ("do-one", "do-two")] == ["WAITING", "PENDING"]
+
+
+def test_an_optional_list_is_forgiven_with_the_items_of_an_earlier_run(fake, repo):
+    answers = [FAILS, '["f"]']
+    source = {"id": "plan", "task": "x", "type": "read-only", "optional": True}
+    part = {"id": "p", "task": "{item}", "for_each": {"from": "plan"}, "target_files": ["{item}"], "optional": True}
+    other = {"id": "g", "task": "x", "target_files": ["g"]}
+    fake.plan(
+        lambda job: answers.pop() if job.title == "plan" else None,
+        source,
+        other,
+        part | {"depends_on": ["g"]},
+        repo=str(repo),
+    )
+    assert fake.run().status == fake.steer(Relaunched(["plan", "p"])).status == "completed"
+    assert fake.rows["p-f"].forgiven
+
+
+def test_a_source_is_shown_its_lists_task_with_the_inputs_in_it(fake):
+    part = {"id": "p", "task": "Build {input.what}: {item}", "for_each": {"from": "plan"}}
+    fake.plan(lambda job: "[]", {"id": "plan", "task": "x"}, part, inputs={"what": {"default": "a shed"}}).run()
+    assert "Build a shed: {item}" in fake.started("plan")[0].prompt
 
 
 def test_an_approved_item_is_not_asked_for_again_while_its_sibling_waits_for_a_note(fake, repo):

@@ -116,6 +116,27 @@ def test_the_fixer_is_not_needed_only_once_the_reviewers_have_approved(fake, rep
     assert fake.run().status == "completed" and seen == ["PENDING"] * 2 and fake.statuses["final-fix"] == "NOT_NEEDED"
 
 
+def test_a_result_that_changes_nothing_is_reviewed_too(fake, repo):
+    built(fake, repo, final_review="Is it built?", config={"final_revisions": 0})
+    fake.host.act = lambda job: "I could not." if job.title == "a" else "verdict: iterate"
+    assert fake.run().stop_reason == "review_failed"
+
+
+def test_a_fix_that_is_tried_again_counts_as_a_revision(fake, repo):
+    act = built(fake, repo, {"final-review": dict.fromkeys(range(9), "iterate")}, final_review="API?").host.act
+    fake.host.act = lambda job: FAILS if job.title == "final-fix" else act(job)
+    fake.run()
+    fake.host.act = act
+    assert fake.run().stop_reason == "review_failed" and len(fake.started("final-fix")) == 1 + 2
+
+
+def test_a_fix_that_would_be_paid_for_again_is_announced(fake, repo, capsys):
+    for model in ("sonnet", "haiku"):
+        keys = {"model": "opus", "final_review": {"model": "opus"}, "config": {"model": model}}
+        built(fake, repo, {"final-review": {1: "iterate"}}, **keys).run()
+    assert "final-fix: its settings changed" in capsys.readouterr().err
+
+
 def test_without_approval_the_final_review_fails_and_another_run_goes_on(fake, repo):
     built(fake, repo, {"final-review": dict.fromkeys(range(4), "iterate")}, final_review="API?")
     assert (fake.run().stop_reason, len(fake.started("final-fix"))) == ("review_failed", 2)
