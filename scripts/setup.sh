@@ -116,6 +116,33 @@ need_python() {
     echo "$wanted" >"$stamp"
 }
 
+# Programs from conda-forge, each in a folder of .tools
+
+# `install_tool NAME PACKAGE VERSION` installs into .tools/NAME. Without micromamba, Homebrew's NAME will do.
+install_tool() {
+    rm -rf "$top/.tools/$1"
+    if have micromamba; then
+        say "Installing conda-forge's $2 into .tools/$1, with micromamba"
+        micromamba create --quiet --yes --prefix "$top/.tools/$1" --override-channels --channel conda-forge "$2=$3"
+    elif have brew; then
+        say "Installing with brew: $1"
+        brew install "$1"
+    else
+        need_uv
+        say "Installing conda-forge's $2 into .tools/$1, with py-rattler"
+        "$uv" run --quiet --no-project --isolated --with py-rattler==0.30.0 \
+            python "$top/scripts/conda_install.py" "$top/.tools/$1" "$2 $3.*"
+    fi
+    hash -r
+}
+
+# The machine's own would not be on the tests' PATH, unless it is Homebrew's.
+need_actionlint() {
+    if "$top/.tools/actionlint/bin/actionlint" -version >/dev/null 2>&1; then return; fi
+    if have brew && brew list actionlint >/dev/null 2>&1; then return; fi
+    install_tool actionlint actionlint 1.7.12
+}
+
 # Node, in .tools/node unless the machine's will do, and npm packages, in .tools/npm
 
 node_will_do() {
@@ -127,20 +154,7 @@ node_will_do() {
 need_node() {
     PATH=$top/.tools/node/bin:$PATH
     if node_will_do; then return; fi
-    rm -rf "$top/.tools/node"
-    if have micromamba; then
-        say "Installing conda-forge's Node into .tools/node, with micromamba"
-        micromamba create --quiet --yes --prefix "$top/.tools/node" --override-channels --channel conda-forge nodejs=24
-    elif have brew; then
-        say "Installing with brew: node"
-        brew install node
-    else
-        need_uv
-        say "Installing conda-forge's Node into .tools/node, with py-rattler"
-        "$uv" run --quiet --no-project --isolated --with py-rattler==0.30.0 \
-            python "$top/scripts/conda_install.py" "$top/.tools/node" 'nodejs 24.*'
-    fi
-    hash -r
+    install_tool node nodejs 24
     node_will_do || die "Node 22.19 or later, with npm, is still not on PATH. Install it, then run this again."
 }
 

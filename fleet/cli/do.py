@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from fleet.base.text import count, dollars, flat, one_line
 from fleet.cli.arguments import DryRun, Yes
 from fleet.cli.init import agent_clis, agent_named
 from fleet.cli.run import start_or_join
-from fleet.cli.terminal import say
+from fleet.cli.terminal import require_yes, say
 from fleet.engine.state import State
 
 if TYPE_CHECKING:
@@ -24,10 +25,16 @@ if TYPE_CHECKING:
 
 _MOST_FILES = 40  # in the diffstat
 _WIDEST_PATH = 60  # that others are aligned with
+_VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0e\U000e0100-\U000e01ef]")  # unseen, but for the one that emoji use
 
 
 def do(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, in quotes. `-` reads it from stdin.")],
+    task: Annotated[
+        str | None, typer.Argument(metavar="TASK", help="What to do, in quotes. `-` reads it from stdin.")
+    ] = None,
+    issue: Annotated[
+        int | None, typer.Option(metavar="NUMBER", min=1, help="Take the task from this GitHub issue, after a yes.")
+    ] = None,
     providers: Annotated[
         list[str] | None,
         typer.Option(
@@ -57,21 +64,30 @@ def do(
     """
     from fleet.cli.following import follow
     from fleet.cli.starting import Options, Proposal
+    from fleet.starters.github import ISSUE_TASK
     from fleet.starters.one_task import OneTask, repository_at, require_usable
     from fleet.starters.task_folder import TaskFolder
 
     agents, repository = [_agent(each) for each in providers or ()], repository_at(Path.cwd())
-    text = _read_stdin() if task == "-" else task
-    asked = OneTask(text.strip(), agents, check and check.strip(), review, budget)
+    if (task is None) == (issue is None):
+        raise FleetError('Give either a task or an issue: fleet do "Fix the failing test", or fleet do --issue 12')
+    text = ISSUE_TASK.format(rules="") if task is None else _read_stdin() if task == "-" else task
+    asked = OneTask(text.strip(), agents, check and check.strip(), review, budget, issue)
     require_usable(asked)
     folder = TaskFolder(asked, name, repository)
+    options = Options(yes)
+    if issue:
+        inputs = _read_issue(issue, repository, aside=not dry_run)
+        options = Options(yes, inputs=inputs, untrusted_inputs=list(inputs))
     say(_introduction(folder, repository.top), aside=not dry_run)
     if dry_run:
         with folder.preview() as layout:
             say(["", folder.text])
-            return Proposal(layout, Options()).dry_run()
+            return Proposal(layout, options).dry_run()
+    if issue and not yes:
+        require_yes("Give that text to the agent?")
     with folder.written():
-        journal, interruption = start_or_join(folder.layout, Options(yes))
+        journal, interruption = start_or_join(folder.layout, options)
     code = follow(folder.layout, journal, interruption)
     say(_outcome(folder, journal.state, repository))
     raise typer.Exit(code)
@@ -96,6 +112,29 @@ def _read_stdin() -> str:
     with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
         os.dup2(terminal.fileno(), sys.stdin.fileno())
     return text
+
+
+def _read_issue(number: int, repository: "Repository", *, aside: bool) -> dict[str, str]:
+    """Show all of an issue's text, with nothing hidden, and return it as the plan's inputs."""
+    from fleet.github.account import find_account, withhold_token
+    from fleet.github.client import Client
+    from fleet.github.issues import INPUT, read_issue
+
+    client = Client(find_account(repository), lambda line: say(line, aside=True))
+    withhold_token()
+    issue = read_issue(client, number)
+    author = one_line(issue.user.login) if issue.user else "a deleted user"
+    say(f"Issue #{number} of {client.account.repository} ({one_line(issue.state)}), by {author}:", aside=aside)
+    lines = issue.text.replace("\r\n", "\n").split("\n")
+    say((f"  | {''.join(map(_spelt_out, line))}" for line in lines), aside=aside)
+    say("A stranger may have written that, so the work will be labelled untrusted.", aside=aside)
+    return {INPUT: issue.text}
+
+
+def _spelt_out(character: str) -> str:
+    """Return a character, or its code if a model could read it and a person could not."""
+    is_seen = (character.isprintable() or character == "\t") and not _VARIATION_SELECTOR.match(character)
+    return character if is_seen else ascii(character)[1:-1]
 
 
 def _introduction(folder: "TaskFolder", top: Path) -> Iterator[str]:

@@ -16,14 +16,19 @@ def agent_clis() -> list[str]:
 
 
 def _types() -> list[str]:
-    from fleet.starters.plans import STARTERS
+    from fleet.starters import KINDS
 
-    return list(STARTERS)
+    return list(KINDS)
 
 
 def init(
     type: Annotated[
-        str, typer.Argument(metavar="TYPE", help="dag, worktree, iterative or autoresearch.", autocompletion=_types)
+        str,
+        typer.Argument(
+            metavar="TYPE",
+            help="dag, worktree, iterative or autoresearch; or github, for a workflow that resolves issues.",
+            autocompletion=_types,
+        ),
     ],
     root: Annotated[str, typer.Argument(metavar="ROOT", help="The folder for the fleet; made if missing.")] = ".",
     provider: Annotated[
@@ -41,11 +46,14 @@ def init(
     folder = Path(os.path.expanduser(root)).resolve()
     if folder.name == "fleet.json":
         folder = folder.parent
-    starter = write_starter(type.strip().lower(), folder, Path.cwd(), provider and agent_named(provider))
-    say([f"Wrote a starter: {starter.does}.", *(f"  {place(folder / name)}" for name in starter.files), ""])
+    type = type.strip().lower()
+    starter = write_starter(type, folder, Path.cwd(), provider and agent_named(provider))
+    say([f"Wrote a starter: {starter.does}.", *(f"  {place(path)}" for path in starter.files), ""])
     say(f"Provider: {starter.provider}, with a cap of ${CAP} for the fleet")
     say(f"{label}: {command}" for label, command in (("Set-up", starter.setup), ("Gate", starter.gate)) if command)
     say(starter.notes)
+    if type == "github":
+        return
     here = "" if folder == Path.cwd() else f" {place(folder)}"
     say(["", "Put your own task in those files, or keep this one. Then:", f"  fleet validate{here}"])
     say(f"  fleet run{here}")

@@ -13,18 +13,21 @@ from fleet.base.errors import FleetError
 from fleet.base.files import find_repository
 from fleet.base.layout import Layout
 from fleet.spec import names
+from fleet.spec.inputs import GivenInputs
 from fleet.spec.load import load
 from fleet.starters.detect import detect
+from fleet.starters.github import github_starter
 from fleet.starters.plans import STARTERS, Project
 
 CAP = 5  # dollars
+KINDS = (*STARTERS, "github")
 
 
 class WrittenStarter(NamedTuple):
     """What `fleet init` tells the user."""
 
     does: str
-    files: list[str]  # relative to the fleet folder
+    files: list[Path]
     provider: str
     setup: str | None
     gate: str | None
@@ -33,17 +36,22 @@ class WrittenStarter(NamedTuple):
 
 def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> WrittenStarter:
     """Write the starter of this type into `root`, and check that it loads."""
-    if type not in STARTERS:
-        raise FleetError(f"There is no type of fleet {type!r}. Use one of: {', '.join(STARTERS)}.")
+    if type not in KINDS:
+        raise FleetError(f"There is no type of fleet {type!r}. Use one of: {', '.join(KINDS)}.")
     repository = find_repository(root) or find_repository(cwd)
-    starter = STARTERS[type](Project(root, repository, detect(repository or root)))
-    config = {"provider": agent or installed_agent(), "max_budget_fleet": CAP, **starter.plan.get("config", {})}
-    top = {key: starter.plan[key] for key in ("repo",) if key in starter.plan}
+    project, agent = Project(root, repository, detect(repository or root)), agent or installed_agent()
+    starter = github_starter(project, agent) if type == "github" else STARTERS[type](project)
+    config = {"provider": agent, "max_budget_fleet": CAP, **starter.plan.get("config", {})}
+    top: dict[str, object] = {key: starter.plan[key] for key in ("type", "repo", "inputs") if key in starter.plan}
     plan = {"fleet_name": names.from_folder(root.name), "type": type, **top, "config": config}
     plan |= {key: value for key, value in starter.plan.items() if key not in plan}
     files = {"fleet.json": json.dumps(plan, indent=2, ensure_ascii=False) + "\n", **starter.files}
 
-    if taken := [name for name in files if os.path.lexists(root / name)]:
+    paths = {name: Path(os.path.normpath(root / name)) for name in files}
+    taken = [name for name, path in paths.items() if os.path.lexists(path)]
+    if outside := [paths[name] for name in taken if name.startswith(("..", ".github"))]:
+        raise FleetError(f"{outside[0]} exists already. Nothing was written; rename or delete it.")
+    if taken:
         raise FleetError(f"{root} already has {', '.join(taken)}. Nothing was written; name a new folder.")
     layout = Layout(root)
     own = (layout.workers, layout.shared, layout.iterations, layout.worktrees)
@@ -55,11 +63,11 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
         )
     with contextlib.ExitStack() as undo:
         for name, text in files.items():
-            _create(root / name, text, undo)
-        load(root, cwd=cwd)
+            _create(paths[name], text, undo)
+        load(root, cwd=cwd, inputs=GivenInputs(complete=False))
         undo.pop_all()
     return WrittenStarter(
-        starter.does, list(files), config["provider"], config.get("setup"), config.get("gate"), starter.notes
+        starter.does, list(paths.values()), config["provider"], config.get("setup"), config.get("gate"), starter.notes
     )
 
 

@@ -14,6 +14,7 @@ from fleet.spec.items import LONGEST_VALUE
 from fleet.spec.placeholders import ITEM
 from fleet.starters import CAP, installed_agent
 from fleet.starters.detect import detect
+from fleet.starters.github import ISSUE_INPUTS
 from fleet.starters.plans import Project
 
 WORKER = "work"
@@ -31,10 +32,13 @@ class OneTask(NamedTuple):
     check: str | None  # None for the project's tests, and "" for no check
     review: bool
     budget: float | None
+    issue: int | None = None  # then `text` only refers to the input that holds the issue
 
     @property
     def default_name(self) -> str:
-        """The task's first words, and a hash of all of it."""
+        """The task's first words, and a hash of all of it. For an issue, its number."""
+        if self.issue:
+            return f"issue-{self.issue}"
         words = names.slug(self.text[: 10 * _NAME_WIDTH])
         if len(words) > _NAME_WIDTH:
             words = words[: _NAME_WIDTH + 1].rpartition("-")[0]
@@ -99,7 +103,7 @@ def plan_for(task: OneTask, name: str, root: Path, top: Path) -> dict[str, Any]:
         "max_concurrent": competes and len(agents),
         "setup": project.commands.setup,
     }
-    inputs = quotes_code and {"task": {"default": task.text}}
+    inputs = ISSUE_INPUTS if task.issue else quotes_code and {"task": {"default": task.text}}
     top_level = {"fleet_name": name, "type": "worktree", "repo": project.repo, "inputs": inputs}
     return {**_without_blanks(top_level), "config": _without_blanks(config), "workers": [_without_blanks(worker)]}
 

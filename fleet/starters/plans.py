@@ -66,14 +66,14 @@ def _worktree(project: Project) -> Starter:
         readme="Check the README against the code, and correct whatever is wrong or missing for a new user. "
         "If there is none, write a short README.md.",
     )
-    plan = {"repo": project.repo, "config": _config(project), "workers": workers}
-    return Starter("one worker adds tests while another corrects the README", plan, prompts, _no_gate(project))
+    plan = {"repo": project.repo, "config": commands_config(project), "workers": workers}
+    return Starter("one worker adds tests while another corrects the README", plan, prompts, no_gate_notes(project))
 
 
 def _iterative(project: Project) -> Starter:
     plan = {
         **({"repo": project.repo} if project.repository else {}),
-        "config": _config(project),
+        "config": commands_config(project),
         "workers": [{"id": "builder", "type": "code-run"}, {"id": "reviewer", "type": "reviewer"}],
         "stop_when": {"max_iterations": 3},
     }
@@ -83,7 +83,9 @@ def _iterative(project: Project) -> Starter:
         reviewer="Review the change. Approve only if the bug is real, the fix is right and complete, and a test "
         "covers it. Otherwise say exactly what must change.",
     )
-    return Starter("a builder fixes one bug, in rounds, until a reviewer approves", plan, prompts, _no_gate(project))
+    return Starter(
+        "a builder fixes one bug, in rounds, until a reviewer approves", plan, prompts, no_gate_notes(project)
+    )
 
 
 def _autoresearch(project: Project) -> Starter:
@@ -129,7 +131,7 @@ def _prompts(**prompts: str) -> dict[str, str]:
     return {f"workers/{id}/prompt.md": f"{prompt}\n" for id, prompt in prompts.items()}
 
 
-def _config(project: Project) -> dict[str, str]:
+def commands_config(project: Project) -> dict[str, str]:
     """Return the `setup` and `gate` keys, if they can work.
 
     Set-up needs worktrees. Without it, a test command that relies on it would fail every round.
@@ -141,12 +143,14 @@ def _config(project: Project) -> dict[str, str]:
 
 
 def _how_to_test(project: Project) -> str:
-    gate = _config(project).get("gate")
+    gate = commands_config(project).get("gate")
     return f"\n\nRun the tests with `{gate}`." if gate else ""
 
 
-def _no_gate(project: Project) -> tuple[str, ...]:
-    return () if "gate" in _config(project) else ('No test command was found. Set "gate" in `config` to yours.',)
+def no_gate_notes(project: Project) -> tuple[str, ...]:
+    return (
+        () if "gate" in commands_config(project) else ('No test command was found. Set "gate" in `config` to yours.',)
+    )
 
 
 STARTERS = {"dag": _dag, "worktree": _worktree, "iterative": _iterative, "autoresearch": _autoresearch}

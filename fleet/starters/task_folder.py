@@ -34,12 +34,14 @@ class TaskFolder:
         self.layout = layout = Layout((repository.top / ".fleets" / name).resolve())
         self._top = repository.top
         refuse_newer(layout.journal)
-        stamp = {"task": digest(task.text), "options": digest(*task[1:])}
-        self.earlier = self._earlier_plan(stamp["task"])
+        what = digest(task.text, task.issue) if task.issue else digest(task.text)
+        options = digest(task.agents, task.check, task.review, task.budget)
+        stamp = {"task": what, "options": options, **({"issue": task.issue} if task.issue else {})}
+        self.earlier = self._earlier_plan(what)
         if not self.earlier and name != task.default_name:  # under that name, what is left is of this very task
             self._require_unused(name, repository)
 
-        if self.earlier and self.earlier[_STAMP]["options"] == stamp["options"] and registry.is_known(layout.root):
+        if self.earlier and self.earlier[_STAMP]["options"] == options and registry.is_known(layout.root):
             self.plan = self.earlier  # the tests or the login that would be found now may be others
         else:
             plan = plan_for(task, name, layout.root, repository.top)
@@ -110,6 +112,15 @@ class TaskFolder:
         """Remove the folder, unless the same command in another terminal has launched it meanwhile."""
         if not Journal(self.layout.journal).state.is_launched:
             remove(self.layout.root)
+
+
+def issue_of(layout: Layout) -> int | None:
+    """Return the number of the issue that this fleet resolves, if `fleet do --issue` wrote its plan."""
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(read_text(layout.plan, MAX_FILE) or ""):
+            case {"_do": {"issue": int(number)}}:
+                return number
+    return None
 
 
 def _unedited(path: Path) -> dict[str, Any] | None:

@@ -1,0 +1,1 @@
+"""GitHub: its API, issues, pull requests, pushing to `origin`, and the consent that an event must carry."""
