@@ -42,11 +42,11 @@ class Options(NamedTuple):
 class Proposal:
     """A launch that has not been agreed to yet."""
 
-    def __init__(self, layout: Layout, options: Options) -> None:
+    def __init__(self, layout: Layout, options: Options, told: str | None = None) -> None:
         self.layout, self._yes = layout, options.yes
         self.state = Journal(layout.journal).state
         self._untrusted_inputs = options.untrusted_inputs
-        plan = with_untrusted_inputs(load_plan(layout, self.state, options.inputs), options.untrusted_inputs)
+        plan = with_untrusted_inputs(load_plan(layout, self.state, options.inputs, told), options.untrusted_inputs)
         self.plan = with_inherited_labels(plan, self.state)
         self.grown = grown(self.plan, self.state.items)
         self._inputs = {**self.state.launch.inputs, **options.inputs}

@@ -1,4 +1,4 @@
-"""`pause`, `resume`, `approve`, `pick`, `kill` and `relaunch-worker`.
+"""`pause`, `resume`, `tell`, `approve`, `pick`, `kill` and `relaunch-worker`.
 
 Those that continue a fleet replace its supervisor if it has one, and running workers do not notice.
 """
@@ -26,7 +26,7 @@ from fleet.cli.arguments import (
 )
 from fleet.cli.terminal import say
 from fleet.engine import control
-from fleet.engine.events import Approved, Note, Picked, Relaunched
+from fleet.engine.events import Approved, Note, Picked, Relaunched, Told
 from fleet.engine.journal import Journal
 
 
@@ -72,6 +72,43 @@ def resume(
     return None
 
 
+def tell(
+    root: Root,
+    id: WorkerId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message.")],
+    yes: Yes = False,
+) -> None:
+    """Give one worker a message. It goes on from its own files, in its own conversation, in the background.
+
+    The ID final-fix amends the merged result. Example: fleet tell my-fleet builder "Call it total, not sum."
+    """
+    from fleet.cli.starting import Options, Proposal, take_over
+    from fleet.lifecycle.steering import require_listener, undone_by_a_change
+    from fleet.spec.plan import FIXER
+    from fleet.views.places import place
+
+    layout = find(root)
+    state = launched(layout)
+    if not text.strip():
+        raise FleetError("The message is empty. Give it in quotes, after the worker's id.")
+    proposal = Proposal(layout, Options(yes), told=id)
+    plan = proposal.grown
+    if id == FIXER and id not in plan.workers:
+        raise FleetError(f"Only a worktree fleet has a merged result for {FIXER} to amend. Tell one of its workers.")
+    require_known(
+        id, [*(each.id for each in plan.rows), *filter(None, (each.parent for each in plan.nodes)), *state.roster]
+    )
+    stopped = undone_by_a_change(plan, require_listener(plan, state, id))
+    launch = proposal.to_run(again=False, events=[Told(id, text.strip(), sorted(stopped))])
+    journal = Journal(layout.journal)
+    take_over(layout, launch._replace(stop_first=stopped, unpause=True))
+    if stop := control.ends_at_once(layout, journal):
+        row = journal.state.worker(id)
+        why = f"{id} is {row.status}" + (f" ({row.reason})" if row.reason else "")
+        return say(f"Nothing will run: the fleet is {stop.status}, and {why}. The message waits for its next prompt.")
+    return say(f"Told {id}. Follow it with: fleet wait {place(layout.root)}")
+
+
 def approve(root: Root, id: WorkerId, yes: Yes = False) -> None:
     """Let a worker that waits for approval start, or all the waiting items of a for_each, in the background.
 
@@ -98,7 +135,7 @@ def pick(
     Example: fleet pick my-fleet fix-2
     """
     from fleet.cli.starting import Options, Proposal, take_over
-    from fleet.lifecycle.steering import require_survivor, undone_by_a_pick
+    from fleet.lifecycle.steering import require_survivor, undone_by_a_change
 
     layout = find(root)
     state = launched(layout)
@@ -109,7 +146,7 @@ def pick(
         return say(f"{candidate} is the winner already.")
     ended = state.stop is not None and state.stop.status != "paused"
     launch = proposal.to_run(again=ended, events=[Picked(worker.id, candidate)])
-    take_over(layout, launch._replace(stop_first=undone_by_a_pick(proposal.grown, worker), unpause=True))
+    take_over(layout, launch._replace(stop_first=undone_by_a_change(proposal.grown, worker), unpause=True))
     return say(f"Picked {candidate} for {worker.id}.")
 
 

@@ -69,6 +69,7 @@ class Pins(NamedTuple):
     origin: str | None = None  # if it goes on from earlier attempts' files: the key of the first of those
     revision: int = 0  # how many revisions that work has used, with this attempt
     keeps_conversation: bool = False  # its work may come back to it
+    messages: int = 0  # how many of the user's messages to its worker its prompt holds
     spent: float = 0.0  # by the interrupted attempts that it continues
     commit: str | None = None  # what is checked out for it; None in place
     writable: bool = False
@@ -312,6 +313,14 @@ class Note(NamedTuple):
     text: str
 
 
+class Told(NamedTuple):
+    """The user's message to one worker."""
+
+    id: str
+    text: str
+    interrupts: Sequence[str] = ()  # the workers whose running attempts were stopped for it
+
+
 class Notice(NamedTuple):
     """Fleet's words for the summary."""
 
@@ -326,7 +335,7 @@ class Stopped(NamedTuple):
 Event = (
     Created | Launched | TakenOver | Declared | Intent | Ended | Judged | WorkerChanged | Asked | Approved | Relaunched
     | IterationEnded | ApprovalsCounted | BestScored | HoldoutScored | Landed | ResultMoved | FilesSaved
-    | UserFilesFound | Memo | Note | Notice | Stopped | ItemsListed | Reviewed | Chosen | Picked
+    | UserFilesFound | Memo | Note | Notice | Stopped | ItemsListed | Reviewed | Chosen | Picked | Told
 )  # fmt: skip
 _TYPES: dict[str, type[Event]] = {
     "created": Created, "launched": Launched, "taken_up": TakenOver, "declared": Declared, "intent": Intent,
@@ -334,7 +343,7 @@ _TYPES: dict[str, type[Event]] = {
     "relaunch": Relaunched, "iteration": IterationEnded, "approvals": ApprovalsCounted, "best": BestScored,
     "holdout": HoldoutScored, "landing": Landed, "result": ResultMoved, "saved": FilesSaved,
     "users_files": UserFilesFound, "pin": Memo, "note": Note, "notice": Notice, "stopped": Stopped,
-    "items": ItemsListed, "reviewed": Reviewed, "chosen": Chosen, "picked": Picked,
+    "items": ItemsListed, "reviewed": Reviewed, "chosen": Chosen, "picked": Picked, "told": Told,
 }  # fmt: skip
 KINDS = {type_: kind for kind, type_ in _TYPES.items()}
 _STORED_PINS = {"owner": "for", "saves_cache": "saves_seed"}

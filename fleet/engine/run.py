@@ -5,6 +5,7 @@ task again: a step that has ended returns at once, and one that is still going i
 """
 
 import asyncio
+import itertools
 import os
 import threading
 import time
@@ -263,6 +264,8 @@ class Run:
         self.journal.require_in_place()
         if end.cause == "lost":
             end = await asyncio.to_thread(end_lost_job, step, folder)
+        if end.cause == "killed" and step.is_cut_short:
+            end = end._replace(cause="lost", reason="it was interrupted for your message")
         earlier = [each.cause for each in self.state.series[step.series][-_MOST_FILLS:-1]]
         if [*earlier, end.cause] == ["full"] * _MOST_FILLS:
             end = end._replace(cause="failed", reason=f"it ran out of disk space {_MOST_FILLS} times in a row")
@@ -272,7 +275,7 @@ class Run:
             self.notice(f"{step.title} saved a login or pass_env value: it is {fate} {', '.join(leaks)}.")
         if end.cause != "unstarted":
             await self.saved.note_end(step, folder)
-        if step.pins.keeps_conversation and ended.end.cause == "ok":  # before a revision can take that home over
+        if step.pins.keeps_conversation and ended.end.cause not in INTERRUPTED:  # before the next takes that home over
             await asyncio.to_thread(keep_only_the_conversation, folder)
         self.record(ended)
         if step.pins.worktree:  # before another job has it
@@ -294,9 +297,12 @@ class Run:
         folder = self.folder(step)
         if step.pins.commit and not step.pins.worktree:
             self.workspace.discard(step)
-        may_go_on = step.cause in INTERRUPTED or (step.pins.keeps_conversation and step.cause == "ok")
-        if not (step.worker and may_go_on):
+        if not (step.worker and (step.cause in INTERRUPTED or step.pins.keeps_conversation)):
             remove(folder.home)
+        elif step.cause not in (*INTERRUPTED, "unstarted"):  # only a worker's latest conversation can go on
+            for before, each in itertools.pairwise(self.state.worker(step.worker).steps):
+                if each is step:
+                    remove(self.folder(before).home)
         remove(folder.tmp)
 
 

@@ -40,6 +40,7 @@ class Step:
     checks: str | None = None  # a digest of the checks that judged it
     failure: str | None = None  # what they found
     is_answered: bool = False  # the failure is a reviewer's question, which the user has answered
+    is_cut_short: bool = False  # it was stopped for a message of the user's, and is to go on
     done_at: float | None = None  # when it first made its worker DONE
 
     @property
@@ -99,6 +100,7 @@ class LoopState:
     steps: dict[int, list[Step]] = field(default_factory=dict)  # the jobs of each iteration that has begun
     iterations: dict[int, Iteration] = field(default_factory=dict)  # those that are decided
     approvals: int = 0  # in a row
+    has_message: bool = False  # the user has told a worker something since the last iteration was decided
     best: events.BestScored | None = None
     holdout_baseline: float | None = None
     holdout_best: float | None = None
@@ -131,6 +133,7 @@ class State:
         self.result_branch: str | None = None  # once there is one
         self.memos: dict[str, Any] = {}
         self.notes: list[str] = []
+        self.messages: list[events.Told] = []
         self.notices: list[str] = []  # of the latest launch
         self.saved: dict[str, dict[str, str]] = {}  # by folder and file: the checksum of each that the run wrote
         self.users_files: dict[str, dict[str, str]] = {}  # likewise, of those that are or once were the user's
@@ -177,6 +180,10 @@ class State:
         winner = self.choices[name].winner if name in self.choices else None
         row = self.roster.get(winner or "")
         return self.worker(row.id if row and row.parent == name else name).steps
+
+    def messages_for(self, *ids: str) -> list[str]:
+        """Return all that the user has told these workers, the latest last."""
+        return [each.text for each in self.messages if each.id in ids]
 
     def has_note_since(self, subject: str) -> bool:
         """Whether the user has given a note since this work's last review, or this worker's last choice."""
@@ -245,7 +252,7 @@ class State:
                     self.worker(name).relaunches += 1
                     self._start_again(name)
             case events.IterationEnded(iteration, recovered, loop):
-                self.loops[loop].iterations[iteration.n] = iteration
+                self.loops[loop].iterations[iteration.n], self.loops[loop].has_message = iteration, False
                 if recovered:
                     counted = min(iteration.cost, self._unaccounted)
                     self._unaccounted -= counted
@@ -268,6 +275,8 @@ class State:
                 self.notes.append(text)
                 self._unread_notes += 1
                 self._unanswered.clear()
+            case events.Told():
+                self._tell(event)
             case events.Notice(text):
                 self.notices.append(text)
             case events.Stopped(stop, exit_code):
@@ -290,6 +299,14 @@ class State:
         for worker in self.workers.values():
             if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING", "NOT_NEEDED")):
                 worker.status, worker.reason, worker.needs_person, worker.forgiven = "PENDING", None, False, False
+
+    def _tell(self, told: events.Told) -> None:
+        self.messages.append(told)
+        self._start_again(told.id)
+        for step in self.open.values():
+            step.is_cut_short |= step.worker in told.interrupts
+        for loop in self.loops.values():
+            loop.has_message = True
 
     def _start_again(self, id: str) -> None:
         """Make a worker pending, and lift the kills that would stand in its way: of its crew, and of its parents."""

@@ -26,14 +26,16 @@ if TYPE_CHECKING:
     from fleet.repo.repository import Repository
 
 
-def load_plan(layout: Layout, state: State, inputs: Mapping[str, str] | None = None) -> Plan:
+def load_plan(layout: Layout, state: State, inputs: Mapping[str, str] | None = None, told: str | None = None) -> Plan:
     """Load fleet.json. The repository is the first launch's: a `.git` that has appeared since may be a worker's.
 
     A worker that finished under the untrusted label keeps it until a reset, however the plan is reworded.
-    `inputs` are those of the command line. Without them, a required input may be missing.
+    `inputs` are those of the command line. Without them, a required input may be missing. `told` is a worker that
+    is about to get a message.
     """
     given = GivenInputs(inputs or {}, state.launch.inputs, complete=inputs is not None)
     read = partial(load, layout.root, cwd=Path.cwd(), open_base=partial(_BaseCommit, layout.root, state), inputs=given)
+    read = partial(read, told={*(each.id for each in state.messages), *filter(None, [told])})
     if state.is_launched:
         found = state.launch.repository
     elif layout.kept_repository.exists():

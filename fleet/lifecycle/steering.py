@@ -1,4 +1,4 @@
-"""Which workers `relaunch-worker` and `pick` reach. Each `plan` here is grown, unless it is said to be as loaded."""
+"""Which workers `relaunch-worker`, `pick` and `tell` reach. A `plan` here is grown, unless it is named `loaded`."""
 
 from collections.abc import Iterable
 
@@ -48,7 +48,31 @@ def require_survivor(loaded: Plan, state: State, id: str) -> Worker:
     return worker
 
 
-def undone_by_a_pick(plan: Plan, worker: Worker) -> frozenset[str]:
-    """Return the workers whose running jobs are of no more use, once this worker has a new winner."""
-    final = (*plan.final_review.reviewers, plan.final_review.fixer) if plan.final_review else ()
-    return with_crews(plan, [worker.id, *descendants(plan.graph, [worker.id]), *final])
+def require_listener(plan: Plan, state: State, id: str) -> Worker:
+    """Return the worker that a message to this id is for. Raises FleetError if it cannot take one."""
+    if items := [each.id for each in plan.nodes if each.parent == id]:
+        raise FleetError(f"{id} is a for_each. Tell one of its items: {some(items, 10)}")
+    if id not in plan.workers:
+        raise FleetError(f"{id} takes no message: it is not, or is no longer, a worker of the plan.")
+    worker = plan.workers[id]
+    if worker.listing:
+        instead = f"tell {some(worker.sources, 3)}, which lists them" if worker.sources else "edit its checklist"
+        raise FleetError(f"{id} is a for_each, and has no items now. To change that, {instead}.")
+    choice = state.choices.get(worker.works_for)
+    if worker.role == "candidate" and choice and choice.winner not in (None, id):
+        raise FleetError(
+            f"{id} did not win. Tell {worker.parent}, which reaches its winner, or `fleet pick` {id} first."
+        )
+    if plan.problem and state.came_to_its_end and state.stop and state.stop.status != "paused":
+        raise FleetError("This search has ended. Raise its limits, and go on with `fleet resume --note TEXT`.")
+    return worker
+
+
+def undone_by_a_change(plan: Plan, worker: Worker) -> frozenset[str]:
+    """Return the workers whose running jobs are of no more use, once this worker's result is to change."""
+    if worker.role in ("judge", "reviewer") or worker.id in plan.reviewers or plan.problem:
+        return frozenset([worker.id])
+    final = (*plan.final_review.reviewers, plan.final_review.fixer) if plan.final_review else plan.reviewers
+    owner = plan.workers[worker.works_for]
+    after = descendants(plan.graph, [owner.id]) if owner.is_node else ()
+    return with_crews(plan, [worker.id, *after, *final]) | {*owner.reviewers, *filter(None, [owner.judge])}

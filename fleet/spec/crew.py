@@ -13,14 +13,14 @@ from fleet.spec.diagnostics import quoted
 from fleet.spec.inputs import with_inputs
 from fleet.spec.items import fill, values_of
 from fleet.spec.keys import BUDGET_KEYS, GRANT_KEYS, MODEL_KEYS, AgentKeys, ReviewerKeys, WorkerKeys
-from fleet.spec.plan import ANY_ITEM, FinalReview, Role, Worker, own_branch
+from fleet.spec.plan import ANY_ITEM, FIXER, FinalReview, Role, Worker, own_branch
 from fleet.spec.settings import base_worker, check_provider_keys, provider_of
 
 _REVIEW = "Review the work. Is it correct, and does it do all that its task asks?"
 _JUDGE = "Prefer the candidate that does the task correctly and completely. Of equally good ones, prefer the simplest."
 _FIX = (
-    "Your working directory holds the merged work of this fleet's workers, which did not pass its final review. "
-    "Mend what the reviews below have found. Keep the intent of the work, and do not weaken or remove a test."
+    "Your working directory holds the merged work of this fleet's workers. Mend what the reviews or the messages "
+    "below ask for. Keep the intent of the work, and do not weaken or remove a test."
 )
 _AGENT_FIELDS = (
     *("provider", *MODEL_KEYS, "command", "deny_tools"),
@@ -83,10 +83,14 @@ def final_crew(
     """Return the final review, with its reviewers and `final-fix`. They depend on all of the graph."""
     taken = {id.lower() for worker in workers.values() for id in (worker.id, worker.parent or "")}
     nodes = tuple(id for id, worker in workers.items() if worker.is_node)
-    keys = WorkerKeys.model_validate({"id": names.unused("final-fix", context.name, taken), "task": _FIX})
+    keys = WorkerKeys.model_validate({"id": names.unused(FIXER, context.name, taken), "task": _FIX})
     fixer = with_inputs(base_worker(keys, "code-run", "config", context), context)
     check_provider_keys(fixer, keys, "config", context)
-    fixer = replace(fixer, task="Mend what the final review found", revisions=context.config.revisions or 0)
+    fixer = replace(
+        fixer,
+        task="Mend what the final review found" if specs else "Amend the result",
+        revisions=context.config.revisions or 0,
+    )
     reviewers = []
     for n, pattern in enumerate(_reviewers(specs, "final_review", context)):
         placeholders.check_crew(pattern, keys, f"final_review[{n}]", context)

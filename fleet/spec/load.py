@@ -1,7 +1,7 @@
 """Load fleet.json into a Plan. Loading reads files; it starts no process and writes nothing."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from fleet.spec.diagnostics import BadValue, Diagnostics
 from fleet.spec.inputs import GivenInputs, resolve_inputs, with_inputs, with_variables
 from fleet.spec.keys import SETUP_INPUTS, WorkerKeys
 from fleet.spec.paths import checked_globs, resolve
-from fleet.spec.plan import FinalReview, FleetType, Plan, StopWhen, Worker
+from fleet.spec.plan import FIXER, FinalReview, FleetType, Plan, StopWhen, Worker
 from fleet.spec.roster import build_roster
 from fleet.spec.sections import Sections, read_sections
 from fleet.spec.settings import base_worker
@@ -36,8 +36,12 @@ def load(
     recorded: RecordedRepository | None = None,
     open_base: OpenBase | None = None,
     inputs: GivenInputs = _NO_INPUTS,
+    told: Container[str] = (),
 ) -> Plan:
-    """Load the plan in `root`, which is absolute and resolved. Raises PlanError with everything that is wrong."""
+    """Load the plan in `root`, which is absolute and resolved. Raises PlanError with everything that is wrong.
+
+    `told` has the workers to which the user has sent a message. `final-fix` exists once it is among them.
+    """
     diagnostics = Diagnostics()
     file = read_sections(_read(root, diagnostics), diagnostics)
     if "type" in diagnostics.dropped:
@@ -52,7 +56,7 @@ def load(
 
     problem, final_review, reviewers = None, None, tuple[str, ...]()
     if type != "autoresearch":
-        workers, places, reviewers, final_review = _written_workers(file, context)
+        workers, places, reviewers, final_review = _written_workers(file, context, told)
     elif file.problem:
         problem = autoresearch.build_problem(file.problem, file.search, context)
         workers, places = autoresearch.build_workers(problem, context), autoresearch.PLACES
@@ -111,7 +115,7 @@ def load(
 
 
 def _written_workers(
-    file: Sections, context: Context
+    file: Sections, context: Context, told: Container[str]
 ) -> tuple[dict[str, Worker], dict[str, str], tuple[str, ...], FinalReview | None]:
     """Return the workers that the file asks for, the place of each, a loop's reviewers, and the final review."""
     size, specs = PlanSize(context.diagnostics), file.top_level.final_review
@@ -121,7 +125,8 @@ def _written_workers(
     for member in members:
         places[member.id] = member.place
         places.update(zip(workers[member.id].crew, crew.places_of(member.keys, member.place), strict=True))
-    if not (specs and context.type == "worktree"):
+    is_amended = FIXER in told and FIXER not in workers
+    if not ((specs or is_amended) and context.type == "worktree"):
         return workers, places, tuple(reviewers), None
     review, final = crew.final_crew(specs, workers, context)
     places |= {id: f"final_review[{n}]" for n, id in enumerate(review.reviewers)} | {review.fixer: "config"}

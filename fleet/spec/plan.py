@@ -17,6 +17,7 @@ FleetType = Literal["dag", "worktree", "iterative", "autoresearch"]
 Role = Literal["worker", "list", "candidate", "judge", "reviewer", "fixer"]
 UNTRUSTED_TRAILER = "Fleet-Untrusted"
 ANY_ITEM = "*"  # stands for the item in the id of a list's candidate, judge or reviewer, as in `part-*-review`
+FIXER = "final-fix"  # the id of the worker that mends the merged result, unless the plan has taken it
 
 
 def as_written(command: Command) -> str:

@@ -24,6 +24,11 @@ from fleet.tasks.prompt import Handoff
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 900
 _CONTINUE = "You were interrupted at this task. Whatever could be kept of your changes is in place: carry on."
+_TOLD = (
+    "The person who runs this fleet has a new message for you, below your task. Your files are as you left them: "
+    "go on from there. Your final message replaces any earlier one, so make it complete."
+)
+_ROUNDING = 1e-9
 
 
 class Brief(NamedTuple):
@@ -32,7 +37,7 @@ class Brief(NamedTuple):
     fingerprint: Fingerprint  # an earlier attempt counts only if it had the same
     rules: Sequence[str] = ()  # lines for the prompt's header
     handoffs: Callable[[], Iterable[Handoff]] = tuple  # called in a thread, when an attempt starts
-    before: Callable[[], None] = lambda: None  # likewise, unless the attempt continues another
+    before: Callable[[], None] = lambda: None  # likewise, unless the attempt only carries on another's work
     approval: Tokens | None = Tokens()  # None if something else covers it, such as the consent at launch
 
 
@@ -66,6 +71,7 @@ class _Attempts:
     def __init__(self, scope: Scope, worker: Worker, request: JobRequest, brief: Brief) -> None:
         self._scope, self._run, self._worker, self._request, self._brief = scope, scope.run, worker, request, brief
         self._owner = scope.run.workers[worker.works_for]
+        self._messages = scope.run.state.messages_for(worker.id, worker.works_for)
 
     async def to_the_end(self) -> Result:
         scope, run, started, deaths = self._scope, self._run, None, 0
@@ -87,6 +93,9 @@ class _Attempts:
     async def _result_so_far(self, tries: list[Step], *, just_ran: bool) -> Result | None:
         """Return what these attempts come to, or None if there should be another."""
         run, worker, last = self._run, self._worker, tries[-1]
+        is_handed_in = self._request.side_by_side and not _interrupted(last)  # the next experiment gets the message
+        if self._has_news(last) and not is_handed_in:
+            return None
         if last.cause == "ok":
             await checks.judge(self._scope, worker, last)
             if not last.failure:
@@ -99,7 +108,7 @@ class _Attempts:
             run.pause(halt.paused(_end(last).reason))
         if last.cause == "rate_limit":
             run.slots.limit(account(worker), _retry_time(tries))
-        if _can_continue(worker, tries):
+        if _can_continue(run, worker, last):
             return None
 
         if last.cause != "ok":
@@ -110,44 +119,59 @@ class _Attempts:
             why = halt.failed("workers_failed", f"{account(worker)} could not log in (see the worker {worker.id})")
             run.slots.halt(why, account=account(worker))
             return failed._replace(halt=halt.failed("workers_failed", reason))
-        if last.cause == "budget" and run.state.spent >= (run.plan.max_budget_fleet or float("inf")):
+        if last.cause == "budget" and _is_out_of_money(run):
             return failed._replace(halt=run.slots.out_of_budget())
         given_up = (step for step, after in itertools.pairwise(tries) if not after.pins.origin)
         failures = sum(step.epoch == run.state.epoch and _failed(step) for step in given_up) + 1
         return failed if failures > worker.retries or last.cause in INTERRUPTED else None
 
+    def _has_news(self, step: Step) -> bool:
+        """Whether the user has told the worker something since this attempt began."""
+        return step.pins.messages < len(self._messages)
+
     def _next_request(self, tries: list[Step]) -> JobRequest:
         run, worker, brief, start = self._run, self._worker, self._brief, self._scope.start
-        revises = bool(tries) and _is_sent_back(worker, tries[-1])
-        earlier = tries[-1] if revises or (tries and _can_continue(worker, tries)) else None
+        last = tries[-1] if tries else None
+        is_told = last is not None and self._has_news(last)
+        revises = last is not None and not is_told and _is_sent_back(worker, last)
+        earlier = last if last and (is_told or revises or _can_continue(run, worker, last)) else None
         revision = earlier.pins.revision + (revises and not earlier.is_answered) if earlier else 0
+        speaker = earlier or self._told_since_its_round()
 
         def begin() -> str:
-            if not earlier:
+            if is_told or not earlier:
                 brief.before()
             if not (earlier or worker.repeats):
                 _set_output_aside(run, worker)
             run.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
-            rules = [*brief.rules, *_revision_rules(worker, revision, tries if earlier else [])]
-            rules += [_CONTINUE] if earlier and not revises else []
+            since_it_passed = _trailing(tries, lambda step: step.cause != "ok" or bool(step.failure))
+            rules = [*brief.rules, *_revision_rules(worker, revision, since_it_passed if earlier else [])]
+            rules += [_TOLD] if speaker and self._has_news(speaker) else [_CONTINUE] if earlier and not revises else []
             if earlier and _end(earlier).reason in (OUTPUT_REMOVED, MOVED):
                 rules.append("Files that you saved in your output folder may be missing. Save them again.")
-            handoffs = [*brief.handoffs(), *_last_failure(run, worker, tries, earlier)]
+            handoffs = [*brief.handoffs(), *_last_failure(run, worker, since_it_passed, earlier)]
             return prompt.compose(run, worker, rules, handoffs, edits=self._request.edits)
 
+        session = speaker and _end(speaker).session
         pins = Pins(
             fingerprint=brief.fingerprint,
-            resumes=bool(earlier and _end(earlier).session),
+            resumes=bool(session),
             origin=earlier.origin if earlier else None,
             revision=revision,
-            keeps_conversation=worker.provider != "command" and bool(worker.revisions or self._owner.reviewers),
-            spent=_spent(tries) if earlier else 0,
+            keeps_conversation=worker.provider != "command" and not self._request.side_by_side,
+            messages=len(self._messages),
+            spent=_spent(earlier) if earlier and _can_continue(run, worker, earlier) else 0,
             commit=None if worker.hide_repo else (earlier and earlier.commit) or start,
             parent=start if self._request.writes_workspace else None,
         )
-        conversation = _trailing(tries, lambda step: _end(step).session == _end(earlier).session) if earlier else []
-        cost = sum(_end(step).cost or 0 for step in conversation)
-        return replace(self._request, begin=begin, continues=earlier, conversation_cost=cost, pins=pins)
+        ends = (step.end for step in run.state.worker(worker.id).steps) if session else ()
+        cost = sum(end.cost or 0 for end in ends if end and end.session == session)
+        return replace(self._request, begin=begin, continues=speaker, conversation_cost=cost, pins=pins)
+
+    def _told_since_its_round(self) -> Step | None:
+        """Return the attempt of an earlier round whose conversation goes on, since the user has answered it."""
+        steps = self._run.state.worker(self._worker.id).steps if self._worker.repeats else []
+        return next((each for each in steps[-1:] if each.pins.keeps_conversation and self._has_news(each)), None)
 
 
 def _is_sent_back(worker: Worker, step: Step) -> bool:
@@ -168,10 +192,14 @@ def _revision_rules(worker: Worker, revision: int, earlier: list[Step]) -> Itera
         yield f"Work that does not pass comes back to you with the reasons, for at most {count(left, 'revision')}."
 
 
-def _can_continue(worker: Worker, tries: list[Step]) -> bool:
-    """Whether the last attempt was interrupted through no fault of its own, and has money left to go on."""
-    has_money = not worker.max_budget_usd or _spent(tries) < worker.max_budget_usd
-    return _interrupted(tries[-1]) and has_money
+def _can_continue(run: Run, worker: Worker, step: Step) -> bool:
+    """Whether an attempt was interrupted, or stopped at a cap that has since been raised, and has money to go on."""
+    has_money = not worker.max_budget_usd or _spent(step) + _ROUNDING < worker.max_budget_usd
+    return has_money and (_interrupted(step) or (step.cause == "budget" and not _is_out_of_money(run)))
+
+
+def _is_out_of_money(run: Run) -> bool:
+    return run.state.spent >= (run.plan.max_budget_fleet or float("inf"))
 
 
 def _interrupted(step: Step) -> bool:
@@ -191,9 +219,9 @@ def _why_failed(worker: Worker, step: Step) -> str:
     return step.failure or end.reason
 
 
-def _spent(tries: list[Step]) -> float:
-    """Return the cost of the interrupted attempts that the next would continue. They share one cap."""
-    return sum(_end(step).cost or 0 for step in _trailing(tries, _interrupted))
+def _spent(step: Step) -> float:
+    """Return how much of its worker's cap an attempt has used, with those that it continues."""
+    return step.pins.spent + (step.cap if step.cause == "budget" else _end(step).cost or 0)
 
 
 def _retry_time(tries: list[Step]) -> float:

@@ -26,6 +26,8 @@ from fleet.tasks.sources import ListsSoFar, answer_fault, author_of
 
 OUTPUT_LIMIT = 50_000  # of a failed check or gate, as handed on
 _CHECK = "_check-"  # with a digest of the checks: the name of a check's job, below its attempt's key
+_SUBJECT = "its check"
+_FAILED = f"{_SUBJECT} failed"
 
 
 def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
@@ -62,10 +64,13 @@ def _unchanged_since_format_1(plan: Plan, state: State, worker: Worker, step: St
 
 
 async def judge(scope: Scope, worker: Worker, step: Step) -> None:
-    """Record on the step what its checks found. Checks that have not changed do not run again."""
+    """Record on the step what its checks found. They run again only if they have changed.
+
+    A `check` that failed in an earlier run gets one more go too, which is cheaper than the work.
+    """
     run = scope.run
     checks = checks_of(run.plan, run.state, worker, step)
-    if step.checks != checks:
+    if step.checks != checks or ((step.failure or "").startswith(_FAILED) and step.epoch != run.state.epoch):
         await run.saved.require(worker)
         failure = (
             await publish(run, worker, step)
@@ -74,7 +79,8 @@ async def judge(scope: Scope, worker: Worker, step: Step) -> None:
             or await _outside_targets(run, worker, step)
             or await _run_check(scope.inside(step), worker, checks)
         )
-        run.record(Judged(step.key, checks, failure))
+        if (step.checks, step.failure) != (checks, failure):
+            run.record(Judged(step.key, checks, failure))
     elif not run.layout.result(worker.id).exists():
         await publish(run, worker, step)
 
@@ -126,4 +132,4 @@ async def _outside_targets(run: Run, worker: Worker, step: Step) -> str | None:
 async def _run_check(scope: Scope, worker: Worker, checks: str) -> str | None:
     if not worker.check:
         return None
-    return (await scope.command(_CHECK + checks, JobRequest(worker, worker.check), "its check")).failure
+    return (await scope.command(_CHECK + checks, JobRequest(worker, worker.check), _SUBJECT)).failure

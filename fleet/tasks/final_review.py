@@ -1,6 +1,7 @@
 """The `final_review` task: `rounds` in which reviewers judge the merged result, and `final-fix` mends it.
 
-Its position is a memo for each merged result, so a later run goes on from the last round and repeats none.
+A worktree fleet with no reviewers gets this task once the user has told `final-fix` something. Its position is a
+memo for each merged result, so a later run goes on from the last round and repeats none.
 """
 
 from collections.abc import Iterator
@@ -50,7 +51,8 @@ async def final_review(scope: Scope, task: Task, crew: FinalReview) -> Result:
         for id in everyone if landed.as_stop().status != "paused" else ():
             run.mark(id, "SKIPPED", "the result is incomplete")
         return landed
-    if not any(run.state.worker(each.id).status == "DONE" for each in _authors(run.plan)):
+    has_work = any(run.state.worker(each.id).status == "DONE" for each in _authors(run.plan))
+    if not (has_work or run.state.messages_for(crew.fixer)):
         for id in everyone:
             run.mark(id, "NOT_NEEDED", "no worker that edits has run")
         return landed
@@ -83,6 +85,8 @@ class _FinalReview:
 
     async def fix(self) -> Result:
         run, at = self._run, self._at
+        if not at.n and run.state.messages_for(self._fixer.id):  # which uses no revision
+            self._move_to(at := at._replace(n=1, epoch=run.state.epoch))
         if not at.n:
             return Result("DONE", commit=at.start)
 
@@ -95,7 +99,8 @@ class _FinalReview:
 
         left = self._crew.revisions - (at.revisions if at.epoch == run.state.epoch else 1)
         rest = f"you have {count(left, 'more chance')} after this" if left > 0 else "this is your last chance"
-        rules = [*prompt.gate_rules(run.plan, self._fixer), f"The result will be reviewed again: {rest}."]
+        rules = prompt.gate_rules(run.plan, self._fixer)
+        rules += [f"The result will be reviewed again: {rest}."] if self._crew.reviewers else []
         brief = Brief(settings_of(run.state, self._fixer), rules, handoffs)
         result = await agent(self._round(at.start).child(self._fixer.id), JobRequest(self._fixer), brief)
         raise_if_stopped([(self._fixer.id, result)])
@@ -112,6 +117,8 @@ class _FinalReview:
 
     async def review(self, work: Result) -> Verdict:
         run = self._run
+        if not self._crew.reviewers:
+            return Verdict()
 
         def handoffs(reviewer: Worker) -> Iterator[Handoff]:
             yield from self._tasks()
@@ -154,6 +161,8 @@ class _FinalReview:
         return None
 
     def failed(self, reason: str | None) -> Result:
+        if not self._crew.reviewers:
+            return Result("FAILED", f"the result is not amended as you asked: {reason}")
         return Result("FAILED", f"the final review did not approve the result: {reason}", stop_reason="review_failed")
 
     @property

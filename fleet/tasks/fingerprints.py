@@ -65,7 +65,8 @@ class Fingerprints:
     def of_choice(self, plan: Plan, worker: Worker) -> str:
         """Return a digest of all whose change makes a worker's candidates compete again."""
         judge = settings_of(self._state, plan.workers[str(worker.judge)])
-        return digest(judge, {id: self.of(plan, plan.workers[id]) for id in worker.candidates})
+        told = self._state.messages_for(str(worker.judge))
+        return digest(judge, told, {id: self.of(plan, plan.workers[id]) for id in worker.candidates})
 
     def tokens(self, plan: Plan, worker: Worker) -> Tokens:
         return Tokens(self._token(plan, worker), self.own_token(plan, worker))
@@ -117,7 +118,10 @@ def lacks_approval(plan: Plan, state: State, worker: Worker, step: Step) -> list
 
     def approved(id: str) -> bool:
         review, now = state.reviews.get(step.key, {}).get(id), settings_of(state, plan.workers[id])
-        return bool(review and review.outcome == "lgtm" and state.steps[review.key].pins.fingerprint == now)
+        if not (review and review.outcome == "lgtm"):
+            return False
+        pins = state.steps[review.key].pins
+        return pins.fingerprint == now and pins.messages == len(state.messages_for(id))
 
     return [id for id in worker.reviewers if not approved(id)]
 
@@ -168,11 +172,15 @@ def asked_again(plan: Plan, state: State, changing: Collection[str]) -> dict[str
         workers = expected_plan(plan, state).workers
         if any(workers[id].branch for id in changing) or state.left_out.keys() - workers.keys():
             found |= dict.fromkeys(final.reviewers, "if the merged result changes")
+            if state.messages_for(final.fixer):
+                found[final.fixer] = "if the merged result changes, to do again what you told it"
         for id in (*final.reviewers, final.fixer):
             then = [step.pins.fingerprint for step in state.worker(id).steps[-1:] if step.pins.fingerprint]
             if then and then[0]._replace(tree=None) != settings_of(state, workers[id]):
                 found[id] = "its settings changed"
-        if final.fixer in found and state.worker(final.fixer).status == "DONE":
+        fixer = state.worker(final.fixer)
+        is_told = max((step.pins.messages for step in fixer.steps), default=0) < len(state.messages_for(final.fixer))
+        if is_told or (final.fixer in found and fixer.status == "DONE"):
             found = dict.fromkeys(final.reviewers, "if the fix changes") | found
         if any(id in found for id in final.reviewers):
             found.setdefault(final.fixer, "if the final review asks for changes")

@@ -39,6 +39,8 @@ def compose(run: Run, worker: Worker, rules: Sequence[str], handoffs: Iterable[H
     parts.append(f"# Your task\n\n{worker.prompt}")
     if run.state.notes:
         parts += ["# Notes from the person who runs this fleet", *_notes(run.state.notes)]
+    if messages := run.state.messages_for(worker.id, worker.works_for):
+        parts += ["# Messages for you from the person who runs this fleet, the latest last", *messages]
     handoffs = [*_item_of(worker), *_uses_of_items(run, worker), *handoffs]
     if data := [f"## {title}\n\n{fence(text, language)}" for title, text, language in handoffs]:
         parts += [

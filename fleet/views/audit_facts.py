@@ -148,6 +148,8 @@ def _acts(timed: TimedEvent, layout: Layout, state: State, repository: Repositor
             yield Act(now, "approval", "you", f"approved {id}")
         case events.Note(text):
             yield Act(now, "note", "you", text)
+        case events.Told(id, text):
+            yield Act(now, "note", "you", f"told {id}: {text}")
         case events.Relaunched(ids):
             yield Act(now, "relaunch", "you", f"relaunched {', '.join(ids)}")
         case events.WorkerChanged(id, forgiven=True):

@@ -42,6 +42,8 @@ def describe(timed: TimedEvent, state: State) -> FeedLine | None:
             who, text = reviewer, f"verdict: {outcome}"
         case events.Chosen(id) as choice:
             who, text = id, describe_choice(choice)
+        case events.Told(id, message):
+            who, text = id, f"you told it: {message}"
         case events.Picked(id, winner):
             who, text = id, f"you picked {winner}"
         case events.Asked(id, str()) | events.Approved(id) if _is_listed_item(state, id):

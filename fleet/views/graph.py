@@ -39,7 +39,7 @@ def graph_lines(plan: Plan) -> Iterator[str]:
         yield from (f"{indent}  · {note}" for note in notes)
     if final := plan.final_review:
         yield "final review ← the merged result"
-        yield f"  · reviewers: {_agents(plan, final.reviewers)}"
+        yield f"  · reviewers: {_agents(plan, final.reviewers) or 'you alone'}"
         yield f"  · mended by {_agents(plan, [final.fixer])}, at most {count(final.revisions, 'time')}"
     if plan.is_loop and len(plan.reviewers) > 1:
         yield f"All of {', '.join(plan.reviewers)} must approve a round."

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from fleet.base.layout import Layout
 from fleet.cli.starting import Options, Proposal
 from fleet.engine import control, halt, supervisor
-from fleet.engine.events import Approved, Stopped
+from fleet.engine.events import Approved, Stopped, Told
 from fleet.engine.journal import Journal
 from fleet.lifecycle import launch
+from fleet.lifecycle.steering import require_listener, undone_by_a_change
 from fleet.runner.job import End, JobFolder
 from fleet.views.status import status_of
 
@@ -134,6 +135,14 @@ class FakeFleet:
     def approve(self, id):
         state = self.state
         return self.steer(*(Approved(name, token) for name in state.family(id) if (token := state.worker(name).asks)))
+
+    def tell(self, id, text, crash_at=None):
+        def agree(proposal):
+            proposal = Proposal(self.layout, Options(yes=True, no_sandbox=True), told=id)
+            stopped = undone_by_a_change(proposal.grown, require_listener(proposal.grown, proposal.state, id))
+            return proposal.to_run(again=False, events=[Told(id, text, sorted(stopped))])._replace(unpause=True)
+
+        return self._launch(agree, crash_at)
 
     def kill(self, id=None):
         """`fleet kill`, while there is no supervisor."""

@@ -67,8 +67,9 @@ class Round:
         self.in_place = loop.scope.start is None
         self.scope = loop.history.scope(self.n).on(None if self.in_place else self.parent)
         self.gate_output = ""
-        # After an approval that is not yet enough, only the reviewer runs again.
-        self._builds = not (last and last.outcome == "lgtm")
+        # After an approval, only the reviewers run again, and any builder that has been told something.
+        self._is_approved = bool(last and last.outcome == "lgtm")
+        self._builds = not self._is_approved or any(map(self._has_work, loop.builders))
         self._built: Mapping[str, Result] = {}
         self._changed = False
 
@@ -146,14 +147,23 @@ class Round:
         except UnsafeWork as unsafe:
             return unsafe.tree, str(unsafe)
 
+    def _has_work(self, builder: Worker) -> bool:
+        """Whether a builder has a message that it has yet to see, or it or a dependency has begun this round."""
+        state, begun = self.run.state, {step.worker for step in self.loop.history.steps(self.n)}
+        seen = max((step.pins.messages for step in state.worker(builder.id).steps), default=0)
+        return seen < len(state.messages_for(builder.id)) or not begun.isdisjoint((builder.id, *builder.depends_on))
+
     async def _run_builder(self, scope: Scope, worker: Worker) -> Result:
+        if self._is_approved and not self._has_work(worker):
+            return Result("DONE", commit=scope.start)
+
         def handoffs() -> Iterator[Handoff]:
             yield from prompt.reports(self.run.layout, [self.run.workers[name] for name in worker.depends_on])
             yield from self._feedback()
 
         earlier = " Earlier rounds' work is in place." if self.n > 1 else ""
         rules = [
-            f"This is round {self.n} of a loop of at most {self.loop.limits.max_iterations}.{earlier} "
+            f"This is round {self.n} of a loop of at most {max(self.n, self.loop.limits.max_iterations)}.{earlier} "
             "Your work will be reviewed, and the loop ends when it is approved.",
             *prompt.gate_rules(self.run.plan, worker),
         ]

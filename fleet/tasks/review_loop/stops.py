@@ -25,7 +25,7 @@ _UNAPPROVED = "unapproved-"  # in the key of a gate that ran in place, on other 
 def reached(loop: Loop) -> Result | None:
     """Return the loop's result, if it ends after its latest round. Raises Halt to pause."""
     run, history, limits, rounds = loop.scope.run, loop.history, loop.limits, loop.history.decided
-    if not rounds:
+    if not rounds or run.state.loops[loop.scope.path].has_message:  # which gets a round, whatever the limits
         return None
     last, approved = rounds[-1], len(_approvals(rounds))
     if approved != run.state.loops[loop.scope.path].approvals:
