@@ -28,6 +28,5 @@ def criteria(plan: Plan) -> str:
         for each in plan.workers.values()
     ]
     reviews: list[object] = [(each.id, each.prompt) for each in plan.workers.values() if each.role == "reviewer"]
-    return digest(
-        plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, checks + reviews
-    )
+    rules = [*checks, *reviews, *plan.common_files]
+    return digest(plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, rules)

@@ -1,52 +1,131 @@
-"""Merging workers' commits, always to the same commit for the same inputs."""
+"""Merging workers' commits by the rules of `common_files`, always to the same commit for the same inputs.
 
+Nothing here runs a rule's command. A merge only names the rules whose files are *stale*, for `tasks/merging.py`.
+"""
+
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from fleet.repo.messages import message
 from fleet.repo.repository import Repository
+from fleet.spec.common_files import rule_for
+from fleet.spec.plan import CommonFile
+
+Stale = frozenset[CommonFile]  # the rules whose commands must make their files again
+
+
+class TreeMerge(NamedTuple):
+    """Two commits, merged into a tree."""
+
+    tree: str  # holds the conflict markers, if there are conflicts
+    conflicts: list[str]
+    stale: Stale = frozenset()
+    failure: str | None = None  # of a rule's command. Its files are then the conflicts, and have no markers
+    output: str = ""  # what that command printed
+
+
+class Tip(NamedTuple):
+    """The last commit of a chain of merges, with what those have left stale."""
+
+    commit: str
+    stale: Stale = frozenset()
 
 
 class Conflict(Exception):
     """The work of `name` conflicts with that of `others`, in `paths`."""
 
-    def __init__(self, name: str, others: list[str], paths: list[str], tree: str) -> None:
+    def __init__(self, name: str, others: Sequence[str], merge: TreeMerge) -> None:
         super().__init__(name)
-        self.name, self.others, self.paths = name, others, paths
-        self.tree = tree  # with the conflict markers
+        self.name, self.others, self.merge = name, list(others), merge
+        self.tree, self.paths = merge.tree, merge.conflicts
 
 
-def merge_all(repository: Repository, commits: Mapping[str, str]) -> str:
+def merge_all(repository: Repository, rules: Sequence[CommonFile], commits: Mapping[str, str]) -> Tip:
     """Merge the commits in order, and return the result. Each key is a worker's name. Raises Conflict."""
-    (first, tip), *rest = commits.items()
-    merged = [first]
+    (first, start), *rest = commits.items()
+    tip, merged = Tip(start), [first]
     for name, commit in rest:
-        tip = merge_into(repository, tip, commit, name, merged)
+        tip = merge_into(repository, rules, tip, commit, name, merged)
         merged.append(name)
     return tip
 
 
 def merge_into(
     repository: Repository,
-    tip: str,
+    rules: Sequence[CommonFile],
+    tip: Tip,
     commit: str,
     name: str,
     others: Sequence[str],
     trailers: Mapping[str, str] = {},
-) -> str:
+) -> Tip:
     """Return a commit that contains both `tip` and `commit`, by fast-forward if possible. Raises Conflict.
 
     `name` is the worker that made `commit`, and `others` are those whose work is in `tip`.
     """
-    common = repository.git("merge-base", tip, commit).text
-    if common in (tip, commit):
-        return commit if common == tip else tip
-    merge = repository.merge(tip, commit)
+    common = repository.git("merge-base", tip.commit, commit).text
+    if common in (tip.commit, commit):
+        return tip._replace(commit=commit) if common == tip.commit else tip
+    merge = merge_trees(repository, rules, tip.commit, commit)
     if merge.conflicts:
-        raise Conflict(name, list(others), merge.conflicts, merge.tree)
-    return merge_commit(repository, merge.tree, [tip, commit], message(f"Merge the work of {name}", "", trailers))
+        raise Conflict(name, others, merge)
+    text = message(f"Merge the work of {name}", "", trailers)
+    return Tip(merge_commit(repository, merge.tree, [tip.commit, commit], text), tip.stale | merge.stale)
 
 
 def merge_commit(repository: Repository, tree: str, parents: Sequence[str], text: str) -> str:
     """Commit a merged tree. It takes the date of its latest parent, so that a repeat gives the same commit."""
     stamps = repository.git("rev-list", "--no-walk", "--timestamp", *parents).text.split()[::2]
     return repository.commit(tree, parents, text, max(map(int, stamps)))
+
+
+def merge_trees(repository: Repository, rules: Sequence[CommonFile], ours: str, theirs: str) -> TreeMerge:
+    """Merge two commits into a tree. A file that has a command and conflicts is as `ours` has it, and is stale."""
+    tree, conflicts = repository.merge(ours, theirs)
+    if all(rule.how == "merge" for rule in rules):
+        return TreeMerge(tree, conflicts)
+    ruled = {path: rule for path in conflicts if (rule := rule_for(rules, path))}
+    if united := {path for path, rule in ruled.items() if rule.how == "union"}:
+        union, still_conflicting = _union(repository, ours, theirs)
+        united -= set(still_conflicting)  # such as a binary file, or one that a side has deleted
+        tree = repository.restore(tree, union, united)
+    if generated := {path for path, rule in ruled.items() if rule.command}:
+        tree = repository.restore(tree, ours, generated)
+    stale = _changed_by_both(repository, rules, ours, theirs) | {ruled[path] for path in generated}
+    left = [path for path in conflicts if path not in united and path not in generated]
+    return TreeMerge(repository.hold(tree) if left else tree, left, stale)
+
+
+def pick_trees(repository: Repository, rules: Sequence[CommonFile], commit: str, onto: str) -> TreeMerge:
+    """Apply the changes that `commit` made to its first parent to `onto`, as `merge_trees` would."""
+    parent = repository.resolve(f"{commit}^")
+    stand_in = repository.commit(repository.tree(onto), [parent] if parent else [], "Stand-in\n", 0)
+    return merge_trees(repository, rules, stand_in, commit)
+
+
+def _union(repository: Repository, ours: str, theirs: str) -> tuple[str, list[str]]:
+    """Merge every file with git's built-in union driver. Returns the tree, and the files that conflict even so."""
+    with tempfile.TemporaryDirectory(prefix="fleet-union-") as folder:
+        attributes = Path(folder, "attributes")
+        attributes.write_text("* merge=union\n")
+        options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
+        merged = repository.git(
+            "-c", f"core.attributesFile={attributes}", "merge-tree", *options, ours, theirs, ok=(0, 1)
+        )
+    tree, *conflicts = merged.fields
+    return tree, conflicts
+
+
+def _changed_by_both(repository: Repository, rules: Sequence[CommonFile], ours: str, theirs: str) -> Stale:
+    """Return the rules with a command whose files both sides have changed: what git makes of those is not trusted."""
+    if not any(rule.command for rule in rules):
+        return frozenset()
+    bases = repository.git("merge-base", "--all", ours, theirs, ok=(0, 1)).text.split()
+
+    def changed(side: str) -> Stale:
+        found = (rule_for(rules, change.path) for base in bases for change in repository.changes(base, side))
+        return frozenset(rule for rule in found if rule and rule.command)
+
+    return changed(theirs) & changed(ours)

@@ -10,7 +10,7 @@ from fleet.spec import globs, growth, names, trust
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import Diagnostics, quoted
 from fleet.spec.keys import MODEL_KEYS
-from fleet.spec.plan import Plan, Worker
+from fleet.spec.plan import CommonFile, Plan, Worker
 from fleet.spec.sections import Sections
 
 MAX_GLOBS = 50_000
@@ -75,12 +75,16 @@ def _check_worktree_keys(file: Sections, context: Context) -> None:
 
 
 def check_workers(
-    workers: dict[str, Worker], places: dict[str, str], reviewers: Sequence[str], context: Context
+    workers: dict[str, Worker],
+    places: dict[str, str],
+    reviewers: Sequence[str],
+    common: Sequence[CommonFile],
+    context: Context,
 ) -> None:
     """Run the checks that need every worker built. `places` maps each id to its place in fleet.json."""
     diagnostics, config = context.diagnostics, context.config
     _check_branches(workers, places, context)
-    _check_overlaps(workers, places, diagnostics)
+    _check_overlaps(workers, places, common, diagnostics)
     _check_providers(workers, places, diagnostics)
     trust.check_policy(workers, places, context)
     providers = {config.provider, *(worker.provider for worker in workers.values())}
@@ -130,7 +134,9 @@ def _folders(branch: str) -> list[str]:
     return [branch[:index] for index, character in enumerate(branch[:_LONGEST_BRANCH]) if character == "/"]
 
 
-def _check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], diagnostics: Diagnostics) -> None:
+def _check_overlaps(
+    workers: Mapping[str, Worker], places: Mapping[str, str], common: Sequence[CommonFile], diagnostics: Diagnostics
+) -> None:
     """Refuse two workers that may change the same file, unless one depends on the other."""
     sizes = (
         len(globs.alternatives(each)) for worker in workers.values() if worker.is_node for each in worker.target_files
@@ -138,12 +144,13 @@ def _check_overlaps(workers: Mapping[str, Worker], places: Mapping[str, str], di
     if any(total > MAX_GLOBS for total in itertools.accumulate(sizes)):
         diagnostics.refuse("workers", f"target_files hold over {MAX_GLOBS:,} globs", 'name folders, as "src/"')
         return
-    for first, second, path in itertools.islice(growth.clashes(workers), _MOST_OVERLAPS):
+    for first, second, path in itertools.islice(growth.clashes(workers, common), _MOST_OVERLAPS):
         same_entry = places[first] == places[second]
+        fix = "put {item} in each glob" if same_entry else "narrow the globs, or make one depend on the other"
         diagnostics.refuse(
             f"{places[second]}.target_files",
             f"{first} and {second} overlap: both may change {quoted(path)}",
-            "put {item} in each glob" if same_entry else "narrow the globs, or make one depend on the other",
+            f"{fix}. A file that all must change goes in config.common_files",
         )
 
 

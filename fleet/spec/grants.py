@@ -22,6 +22,7 @@ def grants(plan: Plan) -> list[str]:
     """Return a line for each grant. Consent compares these lines, so whatever widens a grant must change its line."""
     holders = _holders(plan, lambda worker: _grants_in(worker.access))
     jobs = {"set-up": plan.setup, "the gate": plan.gate, "evals": plan.problem, "merge --resolve": plan.resolver}
+    jobs["the commands of common_files"] = next((rule.command for rule in plan.common_files if rule.command), None)
     others = {grant: [name for name, job in jobs.items() if job] for grant in _grants_in(plan.access)}
     lines = [
         f"{key} {_shown(value)}: for {', '.join(who)}"

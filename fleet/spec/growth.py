@@ -9,6 +9,7 @@ from dataclasses import replace
 from fleet.spec import conditions, graph, names, reader
 from fleet.spec.answers import require_fields
 from fleet.spec.checklist import without_ticks
+from fleet.spec.common_files import exclusive
 from fleet.spec.crew import with_crew
 from fleet.spec.diagnostics import BadValue, quoted
 from fleet.spec.item_paths import output_for, targets_for
@@ -25,7 +26,7 @@ from fleet.spec.items import (
     values_of,
 )
 from fleet.spec.overlap import overlaps
-from fleet.spec.plan import ANY_ITEM, Listing, Plan, Worker, own_branch
+from fleet.spec.plan import ANY_ITEM, CommonFile, Listing, Plan, Worker, own_branch
 
 Lists = Mapping[str, Sequence[ListedItem]]  # by the id of each list
 
@@ -106,12 +107,12 @@ def ticked_repeats(listing: Listing) -> list[str]:
     return [entries[n] for n in sorted(listing.ticked) if entries[n] in unticked]
 
 
-def clashes(workers: Mapping[str, Worker]) -> Iterator[tuple[str, str, str]]:
+def clashes(workers: Mapping[str, Worker], common: Sequence[CommonFile]) -> Iterator[tuple[str, str, str]]:
     """Yield each two workers that may change the same path, with no dependency or condition to keep them apart."""
     nodes = {id: worker for id, worker in workers.items() if worker.is_node}
     needed = conditions.needed_when(nodes)
     targets = {
-        id: [each for each in worker.target_files if not (worker.listing and placeholders_in(each))]
+        id: exclusive(common, (each for each in worker.target_files if not (worker.listing and placeholders_in(each))))
         for id, worker in nodes.items()
     }
     for first, second, path in overlaps({id: worker.depends_on for id, worker in nodes.items()}, targets):
@@ -121,7 +122,7 @@ def clashes(workers: Mapping[str, Worker]) -> Iterator[tuple[str, str, str]]:
 
 def _require_apart(plan: Plan, listed: Sequence[ListedItem]) -> None:
     ours = {each.id: each.item for each in listed}
-    for first, second, path in clashes(plan.workers):
+    for first, second, path in clashes(plan.workers, plan.common_files):
         if ours.keys() & {first, second}:
             item, other = (ours[first], second) if first in ours else (ours[second], first)
             message = f"the item {quoted(label_of(item))} may change {quoted(path)}, and so may the worker {other}"
@@ -136,7 +137,7 @@ def _member(plan: Plan, template: Worker, listed: ListedItem) -> Worker:
     try:
         if filled_length(template.prompt, values) > reader.MAX_PROMPT:
             raise BadValue("it takes the prompt over 2 MB", "shorten it")
-        targets = targets_for(template.target_files, own, template.listing.within, plan.workspace)
+        targets = targets_for(template.target_files, own, template.listing.within, plan.workspace, plan.common_files)
         outputs = dict.fromkeys(output_for(name, own) for name in template.outputs)
     except BadValue as bad:
         raise BadValue(f"in the item {quoted(label_of(listed.item))}, {bad.message}", bad.fix) from None
@@ -201,9 +202,11 @@ def _slug(item: Item) -> str:
 def _ordered(plan: Plan, template: Worker, items: list[ListedItem]) -> list[ListedItem]:
     """Make each item wait for the one before if the list is in order, and else for those whose files it shares."""
     assert template.listing
-    targets = {each.id: _member(plan, template, each).target_files for each in items}
+    targets = {each.id: exclusive(plan.common_files, _member(plan, template, each).target_files) for each in items}
     after = {each.id: dict.fromkeys(each.after) for each in items}
-    all_overlap = not all(map(placeholders_in, template.target_files))
+    all_overlap = bool(
+        exclusive(plan.common_files, (each for each in template.target_files if not placeholders_in(each)))
+    )
     if template.listing.in_order or all_overlap:
         for before, each in itertools.pairwise(items):
             after[each.id][before.id] = None

@@ -7,31 +7,44 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fleet.spec import globs
+from fleet.spec.common_files import is_common
 from fleet.spec.diagnostics import BadValue, quoted
 from fleet.spec.items import fill, placeholders_in
 from fleet.spec.overlap import witness
+from fleet.spec.plan import CommonFile
 
 _LONGEST_NAME, _LONGEST_PATH = 255, 2000  # bytes; a path must leave room for its output folder's
 _RELATIVE = 'give a path from the top of the repository, such as "src/api.py" or "src/"'
 
 
-def targets_for(patterns: Sequence[str], values: Mapping[str, Any], within: Sequence[str], top: Path) -> list[str]:
+def targets_for(
+    patterns: Sequence[str],
+    values: Mapping[str, Any],
+    within: Sequence[str],
+    top: Path,
+    common: Sequence[CommonFile] = (),
+) -> list[str]:
     """Return `target_files` for one item. A list gives an entry for each of its paths. Raises BadValue."""
     targets: list[str] = []
-    for pattern in patterns:
+    shared = [rule.glob for rule in common if rule.glob in patterns]
+    for pattern in (each for each in patterns if each not in shared):
         names = [name for name in placeholders_in(pattern) if name in values]
         choices = itertools.product(*(_paths(values[name]) for name in names))
         for paths in itertools.islice(choices, globs.MAX_ALTERNATIVES + 1):
             target = fill(pattern, dict(zip(names, map(globs.escape, paths), strict=True)))
             globs.check(target)
             targets.append(target := globs.as_folder(target, top))
+            if is_common(common, target):
+                continue
             if names and _may_be_a_new_folder(target, top):
                 targets.append(f"{target}/")
             if names and not all(_is_within(simple, within) for simple in globs.alternatives(target)):
                 raise BadValue(f"{quoted(', '.join(paths))} is outside {', '.join(within)}", "name only paths in there")
-    if patterns and not 0 < len(targets) <= globs.MAX_ALTERNATIVES:  # with none, the worker could change any file
+    if (
+        set(patterns) - set(shared) and not 0 < len(targets) <= globs.MAX_ALTERNATIVES
+    ):  # with none, the worker could change any file
         raise BadValue(f"it names {'too many' if targets else 'no'} files", "name 1 to 1,000 files or folders")
-    return list(dict.fromkeys(targets))
+    return list(dict.fromkeys((*targets, *shared)))
 
 
 def output_for(name: str, values: Mapping[str, Any]) -> str:

@@ -124,6 +124,17 @@ class InputKeys(Section):
     description: v.Text = key("What it is for. It is shown when the input is missing.", "")
 
 
+class CommandKeys(Section):
+    """How a common file is made again."""
+
+    command: v.Command = key(
+        "Runs at the top of the merged tree, in the sandbox. Only its changes to that glob are kept, and its failure "
+        "is a conflict.",
+        ...,
+    )
+
+
+Combining = Literal["merge", "union"] | CommandKeys
 ForEach = Annotated[
     tuple[Item, ...] | GlobKeys | SourceKeys | ChecklistKeys,
     nested(list[str | dict[str, Any]] | GlobKeys | SourceKeys | ChecklistKeys),
@@ -206,6 +217,11 @@ class Config(Settings):
         name="copy",
     )
     gate: v.Command | None = key("A command that the combined work must pass, at every merge and round.")
+    common_files: Annotated[dict[str, Combining], nested(list[str] | dict[str, Combining])] = key(
+        "Files that every editing worker may change, outside the overlap rule. A list of globs, or an object from a "
+        'glob to how its files combine in every merge: `"merge"`, `"union"` or `{"command": ...}`. In worktrees only.',
+        {},
+    )
     final_revisions: v.Count = key("How often `final-fix` may mend the result for the `final_review`.", 2)
     untrusted_input: Annotated[Policy, v.choice(get_args(Policy))] = key(
         "What becomes of a worker with a shell that reads untrusted text. `label`: it starts if it is "

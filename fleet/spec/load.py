@@ -9,7 +9,7 @@ from typing import Any
 from fleet.agents import provider
 from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
-from fleet.spec import autoresearch, checks, crew, names, placeholders, reader, trust
+from fleet.spec import autoresearch, checks, common_files, crew, names, placeholders, reader, trust
 from fleet.spec.commands import named_files
 from fleet.spec.context import BaseCommit, Context, RecordedRepository, build_context
 from fleet.spec.cost import capped, widest_paid_level
@@ -71,7 +71,8 @@ def load(
     if stop_when := _stop_when(file, type):
         workers = {id: replace(worker, repeats=True) for id, worker in workers.items()}
     workers = trust.labelled(workers, trust.sources_in(workers, context))
-    checks.check_workers(workers, places, reviewers, context)
+    common = common_files.build_rules(workers, context)
+    checks.check_workers(workers, places, reviewers, common, context)
     setup_inputs, copy = (
         written and checked_globs(written, context.glob_root, place, diagnostics)
         for place, written in (("config.setup_inputs", config.setup_inputs), ("config.copy", config.copy_))
@@ -85,7 +86,7 @@ def load(
         in_worktrees=context.in_worktrees,
         repository=context.repository,
         base=file.top_level.base,
-        workers=workers,
+        workers=common_files.with_common_files(workers, common),
         reviewers=reviewers,
         final_review=final_review,
         inputs=texts,
@@ -98,6 +99,7 @@ def load(
         setup_inputs=SETUP_INPUTS if setup_inputs is None else setup_inputs,
         copy=copy,
         gate=config.gate,
+        common_files=common,
         untrusted_input=config.untrusted_input,
         keep_panes_open=config.keep_panes_open,
         on_complete_hook=file.top_level.on_complete_hook,

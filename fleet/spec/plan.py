@@ -99,7 +99,7 @@ class Worker:
     check: Command | None
     outputs: tuple[str, ...]
     output_schema: Mapping[str, Any] | bool | None
-    target_files: tuple[str, ...]
+    target_files: tuple[str, ...]  # its own, and then the common files
     branch: str | None  # None unless it edits in a worktree of its own
     hide_repo: bool
     untrusted: str | None  # why its output is labelled, such as "depends on research worker scout"
@@ -206,6 +206,14 @@ class Problem:
     plateau_threshold: int | None  # None when search is off
 
 
+class CommonFile(NamedTuple):
+    """A rule of `common_files`: files that every editing worker may change, and how their changes combine."""
+
+    glob: str
+    how: Literal["merge", "union", "command"]
+    command: Command | None = None
+
+
 class FinalReview(NamedTuple):
     """Who reviews the merged result, who mends it, and how often."""
 
@@ -237,6 +245,7 @@ class Plan:
     setup_inputs: tuple[str, ...]
     copy: tuple[str, ...] | None  # None: use .worktreeinclude
     gate: Command | None
+    common_files: tuple[CommonFile, ...]  # a file goes by the first that matches
     untrusted_input: Literal["label", "approve", "refuse"]
     keep_panes_open: bool
     on_complete_hook: Command | None

@@ -174,6 +174,29 @@ def _inputs(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, keys.
     return {name: each for name, each in found.items() if each}
 
 
+def _common_files(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, Any]:
+    """Read a list of globs, or an object whose keys are globs. So `_generated/` is a glob there, and not a comment."""
+    if not isinstance(value, dict):
+        patterns = [each for each in (value if isinstance(value, list) else [value]) if not is_blank(each)]
+        if wrong := [each for each in patterns if not isinstance(each, str)]:
+            fix = 'write ["docs/index.md"], or an object such as {"CHANGELOG.md": "union"}'
+            raise BadValue(f"expected a glob, found {describe(wrong[0])}", fix)
+        value = dict.fromkeys(patterns, "merge")
+    rules: dict[str, Any] = {}
+    for glob, how in value.items():
+        word = "merge" if is_blank(how) else how.strip().lower() if isinstance(how, str) else None
+        if is_blank(glob):
+            diagnostics.refuse(place, "a glob is empty", "fill it in, or remove it")
+        elif word in ("merge", "union"):
+            rules[glob.strip()] = word
+        elif not isinstance(how, dict):
+            fix = 'write "merge", "union", or a command such as {"command": "npm install --package-lock-only"}'
+            diagnostics.refuse(within(place, glob), f"{describe(how)} is not a way to combine files", fix)
+        elif command := _section(keys.CommandKeys, how, within(place, glob), diagnostics):
+            rules[glob.strip()] = command
+    return rules
+
+
 _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "for_each": _for_each,
     "when": partial(_section, keys.WhenKeys),
@@ -182,6 +205,7 @@ _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "candidates": _candidates,
     "judge": partial(_agent, keys.AgentKeys),
     "inputs": _inputs,
+    "common_files": _common_files,
 }
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleet.base.text import some
 from fleet.engine.state import State
-from fleet.repo.merges import Conflict, merge_into
+from fleet.repo.merges import Conflict, Stale, Tip, merge_into
 from fleet.repo.repository import Repository
 from fleet.spec.graph import descendants
 from fleet.spec.plan import Plan, Worker
@@ -23,6 +23,7 @@ class TrialMerge(NamedTuple):
     tip: str
     left_out: dict[str, str]  # why, by worker
     conflicts: dict[str, Conflict]
+    stale: Stale = frozenset()  # the common files that have yet to be made again
 
 
 def resolution_memo(branch: Branch) -> str:
@@ -48,7 +49,7 @@ def try_merging(
     """Merge into `tip` each branch that is finished, builds on nothing that was left out, and merges cleanly."""
     graph = plan.graph
     blocked = {name: out for out in reversed(list(left_out)) for name in descendants(graph, [out])}
-    out, conflicts = {}, {}
+    merged, out, conflicts = Tip(tip), {}, {}
     for branch in branches:
         name = branch.worker.id
         if branch.commit is None:
@@ -57,9 +58,15 @@ def try_merging(
             out[name] = f"it builds on {blocked[name]}, which was left out"
         else:
             try:
-                tip = merge_into(repository, tip, branch.commit, name, [], branch.worker.label_trailer)
+                trailers = branch.worker.label_trailer
+                merged = merge_into(repository, plan.common_files, merged, branch.commit, name, [], trailers)
             except Conflict as conflict:
                 conflicts[name] = conflict
-                out[name] = f"it conflicts with the work merged before it, in {some(conflict.paths)}"
+                out[name] = why_left_out(conflict)
                 blocked = dict.fromkeys(descendants(graph, [name]), name) | blocked
-    return TrialMerge(tip, out, conflicts)
+    return TrialMerge(merged.commit, out, conflicts, merged.stale)
+
+
+def why_left_out(conflict: Conflict) -> str:
+    cause = f": {conflict.merge.failure}" if conflict.merge.failure else ""
+    return f"it conflicts with the work merged before it, in {some(conflict.paths)}{cause}"

@@ -28,6 +28,11 @@ def gate_of(plan: Plan) -> str:
     return _digest(plan, *((key, value) for key, value in optional.items() if value is not None))
 
 
+def landing_of(plan: Plan) -> str:
+    """Return a digest of the plan's keys that decide what the same branches land as."""
+    return digest(gate_of(plan), plan.common_files) if plan.common_files else gate_of(plan)
+
+
 def first_run_name(plan: Plan, state: State, path: str) -> str:
     """Return the name of the gate's first run in the scope of this path: format 1's, if that ran the same gate."""
     now, old = gate_of(plan), f"_gate-{_digest(plan)}"
@@ -40,9 +45,11 @@ def first_run_name(plan: Plan, state: State, path: str) -> str:
 
 
 def is_current(plan: Plan, state: State, landed: Landed) -> bool:
-    """Whether the latest launch's landing had this plan's gate."""
+    """Whether the latest launch's landing had this plan's gate and common files."""
     if landed.gate_digest:
-        return landed.gate_digest == gate_of(plan)
+        return landed.gate_digest == landing_of(plan)
+    if plan.common_files:
+        return False
     return landed.gate == _digest(plan) and _stored_inputs(state.launch.grants) == _planned_inputs(plan)
 
 

@@ -12,6 +12,7 @@ from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope, Task
 from fleet.repo.merges import Conflict, merge_all
 from fleet.spec.graph import heights
+from fleet.tasks import merging
 
 
 class Node(NamedTuple):
@@ -38,6 +39,8 @@ async def graph(scope: Scope, nodes: Mapping[str, Node]) -> Result:
         except Conflict as conflict:
             reason = f"its dependencies conflict: {describe(conflict)}"
             return not_started(run, name, Result("FAILED", reason, forgiven=node.optional))
+        except Halt as halted:
+            return not_started(run, name, scope.halted(halted))
         needed = _with_items({other: result for other, result in results.items() if other not in node.siblings})
         if idle := _without_input(needed):
             return not_started(
@@ -87,14 +90,18 @@ def if_killed(run: Run, name: str) -> Result | None:
 
 
 async def merged(scope: Scope, results: Mapping[str, Result]) -> str | None:
-    """Return the scope's commit with these results' work merged into it. Raises Conflict."""
+    """Return the scope's commit with these results' work merged into it. Raises Conflict or Halt."""
     commits = {name: each.commit for name, each in results.items() if each.commit and each.commit != scope.start}
     if len(commits) < 2:
         return next(iter(commits.values()), scope.start)
-    return await asyncio.to_thread(merge_all, scope.run.git.repository, commits)
+    run = scope.run
+    tip = await asyncio.to_thread(merge_all, run.git.repository, run.plan.common_files, commits)
+    return await merging.finish(run, tip, list(commits))
 
 
 def describe(conflict: Conflict) -> str:
+    if conflict.merge.failure:
+        return f"with {some([*conflict.others, conflict.name])} merged, {conflict.merge.failure}"
     return f"{conflict.name} and {some(conflict.others)} both changed {some(conflict.paths)}"
 
 

@@ -8,13 +8,14 @@ from fleet.engine.halt import Halt, Stop
 from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope, Task
 from fleet.engine.setup import require_setup
+from fleet.repo.merges import Conflict, Tip
 from fleet.repo.repository import Change
-from fleet.tasks import checks, resolver
-from fleet.tasks.branches import Branch, TrialMerge, branches_of, try_merging
+from fleet.tasks import checks, merging, resolver
+from fleet.tasks.branches import Branch, TrialMerge, branches_of, try_merging, why_left_out
 from fleet.tasks.final_review import amended
 from fleet.tasks.fingerprints import expected_plan, lacks_approval, last_attempt
 from fleet.tasks.gate import RUNS_TO_CONFIRM, RUNS_TO_PROBE, RUNS_TO_REJECT, MergeGate
-from fleet.tasks.gate_digest import gate_of
+from fleet.tasks.gate_digest import landing_of
 from fleet.tasks.rounds import Verdict
 from fleet.tasks.sources import author_of
 
@@ -104,6 +105,26 @@ def _remarks(run: Run, finished: list[Branch], result: str) -> list[str]:
     return remarks
 
 
+async def _merge(run: Run, tip: str, branches: list[Branch], left_out: dict[str, str]) -> TrialMerge:
+    """Merge the branches into `tip`, and then make the stale common files again, once for all of them.
+
+    Only if that fails is it done after each branch, to find those that conflict.
+    """
+    trial = await asyncio.to_thread(try_merging, run.git.repository, run.plan, tip, branches, left_out)
+    names = [branch.worker.id for branch in branches]
+    try:
+        commit = await merging.finish(run, Tip(trial.tip, trial.stale), names)
+        return TrialMerge(commit, trial.left_out, trial.conflicts)
+    except Conflict as conflict:
+        if len(branches) == 1:
+            return TrialMerge(tip, {conflict.name: why_left_out(conflict)}, {conflict.name: conflict})
+    trial = TrialMerge(tip, {}, {})
+    for branch in branches:
+        one = await _merge(run, trial.tip, [branch], left_out | trial.left_out)
+        trial = TrialMerge(one.tip, trial.left_out | one.left_out, trial.conflicts | one.conflicts)
+    return trial
+
+
 class _Landing:
     """A search for the largest set of branches that merge and pass the gate together."""
 
@@ -118,7 +139,7 @@ class _Landing:
     def as_event(self, branches: list[Branch]) -> Landed:
         left_out = {branch.worker.id: self.left_out.get(branch.worker.id) for branch in branches}
         details = self._conflicts, self._resolver_files, self._gate_output
-        return Landed(left_out, *details, flaky=self._gate.flaky, gate_digest=gate_of(self._run.plan))
+        return Landed(left_out, *details, flaky=self._gate.flaky, gate_digest=landing_of(self._run.plan))
 
     async def passes(self) -> bool:
         """Whether the tip passes the gate. Only the base can fail; a branch that fails on it proves nothing."""
@@ -200,12 +221,14 @@ class _Landing:
                 held.pop(branch.worker.id, None)
         self.left_out |= trial.left_out
         self._conflicts |= {name: conflict.paths for name, conflict in trial.conflicts.items()}
+        printed = {name: conflict.merge.output for name, conflict in trial.conflicts.items()}
+        self._gate_output |= {name: output[-_OUTPUT_KEPT:] for name, output in printed.items() if output}
 
     async def _offer(self, branches: list[Branch], runs: int) -> tuple[TrialMerge, Verdict]:
         """Land the branches that merge, if together they pass the gate within `runs` runs. Else nothing changes."""
-        run, names = self._run, {branch.worker.id for branch in branches}
+        names = {branch.worker.id for branch in branches}
         others = {name: why for name, why in self.left_out.items() if name not in names}
-        trial = await asyncio.to_thread(try_merging, run.git.repository, run.plan, self.tip, branches, others)
+        trial = await _merge(self._run, self.tip, branches, others)
         verdict = Verdict() if trial.tip == self.tip else await self._gate.judge(trial.tip, runs)
         if verdict.passed:
             self.tip = trial.tip

@@ -13,6 +13,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import count, fence, flat, some
 from fleet.engine.run import Run
 from fleet.engine.state import State
+from fleet.spec.common_files import how_it_combines
 from fleet.spec.items import PLACEHOLDER, fill, text_of, values_of
 from fleet.spec.plan import Plan, Worker, as_written
 from fleet.tasks.answer_shape import shape_rules
@@ -163,6 +164,9 @@ def _rights(run: Run, worker: Worker, edits: bool) -> Iterator[str]:
     if worker.target_files and "**" not in worker.target_files:
         targets = flat(", ".join(worker.target_files))
         yield f"Change only files that match {targets}. Any other change fails the attempt."
+    if edits and kind.writes_workspace and run.plan.common_files:
+        common = flat("; ".join(f"{rule.glob} ({how_it_combines(rule)})" for rule in run.plan.common_files))
+        yield f"Other workers may change these files too, so keep your changes to them small: {common}"
     if kind.writes_output:
         yield f"Save files that you want to hand on in {layout.output(worker.id)}"
     if worker.outputs:

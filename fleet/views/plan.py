@@ -6,6 +6,7 @@ from typing import Any
 from fleet.agents.types import TYPES
 from fleet.base.text import count, dollars, one_line
 from fleet.lifecycle.prices import price_warnings, unpriced
+from fleet.spec.common_files import how_it_combines
 from fleet.spec.cost import worst_case_cost
 from fleet.spec.grants import approval_reason, grants
 from fleet.spec.plan import Plan, Worker
@@ -23,6 +24,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "workers": [_worker(plan, worker) for worker in plan.workers.values()],
         "mutable_files": problem.mutable_files if problem else [],
         "protected_files": problem.protected_files if problem else [],
+        "common_files": [rule._asdict() for rule in plan.common_files],
         "inputs": dict(plan.inputs),
         "final_review": plan.final_review and plan.final_review._asdict(),
         "grants": grants(plan),
@@ -53,6 +55,9 @@ def describe(plan: Plan) -> Iterator[str]:
     if problem := plan.problem:
         yield from ("", f"Mutable: {', '.join(problem.mutable_files)}")
         yield f"Protected: {', '.join(problem.protected_files) or 'nothing'}"
+    if plan.common_files:
+        yield from ("", "Common files")
+        yield from (f"  {one_line(f'{rule.glob}: {how_it_combines(rule)}', 1000)}" for rule in plan.common_files)
     if granted := grants(plan):
         yield from ("", "Grants", *(f"  {line}" for line in granted))
     yield from ("", *_cost(plan))
