@@ -1,11 +1,18 @@
 """The four types of fleet, each as a task. Nothing below this module asks which type of fleet it is in."""
 
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from fleet.agents.types import TYPES
 from fleet.engine.halt import Stop
 from fleet.engine.scope import Task
+from fleet.spec import names
 from fleet.spec.plan import Plan
 from fleet.tasks.make import make
+
+if TYPE_CHECKING:
+    from fleet.tasks.ship import ShipRequest
 
 
 def task_for(plan: Plan) -> Task:
@@ -33,6 +40,26 @@ def merge_task_for(plan: Plan, before: Stop, *, resolve: bool) -> Task:
     from fleet.tasks.land import land_again
 
     return _reviewed(plan, partial(land_again, before=before, resolve=resolve))
+
+
+def ship_plan_for(plan: Plan) -> Plan:
+    """Return the plan as a ship runs it. A loop loses its time limit, and gains a resolver like its first builder."""
+    if not plan.stop_when:
+        return plan
+    builders = [each for each in plan.workers.values() if TYPES[each.type].writes_workspace and not each.hide_repo]
+    id = names.unused("resolve", plan.name, {each.lower() for each in plan.workers})
+    label = next((each.untrusted for each in builders if each.untrusted), None)
+    task_keys: dict[str, Any] = {"task": "", "check": None, "output_schema": None, "item": None, "parent": None}
+    task_keys |= {"depends_on": (), "outputs": (), "target_files": (), "branch": None, "repeats": False}
+    resolver = replace(builders[0], id=id, untrusted=label, **task_keys) if builders else None
+    return replace(plan, stop_when=replace(plan.stop_when, max_seconds=None), resolver=resolver)
+
+
+def ship_task_for(plan: Plan, request: "ShipRequest") -> Task:
+    """Return the task of `fleet ship`."""
+    from fleet.tasks.ship import combine
+
+    return partial(combine, request=request, problem=plan.problem)
 
 
 def _reviewed(plan: Plan, landing: Task) -> Task:

@@ -50,7 +50,7 @@ def merge(
     unchecked = [worker.id for worker in plan.nodes if have_changed(plan, state, worker)]
     if unchecked and not (apply or resolve):
         warn([f"The checks of {some(unchecked)} have changed, and have not run since. `--apply` runs them."])
-    code = _apply(layout, resolve=resolve, yes=yes) if apply or resolve else 0
+    code = build_result_branch(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
     if not (repository := repository_of(layout, state)):
         raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch.git_dir}")
@@ -65,7 +65,7 @@ def merge(
     raise typer.Exit(code)
 
 
-def _apply(layout: Layout, *, resolve: bool, yes: bool) -> int:
+def build_result_branch(layout: Layout, *, resolve: bool, yes: bool) -> int:
     """Build the result branch, and return the exit code. A failed worker without a branch does not count."""
     from fleet.cli.following import Interruption, follow
     from fleet.cli.starting import Options, Proposal

@@ -14,6 +14,7 @@ from fleet.engine.backup import lost_run
 from fleet.engine.events import Event, Memo, Relaunched
 from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
+from fleet.engine.scope import Task
 from fleet.engine.state import State
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.lifecycle.launch import Launch, start
@@ -95,7 +96,7 @@ class Proposal:
         say(_reruns(plan, state, stale, again), aside=True)
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
-        self._get_consent(loses_work=bool(unagreed or forgotten or no_longer_listed(plan, state)))
+        self._get_consent(needs_a_yes=bool(unagreed or forgotten or no_longer_listed(plan, state)))
         if without_outputs := list(with_lost_outputs(self.grown, state)):
             events = [*events, Relaunched(without_outputs)]
         launch = Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
@@ -103,11 +104,10 @@ class Proposal:
 
     def to_merge(self, *, resolve: bool) -> Launch:
         """Check the machine, get consent, and return the launch that builds the result branch."""
-        stop = self.state.stop
-        if self.state.launch.task == "merge":  # how the workers' run ended, whatever became of that merge
+        stop = self.state.outcome
+        if self.state.run_launch.task == "merge":  # how the workers' run ended, whatever became of that merge
             stop = Stop(*self.state.memos["before-merge"])
-        if stop is None or stop.status in ("interrupted", "paused"):
-            raise FleetError("The fleet's run has not ended. Finish it with `fleet run`, or end it with `fleet kill`.")
+        stop = require_ended(stop)
         plan = self.plan
         final = [worker for worker in plan.workers.values() if not (worker.is_node or worker.parent)]
         warn(
@@ -119,11 +119,18 @@ class Proposal:
             say(
                 "A result that the final review has not approved will be reviewed, and mended, at its cost.", aside=True
             )
-        self._get_consent(loses_work=bool(final))
+        self._get_consent(needs_a_yes=bool(final))
         task, events = merge_task_for(plan, stop, resolve=resolve), [Memo("before-merge", stop)]
         return Launch(
-            plan, task, self.sandbox, self._grants, self.cluster, events, merges_only=True, inputs=self._inputs
+            plan, task, self.sandbox, self._grants, self.cluster, events, purpose="merge", inputs=self._inputs
         )
+
+    def to_ship(self, plan: Plan, task: Task, *, resolve: bool, question: str | None) -> Launch:
+        """Check the machine, get consent, and return the launch of a ship. A `question` needs a yes too."""
+        warn(preflight(plan, [plan.resolver] if resolve and plan.resolver else [], self.sandbox, self.cluster))
+        say(filter(None, [question]), aside=True)
+        self._get_consent(needs_a_yes=bool(question))
+        return Launch(plan, task, self.sandbox, self._grants, self.cluster, (), purpose="ship", inputs=self._inputs)
 
     def _state_after(self, events: Sequence[Event]) -> State:
         """Return the state as these events will leave it. Nothing is written."""
@@ -132,10 +139,10 @@ class Proposal:
             state.apply(event, state.updated_at)
         return state
 
-    def _get_consent(self, *, loses_work: bool) -> None:
+    def _get_consent(self, *, needs_a_yes: bool) -> None:
         if self._new_grants:
             say(["This plan asks for these grants:", *(f"  {line}" for line in self._new_grants)], aside=True)
-        if (self._new_grants or loses_work) and not self._yes:
+        if (self._new_grants or needs_a_yes) and not self._yes:
             require_yes("Go ahead?")
         self._say_where()
 
@@ -143,7 +150,7 @@ class Proposal:
         """Whether a worker may get a prompt in this run. It is False only if that is certain."""
         plan, state = self.grown, self.state
         rechecked = (w for w in plan.nodes if (w.retries or w.revisions) and have_changed(plan, state, w))
-        unreviewed = plan.final_review and not (state.stop and state.stop.status == "completed")
+        unreviewed = plan.final_review and not (state.outcome and state.outcome.status == "completed")
         return bool(plan.is_loop or unreviewed or any(rechecked) or unsettled(self.plan, state))
 
     def _forgotten_work(self) -> Iterator[str]:
@@ -170,6 +177,12 @@ class Proposal:
         for worker in plan.workers.values() if plan.problem else ():
             if why := approval_reason(plan, worker, sandboxed=self.sandbox != "none"):
                 yield f"approval of the worker {worker.id}: {why}"
+
+
+def require_ended(stop: Stop | None) -> Stop:
+    if stop is None or stop.status in ("interrupted", "paused"):
+        raise FleetError("The fleet's run has not ended. Finish it with `fleet run`, or end it with `fleet kill`.")
+    return stop
 
 
 def require_same_inputs(state: State, options: Options, why: str, fix: str) -> None:

@@ -17,6 +17,7 @@ Outcome = Literal[
     "lgtm", "iterate", "escalate", "invalid", "gate_failed", "failed",
     "baseline", "keep", "discard", "crash", "rejected",
 ]  # fmt: skip
+Purpose = Literal["run", "merge", "ship"]  # of a launch
 TOP = ""  # the path of the outermost scope, and so the name of a loop that is the whole fleet
 
 
@@ -117,7 +118,7 @@ class Launched(NamedTuple):
     workers: Sequence[WorkerOutline] = ()
     resolver: WorkerOutline | None = None
     again: bool = False  # what failed in the last run gets another go
-    task: Literal["run", "merge"] = "run"
+    task: Purpose = "run"
     grants: Sequence[str] = ()
     sandbox: str | None = None
     cluster: str | None = None
@@ -286,6 +287,28 @@ class ResultMoved(NamedTuple):
     branch: str
 
 
+class Combined(NamedTuple):
+    """A ship has merged the result with another commit, and tested that."""
+
+    result: str
+    onto: str
+    commit: str | None  # None if they conflict, or fail a test
+    tests: Sequence[str] = ()  # what it passed, as in "the gate"
+    output: str = ""  # the end of what a failed test printed
+    resolution: str | None = None  # the resolver's commit, if this holds its work
+
+
+class Shipped(NamedTuple):
+    """The ship branch is about to be set to this commit."""
+
+    result: str
+    onto: str
+    onto_name: str
+    commit: str
+    unsigned: str  # the same commit without any signature
+    signer: str | None  # a digest of the user's settings for signing
+
+
 class FilesSaved(NamedTuple):
     """The run wrote these files in an output or round folder."""
 
@@ -336,6 +359,7 @@ Event = (
     Created | Launched | TakenOver | Declared | Intent | Ended | Judged | WorkerChanged | Asked | Approved | Relaunched
     | IterationEnded | ApprovalsCounted | BestScored | HoldoutScored | Landed | ResultMoved | FilesSaved
     | UserFilesFound | Memo | Note | Notice | Stopped | ItemsListed | Reviewed | Chosen | Picked | Told
+    | Combined | Shipped
 )  # fmt: skip
 _TYPES: dict[str, type[Event]] = {
     "created": Created, "launched": Launched, "taken_up": TakenOver, "declared": Declared, "intent": Intent,
@@ -344,6 +368,7 @@ _TYPES: dict[str, type[Event]] = {
     "holdout": HoldoutScored, "landing": Landed, "result": ResultMoved, "saved": FilesSaved,
     "users_files": UserFilesFound, "pin": Memo, "note": Note, "notice": Notice, "stopped": Stopped,
     "items": ItemsListed, "reviewed": Reviewed, "chosen": Chosen, "picked": Picked, "told": Told,
+    "combined": Combined, "shipped": Shipped,
 }  # fmt: skip
 KINDS = {type_: kind for kind, type_ in _TYPES.items()}
 _STORED_PINS = {"owner": "for", "saves_cache": "saves_seed"}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleet.engine import events
 from fleet.engine.events import TOP, Event, Iteration, Launched, Pins, WorkerOutline, WorkerStatus
@@ -106,6 +106,30 @@ class LoopState:
     holdout_best: float | None = None
 
 
+@dataclass
+class ShipState:
+    """What came of one `fleet ship`."""
+
+    stop: Stop | None = None
+    notices: list[str] = field(default_factory=list)
+    combined: events.Combined | None = None
+    shipped: events.Shipped | None = None
+
+    @property
+    def was_cut_off(self) -> bool:
+        return self.stop is None or self.stop.status in ("interrupted", "paused")
+
+
+class _RunSetAside(NamedTuple):
+    """How the run stood when a ship began. It stands so again afterwards."""
+
+    launch: Launched
+    stop: Stop | None
+    exit_code: int | None
+    epoch: int
+    elapsed: float
+
+
 class State:
     """A fleet's state after the events that have been applied to it."""
 
@@ -113,7 +137,7 @@ class State:
         self.run: str | None = None  # a random id, which a reset changes
         self.is_launched = False
         self.launch = Launched()  # the latest
-        self.epoch = 0  # goes up each time that failed workers get another go
+        self.epoch = 0  # goes up each time that failed workers get another go; a ship has its own, below zero
         self.stop: Stop | None = None
         self.exit_code: int | None = None
         self.steps: dict[str, Step] = {}
@@ -131,6 +155,10 @@ class State:
         self.left_out: dict[str, str | None] = {}  # by worker: why its branch is not on the result branch
         self.landed: events.Landed | None = None  # by the latest launch
         self.result_branch: str | None = None  # once there is one
+        self.ship: ShipState | None = None  # the latest, unless the fleet has run since
+        self.shipped: list[events.Shipped] = []
+        self._ships = 0
+        self._aside: _RunSetAside | None = None  # until the ship has ended
         self.memos: dict[str, Any] = {}
         self.notes: list[str] = []
         self.messages: list[events.Told] = []
@@ -150,9 +178,19 @@ class State:
         return self.loops[TOP]
 
     @property
+    def run_launch(self) -> Launched:
+        """The latest launch that was not a ship's."""
+        return self._aside.launch if self._aside else self.launch
+
+    @property
+    def outcome(self) -> Stop | None:
+        """How the latest run or merge ended, whatever has become of a ship since."""
+        return self._aside.stop if self._aside else self.stop
+
+    @property
     def came_to_its_end(self) -> bool:
         """Whether the latest run ended. After a crash or a pause for a fault, the next launch is the same run."""
-        return self.stop is not None and self.stop.status != "interrupted" and not self.stop.by_fault
+        return (stop := self.outcome) is not None and stop.status != "interrupted" and not stop.by_fault
 
     def worker(self, name: str) -> WorkerState:
         return self.workers.get(name) or self.workers.setdefault(name, WorkerState())
@@ -173,7 +211,12 @@ class State:
         current = [
             each for each in roster if each.id not in self.dropped and (each.role == "worker" or not each.parent)
         ]
-        return {each.id for each in current} - {each.parent for each in current}
+        return {each.id for each in current if not self._only_ships(each.id)} - {each.parent for each in current}
+
+    def _only_ships(self, id: str) -> bool:
+        """Whether this is a resolver that has worked only for ships, and so is no part of the run's outcome."""
+        steps = self.worker(id).steps if id in self.declared else []
+        return bool(steps) and all(step.launch.task == "ship" for step in steps)
 
     def attempts_for(self, name: str) -> list[Step]:
         """Return the attempts at a worker's work: its own, or those of its winning candidate."""
@@ -236,6 +279,19 @@ class State:
             case events.Created(_, run, spent):
                 self.run, self.created_at = str(run), now
                 self.spent = self.spent_earlier = self._unaccounted = float(spent)
+            case Launched(task="ship"):
+                self._begin_ship(event)
+            case events.Combined() if self.ship:
+                self.ship.combined = event
+            case events.Shipped() if self.ship:
+                self.ship.shipped = event
+                self.shipped.append(event)
+            case events.Notice(text) if self.ship and self._aside:
+                self.ship.notices.append(text)
+            case events.Stopped(stop, exit_code) if self.ship and self._aside:
+                self.ship.stop, self.stop, self.exit_code = stop, stop, exit_code
+                if not self.ship.was_cut_off:  # else it may have jobs left, for `fleet kill` to stop
+                    self._restore_the_run()
             case Launched():
                 self._launch(event)
             case events.Declared():
@@ -286,7 +342,20 @@ class State:
                     self._unread_notes = 0
                     self.notices.append(NOTE_DROPPED)
 
+    def _begin_ship(self, launch: Launched) -> None:
+        self._ships += not self._aside  # one that was cut off goes on
+        self._aside = self._aside or _RunSetAside(self.launch, self.stop, self.exit_code, self.epoch, self.elapsed)
+        self.launch, self.stop, self.exit_code, self.epoch = launch, None, None, -self._ships
+        self.ship = ShipState()
+
+    def _restore_the_run(self) -> None:
+        if self._aside:
+            launch, self.stop, self.exit_code, self.epoch, self.elapsed = self._aside
+            self.launch, self._aside = launch._replace(budget=self.launch.budget), None
+
     def _launch(self, launch: Launched) -> None:
+        self._restore_the_run()
+        self.ship = None
         self.is_launched, self.launch = True, launch
         self.stop, self.exit_code, self.landed, self.notices = None, None, None, []
         self.epoch += launch.again
@@ -296,7 +365,7 @@ class State:
         if (resolver := launch.resolver) and resolver.id in self.declared:  # its settings or label may have changed
             self._declare(events.Declared(resolver.id, resolver))
         afresh = launch.again and launch.task == "run"
-        for worker in self.workers.values():
+        for worker in (each for id, each in self.workers.items() if not self._only_ships(id)):
             if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING", "NOT_NEEDED")):
                 worker.status, worker.reason, worker.needs_person, worker.forgiven = "PENDING", None, False, False
 

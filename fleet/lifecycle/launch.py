@@ -12,7 +12,7 @@ from fleet.base.files import remove
 from fleet.base.layout import Layout, make_folder
 from fleet.base.text import count, one_line
 from fleet.engine import backup, control, registry, supervisor
-from fleet.engine.events import Event, FilesSaved, Launched, TakenOver, UserFilesFound
+from fleet.engine.events import Event, FilesSaved, Launched, Purpose, TakenOver, UserFilesFound
 from fleet.engine.journal import Journal
 from fleet.engine.run import Run
 from fleet.engine.scope import Task
@@ -35,7 +35,7 @@ class Launch(NamedTuple):
     grants: list[str]
     cluster: str | None  # the address of a Ray cluster
     events: Sequence[Event]  # for the journal, first: a note, an approval
-    merges_only: bool = False  # it is `fleet merge`
+    purpose: Purpose = "run"
     again: bool = True  # what failed in the last run gets another go
     stop_first: frozenset[str] = frozenset()  # workers whose running jobs are to be stopped
     unpause: bool = False
@@ -52,7 +52,7 @@ def start(launch: Launch) -> list[str]:
     layout.run.mkdir(exist_ok=True)
     workspace = _open_workspace(launch, before.launch)
     plan = workspace.plan
-    warnings = _unseen_files(workspace) if isinstance(workspace, WorktreeWorkspace) and not launch.merges_only else []
+    warnings = _unseen_files(workspace) if isinstance(workspace, WorktreeWorkspace) and launch.purpose == "run" else []
     _make_folders(plan, [*(worker.id for worker in grown(plan, before.items).rows), *before.declared])
 
     control.step_down(layout)
@@ -79,7 +79,7 @@ def start(launch: Launch) -> list[str]:
         unsandboxed = launch.sandbox == "none"
         registry.record(registry.Consent(plan.root, plan.name, state.run, launch.grants, unsandboxed, launch.cluster))
         backup.remove_orphans()
-        supervisor.spawn(run, launch.task, lock, announce=not launch.merges_only)
+        supervisor.spawn(run, launch.task, lock, announce=launch.purpose == "run")
     return warnings
 
 
@@ -95,7 +95,7 @@ def _open_workspace(launch: Launch, before: Launched) -> Workspace:
 def _record(launch: Launch, workspace: Workspace, before: Launched) -> Launched:
     plan = workspace.plan
     record = outline(plan)._replace(
-        task="merge" if launch.merges_only else "run",
+        task=launch.purpose,
         grants=launch.grants,
         sandbox=launch.sandbox,
         cluster=launch.cluster,
@@ -106,6 +106,8 @@ def _record(launch: Launch, workspace: Workspace, before: Launched) -> Launched:
         inputs=launch.inputs,
         untrusted_inputs=sorted({*before.untrusted_inputs, *launch.untrusted_inputs}),
     )
+    if launch.purpose == "ship":  # the result was built and judged under the plan as it was then
+        record = record._replace(gated=before.gated, plan_checksum=before.plan_checksum, criteria=before.criteria)
     if not isinstance(workspace, GitWorkspace):
         return record
     base_name = before.base_name or plan.base or workspace.repository.current_branch()

@@ -60,8 +60,11 @@ def join(fields: Iterable[str]) -> bytes:
 class Git:
     """Runs git with no hooks, file monitor or signing, and none of the caller's GIT_* variables."""
 
-    def __init__(self, cwd: Path, env: Mapping[str, str] = {}, settings: Mapping[str, str] = {}) -> None:
-        self._cwd = cwd
+    def __init__(
+        self, cwd: Path, env: Mapping[str, str] = {}, settings: Mapping[str, str] = {}, *, may_prompt: bool = False
+    ) -> None:
+        """With `may_prompt` git keeps the terminal, where a signing program can ask for a passphrase."""
+        self._cwd, self._may_prompt = cwd, may_prompt
         self._env = {**_ENVIRONMENT, **env}
         for n, (key, value) in enumerate({**_SETTINGS, **settings}.items()):
             self._env |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
@@ -107,7 +110,7 @@ class Git:
                 istream=PIPE if isinstance(stdin, bytes) else stdin,
                 as_process=True,
                 env=env,
-                start_new_session=True,  # Ctrl-C must not cut git off while it holds a lock
+                start_new_session=not self._may_prompt,  # Ctrl-C must not cut git off while it holds a lock
             )
         except (exc.GitCommandNotFound, OSError) as error:
             raise GitError(args[0], str(error).encode(errors="replace")) from error

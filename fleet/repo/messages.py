@@ -1,7 +1,7 @@
 """Writing and parsing commit messages. Fleet reads its decisions back from trailers, so no agent may write one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fleet.base.text import one_line, visible
 
@@ -10,6 +10,13 @@ from fleet.base.text import one_line, visible
 _MEANINGFUL = re.compile(r"(?:  )*+(?:[\w-]+\s*:|---|#|\(cherry picked|.* >8 )")
 _MEANINGFUL_SUBJECT = re.compile(r"fleet-[\w-]*\s*:|---|#|.* >8 ", re.IGNORECASE)
 _TRAILER = re.compile(r"([A-Za-z0-9-]+): ?(.*)")
+
+# The footers of git and of Conventional Commits. Of single words only the known ones count, or "Note: ..." would.
+_FOOTER = re.compile(
+    r"(?!fleet-)(?:BREAKING CHANGE|[a-z0-9]+(?:-[a-z0-9]+)+|refs?|see|link|cc|bug|issue|ticket): \S"
+    r"|(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?|refs?)(?:: \S| [\w./-]*#\d| https://)",
+    re.IGNORECASE | re.ASCII,
+)
 
 
 def message(subject: str, body: str, trailers: Mapping[str, str]) -> str:
@@ -24,6 +31,29 @@ def message(subject: str, body: str, trailers: Mapping[str, str]) -> str:
         "\n".join(f"{key}: {one_line(value, 1000)}" for key, value in trailers.items()),
     )
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def split_footers(body: str) -> tuple[str, list[str]]:
+    """Split an agent's text into its prose and the footers that end its paragraphs. None is one of fleet's."""
+    prose, footers = [], []
+    for paragraph in visible(body).split("\n\n"):
+        lines, found = paragraph.strip("\n").split("\n"), list[str]()
+        for n in reversed(range(len(lines))):
+            wraps = lines[n].startswith(("BREAKING CHANGE: ", "BREAKING-CHANGE: "))
+            if _FOOTER.match(lines[n]) and (wraps or n == len(lines) - 1):
+                found.insert(0, one_line(" ".join(lines[n:]), 1000))
+                del lines[n:]
+        prose.append("\n".join(lines))
+        footers += found
+    return "\n\n".join(filter(None, prose)), footers
+
+
+def message_with_footers(subject: str, body: str, footers: Iterable[str]) -> str:
+    """Build a commit message that ends in footers. Those that git cannot read come first, or it would read none."""
+    lines = dict.fromkeys(footers)
+    others = "\n".join(line for line in lines if not _TRAILER.fullmatch(line))
+    trailers = "\n".join(filter(_TRAILER.fullmatch, lines))
+    return "\n\n".join(filter(None, (message(subject, body, {}).rstrip("\n"), others, trailers))) + "\n"
 
 
 def parse(text: str) -> tuple[str, str, dict[str, str]]:

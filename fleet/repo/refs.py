@@ -96,6 +96,18 @@ class Refs:
             self._update({tip: commit, placed: commit, head: commit}, {head: refs.get(head)})
             return None
 
+    def withdraw(self, branch: str) -> str | None:
+        """Archive the branch and delete it, or return a sentence on why it stays."""
+        head, tip, placed = _HEADS + branch, self._tips + branch, self._placed + branch
+        with self._lock:
+            refs = self._list(head, tip, placed)
+            if head in refs and (obstacle := self._obstacle(branch, refs[head], refs.get(placed))):
+                return f"The branch {branch} {obstacle}, so fleet left it alone."
+            if tip in refs:
+                self.archive(f"abandoned/{branch}/{refs[tip][:12]}", refs[tip])
+                self._update(dict.fromkeys(ref for ref in (head, tip, placed) if ref in refs), refs)
+            return None
+
     def can_check_out(self, branch: str, commit: str) -> bool:
         """Whether one of fleet's worktrees at `commit` may have this branch checked out."""
         with self._lock:

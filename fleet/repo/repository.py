@@ -101,6 +101,9 @@ class Repository:
         """Return the branch that the user has checked out, or HEAD if there is none."""
         return self.git("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)).text or "HEAD"
 
+    def is_branch(self, name: str) -> bool:
+        return self.git("show-ref", "--verify", "--quiet", f"refs/heads/{name}", ok=(0, 1)).code == 0
+
     def resolve(self, rev: str) -> str | None:
         """Return the commit that `rev` names, if there is one."""
         args = ("--quiet", "--verify", "--end-of-options", f"{rev}^{{commit}}")
@@ -114,6 +117,22 @@ class Repository:
         """Create a commit and `hold` it. The same arguments give the same commit, so a redone step adds none."""
         return self.hold(self._write_commit(tree, parents, message, date))
 
+    @property
+    def signs(self) -> bool:
+        """Whether the user's git signs its commits."""
+        return self.config.get("commit.gpgsign", "").lower() not in ("", "false", "no", "off", "0")
+
+    def sign(self, commit: str, parent: str) -> str:
+        """Return a signed copy of one of fleet's commits, on `parent`. It runs the user's signing program."""
+        header, _, text = self.git("cat-file", "commit", commit).data.decode(errors="replace").partition("\n\n")
+        date = int(header.split()[-2])  # the committer's line is the last
+        # From the top, where a relative user.signingKey is found when the user commits.
+        git = Git(self.top, {"GIT_DIR": str(self._own_dir)}, may_prompt=True)
+        signed = git(
+            "commit-tree", "-S", "-p", parent, self.tree(commit), stdin=text.encode(), env=self._identity(date)
+        )
+        return self.hold(signed.text)
+
     def hold(self, id: str) -> str:
         """Give a commit or a tree a ref, so that `git gc` leaves it. Returns the id."""
         if self.held_refs:
@@ -123,12 +142,16 @@ class Repository:
     def has(self, id: str) -> bool:
         return self.git("cat-file", "-e", id, ok=(0, 1)).code == 0
 
-    def _write_commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
+    def _identity(self, date: int) -> dict[str, str]:
         env = {}
         for role in ("AUTHOR", "COMMITTER"):
             env[f"GIT_{role}_NAME"] = self.config.get("user.name") or "fleet"
             env[f"GIT_{role}_EMAIL"] = self.config.get("user.email") or "fleet@localhost"
             env[f"GIT_{role}_DATE"] = f"@{date} +0000"
+        return env
+
+    def _write_commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
+        env = self._identity(date)
         options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
         return self.git("commit-tree", *options, tree, stdin=message.encode(errors="replace"), env=env).text
 
@@ -231,9 +254,10 @@ class Repository:
             self.git("update-index", "-z", "--index-info", stdin=join(entries), env=env)
             return self.git("write-tree", env=env).text
 
-    def log(self, revs: Sequence[str], exclude: Sequence[str] = ()) -> list[CommitInfo]:
-        """List the commits that lead to `revs` and not to `exclude`, by first parents, oldest first."""
-        options = ("--first-parent", "--date-order", "--reverse", "--no-commit-header", "--stdin")
+    def log(self, revs: Sequence[str], exclude: Sequence[str] = (), *, all_parents: bool = False) -> list[CommitInfo]:
+        """List the commits that lead to `revs` and not to `exclude`, oldest first. By default, by first parents."""
+        order = ("--topo-order",) if all_parents else ("--first-parent", "--date-order")
+        options = (*order, "--reverse", "--no-commit-header", "--stdin")
         wanted = "".join(f"{rev}\n" for rev in (*revs, *(f"^{rev}" for rev in exclude)))
         found = self.git("rev-list", *options, "--format=%H %T %P%n%B%x00", stdin=os.fsencode(wanted))
         entries = []

@@ -27,7 +27,7 @@ async def gate(scope: Scope, runs: int = RUNS_TO_CONFIRM) -> Verdict:
         return Verdict()
     request = JobRequest(command=plan.gate, title="gate", pins=Pins(gate=gate_of(plan)))
     names = _run_names(scope)[: runs if scope.start else 1]
-    if (passed := passing_step(scope)) and passed.epoch < scope.run.state.epoch:
+    if (passed := passing_step(scope)) and passed.epoch != scope.run.state.epoch:
         names = [name for name in _run_names(scope) if scope.key(name) == passed.series]
     for n, name in enumerate(names, 1):
         ran = await scope.command(name, request, "the gate", setup_twice=True)

@@ -1,9 +1,10 @@
-"""The resolver of `merge --resolve`: a worker mends a merge that conflicts or fails the gate."""
+"""The resolver of `merge --resolve` and `ship --resolve`: a worker mends a merge that conflicts or fails the gate."""
 
 import asyncio
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.digest import digest
@@ -26,7 +27,7 @@ from fleet.tasks.prompt import Handoff
 from fleet.tasks.rounds import Verdict, rounds
 
 _MARKER = re.compile(rb"^(<{7}|>{7}) [0-9a-f]{40}", re.MULTILINE)
-_TASK_LIMIT = 20_000
+_TASK_LIMIT, _TASK_LEAST = 20_000, 300
 _CONFLICT = """\
 Resolve the conflicts between the work of `{name}` and the work that has landed before it.
 
@@ -49,6 +50,16 @@ class Resolution(NamedTuple):
     files: list[Change]  # that the resolver changed
 
 
+class Trouble(NamedTuple):
+    """What is wrong with a merge, as the resolver is told."""
+
+    task: str
+    authors: Sequence[Worker]  # of the work that was merged
+    conflicts: list[str]
+    gated: Verdict
+    hide: tuple[Path, ...] = ()  # from the resolver, as from those authors
+
+
 class Unresolved(Exception):
     """The merge was not mended. The text says why, in words that can follow "since"."""
 
@@ -57,7 +68,7 @@ def stand_by(run: Run) -> None:
     """Mark a pending or killed resolver as skipped, so that it may start again and is not left pending."""
     resolver = run.plan.resolver
     if resolver and (record := run.state.workers.get(resolver.id)) and record.status in ("PENDING", "KILLED"):
-        run.mark(resolver.id, "SKIPPED", "it runs only when `merge --resolve` needs it")
+        run.mark(resolver.id, "SKIPPED", "it runs only when `--resolve` needs it")
 
 
 def earlier_resolution(scope: Scope, branch: Branch) -> Resolution | None:
@@ -88,15 +99,13 @@ async def resolve(
     if conflict:
         text = message(f"Merge the work of {name}, with its conflicts", "", {})
         start = await asyncio.to_thread(merge_commit, repository, conflict.tree, parents, text)
-    resolver = _declare(scope, (_CONFLICT if conflict else _BROKEN_GATE).format(name=name))
-    here = scope.child(f"resolve-{start[:12]}/{resolver.id}").on(start)
-    mended = await _mend(here, gate, resolver, branch.worker, conflict.paths if conflict else [], gated)
-
-    assert mended.step and mended.commit
-    report = prompt.clip(run.folder(mended.step).final_message(), 4000)
-    trailers = {"Fleet-Worker": resolver.id, **resolver.label_trailer}
+    task = (_CONFLICT if conflict else _BROKEN_GATE).format(name=name)
+    if run.plan.gate:
+        task += f"\n\nYour result must pass the gate: {shlex.join(run.plan.gate)}"
+    trouble = Trouble(task, [branch.worker], conflict.paths if conflict else [], gated)
+    tree, report, trailers = await mend(scope.on(start), trouble, lambda work: gate.judge(work, RUNS_TO_REJECT))
     text = message(f"Merge the work of {name}, and resolve it", report, trailers)
-    commit = merge_commit(repository, repository.tree(mended.commit), parents, text)
+    commit = merge_commit(repository, tree, parents, text)
     run.git.refs.archive(f"resolved/{name}/{commit[:12]}", commit)
     resolution = Resolution(commit, text, repository.changes(start, commit))
     scope.remember(resolution_memo(branch), resolution._asdict())
@@ -108,8 +117,6 @@ def _declare(scope: Scope, task: str) -> Worker:
     assert plan.resolver
     if why := approval_reason(plan, plan.resolver, sandboxed=scope.run.workspace.sandbox != "none"):
         raise Unresolved(f"the resolver would need approval ({why}): merge it by hand")
-    if plan.gate:
-        task += f"\n\nYour result must pass the gate: {shlex.join(plan.gate)}"
     return scope.declare(plan.resolver, plan.resolver.id, task)
 
 
@@ -118,14 +125,20 @@ class _Mended(NamedTuple):
     commit: str
 
 
-async def _mend(
-    scope: Scope, gate: MergeGate, resolver: Worker, author: Worker, conflicts: list[str], gated: Verdict
-) -> Result:
-    """Run the resolver until its work has no markers and passes the gate. Work that does not is a failed attempt."""
-    run = scope.run
+async def mend(
+    merged: Scope, trouble: Trouble, gate: Callable[[str], Awaitable[Verdict]]
+) -> tuple[str, str, dict[str, str]]:
+    """Run the resolver on the scope's commit until its work has no markers and passes the gate. Raises Unresolved.
+
+    Work that does not is a failed attempt. Returns the tree, the resolver's report, and the trailers for its commit.
+    """
+    run, resolver, (_, authors, conflicts, gated, hide) = merged.run, _declare(merged, trouble.task), trouble
+    scope = merged.child(f"resolve-{str(merged.start)[:12]}/{resolver.id}")
 
     def handoffs() -> Iterator[Handoff]:
-        yield Handoff(f"The task that `{author.id}` had", prompt.task_of(run.layout, author, _TASK_LIMIT))
+        for author in (each for each in authors if each.prompt):
+            task = prompt.task_of(run.layout, author, max(_TASK_LEAST, _TASK_LIMIT // len(authors)))
+            yield Handoff(f"The task that `{author.id}` had", task)
         if conflicts:
             yield Handoff("The files in conflict", "\n".join(conflicts))
         if not gated.passed:
@@ -133,7 +146,7 @@ async def _mend(
 
     async def attempt() -> _Mended:
         fingerprint = Fingerprint(prompt=digest(resolver.prompt, resolver.command, resolver.provider, resolver.model))
-        result = await agent(scope, JobRequest(resolver), Brief(fingerprint, handoffs=handoffs))
+        result = await agent(scope, JobRequest(resolver, hide=hide), Brief(fingerprint, handoffs=handoffs))
         if result.halt and result.halt.stop.status in ("paused", "killed"):
             raise result.halt
         if not (result.status == "DONE" and result.step and result.commit):
@@ -147,7 +160,7 @@ async def _mend(
 
     async def passes_the_gate(work: _Mended) -> Verdict:
         nonlocal gated
-        gated = await gate.judge(work.commit, RUNS_TO_REJECT)
+        gated = await gate(work.commit)
         return gated
 
     async def conclude(work: _Mended, verdict: Verdict) -> Result | None:
@@ -156,4 +169,7 @@ async def _mend(
         run.record(Judged(work.step.key, work.step.checks, verdict.reason))
         return None
 
-    return await rounds(attempt, [has_no_markers, passes_the_gate], conclude)
+    mended = await rounds(attempt, [has_no_markers, passes_the_gate], conclude)
+    assert mended.step and mended.commit
+    report = prompt.clip(run.folder(mended.step).final_message(), 4000)
+    return run.git.repository.tree(mended.commit), report, {"Fleet-Worker": resolver.id, **resolver.label_trailer}

@@ -173,6 +173,9 @@ def _acts(timed: TimedEvent, layout: Layout, state: State, repository: Repositor
         case events.Landed(left_out):
             for name, why in left_out.items():
                 yield Act(now, "merge", name, _because("left out" if why else "landed", why))
+        case events.Shipped(result, onto, name, commit, _, signer):
+            what = f"shipped {result[:12]} onto {name} ({onto[:12]}) as {commit[:12]}"
+            yield Act(now, "merge", "fleet", what + (", signed with your key" if signer else ""))
         case events.Stopped(stop):
             yield Act(now, "stop", "fleet", _because(stop.status, stop.reason))
 

@@ -108,7 +108,8 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
 
     A fleet without a journal needs the `outline` of its plan.
     """
-    launch, stop, alive = outline or state.launch, state.stop, pid is not None
+    launch, alive = outline or state.launch, pid is not None
+    stop = state.stop if alive else state.outcome
     folders = {key: JobFolder(layout.job(key)) for key in state.open}
     live = {key: folder.end() or folder.live() for key, folder in folders.items()}
     running = {key for key, folder in folders.items() if alive or folder.alive}

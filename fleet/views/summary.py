@@ -17,6 +17,7 @@ from fleet.engine.state import State
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.views.places import place, repository_of
+from fleet.views.ship import git_in, last_ship, merge_command, ship_branch
 from fleet.views.status import ITERATION_NOUNS, Status, awaited_approval, count_keeps, counted, has_unpriced_work
 from fleet.views.tree import TreeNode, tally, tree_of, walk
 from fleet.views.waiting import commands_for_you
@@ -158,6 +159,8 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
         has_work = any(row.branch and row.status == "DONE" for row in counted(status.workers, state))
         if has_work and not any(each.needs_person for each in state.workers.values()):  # an earlier result may be stale
             yield f"Build the result branch: fleet merge {root} --apply"
+            if status.status == "completed":
+                yield f"Or do that, and take the result: fleet ship {root}"
         return
     if _left_out(state) and state.launch.resolver:
         yield f"Have a worker mend what was left out: fleet merge {root} --resolve"
@@ -203,13 +206,16 @@ def _result_advice(layout: Layout, state: State, claim: str | None, *, recommend
 def _branch_advice(
     repository: Repository, layout: Layout, state: State, branch: str, claim: str | None, recommended: bool
 ) -> Iterator[str]:
-    git = "git" if Path.cwd().is_relative_to(repository.top) else f"git -C {place(repository.top)}"
+    git, ship = git_in(repository.top), f"fleet ship {place(layout.root)}"
     result = Refs(repository, state.launch.name, layout.root).tip(branch)
     now, head = repository.resolve(f"refs/heads/{branch}"), repository.resolve("HEAD")
+    ships = [each for each in state.shipped if each.result == result]
     if result is None:
         yield f"Fleet's record of the branch {branch}, under refs/fleet-state/, is gone. Check that branch yourself."
     elif head and result != state.launch.base and now != head and repository.is_ancestor(result, head):
         yield f"Your checkout has the result already ({result[:12]})."
+    elif head and ships and now == result and _is_merged(repository, ships[-1].commit, head):
+        yield f"Your checkout has the result already ({ships[-1].commit[:12]})."
     elif now != result:
         what = "was moved by someone else, or was in use when fleet would have moved it" if now else "has been deleted"
         yield f"The branch {branch} {what}, so it is not fleet's result. That is the commit {result[:12]}."
@@ -220,12 +226,24 @@ def _branch_advice(
         yield f"Have that checked: fleet run {place(layout.root)}"
     else:
         yield from filter(None, [claim])
+        yield from last_ship(state)
+        shipped = state.ship and state.ship.shipped
+        tips = (f"refs/heads/{ship_branch(state.launch.name)}", shipped.onto_name) if shipped else ()
+        if recommended and shipped and [*map(repository.resolve, tips)] == [shipped.commit, shipped.onto]:
+            yield f"Take the result: {merge_command(repository, layout, state.launch.name, shipped.onto_name)}"
+            return
         untested = list(moved_on(repository, state, result))
         yield from untested
         if not recommended:
             yield f"Read it: {git} diff {state.launch.base[:12]} {shlex.quote(branch)}"
         else:
-            yield f"{'Test it after you merge' if untested else 'Take the result'}: {git} merge {shlex.quote(branch)}"
+            yield f"{'Combine them' if untested else 'Take the result'}: {ship}"
+
+
+def _is_merged(repository: Repository, commit: str, head: str) -> bool:
+    """Whether the checkout holds a shipped commit. To look at it on its own branch is not to merge it."""
+    is_looking = repository.current_branch().startswith("fleet/")
+    return not is_looking and repository.has(commit) and repository.is_ancestor(commit, head)
 
 
 def _criteria_have_changed(layout: Layout, state: State) -> bool:

@@ -62,7 +62,7 @@ def test_edges_carry_code_into_one_branch_and_a_dirty_checkout_is_untouched(flee
     fleet.cwd = top
     text = fleet.run().stdout
 
-    assert text.endswith(f"Take the result: git merge {RESULT}\n")
+    assert text.splitlines()[-1].startswith("Take the result: fleet ship ")
     merged = {"a": "a\nnew", "b": "a\nnew\nx\nlib/x\ny\nlib/y", "lib/x": "x\nlib/x", "lib/y": "y\nlib/y"}
     assert files_of(top, RESULT) == merged
     assert {"Extend a", "Do lib/x", "Do lib/y"} <= set(git(top, "log", "--format=%s", RESULT).splitlines())
