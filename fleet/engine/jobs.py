@@ -12,6 +12,7 @@ from fleet.engine.slots import Reservation
 from fleet.engine.workspace import Workspace
 from fleet.runner.job import Job, JobFolder
 from fleet.spec.items import ITEM_VARIABLE, item_variables, text_of
+from fleet.spec.plan import Plan
 
 
 class JobWriter:
@@ -33,12 +34,11 @@ class JobWriter:
             ownership.list_before(self._layout, folder, self.user_folders(request))
         settings = request.worker or self._plan
         access, earlier = settings.access, request.continues
-        defaults = {**item_variables(request.worker.item if request.worker else None), **request.default_env}
         job = Job(
             request=self._agent_request(request, reservation),
             rights=self._policy.rights(request, access, folder, self._workspace.prepare(request, folder)),
             sandbox=self._workspace.sandbox,
-            env={**defaults, **access.env, **self._environment(request, reservation), **request.env},
+            env=job_variables(self._plan, request, reservation.slot),
             pass_env=access.pass_env,
             timeout=request.timeout or settings.timeout_seconds,
             idle_timeout=agent.idle_timeout_seconds if agent else None,
@@ -57,15 +57,19 @@ class JobWriter:
         instructions = self._workspace.instructions(request.agent, reviews=not request.edits)
         return request.agent.request._replace(cap=reservation.cap, instructions=instructions, resume=resume)
 
-    def _environment(self, request: JobRequest, reservation: Reservation) -> dict[str, str]:
-        env = {"FLEET_ROOT": str(self._plan.root), "FLEET_SLOT": str(reservation.slot)}
-        if worker := request.worker:
-            env |= {"WORKER_ID": worker.id, "WORKER_TYPE": worker.type}
-            env["WORKER_OUTPUT_DIR"] = str(self._layout.output(worker.id))
-            if worker.branch:
-                env["WORKER_BRANCH"] = worker.branch
-            if worker.item is not None:
-                env[ITEM_VARIABLE] = text_of(worker.item)
-        if n := next(reversed(list(request.pins.iterations.values())), 0):  # of the innermost loop
-            env["FLEET_ITERATION"] = str(n)
-        return env
+
+def job_variables(plan: Plan, request: JobRequest, slot: int) -> dict[str, str]:
+    """Return the variables that the plan and fleet give a job. Those of `pass_env` are not among them."""
+    worker = request.worker
+    env = {**item_variables(worker.item if worker else None), **request.default_env, **(worker or plan).access.env}
+    env |= {"FLEET_ROOT": str(plan.root), "FLEET_SLOT": str(slot)}
+    if worker:
+        env |= {"WORKER_ID": worker.id, "WORKER_TYPE": worker.type}
+        env["WORKER_OUTPUT_DIR"] = str(Layout(plan.root).output(worker.id))
+        if worker.branch:
+            env["WORKER_BRANCH"] = worker.branch
+        if worker.item is not None:
+            env[ITEM_VARIABLE] = text_of(worker.item)
+    if n := next(reversed(list(request.pins.iterations.values())), 0):  # of the innermost loop
+        env["FLEET_ITERATION"] = str(n)
+    return {**env, **request.env}

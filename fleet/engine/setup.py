@@ -5,13 +5,16 @@ import shlex
 from pathlib import Path
 
 from fleet.base.digest import digest
+from fleet.base.layout import Layout
 from fleet.engine import halt
 from fleet.engine.events import Pins
 from fleet.engine.halt import StopReason
 from fleet.engine.request import JobRequest
 from fleet.engine.run import Run
 from fleet.engine.state import own_name
+from fleet.repo.repository import Repository
 from fleet.spec.globs import matcher
+from fleet.spec.plan import Plan
 
 
 class SetupFailed(Exception):
@@ -35,13 +38,11 @@ async def setup_cache_for(run: Run, commit: str | None, *, twice: bool = False) 
     plan = run.plan
     if not (plan.setup and commit):
         return None
-    base = run.git.base
-    # A cache fits only the sandbox and the machines that made it.
-    name = digest(plan.setup, plan.access.env, base, run.workspace.sandbox, run.host.local)
+    base, repository = run.git.base, run.git.repository
+    name = _first_name(plan, base, run.workspace.sandbox, local=run.host.local)
     first = await _set_up(run, name, base, None)
-    if commit == base or not (inputs := await asyncio.to_thread(_changed_inputs, run, commit)):
+    if commit == base or not (later := await asyncio.to_thread(_later_name, plan, repository, name, base, commit)):
         return first
-    later = digest(name, plan.access.allow_hosts, inputs)
     try:
         return await _set_up(run, later, commit, first)
     except SetupFailed:
@@ -50,10 +51,24 @@ async def setup_cache_for(run: Run, commit: str | None, *, twice: bool = False) 
     return await _set_up(run, f"{later}-2", commit, first)
 
 
-def _changed_inputs(run: Run, commit: str) -> dict[str, bytes | None]:
-    repository, is_input = run.git.repository, matcher(run.plan.setup_inputs)
-    changed = (change.path for change in repository.changes(run.git.base, commit))
-    return {path: repository.read(commit, path) for path in changed if is_input(path)}
+def saved_setup_cache(plan: Plan, repository: Repository, base: str, sandbox: str, commit: str) -> Path | None:
+    """Return the folder with what set-up has left on that commit, on this machine. None if it has not run there."""
+    first = _first_name(plan, base, sandbox, local=True)
+    later = _later_name(plan, repository, first, base, commit)
+    caches = (Layout(plan.root).seeds / name for name in ((later, f"{later}-2") if later else (first,)))
+    return next(filter(Path.is_dir, caches), None)
+
+
+def _first_name(plan: Plan, base: str, sandbox: str, *, local: bool) -> str:
+    """Return the name of the base commit's cache. It fits only the sandbox and the machines that made it."""
+    return digest(plan.setup, plan.access.env, base, sandbox, local)
+
+
+def _later_name(plan: Plan, repository: Repository, first: str, base: str, commit: str) -> str | None:
+    """Return the name of a commit's own cache, or None if it changes none of set-up's inputs."""
+    changed = filter(matcher(plan.setup_inputs), (change.path for change in repository.changes(base, commit)))
+    inputs = {path: repository.read(commit, path) for path in changed}
+    return digest(first, plan.access.allow_hosts, inputs) if inputs else None
 
 
 async def _set_up(run: Run, name: str, commit: str, first: Path | None) -> Path:

@@ -220,10 +220,7 @@ class WorktreeWorkspace(GitWorkspace):
             return super().prepare(request, folder)
         branch = request.agent.branch if request.agent else None
         checkout = self._checkout(folder, request.pins)._replace(branch=branch, setup_cache=request.setup_cache)
-        prepared = self._checkouts(request.pins).prepare(checkout)
-        below = self.plan.workdir.relative_to(self.plan.workspace)
-        (checkout.path / below).mkdir(parents=True, exist_ok=True)
-        return JobPlace(prepared.cwd / below, list(prepared.mounts), prepared.hidden)
+        return place_in_checkout(self.plan, self._checkouts(request.pins), checkout)
 
     def _new_repository(self, plan: Plan) -> Repository:
         return Repository.create(plan.workspace, exclude=(*Layout(plan.root).entries, *plan.own_files))
@@ -251,6 +248,14 @@ class RemoteWorkspace(WorktreeWorkspace):
 
     def pin(self, request: JobRequest, slot: int) -> Pins:
         return super().pin(request, slot)._replace(shipped=bool(request.pins.commit))
+
+
+def place_in_checkout(plan: Plan, checkouts: Checkouts, checkout: Checkout) -> JobPlace:
+    """Make a checkout, and return the place of a job that works in it."""
+    prepared = checkouts.prepare(checkout)
+    below = plan.workdir.relative_to(plan.workspace)
+    (checkout.path / below).mkdir(parents=True, exist_ok=True)
+    return JobPlace(prepared.cwd / below, list(prepared.mounts), prepared.hidden)
 
 
 def _refused(end: End, unsafe: UnsafeWork, whereabouts: str) -> End:

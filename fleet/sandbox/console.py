@@ -1,0 +1,114 @@
+"""Running a program in a sandbox for a person: on a terminal of its own, or behind pipes.
+
+The sandbox never holds one of the caller's descriptors. With the user's terminal it could read their keys, and through
+/proc it could open for writing a file that they gave it to read.
+"""
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from fleet.sandbox.rights import Connection, Program, Rights, Sandbox
+from fleet.sandbox.spawn import EXEC, Descriptors, shell_command
+from fleet.sandbox.toolchains import PYTHON
+
+# A sandbox starts with no controlling terminal, and without one there is no Ctrl-C and no job control.
+_TAKE_THE_TERMINAL = """
+import fcntl, os, signal, sys, termios
+if os.getsid(0) != os.getpid():
+    os.setsid()
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+for name in ("SIGPIPE", "SIGXFSZ", "SIGINT", "SIGQUIT"):
+    signal.signal(getattr(signal, name), signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+_CHUNK = 65536
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
+
+
+def run_attached(
+    sandbox: Sandbox,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    rights: Rights,
+    launcher: Mapping[str, str],
+    on_connection: Callable[[Connection], None],
+) -> int:
+    """Run a program with its input and output relayed to this process's, and return its exit code.
+
+    It gets a terminal if this process reads from one and writes to one.
+    """
+    with contextlib.ExitStack() as stack:
+        with Descriptors() as theirs:
+            if os.isatty(_STDIN) and os.isatty(_STDOUT):
+                feed, terminal = os.openpty()
+                stdin = stdout = theirs.add(terminal)
+                termios.tcsetattr(terminal, termios.TCSANOW, termios.tcgetattr(_STDIN))
+                stack.callback(os.close, feed)
+                stack.enter_context(_as_a_window_onto(feed))
+                outlets, feed = {os.dup(feed): _STDOUT}, os.dup(feed)
+                argv = [PYTHON, "-I", "-S", "-c", _TAKE_THE_TERMINAL, *shell_command(EXEC, argv)]
+                env = {**{name: launcher[name] for name in ("TERM", "COLORTERM") if name in launcher}, **env}
+            else:
+                (stdin, feed), (printed, stdout) = os.pipe(), os.pipe()
+                theirs.add(stdin)
+                theirs.add(stdout)
+                outlets = {printed: _STDOUT}
+            stderr = stdout
+            if not os.path.sameopenfile(_STDOUT, _STDERR):  # else one stream keeps the two in order
+                complaints, stderr = os.pipe()
+                theirs.add(stderr)
+                outlets[complaints] = _STDERR
+            relays = [_relay(source, target, close=source) for source, target in outlets.items()]
+            process = sandbox.start(Program(argv, env, stdin, stdout, stderr, on_connection), rights, launcher)
+        try:
+            _relay(_STDIN, feed, close=feed)
+            code = process.wait()
+        except BaseException:
+            process.kill()
+            process.wait()
+            raise
+        for relay in relays:
+            relay.join()
+    return code
+
+
+@contextlib.contextmanager
+def _as_a_window_onto(terminal: int) -> Iterator[None]:
+    """Leave every key of the user's terminal to the other one, and keep that one's size the same."""
+
+    def resize(*_: object) -> None:
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(terminal, termios.TIOCSWINSZ, fcntl.ioctl(_STDOUT, termios.TIOCGWINSZ, bytes(8)))
+
+    settings, handler = termios.tcgetattr(_STDIN), signal.signal(signal.SIGWINCH, resize)
+    resize()
+    tty.setraw(_STDIN, termios.TCSADRAIN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGWINCH, handler)
+        with contextlib.suppress(termios.error):  # it may have hung up
+            termios.tcsetattr(_STDIN, termios.TCSAFLUSH, settings)  # unread input was meant for the sandbox
+
+
+def _relay(source: int, target: int, close: int) -> threading.Thread:
+    """Start copying until either side ends, and then close the sandbox's side, so that its program learns of that."""
+
+    def copy() -> None:
+        with contextlib.suppress(OSError):
+            while select.select([source], [], []) and (data := os.read(source, _CHUNK)):
+                while data:
+                    select.select([], [target], [])  # the caller's descriptors may not block
+                    data = data[os.write(target, data) :]
+        os.close(close)
+
+    thread = threading.Thread(target=copy, name="relay", daemon=True)
+    thread.start()
+    return thread
