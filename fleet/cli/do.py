@@ -165,6 +165,8 @@ def _outcome(folder: "TaskFolder", state: State, repository: "Repository") -> It
     from fleet.starters.one_task import WORKER
 
     layout, branch = folder.layout, state.result_branch
+    if state.stop and state.stop.stop_reason == "budget":
+        yield "To raise it, run this command again with a larger --budget."
     if not (branch and state.exit_code == 0):
         return
     if not (result := Refs(repository, state.launch.name, layout.root).tip(branch)):

@@ -29,7 +29,7 @@ def merge(
     from fleet.lifecycle.load import load_plan
     from fleet.spec.growth import grown
     from fleet.tasks.checks import have_changed
-    from fleet.tasks.fingerprints import out_of_date
+    from fleet.tasks.fingerprints import lacks_approval, last_attempt, out_of_date
     from fleet.views.merge import describe, merge_plan
     from fleet.views.places import repository_of
     from fleet.views.status import status_of
@@ -44,9 +44,12 @@ def merge(
         raise FleetError("This fleet ran in place, so it has no branches. Set `repo` to run it in worktrees.")
     if resolve and not plan.resolver:
         raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
-    if stale := list(out_of_date(plan, state)):
-        warn([f"The work of {some(stale)} is out of date, and is merged as it is. `fleet run` does it again."])
-    plan = grown(plan, state.items)
+    stale, plan = out_of_date(plan, state), grown(plan, state.items)
+    done = {each.id: last_attempt(plan, state, each) for each in plan.nodes if state.worker(each.id).status == "DONE"}
+    if unreviewed := [id for id, step in done.items() if step and lacks_approval(plan, state, plan.workers[id], step)]:
+        warn([f"A reviewer has yet to approve {some(unreviewed)}, so a merge leaves that out. `fleet run` asks it."])
+    if as_it_is := [id for id in stale if id in done and id not in unreviewed]:
+        warn([f"The work of {some(as_it_is)} is out of date, and is merged as it is. `fleet run` does it again."])
     unchecked = [worker.id for worker in plan.nodes if have_changed(plan, state, worker)]
     if unchecked and not (apply or resolve):
         warn([f"The checks of {some(unchecked)} have changed, and have not run since. `--apply` runs them."])

@@ -139,6 +139,9 @@ def pick(
 
     layout = find(root)
     state = launched(layout)
+    lettered = [each.id for choice in state.choices.values() for each in choice.entrants if each.letter == candidate]
+    if lettered and candidate not in worker_ids(state):
+        raise FleetError(f"{candidate} is the judge's letter for {some(lettered, 10)}. Give the id.")
     require_known(candidate, worker_ids(state))
     proposal = Proposal(layout, Options(yes))
     worker = require_survivor(proposal.plan, state, candidate)

@@ -42,7 +42,7 @@ def require_survivor(loaded: Plan, state: State, id: str) -> Worker:
     if not is_ready or choice.basis != Fingerprints(plan, state).of_choice(plan, worker):
         raise FleetError(f"The work of the candidates of {worker.id} is out of date. `fleet run` does it again.")
     survivors = [each.id for each in choice.entrants if each.letter and state.worker(each.id).status == "DONE"]
-    if id not in survivors and id != choice.winner:
+    if id not in survivors and (id != choice.winner or record.status == "FAILED"):
         others = f"These can be picked: {some(survivors, 26)}" if survivors else "`fleet run` tries again."
         raise FleetError(f"{id} is {record.status}{f' ({record.reason})' if record.reason else ''}. {others}")
     return worker

@@ -53,6 +53,8 @@ def check_worker(template: Worker, keys: WorkerKeys, place: str, context: Contex
 def check_crew(pattern: Worker, keys: WorkerKeys, place: str, context: Context) -> None:
     """Report misplaced placeholders in a candidate, a judge or a reviewer. `keys` are those of its worker."""
     _check_prompt(pattern.prompt, f"{place}.instructions", context)
+    if keys.for_each is None and pattern.role != "candidate" and _expects_item([_READS_ITEM.sub("", pattern.prompt)]):
+        context.diagnostics.warn(f"{place}.instructions", "there is no for_each here, so no item is filled in")
     command = pattern.command or ()
     _check_named(command, _has_fields(keys), f"{place}.command", context)
     if keys.for_each is not None and _has(_UNFILLED, command) and not _has(_MENTIONS_VARIABLE, command):

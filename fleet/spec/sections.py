@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from fleet.agents import PROVIDERS
 from fleet.spec import keys
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, within
 from fleet.spec.keys import MAX_WORKERS, SECTIONS, Config, File, ProblemKeys, SearchKeys, Section, StopKeys, WorkerKeys
@@ -139,6 +140,8 @@ def _agent(model: type[S], value: Any, place: str, diagnostics: Diagnostics) -> 
     if not isinstance(value, str | dict):
         fix = 'write its instructions, or an object such as {"provider": "codex"}'
         raise BadValue(f"expected an agent, found {describe(value)}", fix)
+    if isinstance(value, str) and value in PROVIDERS:
+        diagnostics.warn(place, f'a text is the instructions; to choose the agent, write {{"provider": "{value}"}}')
     return _section(model, {"instructions": value} if isinstance(value, str) else value, place, diagnostics)
 
 

@@ -208,10 +208,14 @@ def unsettled(plan: Plan, state: State, *, retries: bool = True) -> dict[str, st
             after = f"if the result of {', '.join(upstream[:3])} changes" if upstream else None
             if why := lost.get(worker.id) or changes or after:
                 found[worker.id] = why
-        elif status in ("SKIPPED", "NOT_NEEDED") and step and step.done_at and not step.failure:  # it was done before
-            found[worker.id] = "; ".join(_changes(fingerprints, plan, state, worker, step, skip="inputs")) or None
-        elif upstream or not (status == "DONE" and worker.listing):
+        elif status == "DONE" and not worker.listing:
+            found[worker.id] = "its candidates changed"
+        elif upstream or status != "DONE":
             found[worker.id] = None
+            for each in _with_unused_work(plan, state, worker):
+                then = state.worker(each.id).steps[-1].pins.fingerprint
+                if changes := "; ".join(_differences(fingerprints.of(plan, each), then, "inputs" if upstream else "")):
+                    found[each.id] = changes
     return found
 
 
@@ -251,15 +255,33 @@ def _stays_forgiven(fingerprints: Fingerprints, plan: Plan, state: State, worker
     return state.worker(worker.id).forgiven and all(is_unchanged(plan.workers[id]) for id in (worker.id, *worker.crew))
 
 
+def _with_unused_work(plan: Plan, state: State, worker: Worker) -> list[Worker]:
+    """Return whoever has finished work for a worker that is not done: its candidates, or else it may itself.
+
+    Its own work may wait for a review, or have been done before a dependency failed. A pending worker's does not
+    count, since the user has agreed to its rerun.
+    """
+    if worker.candidates:
+        return [plan.workers[id] for id in worker.candidates if state.worker(id).status == "DONE"]
+    record = state.worker(worker.id)
+    is_in_review = worker.reviewers and record.status in ("WAITING", "FAILED", "KILLED") and not record.asks
+    has_passed = any(step.checks and not step.failure for step in record.steps[-1:])
+    return [worker] if has_passed and (is_in_review or record.status in ("SKIPPED", "NOT_NEEDED")) else []
+
+
+def _differences(now: Fingerprint, then: Fingerprint | None, skip: str) -> list[str]:
+    return [why for part, why in _CHANGED.items() if part != skip and getattr(now, part) != getattr(then, part, None)]
+
+
 def _changes(
     fingerprints: Fingerprints, plan: Plan, state: State, worker: Worker, step: Step, skip: str
 ) -> Iterator[str]:
     """Yield how a finished worker differs from the one that made this attempt."""
     now, then = fingerprints.of(plan, author_of(plan, state, worker)), step.pins.fingerprint
     choice = state.choices.get(worker.id)
-    if changed := [part for part in _CHANGED if part != skip and getattr(now, part) != getattr(then, part, None)]:
-        yield from (_CHANGED[part] for part in changed)
+    if changed := _differences(now, then, skip):
+        yield from changed
     elif worker.candidates and not skip and (choice and choice.basis) != fingerprints.of_choice(plan, worker):
-        yield "its candidates or its judge changed"
+        yield "its candidates or its judge changed" + (", so your pick is dropped" if choice and choice.by_user else "")
     elif reviewers := lacks_approval(plan, state, worker, step):
         yield f"{some(reviewers, 3)} must review its work, and may send it back"

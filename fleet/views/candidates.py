@@ -10,7 +10,7 @@ from fleet.engine.state import State
 from fleet.repo.repository import Change, Repository
 from fleet.runner.job import JobFolder
 from fleet.views.merge import size_of
-from fleet.views.status import WorkerRow
+from fleet.views.status import WorkerRow, passed_a_check
 from fleet.views.table import agent_of, cost_of, quoted_lines
 from fleet.views.tree import TreeNode, word_for
 
@@ -65,7 +65,7 @@ def comparison_of(node: TreeNode, layout: Layout, state: State, repository: Repo
             each.letter,
             agent_of(each),
             cost_of(each),
-            _checks(each),
+            _checks(each, state),
             "" if (changes := _changes(each, state, repository)) is None else size_of(changes),
             each.id == row.winner,
         )
@@ -88,9 +88,12 @@ def describe(comparison: Comparison) -> Iterator[str]:
         yield from (f"  {line}" for line in quoted_lines(comparison.reasons))
 
 
-def _checks(row: WorkerRow) -> str:
-    if row.status == "DONE":
-        return f"passed, after {count(row.revisions, 'revision')}" if row.revisions else "passed"
+def _checks(row: WorkerRow, state: State) -> str:
+    was_reviewed = any(step.key in state.reviews for step in state.worker(row.id).steps[-1:])
+    if row.status == "DONE" or was_reviewed:
+        after = f", after {count(row.revisions, 'revision')}" if row.revisions else ""
+        checked = f"passed{after}" if passed_a_check(state, row.id) else f"no check command{after}"
+        return checked + ("; not approved" if row.status == "FAILED" else "")
     return f"{word_for(row.status)}: {row.reason}" if row.reason else word_for(row.status)
 
 

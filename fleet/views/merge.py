@@ -63,6 +63,7 @@ class MergePlan:
     result_branch: str
     applied: bool
     branches: list[BranchRow]
+    approved: bool | None  # by the final review; None if the plan has none
 
 
 def merge_plan(plan: Plan, state: State, repository: Repository) -> MergePlan:
@@ -98,7 +99,8 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> MergePlan:
         fixer, files = plan.workers[plan.final_review.fixer], _files(repository.changes(merged, result))
         reason = None if tip in (None, merged) else "it mended an earlier merge, and this one is reviewed afresh"
         rows.append(BranchRow(fixer.id, None, result, bool(fixer.untrusted), not reason, reason, [], files, None, None))
-    return MergePlan(plan.name, base, plan.result_branch, applied, rows)
+    approved = applied and bool(state.stop and state.stop.status == "completed") if plan.final_review else None
+    return MergePlan(plan.name, base, plan.result_branch, applied, rows, approved)
 
 
 def before_fixes(state: State, fixer: str, result: str) -> str:

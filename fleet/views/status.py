@@ -178,6 +178,13 @@ def awaited_approval(state: State, id: str) -> str | None:
     return worker.asks if worker and worker.needs_person else None
 
 
+def passed_a_check(state: State, id: str) -> bool:
+    """Whether a `check` command ran on a worker's latest attempt, and passed."""
+    attempts = tuple(f"{step.key}/" for step in state.attempts_for(id)[-1:])
+    checks = [step for step in state.steps.values() if step.key.startswith(attempts) and step.kind == "check"]
+    return bool(checks) and checks[-1].cause == "ok"
+
+
 def progress_of(status: Status) -> str:
     """Return how much of the work is done, as in "3/4". What was not needed is no part of it."""
     return f"{status.summary.done}/{status.summary.total - status.summary.not_needed}"

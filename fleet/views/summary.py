@@ -18,7 +18,15 @@ from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.views.places import place, repository_of
 from fleet.views.ship import git_in, last_ship, merge_command, ship_branch
-from fleet.views.status import ITERATION_NOUNS, Status, awaited_approval, count_keeps, counted, has_unpriced_work
+from fleet.views.status import (
+    ITERATION_NOUNS,
+    Status,
+    awaited_approval,
+    count_keeps,
+    counted,
+    has_unpriced_work,
+    passed_a_check,
+)
 from fleet.views.tree import TreeNode, tally, tree_of, walk
 from fleet.views.waiting import commands_for_you
 
@@ -166,7 +174,7 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
         yield f"Have a worker mend what was left out: fleet merge {root} --resolve"
     if landed := [name for name, why in state.left_out.items() if not why]:
         claim = f"The result branch holds the work of {count(len(landed), 'worker')}"
-        if not state.launch.gated and len(landed) == 1 and _passed_a_check(state, landed[0]):
+        if not state.launch.gated and len(landed) == 1 and passed_a_check(state, landed[0]):
             claim += ", which passed its check."
         elif not state.launch.gated:
             claim += ". No gate has tested it."
@@ -181,13 +189,6 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
         elif any(row.status == "DONE" for row in reviewers):
             claim += " The final review approved it."
         yield from _result_advice(layout, state, claim, recommended=not lacks_approval)
-
-
-def _passed_a_check(state: State, id: str) -> bool:
-    """Whether a `check` command ran on a worker's latest attempt, and passed."""
-    attempts = tuple(f"{step.key}/" for step in state.attempts_for(id)[-1:])
-    checks = [step for step in state.steps.values() if step.kind == "check" and step.key.startswith(attempts)]
-    return bool(checks) and checks[-1].cause == "ok"
 
 
 def _result_advice(layout: Layout, state: State, claim: str | None, *, recommended: bool = True) -> Iterator[str]:

@@ -9,7 +9,7 @@ from fleet.base.layout import Layout
 from fleet.engine.events import Reviewed
 from fleet.engine.state import State
 from fleet.views.places import place, repository_of
-from fleet.views.status import Status, awaited_approval
+from fleet.views.status import Status, WorkerRow, awaited_approval
 from fleet.views.tree import TreeNode, reviews_by_reviewer, tree_of, walk
 
 _MOST = 5  # of each kind of need
@@ -47,8 +47,9 @@ def commands_for_you(status: Status, state: State, tree: list[TreeNode]) -> Iter
     for node in picks[:_MOST]:
         reasons = ", and the judge's reasons" if state.choices[node.row.id].judge_key else ""
         yield f"Read the candidates of {node.row.id}{reasons}: fleet view {root} {node.row.id}"
-        for row in sorted((each.row for each in node.children if each.row.letter), key=lambda row: str(row.letter)):
-            yield f"Choose {row.letter} ({row.provider}): fleet pick {root} {row.id}"
+        for row in _survivors(node):
+            agent = " ".join(filter(None, (row.provider, row.model)))
+            yield f"Choose {row.letter} ({agent}): fleet pick {root} {row.id}"
     if rest := sum(len(each[_MOST:]) for each in (objections, picks, approvals)):
         yield f"There are {rest} more like these, which `fleet status --verbose` shows."
     asks_a_question = any(each.needs_person and not each.asks for each in state.workers.values()) or any(
@@ -67,9 +68,15 @@ def _to_approve(status: Status, state: State) -> list[str]:
 
 
 def _to_pick(nodes: list[TreeNode], state: State) -> list[TreeNode]:
-    """Return the workers whose judge chose none, or failed."""
-    stuck = (each for each in nodes if each.tone in ("WAITING", "FAILED") and each.row.id in state.choices)
-    return [each for each in stuck if not (each.row.winner or awaited_approval(state, each.row.id))]
+    """Return the workers that a pick would help: the judge chose none or did not finish, or the winner has failed."""
+    stuck = (each for each in nodes if each.tone in ("WAITING", "FAILED", "KILLED") and each.row.id in state.choices)
+    open_ = (each for each in stuck if not each.row.winner or each.tone == "FAILED")
+    return [each for each in open_ if _survivors(each) and not awaited_approval(state, each.row.id)]
+
+
+def _survivors(node: TreeNode) -> list[WorkerRow]:
+    rows = (each.row for each in node.children if each.row.letter and each.row.id != node.row.winner)
+    return sorted((row for row in rows if row.status == "DONE"), key=lambda row: str(row.letter))
 
 
 def _objections(status: Status, state: State, nodes: list[TreeNode]) -> list[Reviewed]:

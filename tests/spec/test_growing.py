@@ -139,9 +139,17 @@ def test_a_given_input_wins_over_a_remembered_one_and_env_over_both(folder):
     assert 'did you mean "x"' in folder.refused(plan, inputs=GivenInputs({"X": "", "x": ""}))["inputs"]
 
 
-def test_a_lone_item_that_is_a_workers_id_gets_a_warning(folder):
-    (warning,) = folder.load(fleet(SOURCE, items(for_each="plan"))).warnings
-    assert '{"from": "plan"}' in warning
+@pytest.mark.parametrize(
+    ("keys", "hint"),
+    [
+        ({"for_each": "plan"}, '{"from": "plan"}'),
+        ({"candidates": ["codex", {}]}, '{"provider": "codex"}'),
+        ({"review": "Is {item} right?"}, "no for_each"),
+    ],
+)
+def test_a_likely_slip_gets_a_warning(folder, keys, hint):
+    (warning,) = folder.load(fleet(SOURCE, worker("a", **keys))).warnings
+    assert hint in warning
 
 
 def test_braces_that_only_look_like_a_placeholder_are_a_glob(repo):

@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from fleet.engine.events import Note, Picked, Relaunched
+from fleet.lifecycle.load import load_plan
+from fleet.tasks.fingerprints import out_of_date
+from tests.support.command_line import call
 from tests.support.fake_host import FAILS, Ends
 from tests.support.git import files_of, write
 
@@ -128,3 +131,29 @@ def test_a_new_item_does_not_take_the_id_of_a_finished_items_candidate(fake):
     items.append("api 2")
     assert fake.steer(Relaunched(["plan", "p"])).status == "completed"
     assert {job.env.get("FLEET_ITEM") for job in fake.host.jobs[3:]} == {None, "api 2"}
+
+
+def stale(fake):
+    return out_of_date(load_plan(fake.layout, fake.state), fake.state)
+
+
+def test_finished_candidates_without_a_winner_are_announced_once_before_they_run_again(fake, repo):
+    contest(fake, repo, ["poor", "weak"], needs_approval=True).run()
+    fake.approve("fix")
+    write(fake.root, {"shared/hint": "x"})
+    assert stale(fake) == dict.fromkeys(["fix-1", "fix-2"], "shared/ changed")
+    assert fake.run().exit_code == 3 and stale(fake) == {}
+
+
+def test_taking_the_candidates_away_is_announced(fake, repo):
+    contest(fake, repo, ["poor", "good"]).run()
+    contest(fake, repo, ["poor", "good"], candidates=None)
+    assert stale(fake) == {"fix": "its candidates changed"}
+
+
+def test_another_survivor_is_offered_when_the_winner_has_failed(fake, repo):
+    contest(fake, repo, ["poor", "good"], review="Twice?", revisions=0).run()
+    said = call("status", cwd=fake.root).out
+    assert " fix-1\n" in said and "fleet pick . fix-2" not in said and "no check command; not approved" in said
+    assert "These can be picked: fix-1" in call("pick", ".", "fix-2", cwd=fake.root, code=2).err
+    assert "letter for fix-1" in call("pick", ".", fake.rows["fix-1"].letter, cwd=fake.root, code=2).err

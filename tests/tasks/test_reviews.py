@@ -1,10 +1,12 @@
 """Revisions, a worker's reviewers, the final review, and several reviewers in a loop."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from fleet.engine.events import Note
+from tests.support.command_line import call
 from tests.support.fake_host import FAILS, Ends
 from tests.support.git import files_of, write
 
@@ -85,7 +87,8 @@ def test_a_failed_reviewer_costs_the_worker_nothing(fake, repo):
 
 def test_a_reviewer_that_the_plan_gains_must_approve_before_a_merge(fake, repo):
     built(fake, repo).run()
-    assert built(fake, repo, review="Correct?").merge().exit_code == 1
+    said = call("merge", cwd=built(fake, repo, review="Correct?").root).err
+    assert "has yet to approve a" in said and "as it is" not in said and fake.merge().exit_code == 1
     assert fake.run().status == "completed" and fake.titles == ["a", "a-review"]
 
 
@@ -116,6 +119,12 @@ def test_the_fixer_is_not_needed_only_once_the_reviewers_have_approved(fake, rep
     assert fake.run().status == "completed" and seen == ["PENDING"] * 2 and fake.statuses["final-fix"] == "NOT_NEEDED"
 
 
+def test_work_that_waits_on_a_reviewers_question_is_announced_before_it_is_done_again(fake, repo, capsys):
+    for task in ("Mark it.", "Mark it well."):
+        built(fake, repo, {"a-review": {1: "escalate"}}, review="Right?", task=task).run()
+    assert "a: its prompt changed" in capsys.readouterr().err
+
+
 def test_a_result_that_changes_nothing_is_reviewed_too(fake, repo):
     built(fake, repo, final_review="Is it built?", config={"final_revisions": 0})
     fake.host.act = lambda job: "I could not." if job.title == "a" else "verdict: iterate"
@@ -140,6 +149,7 @@ def test_a_fix_that_would_be_paid_for_again_is_announced(fake, repo, capsys):
 def test_without_approval_the_final_review_fails_and_another_run_goes_on(fake, repo):
     built(fake, repo, {"final-review": dict.fromkeys(range(4), "iterate")}, final_review="API?")
     assert (fake.run().stop_reason, len(fake.started("final-fix"))) == ("review_failed", 2)
+    assert json.loads(call("merge", "--json", cwd=fake.root).out)["approved"] is False
     assert fake.run().status == "completed" and len(fake.started("final-review")) == 4
 
 

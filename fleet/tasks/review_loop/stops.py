@@ -33,7 +33,8 @@ def reached(loop: Loop) -> Result | None:
     if approved >= limits.reviewer_lgtm_count:
         if not history.decided_in_this_run:
             run.notice(f"{_what_ran(run)} ran, for the work was approved already. `fleet reset` starts a new loop.")
-        return Result("DONE", f"the reviewer approved round {last.n}", commit=last.entry.commit, stop_reason="approved")
+        who = "the reviewer" if len(loop.reviewers) == 1 else "all reviewers"
+        return Result("DONE", f"{who} approved round {last.n}", commit=last.entry.commit, stop_reason="approved")
     if last.outcome in ("escalate", "invalid"):
         history.pause_after(last, f"round {last.n}: {last.reason}. The review is in {_reviews(loop, last)}")
     if history.streak(_failed, MOST_FAILURES):
