@@ -25,7 +25,8 @@ def run(
 ) -> None:
     """Start or continue a fleet, and show its progress until it ends.
 
-    Ctrl-C stops the workers; a closed terminal does not. Example: fleet run my-fleet --yes
+    If it is running, edited caps, max_concurrent and stop_when apply at once. Ctrl-C stops the workers; a closed
+    terminal does not. Example: fleet run my-fleet --yes
     """
     from fleet.cli.following import follow
     from fleet.cli.starting import Options, Proposal
@@ -38,12 +39,14 @@ def run(
 
 def start_or_join(layout: Layout, options: "Options") -> tuple[Journal, "Interruption"]:
     """Get consent and start the fleet, unless it is running. Returns what `follow` needs."""
+    from fleet.cli.adjusting import apply_new_limits
     from fleet.cli.following import Interruption
     from fleet.cli.starting import Proposal, require_same_inputs, start_unless_running
 
     journal = Journal(layout.journal)
     if running := control.supervisor_pid(layout) is not None:
         require_same_inputs(journal.state, options, "The fleet is running", "Let it end, or stop it with `fleet kill`")
+        apply_new_limits(layout, Journal(layout.journal).state, yes=options.yes)
     agreed = None if running else Proposal(layout, options).to_run(again=True)
     interruption = Interruption()
     if not (agreed and start_unless_running(layout, agreed)):

@@ -19,6 +19,7 @@ from fleet.engine.events import Stopped
 from fleet.engine.halt import Halt, Stop
 from fleet.engine.notify import notify
 from fleet.engine.run import Run
+from fleet.engine.running_plan import keep_running_plan
 from fleet.engine.scope import Scope, Task
 from fleet.hosts.runtime import RUNTIME
 from fleet.spec.inputs import input_variables
@@ -31,6 +32,7 @@ _SIGNALS = {signal.SIGINT, signal.SIGTERM, KILL_WORKERS, STEP_DOWN}
 
 def spawn(run: Run, task: Task, lock: int, *, announce: bool) -> None:
     """Start the supervisor. It is a fork, so that the plan that runs is the very one that was checked and agreed to."""
+    keep_running_plan(run.workspace.plan)
     sys.stdout.flush()
     sys.stderr.flush()
     log = os.open(run.layout.supervisor_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -41,6 +41,7 @@ class Launch(NamedTuple):
     unpause: bool = False
     inputs: Mapping[str, str] = {}  # to remember
     untrusted_inputs: Sequence[str] = ()
+    plan_checksum: str | None = None  # of the fleet.json that the plan came from, if that has been edited since
 
 
 def start(launch: Launch) -> list[str]:
@@ -101,7 +102,7 @@ def _record(launch: Launch, workspace: Workspace, before: Launched) -> Launched:
         cluster=launch.cluster,
         repository=str(plan.repository) if plan.repository else None,
         git_dir=str(workspace.git_dir) if workspace.git_dir else None,
-        plan_checksum=checksum(Layout(plan.root).plan.resolve()),
+        plan_checksum=launch.plan_checksum or checksum(Layout(plan.root).plan.resolve()),
         criteria=criteria(plan),
         inputs=launch.inputs,
         untrusted_inputs=sorted({*before.untrusted_inputs, *launch.untrusted_inputs}),
