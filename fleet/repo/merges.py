@@ -3,13 +3,12 @@
 Nothing here runs a rule's command. A merge only names the rules whose files are *stale*, for `tasks/merging.py`.
 """
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from fleet.repo.messages import message
 from fleet.repo.repository import Repository
+from fleet.repo.union import unite
 from fleet.spec.common_files import rule_for
 from fleet.spec.plan import CommonFile
 
@@ -83,18 +82,18 @@ def merge_commit(repository: Repository, tree: str, parents: Sequence[str], text
 
 def merge_trees(repository: Repository, rules: Sequence[CommonFile], ours: str, theirs: str) -> TreeMerge:
     """Merge two commits into a tree. A file that has a command and conflicts is as `ours` has it, and is stale."""
-    tree, conflicts = repository.merge(ours, theirs)
+    merge = repository.merge(ours, theirs)
     if all(rule.how == "merge" for rule in rules):
-        return TreeMerge(tree, conflicts)
-    ruled = {path: rule for path in conflicts if (rule := rule_for(rules, path))}
-    if united := {path for path, rule in ruled.items() if rule.how == "union"}:
-        union, still_conflicting = _union(repository, ours, theirs)
-        united -= set(still_conflicting)  # such as a binary file, or one that a side has deleted
-        tree = repository.restore(tree, union, united)
-    if generated := {path for path, rule in ruled.items() if rule.command}:
+        return TreeMerge(*merge)
+
+    def is_union(path: str) -> bool:
+        return (rule := rule_for(rules, path)) is not None and rule.how == "union"
+
+    tree, conflicts = unite(repository, merge, (ours, theirs), is_union)
+    if generated := {path: rule for path in conflicts if (rule := rule_for(rules, path)) and rule.command}:
         tree = repository.restore(tree, ours, generated)
-    stale = _changed_by_both(repository, rules, ours, theirs) | {ruled[path] for path in generated}
-    left = [path for path in conflicts if path not in united and path not in generated]
+    stale = _changed_by_both(repository, rules, ours, theirs).union(generated.values())
+    left = [path for path in conflicts if path not in generated]
     return TreeMerge(repository.hold(tree) if left else tree, left, stale)
 
 
@@ -103,19 +102,6 @@ def pick_trees(repository: Repository, rules: Sequence[CommonFile], commit: str,
     parent = repository.resolve(f"{commit}^")
     stand_in = repository.commit(repository.tree(onto), [parent] if parent else [], "Stand-in\n", 0)
     return merge_trees(repository, rules, stand_in, commit)
-
-
-def _union(repository: Repository, ours: str, theirs: str) -> tuple[str, list[str]]:
-    """Merge every file with git's built-in union driver. Returns the tree, and the files that conflict even so."""
-    with tempfile.TemporaryDirectory(prefix="fleet-union-") as folder:
-        attributes = Path(folder, "attributes")
-        attributes.write_text("* merge=union\n")
-        options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
-        merged = repository.git(
-            "-c", f"core.attributesFile={attributes}", "merge-tree", *options, ours, theirs, ok=(0, 1)
-        )
-    tree, *conflicts = merged.fields
-    return tree, conflicts
 
 
 def _changed_by_both(repository: Repository, rules: Sequence[CommonFile], ours: str, theirs: str) -> Stale:

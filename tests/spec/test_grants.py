@@ -4,7 +4,7 @@ from fleet.agents import PROVIDERS
 from fleet.runner.sensitive_env import provider_environ
 from fleet.spec.commands import named_scripts
 from fleet.spec.cost import worst_case_cost
-from fleet.spec.grants import grants, needs_approval
+from fleet.spec.grants import approval_reason, grants
 from tests.spec.plans import fleet, research, worker
 
 SCOUT = worker("scout", type="research")
@@ -181,7 +181,7 @@ def test_refuse_forbids_a_labelled_shell(folder, shell):
 def test_who_waits_for_approval(folder, keys, policy, sandboxed, reason):
     builder = worker("a", type="code-run", depends_on="scout") | keys
     plan = folder.load(fleet(SCOUT, builder, config={"untrusted_input": policy}))
-    found = needs_approval(plan, plan.workers["a"], sandboxed)
+    found = approval_reason(plan, plan.workers["a"], sandboxed)
     assert found.endswith(reason) if reason else found is None
 
 
