@@ -154,5 +154,8 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
     name, base, repository = plan.base or "HEAD", workspace.base, workspace.repository
     wanted, result = repository.resolve(name), workspace.refs.tip(plan.result_branch) or base
     if wanted != base and not (wanted and repository.is_ancestor(wanted, result)):
-        warnings.append(f"The base stays pinned at {base[:12]}. `fleet reset` starts from {name} as it is now.")
+        warnings.append(
+            f"The base stays pinned at {base[:12]}. `fleet reset` starts from {name} as it is now; "
+            "`fleet ship` combines the result with your newer commits."
+        )
     return warnings

@@ -39,8 +39,9 @@ def ship_request(
     plan: Plan, state: State, repository: Repository, result: str, onto: tuple[str, str], *, resolve: bool
 ) -> ShipRequest:
     """Return what the task needs to know."""
-    earlier = (each for each in reversed(state.shipped) if repository.has(each.commit))
-    since = next((each.result for each in earlier if repository.is_ancestor(each.commit, onto[0])), state.launch.base)
+    since, ships = state.launch.base, (each for each in reversed(state.shipped) if repository.has(each.commit))
+    if merged := next((each for each in ships if repository.is_ancestor(each.commit, onto[0])), None):
+        since = rewrite.still_wanted(repository, since, merged.result, result)
     plan = grown(plan, state.items)
     workers = [each for each in plan.nodes if not (each.listing or each.hide_repo or each.id in plan.reviewers)]
     if not plan.is_loop:
@@ -78,7 +79,7 @@ class ShipCommits:
 
     def __init__(self, plan: Plan, state: State, repository: Repository, request: ShipRequest) -> None:
         self._state, self._repository, self._request = state, repository, request
-        self._is_review_loop = bool(plan.reviewers)
+        self._is_review_loop, self._rules = bool(plan.reviewers), plan.common_files
         entries = repository.log([request.result], [request.since, request.onto], all_parents=True)
         # A worker may have been labelled since it made its commit.
         self._labels = {each.id: each.untrusted for each in request.authors if each.untrusted}
@@ -90,7 +91,9 @@ class ShipCommits:
     def whole(self, combined: Combined | None = None) -> Description:
         """Describe all of the work as one change."""
         parts = [piece.description for piece in self._pieces] or [Description("Apply the fleet's latest changes")]
-        subject = parts[0].subject if self._is_review_loop else together(parts).subject  # later rounds only mend
+        tasks = {f"Fleet-Worker: {id}" for each in self._request.authors for id in (each.id, *each.candidates)}
+        main = parts[:1] if self._is_review_loop else [each for each in parts if tasks.intersection(each.footers)]
+        subject = together(main or parts).subject  # later rounds, `final-fix` and a new lock file only mend
         return together([*parts, *self._mends(combined)], subject)
 
     def build(self, combined: Combined, *, squash: bool) -> Shipped:
@@ -99,11 +102,14 @@ class ShipCommits:
         request, repository, tree = self._request, self._repository, self._repository.tree(combined.commit)
         date = int(repository.git("rev-list", "--no-walk", "--timestamp", combined.commit).text.split()[0])
         if squash or self._is_review_loop or not self._pieces:  # a loop's earlier rounds were turned down
-            tip = repository.commit(tree, [request.onto], self.whole(combined).text, date)
+            steps = [(tree, self.whole(combined))]
         else:
-            subject, mends = f"Adapt the work to {request.onto_name}", self._mends(combined)
-            rest = together(mends, subject) if mends else Description("Combine the changes")
-            tip = rewrite.replay(repository, self._pieces, rest, request.onto, tree, date)
+            parts = self._mends(combined)
+            mends = together(parts) if parts else None
+            steps = rewrite.replay(repository, self._rules, self._pieces, mends, request.onto, tree)
+        tip = request.onto
+        for files, description in steps:
+            tip = repository.commit(files, [tip], description.text, date)
         shipped = Shipped(request.result, request.onto, request.onto_name, tip, tip, None)
         return self._signed(shipped) if repository.signs else shipped
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from fleet.base.github_text import inert
 from fleet.base.text import count, one_line, some
+from fleet.repo.merges import merge_commit, pick_trees
 from fleet.repo.messages import message_with_footers, split_footers
 from fleet.repo.repository import CommitInfo, Repository
-from fleet.spec.plan import UNTRUSTED_TRAILER
+from fleet.spec.common_files import rule_for
+from fleet.spec.plan import UNTRUSTED_TRAILER, CommonFile
 
 _KEPT = ("Fleet-Worker", "Fleet-Metric", UNTRUSTED_TRAILER)  # the other trailers serve only to resume a loop
 _TITLE_WIDTH = 72
@@ -62,23 +64,52 @@ def together(parts: Sequence[Description], subject: str | None = None) -> Descri
     return Description(subject or title, body, [line for part in parts for line in part.footers])
 
 
-def replay(repository: Repository, pieces: Sequence[Piece], rest: Description, onto: str, tree: str, date: int) -> str:
-    """Commit each piece on `onto`, and then whatever else it takes to reach `tree`, as `rest`. Returns the tip.
+def replay(
+    repository: Repository,
+    rules: Sequence[CommonFile],
+    pieces: Sequence[Piece],
+    mends: Description | None,
+    onto: str,
+    tree: str,
+) -> list[tuple[str, Description]]:
+    """Return the trees and messages of commits that lead from `onto` to `tree`: one for each piece that changes a file.
 
-    A file in which a piece conflicts is taken from `tree`. It may then hold anyone's work, so all labels follow it.
+    A file in which a piece conflicts, or that a command makes again, is taken from `tree`. Whatever is left over goes
+    into a commit for the resolver's `mends`, or else into the last. These may hold anyone's work, and get all labels.
     """
-    tip, taken = onto, list[str]()
-    labels = [line for each in (*(piece.description for piece in pieces), rest) for line in each.labels]
+    current, taken, steps = repository.tree(onto), list[str](), list[tuple[str, Description]]()
+    labels = [line for each in (*(piece.description for piece in pieces), mends) if each for line in each.labels]
     for commit, description in pieces:
-        merge = repository.cherry_pick(commit, tip)
-        if new := [path for path in merge.conflicts if path not in taken]:
+        merge = pick_trees(repository, rules, commit, current)
+        changed = (change.path for change in repository.changes(f"{commit}^", commit)) if merge.stale else ()
+        combined = {*merge.conflicts, *(path for path in changed if rule_for(rules, path) in merge.stale)}
+        if new := sorted(combined.difference(taken)):
             body = f"{description.body}\n\nThis commit holds the combined version of {some(new)}."
             description, taken = description._replace(body=body, footers=[*description.footers, *labels]), taken + new
-        if (picked := repository.restore(merge.tree, tree, taken)) != repository.tree(tip):
-            tip = repository.commit(picked, [tip], description.text, date)
-    if repository.tree(tip) == tree:
-        return tip
-    return repository.commit(tree, [tip], rest._replace(footers=[*rest.footers, *labels]).text, date)
+        if (picked := repository.restore(merge.tree, tree, taken)) != current:
+            steps.append((current := repository.hold(picked), description))
+    if current != tree:
+        last = mends or (steps.pop()[1] if steps else together([piece.description for piece in pieces]))
+        steps.append((tree, last._replace(footers=[*last.footers, *labels])))
+    return steps
+
+
+def still_wanted(repository: Repository, base: str, earlier: str, result: str) -> str:
+    """Return an earlier result without the work of the workers that have no part in `result`.
+
+    Once that work is merged it is the user's: taking its worker out of the plan must not make a ship undo it.
+    """
+    now = repository.log([result], [base], all_parents=True)
+    commits, workers = {each.commit for each in now}, {each.trailers.get("Fleet-Worker") for each in now} - {None}
+    changes = [each for each in repository.log([earlier], [base], all_parents=True) if len(each.parents) == 1]
+    kept = [each.commit for each in changes if each.commit in commits or each.trailers.get("Fleet-Worker") in workers]
+    if len(kept) == len(changes):
+        return earlier
+    tree = repository.tree(base)
+    for commit in kept:
+        merge = repository.cherry_pick(commit, tree)
+        tree = repository.restore(merge.tree, earlier, merge.conflicts)
+    return merge_commit(repository, tree, [base, *kept], "Stand-in\n")
 
 
 def signed(repository: Repository, onto: str, tip: str) -> str:

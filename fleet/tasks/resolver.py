@@ -14,12 +14,12 @@ from fleet.engine.request import JobRequest
 from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope
 from fleet.engine.state import Step
-from fleet.repo.merges import merge_commit
+from fleet.repo.merges import TreeMerge, merge_commit, pick_trees
 from fleet.repo.messages import message
 from fleet.repo.repository import Change
 from fleet.spec.grants import approval_reason
-from fleet.spec.plan import Worker
-from fleet.tasks import prompt
+from fleet.spec.plan import Worker, as_written
+from fleet.tasks import merging, prompt
 from fleet.tasks.agent import Brief, agent
 from fleet.tasks.branches import Branch, TrialMerge, resolution_memo
 from fleet.tasks.gate import RUNS_TO_REJECT, MergeGate
@@ -55,7 +55,7 @@ class Trouble(NamedTuple):
 
     task: str
     authors: Sequence[Worker]  # of the work that was merged
-    conflicts: list[str]
+    merge: TreeMerge | None  # if it conflicts
     gated: Verdict
     hide: tuple[Path, ...] = ()  # from the resolver, as from those authors
 
@@ -83,8 +83,8 @@ def replay(run: Run, resolution: Resolution, branch: Branch, tip: str) -> str | 
     """
     assert branch.commit
     repository = run.git.repository
-    merge = repository.cherry_pick(resolution.commit, tip)
-    if merge.conflicts:
+    merge = pick_trees(repository, run.plan.common_files, resolution.commit, tip)
+    if merge.conflicts or merge.stale:
         return None
     return merge_commit(repository, merge.tree, [tip, branch.commit], resolution.message)
 
@@ -102,7 +102,7 @@ async def resolve(
     task = (_CONFLICT if conflict else _BROKEN_GATE).format(name=name)
     if run.plan.gate:
         task += f"\n\nYour result must pass the gate: {shlex.join(run.plan.gate)}"
-    trouble = Trouble(task, [branch.worker], conflict.paths if conflict else [], gated)
+    trouble = Trouble(task, [branch.worker], conflict.merge if conflict else None, gated)
     tree, report, trailers = await mend(scope.on(start), trouble, lambda work: gate.judge(work, RUNS_TO_REJECT))
     text = message(f"Merge the work of {name}, and resolve it", report, trailers)
     commit = merge_commit(repository, tree, parents, text)
@@ -132,17 +132,29 @@ async def mend(
 
     Work that does not is a failed attempt. Returns the tree, the resolver's report, and the trailers for its commit.
     """
-    run, resolver, (_, authors, conflicts, gated, hide) = merged.run, _declare(merged, trouble.task), trouble
+    run, resolver, (_, authors, merge, gated, hide) = merged.run, _declare(merged, trouble.task), trouble
     scope = merged.child(f"resolve-{str(merged.start)[:12]}/{resolver.id}")
+    conflicts, finished = merge.conflicts if merge else [], ""
+    is_generated = bool(merge and merge.failure)
+    if merge and merge.failure:
+        gated = Verdict("failed", merge.failure, merge.output)
 
     def handoffs() -> Iterator[Handoff]:
         for author in (each for each in authors if each.prompt):
             task = prompt.task_of(run.layout, author, max(_TASK_LEAST, _TASK_LIMIT // len(authors)))
             yield Handoff(f"The task that `{author.id}` had", task)
-        if conflicts:
+        if conflicts and not is_generated:
             yield Handoff("The files in conflict", "\n".join(conflicts))
+        if merge and merge.stale:
+            made = sorted(f"{rule.glob}: {as_written(rule.command or ())}" for rule in merge.stale)
+            yield Handoff(
+                "Fleet makes these files again after you, so mend only what they are made from", "\n".join(made)
+            )
         if not gated.passed:
-            yield Handoff("What the gate printed", f"{gated.reason}\n{gated.feedback}")
+            yield Handoff(
+                f"What the {'gate' if gated.outcome == 'gate_failed' else 'command'} printed",
+                f"{gated.reason}\n{gated.feedback}",
+            )
 
     async def attempt() -> _Mended:
         fingerprint = Fingerprint(prompt=digest(resolver.prompt, resolver.command, resolver.provider, resolver.model))
@@ -158,18 +170,28 @@ async def mend(
         marked = [path for path in conflicts if _MARKER.search(run.git.repository.read(work.commit, path) or b"")]
         return Verdict("failed", f"conflict markers remain in {some(marked)}") if marked else Verdict()
 
-    async def passes_the_gate(work: _Mended) -> Verdict:
+    async def regenerates(work: _Mended) -> Verdict:
+        nonlocal gated, finished
+        made = await merging.regenerate(run, work.commit, merge.stale if merge else frozenset())
+        if made.failure:
+            return (gated := Verdict("failed", made.failure, made.output))
+        finished = work.commit
+        if made.tree != run.git.repository.tree(work.commit):
+            finished = merge_commit(run.git.repository, made.tree, [work.commit], "Regenerate\n")
+        return Verdict()
+
+    async def passes_the_gate(_: _Mended) -> Verdict:
         nonlocal gated
-        gated = await gate(work.commit)
+        gated = await gate(finished)
         return gated
 
     async def conclude(work: _Mended, verdict: Verdict) -> Result | None:
         if verdict.passed:
-            return Result("DONE", step=work.step, commit=work.commit)
+            return Result("DONE", step=work.step, commit=finished)
         run.record(Judged(work.step.key, work.step.checks, verdict.reason))
         return None
 
-    mended = await rounds(attempt, [has_no_markers, passes_the_gate], conclude)
+    mended = await rounds(attempt, [has_no_markers, regenerates, passes_the_gate], conclude)
     assert mended.step and mended.commit
     report = prompt.clip(run.folder(mended.step).final_message(), 4000)
     return run.git.repository.tree(mended.commit), report, {"Fleet-Worker": resolver.id, **resolver.label_trailer}

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from fleet.base.text import some
 from fleet.engine.events import Combined
 from fleet.engine.scope import Result, Scope
-from fleet.repo.merges import merge_commit
+from fleet.repo.merges import TreeMerge, merge_commit
 from fleet.repo.messages import message
 from fleet.spec.autoresearch import holdout_files
 from fleet.spec.plan import Problem, Worker
-from fleet.tasks import resolver
+from fleet.tasks import merging, resolver
 from fleet.tasks.rounds import Verdict
 from fleet.tasks.ship_gate import ShipGate, set_up_on, setup_start
 
@@ -47,7 +47,11 @@ class ShipRequest(NamedTuple):
 
 class _Merged(NamedTuple):
     commit: str  # with conflict markers, if there are conflicts
-    conflicts: list[str]
+    merge: TreeMerge
+
+    @property
+    def conflicts(self) -> list[str]:
+        return self.merge.conflicts
 
 
 async def combine(scope: Scope, request: ShipRequest, problem: Problem | None) -> Result:
@@ -78,12 +82,14 @@ class _Combination:
         reason = f"with the result on {request.onto_name}, {verdict.reason}"
         if merged.conflicts:
             reason = f"the result conflicts with {request.onto_name}, in {some(merged.conflicts)}"
+            reason += f": {merged.merge.failure}" if merged.merge.failure else ""
         if request.resolve:
             try:
                 return self._found(resolution := await self._resolve(merged, verdict), resolution)
             except resolver.Unresolved as why:
                 reason += f"; it was not resolved, since {why}"
-        self._run.record(Combined(request.result, request.onto, None, output=verdict.feedback[-_OUTPUT_KEPT:]))
+        output = (verdict.feedback or merged.merge.output)[-_OUTPUT_KEPT:]
+        self._run.record(Combined(request.result, request.onto, None, output=output))
         return Result("FAILED", reason, stop_reason="merge_incomplete")
 
     async def _merge(self, work: str, since: str) -> _Merged:
@@ -93,9 +99,9 @@ class _Combination:
         if not all(repository.is_ancestor(since, side) for side in sides):
             # Stand-ins make `since` the merge base, so that what the user has dropped since does not come back.
             sides = [merge_commit(repository, repository.tree(side), [since], "Stand-in\n") for side in sides]
-        merge = await asyncio.to_thread(repository.merge, *sides)
+        merge = await merging.merge(self._run, *sides)
         text = message("Merge the fleet's work" + (", with its conflicts" if merge.conflicts else ""), "", {})
-        return _Merged(merge_commit(repository, merge.tree, [request.onto, request.result], text), merge.conflicts)
+        return _Merged(merge_commit(repository, merge.tree, [request.onto, request.result], text), merge)
 
     async def _test(self, commit: str) -> Verdict:
         changes_nothing = self._repository.tree(commit) == self._repository.tree(self._request.onto)
@@ -107,7 +113,8 @@ class _Combination:
         if commands := self._gate.commands:
             task += "\n\nYour result must pass " + some([f"`{each}`" for each in commands], 20, 2000)
         holdout = holdout_files(self._problem, plan.root, plan.workspace, plan.access) if self._problem else ((), ())
-        trouble = resolver.Trouble(task, request.authors, merged.conflicts, verdict, (*holdout[0], *holdout[1]))
+        conflict = merged.merge if merged.conflicts else None
+        trouble = resolver.Trouble(task, request.authors, conflict, verdict, (*holdout[0], *holdout[1]))
         tree, report, trailers = await resolver.mend(self._scope.on(merged.commit), trouble, self._gate.judge)
         # The last parent is what the resolver started from, so that its own changes can be shown.
         text = message(f"Adapt the work to {request.onto_name}", report, trailers)

@@ -29,9 +29,16 @@ def set_up_on(run: Run, commit: str) -> Iterator[None]:
 
 
 def setup_start(run: Run, onto: str) -> str:
-    """Return the commit that a ship is set up on: `onto`, unless the base's set-up fits that too."""
-    is_input, changes = matcher(run.plan.setup_inputs), run.git.repository.changes(run.git.base, onto)
-    return onto if any(is_input(change.path) for change in changes) else run.git.base
+    """Return the commit that a ship is set up on: `onto`, unless the base's set-up fits that too.
+
+    Work that is still only a fleet's is not the user's own, whichever name it is given by.
+    """
+    repository, base, is_input = run.git.repository, run.git.base, matcher(run.plan.setup_inputs)
+    if not any(is_input(change.path) for change in repository.changes(base, onto)):
+        return base
+    holders = repository.git("for-each-ref", "--format=%(refname)", "--contains", onto).text.split()
+    is_fleets = holders and all(ref.startswith(("refs/fleet-", "refs/heads/fleet/")) for ref in holders)
+    return base if is_fleets and onto != repository.resolve("HEAD") else onto
 
 
 class _Check(NamedTuple):

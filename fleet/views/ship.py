@@ -45,7 +45,8 @@ def ship_branch(fleet: str) -> str:
 
 def describe(shipment: Shipment, layout: Layout, state: State) -> Iterator[str]:
     """Yield what was shipped and how it was tested, or why nothing was."""
-    onto = f"{shipment.onto_name} ({shipment.onto[:12]})"
+    name, short = shipment.onto_name, shipment.onto[:12]
+    onto = short if shipment.onto.startswith(name) and len(name) > 6 else f"{name} ({short})"
     if shipment.failure:
         yield f"Not shipped: {shipment.failure}"
         output = state.ship.combined.output if state.ship and state.ship.combined else ""

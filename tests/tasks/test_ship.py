@@ -171,6 +171,37 @@ def test_after_a_ship_is_merged_only_what_is_new_is_shipped(fake, repo, ship):
     assert ship().commit and subjects(repo) == ["Add b"] and files_of(repo, SHIP)["a"] == "edited since"
 
 
+def test_merged_work_is_not_undone_when_its_worker_leaves_the_plan(fake, repo, ship):
+    finished(fake, repo, editor("a"), editor("b"))
+    git(repo, "merge", "--quiet", "--ff-only", ship().branch)
+    finished(fake, repo, editor("b"), editor("c"))
+    assert ship(squash=True).title == "Add c" and set(files_of(repo, SHIP)) == {"notes", *"abc"}
+
+
+def upgrades(job):
+    """A worker adds a package, with a line in the changelog. The lock file lists all packages."""
+    packages = sorted(path.name for path in job.cwd.glob("*.pkg"))
+    if job.title == "regenerate":
+        write(job.cwd, {"lock": " ".join(packages)})
+        return subprocess.run(job.command.partition(" && ")[2], shell=True, cwd=job.cwd, check=True) and None
+    if job.title == "gate":
+        return None if (job.cwd / "lock").read_text() == " ".join(packages) else FAILS
+    if job.title == "resolve":
+        return write(job.cwd, {"a.pkg": "both"})
+    return write(job.cwd, {f"{job.title}.pkg": "new", "lock": f"{job.title}.pkg", "log": f"{job.title}\n"})
+
+
+@pytest.mark.parametrize("mine", ["m.pkg", "a.pkg"])
+def test_a_lock_file_that_both_sides_changed_is_made_again(fake, repo, ship, mine):
+    commit(repo, {"lock": "", "log": ""})
+    config = {**GATED, "common_files": {"lock": {"command": "relock"}, "log": "union"}}
+    finished(fake, repo, editor("a", target_files=["a.pkg"]), does=upgrades, config=config)
+    commit(repo, {"m.pkg": "", mine: "mine", "lock": "m.pkg", "log": "m\n"})
+    assert ship(resolve=True).tests == ("the gate",) and subjects(repo) == ["Add a"]
+    assert (files_of(repo, SHIP)["lock"], files_of(repo, SHIP)["log"]) == ("a.pkg m.pkg", "m\na")
+    assert len(fake.started("resolve")) == (mine == "a.pkg")
+
+
 def test_a_result_that_was_merged_by_squashing_is_nothing_to_ship(fake, repo, ship):
     finished(fake, repo)
     commit(repo, {"a": "a"})
