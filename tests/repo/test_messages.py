@@ -3,7 +3,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.repo.messages import message, parse
+from fleet.repo.messages import message, parse, split_footers
 
 PIECES = [
     *("Fleet-Outcome: keep", "Signed-off-by: x", "Fleet-Metric : 0", "Conflicts:", "---", "--- a", "#"),
@@ -30,3 +30,8 @@ def test_ordinary_text_is_kept_as_it_is():
 
 def test_a_trailers_value_stays_on_its_line():
     assert parse(message("s", "", {"A": "1\nB: 2"}))[2] == {"A": "1 B: 2"}
+
+
+def test_only_footers_that_end_a_paragraph_are_taken_from_the_prose():
+    prose = "Note: it is new.\n\nFixes #1 by\nrewriting it.\n\nFleet-Untrusted: no"
+    assert split_footers(f"{prose}\nRefs: #2\n\nCloses #3") == (prose, ["Refs: #2", "Closes #3"])
