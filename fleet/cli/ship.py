@@ -1,11 +1,16 @@
 """`ship`: put the result on top of your branch as it is now."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
 from fleet.cli.arguments import Root, find, launched
 from fleet.cli.terminal import say
+
+if TYPE_CHECKING:
+    from fleet.cli.shipping import ShipOptions
 
 
 def ship(
@@ -15,6 +20,8 @@ def ship(
     ] = None,
     squash: Annotated[bool, typer.Option("--squash", help="Make one commit of it all.")] = False,
     resolve: Annotated[bool, typer.Option("--resolve", help="Give a conflict or a broken gate to a worker.")] = False,
+    pr: Annotated[bool, typer.Option("--pr", help="Push it to origin, and open or update a pull request.")] = False,
+    draft: Annotated[bool, typer.Option("--draft", help="With --pr: open it as a draft.")] = False,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Agree to the plan's grants, and to signing untrusted work.")
     ] = False,
@@ -26,8 +33,32 @@ def ship(
     from fleet.cli.shipping import ShipOptions, build_ship_branch
     from fleet.views.ship import describe, next_step
 
-    layout = find(root)
-    shipment = build_ship_branch(layout, ShipOptions(onto, squash, resolve, yes))
+    if draft and not pr:
+        raise FleetError("--draft is for a pull request, so it works only with --pr. Add that.")
+    layout, options = find(root), ShipOptions(onto, squash, resolve, yes)
+    if pr:
+        raise typer.Exit(_ship_to_github(layout, options, draft=draft))
+    shipment = build_ship_branch(layout, options)
     state = launched(layout)
     say([*describe(shipment, layout, state), *next_step(shipment, layout, state)])
     raise typer.Exit(shipment.exit_code)
+
+
+def _ship_to_github(layout: Layout, options: "ShipOptions", *, draft: bool) -> int:
+    """Ship as a pull request, and return the exit code."""
+    from fleet.cli.pull_request import Publisher
+    from fleet.cli.shipping import require_shippable
+    from fleet.github.account import find_account, withhold_token
+    from fleet.github.client import Client
+    from fleet.lifecycle.load import load_plan
+    from fleet.views.places import repository_of
+    from fleet.views.ship import describe
+
+    state = require_shippable(layout)
+    if not (repository := repository_of(layout, state)):
+        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch.git_dir}")
+    client = Client(find_account(repository), lambda line: say(line, aside=True))
+    withhold_token(load_plan(layout, state))
+    published = Publisher(layout, repository, client).ship(options, draft=draft)
+    say([*describe(published.shipment, layout, launched(layout)), *published.lines(draft=draft)])
+    return published.shipment.exit_code

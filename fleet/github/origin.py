@@ -49,22 +49,33 @@ class Origin:
         """Fetch a branch, and return its remote-tracking name. None if `origin` has no such branch."""
         if not self._refs(_HEADS + branch):
             return None
-        self._reach(*_FETCH, "origin", f"+{_HEADS}{branch}:refs/remotes/origin/{branch}")
-        return f"origin/{branch}"
+        short, full = f"origin/{branch}", f"refs/remotes/origin/{branch}"
+        self._reach(*_FETCH, "origin", f"+{_HEADS}{branch}:{full}")
+        is_ambiguous = any(self._repository.resolve(f"refs/{kind}/{short}") for kind in ("heads", "tags"))
+        return full if is_ambiguous else short
 
-    def push(self, commit: str, branch: str) -> None:
-        """Make the branch on `origin` this commit, unless that would drop commits which are not fleet's."""
+    def require_replaceable(self, branch: str, by: str, *, committer: str | None = None) -> dict[str, str]:
+        """Refuse if putting `by` on the branch would drop commits that fleet did not push, for this committer if given.
+
+        Returns the branch's two refs on `origin`, as they were judged.
+        """
         head, pushed = _HEADS + branch, _PUSHED + branch
         there = self._refs(head, pushed)
         if tip := there.get(head):
             if not self._repository.has(tip):
                 self._reach(*_FETCH, "--refmap=", "origin", head)
-            is_own = tip == there.get(pushed) and self._committer(tip) == self._committer(commit)
-            if not (is_own or self._repository.is_ancestor(tip, commit)):
+            is_own = tip == there.get(pushed) and committer in (None, self._committer(tip))
+            if not (is_own or self._repository.is_ancestor(tip, by)):
                 raise FleetError(
                     f"The branch {branch} on origin is at {tip[:12]}, which fleet did not push for you, so nothing "
                     "was pushed. Merge, rename or delete that branch, then try again."
                 )
+        return there
+
+    def push(self, commit: str, branch: str) -> None:
+        """Make the branch on `origin` this commit, unless that would drop commits which are not fleet's."""
+        head, pushed = _HEADS + branch, _PUSHED + branch
+        there = self.require_replaceable(branch, commit, committer=self._committer(commit))
         leases = (f"--force-with-lease={ref}:{there.get(ref, '')}" for ref in (head, pushed))
         try:
             self._git(*_PUSH, *leases, "origin", f"{commit}:{head}", f"{commit}:{pushed}")
