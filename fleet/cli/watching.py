@@ -1,12 +1,17 @@
 """`status --watch`: the dashboard with its actions, or a status at each change."""
 
+import contextlib
 import os
+import re
+import select
 import subprocess
 import sys
+import termios
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from io import FileIO
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
@@ -14,11 +19,13 @@ from fleet.cli.arguments import fleet_argv
 from fleet.cli.terminal import can_ask
 from fleet.engine import control
 from fleet.engine.state import State
-from fleet.views.dashboard import Actions
+from fleet.views.dashboard import Actions, Question
 from fleet.views.status import Status
 from fleet.views.watch import Watch
 
-_REFRESH = 0.5  # seconds
+_REFRESH, _QUIET = 0.5, 0.1  # seconds
+_MAY_ASK = ("tell", "pick")  # the others are refused if they need a yes
+_QUESTION = re.compile(r"^(.*) \[y/N\] \Z", re.MULTILINE)
 
 
 def has_terminal() -> bool:
@@ -54,18 +61,52 @@ def changes(layout: Layout, show: Callable[[Status, State], None]) -> None:
         waiter.join(_REFRESH)
 
 
-def _run(layout: Layout, command: str, *arguments: str) -> str:
-    """Run a fleet command, and return what it said. It gets no --yes, so any new grants are refused."""
-    done = subprocess.run(
-        fleet_argv(command, layout.root, *arguments),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        start_new_session=True,  # closing the terminal must not cut it in half
-    )
-    if done.returncode:
-        raise FleetError(f"fleet {command}: {done.stderr.strip()}")
-    return (done.stderr + done.stdout).strip()
+def _run(layout: Layout, command: str, *arguments: str) -> str | Question:
+    """Run a fleet command, and return what it said or asks.
+
+    It never gets --yes. It asks on a terminal of its own, so a yes covers just what it would on the command line.
+    """
+    ours, theirs = os.openpty()
+    settings = termios.tcgetattr(theirs)
+    settings[3] &= ~termios.ECHO  # the answer is no part of what it says
+    termios.tcsetattr(theirs, termios.TCSANOW, settings)
+    terminal = open(ours, "r+b", buffering=0)  # noqa: SIM115 - it stays open while a question does
+    try:
+        process = subprocess.Popen(
+            fleet_argv(command, layout.root, "--", *arguments),
+            stdin=theirs if command in _MAY_ASK else subprocess.DEVNULL,
+            stdout=theirs,
+            stderr=theirs,
+            start_new_session=True,  # closing the user's terminal must not cut it in half
+        )
+    finally:
+        os.close(theirs)
+
+    def listen() -> str | Question:
+        said = _read_until_quiet(terminal)
+        if asked := _QUESTION.search(said):
+            return Question(asked[1], said[: asked.start()].strip(), answer)
+        terminal.close()
+        if process.wait():
+            raise FleetError(f"fleet {command}: {said.strip()}")
+        return said.strip()
+
+    def answer(yes: bool) -> str | Question:
+        terminal.write(b"y\n" if yes else b"n\n")
+        return listen()
+
+    return listen()
+
+
+def _read_until_quiet(terminal: FileIO) -> str:
+    """Return what a command prints until it ends, or waits at a question."""
+    said = b""
+    with contextlib.suppress(OSError):  # how Linux says that the other side has closed
+        while chunk := terminal.read(65536):
+            said += chunk
+            if said.endswith(b"[y/N] ") and not select.select([terminal], [], [], _QUIET)[0]:
+                break
+    return said.decode(errors="replace").replace("\r\n", "\n")
 
 
 def _attach(layout: Layout, id: str) -> None:

@@ -42,6 +42,11 @@ class WorkerShell:
         if step.worker not in self._workers:
             raise FleetError(f"{step.worker} is no longer in the plan, which alone says what its sandbox allows.")
         self._worker: Worker = self._workers[step.worker]
+        if not (backend(sandbox).confines or plan.in_worktrees):
+            raise FleetError(
+                "This fleet works in place with no sandbox, so nothing could keep a shell from changing your files or "
+                f"your repository. Its work is in {plan.workspace}, where a shell of your own has the same rights."
+            )
         self._workspace = Workspace(plan, Path(state.launch.git_dir) if state.launch.git_dir else None, sandbox)
         self._warnings: list[str] = []
 

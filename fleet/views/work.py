@@ -1,8 +1,8 @@
 """The work that an ID stands for, as the two commits to compare, and its diff."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
@@ -13,6 +13,9 @@ from fleet.repo.diffs import DIFF
 from fleet.repo.refs import Refs
 from fleet.views.merge import before_fixes
 from fleet.views.places import repository_of
+
+if TYPE_CHECKING:
+    from fleet.spec.plan import CommonFile
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}  # by the first character of a line of a hunk
 
@@ -34,6 +37,12 @@ def attempts_of(state: State, id: str) -> list[Step]:
     if started := [name for name in _members(state, id, "candidate") if state.worker(name).steps]:
         raise FleetError(f"{id} has no winner. Name one of its candidates: {some(started, 26)}")
     raise FleetError(f"{id} has not run, so it has no files of its own. It is {_standing(state, id)}.")
+
+
+def has_work(state: State, id: str) -> bool:
+    """Whether this worker, its winner or one of its items has work that a diff could show."""
+    steps = [step for name in (id, *_members(state, id, "worker")) for step in state.attempts_for(name)]
+    return any(step.commit for step in steps) if state.launch.in_worktrees else bool(steps and state.loop.iterations)
 
 
 class WorkDiff:
@@ -141,6 +150,8 @@ class WorkDiff:
 
     def _items(self, id: str, items: list[str]) -> Span:
         """Return the work of a `for_each`: that of each item, applied in dependency order."""
+        from fleet.repo.merges import pick_trees
+
         state, repository = self._state, self._repository
         order = TopologicalSorter({name: state.roster[name].depends_on for name in items}).static_order()
         latest = {name: step for name in items for step in state.attempts_for(name) if step.commit}
@@ -148,10 +159,12 @@ class WorkDiff:
         if not works:
             raise FleetError(f"No item of {id} has recorded a change to the repository. Its items: {some(items, 20)}")
         start = combined = str(works[0][1].pins.parent)
+        rules, is_stale = self._common_files(), False
         for name, step in works:
             if step.commit != step.pins.parent:
-                combined, conflicts = repository.cherry_pick(str(step.commit), combined)
-                if conflicts:
+                merge = pick_trees(repository, rules, str(step.commit), combined)
+                combined, is_stale = merge.tree, is_stale or bool(merge.stale)
+                if conflicts := merge.conflicts:
                     raise FleetError(
                         f"The work of {name} overlaps another item's in {some(conflicts)}, so they make no one patch. "
                         f"Leave out the ID to see the result, or name one item: {some(items, 20)}"
@@ -159,7 +172,16 @@ class WorkDiff:
         unfinished = [name for name in items if state.worker(name).status not in ("DONE", "NOT_NEEDED")]
         remarks = [f"These are not done, and any work of theirs is included: {some(unfinished, 20)}"] * bool(unfinished)
         remarks += ["This work is untrusted."] * any(state.roster[name].untrusted for name, _ in works)
+        remarks += ["The commands of `common_files` have not run on this. They have on the result."] * is_stale
         return Span(start, combined, tuple(remarks))
+
+    def _common_files(self) -> Sequence["CommonFile"]:
+        from fleet.lifecycle.load import load_plan
+
+        try:
+            return load_plan(self._layout, self._state).common_files
+        except FleetError:  # the work can be shown all the same, unless it overlaps
+            return ()
 
 
 def _members(state: State, id: str, role: str) -> list[str]:

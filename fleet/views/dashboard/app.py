@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from rich.terminal_theme import TerminalTheme
@@ -13,20 +15,23 @@ from textual.widgets import Footer, Static
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line, visible
+from fleet.engine.journal import Journal
 from fleet.engine.state import UNFINISHED
 from fleet.runner.job import JobFolder
 from fleet.views import candidates
 from fleet.views.approval import briefing, tokens_asked
-from fleet.views.dashboard import Actions, lines
-from fleet.views.dashboard.widgets import Confirm, LogTail, Roster
+from fleet.views.dashboard import Actions, Question, lines
+from fleet.views.dashboard.widgets import Confirm, LogTail, Pager, Roster, Tell
 from fleet.views.places import repository_of
 from fleet.views.status import Status
 from fleet.views.summary import advice
 from fleet.views.tree import TreeNode
 from fleet.views.watch import Watch
+from fleet.views.work import WorkDiff, has_work
 
 _REFRESH = 0.5  # seconds
 _ADVICE_SECONDS = 5
+_WIDE = 100  # columns, from which every key fits with room around it
 _THEME = Theme("fleet", "#72acf7", accent="#72acf7", foreground="#d9dde3", background="#14171c", panel="#1d222a")
 _COLOURS = [  # black, red, green, yellow, blue, magenta, cyan, white
     (20, 23, 28), (240, 106, 98), (92, 197, 138), (226, 176, 79),
@@ -37,10 +42,14 @@ _COLOURS = [  # black, red, green, yellow, blue, magenta, cyan, white
 class Dashboard(App[None]):
     ENABLE_COMMAND_PALETTE = False
     CSS = """
-    #heading, #next { padding: 0 1; background: $panel; }
+    #heading, #next, .bar { padding: 0 1; background: $panel; }
     LogTail { height: 1fr; padding: 0 0 0 1; scrollbar-size-vertical: 1; scrollbar-color: $foreground 25%; }
-    Confirm { align: center middle; }
-    Confirm > Vertical { width: 100; max-width: 95%; height: auto; padding: 0 1; border: round $warning; }
+    Pager { background: $background; }
+    Pager VerticalScroll { padding: 0 0 0 1; scrollbar-size-vertical: 1; scrollbar-color: $foreground 25%; }
+    Tell Input { margin: 1 0; }
+    Confirm, Tell { align: center middle; }
+    Confirm > Vertical, Tell > Vertical { width: 100; max-width: 95%;
+        height: auto; padding: 0 1; border: round $warning; }
     Confirm VerticalScroll { height: auto; max-height: 70vh; margin: 1 0; scrollbar-size-vertical: 1; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -51,6 +60,9 @@ class Dashboard(App[None]):
         Binding("pageup", "page(-1)", "log", key_display="PgUp"),
         Binding("pagedown", "page(1)", show=False),
         Binding("enter", "attach", "attach"),
+        Binding("d", "diff", "diff"),
+        Binding("t", "tell", "tell"),
+        Binding("w", "pick", "pick"),
         Binding("p", "pause", "pause"),
         Binding("p", "resume", "resume"),
         Binding("a", "approve", "approve"),
@@ -67,12 +79,13 @@ class Dashboard(App[None]):
         self._heading, self._next = Static(id="heading"), Static(id="next")
         self._above, self._title = Static(), Static()
         self.roster, self._tail = Roster(), LogTail()
+        self._keys = Footer()
         self._offered: set[str] = set()
         self._advised: tuple[object, list[str]] = None, []
         self._compared: tuple[TreeNode | None, str] = None, ""
 
     def compose(self) -> ComposeResult:
-        yield from (self._heading, self.roster, self._above, self._title, self._tail, self._next, Footer())
+        yield from (self._heading, self.roster, self._above, self._title, self._tail, self._next, self._keys)
 
     def on_mount(self) -> None:
         self.register_theme(_THEME)
@@ -105,9 +118,10 @@ class Dashboard(App[None]):
             steps = [Text("It has not been launched. Start it with `fleet run`, and it shows here.")]
         width, height = self.size
         loop = self._loop_lines(width, height)
-        steps = steps[:1] + steps[1:][-(height // 8) :]
+        steps = self._fitted(steps, width - 2, (height - len(loop)) // 2)
+        self._keys.compact = width < _WIDE
         self._heading.update(lines.heading(self.status, self._source.state, width - 2))
-        room = max(3, (height - 3 - len(loop) - len(steps)) * 3 // 5)
+        room = max(3, (height - 3 - len(loop) - self._height(steps, width - 2)) * 3 // 5)
         self.roster.show(lines.rows_of(self.status, self._source, room), room)
         _fill(self._above, loop)
         _fill(self._next, steps)
@@ -115,6 +129,22 @@ class Dashboard(App[None]):
         if (offered := self._available_actions()) != self._offered:
             self._offered = offered
             self.refresh_bindings()
+
+    def _fitted(self, steps: list[Text], width: int, room: int) -> list[Text]:
+        """Return the first of the next steps, and as many of the last as fit. A line counts any that are left out."""
+        if len(steps) < 3 or self._height(steps, width) <= room:
+            return steps
+        kept = 1
+        while self._height([steps[0], *steps[-kept - 1 :]], width) < room:
+            kept += 1
+        return [
+            steps[0],
+            Text(f"… and {len(steps) - 1 - kept} more, which `fleet status` shows", "dim"),
+            *steps[-kept:],
+        ]
+
+    def _height(self, texts: list[Text], width: int) -> int:
+        return sum(len(text.wrap(self.console, max(1, width))) for text in texts)
 
     def _loop_lines(self, width: int, height: int) -> list[Text]:
         if self.status.type == "iterative" and self.status.iterations:
@@ -146,7 +176,13 @@ class Dashboard(App[None]):
     def _available_actions(self) -> set[str]:
         status, row = self.status, self.roster.selected
         active = status.status in ("running", "paused", "interrupted")
+        state, worker = self._source.state, row.node.row if row and row.node else None
+        choice = state.choices.get(worker.parent or "") if worker and worker.role == "candidate" else None
+        has_lost = worker and choice and choice.winner not in (None, worker.id)
         offers = {
+            "diff": worker and has_work(state, worker.id),
+            "tell": worker and state.is_launched and worker.role != "list" and not has_lost,
+            "pick": worker and choice and worker.status == "DONE" and choice.winner != worker.id,
             "pause": status.status == "running" and not status.paused,
             "resume": active and (status.paused or status.status == "interrupted"),
             "kill_all": active,
@@ -157,7 +193,7 @@ class Dashboard(App[None]):
         return {"move", "page", *(action for action, offered in offers.items() if offered)}
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        mine = ("move", "page", "attach", "pause", "resume", "approve", "kill", "kill_all")
+        mine = ("move", "page", "attach", "diff", "tell", "pick", "pause", "resume", "approve", "kill", "kill_all")
         return action not in mine or action in self._available_actions()
 
     def action_move(self, by: int) -> None:
@@ -177,7 +213,30 @@ class Dashboard(App[None]):
         except SuspendNotSupported:
             failure = "This terminal cannot be handed over. Use `fleet attach`."
         if failure:
-            self._tell(failure, failed=True)
+            self._say(failure, failed=True)
+
+    def action_diff(self) -> None:
+        id, layout, width = self._selected_id, self._source.layout, self.size.width - 3
+
+        def read() -> Text:  # in a thread, and so with a state that no refresh changes
+            return lines.diff(WorkDiff(layout, Journal(layout.journal).state, id), width)
+
+        async def show() -> None:
+            try:
+                self.push_screen(Pager(f"The work of {id}", await asyncio.to_thread(read)))
+            except (FleetError, OSError) as error:
+                self._say(str(error), failed=True)
+
+        self.run_worker(show(), group="diff", exclusive=True)
+
+    def action_tell(self) -> None:
+        id = self._selected_id
+        self.push_screen(Tell(id), lambda text: self._act("tell", id, text) if text else None)
+
+    def action_pick(self) -> None:
+        id = self._selected_id
+        details = Text("Its work becomes the winner's, whatever the judge said, and the fleet goes on with it.")
+        self.push_screen(Confirm(f"Pick {id}?", details), lambda yes: self._act("pick", id) if yes else None)
 
     def action_pause(self) -> None:
         self._act("pause")
@@ -203,12 +262,12 @@ class Dashboard(App[None]):
             if yes and tokens_asked(source.state, id) == asked:
                 self._act("approve", id)
             elif yes:
-                self._tell(f"What {id} asks for has changed meanwhile, so it was not approved.", failed=True)
+                self._say(f"What {id} asks for has changed meanwhile, so it was not approved.", failed=True)
 
         try:
             self.push_screen(Confirm(f"Approve {id}?", briefing(source.layout, source.state, id)), answered)
         except FleetError as error:
-            self._tell(str(error), failed=True)
+            self._say(str(error), failed=True)
 
     @property
     def _selected_id(self) -> str:
@@ -216,15 +275,27 @@ class Dashboard(App[None]):
         return self.roster.selected.id
 
     def _act(self, *words: str) -> None:
-        async def act() -> None:
+        self._follow(partial(self._actions.run, *words))
+
+    def _follow(self, command: Callable[[], str | Question], *, declined: bool = False) -> None:
+        """Let a command run in the background, and show what it then says or asks."""
+
+        async def follow() -> None:
             try:
-                self._tell(await asyncio.to_thread(self._actions.run, *words))
-            except FleetError as error:
-                self._tell(str(error), failed=True)
+                reply = await asyncio.to_thread(command)
+            except (FleetError, OSError) as error:
+                return self._say("Nothing was done." if declined else str(error), failed=not declined)
+            if isinstance(reply, str):
+                return self._say(reply)
+            while len(self.screen_stack) > 1:  # a `y` that is typed there must not answer this
+                await asyncio.sleep(_REFRESH)
+            question = Confirm(visible(reply.text), Text(visible(reply.details)))
+            self.push_screen(question, lambda yes: self._follow(partial(reply.answer, bool(yes)), declined=not yes))
+            return None
 
-        self.run_worker(act())
+        self.run_worker(follow())
 
-    def _tell(self, words: str, *, failed: bool = False) -> None:
+    def _say(self, words: str, *, failed: bool = False) -> None:
         self.notify(
             visible(words), severity="error" if failed else "information", timeout=15 if failed else 4, markup=False
         )

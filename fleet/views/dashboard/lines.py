@@ -1,5 +1,6 @@
 """What the dashboard shows, as Rich `Text`, in which no one's words are read as markup."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,11 +15,13 @@ from fleet.views.status import Status, count_keeps, counted, progress_of, time_o
 from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of, total_of
 from fleet.views.tree import URGENCY, TreeNode, by_urgency, tree_of, walk, word_for
 from fleet.views.watch import Watch
+from fleet.views.work import WorkDiff
 
 _MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○"}  # else "-"
 _LOG_STYLES = {"tool": "cyan", "error": "red", "refused": "red", "say": "", "fleet": ""}  # the rest is dim
 _POINTS = {"baseline": "●", "keep": "●", "discard": "∘"}
 _LABEL = " untrusted"
+_DIFF_LINES, _DIFF_COLUMNS = 2000, 500
 
 
 class Row(NamedTuple):
@@ -142,6 +145,23 @@ def row_line(row: Row, names: int, statuses: int, width: int) -> Text:
     line.truncate(width - 1, overflow="ellipsis")
     line.truncate(width, pad=True)
     return line
+
+
+def diff(work: WorkDiff, width: int) -> Text:
+    """Return a diff with its list of files. Of a long one, only the start is shown."""
+    parts = (
+        ((remark, "yellow") for remark in work.remarks),
+        ((line, "") for line in work.stat(width)),
+        [("", "")],
+        work.readable(),
+    )
+    shown = list(itertools.islice(itertools.chain(*parts), _DIFF_LINES + 1))
+    is_cut = len(shown) > _DIFF_LINES or any(len(line) > _DIFF_COLUMNS for line, _ in shown)
+    notice = [("This diff is cut short. `fleet diff` prints all of it.", "yellow")] * is_cut
+    return Text("\n").join(
+        Text(visible(line[:_DIFF_COLUMNS]) + "…" * (len(line) > _DIFF_COLUMNS), style)
+        for line, style in (*notice, *shown, *notice)
+    )
 
 
 def rule(title: Text, width: int) -> Text:

@@ -1,4 +1,4 @@
-"""The dashboard's parts: the list of workers, a worker's log, and the question before an action."""
+"""The dashboard's parts: the list of workers, a worker's log, and the screens that open over them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
 from fleet.base.files import stamp
 from fleet.runner import log
@@ -119,3 +119,40 @@ class Confirm(ModalScreen[bool]):
             yield Static(Text(self._question, "bold"))
             yield VerticalScroll(Static(self._details))
             yield Static(Text.assemble(("y", "bold cyan"), " yes   ", ("n", "bold cyan"), " no"))
+
+
+class Tell(ModalScreen[str]):
+    """The line in which the user writes a message to a worker."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss('')")]
+
+    def __init__(self, id: str) -> None:
+        super().__init__()
+        self._worker = id
+
+    def compose(self) -> ComposeResult:
+        with Vertical():
+            yield Static(Text(f"Tell {self._worker}", "bold"))
+            yield Static("It goes on from its own files with your message, and is paid for that.")
+            yield Input()
+            yield Static(Text.assemble(("enter", "bold cyan"), " send   ", ("esc", "bold cyan"), " cancel"))
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip())
+
+
+class Pager(ModalScreen[None]):
+    """A long text, such as a diff, on the whole screen."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,d", "dismiss")]
+
+    def __init__(self, title: str, text: Text) -> None:
+        super().__init__()
+        self._title, self._text = title, text
+
+    def compose(self) -> ComposeResult:
+        yield Static(Text(self._title, "bold"), classes="bar")
+        yield VerticalScroll(Static(self._text))
+        yield Static(
+            Text.assemble(("↑↓ PgUp PgDn", "bold cyan"), " scroll   ", ("q", "bold cyan"), " back"), classes="bar"
+        )
