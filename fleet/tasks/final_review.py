@@ -149,7 +149,8 @@ class _FinalReview:
         used = at.revisions if at.epoch == run.state.epoch else int(is_new_fix)
         if verdict.outcome in NEEDS_A_PERSON:
             if not run.state.has_note_since(self._round(None).path):
-                raise paused(f"in the final review, {verdict.reason}. Answer with `fleet resume --note`")
+                answer = f"`fleet resume --note`, or a `fleet tell` to {self._fixer.id}"
+                raise paused(f"in the final review, {verdict.reason}. Answer with {answer}")
         elif verdict.outcome == "failed" or used >= self._crew.revisions:
             return self.failed(f"{verdict.reason}, after {count(used, 'revision')}" if used else verdict.reason)
         else:

@@ -53,7 +53,9 @@ async def work(scope: Scope, worker: Worker, fingerprints: Fingerprints) -> Resu
             return Result("FAILED", f"it could not be reviewed: {verdict.reason}")
         needs_a_person = verdict.outcome in NEEDS_A_PERSON
         if needs_a_person and not run.state.has_note_since(done.step.key):
-            return wait_for_an_answer(run, worker, f"{verdict.reason}. Answer with `fleet resume --note`")
+            return wait_for_an_answer(
+                run, worker, f"{verdict.reason}. Answer with `fleet tell` or `fleet resume --note`"
+            )
         run.record(Judged(done.step.key, done.step.checks, verdict.reason, is_answered=needs_a_person))
         return None
 

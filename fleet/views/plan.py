@@ -92,7 +92,7 @@ def _cost(plan: Plan) -> Iterator[str]:
     if agents and any(worker.listing and not worker.listing.checklist for worker in plan.nodes):
         yield "  It counts each list as full, with `max` items."
     if agents and any(worker.role in ("reviewer", "judge") for worker in plan.workers.values()):
-        yield "  It leaves out what follows `resume --note` or `pick`: your answer starts a new run."
+        yield "  It leaves out what follows `tell`, `resume --note` or `pick`: your answer starts a new run."
     if any(TYPES[worker.type].public_network for worker in agents):
         yield "  Fees for web searches may come on top."
     if plan.resolver and plan.resolver.provider != "command" and any(w.branch for w in plan.workers.values()):
