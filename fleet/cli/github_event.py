@@ -10,7 +10,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.cli.arguments import Root, Yes, find, launched
+from fleet.cli.arguments import Root, Yes, find
 from fleet.cli.terminal import require_yes, say
 from fleet.engine import control
 from fleet.engine.journal import Journal
@@ -33,7 +33,7 @@ def github_event(
 ) -> None:
     """For GitHub Actions: resolve an issue that was labelled fleet:approved, and open a pull request.
 
-    Any other event starts nothing, and exits 2. Example: fleet github-event .github/fleet --yes
+    Any other event starts nothing, and exits 2. Example: fleet github-event .github/issues --yes
     """
     from fleet.cli.pull_request import Publisher
     from fleet.cli.starting import Options, Proposal
@@ -124,15 +124,20 @@ def _resolve(
 
     published = publisher.ship(ShipOptions(yes=yes), event=issue)
     shipment, pull = published.shipment, published.pull
-    lines = list(describe(shipment, layout, launched(layout)))
+    report = gather(layout)
+    failures = [f"{row.id} failed: {row.reason}" for row in report.status.workers if row.status == "FAILED"]
+    messages = [f"The final message of {each.title}:\n\n{each.text}" for each in report.messages]
+    lines = list(describe(shipment, layout, report.state))
     say([*lines, *published.lines()])
-    if pull:
-        unfinished = " It is a draft, since the work is incomplete or not approved." if shipment.incomplete else ""
-        tell(f"Fleet's work on this issue is in #{pull.number}.{unfinished}", shipment.incomplete or "")
+    if pull and shipment.incomplete:
+        own_words = f"Fleet's work is in #{pull.number}. It is a draft, since it is incomplete or not approved."
+        tell(own_words, "\n".join([shipment.incomplete, *failures]))
+    elif pull:
+        tell(f"Fleet's work is in #{pull.number}.", "")
+    elif shipment.exit_code:
+        tell("Fleet could not resolve this issue.", "\n\n".join(["\n".join([*lines, *failures]), *messages]))
     else:
-        messages = [f"The final message of {each.title}:\n\n{each.text}" for each in gather(layout).messages]
-        own_words = "Fleet could not resolve this issue." if shipment.exit_code else "Fleet changed nothing."
-        tell(own_words, "\n\n".join(["\n".join(lines), *messages] if shipment.exit_code else messages))
+        tell("Fleet changed nothing.", "\n\n".join(messages))
     return shipment.exit_code or code
 
 

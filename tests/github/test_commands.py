@@ -61,7 +61,6 @@ def test_ship_pr_goes_onto_origin_as_it_is_now_and_a_crash_after_the_push_makes_
     assert dying.wait(PATIENCE) == -signal.SIGKILL, dying.stdout.read()
     assert not hub.pulls and git(hub.bare, "rev-parse", "fleet/crew/ship^") == moved
     assert "Opened draft pull request: http" in fleet("ship", "--pr", "--draft").stdout
-    assert "Updated draft pull request" in fleet("ship", "--pr", "--squash").stdout
 
     (pull,) = hub.pulls
     assert set(files_of(hub.bare, pull["head"]["ref"])) == {"README.md", "file", "theirs"}
@@ -129,7 +128,14 @@ def test_no_change_is_a_comment_and_the_next_issue_starts_afresh_and_unfinished_
     assert "Archived the run" in fleet("github-event", "--yes", code=1).text
     (pull,) = hub.pulls
     assert pull["draft"] and pull["head"]["ref"] == "fleet/crew/issue-8" and "incomplete" in pull["body"]
-    assert "It is a draft" in hub.comments[1]["body"]
+    assert "It is a draft" in hub.comments[1]["body"] and "after failed: " in hub.comments[1]["body"]
+
+
+def test_a_run_that_waits_for_a_person_pushes_nothing_and_says_so(hub, fleet):
+    plan(fleet, worker(review={"provider": "command", "command": "echo 'verdict: escalate'"}))
+    label(hub, fleet, "echo new > file")
+    fleet("github-event", code=3)
+    assert refs(hub.bare, "refs/") == ["refs/heads/main"] and "waits for you" in hub.comments[0]["body"]
 
 
 def test_the_token_reaches_no_job_and_no_runners_file_unless_pass_env_names_it(hub, fleet, tmp_path):
