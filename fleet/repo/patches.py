@@ -5,21 +5,27 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from fleet.base.errors import FleetError
+from fleet.base.text import some
 from fleet.repo.repository import Repository
+from fleet.repo.screening import FILE_LIMIT
+from fleet.runner.secrets import MARK
 from fleet.spec.globs import alternatives
 
 
 def recording(commit: str, glob: str, patch: Path) -> str:
     """Return a shell command, for the top of a checkout, that writes to `patch` how these files have changed."""
-    options = ("-p", "--cached", "--binary", "--no-renames", "--ignore-submodules", f"--output={patch}")
+    options = ("-p", "--cached", "--text", "--no-renames", "--ignore-submodules", f"--output={patch}")
     paths = (f":(glob){simple}" for simple in alternatives(glob))
     return f"git add -A && {shlex.join(['git', 'diff-index', *options, commit, '--', *paths])}"
 
 
-def apply(repository: Repository, tree: str, patch: Path, is_kept: Callable[[str], bool]) -> str:
-    """Return the tree with a patch's changes to the files that `is_kept` accepts. Raises GitError."""
-    if not patch.stat().st_size:
+def apply(repository: Repository, base: str, tree: str, patch: Path, is_kept: Callable[[str], bool]) -> str:
+    """Return the tree with a patch's changes to the files that `is_kept` accepts. Raises FleetError."""
+    if not (size := patch.stat().st_size):
         return tree
+    if size > FILE_LIMIT:
+        raise FleetError(f"they are larger than {FILE_LIMIT // 10**6} MB")
     with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder, patch.open("rb") as text:
         env = {"GIT_INDEX_FILE": f"{folder}/index"}
         repository.git("read-tree", tree, env=env)
@@ -27,4 +33,11 @@ def apply(repository: Repository, tree: str, patch: Path, is_kept: Callable[[str
         patched = repository.git("write-tree", env=env).text
     submodules = {*repository.submodules(tree), *repository.submodules(patched)}
     changed = (change.path for change in repository.changes(tree, patched))
-    return repository.restore(tree, patched, [path for path in changed if is_kept(path) and path not in submodules])
+    kept = [path for path in changed if is_kept(path) and path not in submodules]
+    if filtered := sorted({*repository.filtered_files(base), *repository.filtered_files(tree)}.intersection(kept)):
+        raise FleetError(f"git stores {some(filtered)} through a filter, which fleet does not run")
+    for path in kept:  # the runner redacts the patch, which is why even a binary file goes as text
+        before, after = ((repository.read(each, path) or b"").count(MARK) for each in (tree, patched))
+        if after > before:
+            raise FleetError(f"{path} would hold a pass_env value. If that is no secret, give it in `env`")
+    return repository.restore(tree, patched, kept)

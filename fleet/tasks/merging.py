@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from fleet.base.digest import digest
+from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.text import some
 from fleet.engine.events import Memo, Pins
@@ -14,7 +15,6 @@ from fleet.engine.request import JobRequest
 from fleet.engine.run import Run
 from fleet.engine.setup import SetupFailed, setup_cache_for
 from fleet.repo import patches
-from fleet.repo.git import GitError
 from fleet.repo.merges import Conflict, Stale, Tip, TreeMerge, merge_commit, merge_trees
 from fleet.repo.messages import message
 from fleet.spec.common_files import rule_for
@@ -49,7 +49,7 @@ async def regenerate(run: Run, commit: str, stale: Stale) -> TreeMerge:
         if made.failure:
             return made._replace(stale=stale)
         if (tree := made.tree) != await asyncio.to_thread(repository.tree, commit):
-            commit = await asyncio.to_thread(merge_commit, repository, tree, [commit], _message(run, {rule}))
+            commit = await asyncio.to_thread(merge_commit, repository, tree, [commit], _message(run, frozenset([rule])))
     return TreeMerge(tree, [])
 
 
@@ -68,7 +68,7 @@ async def finish(run: Run, tip: Tip, names: Sequence[str]) -> str:
     return await asyncio.to_thread(merge_commit, repository, made.tree, [tip.commit], _message(run, tip.stale))
 
 
-def _message(run: Run, stale: Stale | set[CommonFile]) -> str:
+def _message(run: Run, stale: Stale) -> str:
     rules = [rule for rule in run.plan.common_files if rule in stale]
     commands = dict.fromkeys(f"Made by `{as_written(rule.command)}`." for rule in rules if rule.command)
     return message(f"Regenerate {some([rule.glob for rule in rules], 3)}", "\n".join(commands), {})
@@ -86,8 +86,11 @@ async def _run_once(run: Run, key: str, rule: CommonFile, commit: str, tree: str
     repository, rules = run.git.repository, run.plan.common_files
     subject = f"`{as_written(rule.command)}`, which makes {rule.glob} again,"
 
+    def is_its_file(path: str) -> bool:
+        return rule_for(rules, path) == rule
+
     def failed(why: str, output: str = "") -> TreeMerge:
-        paths = [path for path in repository.files(tree) if rule_for(rules, path) == rule]
+        paths = list(filter(is_its_file, repository.files(tree)))
         return TreeMerge(repository.hold(tree), paths or [rule.glob], failure=why, output=output)
 
     if (made := run.state.memos.get(key)) and await asyncio.to_thread(repository.has, made):
@@ -106,8 +109,8 @@ async def _run_once(run: Run, key: str, rule: CommonFile, commit: str, tree: str
         if n > 1 and ran.step and ran.step.launch is run.state.launch:
             return await asyncio.to_thread(failed, f"{subject} left no record of its changes")
     try:
-        made = await asyncio.to_thread(patches.apply, repository, tree, patch, lambda p: rule_for(rules, p) == rule)
-    except GitError as error:
+        made = await asyncio.to_thread(patches.apply, repository, run.git.base, tree, patch, is_its_file)
+    except FleetError as error:
         return await asyncio.to_thread(failed, f"{subject} made changes that cannot be committed: {error}")
     run.record(Memo(key, await asyncio.to_thread(repository.hold, made)))
     await asyncio.to_thread(remove, patch.parent)

@@ -11,7 +11,7 @@ from fleet.repo.repository import Repository
 from fleet.spec.load import load
 from fleet.views.merge import merge_plan
 from tests.support.fake_host import FAILS, Crash
-from tests.support.git import commit, files_of, git
+from tests.support.git import commit, files_of, git, write
 
 RESULT = "fleet/crew/result"
 RULES = {"notes": "union", "lock": {"command": "ls *.dep > lock; echo stray > stray"}}
@@ -146,3 +146,20 @@ def test_a_round_of_the_review_loop_merges_by_the_rules(fake, repo):
     act = lambda job: "verdict: lgtm" if job.title == "review" else works(job)  # noqa: E731
     assert plan(fake, repo, *workers, act=act, type="iterative").run().status == "completed"
     assert landed(repo, "lock") == ["a.dep", "b.dep"]
+
+
+def test_a_command_may_add_and_delete_files_of_its_glob_binary_ones_too(fake, repo):
+    def generates(job):
+        if job.title in "ab":
+            write(job.cwd, {f"made/{job.title}": job.title})
+        return works(job) if job.title == "regenerate" else None
+
+    rules = {"made/": {"command": r"rm made/a; printf 'x\0y' > made/both"}}
+    plan(fake, repo, *map(editor, "ab"), rules=rules, act=generates).run()
+    assert files_of(repo, RESULT) == {"notes": "start", "made/b": "b", "made/both": "x\0y"}
+
+
+def test_a_command_may_not_write_a_file_that_needs_a_filter(fake, repo):
+    commit(repo, {".gitattributes": "*.key filter=git-crypt\n", "lock.key": "encrypted"})
+    plan(fake, repo, *map(editor, "ab"), rules={"notes": "union", "lock*": {"command": "echo plain > lock.key"}}).run()
+    assert "through a filter" in fake.state.left_out["b"] and landed(repo, "lock.key") == ["encrypted"]
