@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.errors import FleetError
+from fleet.base.files import after_move
 from fleet.base.layout import Layout
 from fleet.engine.jobs import job_variables
 from fleet.engine.request import JobRequest
@@ -76,12 +77,15 @@ class WorkerShell:
         except (OSError, ValueError):
             raise FleetError(f"The record of the latest job of {worker.id}, {layout.job(step.key)}, is gone.") from None
 
+        then, now = Path(job.rights.home).parent, layout.job(step.key)  # they differ if the fleet has moved
+        hidden = {path for each in map(Path, job.rights.hidden) for path in (each, after_move(each, then, now))}
+
         def is_attached(path: str) -> bool:
             return layout.attached in Path(os.path.realpath(path)).parents
 
         return replace(
             request,
-            hide=tuple(Path(path) for path in job.rights.hidden if Path(path) != layout.workers),
+            hide=tuple(hidden - {layout.workers}),
             read=tuple(Path(mount.source) for mount in job.rights.mounts if is_attached(mount.source)),
             default_env={name: value for name, value in job.env.items() if os.path.isabs(value) and is_attached(value)},
         )

@@ -13,7 +13,9 @@ import termios
 import threading
 import tty
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 
+from fleet.base.disk import lacks_room
 from fleet.sandbox.rights import Connection, Program, Rights, Sandbox
 from fleet.sandbox.spawn import EXEC, Descriptors, shell_command
 from fleet.sandbox.toolchains import PYTHON
@@ -75,7 +77,8 @@ def run_attached(
             process.wait()
             raise
         for relay in relays:
-            relay.join()
+            if (error := relay.result()) and lacks_room(error):  # its exit code must not vouch for lost output
+                raise error
     return code
 
 
@@ -98,17 +101,24 @@ def _as_a_window_onto(terminal: int) -> Iterator[None]:
             termios.tcsetattr(_STDIN, termios.TCSAFLUSH, settings)  # unread input was meant for the sandbox
 
 
-def _relay(source: int, target: int, close: int) -> threading.Thread:
-    """Start copying until either side ends, and then close the sandbox's side, so that its program learns of that."""
+def _relay(source: int, target: int, close: int) -> Future[OSError | None]:
+    """Start copying until either side ends, and then close the sandbox's side, so that its program learns of that.
+
+    The future's result is the error that ended it, if one did.
+    """
+    ended: Future[OSError | None] = Future()
 
     def copy() -> None:
-        with contextlib.suppress(OSError):
+        failure = None
+        try:
             while select.select([source], [], []) and (data := os.read(source, _CHUNK)):
                 while data:
-                    select.select([], [target], [])  # the caller's descriptors may not block
+                    select.select([], [target], [])  # the caller's descriptors may be non-blocking
                     data = data[os.write(target, data) :]
+        except OSError as error:
+            failure = error
         os.close(close)
+        ended.set_result(failure)
 
-    thread = threading.Thread(target=copy, name="relay", daemon=True)
-    thread.start()
-    return thread
+    threading.Thread(target=copy, name="relay", daemon=True).start()
+    return ended

@@ -91,6 +91,17 @@ def test_a_loops_builder_shows_its_latest_round(make_fleet, top, keys):
     assert "has not decided 3" in fleet("diff", "3", code=2).stderr
 
 
+def test_items_that_share_a_file_make_one_patch_of_what_has_ended(fleet, top):
+    work = f"echo $FLEET_ITEM >> README.md; test $FLEET_ITEM != z || {{ {fleet.hold('z')}; }}"
+    part = scripted("part", work, for_each=["x", "y", "z"], target_files=["{item}"])
+    config = {"common_files": {"README.md": "union"}, "max_concurrent": 1}
+    fleet.plan(part, repo=str(top), type="worktree", config=config, signals=True).launch()
+    fleet.await_signal("z")
+    assert files_of(top, applied(fleet, top, "part")) == {"README.md": "hello\nx\ny"}
+    assert "it is RUNNING" in fleet("diff", "part-z", code=2).stderr
+    assert "no result yet" in fleet("diff", code=2).stderr
+
+
 def test_a_fleet_that_keeps_no_commits_says_so(fleet):
     fleet.plan(scripted("a", "touch made")).run()
     assert "keeps no commits" in fleet("diff", "a", code=2).stderr

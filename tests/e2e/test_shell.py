@@ -14,6 +14,7 @@ import pytest
 from fleet.base.files import walk
 from tests.support.fleets import scripted, until
 from tests.support.git import make_repository, write
+from tests.support.journals import Written
 from tests.support.loops import research
 from tests.support.web import web_server
 
@@ -85,6 +86,13 @@ def test_in_place_with_no_sandbox_it_is_refused(fleet):
     assert "in place with no sandbox" in sh(fleet, "w", "touch new", code=2).stderr
 
 
+def test_on_a_cluster_it_is_refused(fleet):
+    written = Written(fleet.root, ["w"])
+    written.add(written.journal.state.launch._replace(cluster="127.0.0.1:6379"))
+    written.start("w")
+    assert "ran on a Ray cluster" in fleet("shell", "w", code=2).stderr
+
+
 def test_an_experiments_shell_cannot_read_the_holdout(fleet):
     files = {"program.md": "Raise it.\n", "model.sh": "echo 1\n", "unseen.sh": "echo 7\n"}
     problem = {"eval_command": "sh model.sh", "mutable_files": "model.sh", "holdout_command": "sh unseen.sh"}
@@ -101,6 +109,12 @@ def test_input_reaches_a_command_which_cannot_write_the_file_behind_it(fleet):
     assert (fleet.home / "input").read_text() == "x" * 200_000
 
 
+def test_output_that_cannot_be_saved_is_no_success(fleet):
+    fleet.plan(scripted("w", "true")).run()
+    with open("/dev/full", "w") as full:
+        assert fleet.spawn("shell", "w", "--", "echo", "lost", stdout=full, stderr=subprocess.DEVNULL).wait() == 2
+
+
 @pytest.mark.parametrize("options", [[], ["--no-sandbox"]])
 def test_killed_it_leaves_no_file_and_no_process(fleet, top, options):
     fleet.plan(scripted("w", "true"), signals=True, repo=str(top)).run(*options)
@@ -114,9 +128,8 @@ def test_killed_it_leaves_no_file_and_no_process(fleet, top, options):
     assert everything(fleet.root) == before
 
 
-@SANDBOXES
-def test_a_shell_has_a_terminal_of_its_own(fleet, sandbox):
-    fleet.env |= {"FLEET_SANDBOX": sandbox, "SHELL": "/no/such/shell", "TERM": "vt100"}
+def test_a_shell_has_a_terminal_of_its_own(fleet):
+    fleet.env |= {"SHELL": "/no/such/shell", "TERM": "vt100"}
     fleet.plan(scripted("w", "true")).run()
     user, terminal = pty.openpty()
     settings, screen = termios.tcgetattr(terminal), bytearray()

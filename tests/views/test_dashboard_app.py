@@ -83,6 +83,18 @@ async def test_keys_act_only_where_they_apply_and_after_a_yes(tmp_path):
 
 
 @in_a_loop
+async def test_a_message_is_sent_on_enter_and_its_letters_are_no_keys(tmp_path):
+    fleet, asked = Written(tmp_path, ["a"]), []
+    fleet.finish(fleet.start("a"))
+    async with dashboard(fleet.layout, asked).run_test(size=(80, 24)) as pilot:
+        assert "Tell a" in await screen(pilot, "t")
+        await screen(pilot, "x", "escape")
+        await screen(pilot, "t", "enter")
+        await screen(pilot, "t", *"qKyd", "enter")
+    assert asked == [("tell", "a", "qKyd")]
+
+
+@in_a_loop
 async def test_approval_shows_what_it_covers_and_covers_only_that(tmp_path):
     workers = [scripted("web", "true", type="research"), scripted("fix", "true", depends_on=["web"], task="Mend it.")]
     (tmp_path / "fleet.json").write_text(json.dumps({"workers": workers, "config": {"allow_ports": [5432]}}))
