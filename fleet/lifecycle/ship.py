@@ -136,7 +136,7 @@ class ShipCommits:
 
     def _describe(self, commit: CommitInfo) -> Description:
         """Describe a commit. A loop's own hold a verdict, so theirs come from the attempts that did the work."""
-        own = Description.of(commit)
+        own = self._titled(commit)
         if "Fleet-Iteration" not in commit.trailers:
             return self._labelled(own, [commit.trailers.get("Fleet-Worker", "")])
         attempts = list(self._attempts(int(commit.trailers["Fleet-Iteration"])))
@@ -156,7 +156,15 @@ class ShipCommits:
         last = {step.worker: step for step in self._state.loop.steps.get(n, ()) if step.worker}
         for step in last.values():
             if step.commit and step.commit != step.pins.parent and self._repository.has(step.commit):
-                yield Description.of(self._info(step.commit))
+                yield self._titled(self._info(step.commit))
+
+    def _titled(self, commit: CommitInfo) -> Description:
+        """Describe a worker's commit. That of a program with no task and no output is titled by its files."""
+        description = Description.of(commit)
+        if commit.subject != f"Work of {commit.trailers.get('Fleet-Worker')}":
+            return description
+        paths = [change.path for change in self._repository.changes(commit.parents[0], commit.commit)]
+        return description._replace(subject=f"Change {some(paths, 3, 40)}")
 
     def _labelled(self, description: Description, workers: list[str]) -> Description:
         label = next((self._labels[id] for id in workers if id in self._labels), None)

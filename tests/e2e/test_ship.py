@@ -49,3 +49,4 @@ def test_a_ship_whose_supervisor_dies_goes_on_with_the_gate_that_it_had_started(
     assert first.wait() == 1 and fleet.status()["status"] == "completed"
     fleet.release("gating")
     assert "It passes the gate" in fleet("ship").stdout and len(fleet.signalled("gating")) == 1
+    assert git(top, "log", "--format=%s", f"main..{SHIP}") == "Change a"  # the worker had no task, and said nothing
