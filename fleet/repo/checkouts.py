@@ -17,7 +17,7 @@ from fleet.repo import in_place, setup_cache
 from fleet.repo.copies import Copier, make_folders
 from fleet.repo.filters import Filters
 from fleet.repo.git import NO_USER_CONFIG, Git
-from fleet.repo.gitdirs import commit_subjects, pointer
+from fleet.repo.gitdirs import commit_messages, pointer
 from fleet.repo.manifest import Manifest, scan, stamps, take_snapshot
 from fleet.repo.messages import message
 from fleet.repo.paths import Paths, is_cache
@@ -162,9 +162,9 @@ class Checkouts:
         make_ignored(self._layout.private)
         return in_place.snapshot(self._snapshots, self._filters(request.parent), request, scratch)
 
-    def subjects(self, checkout: Checkout) -> list[str]:
-        """Return the subjects of the commits that the agent made and kept, oldest first. They are untrusted."""
-        return commit_subjects(checkout.scratch / "git")
+    def messages(self, checkout: Checkout) -> list[str]:
+        """Return the messages of the commits that the agent made and kept, oldest first. They are untrusted."""
+        return commit_messages(checkout.scratch / "git")
 
     @os_errors_explained()
     def discard(self, checkout: Checkout) -> None:

@@ -12,6 +12,7 @@ from fleet.base.files import read_text, remove
 from fleet.base.text import one_line
 from fleet.repo.paths import CACHES, Paths
 from fleet.repo.repository import Repository
+from fleet.runner.commit_bodies import saved_bodies
 from fleet.sandbox.rights import Mount
 
 _INSIDE = "/fleet-git"  # where a sandbox sees these folders
@@ -124,17 +125,18 @@ def _object_folders(objects: Path) -> list[Path]:
     return folders
 
 
-def commit_subjects(git_dir: Path) -> list[str]:
-    """Return the subjects of the commits that an agent made and did not amend or reset away, oldest first.
+def commit_messages(git_dir: Path) -> list[str]:
+    """Return the messages of the commits that an agent made and did not amend or reset away, oldest first.
 
     The reflog is read as plain text, since no git may run on a folder that the agent wrote.
     """
     logs = git_dir / "logs"
     reflog = None if logs.is_symlink() else read_text(logs / "HEAD", 100_000, tail=True)
     history: dict[str, list[str]] = {}
-    head = ""
+    head, bodies = "", saved_bodies(git_dir)
     for before, head, kind, subject in _REFLOG_ENTRY.findall(reflog or ""):
         earlier = history.get(before, [])
         if subject:
-            history[head] = [*(earlier[:-1] if kind == "amend" else earlier), one_line(subject)]
+            text = f"{one_line(subject)}\n\n{bodies.get(head, '')}".rstrip("\n")
+            history[head] = [*(earlier[:-1] if kind == "amend" else earlier), text]
     return history.get(head, [])

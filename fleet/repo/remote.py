@@ -64,7 +64,7 @@ class RemoteSnapshot(NamedTuple):
 
     tree: str | None = None
     nested: tuple[str, ...] = ()
-    subjects: tuple[str, ...] = ()
+    subjects: tuple[str, ...] = ()  # of the agent's own commits, each with any body
     failure: str | None = None  # why there is no tree
     withheld: Mapping[str, str] = {}
 
@@ -128,7 +128,7 @@ class RemoteCheckouts(Checkouts):
             raise UnsafeWork(tree, returned.nested, returned.withheld)
         return tree
 
-    def subjects(self, checkout: Checkout) -> list[str]:
+    def messages(self, checkout: Checkout) -> list[str]:
         return list(RemoteSnapshot.load(checkout.scratch).subjects)
 
 
@@ -192,7 +192,7 @@ class NodeCheckout(Checkouts):
         if result.tree and result.tree != self._repository.tree(start):
             commit = self._repository.commit(result.tree, [start], "Carry a tree\n", int(time.time()))
             bundles.pack(self._repository, commit, [start], bundle)
-        return result._replace(subjects=tuple(self.subjects(self._checkout)))
+        return result._replace(subjects=tuple(self.messages(self._checkout)))
 
     def _files_to_copy(self) -> list[str]:
         return self._remote.copied

@@ -15,6 +15,7 @@ from fleet.base import disk, locks
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, walk
 from fleet.base.text import one_line
+from fleet.runner.commit_bodies import save_bodies
 from fleet.runner.job import End, Job, JobFolder
 from fleet.runner.prepare import PreparedJob, prepare, take_over_home
 from fleet.runner.secrets import Secrets
@@ -55,6 +56,7 @@ def make_safe(job: Job, folder: JobFolder, prepared: PreparedJob | None) -> Clea
         for path in found:
             redact_file(path, private)
         _redact_subjects(folder.path / "git", private)
+        save_bodies(folder.path / "git", private)
     return CleanupReport(removed, tuple(secrets.redact_text(str(path.relative_to(watched))) for path in found))
 
 

@@ -238,7 +238,7 @@ class _Landing:
     async def _offer_resolved(self, branch: Branch, resolution: resolver.Resolution) -> bool:
         """Offer a branch as the resolver mended it. Returns whether it landed."""
         name = branch.worker.id
-        if commit := await asyncio.to_thread(resolver.replay, self._run, resolution, branch, self.tip):
+        if commit := await resolver.replay(self._run, resolution, branch, self.tip):
             await self._offer([branch._replace(commit=commit)], RUNS_TO_REJECT)
         if landed := name not in self.left_out:
             self._resolver_files[name] = resolution.files

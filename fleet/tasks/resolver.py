@@ -76,17 +76,20 @@ def earlier_resolution(scope: Scope, branch: Branch) -> Resolution | None:
     return Resolution(**stored) if stored else None
 
 
-def replay(run: Run, resolution: Resolution, branch: Branch, tip: str) -> str | None:
+async def replay(run: Run, resolution: Resolution, branch: Branch, tip: str) -> str | None:
     """Return the resolution as a merge into `tip`; None if it no longer fits.
 
     The work that it was first merged into may have been redone or left out since, and must not come back with it.
     """
     assert branch.commit
     repository = run.git.repository
-    merge = pick_trees(repository, run.plan.common_files, resolution.commit, tip)
-    if merge.conflicts or merge.stale:
+    merge = await asyncio.to_thread(pick_trees, repository, run.plan.common_files, resolution.commit, tip)
+    if merge.stale and not merge.conflicts:
+        picked = await asyncio.to_thread(merge_commit, repository, merge.tree, [tip], resolution.message)
+        merge = await merging.regenerate(run, picked, merge.stale)
+    if merge.conflicts:
         return None
-    return merge_commit(repository, merge.tree, [tip, branch.commit], resolution.message)
+    return await asyncio.to_thread(merge_commit, repository, merge.tree, [tip, branch.commit], resolution.message)
 
 
 async def resolve(

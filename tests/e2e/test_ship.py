@@ -50,3 +50,15 @@ def test_a_ship_whose_supervisor_dies_goes_on_with_the_gate_that_it_had_started(
     fleet.release("gating")
     assert "It passes the gate" in fleet("ship").stdout and len(fleet.signalled("gating")) == 1
     assert git(top, "log", "--format=%s", f"main..{SHIP}") == "Change a"  # the worker had no task, and said nothing
+
+
+def test_the_footers_of_an_agents_own_commits_are_shipped_without_its_secrets(fleet, tmp_path):
+    top = make_repository(tmp_path / "repo", {"a": "a\n"})
+    fleet.env["TOKEN"] = "a-long-secret-value"
+    script = """echo b > a; git commit -qam One -m "Used $TOKEN." -m 'Refs: #1'
+        echo c > a; git commit -qam Two -m 'Refs: #2'; git commit -q --amend -m Two -m 'Reviewed-by: Al'"""
+    fleet.plan(scripted("w", script, target_files=["a"], pass_env=["TOKEN"]), repo=str(top)).run()
+    fleet("ship")
+    assert git(top, "log", "-1", "--format=%(trailers)", SHIP) == "Refs: #1\nReviewed-by: Al\nFleet-Worker: w"
+    text = git(top, "log", "-1", "--format=%B", SHIP)
+    assert "Used " in text and "secret-value" not in text

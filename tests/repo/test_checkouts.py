@@ -34,7 +34,7 @@ def test_git_works_for_the_agent_and_the_users_dirty_checkout_is_untouched(make_
     bench, before = make_bench(sandbox), users_state(top)
     checkout = bench.worktree()
     assert bench.run(checkout, AGENT).splitlines() == ["src/b.txt", "Add new.txt", "Start"]
-    assert bench.checkouts.subjects(checkout) == ["Add new.txt"]
+    assert bench.checkouts.messages(checkout) == ["Add new.txt"]
     assert bench.checkouts.snapshot(checkout) == bench.checkouts.snapshot(checkout)
     assert bench.changed(land(bench, checkout)) == {"new.txt": "A", "src/b.txt": "M"}
     assert users_state(top) == before

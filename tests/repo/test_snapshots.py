@@ -138,6 +138,6 @@ def test_a_failure_in_the_sandbox_is_told_in_gits_own_words(bench):
 def test_subjects_are_plain_text_from_the_private_reflog_alone(bench, top):
     checkout = bench.throwaway()
     bench.run(checkout, r"""git commit -q --allow-empty -m "$(printf 'Clear\033[2J')" """)
-    assert bench.checkouts.subjects(checkout) == [r"Clear\x1b[2J"]
+    assert bench.checkouts.messages(checkout) == [r"Clear\x1b[2J"]
     bench.run(checkout, f"""ln -s '{top}/.git/logs' "$(git rev-parse --git-dir)/logs" """)
-    assert bench.checkouts.subjects(checkout) == []
+    assert bench.checkouts.messages(checkout) == []

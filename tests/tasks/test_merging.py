@@ -163,3 +163,16 @@ def test_a_command_may_not_write_a_file_that_needs_a_filter(fake, repo):
     commit(repo, {".gitattributes": "*.key filter=git-crypt\n", "lock.key": "encrypted"})
     plan(fake, repo, *map(editor, "ab"), rules={"notes": "union", "lock*": {"command": "echo plain > lock.key"}}).run()
     assert "through a filter" in fake.state.left_out["b"] and landed(repo, "lock.key") == ["encrypted"]
+
+
+def test_a_resolution_is_used_again_when_other_work_has_changed_the_lock_file(fake, repo):
+    def act(job):
+        if job.title in ("a", "b", "resolve"):
+            write(job.cwd, {"both": job.title})
+        return None if job.title == "resolve" else works(job)
+
+    rules = RULES | {"both": "merge"}
+    assert plan(fake, repo, *map(editor, "ab"), rules=rules, act=act).run().stop_reason == "merge_incomplete"
+    assert fake.merge(resolve=True).status == "completed"
+    assert plan(fake, repo, *map(editor, "abc"), rules=rules, act=act).run().status == "completed"
+    assert landed(repo, "lock") == ["a.dep", "b.dep", "c.dep"] and len(fake.started("resolve")) == 1
