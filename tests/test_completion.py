@@ -10,7 +10,7 @@ from tests.support.command_line import call
     [
         ("fleet re", {"report", "reset", "resume", "relaunch-worker"}),
         ("fleet status --w", {"--watch"}),
-        ("fleet init ", {"dag", "worktree", "iterative", "autoresearch"}),
+        ("fleet init ", {"dag", "worktree", "iterative", "autoresearch", "github"}),
         ("fleet demo --provider c", {"claude", "codex"}),
         ("fleet doc c", {"ckpt"}),
     ],
