@@ -37,6 +37,7 @@ def ship(
         raise FleetError("--draft is for a pull request, so it works only with --pr. Add that.")
     layout, options = find(root), ShipOptions(onto, squash, resolve, yes)
     if pr:
+        options = options._replace(other_flags=("--pr", "--draft") if draft else ("--pr",))
         raise typer.Exit(_ship_to_github(layout, options, draft=draft))
     shipment = build_ship_branch(layout, options)
     state = launched(layout)

@@ -37,6 +37,7 @@ class ShipOptions(NamedTuple):
     squash: bool = False
     resolve: bool = False
     yes: bool = False
+    other_flags: tuple[str, ...] = ()  # of the user's command, for the hint that repeats it
 
 
 def build_ship_branch(layout: Layout, options: ShipOptions) -> Shipment:
@@ -186,6 +187,7 @@ class _Shipping:
         if may_resolve:
             options = self._options
             flags = [*(["--onto", options.onto] if options.onto else []), *(["--squash"] if options.squash else [])]
+            flags += options.other_flags
             notices.append(
                 f"Have a worker mend it: fleet ship {place(self._layout.root)} {shlex.join([*flags, '--resolve'])}"
             )

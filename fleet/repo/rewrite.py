@@ -25,7 +25,8 @@ class Description(NamedTuple):
 
     @classmethod
     def of(cls, commit: CommitInfo) -> "Description":
-        body, footers = split_footers(commit.body)
+        first, _, rest = commit.body.partition("\n")
+        body, footers = split_footers(rest if first.rstrip(".") == commit.subject.rstrip(".") else commit.body)
         footers += [f"{key}: {commit.trailers[key]}" for key in _KEPT if key in commit.trailers]
         return cls(commit.subject, body, footers)
 
