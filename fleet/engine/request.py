@@ -22,7 +22,7 @@ class JobRequest:
 
     worker: Worker | None = None
     command: Command | None = None
-    title: str = ""  # of a job of fleet's own: setup, gate, eval or holdout
+    title: str = ""  # of a job of fleet's own: setup, gate, regenerate, eval or holdout
     timeout: float | None = None  # in place of the fleet's
     begin: Callable[[], str] = lambda: ""  # called in a thread just before the job starts; returns the prompt
     priority: int = 0  # among attempts, the highest goes first

@@ -59,7 +59,7 @@ class Step:
 
     @property
     def kind(self) -> str:
-        """What the job was: attempt, check, setup, gate, eval or holdout."""
+        """What the job was: attempt, check, setup, gate, regenerate, eval or holdout."""
         return "attempt" if self.worker else "check" if self.pins.owner else self.title.removeprefix("_")
 
     @property
@@ -372,6 +372,8 @@ class State:
     def _tell(self, told: events.Told) -> None:
         self.messages.append(told)
         self._start_again(told.id)
+        if (row := self.roster.get(told.id)) and row.role == "candidate" and row.parent:
+            self._set_status(row.parent, "PENDING")
         for step in self.open.values():
             step.is_cut_short |= step.worker in told.interrupts
         for loop in self.loops.values():

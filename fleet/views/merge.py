@@ -74,7 +74,7 @@ def merge_plan(plan: Plan, state: State, repository: Repository) -> MergePlan:
     else:
         trial = try_merging(repository, plan, base, branches, {})
         applied, landed = False, Landed(trial.left_out, {name: each.paths for name, each in trial.conflicts.items()})
-        tip = trial.tip
+        tip = None if trial.stale else trial.tip  # a command has yet to make the real one
     rows = []
     for branch in branches:
         worker, parent, commit = branch

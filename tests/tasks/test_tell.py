@@ -54,14 +54,15 @@ def test_a_reviewer_can_be_told_and_may_then_send_the_work_back(fake, repo):
     assert fake.tell("a-review", "Count again.").status == "completed" and files_of(repo, RESULT)["a"] == "xx"
 
 
-def test_a_message_reaches_the_winner_and_dependents_follow(fake, repo, capsys):
+@pytest.mark.parametrize("id", ["fix", "fix-2"])
+def test_a_message_reaches_the_winner_and_dependents_follow(fake, repo, capsys, id):
     contest(fake, repo, ["poor", "good"], LAST).run()
-    assert fake.tell("fix", "Again.").status == "completed" and fake.titles[4:] == ["fix-2", "last"]
+    assert fake.tell(id, "Again.").status == "completed" and fake.titles[4:] == ["fix-2", "last"]
     assert "last: if the result of fix changes" in capsys.readouterr().err
     with pytest.raises(FleetError, match="did not win"):
         fake.tell("fix-1", "And you.")
     fake.steer(Picked("fix", "fix-1"))
-    assert files_of(repo, RESULT) == {"notes": "startpoorpoor"}
+    assert files_of(repo, RESULT) == {"notes": "startpoorpoor" if id == "fix" else "startpoor"}
 
 
 def test_without_a_winner_all_candidates_are_told_and_judged_again(fake, repo):
