@@ -71,7 +71,13 @@ def do(
     agents, repository = [_agent(each) for each in providers or ()], repository_at(Path.cwd())
     if (task is None) == (issue is None):
         raise FleetError('Give either a task or an issue: fleet do "Fix the failing test", or fleet do --issue 12')
-    text = ISSUE_TASK.format(rules="") if task is None else _read_stdin() if task == "-" else task
+    text = (
+        f"Resolve issue {issue}\n\n{ISSUE_TASK.format(rules='')}"
+        if task is None
+        else _read_stdin()
+        if task == "-"
+        else task
+    )
     asked = OneTask(text.strip(), agents, check and check.strip(), review, budget, issue)
     require_usable(asked)
     folder = TaskFolder(asked, name, repository)

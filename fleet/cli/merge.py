@@ -31,7 +31,7 @@ def merge(
     from fleet.tasks.checks import have_changed
     from fleet.tasks.fingerprints import lacks_approval, last_attempt, out_of_date
     from fleet.views.merge import describe, merge_plan
-    from fleet.views.places import repository_of
+    from fleet.views.places import require_repository
     from fleet.views.status import status_of
     from fleet.views.summary import advice, moved_on
 
@@ -55,8 +55,7 @@ def merge(
         warn([f"The checks of {some(unchecked)} have changed, and have not run since. `--apply` runs them."])
     code = build_result_branch(layout, resolve=resolve, yes=yes) if apply or resolve else 0
     state = launched(layout)
-    if not (repository := repository_of(layout, state)):
-        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch.git_dir}")
+    repository = require_repository(layout, state)
     merged = merge_plan(plan, state, repository)
     if json:
         say_json(merged)

@@ -10,9 +10,9 @@ from fleet.cli.arguments import launched
 from fleet.cli.shipping import ShipOptions, build_ship_branch
 from fleet.github.bodies import Bodies
 from fleet.github.client import Client
-from fleet.github.issues import Issue
+from fleet.github.issues import INPUT, Issue
 from fleet.github.origin import Origin, changes_to_workflows
-from fleet.github.pulls import Pull, PullRequest, publish, read_repository
+from fleet.github.pulls import Pull, PullRequest, open_pull, publish, read_repository
 from fleet.repo.repository import Repository
 from fleet.starters.task_folder import issue_of
 from fleet.views.report.facts import gather
@@ -69,17 +69,24 @@ class Publisher:
         `event` is the issue that `github-event` was given.
         """
         layout, launch = self._layout, launched(self._layout).launch
+        if options.onto == "":
+            raise FleetError("--onto is empty. Name a branch, or leave it out.")
         base, onto = self.fetch_base(options.onto or launch.base_name)
         shipment = build_ship_branch(layout, options._replace(onto=onto))
+        branch = issue_branch(launch.name, event.number) if event else shipment.branch
         if not shipment.commit:
+            if pull := open_pull(self._client, self._hosted, branch, base):
+                stale = (
+                    f"Pull request #{pull.number} is open, and still holds the earlier work: {one_line(pull.html_url)}"
+                )
+                shipment = shipment._replace(notices=(*shipment.notices, stale))
             return Published(shipment)
         if event and (paths := changes_to_workflows(self._repository, shipment.onto, shipment.commit)):
             failure = f"an issue may not change what is under .github/, and this work changes {some(paths)}"
             return Published(shipment._replace(commit=None, failure=failure))
-        branch = issue_branch(launch.name, event.number) if event else shipment.branch
         is_unfinished, closes = bool(shipment.incomplete), event.number if event else issue_of(layout)
         shipped = describe(shipment._replace(branch=branch), layout, launched(layout))
-        title = self.bodies.title(event.title if event else shipment.title)
+        title = self.bodies.title(launch.inputs.get(INPUT, "").partition("\n")[0] if closes else shipment.title)
         body = self.bodies.pull_request(gather(layout), shipped, closes, is_unfinished=is_unfinished)
         wanted = PullRequest(shipment.commit, branch, base, title, body, draft, is_unfinished)
         return Published(shipment, *publish(self._client, self.origin, self._hosted, wanted))

@@ -52,12 +52,11 @@ def _ship_to_github(layout: Layout, options: "ShipOptions", *, draft: bool) -> i
     from fleet.github.account import find_account, withhold_token
     from fleet.github.client import Client
     from fleet.lifecycle.load import load_plan
-    from fleet.views.places import repository_of
+    from fleet.views.places import require_repository
     from fleet.views.ship import describe
 
     state = require_shippable(layout)
-    if not (repository := repository_of(layout, state)):
-        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch.git_dir}")
+    repository = require_repository(layout, state)
     client = Client(find_account(repository), lambda line: say(line, aside=True))
     withhold_token(load_plan(layout, state))
     published = Publisher(layout, repository, client).ship(options, draft=draft)

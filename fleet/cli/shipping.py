@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.base.text import dollars
+from fleet.base.text import dollars, some
 from fleet.cli.arguments import launched
 from fleet.cli.following import Interruption, follow
 from fleet.cli.merge import build_result_branch
@@ -26,7 +26,7 @@ from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.spec.plan import Plan
 from fleet.tasks.ship import ShipRequest
-from fleet.views.places import place, repository_of
+from fleet.views.places import place, require_repository
 from fleet.views.ship import Shipment, ship_branch
 
 _SIGN_UNTRUSTED = "This work is labelled untrusted, and your git signs commits: your key would vouch for it."
@@ -46,8 +46,7 @@ def build_ship_branch(layout: Layout, options: ShipOptions) -> Shipment:
     A refusal raises FleetError. A conflict, a failed test and unfinished work are told in the result.
     """
     state = require_shippable(layout)
-    if not (repository := repository_of(layout, state)):
-        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch.git_dir}")
+    repository = require_repository(layout, state)
     onto = target(repository, state, options.onto)
     if state.launch.type in ("dag", "worktree") and not state.landed and _has_finished_work(state):
         with _interruption_noted():
@@ -98,7 +97,7 @@ class _Shipping:
         self._require_the_branch()
         result = self._result()
         request = ship_request(plan, state, repository, result, self._onto, resolve=self._options.resolve)
-        if repository.is_ancestor(result, request.onto) or repository.tree(result) == repository.tree(request.since):
+        if repository.tree(result) == repository.tree(request.since):
             with control.commanding(self._layout):
                 return self._unshipped(None)
         commits, journal = ShipCommits(plan, state, repository, request), Journal(self._layout.journal)
@@ -200,6 +199,8 @@ class _Shipping:
             remarks.append(
                 f"{request.onto_name} lacks the base ({base[:12]}), so only the fleet's own changes were applied."
             )
+        if absent := [id for id, each in self._state.roster.items() if each.branch and self._state.worker(id).forgiven]:
+            remarks.append(f"It lacks the work of these optional workers, which did not finish: {some(absent, 10)}")
         if branch in self._refs.moved():
             remarks.append(
                 f"Someone else has moved {branch}. Only fleet's own result ({request.result[:12]}) is shipped."

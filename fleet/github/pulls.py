@@ -44,7 +44,7 @@ def read_repository(client: Client) -> HostedRepository:
 
 def publish(client: Client, origin: Origin, hosted: HostedRepository, wanted: PullRequest) -> tuple[Pull, bool]:
     """Push, then open the pull request or update the open one. Returns it, and whether it is new."""
-    pull = _open_pull(client, hosted, wanted)
+    pull = open_pull(client, hosted, wanted.branch, wanted.base)
     if pull and wanted.is_unfinished and not pull.draft:  # the REST API cannot make it one
         raise FleetError(
             f"This work is unfinished, and pull request #{pull.number} is not a draft, so nothing was pushed. "
@@ -65,15 +65,15 @@ def _open_or_update(
         new = {**fields, "head": wanted.branch, "draft": wanted.draft or wanted.is_unfinished}
         try:
             return client.ask("POST", path, Pull, "open the pull request", **new), True
-        except GitHubError as error:
-            if error.status != 422 or not (pull := _open_pull(client, hosted, wanted)):  # opened meanwhile?
+        except GitHubError as error:  # it may have been opened meanwhile
+            if error.status != 422 or not (pull := open_pull(client, hosted, wanted.branch, wanted.base)):
                 raise
     return client.ask("PATCH", f"{path}/{pull.number}", Pull, f"update pull request #{pull.number}", **fields), False
 
 
-def _open_pull(client: Client, hosted: HostedRepository, wanted: PullRequest) -> Pull | None:
+def open_pull(client: Client, hosted: HostedRepository, branch: str, base: str) -> Pull | None:
     """Return the branch's open pull request. Of several, it is the one onto the same base."""
-    head = f"{hosted.full_name.partition('/')[0]}:{wanted.branch}"
+    head = f"{hosted.full_name.partition('/')[0]}:{branch}"
     pulls = client.pages(f"{client.repo}/pulls", list[Pull], "list the pull requests", state="open", head=head)
-    own = (pull for pull in pulls if pull.head.ref == wanted.branch)
-    return min(own, key=lambda pull: pull.base.ref != wanted.base, default=None)
+    own = (pull for pull in pulls if pull.head.ref == branch)
+    return min(own, key=lambda pull: pull.base.ref != base, default=None)

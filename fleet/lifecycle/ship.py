@@ -9,8 +9,10 @@ from fleet.engine.events import Combined, Shipped
 from fleet.engine.state import State
 from fleet.repo import rewrite
 from fleet.repo.git import GitError
+from fleet.repo.refs import Refs
 from fleet.repo.repository import CommitInfo, Repository
 from fleet.repo.rewrite import Description, Piece, together
+from fleet.repo.taken import Offer, last_taken, still_wanted
 from fleet.spec.growth import grown
 from fleet.spec.plan import UNTRUSTED_TRAILER, Plan, Worker
 from fleet.tasks.fingerprints import lacks_approval, last_attempt, out_of_date
@@ -39,9 +41,6 @@ def ship_request(
     plan: Plan, state: State, repository: Repository, result: str, onto: tuple[str, str], *, resolve: bool
 ) -> ShipRequest:
     """Return what the task needs to know."""
-    since, ships = state.launch.base, (each for each in reversed(state.shipped) if repository.has(each.commit))
-    if merged := next((each for each in ships if repository.is_ancestor(each.commit, onto[0])), None):
-        since = rewrite.still_wanted(repository, since, merged.result, result)
     plan = grown(plan, state.items)
     workers = [each for each in plan.nodes if not (each.listing or each.hide_repo or each.id in plan.reviewers)]
     if not plan.is_loop:
@@ -50,6 +49,12 @@ def ship_request(
         ]
     authors = [each for each in workers if each.branch or plan.is_loop]
     checked = [author_of(plan, state, each) for each in workers if each.check]
+    since, replaced = state.launch.base, Refs(repository, plan.name, plan.root).replaced(plan.result_branch)
+    offers = [Offer(each.result, each.onto, each.commit) for each in reversed(state.shipped)]
+    if taken := last_taken(repository, [*offers, *(Offer(each, since, each) for each in (result, *replaced))], onto[0]):
+        names = [name for each in authors for name in (each.id, *each.candidates)]
+        names += [plan.final_review.fixer] if plan.final_review else []
+        since = still_wanted(repository, since, taken, result, names)
     return ShipRequest(result, since, *onto, authors, checked, resolve)
 
 
@@ -83,6 +88,9 @@ class ShipCommits:
         entries = repository.log([request.result], [request.since, request.onto], all_parents=True)
         # A worker may have been labelled since it made its commit.
         self._labels = {each.id: each.untrusted for each in request.authors if each.untrusted}
+        self._taken_subjects = {
+            each.subject for each in repository.log([request.since], [state.launch.base], all_parents=True)
+        }
         changes = [each for each in entries if len(each.parents) == 1 and each.tree != repository.tree(each.parents[0])]
         self._pieces = [Piece(each.commit, self._describe(each)) for each in changes]
         merges = (each for each in entries if len(each.parents) > 1 and "Fleet-Worker" in each.trailers)
@@ -94,7 +102,8 @@ class ShipCommits:
         tasks = {f"Fleet-Worker: {id}" for each in self._request.authors for id in (each.id, *each.candidates)}
         main = parts[:1] if self._is_review_loop else [each for each in parts if tasks.intersection(each.footers)]
         subject = together(main or parts).subject  # later rounds, `final-fix` and a new lock file only mend
-        return together([*parts, *self._mends(combined)], subject)
+        own = [each for each in parts if any(line.startswith("Fleet-") for line in each.footers)]  # no command's
+        return together([*(own or parts), *self._mends(combined)], subject)
 
     def build(self, combined: Combined, *, squash: bool) -> Shipped:
         """Commit the combined files on top of `onto`, signed if the user's git signs. The same inputs give the same."""
@@ -136,9 +145,13 @@ class ShipCommits:
 
     def _describe(self, commit: CommitInfo) -> Description:
         """Describe a commit. A loop's own hold a verdict, so theirs come from the attempts that did the work."""
-        own = self._titled(commit)
+        own, worker = self._titled(commit), commit.trailers.get("Fleet-Worker", "")
+        if commit.subject in self._taken_subjects:  # the user has that work, so this is what they asked for since
+            owner = self._state.roster[worker].parent if worker in self._state.roster else None
+            for text in self._state.messages_for(worker, owner or worker)[-1:]:
+                own = own._replace(subject=one_line(text.partition("\n")[0], 100))
         if "Fleet-Iteration" not in commit.trailers:
-            return self._labelled(own, [commit.trailers.get("Fleet-Worker", "")])
+            return self._labelled(own, [worker])
         attempts = list(self._attempts(int(commit.trailers["Fleet-Iteration"])))
         if self._is_review_loop:  # without a journal, the task must do
             task = next((text for each in self._request.authors if (text := (each.task or each.prompt).strip())), "")

@@ -134,6 +134,10 @@ class Refs:
         """Return the latest archived commit for each name that starts with `prefix`, since the last `retire`."""
         return {name: commit for _, name, _, commit in self._archive_entries() if name.startswith(prefix)}
 
+    def replaced(self, branch: str) -> list[str]:
+        """List the branch's earlier tips in this run that it has not built on."""
+        return list(self.archived(f"abandoned/{branch}/").values())
+
     def has_tree(self, tree: str) -> bool:
         """Whether one of this fleet's lasting refs names a commit with this tree. Held commits do not last."""
         lasting = (f"{self._state}base", self._tips, self._placed, self._archive)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleet.base.github_text import inert
 from fleet.base.text import count, one_line, some
-from fleet.repo.merges import merge_commit, pick_trees
+from fleet.repo.merges import pick_trees
 from fleet.repo.messages import message_with_footers, split_footers
 from fleet.repo.repository import CommitInfo, Repository
 from fleet.spec.common_files import rule_for
@@ -93,24 +93,6 @@ def replay(
         last = mends or (steps.pop()[1] if steps else together([piece.description for piece in pieces]))
         steps.append((tree, last._replace(footers=[*last.footers, *labels])))
     return steps
-
-
-def still_wanted(repository: Repository, base: str, earlier: str, result: str) -> str:
-    """Return an earlier result without the work of the workers that have no part in `result`.
-
-    Once that work is merged it is the user's: taking its worker out of the plan must not make a ship undo it.
-    """
-    now = repository.log([result], [base], all_parents=True)
-    commits, workers = {each.commit for each in now}, {each.trailers.get("Fleet-Worker") for each in now} - {None}
-    changes = [each for each in repository.log([earlier], [base], all_parents=True) if len(each.parents) == 1]
-    kept = [each.commit for each in changes if each.commit in commits or each.trailers.get("Fleet-Worker") in workers]
-    if len(kept) == len(changes):
-        return earlier
-    tree = repository.tree(base)
-    for commit in kept:
-        merge = repository.cherry_pick(commit, tree)
-        tree = repository.restore(merge.tree, earlier, merge.conflicts)
-    return merge_commit(repository, tree, [base, *kept], "Stand-in\n")
 
 
 def signed(repository: Repository, onto: str, tip: str) -> str:

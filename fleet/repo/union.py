@@ -18,9 +18,20 @@ def unite(repository: Repository, merge: Merge, sides: Sequence[str], is_union: 
         tree = repository.restore(tree, union.tree, united)
         conflicts = [path for path in conflicts if path not in united]
     ours, theirs = ({change.path for change in repository.changes(side, tree)} for side in sides)
-    for path in sorted(filter(is_union, (ours & theirs) - set(conflicts))):
-        tree = _drop_repeats(repository, tree, path, sides)
+    for path in sorted(filter(is_union, (ours & theirs | united) - set(conflicts))):
+        tree = _tidy(repository, tree, path, sides)
     return Merge(tree, conflicts)
+
+
+def without_deleted(merged: bytes, ours: bytes, theirs: bytes, bases: Sequence[bytes]) -> bytes:
+    """Drop each line that one side has deleted or reworded. Git's union keeps it if the other side wrote next to it."""
+    sides, earlier = [Counter(each.splitlines()) for each in (ours, theirs)], [Counter(b.splitlines()) for b in bases]
+
+    def is_deleted(text: bytes) -> bool:
+        was_once = bool(earlier) and all(base[text] == 1 for base in earlier)
+        return was_once and bool(text.strip()) and sum(side[text] for side in sides) == 1
+
+    return b"".join(line for line in merged.splitlines(keepends=True) if not is_deleted(line.rstrip(b"\r\n")))
 
 
 def without_repeats(merged: bytes, ours: bytes, theirs: bytes, bases: Sequence[bytes]) -> bytes:
@@ -58,14 +69,14 @@ def _merge_all_by_union(repository: Repository, sides: Sequence[str]) -> Merge:
     return Merge(tree, conflicts)
 
 
-def _drop_repeats(repository: Repository, tree: str, path: str, sides: Sequence[str]) -> str:
+def _tidy(repository: Repository, tree: str, path: str, sides: Sequence[str]) -> str:
     git = repository.git
     mode = git("--literal-pathspecs", "ls-tree", tree, "--", path).text.partition(" ")[0]
     if not mode.startswith("100"):
         return tree
     bases = git("merge-base", "--all", *sides, ok=(0, 1)).text.split()
     merged, ours, theirs, *earlier = (repository.read(each, path) or b"" for each in (tree, *sides, *bases))
-    if (text := without_repeats(merged, ours, theirs, earlier)) == merged:
+    if (text := without_repeats(without_deleted(merged, ours, theirs, earlier), ours, theirs, earlier)) == merged:
         return tree
     blob = git("hash-object", "-w", "--stdin", stdin=text).text
     with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder:

@@ -58,6 +58,7 @@ class Trouble(NamedTuple):
     merge: TreeMerge | None  # if it conflicts
     gated: Verdict
     hide: tuple[Path, ...] = ()  # from the resolver, as from those authors
+    must_decide: bool = False  # a conflicted file with no markers must be changed, or be named as kept
 
 
 class Unresolved(Exception):
@@ -135,7 +136,7 @@ async def mend(
 
     Work that does not is a failed attempt. Returns the tree, the resolver's report, and the trailers for its commit.
     """
-    run, resolver, (_, authors, merge, gated, hide) = merged.run, _declare(merged, trouble.task), trouble
+    run, resolver, (_, authors, merge, gated, hide, must_decide) = merged.run, _declare(merged, trouble.task), trouble
     scope = merged.child(f"resolve-{str(merged.start)[:12]}/{resolver.id}")
     conflicts, finished = merge.conflicts if merge else [], ""
     is_generated = bool(merge and merge.failure)
@@ -173,6 +174,18 @@ async def mend(
         marked = [path for path in conflicts if _MARKER.search(run.git.repository.read(work.commit, path) or b"")]
         return Verdict("failed", f"conflict markers remain in {some(marked)}") if marked else Verdict()
 
+    async def has_decided(work: _Mended) -> Verdict:
+        if not must_decide or is_generated:
+            return Verdict()
+        changed = {change.path for change in run.git.repository.changes(str(merged.start), work.commit)}
+        kept = {line.strip(" `") for line in run.folder(work.step).final_message().splitlines()}
+        left = [path for path in conflicts if path not in changed and f"keep: {path}" not in kept]
+        return (
+            Verdict("failed", f"{some(left)} was neither changed nor named in a line `keep: PATH`")
+            if left
+            else Verdict()
+        )
+
     async def regenerates(work: _Mended) -> Verdict:
         nonlocal gated, finished
         made = await merging.regenerate(run, work.commit, merge.stale if merge else frozenset())
@@ -194,7 +207,7 @@ async def mend(
         run.record(Judged(work.step.key, work.step.checks, verdict.reason))
         return None
 
-    mended = await rounds(attempt, [has_no_markers, regenerates, passes_the_gate], conclude)
+    mended = await rounds(attempt, [has_no_markers, has_decided, regenerates, passes_the_gate], conclude)
     assert mended.step and mended.commit
     report = prompt.clip(run.folder(mended.step).final_message(), 4000)
     return run.git.repository.tree(mended.commit), report, {"Fleet-Worker": resolver.id, **resolver.label_trailer}

@@ -25,7 +25,7 @@ Resolve the conflicts between the fleet's finished work and what the repository 
 
 Your working directory holds the merge, already committed with its conflict markers. {_SIDES} Keep the intent of \
 both, and remove every marker. A file that one side deleted, or a binary file, has no markers: decide what should \
-become of it."""
+become of it. To leave such a file as it is, put the line `keep: PATH` in your final message."""
 _BROKEN = f"""\
 Make the tests pass with the fleet's finished work merged into the repository as it is now.
 
@@ -66,16 +66,20 @@ class _Combination:
     def __init__(self, scope: Scope, request: ShipRequest, gate: ShipGate, problem: Problem | None) -> None:
         self._scope, self._request, self._gate, self._problem = scope.child("ship"), request, gate, problem
         self._run, self._repository = scope.run, scope.run.git.repository
-        self._memo = f"resolved-{request.result}"
+        self._memo = f"resolved-{request.since}"
 
     async def find(self) -> Result:
         """Try a resolution that is paid for already, then a plain merge, and then the resolver."""
         request, repository = self._request, self._repository
-        if earlier := self._scope.recall(self._memo):
-            merged = await self._merge(earlier, repository.log([earlier], [f"{earlier}^"])[-1].parents[0])
+        if stored := self._scope.recall(self._memo):
+            result, resolution = stored
+            then = repository.log([resolution], [f"{resolution}^"])[-1].parents[0]
+            merged = await self._merge(resolution, then, request.onto)
+            if not merged.conflicts and result != request.result:
+                merged = await self._merge(request.result, result, merged.commit)
             if not merged.conflicts and (await self._test(merged.commit)).passed:
-                return self._found(merged.commit, earlier)
-        merged = await self._merge(request.result, request.since)
+                return self._found(merged.commit, resolution)
+        merged = await self._merge(request.result, request.since, request.onto)
         verdict = Verdict() if merged.conflicts else await self._test(merged.commit)
         if verdict.passed and not merged.conflicts:
             return self._found(merged.commit, None)
@@ -92,11 +96,11 @@ class _Combination:
         self._run.record(Combined(request.result, request.onto, None, output=output))
         return Result("FAILED", reason, stop_reason="merge_incomplete")
 
-    async def _merge(self, work: str, since: str) -> _Merged:
-        """Apply the changes from `since` to `work` to the commit that is shipped onto."""
+    async def _merge(self, work: str, since: str, onto: str) -> _Merged:
+        """Apply the changes from `since` to `work` to `onto`."""
         request, repository = self._request, self._repository
-        sides = [request.onto, work]
-        if not all(repository.is_ancestor(since, side) for side in sides):
+        sides = [onto, work]
+        if onto != request.onto or not all(repository.is_ancestor(since, side) for side in sides):
             # Stand-ins make `since` the merge base, so that what the user has dropped since does not come back.
             sides = [merge_commit(repository, repository.tree(side), [since], "Stand-in\n") for side in sides]
         merge = await merging.merge(self._run, *sides)
@@ -114,12 +118,14 @@ class _Combination:
             task += "\n\nYour result must pass " + some([f"`{each}`" for each in commands], 20, 2000)
         holdout = holdout_files(self._problem, plan.root, plan.workspace, plan.access) if self._problem else ((), ())
         conflict = merged.merge if merged.conflicts else None
-        trouble = resolver.Trouble(task, request.authors, conflict, verdict, (*holdout[0], *holdout[1]))
+        trouble = resolver.Trouble(
+            task, request.authors, conflict, verdict, (*holdout[0], *holdout[1]), must_decide=True
+        )
         tree, report, trailers = await resolver.mend(self._scope.on(merged.commit), trouble, self._gate.judge)
         # The last parent is what the resolver started from, so that its own changes can be shown.
         text = message(f"Adapt the work to {request.onto_name}", report, trailers)
         commit = merge_commit(self._repository, tree, [request.onto, merged.commit], text)
-        self._scope.remember(self._memo, commit)
+        self._scope.remember(self._memo, [request.result, commit])
         return commit
 
     def _found(self, commit: str, resolution: str | None) -> Result:

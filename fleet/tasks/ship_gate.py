@@ -11,6 +11,7 @@ from fleet.engine.request import JobRequest
 from fleet.engine.run import CommandResult, Run
 from fleet.engine.scope import Scope
 from fleet.spec.globs import matcher
+from fleet.spec.graph import descendants
 from fleet.spec.plan import Problem, Worker, as_written
 from fleet.tasks.checks import OUTPUT_LIMIT, have_changed
 from fleet.tasks.gate import RUNS_TO_CONFIRM, RUNS_TO_REJECT, MergeGate
@@ -107,8 +108,12 @@ class ShipGate:
         return ran
 
     async def _is_outdated(self, check: _Check) -> bool:
-        """Whether later work in the result itself fails this check, as a fix fails "the bug can be reproduced"."""
+        """Whether work that builds on a check's worker fails it, as a fix fails "the bug can be reproduced"."""
         run, tree = self._run, self._run.git.repository.tree
+        for id in check.ids:
+            later = (step for name in descendants(run.plan.graph, [id]) for step in run.state.attempts_for(name)[-1:])
+            if not any(step.commit and step.commit != step.pins.parent for step in later):
+                return False
         commits = (step.commit or step.pins.commit for id in check.ids for step in run.state.attempts_for(id)[-1:])
         passed_the_result = tree(self._result) in map(tree, filter(None, commits))
         if passed_the_result or have_changed(run.plan, run.state, check.worker):

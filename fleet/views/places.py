@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.engine.state import State
 from fleet.repo.repository import Repository
@@ -22,3 +23,10 @@ def repository_of(layout: Layout, state: State) -> Repository | None:
     if not (launch.in_git and git_dir.is_dir()):
         return None
     return Repository(Path(launch.repository or layout.root), git_dir)
+
+
+def require_repository(layout: Layout, state: State) -> Repository:
+    """Return the repository of a fleet that keeps commits. Raises FleetError if it is gone."""
+    if not (repository := repository_of(layout, state)):
+        raise FleetError(f"The repository that held this fleet's branches is gone: {state.launch.git_dir}")
+    return repository

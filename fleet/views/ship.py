@@ -31,10 +31,6 @@ class Shipment(NamedTuple):
     signal: int = 0  # the number of the one that interrupted it
 
     @property
-    def changed(self) -> bool:
-        return self.commit is not None
-
-    @property
     def exit_code(self) -> int:
         return 128 + self.signal if self.signal else 1 if self.failure or self.incomplete else 0
 
@@ -86,6 +82,8 @@ def last_ship(state: State) -> Iterator[str]:
         yield f"The last `fleet ship` built no branch: {ship.stop.reason}"
     elif not ship.stop:
         yield "The last `fleet ship` was cut off, and built no branch."
+    else:
+        yield "The last `fleet ship` built no branch: there was nothing new, or it could not sign."
 
 
 def git_in(folder: Path) -> str:

@@ -12,7 +12,7 @@ from fleet.engine.state import State, Step
 from fleet.repo.diffs import DIFF
 from fleet.repo.refs import Refs
 from fleet.views.merge import before_fixes
-from fleet.views.places import repository_of
+from fleet.views.places import require_repository
 
 if TYPE_CHECKING:
     from fleet.spec.plan import CommonFile
@@ -54,8 +54,7 @@ class WorkDiff:
                 "This fleet works in place and keeps no commits, so it cannot tell its changes from yours. "
                 "Use `git status` and `git diff`. A worktree fleet keeps each worker's changes apart."
             )
-        if not (repository := repository_of(layout, state)):
-            raise FleetError(f"This fleet kept its work in {state.launch.git_dir}, which is gone. Put it back.")
+        repository = require_repository(layout, state)
         self._layout, self._state, self._repository = layout, state, repository
         self._before, self._after, self.remarks = self._span(id)
         if not (repository.has(self._before) and repository.has(self._after)):

@@ -70,7 +70,8 @@ def test_ship_pr_goes_onto_origin_as_it_is_now_and_a_crash_after_the_push_makes_
 
     git(hub.bare, "branch", "--force", "main", "fleet/crew/ship")
     hub.calls.clear()
-    assert "nothing to ship" in fleet("ship", "--pr").stdout and hub.calls == ["repository"]
+    said = fleet("ship", "--pr").stdout
+    assert "nothing to ship" in said and "still holds the earlier work" in said and len(hub.calls) == 2
 
 
 def test_an_approved_issue_becomes_one_pull_request_from_any_checkout(hub, fleet, make_fleet, tmp_path):

@@ -52,3 +52,8 @@ def test_entries_that_were_merged_in_another_order_stand_once(top):
 def test_a_repeated_entry_goes_whole_and_a_line_that_both_added_stays():
     ours, theirs = b"A\n\nB\n\nnew\n", b"B\n\nA\n\nnew\n"
     assert without_repeats(b"new\nA\n\nB\n\nA\n\nnew\n", ours, theirs, [b"A\n\n", b"B\n\n"]) == b"new\nA\n\nB\n\nnew\n"
+
+
+def test_a_line_that_one_side_deleted_stays_deleted(top):
+    sides = on(top, "main", {"log": ""}), on(top, "main", {"log": "old\nnew\n"})
+    assert files_of(top, merge_trees(Repository(top), UNION, *sides).tree)["log"] == "new"

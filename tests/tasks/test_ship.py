@@ -166,7 +166,7 @@ def test_after_a_ship_is_merged_only_what_is_new_is_shipped(fake, repo, ship):
     commit(repo, {"new": ""})
     git(repo, "merge", "--quiet", "--ff-only", ship().branch)
     commit(repo, {"a": "edited since"})
-    assert not ship().changed and "has the result already" in said(fake)
+    assert not ship().commit and "has the result already" in said(fake)
     finished(fake, repo, editor("a"), editor("b"))
     assert ship().commit and subjects(repo) == ["Add b"] and files_of(repo, SHIP)["a"] == "edited since"
 
@@ -176,6 +176,50 @@ def test_merged_work_is_not_undone_when_its_worker_leaves_the_plan(fake, repo, s
     git(repo, "merge", "--quiet", "--ff-only", ship().branch)
     finished(fake, repo, editor("b"), editor("c"))
     assert ship(squash=True).title == "Add c" and set(files_of(repo, SHIP)) == {"notes", *"abc"}
+
+
+@pytest.mark.parametrize(
+    ("branch", "how", "left"),
+    [(SHIP, "--squash", {"a"}), ("fleet/crew/result", "--no-ff", {"a"}), (SHIP, "--ff", set())],
+)
+def test_what_a_worker_has_taken_back_leaves_the_users_branch_however_it_got_there(fake, repo, ship, branch, how, left):
+    def does(job):
+        is_told = "Remove it" in job.prompt
+        return write(job.cwd, dict.fromkeys({"a", "junk"} - left) if is_told else {"a": "a", "junk": ""})
+
+    finished(fake, repo, editor("a", target_files=["a", "junk"]), does=does, config={})
+    assert branch != SHIP or ship().commit
+    commit(repo, {"mine": ""})
+    git(repo, "merge", "--quiet", "--no-commit", how, branch)
+    commit(repo, {})
+    commit(repo, {"a": "edited since"} if left else {"more": ""})
+    assert not ship().commit
+    fake.tell("a", "Remove it")
+    assert ship().commit and set(files_of(repo, SHIP)) - {"notes", "mine", "more"} == left
+    assert not left or (files_of(repo, SHIP)["a"], subjects(repo)) == ("edited since", ["Remove it"])
+
+
+def test_a_check_that_an_unrelated_worker_broke_counts(fake, repo, ship):
+    finished(fake, repo, editor("a", check="own"), editor("poison"), config={})
+    assert "the check of a failed" in ship().failure
+
+
+@pytest.mark.parametrize("says", ["I could not.", "It is still needed.\nkeep: notes"])
+def test_a_conflict_without_markers_must_be_decided(fake, repo, ship, says):
+    def does(job):
+        return says if job.title == "resolve" else write(job.cwd, {"notes": "changed"})
+
+    finished(fake, repo, editor("a", target_files=["notes"]), does=does, config={})
+    commit(repo, {"notes": None})
+    assert ship(resolve=True).exit_code == ("keep" not in says)
+
+
+def test_a_resolution_outlasts_more_work_on_other_files(fake, repo, ship):
+    finished(fake, repo)
+    commit(repo, {"a": "mine"})
+    ship(resolve=True)
+    finished(fake, repo, editor("a"), editor("b"))
+    assert ship().commit and files_of(repo, SHIP) == {"notes": "start", "a": "both", "b": "b"}
 
 
 def upgrades(job):
@@ -206,7 +250,7 @@ def test_a_result_that_was_merged_by_squashing_is_nothing_to_ship(fake, repo, sh
     finished(fake, repo)
     commit(repo, {"a": "a"})
     shipment = ship()
-    assert (shipment.changed, shipment.exit_code, refs(repo, f"refs/heads/{SHIP}")) == (False, 0, [])
+    assert (shipment.commit, shipment.exit_code, refs(repo, f"refs/heads/{SHIP}")) == (None, 0, [])
 
 
 def test_a_commit_that_the_user_has_dropped_does_not_come_back(fake, repo, ship):
