@@ -131,7 +131,7 @@ def may_run(state: State, id: str) -> bool:
 
 
 def require_known(id: str, known: Iterable[str]) -> None:
-    names = list(known)
+    names = list(dict.fromkeys(known))
     if id not in names:
         listed = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
         raise FleetError(f"This fleet has no worker {id}. It has: {listed}")

@@ -11,7 +11,7 @@ from fleet.base.text import some
 from fleet.cli.terminal import require_yes, say, warn
 from fleet.engine import control, notify, registry
 from fleet.engine.backup import lost_run
-from fleet.engine.events import Event, Memo, Relaunched
+from fleet.engine.events import Event, Memo, Relaunched, Told
 from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
 from fleet.engine.scope import Task
@@ -26,8 +26,15 @@ from fleet.sandbox import preferred
 from fleet.spec.grants import approval_reason, grants
 from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
-from fleet.tasks.checks import have_changed
-from fleet.tasks.fingerprints import expected_plan, no_longer_listed, paid_again, unsettled, with_lost_outputs
+from fleet.tasks.checks import failed_its_check, have_changed
+from fleet.tasks.fingerprints import (
+    expected_plan,
+    no_longer_listed,
+    out_of_date,
+    paid_again,
+    unsettled,
+    with_lost_outputs,
+)
 from fleet.views.plan import describe
 from fleet.views.watch import lost_run_notice
 
@@ -96,7 +103,9 @@ class Proposal:
         say(_reruns(plan, state, stale, again), aside=True)
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
-        self._get_consent(needs_a_yes=bool(unagreed or forgotten or no_longer_listed(plan, state)))
+        surprises = [line for each in events if isinstance(each, Told) for line in self._besides(each, is_edited)]
+        say(surprises, aside=True)
+        self._get_consent(needs_a_yes=bool(unagreed or forgotten or surprises or no_longer_listed(plan, state)))
         if without_outputs := list(with_lost_outputs(self.grown, state)):
             events = [*events, Relaunched(without_outputs)]
         launch = Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
@@ -131,6 +140,13 @@ class Proposal:
         say(filter(None, [question]), aside=True)
         self._get_consent(needs_a_yes=bool(question))
         return Launch(plan, task, self.sandbox, self._grants, self.cluster, (), purpose="ship", inputs=self._inputs)
+
+    def _besides(self, told: Told, is_edited: bool) -> Iterator[str]:
+        """Yield what would come with a message that its sender may not expect."""
+        if is_edited:
+            yield "fleet.json has changed since the last launch. With this message, all of those changes take effect."
+        if why := out_of_date(self.plan, self.state).get(told.id):
+            yield f"{told.id} is out of date ({why}), and so may start afresh, without its files."
 
     def _state_after(self, events: Sequence[Event]) -> State:
         """Return the state as these events will leave it. Nothing is written."""
@@ -218,4 +234,5 @@ def _reruns(plan: Plan, state: State, stale: dict[str, str], again: bool = True)
         if have_changed(plan, state, worker) and worker.id not in stale:
             yield f"{worker.id}: its checks changed, or what they run with, so they run again on the result that it has"
         elif again and state.came_to_its_end and record.status in ("FAILED", "KILLED") and not worker.listing:
-            yield f"{worker.id} runs again (last time: {record.reason})"
+            unless = ", unless its check passes now" if any(map(failed_its_check, record.steps[-1:])) else ""
+            yield f"{worker.id} runs again (last time: {record.reason}){unless}"

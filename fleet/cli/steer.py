@@ -84,6 +84,7 @@ def tell(
     """
     from fleet.cli.starting import Options, Proposal, take_over
     from fleet.lifecycle.steering import require_listener, undone_by_a_change
+    from fleet.spec.diagnostics import PlanError
     from fleet.spec.plan import FIXER
     from fleet.views.places import place
 
@@ -91,7 +92,10 @@ def tell(
     state = launched(layout)
     if not text.strip():
         raise FleetError("The message is empty. Give it in quotes, after the worker's id.")
-    proposal = Proposal(layout, Options(yes), told=id)
+    try:
+        proposal = Proposal(layout, Options(yes), told=id)
+    except PlanError as error:
+        raise FleetError(f"{FIXER} runs on the settings in `config`. {error}") if id == FIXER else error from None
     plan = proposal.grown
     if id == FIXER and id not in plan.workers:
         raise FleetError(f"Only a worktree fleet has a merged result for {FIXER} to amend. Tell one of its workers.")

@@ -228,6 +228,11 @@ class State:
         """Return all that the user has told these workers, the latest last."""
         return [each.text for each in self.messages if each.id in ids]
 
+    def is_follow_up(self, step: Step) -> bool:
+        """Whether an attempt goes on with work that was done, because of a message that came afterwards."""
+        done = (each for each in self.series.get(step.series, ()) if each.origin == step.origin and each.done_at)
+        return any(each.pins.messages < step.pins.messages for each in done)
+
     def has_note_since(self, subject: str) -> bool:
         """Whether the user has given a note since this work's last review, or this worker's last choice."""
         return subject not in self._unanswered
@@ -337,6 +342,8 @@ class State:
                 self.notices.append(text)
             case events.Stopped(stop, exit_code):
                 self.stop, self.exit_code = stop, exit_code
+                if stop.status == "completed":
+                    self.notices += self._unread_messages()
                 if self._unread_notes and stop.status in ("completed", "failed"):  # it was not meant for a later run
                     del self.notes[-self._unread_notes :]
                     self._unread_notes = 0
@@ -368,6 +375,16 @@ class State:
         for worker in (each for id, each in self.workers.items() if not self._only_ships(id)):
             if worker.status == "WAITING" or (afresh and worker.status not in ("DONE", "RUNNING", "NOT_NEEDED")):
                 worker.status, worker.reason, worker.needs_person, worker.forgiven = "PENDING", None, False, False
+
+    def _unread_messages(self) -> list[str]:
+        def has_read_all(id: str) -> bool:
+            steps = (step for name in self.family(id) for step in self.worker(name).steps)
+            return any(step.pins.messages >= len(self.messages_for(id)) for step in steps)
+
+        unread = (
+            id for id in dict.fromkeys(each.id for each in self.messages) if id in self.roster and not has_read_all(id)
+        )
+        return [f"No prompt has held your message to {id}. It waits for the next." for id in unread]
 
     def _tell(self, told: events.Told) -> None:
         self.messages.append(told)

@@ -123,7 +123,8 @@ class _Attempts:
             return failed._replace(halt=run.slots.out_of_budget())
         given_up = (step for step, after in itertools.pairwise(tries) if not after.pins.origin)
         failures = sum(step.epoch == run.state.epoch and _failed(step) for step in given_up) + 1
-        return failed if failures > worker.retries or last.cause in INTERRUPTED else None
+        is_final = last.cause in INTERRUPTED or run.state.is_follow_up(last)  # a retry would drop finished work
+        return failed if failures > worker.retries or is_final else None
 
     def _has_news(self, step: Step) -> bool:
         """Whether the user has told the worker something since this attempt began."""
@@ -134,7 +135,9 @@ class _Attempts:
         last = tries[-1] if tries else None
         is_told = last is not None and self._has_news(last)
         revises = last is not None and not is_told and _is_sent_back(worker, last)
-        earlier = last if last and (is_told or revises or _can_continue(run, worker, last)) else None
+        carries_on = last is not None and _can_continue(run, worker, last) and not (is_told and last.cause == "budget")
+        is_told |= last is not None and not (revises or carries_on) and run.state.is_follow_up(last)
+        earlier = last if is_told or revises or carries_on else None
         revision = earlier.pins.revision + (revises and not earlier.is_answered) if earlier else 0
         speaker = earlier or self._told_since_its_round()
 
@@ -146,7 +149,9 @@ class _Attempts:
             run.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
             since_it_passed = _trailing(tries, lambda step: step.cause != "ok" or bool(step.failure))
             rules = [*brief.rules, *_revision_rules(worker, revision, since_it_passed if earlier else [])]
-            rules += [_TOLD] if speaker and self._has_news(speaker) else [_CONTINUE] if earlier and not revises else []
+            rules += (
+                [_TOLD] if is_told or (speaker and not earlier) else [_CONTINUE] if carries_on and not revises else []
+            )
             if earlier and _end(earlier).reason in (OUTPUT_REMOVED, MOVED):
                 rules.append("Files that you saved in your output folder may be missing. Save them again.")
             handoffs = [*brief.handoffs(), *_last_failure(run, worker, since_it_passed, earlier)]
@@ -160,7 +165,7 @@ class _Attempts:
             revision=revision,
             keeps_conversation=worker.provider != "command" and not self._request.side_by_side,
             messages=len(self._messages),
-            spent=_spent(earlier) if earlier and _can_continue(run, worker, earlier) else 0,
+            spent=_spent(earlier) if earlier and carries_on else 0,
             commit=None if worker.hide_repo else (earlier and earlier.commit) or start,
             parent=start if self._request.writes_workspace else None,
         )

@@ -27,7 +27,6 @@ from fleet.tasks.sources import ListsSoFar, answer_fault, author_of
 OUTPUT_LIMIT = 50_000  # of a failed check or gate, as handed on
 _CHECK = "_check-"  # with a digest of the checks: the name of a check's job, below its attempt's key
 _SUBJECT = "its check"
-_FAILED = f"{_SUBJECT} failed"
 
 
 def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
@@ -63,6 +62,11 @@ def _unchanged_since_format_1(plan: Plan, state: State, worker: Worker, step: St
     return then == (worker.access.env, worker.access.pass_env, plan.setup)
 
 
+def failed_its_check(step: Step) -> bool:
+    """Whether an attempt passed all but its `check` command."""
+    return (step.failure or "").startswith(f"{_SUBJECT} failed")
+
+
 async def judge(scope: Scope, worker: Worker, step: Step) -> None:
     """Record on the step what its checks found. They run again only if they have changed.
 
@@ -70,7 +74,7 @@ async def judge(scope: Scope, worker: Worker, step: Step) -> None:
     """
     run = scope.run
     checks = checks_of(run.plan, run.state, worker, step)
-    if step.checks != checks or ((step.failure or "").startswith(_FAILED) and step.epoch != run.state.epoch):
+    if step.checks != checks or (failed_its_check(step) and step.epoch != run.state.epoch):
         await run.saved.require(worker)
         failure = (
             await publish(run, worker, step)

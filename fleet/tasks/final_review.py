@@ -122,6 +122,8 @@ class _FinalReview:
 
         def handoffs(reviewer: Worker) -> Iterator[Handoff]:
             yield from self._tasks()
+            for text in run.state.messages_for(self._fixer.id):
+                yield Handoff(f"What the person who runs this fleet asked `{self._fixer.id}` to change since", text)
             yield from prompt.results(run.plan, run.state, (each.id for each in self._authors))
             yield from prompt.reports(run.layout, [self._fixer] if self._at.n else [])
             yield from earlier_review(run, reviewer, self._earlier_rounds)
@@ -181,4 +183,6 @@ class _FinalReview:
         done = [each for each in self._authors if self._run.state.worker(each.id).status == "DONE"]
         share = max(_TASK_LEAST, _TASKS_LIMIT // max(1, len(done)))
         for worker in done:
-            yield Handoff(f"The task of `{worker.id}`", prompt.task_of(self._run.layout, worker, share))
+            yield Handoff(
+                f"The task of `{worker.id}`", prompt.task_of(self._run.layout, self._run.state, worker, share)
+            )

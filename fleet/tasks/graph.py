@@ -52,7 +52,7 @@ async def graph(scope: Scope, nodes: Mapping[str, Node]) -> Result:
             )
         except Halt as halted:
             return scope.halted(halted)
-        if not (node.optional and _is_forgivable(result)):
+        if not (node.optional and _is_forgivable(result)) or (result.step and run.state.is_follow_up(result.step)):
             return result
         result = result._replace(commit=start, halt=None, forgiven=True)
         if run.workers[name].listing:  # with the items of an earlier run

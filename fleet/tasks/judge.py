@@ -40,7 +40,7 @@ async def ask_the_judge(scope: Scope, worker: Worker, judge: Worker, candidates:
     ]
 
     def handoffs() -> Iterator[Handoff]:
-        yield Handoff("The task that each candidate had", prompt.task_of(run.layout, worker, _TASK_LIMIT))
+        yield Handoff("The task that each candidate had", prompt.task_of(run.layout, run.state, worker, _TASK_LIMIT))
         yield from prompt.dependencies(run.plan, run.state, worker)
         for letter, step in candidates.items():
             yield from _present(run, worker, step, folder, letter, len(letters))

@@ -105,10 +105,14 @@ def reports(layout: Layout, workers: Sequence[Worker]) -> Iterator[Handoff]:
         yield Handoff(f"The final message of `{worker.id}` ({where}{label})", text)
 
 
-def task_of(layout: Layout, worker: Worker, limit: int) -> str:
-    """Return another worker's prompt, and any item that this lacks, each cut to fit a hand-off."""
+def task_of(layout: Layout, state: State, worker: Worker, limit: int) -> str:
+    """Return another worker's prompt, any item that this lacks, and the user's messages to it, each cut to fit a hand-off."""
     task = clip(worker.prompt, limit, worker.prompt_file or f"the `task` of {worker.id} in {layout.plan}")
-    return "\n\n".join([task, *(f"Its item:\n{clip(item.text, limit)}" for item in _item_of(worker))])
+    parts = [task, *(f"Its item:\n{clip(item.text, limit)}" for item in _item_of(worker))]
+    authors = (step.worker for step in state.attempts_for(worker.id)[-1:] if step.worker)
+    for text in state.messages_for(worker.id, *authors):
+        parts.append(f"A later message from the person who runs this fleet, which wins:\n{clip(text, limit)}")
+    return "\n\n".join(parts)
 
 
 def clip(text: str, limit: int, source: Path | str | None = None) -> str:

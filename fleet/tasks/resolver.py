@@ -145,7 +145,7 @@ async def mend(
 
     def handoffs() -> Iterator[Handoff]:
         for author in (each for each in authors if each.prompt):
-            task = prompt.task_of(run.layout, author, max(_TASK_LEAST, _TASK_LIMIT // len(authors)))
+            task = prompt.task_of(run.layout, run.state, author, max(_TASK_LEAST, _TASK_LIMIT // len(authors)))
             yield Handoff(f"The task that `{author.id}` had", task)
         if conflicts and not is_generated:
             yield Handoff("The files in conflict", "\n".join(conflicts))

@@ -99,7 +99,7 @@ def _submission(run: Run, worker: Worker, step: Step) -> Submission:
     earlier = [each.key for each in run.state.series[step.series] if each.origin == step.origin and each is not step]
 
     def handoffs(reviewer: Worker) -> Iterator[Handoff]:
-        yield Handoff(f"The task of `{worker.id}`", prompt.task_of(run.layout, worker, _TASK_LIMIT))
+        yield Handoff(f"The task of `{worker.id}`", prompt.task_of(run.layout, run.state, worker, _TASK_LIMIT))
         if worker.target_files and "**" not in worker.target_files:
             yield Handoff("The only files that it may change", "\n".join(worker.target_files))
         yield from prompt.dependencies(run.plan, run.state, worker)

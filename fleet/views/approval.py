@@ -40,7 +40,7 @@ def briefing(layout: Layout, state: State, id: str) -> Text:
             *_reports(layout, state, plan, workers),
             *_changes(layout, state, workers),
         )
-        for title, body in (*sections, *_last_review(layout, state), *_tasks(layout, workers)):
+        for title, body in (*sections, *_last_review(layout, state), *_tasks(layout, state, workers)):
             text.append(f"\n\n{flat(title)}", "yellow")
             for line in quoted_lines(body):
                 text.append(f"\n{line[:2]}", "dim").append(line[2:])
@@ -55,7 +55,7 @@ def given(layout: Layout, state: State, plan: Plan, id: str, *, whole: bool) -> 
     yield f"{id} waits for approval{items}, and would be given:"
     for sections, most in (
         (list(_reports(layout, state, plan, workers)), _BRIEF_REPORTS),
-        (list(_tasks(layout, workers)), _BRIEF_TASKS),
+        (list(_tasks(layout, state, workers)), _BRIEF_TASKS),
     ):
         for title, body in sections if whole else sections[:most]:
             yield f"  {flat(title)}"
@@ -105,12 +105,12 @@ def _last_review(layout: Layout, state: State) -> Iterator[Section]:
         yield "The last review (an approval covers every later round too)", review
 
 
-def _tasks(layout: Layout, workers: list[Worker]) -> Iterator[Section]:
+def _tasks(layout: Layout, state: State, workers: list[Worker]) -> Iterator[Section]:
     for worker in workers:
         title = f"The task of {worker.id}" if worker.parent else "Its task"
         title += " (untrusted)" if worker.untrusted and worker.sources else ""
         title += f", which may change {', '.join(worker.target_files)}" if worker.target_files else ""
-        parts = [prompt.task_of(layout, worker, _LIMIT).strip()]
+        parts = [prompt.task_of(layout, state, worker, _LIMIT).strip()]
         if worker.item is not None and not parts[0]:
             parts.append(f"Its item: {text_of(worker.item)}")
         if worker.command and not (worker.parent and worker.is_node):

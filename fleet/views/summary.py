@@ -76,6 +76,11 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     needed = (node.row for node in walk(tree) if not node.is_excused)
     if failed := next((row for row in needed if row.status == "FAILED" and row.attempts), None):
         yield f"Read a log: fleet view {root} {failed.id}"
+        if status.iteration is None and failed.id not in state.declared:
+            if state.worker(failed.id).steps[-1].cause == "budget":
+                yield f"With a higher cap, it goes on from its files: edit fleet.json, then fleet run {root}"
+            else:
+                yield f"Have it go on from its files: fleet tell {root} {failed.id} TEXT"
     yield from commands_for_you(status, state, tree)
     if status.status == "interrupted":
         yield f"Its supervisor is gone. What it had finished is kept; go on with: fleet run {root}"

@@ -65,7 +65,7 @@ def test_ship_pr_goes_onto_origin_as_it_is_now_and_a_crash_after_the_push_makes_
     (pull,) = hub.pulls
     assert set(files_of(hub.bare, pull["head"]["ref"])) == {"README.md", "file", "theirs"}
     assert pull["base"]["ref"] == "main" and "It passes the gate" in pull["body"] and "Add a file for" in pull["body"]
-    assert not any(text in pull["title"] + pull["body"] for text in (str(tmp_path), "@octocat", "Closes"))
+    assert not any(text in pull["title"] + pull["body"] for text in (str(repo), "@octocat", "Closes"))
     assert users_state(repo) == before and fleet.workers()["work"]["attempts"] == 1
 
     git(hub.bare, "branch", "--force", "main", "fleet/crew/ship")

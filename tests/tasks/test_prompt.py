@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from fleet.base.layout import Layout
+from fleet.engine.state import State
 from fleet.spec.load import load
 from fleet.tasks import prompt
 
@@ -37,7 +38,7 @@ def test_a_clipped_text_says_how_much_is_missing():
 
 
 def test_a_clipped_task_says_where_it_is(layout, plan):
-    inline, filed = (prompt.task_of(layout, worker, 100) for worker in plan.workers.values())
+    inline, filed = (prompt.task_of(layout, State(), worker, 100) for worker in plan.workers.values())
     assert "50 of 150" in inline and str(layout.plan) in inline
     assert "30 of 130" in filed and str(layout.prompt("filed")) in filed
 
@@ -56,7 +57,7 @@ def test_a_report_that_is_gone_is_not_taken_for_an_empty_one(layout, plan):
 
 
 def composed(layout, plan, notes):
-    run = SimpleNamespace(plan=plan, layout=layout, state=SimpleNamespace(notes=notes))
+    run = SimpleNamespace(plan=plan, layout=layout, state=SimpleNamespace(messages_for=lambda *_: [], notes=notes))
     return prompt.compose(run, plan.workers["inline"], [], [], edits=False)
 
 

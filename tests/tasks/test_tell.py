@@ -6,6 +6,7 @@ import pytest
 
 from fleet.base.errors import FleetError
 from fleet.engine.events import Picked
+from tests.support.command_line import call
 from tests.support.fake_host import FAILS, Ends
 from tests.support.git import files_of, write
 from tests.tasks.test_best_of import LAST, contest
@@ -23,6 +24,53 @@ def test_a_finished_worker_goes_on_from_its_files_and_conversation_and_is_checke
     assert "a new message" in second.prompt and "message for you" not in first.prompt
     assert fake.titles[3:] == ["a", "a", "a-review"] and files_of(repo, RESULT)["a"] == "xx"
     assert fake.run().status == "completed" and len(fake.titles) == 6 and fake.rows["a"].revisions == 0
+
+
+def test_whoever_reviews_the_work_is_shown_the_message(fake, repo):
+    built(fake, repo, review="Right?", final_review="API?").run()
+    fake.tell("a", "TO-THE-WORKER")
+    assert all("TO-THE-WORKER" in fake.started(id)[-1].prompt for id in ("a-review", "final-review"))
+    fake.tell("final-fix", "TO-THE-FIXER")
+    assert "TO-THE-FIXER" in fake.started("final-review")[-1].prompt
+
+
+def test_finished_work_is_neither_dropped_nor_redone_when_a_follow_up_fails(fake, repo):
+    act = built(fake, repo, optional=True, retries=1).host.act
+    fake.run()
+    fake.host.act = lambda job: FAILS._replace(session="s")
+    assert fake.tell("a", "One more mark.").exit_code == 1 and len(fake.titles) == 2
+    fake.host.act = act
+    assert fake.run().status == "completed" and files_of(repo, RESULT)["a"] == "xx"
+
+
+def test_an_edited_plan_comes_with_a_message_only_after_a_yes(fake, repo):
+    built(fake, repo, provider="command", command="true").run()
+    built(fake, repo, provider="command", command="false")
+    said = call("tell", ".", "a", "Hm.", cwd=fake.root, code=2).err
+    assert "fleet.json has changed" in said and "may start afresh" in said and not fake.state.messages
+
+
+def test_a_message_that_no_prompt_held_is_named(fake):
+    when = {"from": "a", "is": "yes"}
+    fake.plan(
+        lambda job: "no", {"id": "a", "provider": "command", "command": "x"}, {"id": "b", "task": "x", "when": when}
+    )
+    fake.run()
+    assert fake.tell("b", "Hm.").status == "completed" and "your message to b" in fake.status.notices[0]
+
+
+def test_a_loops_reviewer_that_is_told_reads_the_same_work_again(fake):
+    fake.plan(
+        lambda job: f"verdict: {'lgtm' if 'Accept it' in job.prompt else 'escalate'}", *TEAM, type="iterative"
+    ).run()
+    assert fake.tell("reviewer", "Accept it.").stop_reason == "approved" and len(fake.started("builder")) == 1
+
+
+def test_a_worker_at_its_cap_that_is_told_gets_all_of_a_new_one(fake, repo):
+    built(fake, repo).host.act = lambda job: Ends(cause="budget", cost=1)
+    fake.run()
+    built(fake, repo, max_budget_usd=1.25).tell("a", "Finish it.")
+    assert attempts(fake)[1].cap == 1.25
 
 
 def test_a_failed_worker_goes_on_and_hears_why_it_failed(fake, repo):

@@ -40,7 +40,9 @@ async def review_round(this: Round) -> Verdict:
 def _handoffs(this: Round, reviewer: Worker) -> Iterator[Handoff]:
     run, builders, earlier = this.run, this.loop.builders, this.last_review
     for builder in builders:
-        yield Handoff(f"The task of `{builder.id}`", prompt.task_of(run.layout, builder, _TASKS_LIMIT // len(builders)))
+        yield Handoff(
+            f"The task of `{builder.id}`", prompt.task_of(run.layout, run.state, builder, _TASKS_LIMIT // len(builders))
+        )
     yield from prompt.reports(run.layout, builders)
     if not reviewer.hide_repo and (products := sorted(this.unrecorded().products)):
         title = "Changed files that the diff cannot hold. Read those that matter in the workspace"

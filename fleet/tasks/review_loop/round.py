@@ -67,9 +67,12 @@ class Round:
         self.in_place = loop.scope.start is None
         self.scope = loop.history.scope(self.n).on(None if self.in_place else self.parent)
         self.gate_output = ""
-        # After an approval, only the reviewers run again, and any builder that has been told something.
+        # After an approval or a message to a reviewer, no builder runs unless one has been told something.
         self._is_approved = bool(last and last.outcome == "lgtm")
-        self._builds = not self._is_approved or any(map(self._has_work, loop.builders))
+        is_reviewer_told = (
+            last is not None and last is self.last_review and self.run.state.loops[loop.scope.path].has_message
+        )
+        self._builds = not (self._is_approved or is_reviewer_told) or any(map(self._has_work, loop.builders))
         self._built: Mapping[str, Result] = {}
         self._changed = False
 
