@@ -106,7 +106,7 @@ def reports(layout: Layout, workers: Sequence[Worker]) -> Iterator[Handoff]:
 
 
 def task_of(layout: Layout, state: State, worker: Worker, limit: int) -> str:
-    """Return another worker's prompt, any item that this lacks, and the user's messages to it, each cut to fit a hand-off."""
+    """Return another worker's prompt, with its item and the user's messages, each cut to fit a hand-off."""
     task = clip(worker.prompt, limit, worker.prompt_file or f"the `task` of {worker.id} in {layout.plan}")
     parts = [task, *(f"Its item:\n{clip(item.text, limit)}" for item in _item_of(worker))]
     authors = (step.worker for step in state.attempts_for(worker.id)[-1:] if step.worker)
