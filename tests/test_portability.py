@@ -26,6 +26,8 @@ EXCUSED = {
     "fleet/spec/paths.py": "it names paths to refuse",
     "fleet/agents/agent_cli.py": "after a test of sys.platform",
     "fleet/base/cpu_limit.py": "after a test of sys.platform",
+    "fleet/engine/throwaway.py": "it copies plainly where that call is missing",
+    "fleet/sandbox/console.py": "macOS has these requests to a terminal too",
     "fleet/repo/copies.py": "after a test of sys.platform",
 }
 

@@ -44,9 +44,10 @@ def github_event(
     from fleet.lifecycle.load import load_plan
     from fleet.repo.repository import Repository
 
+    layout = find(root)
     if not event:
         raise FleetError("There is no event. Run this in GitHub Actions, or name the event's file with --event.")
-    labelling, layout = read_event(event), find(root)
+    labelling = read_event(event)
     plan = load_plan(layout, Journal(layout.journal).state)
     if not plan.in_worktrees:
         raise FleetError("This plan works in place, so it has no branch to push. Set `repo`, as `init github` does.")

@@ -169,8 +169,8 @@ class _Attempts:
             commit=None if worker.hide_repo else (earlier and earlier.commit) or start,
             parent=start if self._request.writes_workspace else None,
         )
-        ends = (step.end for step in run.state.worker(worker.id).steps) if session else ()
-        cost = sum(end.cost or 0 for end in ends if end and end.session == session)
+        steps = tries if self._request.side_by_side else run.state.worker(worker.id).steps
+        cost = _cost_of_conversation(steps, session) if session else 0
         return replace(self._request, begin=begin, continues=speaker, conversation_cost=cost, pins=pins)
 
     def _told_since_its_round(self) -> Step | None:
@@ -227,6 +227,16 @@ def _why_failed(worker: Worker, step: Step) -> str:
 def _spent(step: Step) -> float:
     """Return how much of its worker's cap an attempt has used, with those that it continues."""
     return step.pins.spent + (step.cap if step.cause == "budget" else _end(step).cost or 0)
+
+
+def _cost_of_conversation(steps: list[Step], session: str) -> float:
+    """Return what the latest attempts have spent in this session, since the one that began it."""
+    cost = 0.0
+    for step in reversed(_trailing(steps, lambda step: _end(step).session == session)):
+        cost += _end(step).cost or 0
+        if not step.pins.resumes:
+            break
+    return cost
 
 
 def _retry_time(tries: list[Step]) -> float:

@@ -132,7 +132,7 @@ def test_a_result_without_changes_must_pass_the_gate_too(fleet, top):
     text = fleet.plan(idle, repo=str(top), config={"gate": "test -e fixed"}).run(code=1).text
     assert "On the base commit too" in text and "idle was left out: it changed nothing" in text
     text = fleet.plan(idle, repo=str(top), config={"gate": "test -e notes"})("merge", "--apply").text
-    assert "holds the work of 1 worker, and passes the gate.\nTake the result" in text
+    assert "nothing to merge" in text and "left out" not in text
     assert "No file was changed by idle" in text and "out of date" not in text
 
     text = fleet.plan(idle | {"command": "date"}, repo=str(top), config={"gate": "false"})("merge").text

@@ -94,7 +94,7 @@ def test_every_type_of_fleet_in_markdown_and_in_chromium(make_fleet, tmp_path):
         assert AS_TEXT in texts[name] and "\x1b" not in texts[name]
     assert "`sum` (untrusted) | **failed**" in texts["dag"] and "`sum` **force-pushes** (observed)" in texts["dag"]
     assert "`Makefile` +1 -0 **runs later as you" in texts["worktree"]
-    assert "merge fleet/worktree/result" in texts["worktree"]
+    assert "Take the result: fleet ship" in texts["worktree"]
     assert "<code>Round 1</code>: iterate" in texts["iterative"] and "`notes` +2 -0" in texts["iterative"]
     assert "**4**<br>from 10 (-60.0%)" in texts["autoresearch"]
 

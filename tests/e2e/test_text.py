@@ -29,8 +29,10 @@ LOOKS = [
     ["reset", "--dry-run"],
 ]
 # These print fleet's own words and the plan's. `attach` shows a pane, which is a log as `view` renders it.
-NO_AGENTS_WORDS = {"demo", "init", "doctor", "schema", "skills", "pause", "relaunch-worker", "attach"}
+NO_AGENTS_WORDS = {"demo", "init", "doctor", "schema", "skills", "pause", "relaunch-worker", "attach", "tell"}
 IN_THEIR_TESTS = {"run", "wait", "resume", "kill", "view", "list", "merge", "cleanup", "doc", "approve", "pick", "do"}
+IN_THEIR_TESTS |= {"ship", "diff", "github-event"}
+AS_IT_COMES = {"shell"}  # the output of the user's own command
 
 
 class Tags(HTMLParser):
@@ -95,7 +97,7 @@ def assert_no_forged_commit(repository):
 
 
 def test_every_command_is_accounted_for():
-    assert {args[0] for args in LOOKS} | IN_THEIR_TESTS | NO_AGENTS_WORDS == set(pages.APP.commands)
+    assert {args[0] for args in LOOKS} | IN_THEIR_TESTS | NO_AGENTS_WORDS | AS_IT_COMES == set(pages.APP.commands)
 
 
 def test_messages_file_names_and_failures_stay_text(fleet, look, tmp_path):
@@ -131,6 +133,8 @@ def test_a_review_stays_text(fleet, look, tmp_path):
     look_everywhere(fleet, look)
     assert_no_forged_commit(repository)
     assert loops.trailers(repository, "fleet/crew/result", "Fleet-Outcome") == ["iterate"]
+    assert_plain(shipped := fleet("ship", code=1).text)
+    assert "has 1 commit" in shipped and "1 file changed" in look("diff", "--stat")
 
 
 def test_items_candidates_a_judges_reasons_and_outputs_stay_text(fleet, look, tmp_path):

@@ -35,6 +35,11 @@ def outside_code(text):
     return [(each.type, "" if each.type in ("fence", "code_inline") else each.content) for each in tokens]
 
 
+def timeless(report):
+    """The two reports differ in how long their journals took to write."""
+    return re.sub(r"\b\d+\.\ds\b", "0.0s", report)
+
+
 @settings(max_examples=40)
 @given(st.text("`|\\\n\r ~*_<>&[]()!#@a\x1b\u2028", max_size=20))
 @example(HOSTILE)
@@ -42,7 +47,7 @@ def outside_code(text):
 def test_an_agents_text_changes_nothing_outside_code(tmp_path_factory, text):
     plain = report_with(tmp_path_factory.mktemp("plain"), "words")
     hostile = report_with(tmp_path_factory.mktemp("hostile"), f"{text}x{text}")
-    assert outside_code(hostile) == outside_code(plain)
+    assert outside_code(timeless(hostile)) == outside_code(timeless(plain))
     assert not re.search("[\x1b\r\u202e\u2028]|`{20}", hostile)
 
 
