@@ -232,7 +232,8 @@ def _spent(step: Step) -> float:
 def _cost_of_conversation(steps: list[Step], session: str) -> float:
     """Return what the latest attempts have spent in this session, since the one that began it."""
     cost = 0.0
-    for step in reversed(_trailing(steps, lambda step: _end(step).session == session)):
+    ended = [step for step in steps if step.end]  # one of another series may still be open
+    for step in reversed(_trailing(ended, lambda step: _end(step).session == session)):
         cost += _end(step).cost or 0
         if not step.pins.resumes:
             break
