@@ -103,7 +103,7 @@ class Proposal:
         say(_reruns(plan, state, stale, again), aside=True)
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
-        surprises = [line for each in events if isinstance(each, Told) for line in self._besides(each, is_edited)]
+        surprises = [line for each in events if isinstance(each, Told) for line in self._side_effects(each, is_edited)]
         say(surprises, aside=True)
         self._get_consent(needs_a_yes=bool(unagreed or forgotten or surprises or no_longer_listed(plan, state)))
         if without_outputs := list(with_lost_outputs(self.grown, state)):
@@ -141,7 +141,7 @@ class Proposal:
         self._get_consent(needs_a_yes=bool(question))
         return Launch(plan, task, self.sandbox, self._grants, self.cluster, (), purpose="ship", inputs=self._inputs)
 
-    def _besides(self, told: Told, is_edited: bool) -> Iterator[str]:
+    def _side_effects(self, told: Told, is_edited: bool) -> Iterator[str]:
         """Yield what would come with a message that its sender may not expect."""
         if is_edited:
             yield "fleet.json has changed since the last launch. With this message, all of those changes take effect."

@@ -13,7 +13,7 @@ from fleet.base.text import clock, dollars
 from fleet.engine import halt
 from fleet.engine.halt import Halt
 
-_ROUNDING = 1e-9
+ROUNDING = 1e-9  # dollars
 _LOOK_AGAIN = 0.5  # seconds: people create and remove `.paused` by hand, and a laptop sleeps through timers
 
 
@@ -153,11 +153,11 @@ class Slots:
             if cap and self.budget is not None:
                 reserved = sum(self._taken.values())
                 left = self.budget - self.spent() - reserved
-                if cap > left + _ROUNDING:
+                if cap > left + ROUNDING:
                     if reserved:
                         self.on_wait(need.worker, "waiting for budget that running attempts may not need")
                         return False
-                    if left + _ROUNDING < cap / 4:
+                    if left + ROUNDING < cap / 4:
                         waiter.granted.set_exception(self.out_of_budget())
                         return True
                     cap = left

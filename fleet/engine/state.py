@@ -228,6 +228,10 @@ class State:
         """Return all that the user has told these workers, the latest last."""
         return [each.text for each in self.messages if each.id in ids]
 
+    def has_unread_message(self, id: str) -> bool:
+        """Whether the user has told a worker something that none of its own prompts has held."""
+        return max((step.pins.messages for step in self.worker(id).steps), default=0) < len(self.messages_for(id))
+
     def is_follow_up(self, step: Step) -> bool:
         """Whether an attempt goes on with work that was done, because of a message that came afterwards."""
         done = (each for each in self.series.get(step.series, ()) if each.origin == step.origin and each.done_at)

@@ -15,6 +15,7 @@ from fleet.engine.request import JobRequest, account
 from fleet.engine.run import Run, limit_deaths
 from fleet.engine.scope import Result, Scope
 from fleet.engine.setup import SetupFailed
+from fleet.engine.slots import ROUNDING
 from fleet.engine.state import INTERRUPTED, Step
 from fleet.runner.job import MOVED, OUTPUT_REMOVED, End
 from fleet.spec.plan import Worker
@@ -28,7 +29,6 @@ _TOLD = (
     "The person who runs this fleet has a new message for you, below your task. Your files are as you left them: "
     "go on from there. Your final message replaces any earlier one, so make it complete."
 )
-_ROUNDING = 1e-9
 
 
 class Brief(NamedTuple):
@@ -149,9 +149,10 @@ class _Attempts:
             run.layout.output(worker.id).mkdir(parents=True, exist_ok=True)
             since_it_passed = _trailing(tries, lambda step: step.cause != "ok" or bool(step.failure))
             rules = [*brief.rules, *_revision_rules(worker, revision, since_it_passed if earlier else [])]
-            rules += (
-                [_TOLD] if is_told or (speaker and not earlier) else [_CONTINUE] if carries_on and not revises else []
-            )
+            if is_told or (speaker and not earlier):
+                rules.append(_TOLD)
+            elif carries_on and not revises:
+                rules.append(_CONTINUE)
             if earlier and _end(earlier).reason in (OUTPUT_REMOVED, MOVED):
                 rules.append("Files that you saved in your output folder may be missing. Save them again.")
             handoffs = [*brief.handoffs(), *_last_failure(run, worker, since_it_passed, earlier)]
@@ -199,7 +200,7 @@ def _revision_rules(worker: Worker, revision: int, earlier: list[Step]) -> Itera
 
 def _can_continue(run: Run, worker: Worker, step: Step) -> bool:
     """Whether an attempt was interrupted, or stopped at a cap that has since been raised, and has money to go on."""
-    has_money = not worker.max_budget_usd or _spent(step) + _ROUNDING < worker.max_budget_usd
+    has_money = not worker.max_budget_usd or _spent(step) + ROUNDING < worker.max_budget_usd
     return has_money and (_interrupted(step) or (step.cause == "budget" and not _is_out_of_money(run)))
 
 

@@ -54,7 +54,7 @@ async def best_of(scope: Scope, worker: Worker, assignment: Assignment, fingerpr
     if stopped := if_killed(run, worker.id) or waiting or _without_survivors(results):
         return stopped
     choice = Chosen(worker.id, basis, await asyncio.to_thread(_entrants, run, results))
-    if earlier and _attempts(earlier) == _attempts(choice):
+    if earlier and _surviving_attempts(earlier) == _surviving_attempts(choice):
         is_answered = earlier.judge_key is not None and run.state.has_note_since(worker.id)
         choice = choice._replace(answers=earlier.answers + 1) if is_answered else earlier
     return await _choose(scope, worker, choice, results)
@@ -125,7 +125,7 @@ def _origins(run: Run, choice: Chosen) -> list[str]:
     return [run.state.steps[each.key].origin for each in choice.entrants if each.letter and each.key]
 
 
-def _attempts(choice: Chosen) -> list[str | None]:
+def _surviving_attempts(choice: Chosen) -> list[str | None]:
     return [each.key for each in choice.entrants if each.letter]
 
 

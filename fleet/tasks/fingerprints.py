@@ -178,9 +178,8 @@ def asked_again(plan: Plan, state: State, changing: Collection[str]) -> dict[str
             then = [step.pins.fingerprint for step in state.worker(id).steps[-1:] if step.pins.fingerprint]
             if then and then[0]._replace(tree=None) != settings_of(state, workers[id]):
                 found[id] = "its settings changed"
-        fixer = state.worker(final.fixer)
-        is_told = max((step.pins.messages for step in fixer.steps), default=0) < len(state.messages_for(final.fixer))
-        if is_told or (final.fixer in found and fixer.status == "DONE"):
+        is_redone = final.fixer in found and state.worker(final.fixer).status == "DONE"
+        if is_redone or state.has_unread_message(final.fixer):
             found = dict.fromkeys(final.reviewers, "if the fix changes") | found
         if any(id in found for id in final.reviewers):
             found.setdefault(final.fixer, "if the final review asks for changes")

@@ -152,9 +152,8 @@ class Round:
 
     def _has_work(self, builder: Worker) -> bool:
         """Whether a builder has a message that it has yet to see, or it or a dependency has begun this round."""
-        state, begun = self.run.state, {step.worker for step in self.loop.history.steps(self.n)}
-        seen = max((step.pins.messages for step in state.worker(builder.id).steps), default=0)
-        return seen < len(state.messages_for(builder.id)) or not begun.isdisjoint((builder.id, *builder.depends_on))
+        begun = {step.worker for step in self.loop.history.steps(self.n)}
+        return self.run.state.has_unread_message(builder.id) or not begun.isdisjoint((builder.id, *builder.depends_on))
 
     async def _run_builder(self, scope: Scope, worker: Worker) -> Result:
         if self._is_approved and not self._has_work(worker):
