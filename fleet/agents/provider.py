@@ -15,6 +15,17 @@ class Resume(NamedTuple):
     cost: float  # what it has cost so far, for a CLI whose figures are cumulative
 
 
+class McpServer(NamedTuple):
+    """A server of tools for an agent: a `command` that speaks on stdio, or a `url`."""
+
+    name: str
+    transport: Literal["stdio", "http", "sse"]
+    command: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    url: str = ""
+    headers: tuple[tuple[str, str], ...] = ()
+
+
 class Request(NamedTuple):
     """What one job asks of its provider, in terms that fit them all. The prompt arrives on stdin."""
 
@@ -29,6 +40,8 @@ class Request(NamedTuple):
     max_turns: int = 0
     instructions: str = ""  # the repository's AGENTS.md and CLAUDE.md; the CLI loads none by itself
     resume: Resume | None = None
+    mcp: tuple[McpServer, ...] = ()  # with `${VAR}` as written, until the runner fills it in
+    subagents: bool = False
 
 
 class Site(NamedTuple):

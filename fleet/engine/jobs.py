@@ -33,7 +33,7 @@ class JobWriter:
                 path.mkdir(parents=True, exist_ok=True)
             ownership.list_before(self._layout, folder, self.user_folders(request))
         settings = request.worker or self._plan
-        access, earlier = settings.access, request.continues
+        access, earlier = request.access_in(self._plan), request.continues
         job = Job(
             request=self._agent_request(request, reservation),
             rights=self._policy.rights(request, access, folder, self._workspace.prepare(request, folder)),
@@ -46,6 +46,7 @@ class JobWriter:
             earlier_home=str(JobFolder(self._layout.job(earlier.key)).home) if earlier else None,
             sweep=tuple(map(str, self._policy.own_folders(request))),
             resources=tuple(access.cluster_resources.items()),
+            services=access.services,
         )
         folder.write_job(self._workspace.watch_for_secrets(job, request, folder))
 

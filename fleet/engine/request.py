@@ -1,14 +1,14 @@
 """A job as a task asks for it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fleet.agents.types import TYPES
 from fleet.engine.events import Pins
 from fleet.engine.slots import Need
 from fleet.engine.state import Step
-from fleet.spec.plan import Command, Worker
+from fleet.spec.plan import Access, Command, Plan, Worker
 
 _OWN_JOBS_FIRST = 10**9  # a check or an eval finishes something that is already paid for
 
@@ -31,6 +31,7 @@ class JobRequest:
     edits: bool = True  # False keeps the workspace as it is, whatever the worker's type
     side_by_side: bool = False  # other attempts of this worker may run meanwhile, each in a worktree of its own
     setup_cache: Path | None = None  # the files that set-up left, to add to its checkout
+    access: Access | None = None  # of a job that installs: in place of the fleet's
     public_network: bool = False
     memory_mb: int | None = None
     env: Mapping[str, str] = field(default_factory=dict)
@@ -48,6 +49,11 @@ class JobRequest:
     @property
     def writes_workspace(self) -> bool:
         return self.edits and (self.agent is None or TYPES[self.agent.type].writes_workspace)
+
+    def access_in(self, plan: Plan) -> Access:
+        """Return the job's access. An agent that can run no program has no use for services."""
+        access = self.access or (self.worker or plan).access
+        return replace(access, services=()) if self.agent and not self.agent.runs_programs else access
 
     @property
     def need(self) -> Need:

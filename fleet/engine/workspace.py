@@ -17,7 +17,7 @@ from fleet.engine.request import JobRequest
 from fleet.engine.state import INTERRUPTED, Step
 from fleet.repo.checkouts import Checkout, Checkouts, UnsafeWork
 from fleet.repo.in_place import SnapshotRequest
-from fleet.repo.messages import message
+from fleet.repo.messages import attempt_message, message
 from fleet.repo.paths import Paths
 from fleet.repo.refs import Refs
 from fleet.repo.remote import RemoteCheckouts
@@ -153,7 +153,7 @@ class GitWorkspace(Workspace):
         earlier = (each.commit for each in reversed(series) if each.checks and each.pins.parent == parent)
         commit = next((each for each in (parent, *earlier) if each and self.repository.tree(each) == tree), None)
         if not commit:
-            text = _commit_message(step.worker, worker, checkouts.messages(checkout), folder.final_message())
+            text = attempt_message(step.worker, worker, checkouts.messages(checkout), folder.final_message())
             commit = self.repository.commit(tree, [parent], text, int(step.started_at))
             self.refs.archive(step.key, commit)
         return Ended(step.key, commit, end)
@@ -269,17 +269,3 @@ def _refused(end: End, unsafe: UnsafeWork, whereabouts: str) -> End:
     if end.cause in ("ok", *INTERRUPTED):
         return end._replace(cause="failed", reason=reason)
     return end._replace(reason=f"{end.reason}. {reason}")
-
-
-def _commit_message(name: str, worker: Worker | None, messages: list[str], report: str) -> str:
-    """Describe an attempt's work: by the agent's own subject if it made one commit, else by its task or its report."""
-    task = worker.task.strip() if worker else ""
-    if worker and worker.shows_item and isinstance(worker.item, str):  # all of its list share that task
-        task = worker.item
-    choices = (messages[0] if len(messages) == 1 else "", task, report.strip(), f"Work of {name}")
-    subject = next(filter(None, choices)).partition("\n")[0]
-    own = [text.partition("\n\n") for text in messages]
-    steps = "\n".join(f"- {line}" for line, _, _ in own) if len(own) > 1 else ""
-    body = "\n\n".join(filter(None, (report[:4000].strip(), steps, *(text for _, _, text in own))))
-    trailers = {"Fleet-Worker": name, **(worker.label_trailer if worker else {})}
-    return message(subject, body, trailers)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from fleet.base.text import one_line, visible
+from fleet.spec.plan import Worker
 
 # What git takes, at the start of a line, for a trailer, a comment or the end of the message. Such a line is indented,
 # and so is one that would pass for that, so that `parse` can undo it.
@@ -31,6 +32,20 @@ def message(subject: str, body: str, trailers: Mapping[str, str]) -> str:
         "\n".join(f"{key}: {one_line(value, 1000)}" for key, value in trailers.items()),
     )
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def attempt_message(name: str, worker: Worker | None, messages: list[str], report: str) -> str:
+    """Describe an attempt's work: by the agent's own subject if it made one commit, else by its task or its report."""
+    task = worker.task.strip() if worker else ""
+    if worker and worker.shows_item and isinstance(worker.item, str):  # all of its list share that task
+        task = worker.item
+    choices = (messages[0] if len(messages) == 1 else "", task, report.strip(), f"Work of {name}")
+    subject = next(filter(None, choices)).partition("\n")[0]
+    own = [text.partition("\n\n") for text in messages]
+    steps = "\n".join(f"- {line}" for line, _, _ in own) if len(own) > 1 else ""
+    body = "\n\n".join(filter(None, (report[:4000].strip(), steps, *(text for _, _, text in own))))
+    trailers = {"Fleet-Worker": name, **(worker.label_trailer if worker else {})}
+    return message(subject, body, trailers)
 
 
 def split_footers(body: str) -> tuple[str, list[str]]:

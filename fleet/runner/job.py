@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fleet.agents.provider import Cause, Request, Resume
+from fleet.agents.provider import Cause, McpServer, Request, Resume
 from fleet.base import disk, locks
 from fleet.base.files import after_move, read_text, remove, write_atomic
+from fleet.runner.services import Service
 from fleet.sandbox.rights import Mount, Network, Rights
 
 MESSAGE_LIMIT = 8 * 2**20
@@ -36,6 +37,7 @@ class Job(NamedTuple):
     redact_watched: bool = False  # and redacted, which only a checkout of fleet's own allows
     committed_env: tuple[str, ...] = ()  # pass_env names whose values the repository holds already
     resources: tuple[tuple[str, float], ...] = ()  # what it needs of a cluster
+    services: tuple[Service, ...] = ()
 
     def resuming(self, session: str | None) -> "Job":
         """Return the job, changed to continue the conversation `session`, or to start afresh if that is None."""
@@ -110,7 +112,8 @@ class JobFolder:
         request["resume"] = request["resume"] and Resume(**request["resume"])
         rights["mounts"] = [Mount(**mount) for mount in rights["mounts"]]
         rights["network"] = Network(**_with_tuples(rights["network"]))
-        job["resources"] = list(map(tuple, job["resources"]))
+        request["mcp"] = [McpServer(**_with_tuples(server)) for server in request.get("mcp", ())]
+        job["services"] = [Service(**_with_tuples(service)) for service in job.get("services", ())]
         job.update(request=Request(**_with_tuples(request)), rights=Rights(**_with_tuples(rights)))
         return Job(**_with_tuples(job)).moved_to(self.path.absolute())
 
@@ -228,4 +231,8 @@ def _to_json(value: Any) -> Any:
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    return {name: _as_tuple(value) for name, value in fields.items()}
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_tuple, value)) if isinstance(value, list) else value

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from fleet.base.files import find_repository
+from fleet.runner.services import Service
 from fleet.spec import names
 from fleet.spec.diagnostics import Diagnostics, quoted, within
 from fleet.spec.keys import Config, Section, Settings
@@ -14,7 +15,7 @@ from fleet.spec.paths import checked_paths, holds_home, resolve
 from fleet.spec.plan import Access, FleetType
 from fleet.spec.sections import Sections
 
-_NO_ACCESS = Access({}, (), (), (), (), (), False, {})
+_NO_ACCESS = Access({}, (), (), (), (), (), False, {}, ())
 
 
 class RecordedRepository(NamedTuple):
@@ -118,6 +119,8 @@ def build_access(
         value = getattr(keys, key)
         if key in ("read", "write"):
             return checked_paths(value, root, f"{place}.{key}", diagnostics)
+        if key == "services":
+            return tuple(Service(each.command, each.port, each.ready or ()) for each in value)
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
 
     return Access(*(own(field.name) for field in fields(Access)))

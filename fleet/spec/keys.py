@@ -134,6 +134,26 @@ class CommandKeys(Section):
     )
 
 
+class ServiceKeys(Section):
+    """A program that a job needs beside it, such as a database. Give `port` or `ready`."""
+
+    command: v.Command = key("Starts it, in the job's folder and with the job's variables.", ...)
+    port: v.Port | None = key("It is up once this TCP port answers on loopback.")
+    ready: v.Command | None = key("It is up once this command exits 0.")
+
+
+class SetupKeys(Section):
+    """Set-up, with access that only it and the commands of `common_files` get, beside the fleet's."""
+
+    command: v.Command = key("The command that installs dependencies.", ...)
+    allow_hosts: v.Hosts = key("Further HTTP(S) hosts, such as a private registry. A grant.", ())
+    read: v.Words = key("Further paths to read, such as `~/.npmrc`. They must exist. A grant.", ())
+    pass_env: v.Variables = key("Names of the launcher's variables to pass on, such as a token's. A grant.", ())
+    trust_changes: v.Flag = key(
+        "true: `read` and `pass_env` are given on a commit that an agent wrote, too. A grant.", False
+    )
+
+
 Combining = Literal["merge", "union"] | CommandKeys
 ForEach = Annotated[
     tuple[Item, ...] | GlobKeys | SourceKeys | ChecklistKeys,
@@ -191,6 +211,11 @@ class Settings(Section):
         shown="one CPU, and with `gpu` one GPU",
     )
     deny_tools: v.Words = key("Tools to take away from the worker's type.", ())
+    services: Annotated[tuple[ServiceKeys, ...], nested(list[ServiceKeys])] = key(
+        "Programs, such as a database, of which each worker with a shell, each check, gate and eval gets its own, "
+        "inside its sandbox.",
+        (),
+    )
 
 
 class Config(Settings):
@@ -203,9 +228,9 @@ class Config(Settings):
     cost_cap_usd: v.Amount = key("The same as `max_budget_fleet`. The lowest cap wins.", 0)
     max_iterations: v.Positive | None = key("The same as `stop_when.max_iterations`, which wins over it.")
     launch_delay_seconds: v.Amount = key("The least time between two starts.", 0)
-    setup: v.Command | None = key(
+    setup: Annotated[SetupKeys, nested(v.Command | SetupKeys)] | None = key(
         "A command that installs dependencies: once, on the base commit, with public network. Every job "
-        "starts with a private copy of what it left. In worktrees only. A grant."
+        "starts with a private copy of what it left. In worktrees only. A grant. An object adds access of its own."
     )
     setup_inputs: v.Words | None = key(
         "Globs. Where a commit changes a match, `setup` runs again, with `allow_hosts` as its only network.",
@@ -387,6 +412,8 @@ NESTED_SECTIONS: tuple[type[Section], ...] = (
     ChecklistKeys,
     WhenKeys,
     InputKeys,
+    ServiceKeys,
+    SetupKeys,
 )
 
 

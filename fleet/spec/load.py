@@ -16,8 +16,8 @@ from fleet.spec.cost import capped, widest_paid_level
 from fleet.spec.diagnostics import BadValue, Diagnostics
 from fleet.spec.inputs import GivenInputs, resolve_inputs, with_inputs, with_variables
 from fleet.spec.keys import SETUP_INPUTS, WorkerKeys
-from fleet.spec.paths import checked_globs, resolve
-from fleet.spec.plan import FIXER, FinalReview, FleetType, Plan, StopWhen, Worker
+from fleet.spec.paths import checked_globs, checked_paths, resolve
+from fleet.spec.plan import FIXER, FinalReview, FleetType, Plan, SetupAccess, StopWhen, Worker
 from fleet.spec.roster import build_roster
 from fleet.spec.sections import Sections, read_sections
 from fleet.spec.settings import base_worker
@@ -77,6 +77,7 @@ def load(
         written and checked_globs(written, context.glob_root, place, diagnostics)
         for place, written in (("config.setup_inputs", config.setup_inputs), ("config.copy", config.copy_))
     )
+    setup_access = _setup_access(context)
     if diagnostics.problems:
         raise diagnostics.error()
     plan = Plan(
@@ -95,7 +96,8 @@ def load(
         max_concurrent=max_concurrent,
         max_budget_fleet=fleet_cap,
         launch_delay_seconds=config.launch_delay_seconds,
-        setup=config.setup,
+        setup=config.setup.command if config.setup else None,
+        setup_access=setup_access,
         setup_inputs=SETUP_INPUTS if setup_inputs is None else setup_inputs,
         copy=copy,
         gate=config.gate,
@@ -142,6 +144,15 @@ def _read(root: Path, diagnostics: Diagnostics) -> Any:
         raise diagnostics.fatal(bad.position, bad.msg, bad.fix) from None
     except BadValue as bad:
         raise diagnostics.fatal("fleet.json", bad.message, bad.fix) from None
+
+
+def _setup_access(context: Context) -> SetupAccess:
+    if not (keys := context.config.setup):
+        return SetupAccess()
+    if keys.trust_changes and not (keys.given("read", "pass_env") or context.diagnostics.problems):
+        context.refuse_keys(keys, ("trust_changes",), "config.setup", "without read or pass_env", "remove it")
+    read = checked_paths(keys.read, context.root, "config.setup.read", context.diagnostics)
+    return SetupAccess(keys.allow_hosts, read, keys.pass_env, keys.trust_changes)
 
 
 def _stop_when(file: Sections, type: FleetType) -> StopWhen | None:

@@ -64,7 +64,8 @@ def check_crew(pattern: Worker, keys: WorkerKeys, place: str, context: Context) 
 def check_fleet(top: File, context: Context) -> None:
     """Warn of a placeholder in a command that runs for the whole fleet, and so has no item."""
     config = context.config
-    commands = {"config.gate": config.gate, "config.setup": config.setup, "on_complete_hook": top.on_complete_hook}
+    setup = config.setup.command if config.setup else None
+    commands = {"config.gate": config.gate, "config.setup": setup, "on_complete_hook": top.on_complete_hook}
     for place, command in commands.items():
         _check_named(command or (), False, place, context)
         if _expects_item(command or ()):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fleet.agents.provider import Request
+from fleet.agents.provider import McpServer, Request
 from fleet.agents.types import TYPES
 from fleet.runner.readiness import Needs
+from fleet.runner.services import Service
 from fleet.spec.graph import Graph
 from fleet.spec.items import Item
 
@@ -42,12 +43,20 @@ class Access:
     allow_ports: tuple[int, ...]
     gpu: bool
     resources: Mapping[str, float]
+    services: tuple[Service, ...]
 
     @property
     def cluster_resources(self) -> Mapping[str, float]:
         """What to ask a cluster for: one CPU, and with `gpu` one GPU, unless `resources` says otherwise."""
         wanted = {"CPU": 1.0, "GPU": float(self.gpu), **self.resources}
         return {name: amount for name, amount in wanted.items() if amount}
+
+
+class Skill(NamedTuple):
+    """A folder with a SKILL.md."""
+
+    name: str
+    folder: str  # from the top of the workspace, as the base commit has it; or, for one from elsewhere, absolute
 
 
 class Condition(NamedTuple):
@@ -121,6 +130,9 @@ class Worker:
     judge: str | None = None
     reviewers: tuple[str, ...] = ()
     input_digest: str | None = None  # of the inputs that it reads from variables
+    mcp: tuple[McpServer, ...] = ()
+    skills: tuple[Skill, ...] = ()
+    subagents: bool = False
 
     @property
     def is_node(self) -> bool:
@@ -154,6 +166,11 @@ class Worker:
         return {UNTRUSTED_TRAILER: self.untrusted} if self.untrusted else {}
 
     @property
+    def runs_programs(self) -> bool:
+        """Whether more than an agent's file tools runs in its sandbox: a shell, an MCP server or a program."""
+        return "shell" in TYPES[self.type].tools or bool(self.mcp) or self.provider == "command"
+
+    @property
     def needs(self) -> Needs:
         return Needs(self.id, self.request, self.access.env, self.access.pass_env)
 
@@ -169,6 +186,8 @@ class Worker:
             reasoning_effort=self.reasoning_effort,
             cap=self.max_budget_usd,
             max_turns=self.max_turns,
+            mcp=self.mcp,
+            subagents=self.subagents,
         )
 
 
@@ -204,6 +223,15 @@ class Problem:
     max_concurrent_evals: int
     results_file: Path
     plateau_threshold: int | None  # None when search is off
+
+
+class SetupAccess(NamedTuple):
+    """What set-up and the commands of `common_files` get beyond the fleet's own access."""
+
+    allow_hosts: tuple[str, ...] = ()
+    read: tuple[Path, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    trust_changes: bool = False  # they get `read` and `pass_env` on a commit that an agent wrote, too
 
 
 class CommonFile(NamedTuple):
@@ -242,6 +270,7 @@ class Plan:
     max_budget_fleet: float | None
     launch_delay_seconds: float
     setup: Command | None
+    setup_access: SetupAccess
     setup_inputs: tuple[str, ...]
     copy: tuple[str, ...] | None  # None: use .worktreeinclude
     gate: Command | None

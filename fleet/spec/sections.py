@@ -11,7 +11,7 @@ from fleet.agents import PROVIDERS
 from fleet.spec import keys
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, within
 from fleet.spec.keys import MAX_WORKERS, SECTIONS, Config, File, ProblemKeys, SearchKeys, Section, StopKeys, WorkerKeys
-from fleet.spec.values import describe, is_blank, is_comment, items
+from fleet.spec.values import command, describe, is_blank, is_comment, items
 
 S = TypeVar("S", bound=Section)
 
@@ -195,9 +195,32 @@ def _common_files(value: Any, place: str, diagnostics: Diagnostics) -> dict[str,
         elif not isinstance(how, dict):
             fix = 'write "merge", "union", or a command such as {"command": "npm install --package-lock-only"}'
             diagnostics.refuse(within(place, glob), f"{describe(how)} is not a way to combine files", fix)
-        elif command := _section(keys.CommandKeys, how, within(place, glob), diagnostics):
-            rules[glob.strip()] = command
+        elif rule := _section(keys.CommandKeys, how, within(place, glob), diagnostics):
+            rules[glob.strip()] = rule
     return rules
+
+
+def _services(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.ServiceKeys, ...]:
+    services: list[keys.ServiceKeys] = []
+    for index, entry in enumerate(value if isinstance(value, list) else [value]):
+        where = within(place, index)
+        if not isinstance(entry, dict):
+            fix = 'write {"command": "redis-server", "port": 6379}'
+            diagnostics.refuse(where, f"expected a service, found {describe(entry)}", fix)
+        elif service := _section(keys.ServiceKeys, entry, where, diagnostics):
+            if sum(not is_blank(entry.get(key)) for key in ("port", "ready")) != 1:
+                fix = 'give either "port", or a "ready" command that exits 0 once it is up'
+                diagnostics.refuse(where, "fleet needs one way to tell that this service is up", fix)
+            elif service.port and service.port in (each.port for each in services):
+                diagnostics.refuse(f"{where}.port", f"another service has port {service.port}", "give each its own")
+            services.append(service)
+    return tuple(services)
+
+
+def _setup(value: Any, place: str, diagnostics: Diagnostics) -> keys.SetupKeys | None:
+    return _section(
+        keys.SetupKeys, value if isinstance(value, dict) else {"command": list(command(value))}, place, diagnostics
+    )
 
 
 _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
@@ -209,6 +232,8 @@ _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "judge": partial(_agent, keys.AgentKeys),
     "inputs": _inputs,
     "common_files": _common_files,
+    "services": _services,
+    "setup": _setup,
 }
 
 

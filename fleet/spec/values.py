@@ -44,7 +44,7 @@ def _list(value: Any) -> list[Any]:
     return [item for item in (value if isinstance(value, list) else [value]) if not is_blank(item)]
 
 
-def _command(value: Any) -> tuple[str, ...]:
+def command(value: Any) -> tuple[str, ...]:
     """Read a command as an argv. A string is run by `sh -c`."""
     if isinstance(value, str) and "\u00a0" in value:
         fix = "type a plain space; if it is meant, write the command as a list"
@@ -181,7 +181,8 @@ Number = Annotated[float, Field(allow_inf_nan=False), _NUMBER]
 Amount = Annotated[float, Field(ge=0, le=10**12, allow_inf_nan=False), _NUMBER]
 Count = Annotated[int, Field(ge=0, le=10**12), _NUMBER]
 Positive = Annotated[int, Field(ge=1, le=10**12), _NUMBER]
-Ports = Annotated[tuple[Annotated[int, Field(ge=1, le=65535), _NUMBER], ...], _LIST]
+Port = Annotated[int, Field(ge=1, le=65535), _NUMBER]
+Ports = Annotated[tuple[Port, ...], _LIST]
 Model = Annotated[
     Word,
     _matching(
@@ -205,7 +206,7 @@ Resources = Annotated[dict[Word, Amount], BeforeValidator(_resources), AfterVali
 Hosts = Annotated[tuple[Annotated[Word, AfterValidator(_host)], ...], _LIST]
 Command = Annotated[
     tuple[str, ...],
-    BeforeValidator(_command),
+    BeforeValidator(command),
     WithJsonSchema({"anyOf": [{"type": "string"}, _TEXTS | {"minItems": 1}]}),
 ]
 Repeats = Annotated[
