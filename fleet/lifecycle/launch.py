@@ -20,6 +20,8 @@ from fleet.engine.workspace import GitWorkspace, RemoteWorkspace, Workspace, Wor
 from fleet.hosts.ray import RayHost
 from fleet.hosts.tmux import TmuxHost
 from fleet.lifecycle.outline import criteria, outline
+from fleet.repo.ignored import copy_warnings
+from fleet.repo.paths import Paths
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.spec.growth import grown
@@ -141,7 +143,7 @@ def _make_folders(plan: Plan, workers: Iterable[str]) -> None:
 
 
 def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
-    """Warn of the user's changes that the base commit lacks."""
+    """Warn of the user's files that jobs will lack."""
     plan = workspace.plan
     roots = {plan.root, *(entry.root for entry in registry.fleets())}  # other fleets may share the repository
     own = [*(path for root in roots for path in Layout(root).entries), *plan.own_files]
@@ -151,6 +153,7 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
         warnings.append(
             f"Workers start from a commit, so they will not see {count(len(paths), 'uncommitted file')}: {listed}"
         )
+    warnings += copy_warnings(workspace.repository, plan.copy, Paths.below(plan.workspace, own), _granted(plan))
     name, base, repository = plan.base or "HEAD", workspace.base, workspace.repository
     wanted, result = repository.resolve(name), workspace.refs.tip(plan.result_branch) or base
     if wanted != base and not (wanted and repository.is_ancestor(wanted, result)):
@@ -159,3 +162,8 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
             "`fleet ship` combines the result with your newer commits."
         )
     return warnings
+
+
+def _granted(plan: Plan) -> list[Path]:
+    accesses = (plan.access, *(worker.access for worker in plan.workers.values()))
+    return list({path.resolve() for access in accesses for path in (*access.read, *access.write)})

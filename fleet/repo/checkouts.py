@@ -13,11 +13,12 @@ from fleet.base.errors import FleetError
 from fleet.base.files import make_ignored, read_text, remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import one_line, some
-from fleet.repo import in_place, setup_cache
+from fleet.repo import file_times, in_place, setup_cache
 from fleet.repo.copies import Copier, make_folders
 from fleet.repo.filters import Filters
 from fleet.repo.git import NO_USER_CONFIG, Git
 from fleet.repo.gitdirs import commit_messages, pointer
+from fleet.repo.ignored import files_to_copy
 from fleet.repo.manifest import Manifest, scan, stamps, take_snapshot
 from fleet.repo.messages import message
 from fleet.repo.paths import Paths, is_cache
@@ -27,7 +28,6 @@ from fleet.repo.screening import UnsafeWork
 from fleet.repo.snapshots import Snapshots
 from fleet.repo.worktrees import in_progress
 from fleet.sandbox.rights import Mount, Sandbox
-from fleet.spec.globs import matcher
 
 __all__ = ["Checkout", "Checkouts", "PreparedCheckout", "UnsafeWork", "os_errors_explained"]
 
@@ -134,12 +134,13 @@ class Checkouts:
             return
         _, manifest = self._load_manifest(checkout)
         not_its_own = Paths([*self._files_to_copy(), *self._fleet_files])
-        scan(checkout.path, manifest.stamps, is_cache)  # only to make the folder safe for git
+        untouched = scan(checkout.path, manifest.stamps, is_cache).untouched  # this makes the folder safe for git too
         with self._snapshots.git_on(checkout.path, manifest.commit, (), checkout.scratch) as git:
             found, untracked = git.leftovers()
         paths = (path for path in untracked if path not in not_its_own)
         extras, home = [*found.new, *found.ignored], checkout.scratch / "home"
-        setup_cache.save(cache, checkout.path, paths, extras, home, relocatable=not self._remaps)
+        with setup_cache.saving(cache, checkout.path, paths, extras, home, relocatable=not self._remaps) as partial:
+            file_times.record(partial, self._repository.git, manifest.commit, checkout.path, untouched)
 
     @os_errors_explained()
     def snapshot(self, checkout: Checkout) -> str:
@@ -246,27 +247,15 @@ class Checkouts:
         git = Git(checkout.path, env, {"checkout.workers": "1" if busy else "0"})
         with locks.held(checkout.scratch / _GIT_LOCK) as lock:  # as git's input, it is held for as long as git lives
             git("read-tree", "--reset", "-u", checkout.commit, stdin=lock)
+            if checkout.setup_cache and file_times.restore(checkout.setup_cache, git, checkout.commit, checkout.path):
+                git("update-index", "-q", "--refresh", stdin=lock)
 
     def _files_to_copy(self) -> list[str]:
         """List the ignored files of the user's working tree that `copy`, or else .worktreeinclude, names."""
         with self._lock:
             if self._copied is None:
-                self._copied = self._find_files_to_copy()
+                self._copied = files_to_copy(self._repository, self._copy, self._fleet_files)
             return self._copied
-
-    def _find_files_to_copy(self) -> list[str]:
-        def listed(rules: str) -> list[str]:
-            options = ("-z", "--others", "--ignored", rules, "--", *self._fleet_files.exclusions())
-            return self._repository.working_tree()("ls-files", *options).fields
-
-        include = self._repository.top / ".worktreeinclude"
-        if self._copy:
-            wanted = matcher(self._copy)
-        elif self._copy is None and include.is_file():
-            wanted = set(listed(f"--exclude-from={include}")).__contains__
-        else:
-            return []
-        return [path for path in listed("--exclude-standard") if not path.endswith("/") and wanted(path)]
 
     def _add_extras(self, checkout: Checkout) -> list[str]:
         """Add the copied files and the setup cache, and return the paths that must stay out of commits."""

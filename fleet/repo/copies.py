@@ -22,6 +22,11 @@ def make_folders(top: Path, relative: Path) -> bool:
     return True
 
 
+def keep_times(status: os.stat_result, path: str | Path) -> None:
+    """Give a path the times in `status`, since build tools compare them."""
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+
+
 class Copier:
     """Makes private copies, which share disk blocks where the file system can do that."""
 
@@ -29,25 +34,36 @@ class Copier:
         self._clones = sys.platform == "linux"
 
     def copy(self, source: Path, top: Path, relative: str) -> None:
-        """Copy a file or folder to `top`/`relative`. Nothing that is there already is overwritten."""
+        """Copy a file or folder to `top`/`relative`. Nothing that is there already is overwritten.
+
+        A copy has the times of its source, and a folder that was there keeps its own.
+        """
+        folders: dict[str, os.stat_result] = {}
         pending = [(str(source), str(top / relative))] if make_folders(top, Path(relative).parent) else []
         while pending:
             old, new = pending.pop()
-            pending += ((f"{old}/{name}", f"{new}/{name}") for name in self._copy_entry(old, new))
+            pending += ((f"{old}/{name}", f"{new}/{name}") for name in self._copy_entry(old, new, folders))
+        for folder, status in folders.items():
+            keep_times(status, folder)
 
-    def _copy_entry(self, source: str, target: str) -> list[str]:
-        """Copy one file, link or folder (without its contents). Returns the names in a folder."""
+    def _copy_entry(self, source: str, target: str, folders: dict[str, os.stat_result]) -> list[str]:
+        """Copy one file, link or folder (without its contents). Notes a folder's times, and returns its names."""
         try:
             status = os.lstat(source)
         except FileNotFoundError:
             return []
         if stat.S_ISDIR(status.st_mode):
-            with contextlib.suppress(FileExistsError):
+            try:
                 os.mkdir(target, status.st_mode & 0o777 | 0o700)
-            return os.listdir(source) if stat.S_ISDIR(os.lstat(target).st_mode) else []
+            except FileExistsError:
+                if not stat.S_ISDIR((status := os.lstat(target)).st_mode):
+                    return []
+            folders[target] = status
+            return os.listdir(source)
         with contextlib.suppress(FileExistsError):
             if stat.S_ISLNK(status.st_mode):
                 os.symlink(os.readlink(source), target)
+                keep_times(status, target)
             elif stat.S_ISREG(status.st_mode):
                 self._copy_file(source, target, status)
         return []
@@ -63,4 +79,4 @@ class Copier:
                 shutil.copyfileobj(old, new)
                 new.flush()
             os.chmod(new.fileno(), status.st_mode & 0o777)
-            os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))  # build tools compare times
+            os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))

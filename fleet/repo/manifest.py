@@ -87,6 +87,7 @@ class Scan(NamedTuple):
     """How a folder differs from its stamps."""
 
     touched: list[str]
+    untouched: list[str]
     deleted: list[str]
     has_new_files: bool  # ignored or not
     with_git: list[str]  # folders below the top that hold a .git; each ends in a slash
@@ -113,7 +114,7 @@ def scan(folder: Path, before: Mapping[str, str], skip: Callable[[str], bool]) -
     readable, and special files are deleted.
     """
     missing = {path for path, stamp in before.items() if stamp != "folder"}
-    touched, with_git, has_new_files = [], [], False
+    touched, untouched, with_git, has_new_files = [], [], [], False
     _add_mode(folder, stat.S_IRWXU)
     for path, entry in _walk(folder, lambda path: path not in before and (skip(path) or is_too_long(path))):
         if entry.name == ".git":
@@ -127,9 +128,11 @@ def scan(folder: Path, before: Mapping[str, str], skip: Callable[[str], bool]) -
             missing.remove(path)
             if _stamp(entry.stat(follow_symlinks=False)) != before[path]:
                 touched.append(path)
+            else:
+                untouched.append(path)
         elif not skip(path):
             has_new_files = True
-    return Scan(touched, sorted(missing), has_new_files, [path for path in with_git if path])
+    return Scan(touched, untouched, sorted(missing), has_new_files, [path for path in with_git if path])
 
 
 def _nested_files(folder: Path, nested: str, skip: Callable[[str], bool]) -> list[str]:

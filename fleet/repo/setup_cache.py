@@ -1,20 +1,22 @@
 """The setup cache: the files that a plan's `setup` command left, saved once and copied into each job's checkout.
 
-A cache is a folder with `files/` (from the checkout), `home/`, and `withheld` (the paths that stay out of commits).
+A cache is a folder with `files/` (from the checkout), `home/`, `withheld` (the paths that stay out of commits), and
+what file_times.py records.
 
 Without a sandbox each job has its checkout at another path, and a virtual environment names its own folder in scripts,
 links and `.pth` files. Those are rewritten for each job. Binary files are not: a path of another length would break
 them.
 """
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fleet.base.files import remove, walk
-from fleet.repo.copies import Copier, make_folders
+from fleet.repo.copies import Copier, keep_times, make_folders
 from fleet.repo.git import join, split
 from fleet.repo.manifest import Manifest
 
@@ -22,10 +24,11 @@ _RELOCATION = "relocation.json"
 _LARGEST_TEXT = 4 << 20  # bytes
 
 
-def save(
+@contextlib.contextmanager
+def saving(
     cache: Path, checkout: Path, paths: Iterable[str], extras: Iterable[str], home: Path, *, relocatable: bool
-) -> None:
-    """Save `paths` of the checkout, and the home, as a cache that appears whole or not at all.
+) -> Iterator[Path]:
+    """Save `paths` of the checkout, and the home, as a cache that appears whole or not at all. Yields it, to add to.
 
     `extras` are the paths that must stay out of commits. `relocatable` is for jobs that will see their checkout and
     home at other paths.
@@ -40,6 +43,7 @@ def save(
     (partial / "withheld").write_bytes(join(extras))
     if relocatable:
         _note_relocations(partial, {"files": checkout, "home": home})
+    yield partial
     os.rename(partial, cache)
 
 
@@ -95,6 +99,7 @@ def _relocate(cache: Path, places: Mapping[str, Path]) -> None:
         else:
             target.write_bytes(text)
             target.chmod(source.stat().st_mode & 0o777)
+        keep_times(source.lstat(), target)
 
 
 def _any_of(*folders: str | Path) -> re.Pattern[bytes]:

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
@@ -93,10 +94,12 @@ def _name_workers(ids: list[str]) -> list[str]:
 
 def worktreeinclude(plan: Plan) -> list[str]:
     """Return the patterns in `.worktreeinclude`, if the plan uses that file."""
-    if plan.copy is not None or not plan.in_worktrees:
-        return []
-    text = read_text((plan.workspace / ".worktreeinclude").resolve(), MB) or ""
-    return [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    return worktreeinclude_in(plan.workspace) if plan.copy is None and plan.in_worktrees else []
+
+
+def worktreeinclude_in(top: Path) -> list[str]:
+    text = read_text((top / ".worktreeinclude").resolve(), MB) or ""
+    return [line for line in text.removeprefix("\ufeff").splitlines() if line.strip() and not line.startswith("#")]
 
 
 def _shown(text: str) -> str:
