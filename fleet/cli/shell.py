@@ -1,8 +1,10 @@
 """`shell`."""
 
+import functools
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,6 +15,8 @@ from fleet.cli.terminal import can_ask, require_yes, say, warn
 from fleet.engine import registry
 
 if TYPE_CHECKING:
+    from fleet.lifecycle.shell import ShellJob
+    from fleet.sandbox.rights import Connection
     from fleet.spec.plan import Plan
 
 # The user's own shell may lie in a folder that the sandbox does not show.
@@ -30,15 +34,15 @@ def shell(
 ) -> None:
     """Open a shell, or run a command, in a worker's sandbox, on a throwaway copy of its latest files.
 
-    It has set-up's files and the worker's rights, but no login. The exit code is the shell's, or the command's.
+    It has set-up's files and the worker's rights and services, but no login. The exit code is the shell's, or the
+    command's.
 
     Example: fleet shell my-fleet builder -- npm test
     """
     from fleet.engine.throwaway import throwaway_folder
     from fleet.lifecycle.load import load_plan
     from fleet.lifecycle.shell import WorkerShell
-    from fleet.sandbox import backend, preferred
-    from fleet.sandbox.console import run_attached
+    from fleet.sandbox import preferred
     from fleet.views.work import attempts_of
 
     layout = find(root)
@@ -69,11 +73,33 @@ def shell(
     with throwaway_folder(layout.private) as folder:
         job = worker.prepare(folder)
         warn(job.warnings)
-        code = run_attached(
-            backend(sandbox), argv, job.env, job.rights, os.environ, lambda asked: refusals.setdefault(asked.refusal)
-        )
+        code = _run(job, sandbox, argv, lambda asked: refusals.setdefault(asked.refusal))
     warn([f"The sandbox refused a connection: {why}" for why in refusals if why][:_MOST_REFUSALS])
     raise typer.Exit(code)
+
+
+def _run(job: "ShellJob", sandbox: str, argv: list[str], on_connection: "Callable[[Connection], None]") -> int:
+    """Run the program with the worker's services. If one does not come up, the program does not run."""
+    from fleet.runner.companions import NotUp
+    from fleet.runner.secrets import Secrets
+    from fleet.runner.service_group import ServiceGroup
+    from fleet.sandbox import backend
+    from fleet.sandbox.console import run_attached
+
+    def tell(kind: str, text: str) -> None:
+        if kind == "note":
+            print(f"fleet: {text}", end="\r\n", file=sys.stderr)  # the terminal may be raw
+
+    start = functools.partial(backend(sandbox).start, launcher=os.environ)
+    if not job.services:
+        return run_attached(start, argv, job.env, job.rights, os.environ, on_connection)
+    services = ServiceGroup(job.services, backend(sandbox), job.env, os.environ, Secrets(job.secrets), tell)
+    try:
+        return run_attached(services.around(start, lambda: False), argv, job.env, job.rights, os.environ, on_connection)
+    except NotUp as failure:
+        raise FleetError(f"The shell did not start, since {failure}") from None
+    finally:
+        warn([f"In the shell, {trouble}" for trouble in services.close()])
 
 
 def _require_consent(plan: "Plan", consent: registry.Consent | None, *, yes: bool) -> None:

@@ -19,6 +19,7 @@ from fleet.repo.checkouts import Checkout, Checkouts
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.runner.job import JobFolder
+from fleet.runner.services import Service
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Rights
 from fleet.spec.growth import grown
@@ -28,6 +29,8 @@ from fleet.spec.plan import Plan, Worker
 class ShellJob(NamedTuple):
     rights: Rights
     env: dict[str, str]
+    services: tuple[Service, ...]
+    secrets: list[str]  # to keep out of what fleet shows of the services' logs
     warnings: list[str]
 
 
@@ -59,10 +62,11 @@ class WorkerShell:
         kept = [plan.workspace, plan.root, *self._workspace.git_paths]
         rights = writing_only_copies(policy.rights(request, worker.access, folder, place), folder, kept, remaps=remaps)
         env = {name: os.environ[name] for name in worker.access.pass_env if name in os.environ}
+        secrets = list(env.values())
         env |= job_variables(plan, request, self._step.slot)
         if not remaps:
             env |= {name: unmapped(env[name], rights) for name in ("FLEET_ROOT", "WORKER_OUTPUT_DIR")}
-        return ShellJob(rights, env, self._warnings)
+        return ShellJob(rights, env, worker.access.services, secrets, self._warnings)
 
     def _request(self) -> JobRequest:
         """Return the attempt's request. What its task hid from it, or attached to it, is read from its job file."""

@@ -22,6 +22,7 @@ STYLES = {  # kind: (mark, ANSI style)
     "note": ("· ", "33"),
     "error": ("✗ ", "31"),
     "stderr": ("", "2"),
+    "service": ("│ ", "2"),
     "reached": ("· reached ", "2"),
     "refused": ("✗ ", "31"),
 }
@@ -97,5 +98,5 @@ def read(path: Path, limit: int = 2 * LOG_LIMIT) -> list[LogEntry]:
 def printed(path: Path, limit: int) -> str:
     """Return the last `limit` characters that a command printed, with stdout and stderr interleaved."""
     entries = read(path, 8 * limit + 8 * ENTRY_LIMIT)
-    text = "\n".join(entry.text for entry in entries if entry.kind not in ("note", "reached"))
+    text = "\n".join(entry.text for entry in entries if entry.kind not in ("note", "reached", "service"))
     return text if len(text) <= limit else f"[Cut here: only the last {limit:,} characters are shown.]\n{text[-limit:]}"

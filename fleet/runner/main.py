@@ -1,6 +1,7 @@
 """Runs one job, from its claim to its end record. This needs no supervisor, no terminal and no tmux server."""
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Mapping
@@ -11,12 +12,13 @@ from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
 from fleet.base.text import dollars, one_line
 from fleet.runner import log as logs
 from fleet.runner.cleanup import OpenFolder, make_safe
+from fleet.runner.companions import Companion, NotUp
 from fleet.runner.job import FULL, MOVED, OUTPUT_REMOVED, End, Job, JobFolder
 from fleet.runner.meter import Meter, StopSignals
-from fleet.runner.prepare import prepare, take_over_home
+from fleet.runner.prepare import PreparedJob, prepare, take_over_home
 from fleet.runner.secrets import Secrets
 from fleet.sandbox import backend
-from fleet.sandbox.rights import Mount, Program
+from fleet.sandbox.rights import Mount, Process, Program, Start
 
 
 def main(ticket: Path) -> None:
@@ -53,15 +55,27 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     log.add("note", secrets.redact_text(_title(job)))
 
     outputs = [OpenFolder(path) for path in job.sweep if os.path.isdir(path)]
-    with folder.prompt.open("rb") as prompt:
-        program = Program(invocation.argv, env, prompt.fileno(), *meter.outlets, meter.connected)
-        process = backend(job.sandbox).start(program, rights, launcher)
+
+    def is_stopped() -> bool:
+        return signals.stop or not folder.claimed
+
+    companions = _companions(job, prepared, launcher, log)
+    start: Start = functools.partial(backend(job.sandbox).start, launcher=launcher)
+    for companion in companions:
+        start = companion.around(start, is_stopped)
     try:
-        end = meter.watch(process, signals)
-    except BaseException:
-        process.kill()
-        process.wait()
-        raise
+        with folder.prompt.open("rb") as prompt:
+            process = start(Program(invocation.argv, env, prompt.fileno(), *meter.outlets, meter.connected), rights)
+        end = _watch(process, meter, signals)
+    except NotUp as failure:
+        if failure.output:
+            log.add("error", failure.output.strip())
+        why = End("killed", "it was killed") if is_stopped() else End("failed", str(failure))
+        end = meter.never_started(why, failure.output)
+    finally:
+        troubles = [trouble for companion in companions for trouble in companion.close()]
+    if troubles and end.cause in ("failed", "timeout", "stalled"):
+        end = end._replace(reason=f"{end.reason}; {troubles[0]}")
 
     job = folder.job()  # its paths are others if the fleet has moved
     report = make_safe(job, folder, prepared)
@@ -77,6 +91,25 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     cost = "cost unknown" if end.cost is None else dollars(end.cost)
     log.add("note", f"finished, {cost}" if end.cause == "ok" else f"{end.reason}; {cost}")
     return end._replace(leaks=report.leaks)
+
+
+def _companions(job: Job, prepared: PreparedJob, launcher: Mapping[str, str], log: logs.Log) -> list[Companion]:
+    """Return all that is to live as long as the job."""
+    if not job.services:
+        return []
+    from fleet.runner.service_group import ServiceGroup
+
+    env, secrets = {**prepared.passed, **job.env}, prepared.secrets()
+    return [ServiceGroup(job.services, backend(job.sandbox), env, launcher, secrets, log.add, job.timeout)]
+
+
+def _watch(process: Process, meter: Meter, signals: StopSignals) -> End:
+    try:
+        return meter.watch(process, signals)
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
 
 
 def _outside_cause(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, failed: bool) -> str | None:

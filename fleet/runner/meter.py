@@ -84,6 +84,7 @@ class Meter:
         """Follow the job until it, and all that it started, is gone."""
         for descriptor in self.outlets:
             os.close(descriptor)
+        self._started = self._last_output = time.monotonic()  # the wait for its companions was not its own
         threading.Thread(target=self._reap, args=(process, signals), daemon=True).start()
 
         with selectors.DefaultSelector() as selector:
@@ -110,6 +111,14 @@ class Meter:
                 self._save_live()
                 if not exited:
                     self._enforce_limits(process, signals)
+
+    def never_started(self, why: End, output: str) -> End:
+        """Record the outcome of a job whose program did not start. A conversation that it was to continue is intact."""
+        if why.cause == "failed" and disk.is_full(self._folder.path, output):
+            why = End("full", FULL)
+        resume = self._job.request.resume
+        self._folder.write_outcome(end := why._replace(session=resume.session if resume else None))
+        return end
 
     def _reap(self, process: Process, signals: StopSignals) -> None:
         self._exit_code = process.wait()

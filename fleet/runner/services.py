@@ -1,6 +1,9 @@
 """Services: programs, such as a database, that live in a job's sandbox for as long as the job does."""
 
+import shlex
 from typing import NamedTuple
+
+START_SECONDS = 90.0  # for each service to come up
 
 
 class Service(NamedTuple):
@@ -9,3 +12,8 @@ class Service(NamedTuple):
     command: tuple[str, ...]
     port: int | None = None
     ready: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        """The command, as a person would type it."""
+        return self.command[-1] if self.command[:-1] == ("sh", "-c") else shlex.join(self.command)

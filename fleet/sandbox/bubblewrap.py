@@ -70,7 +70,7 @@ class Bubblewrap(Sandbox):
                 process.cleanup.callback(os.close, ready)
                 prepare = exit_.prepare(passed.add, LISTENERS.target) if exit_ else ":"
                 script = _INIT.format(prepare=prepare, ready=passed.add(report), exec=EXEC)
-                process.launch(bwrap, words, shell_command(script, program.argv), program, passed)
+                process.launch(bwrap, words, shell_command(script, program.command), program, passed)
             if exit_:
                 exit_.open(process.init_pid, program.stderr)
             os.read(ready, 1)  # empty if bubblewrap failed, which it has then said on the job's stderr

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 
 from fleet.base.disk import lacks_room
-from fleet.sandbox.rights import Connection, Program, Rights, Sandbox
+from fleet.sandbox.rights import Connection, Program, Rights, Start
 from fleet.sandbox.spawn import EXEC, Descriptors, shell_command
 from fleet.sandbox.toolchains import PYTHON
 
@@ -35,7 +35,7 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 def run_attached(
-    sandbox: Sandbox,
+    start: Start,
     argv: Sequence[str],
     env: Mapping[str, str],
     rights: Rights,
@@ -48,7 +48,7 @@ def run_attached(
     """
     with contextlib.ExitStack() as stack:
         with Descriptors() as theirs:
-            if os.isatty(_STDIN) and os.isatty(_STDOUT):
+            if has_terminal := os.isatty(_STDIN) and os.isatty(_STDOUT):
                 feed, terminal = os.openpty()
                 stdin = stdout = theirs.add(terminal)
                 termios.tcsetattr(terminal, termios.TCSANOW, termios.tcgetattr(_STDIN))
@@ -68,8 +68,10 @@ def run_attached(
                 theirs.add(stderr)
                 outlets[complaints] = _STDERR
             relays = [_relay(source, target, close=source) for source, target in outlets.items()]
-            process = sandbox.start(Program(argv, env, stdin, stdout, stderr, on_connection), rights, launcher)
+            process = start(Program(argv, env, stdin, stdout, stderr, on_connection), rights)
         try:
+            if has_terminal:
+                tty.setraw(_STDIN, termios.TCSADRAIN)  # until now, Ctrl-C could end the wait for its start
             _relay(_STDIN, feed, close=feed)
             code = process.wait()
         except BaseException:
@@ -84,7 +86,7 @@ def run_attached(
 
 @contextlib.contextmanager
 def _as_a_window_onto(terminal: int) -> Iterator[None]:
-    """Leave every key of the user's terminal to the other one, and keep that one's size the same."""
+    """Leave the keys of the user's terminal to the other one, and keep that one's size the same."""
 
     def resize(*_: object) -> None:
         with contextlib.suppress(OSError):
@@ -92,13 +94,20 @@ def _as_a_window_onto(terminal: int) -> Iterator[None]:
 
     settings, handler = termios.tcgetattr(_STDIN), signal.signal(signal.SIGWINCH, resize)
     resize()
-    tty.setraw(_STDIN, termios.TCSADRAIN)
+    _set_raw_but_for_ctrl_c()
     try:
         yield
     finally:
         signal.signal(signal.SIGWINCH, handler)
         with contextlib.suppress(termios.error):  # it may have hung up
             termios.tcsetattr(_STDIN, termios.TCSAFLUSH, settings)  # unread input was meant for the sandbox
+
+
+def _set_raw_but_for_ctrl_c() -> None:
+    tty.setraw(_STDIN, termios.TCSADRAIN)
+    settings = termios.tcgetattr(_STDIN)
+    settings[tty.LFLAG] |= termios.ISIG
+    termios.tcsetattr(_STDIN, termios.TCSANOW, settings)
 
 
 def _relay(source: int, target: int, close: int) -> Future[OSError | None]:

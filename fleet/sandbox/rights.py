@@ -52,6 +52,12 @@ class Program(NamedTuple):
     stdout: int
     stderr: int
     on_connection: Callable[[Connection], None] = lambda connection: None  # told of each, allowed or refused
+    wrapper: Sequence[str] = ()  # a command that runs first, with `argv` as further arguments, and then becomes that
+    descriptors: Sequence[int] = ()  # for the wrapper to inherit
+
+    @property
+    def command(self) -> list[str]:
+        return [*self.wrapper, *self.argv]
 
 
 class Process(ABC):
@@ -69,11 +75,15 @@ class Process(ABC):
     def kill(self) -> None: ...
 
 
+Start = Callable[[Program, Rights], Process]  # a way to start a job
+
+
 class Sandbox(ABC):
     """A back end that runs programs within their rights."""
 
     confines: bool  # False: nothing is enforced
     remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
+    shares_loopback = False  # True: jobs have no network of their own, so a port is one for the whole machine
     limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
 
     @abstractmethod

@@ -24,7 +24,12 @@ def shell_command(script: str, argv: Sequence[str]) -> list[str]:
     """Return a command that runs `script` with `argv` as its arguments, which the shell never reads as code."""
     if not argv or any("\0" in word for word in argv):
         raise FleetError("A command cannot be empty or hold a NUL character. Correct it in fleet.json.")
-    return ["/bin/sh", "-c", script, "fleet", *argv]
+    return [*shell_prefix(script), *argv]
+
+
+def shell_prefix(script: str) -> list[str]:
+    """Return the start of a command that runs `script` with whatever follows as its arguments."""
+    return ["/bin/sh", "-c", script, "fleet"]
 
 
 class Spawned(Process):
@@ -74,7 +79,7 @@ def spawn(
                 stdin=program.stdin,
                 stdout=program.stdout,
                 stderr=program.stderr,
-                pass_fds=descriptors,
+                pass_fds=[*descriptors, *program.descriptors],
                 env=env,
                 cwd=cwd,
                 start_new_session=True,

@@ -87,7 +87,8 @@ def end_strays(tmp: str, session: int | None = None) -> None:
     """End whatever the job with this private temp folder left running, even if its runner is gone."""
     deadline = time.monotonic() + _KILL_TIMEOUT
     while (strays := find_strays(tmp, session)) and time.monotonic() < deadline:
-        for stray in strays:
+        # Parents first, or a service's keeper would report its end.
+        for stray in sorted(strays, key=lambda stray: (stray.create_time(), stray.pid)):
             with contextlib.suppress(psutil.Error):
                 stray.kill()
         time.sleep(0.005)

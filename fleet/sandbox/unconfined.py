@@ -14,6 +14,7 @@ from fleet.sandbox.toolchains import Toolchains
 class Unconfined(Sandbox):
     confines = False
     remaps = False
+    shares_loopback = True
 
     def version(self, launcher: Mapping[str, str]) -> str:
         return "no sandbox"
@@ -30,7 +31,7 @@ class Unconfined(Sandbox):
                 os.makedirs(os.path.dirname(link), exist_ok=True)
                 with contextlib.suppress(FileExistsError):
                     os.symlink(os.path.join(real_home(launcher), name), link)
-            argv = shell_command(EXEC, program.argv)
+            argv = shell_command(EXEC, program.command)
             environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
             process.adopt(spawn(argv, program, [], environment, rights.cwd), program.stderr)
         return process

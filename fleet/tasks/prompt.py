@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fleet.agents.types import TYPES
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
-from fleet.base.text import count, fence, flat, some
+from fleet.base.text import count, fence, flat, one_line, some
 from fleet.engine.run import Run
 from fleet.engine.state import State
 from fleet.spec.common_files import how_it_combines
@@ -177,6 +177,12 @@ def _rights(run: Run, worker: Worker, edits: bool) -> Iterator[str]:
         yield f"These files must be there when you finish: {flat(', '.join(worker.outputs))}"
     if layout.shared.is_dir() and any(layout.shared.iterdir()):
         yield f"Inputs for all workers are in {layout.shared}"
+    if worker.runs_programs and worker.access.services:
+        services = "; ".join(
+            f"`{one_line(each.title, 300)}`" + (f" on localhost:{each.port}" if each.port else "")
+            for each in worker.access.services
+        )
+        yield f"These services are running for you alone, and end when you do, so do not start them: {services}"
     if worker.check:
         yield f"When you have finished, fleet runs this check, which must pass: `{flat(as_written(worker.check))}`"
     if worker.output_schema is not None:

@@ -39,6 +39,7 @@ class Srt(Sandbox):
     def __init__(self) -> None:
         self._platform = MacOS() if sys.platform == "darwin" else Linux()
         self.limits = (*self._platform.limits, *_LIMITS)
+        self.shares_loopback = self._platform.shares_loopback
 
     def version(self, launcher: Mapping[str, str]) -> str:
         return f"sandbox-runtime {VERSION}"
@@ -80,7 +81,7 @@ class Srt(Sandbox):
                         own |= exit_.variables
                     environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
                     links = _home_links(rights, real_home(launcher), toolchains)
-                    job = marshal.dumps((shell_command(EXEC, program.argv), environment, rights.cwd, links))
+                    job = marshal.dumps((shell_command(EXEC, program.command), environment, rights.cwd, links))
                     argv = platform.command_line(SrtJob(run, rights, rules, ports, install, launcher))
                     child = spawn(argv, program, passed.numbers, {MARK: rights.tmp})
                 process.adopt(child, program.stderr)

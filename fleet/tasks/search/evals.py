@@ -49,7 +49,9 @@ class Evals:
         self._machine = asyncio.Semaphore(problem.max_concurrent_evals)
         self._inherited = [step.series for step in run.state.open.values() if step.kind in _JOBS]
         self.holdout_files = holdout_files(problem, run.plan.root, run.plan.workspace, run.plan.access)
-        self.check_version = self._identity(problem.check_command)
+        services = [run.plan.access.services] if run.plan.access.services else []  # none leaves a digest as it was
+        check = self._identity(problem.check_command)
+        self.check_version = digest(check, *services) if services else check
         self._holdout_version = self._identity(problem.holdout_command)
         self.unit: Unit | None = None  # the baseline's, which every later value must share
         self._holdout_unit: Unit | None = None
@@ -59,6 +61,7 @@ class Evals:
             (problem.metric_regex, self.sign, problem.eval_repeats, run.plan.access.env, run.plan.setup),
             self._identity(problem.eval_command),
             self._identity(problem.run_command),
+            *services,
         )
 
     def metric(self, score: float) -> float:

@@ -1,0 +1,45 @@
+"""Services in whole runs: workers, checks, gates, evals and `fleet shell`."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.fleets import TOP, scripted
+from tests.support.git import files_of, make_repository
+
+RESULT = "fleet/crew/result"
+
+
+@pytest.fixture
+def top(tmp_path):
+    return make_repository(tmp_path / "repo", {"serve": "echo $WORKER_ID >$TMPDIR/up\n"})
+
+
+def test_eight_workers_each_use_their_own_postgres_on_one_port(fleet, top):
+    recipe = json.loads(re.search(r"```json\n(.*?)```", (TOP / "docs/services.md").read_text(), re.DOTALL)[1])
+    names = [f"w{n}" for n in range(8)]
+    work = f"""set -e; psql -qc "create table owners as select '$WORKER_ID' as name"; {fleet.hold("filled")}
+        psql -Atc "select name, inet_server_port() from owners" > $WORKER_ID"""
+    config = {**recipe["config"], "max_concurrent": 8, "gate": "psql -c 'create table owners ()'"}
+    fleet.plan(*(scripted(id, work, target_files=[id]) for id in names), repo=str(top), config=config, signals=True)
+    running = fleet.spawn("run", "--yes")
+    fleet.await_signal("filled", 8)
+    fleet.release("filled")
+    printed = running.communicate()[0]
+    assert running.returncode == 0, printed
+    assert files_of(top, RESULT) == {**files_of(top, "main"), **{id: f"{id}|5432" for id in names}}
+
+
+def test_a_branch_that_breaks_the_gates_service_is_left_out_with_its_log(fleet, top):
+    config = {"services": [{"command": "sh serve", "ready": "test -e $TMPDIR/up"}], "gate": "test -e $TMPDIR/up"}
+    good = scripted("good", "cat >prompt", target_files=["prompt"], check="grep good $TMPDIR/up")
+    bad = scripted("bad", "echo 'echo bad config; exit 4' >serve", target_files=["serve"])
+    text = " ".join(fleet.plan(good, bad, repo=str(top), config=config).run(code=1).text.split())
+    assert "its service `sh serve` did not come up: it exited with code 4. Its log: bad config" in text
+    files = files_of(top, RESULT)
+    assert "bad" not in files["serve"] and re.search("services are running .*`sh serve`", files["prompt"])
+
+    assert fleet("shell", "good", "--", "sh", "-c", "cat $TMPDIR/up").stdout == "good\n"
+    refused = fleet("shell", "bad", "--", "echo", "ran", code=2)
+    assert "bad config" in refused.stderr and not refused.stdout
