@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from fleet.base.errors import FleetError
-from fleet.sandbox import system
+from fleet.sandbox import jvm, system
 from fleet.sandbox.paths import clean, within_any
 from fleet.sandbox.rights import Program, Rights
 
@@ -40,7 +40,11 @@ def job_environment(
     """Return all of a job's variables. `own` holds the back end's: HOME, TMPDIR, the toolchains' and the proxy's."""
     passed = [*_LOCALE, *(f"LC_{category}" for category in _LOCALE_CATEGORIES), *(_GPU if rights.gpu else ())]
     environment = {name: launcher[name] for name in passed if name in launcher}
+    if "PNPM_HOME" in launcher and "HOME" in own:  # pnpm writes its store there, and the user's is shown read-only
+        environment["PNPM_HOME"] = f"{own['HOME']}/.pnpm"
     environment |= {"PATH": os.pathsep.join(search_path(launcher)), **own, **program.env}
+    if jvm.OPTIONS in own and jvm.OPTIONS in program.env:  # of two values for one option, the later wins
+        environment[jvm.OPTIONS] = f"{own[jvm.OPTIONS]} {program.env[jvm.OPTIONS]}"
     for name, value in environment.items():
         if not name or "=" in name or "\0" in name + value:
             raise FleetError(f"The variable {name!r} cannot be set. Remove any NUL, and any = in its name.")

@@ -33,6 +33,7 @@ class FileSystem:
         self._granted: set[str] = set()
         self._missing: dict[str, bool] = {}  # mount points to make on the host: is it a folder?
         self._temporary: list[str] = []
+        self._home, self._toolchains = home, toolchains
 
         self._add_granted(rights)
         self._add_system(rights, home)
@@ -63,7 +64,8 @@ class FileSystem:
         return shown is not None and os.path.exists(shown)
 
     def with_aside(self, folders: Sequence[str]) -> list[str]:
-        """PATH's entries, each followed by the place that it was moved to, if it was."""
+        """PATH's entries, each followed by the place that it was moved to or leads to, if there is one."""
+        folders = self._toolchains.with_real_paths(folders)
         return [name for folder in folders for name in (folder, ASIDE + folder) if name == folder or self.shows(name)]
 
     def is_writable(self, path: str) -> bool:
@@ -79,8 +81,9 @@ class FileSystem:
                     os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
 
     def remove_mount_points(self) -> None:
-        """Remove the mount points that were made in a worktree, to keep them out of its commit.
+        """Remove the mount points that were made in a worktree or the home, to keep them from commits and later jobs.
 
+        An empty file left where set-up saw `~/.m2/settings.xml` would stop Maven in every job after it.
         No link can be on the way to one, since each of its parents was a mount.
         """
         while self._temporary:
@@ -188,7 +191,7 @@ class FileSystem:
                 if depth > found and source not in self._missing:
                     self._missing[source] = is_parent or is_folder
                     # In a tree that other jobs share, removing a mount point would undo their mounts.
-                    if holder in self._granted and above.source != holder:
+                    if holder == self._home or (holder in self._granted and above.source != holder):
                         self._temporary.append(source)
         self.nodes |= immovable
         for target, source in rebuilt.items():

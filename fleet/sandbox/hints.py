@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,14 +13,14 @@ from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.sandbox import system
-from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home
+from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home, search_path, workspaces
 from fleet.sandbox.filesystem import FileSystem
 from fleet.sandbox.network.policy import LOCALHOST, url_target
 from fleet.sandbox.paths import clean, within, within_any
 from fleet.sandbox.rights import Connection, Program, Rights
-from fleet.sandbox.toolchains import Toolchains
+from fleet.sandbox.toolchains import BUILD_VARIABLES, Toolchains
 
-_MISSING = re.compile(r"no such file|not found|ENOENT|does not exist|cannot find|can't (?:open|cd)", re.I)
+_MISSING = re.compile(r"no such file|not found|ENOENT|does(?: not|n't) exist|cannot find|can't (?:open|cd)", re.I)
 _READ_ONLY = re.compile(r"read-only file system|EROFS", re.I)
 _DENIED = re.compile(r"operation not permitted|EPERM", re.I)  # how Seatbelt refuses both reading and writing
 _PATH = re.compile(r"""['"`\u2018](/[^'"`\u2019]+)['"`\u2019]|(?<![\w/.:~-])(/[^\s'"`:,;()]+)""")
@@ -39,6 +40,19 @@ _NO_GPU = re.compile(
     r"|CUDA_ERROR_NO_DEVICE|CUDA is not available|/dev/(?:nvidia|kfd)",
     re.I,
 )
+_NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|([\w.+-]+): No such file or directory$")
+_BROWSER = re.compile(r".*/(?:ms-playwright|puppeteer|Cypress)/[^/]+")  # a download, which its program needs whole
+_NO_LIBRARY = re.compile(
+    r"fatal error: .*(?:No such file|file not found)|cannot find -l|library not found|pkg-config search path"
+    r"|Could NOT find|Could not find a package configuration|error while loading shared libraries"
+)
+_SEARCH_VARIABLES = (  # for each kind of failure, the variables that jobs do not get and that may have prevented it
+    (_NO_LIBRARY, r"CC|CXX|(C|CXX|CPP|LD|CGO_C|CGO_LD)FLAGS|NIX_(CFLAGS_COMPILE|LDFLAGS|\w+_WRAPPER_TARGET_\w+)"),
+    (re.compile(r"No module named"), r"PYTHONPATH"),
+    (re.compile(r"Cannot find module"), r"NODE_PATH"),
+    (re.compile(r"ClassNotFoundException|package \S+ does not exist"), r"CLASSPATH"),
+)
+_FLAG_PATH = re.compile(r"(?:^|[\s:]|-[IL])(/[^\s:]+)")
 _NEVER_SUGGESTED = ("/proc", "/dev", "/sys")
 _ALWAYS_SET = {"HOME", "TMPDIR", "PWD", *PROXY_VARIABLES}
 _PACKAGE_MANAGERS = (  # for each: a pattern for its failures, one for its variables, and its settings files
@@ -55,13 +69,17 @@ _PACKAGE_MANAGERS = (  # for each: a pattern for its failures, one for its varia
     (r"\b(p?npm|yarn)\b|ERR_PNPM", r"(?i)npm_config_(registry|cafile)", ("~/.npmrc", "~/.yarnrc.yml")),
     (r"\bgo: ", r"GO(PROXY|PRIVATE|SUMDB)", ("~/.config/go/env",)),
     (r"crates[.-]io", r"CARGO_REGISTRIES_\w+_INDEX", ("~/.cargo/config.toml",)),
+    (r"Could not transfer artifact", r"MAVEN_(ARGS|OPTS)", ("~/.m2/settings.xml",)),
+    (r"Could not (GET|HEAD|get resource)", r"GRADLE_OPTS", ("~/.gradle/init.gradle", "~/.gradle/init.gradle.kts")),
 )
 _CANNOT_FETCH = re.compile(
     r"proxy|tunnel|certificate|\bE?(40[13]|50[234])\b|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|timed out|could not resolve"
-    r"|No matching distribution|No solution found|Failed to (fetch|download)|\bE404\b",
+    r"|No matching distribution|No solution found|Failed to (fetch|download)|\bE404\b"
+    r"|Could not (transfer|get resource)",
     re.I,
 )
-_URL = re.compile(r"""https?://[^\s"',|]+""")
+_URL = re.compile(r"""https?://[^\s"',|<]+""")
+_NOT_SETTINGS = re.compile(r"(?m)^\s*(?:[#;]|//\s).*|(?s:<!--.*?-->)|<settings\b[^>]*>")  # comments, and XML's schema
 _CERTIFICATE = re.compile(r"^\s*(?:cert|cafile)\s*=\s*(/.*\S)", re.MULTILINE)
 
 
@@ -76,7 +94,7 @@ def hint(
     refusals = [
         (host, f"The sandbox refused a connection: {refusal}") for host, _, refusal in reversed(connections) if refusal
     ]
-    toolchains = Toolchains(launcher)
+    toolchains = Toolchains(launcher, workspaces(rights))
     try:
         files = FileSystem(rights, real_home(launcher), toolchains)
     except FleetError:  # the job changed its tree so that it could not be mounted again
@@ -85,11 +103,14 @@ def hint(
     layout = Layout(Path(root)) if root else None
     given = {*env, *job_environment(Program((), {}, 0, 1, 2), rights, launcher, toolchains.variables)}
     for candidates in (
-        _mirrors(text, launcher, given, files),
+        _mirrors(text, launcher, given, files, rights),
         (advice for host, advice in refusals if host in text),
         _gpu(lines, rights),
         _writes(filter(_READ_ONLY.search, lines), rights, files, layout),
+        _programs(lines, launcher, rights, files),
         _reads(filter(_MISSING.search, lines), rights, files),
+        _libraries(text, launcher, given, toolchains, files, rights),
+        _maven_origins(text),
         _denials(lines, rights, files, layout),
         _ports(lines, rights),
         _variables(lines, launcher.keys() - given - _ALWAYS_SET),
@@ -142,13 +163,64 @@ def _writes(lines: Iterable[str], rights: Rights, files: FileSystem, layout: Lay
 
 def _reads(lines: Iterable[str], rights: Rights, files: FileSystem) -> Iterator[str]:
     """Suggest `read` for paths that exist only outside. Skip what a worktree lacks and what fleet hides."""
-    ruled_out = [*(mount.target for mount in rights.mounts), *rights.hidden, *_NEVER_SUGGESTED]
     for line in lines:
         for path in (*_paths(line), *_relative(line, rights.cwd, "../")):
-            if within_any(path, [*ruled_out, *system.FOLDERS]) or not os.path.exists(path):
-                continue
-            if not files.shows(path) and not any(within(node, path) for node in files.nodes):
-                yield f"{path} exists on this machine but not in the sandbox. To show it, add it to `read`."
+            if _could_be_granted(path, rights, files):
+                whole = browser[0] if (browser := _BROWSER.match(path)) else path
+                yield f"{whole} exists on this machine but not in the sandbox. To show it, add it to `read`."
+
+
+def _programs(lines: list[str], launcher: Mapping[str, str], rights: Rights, files: FileSystem) -> Iterator[str]:
+    """Suggest `read` for a program that the user's PATH reaches through a link which fleet does not follow."""
+    for name in ("".join(groups) for line in lines for groups in _NO_PROGRAM.findall(line)):
+        if not (found := shutil.which(name, path=os.pathsep.join(search_path(launcher)))):
+            continue
+        for folder in (os.path.realpath(os.path.dirname(found)), os.path.dirname(os.path.realpath(found))):
+            if _could_be_granted(folder, rights, files):
+                whole = folder.removesuffix("/bin")
+                whole = folder if within(real_home(launcher), whole.removesuffix("/.local")) else whole
+                yield f"Your PATH finds {name} through a link that jobs do not follow. Add {whole} to `read`."
+
+
+def _could_be_granted(path: str, rights: Rights, files: FileSystem) -> bool:
+    """Return whether `path` exists, is absent from the sandbox, and would be there under `read`."""
+    ruled_out = [*(mount.target for mount in rights.mounts), *rights.hidden, *_NEVER_SUGGESTED, *system.FOLDERS]
+    if within_any(path, ruled_out) or not os.path.exists(path) or files.shows(path):
+        return False
+    return not any(within(node, path) for node in files.nodes)
+
+
+def _libraries(
+    output: str, launcher: Mapping[str, str], given: set[str], toolchains: Toolchains, files: FileSystem, rights: Rights
+) -> Iterator[str]:
+    """Suggest the keys with which a compiler or an interpreter would search where it does in the user's shell."""
+    for failure, variables in _SEARCH_VARIABLES:
+        if not failure.search(output):
+            continue
+        names = [name for name in sorted(launcher) if re.fullmatch(variables, name)]
+        paths = [clean(path) for name in names for path in _FLAG_PATH.findall(launcher[name])]
+        if failure is _NO_LIBRARY:
+            searched = (toolchains.variables.get(name) for name in (*BUILD_VARIABLES, "LD_LIBRARY_PATH"))
+            paths += [path for value in searched if value for path in value.split(os.pathsep)]
+        keys = {
+            "pass_env": [name for name in names if name not in given],
+            "read": [path for path in dict.fromkeys(paths) if _could_be_granted(path, rights, files)],
+        }
+        if grants := _as_keys(keys):
+            yield f"Your shell searches places that jobs do not. If it is in one of them, add {grants}"
+
+
+def _maven_origins(output: str) -> Iterator[str]:
+    if "in offline mode" in output and "has not been downloaded from it before" in output:
+        yield (
+            "Maven lacks a file, or has it from a mirror that this job has no settings for. Have `setup` run the same "
+            "goals, and end it with: find ~/.m2 -name _remote.repositories -delete"
+        )
+
+
+def _as_keys(keys: Mapping[str, Sequence[str | int]]) -> str:
+    """Spell the keys that have values as they would stand in fleet.json."""
+    return json.dumps({key: values for key, values in keys.items() if values})[1:-1]
 
 
 def _denials(lines: list[str], rights: Rights, files: FileSystem, layout: Layout | None) -> Iterator[str]:
@@ -196,7 +268,9 @@ def _routes(lines: list[str], rights: Rights) -> Iterator[str]:
         )
 
 
-def _mirrors(output: str, launcher: Mapping[str, str], given: set[str], files: FileSystem) -> Iterator[str]:
+def _mirrors(
+    output: str, launcher: Mapping[str, str], given: set[str], files: FileSystem, rights: Rights
+) -> Iterator[str]:
     """Suggest the keys with which a package manager that failed could use the user's mirror."""
     if not _CANNOT_FETCH.search(output):
         return
@@ -208,7 +282,7 @@ def _mirrors(output: str, launcher: Mapping[str, str], given: set[str], files: F
             for name in paths:
                 path = name.replace("~", real_home(launcher), 1)
                 if not files.shows(path) and (text := read_text(Path(os.path.realpath(path)), 100_000)):
-                    configs[name] = re.sub(r"(?m)^\s*[#;].*", "", text)
+                    configs[name] = _NOT_SETTINGS.sub("", text)
     settings = "\n".join([*(launcher[name] for name in names), *configs.values()])
     targets = []
     for url in _URL.findall(settings):
@@ -223,5 +297,6 @@ def _mirrors(output: str, launcher: Mapping[str, str], given: set[str], files: F
         "allow_hosts": sorted({target.host for target in targets if target.host not in LOCALHOST}),
         "allow_ports": sorted({target.port for target in targets if target.host in LOCALHOST}),
     }
-    grants = json.dumps({key: values for key, values in keys.items() if values})[1:-1]
-    yield f"Jobs do not get your package mirror's settings. To use them, add {grants}"
+    for_setup = rights.installs and not keys["allow_ports"]  # then no worker need get them
+    how = 'make `setup` an object with its "command" and' if for_setup else "add"
+    yield f"Jobs do not get your package mirror's settings. To use them, {how} {_as_keys(keys)}"

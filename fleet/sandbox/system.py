@@ -18,7 +18,7 @@ _ETC = (
     *("protocols", "services", "mime.types", "fonts", "terminfo"),
     *("ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates/extracted"),
     *("pki/ca-trust", "pki/java", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
-    *("crypto-policies", "maven", "R", "texmf"),
+    *("crypto-policies", "maven", "R", "texmf", "chromium.d"),
 )
 _ETC_VERSIONED = ("java", "python3", "php")
 _OTHERS = ("/sys/devices/system/cpu", "/var/lib/ca-certificates")

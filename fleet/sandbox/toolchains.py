@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -23,6 +24,7 @@ _MARKS = (
     ("pkg/tool",),  # Go
     ("nvvm",),  # CUDA
     ("boot", "conf/logging"),  # Maven
+    ("codex-resources",),  # a release from codex's own installer, with its rg
 )
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "share")  # of any other folder with a bin
 _PRIVATE = ("var", "etc/npmrc", ".npmrc", ".condarc", "pip.conf")  # sockets and logins in an installation
@@ -40,6 +42,12 @@ _PATH_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     *("GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "PIP_CERT", "LD_LIBRARY_PATH"),
 )
+BUILD_VARIABLES = (  # where a development shell tells compilers to look
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "PKG_CONFIG_LIBDIR"),
+    *("CMAKE_PREFIX_PATH", "CMAKE_INCLUDE_PATH", "CMAKE_LIBRARY_PATH", "ACLOCAL_PATH", "LIBCLANG_PATH"),
+)
+_PKG_CONFIG = re.compile(r"(.+)/(?:lib|lib64|share)(?:/[^/]+)?/pkgconfig")  # the group is the prefix that it describes
+_PI_NODE = ".local/share/pi-node"  # in the home folder: the Node that pi's installer brings
 _ROOT_VARIABLES = {
     "pyenv": "PYENV_ROOT",
     "rbenv": "RBENV_ROOT",
@@ -63,7 +71,8 @@ class Toolchains:
     def __init__(self, launcher: Mapping[str, str], workspaces: Sequence[str] = (), command: str = "") -> None:
         self.paths: set[str] = set()  # to show read-only
         self.hidden: set[str] = set()  # logins and sockets below those paths
-        self.version_files: list[str] = []  # relative to the home folder
+        self.version_files: list[str] = []  # what programs look for in the home folder, relative to it
+        self.linked: dict[str, str] = {}  # folders reached through a link that leaves a workspace -> their real paths
         self.variables = {name: launcher[name] for name in _VERSION_VARIABLES if name in launcher}
         self._launcher = launcher
         self._home = real_home(launcher)
@@ -76,10 +85,21 @@ class Toolchains:
         for folder in folders:
             self._add_programs(folder)
         self._add_command(command, folders)
+        if self.linked:
+            self.variables["PATH"] = os.pathsep.join(self.with_real_paths(folders))
         self._add_variables()
+        self._add_build_variables()
         self._add_rustup(folders)
         self._add_uv(folders)
         self.own = self._add_own()  # the paths of fleet's own code
+
+    def with_real_paths(self, folders: Sequence[str]) -> list[str]:
+        """Return PATH's entries, each followed by its real path if it leaves a workspace through a link.
+
+        A worktree lacks such a link, as in `.devenv/profile/bin`. The real path is only named here, and not shown,
+        since a worker may have made the link. It serves if the job sees it anyway, as it does /nix/store.
+        """
+        return [name for folder in folders for name in (folder, self.linked.get(folder)) if name]
 
     def _add_command(self, name: str, folders: Sequence[str]) -> None:
         """Follow the job's own program if it is a link. /usr/bin is too big to search for links at every start."""
@@ -118,6 +138,7 @@ class Toolchains:
                 self._follow_links(folder)
             return
         if self._escapes_workspace(folder):
+            self.linked[folder] = self._real(folder)
             return
         prefix, name = os.path.split(folder)
         if name == ".bin" and os.path.basename(prefix) == "node_modules":
@@ -150,6 +171,7 @@ class Toolchains:
             is_project = os.path.exists(f"{prefix}/.git") and not os.path.exists(f"{prefix}/pyvenv.cfg")
             for part in () if is_project or prefix == self._home else (*_PARTS, "pyvenv.cfg"):
                 self._show(f"{prefix}/{part}")
+            self._add_launched(prefix)
             return
         for root in {prefix, self._real(prefix)}:
             self._hide_private(root)
@@ -159,6 +181,17 @@ class Toolchains:
                 self.variables[variable] = prefix
                 if name in _VERSION_FILES and self._show(f"{self._home}/{_VERSION_FILES[name]}"):
                     self.version_files.append(_VERSION_FILES[name])
+
+    def _add_launched(self, prefix: str) -> None:
+        """Show what the shell scripts in a `bin` start, where logins or other projects' packages lie beside it."""
+        if os.path.exists(f"{prefix}/install/managed-install.json"):  # pi's installer
+            self._show(f"{prefix}/install")
+            if self._show(f"{self._home}/{_PI_NODE}"):
+                self._hide_private(self._real(f"{self._home}/{_PI_NODE}/current"))
+                self.version_files.append(_PI_NODE)
+        elif os.path.basename(prefix) == "pnpm" or self._launcher.get("PNPM_HOME") == prefix:  # from pnpm 11 on
+            for path in (f"{prefix}/global", *(f"{store.path}/links" for store in list_folder(f"{prefix}/store"))):
+                self._show(path)
 
     def _hide_private(self, root: str) -> None:
         self.hidden |= {f"{root}/{name}" for name in _PRIVATE if os.path.exists(f"{root}/{name}")}
@@ -188,21 +221,42 @@ class Toolchains:
             elif os.path.basename(folder) in ("bin", "libexec"):
                 self._add_prefix(os.path.dirname(folder))
                 self._add_programs(folder)
+            elif _is_installation(folder):
+                self._add_prefix(folder)
             else:
                 self._show(link)
 
     def _add_variables(self) -> None:
         """Pass on the variables that name installations or certificates, and show what they name."""
         for name in (*_PREFIX_VARIABLES, *_PATH_VARIABLES):
-            value = self._launcher.get(name, "")
-            paths = [clean(path) for path in value.split(os.pathsep) if os.path.isabs(path)]
-            if paths:
-                self.variables[name] = os.pathsep.join(paths)
-            for path in paths:
+            for path in self._pass_on(name):
                 if name in _PREFIX_VARIABLES:
                     self._add_prefix(path)
                 else:
                     self._show(path)
+
+    def _add_build_variables(self) -> None:
+        """Pass on the compilers' search paths, and show the headers and libraries there.
+
+        A folder in a workspace is the job's own to build, and the user's must not stand in for it. Nor is the top of
+        another project shown, which may hold a `.env`.
+        """
+        for name in BUILD_VARIABLES:
+            for path in self._pass_on(name):
+                if self._in_workspace(path) or os.path.exists(f"{path}/.git"):
+                    continue
+                if name == "CMAKE_PREFIX_PATH":
+                    self._add_prefix(path)
+                elif self._show(path) and (described := _PKG_CONFIG.fullmatch(path)):
+                    self._add_prefix(described[1])
+
+    def _pass_on(self, name: str) -> list[str]:
+        """Pass on a variable's absolute paths, and return them. One that leaves a workspace goes by its real path."""
+        paths = [clean(path) for path in self._launcher.get(name, "").split(os.pathsep) if os.path.isabs(path)]
+        self.linked |= {path: self._real(path) for path in paths if self._escapes_workspace(path)}
+        if paths:
+            self.variables[name] = os.pathsep.join(self.linked.get(path, path) for path in paths)
+        return paths
 
     def _add_rustup(self, folders: Sequence[str]) -> None:
         """Show rustup's toolchains. CARGO_HOME is not passed: it holds logins, and cargo needs to write there."""

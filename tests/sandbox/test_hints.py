@@ -122,3 +122,39 @@ def test_seatbelts_one_error_for_reading_and_for_writing(machine):
         for path in (data, cache, repo)
     )
     assert "`read`" in reading and "`write`" in writing and neither is None
+
+
+def test_a_program_behind_a_link_in_the_checkout(machine):
+    profile = str(machine.program("home/.cache/profile/bin/profiled", "true").parent.parent)
+    repo = machine.file("repo/x").parent
+    (repo / "profile").symlink_to(profile)
+    machine.on_path("repo/profile/bin")
+    worktree = Mount(str(machine.file("tree/x").parent), str(repo), True)
+    assert f"Add {profile} to `read`" in hint_for(machine, "profiled", mounts=(worktree,))
+    machine.check(["profiled"], [], mounts=(worktree, Mount(profile, profile)))
+    assert hint_for(machine, "absent-everywhere", mounts=(worktree,)) is None
+
+
+def test_search_paths_only_if_the_launcher_has_them(machine):
+    compiler = "a.c:1:10: fatal error: z.h: No such file or directory"
+    assert hint(compiler, machine.rights(), [], machine.launcher, {}) is None
+    headers, modules = machine.file("home/z/z.h").parent, machine.file("home/modules/mine.py").parent
+    machine.launcher |= {"CFLAGS": f"-O2 -I{headers} -I/usr/include -DKEY=canary", "PYTHONPATH": str(modules)}
+    advice = hint(compiler, machine.rights(), [], machine.launcher, {})
+    assert advice.endswith(f'add "pass_env": ["CFLAGS"], "read": ["{headers}"]')
+    assert hint_for(machine, python("import mine")).endswith(f'"pass_env": ["PYTHONPATH"], "read": ["{modules}"]')
+
+
+def test_a_downloaded_browser_is_named_whole(machine):
+    browser = machine.file("home/.cache/ms-playwright/chromium-1194/chrome-linux/chrome")
+    advice = hint(f"Executable doesn't exist at {browser}", machine.rights(), [], machine.launcher, {})
+    assert advice.startswith(f"{browser.parent.parent} exists") and "`read`" in advice
+
+
+def test_a_maven_mirror_is_advised_for_set_up_alone(machine):
+    machine.file(
+        "home/.m2/settings.xml",
+        '<settings xmlns="http://schema.invalid/1"\n><!-- http://old.invalid -->\n<url>https://a.invalid</url>',
+    )
+    advice = hint("Could not transfer artifact a:b", machine.rights(installs=True), [], machine.launcher, {})
+    assert advice.endswith('"command" and "read": ["~/.m2/settings.xml"], "allow_hosts": ["a.invalid"]')

@@ -154,3 +154,42 @@ def test_real_programs_start(machine, name):
     machine.launcher["PATH"] = os.environ["PATH"]
     assert shutil.which(name)
     assert any(map(str.isdigit, machine.output([name, "--version"])))
+
+
+def test_chromium_renders_a_page(machine):
+    page = machine.file("private/tmp/page.html", "<script>document.write(6 * 7)</script>")
+    assert "42" in machine.output(f"chromium --headless --dump-dom file:///tmp/{page.name}")
+
+
+def test_a_development_shells_headers_and_libraries_are_found(machine):
+    for name in ("a/headers/a.h", "b/include/b.h", "b/lib/pkgconfig/b.pc", "c/lib/cmake/c.cmake", "project/.git/HEAD"):
+        machine.file(f"home/{name}")
+    private = [machine.file(f"home/{name}") for name in ("diary", "b/etc/token", "project/.env")]
+    machine.launcher |= {
+        "CPATH": f"{machine.home}/a/headers:{machine.home}:{machine.home}/project",
+        "PKG_CONFIG_PATH": f"{machine.home}/b/lib/pkgconfig",
+        "CMAKE_PREFIX_PATH": f"{machine.home}/c",
+    }
+    machine.check(
+        allowed=['cat "${CPATH%%:*}/a.h" "$PKG_CONFIG_PATH/b.pc" ~/b/include/b.h "$CMAKE_PREFIX_PATH"/lib/cmake/*'],
+        refused=[*(f"cat {path}" for path in private), "touch ~/b/include/x"],
+    )
+
+
+def test_the_users_own_build_never_stands_in_for_a_worktrees(machine):
+    built, tree = machine.file("repo/build/libold.a"), machine.file("tree/x").parent
+    machine.launcher["LIBRARY_PATH"] = str(built.parent)
+    mounts = (Mount(str(tree), str(machine.top / "repo"), True),)
+    machine.check(['mkdir "$LIBRARY_PATH" && touch "$LIBRARY_PATH/libnew.a"'], [f"cat {built}"], mounts=mounts)
+
+
+def test_a_profile_that_the_checkout_links_to_serves_a_worktree_if_the_job_sees_it(machine):
+    machine.program("store/profile/bin/profiled", 'cat "$CPATH/a.h"')
+    machine.file("store/profile/include/a.h")
+    link(machine, "repo/.devenv/profile", machine.top / "store/profile")
+    machine.on_path("repo/.devenv/profile/bin")
+    machine.launcher["CPATH"] = f"{machine.top}/repo/.devenv/profile/include"
+    mounts = (Mount(str(machine.file("tree/x").parent), str(machine.top / "repo"), True),)
+    machine.check([], ["profiled", f"ls {machine.top}/store"], mounts=mounts)
+    store = str(machine.top / "store")  # shown, as /nix/store always is
+    machine.check(["profiled"], [], mounts=(*mounts, Mount(store, store)))

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from fleet.sandbox import jvm
 from fleet.sandbox.network.policy import LOCALHOST, NetworkPolicy, Target
 from fleet.sandbox.rights import Connection, Mount, Network
 from fleet.sandbox.toolchains import PYTHON
@@ -36,6 +37,7 @@ class NetworkExit:
         self, network: Network, launcher: Mapping[str, str], on_connection: Callable[[Connection], None]
     ) -> None:
         self._policy = NetworkPolicy(network, _resolve)
+        self._reaches_sites = network.public or bool(network.hosts)
         self._launcher = launcher
         self._on_connection = on_connection
         self._port = next(p for p in range(_FIRST_PROXY_PORT, 65536) if p not in self._policy.forwarded)
@@ -53,7 +55,10 @@ class NetworkExit:
         """The variables that point a job at the proxy. Loopback bypasses it, so a job reaches its own servers."""
         url = f"http://127.0.0.1:{self._port}"
         upper = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": ",".join((*LOCALHOST, "0.0.0.0"))}
-        return upper | {name.lower(): value for name, value in upper.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        variables = upper | {name.lower(): value for name, value in upper.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        if self._reaches_sites:  # only then, since a JVM that is given options prints them
+            variables |= jvm.proxy_variables("127.0.0.1", self._port)
+        return variables
 
     def prepare(self, inherit: Callable[[int], int], listeners: str) -> str:
         """Return the shell command that opens the listening sockets inside the sandbox, before the job.
