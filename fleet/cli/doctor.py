@@ -18,6 +18,7 @@ from fleet.base.text import duration, one_line
 from fleet.cli.terminal import say
 
 _PATIENCE = 60  # seconds, for a program to say its version
+_VERSION = re.compile(r"(\S+ )?v?\d+\.\d+.*")  # a line that is no warning
 _PACKAGE = "`sudo apt install {0}`, `sudo dnf install {0}` or `brew install {0}`"
 
 
@@ -34,7 +35,7 @@ def doctor(
         typer.Option("--containment", help="Have scripted workers misbehave, with the sandbox and without it."),
     ] = False,
 ) -> None:
-    """Check tmux, git, the sandbox, and each agent CLI with its login.
+    """Check tmux, git, the sandbox, and each agent CLI in it, with its login.
 
     Exits 1 if tmux, git or the sandbox is unusable, or a containment case goes the wrong way. No model is called.
     Example: fleet doctor --containment
@@ -43,10 +44,11 @@ def doctor(
 
     from fleet.agents import PROVIDERS, provider
 
-    needed = [partial(_tool, "tmux", "-V", (3, 0)), partial(_tool, "git", "--version", (2, 38)), _sandbox]
-    agents = [partial(_agent, name) for name in PROVIDERS if provider(name).program and not containment]
+    sandbox = _sandbox()
+    needed = [_tool("tmux", "-V", (3, 0)), _tool("git", "--version", (2, 38)), sandbox]
+    agents = [name for name in PROVIDERS if provider(name).program and not containment]
     with ThreadPoolExecutor() as pool:
-        findings = list(pool.map(lambda check: check(), [*needed, *agents]))
+        findings = [*needed, *pool.map(partial(_agent, confined=not sandbox.fix), agents)]
     width = max(len(finding.name) for finding in findings)
     for index, (name, found, fix, limits) in enumerate(findings):
         mark = "ok" if fix is None else "FAILED" if index < len(needed) else "note"
@@ -103,15 +105,21 @@ def _sandbox() -> Finding:
         return Finding("sandbox", "it does not start", str(error))
 
 
-def _agent(name: str) -> Finding:
+def _agent(name: str, *, confined: bool) -> Finding:
+    """Check an agent CLI and its login. `confined` is false if the sandbox is unusable."""
     from fleet.agents import provider
     from fleet.agents.provider import Request
 
     cli = provider(name)
+    program = cli.program or name
+    version, failure = _version_in_sandbox(program) if confined and shutil.which(program) else (None, None)
     try:
-        version = _version(cli.program or name, "--version")
+        version = version or _version(program, "--version")
     except FleetError as error:
         return Finding(name, str(error), cli.install)
+    if failure is not None:
+        fix = f"add the folder that it is installed in to `read`, or install it another way: {cli.install}"
+        return Finding(name, f"{version}; it does not run in the sandbox: {failure}", fix)
     try:
         login = cli.login(Request(name), os.environ)
     except FleetError as error:
@@ -124,6 +132,22 @@ def _agent(name: str) -> Finding:
     if (left := login.expires_at - time.time()) <= 0:
         return Finding(name, f"{found}, which has expired", login.fix)
     return Finding(name, f"{found}, which expires in {duration(left)}")
+
+
+def _version_in_sandbox(program: str) -> tuple[str | None, str | None]:
+    """Start a program as a job would, with no login and no network. Return its version, or else why it failed."""
+    from fleet.sandbox import preferred
+    from fleet.sandbox.probe import run_job
+    from fleet.sandbox.rights import Network
+
+    try:
+        code, said = run_job(os.environ, preferred(os.environ), [program, "--version"], Network())
+    except FleetError as error:
+        return None, str(error)
+    if code:
+        return None, one_line(said, 400) or f"exit {code}"
+    lines = said.strip().splitlines() or ["no version"]
+    return one_line(next((line for line in lines if _VERSION.fullmatch(line)), lines[0])), None
 
 
 def _version(program: str, flag: str) -> str:

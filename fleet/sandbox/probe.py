@@ -3,7 +3,8 @@
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fleet.base.errors import FleetError
@@ -12,6 +13,8 @@ from fleet.base.text import one_line
 from fleet.sandbox import backend, preferred
 from fleet.sandbox.rights import Network, Program, Rights
 
+_TEST_JOB = ("/bin/sh", "-c", ": >ran && echo ran")
+_PATIENCE = 60  # seconds
 _LAST_RESORT = "As a last resort, --no-sandbox runs workers with all of your own rights."
 _TOO_OLD = "This bubblewrap is too old. Install version 0.4 or later."
 _IN_CONTAINER = (
@@ -49,9 +52,11 @@ def probe(launcher: Mapping[str, str], name: str | None = None, last_resort: str
     """Run a trivial job with a network exit. If it fails, raise FleetError with the cause and the fix."""
     name = name or preferred(launcher)
     try:
-        code, said = _run_job(launcher, name)
+        code, said = run_job(launcher, name, _TEST_JOB, Network(hosts=("probe.invalid",)))
     except FleetError as error:
         raise FleetError(f"{error} {last_resort}") from error
+    if code == 0 and "ran" not in said.split():
+        code, said = 1, "the job did not run"
     if code != 0:
         cause = one_line(said, 400) or f"exit code {code}"
         fix = _ON_A_MAC if sys.platform == "darwin" else diagnose(said)  # on Linux, srt uses bubblewrap too
@@ -72,17 +77,22 @@ def diagnose(said: str, root: Path = Path("/")) -> str:
     return " ".join(fixes) or _UNKNOWN
 
 
-def _run_job(launcher: Mapping[str, str], name: str) -> tuple[int, str]:
+def run_job(launcher: Mapping[str, str], name: str, argv: Sequence[str], network: Network) -> tuple[int, str]:
+    """Run a short command in the sandbox of that name, with no workspace. Return its exit code and its output."""
     with tempfile.TemporaryDirectory(prefix="fleet-probe-") as folder:
         home, tmp, log = (Path(folder, name) for name in ("home", "tmp", "log"))
         home.mkdir()
         tmp.mkdir()
         sandbox = backend(name)
         cwd = "/tmp" if sandbox.remaps else str(tmp)
-        rights = Rights(cwd, str(home), str(tmp), network=Network(hosts=("probe.invalid",)))
+        rights = Rights(cwd, str(home), str(tmp), network=network)
         with open(os.devnull, "rb") as nothing, open(log, "wb") as output:
-            argv = ["/bin/sh", "-c", ": >ran"]
             program = Program(argv, {}, nothing.fileno(), output.fileno(), output.fileno())
-            code = sandbox.start(program, rights, launcher).wait()
-        said = read_text(log, 4096) or ""
-        return (code, said) if code or (tmp / "ran").exists() else (1, "the job did not run")
+            process = sandbox.start(program, rights, launcher)
+            timer = threading.Timer(_PATIENCE, process.kill)
+            timer.start()
+            try:
+                code = process.wait()
+            finally:
+                timer.cancel()
+        return code, read_text(log, 4096) or ""

@@ -53,6 +53,15 @@ def test_trouble_with_an_agent_is_a_note_with_a_fix(fleet):
     assert "does not run: no node" in found["pi"][1] and "fix: npm install" in found["pi"][1]
 
 
+def test_a_cli_that_runs_only_outside_the_sandbox_is_not_ok(fleet):
+    write(fleet.home, {"elsewhere/version": "1.2.3"})
+    only(fleet, "tmux", "git", "bwrap", claude=f"/bin/cat {fleet.home}/elsewhere/version", codex="echo 4.5.6")
+    fleet.env |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY}
+    found = examine(fleet, 0)
+    assert (found["claude"][0], found["codex"][0]) == ("note", "ok")
+    assert re.search(r"1.2.3; it does not run in the sandbox: .*elsewhere/version.*\n.*`read`", found["claude"][1])
+
+
 def test_it_says_what_the_sandbox_cannot_enforce(fleet, monkeypatch):
     only(fleet, "tmux", "git", "bwrap")
     monkeypatch.setenv("PATH", fleet.env["PATH"])
