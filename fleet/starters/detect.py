@@ -1,6 +1,7 @@
 """Detect how a project installs its dependencies and runs its tests, from its files. Nothing is run."""
 
 import json
+import os
 import re
 import shlex
 import tomllib
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 from fleet.base.files import read_text
 
 _TEST_EXTRAS = ("dev", "test", "tests", "testing")
+_HOOKS = ".pre-commit-config.yaml"
+_PRE_COMMIT = re.compile(r"pre[-_]commit(-uv)?(?![\w-])")
 _LIMIT = 2**20
 
 
@@ -21,15 +24,26 @@ class Commands(NamedTuple):
     test: str | None = None
 
 
+def _head_start(build: str) -> str:
+    """Return a step of set-up that may fail: jobs reuse what it builds, but their task may be to mend the build."""
+    return f"{{ {build} || true; }}"
+
+
 _BY_MANIFEST = {
-    "Cargo.toml": Commands("cargo fetch", "cargo test --offline"),
+    "Cargo.toml": Commands(f"cargo fetch && {_head_start('cargo test --no-run')}", "cargo test --offline"),
     "go.mod": Commands("go mod download", "go test -count=1 ./..."),
 }
 
 
 def detect(top: Path) -> Commands:
-    """Return the commands of the project in `top`, joined if it has several languages. make is the last resort."""
+    """Return the commands of the project in `top`, joined if it has several languages.
+
+    CMake, Meson and then make are the last resort, since another language's tools often drive them.
+    """
     found = [_python(top), _node(top), *(commands for name, commands in _BY_MANIFEST.items() if (top / name).exists())]
+    found.append(_jvm(top))
+    if not any(each.test for each in found):
+        found.append(_native(top))
     setup = " && ".join(each.setup for each in found if each.setup)
     test = " && ".join(each.test for each in found if each.test)
     return Commands(setup or None, test or _make(top))
@@ -50,9 +64,14 @@ def _python(top: Path) -> Commands:
 
     if (top / "uv.lock").exists():
         wanted = [*(f"--extra {name}" for name in extras), *(f"--group {name}" for name in groups if name != "dev")]
+        hooks = _pre_commit_options(file) if (top / _HOOKS).exists() else None
+        wanted += [option for option in hooks or () if option not in wanted]
         setup, test = " ".join(["uv sync --frozen", *wanted]), "uv run --no-sync pytest"
         if has_tests and 'name = "pytest"' not in _text(top / "uv.lock"):
             setup += " && uv pip install pytest"
+        if has_tests and hooks is not None:
+            setup += " && uv run --no-sync pre-commit install-hooks"
+            test += " && uv run --no-sync pre-commit run --all-files"
     elif (top / "poetry.lock").exists() or _lookup(file, "tool", "poetry"):
         setup, test = " ".join(["poetry install", *(f"--extras {name}" for name in extras)]), "poetry run pytest"
         if has_tests and "pytest" not in _text(top / "pyproject.toml"):
@@ -70,12 +89,25 @@ def _python(top: Path) -> Commands:
     return Commands(setup, test if has_tests else None)
 
 
+def _pre_commit_options(pyproject: dict[str, Any]) -> list[str] | None:
+    """Return the options with which `uv sync` installs pre-commit. None if the project does not depend on it."""
+    tables = {
+        "--group": _lookup(pyproject, "dependency-groups"),
+        "--extra": _lookup(pyproject, "project", "optional-dependencies"),
+    }
+    for option, table in tables.items():
+        for name, needs in table.items() if isinstance(table, dict) else ():
+            if isinstance(needs, list) and any(_PRE_COMMIT.match(str(need)) for need in needs):
+                return [] if (option, name) == ("--group", "dev") else [f"{option} {shlex.quote(name)}"]
+    return None
+
+
 def _node(top: Path) -> Commands:
     if not (top / "package.json").exists():
         return Commands()
     file = _parsed(top / "package.json", json.loads)
     named = str(file.get("packageManager")).partition("@")[0]
-    locks = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm"}
+    locks = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm", "bun.lock": "bun"}
     locked = [manager for name, manager in locks.items() if (top / name).exists()]
     manager = named if named in locks.values() else next(iter(locked), "npm")
     if manager not in locked:
@@ -86,7 +118,42 @@ def _node(top: Path) -> Commands:
         setup = "npm ci" if manager == "npm" else f"{manager} install --frozen-lockfile"
     script = _lookup(file, "scripts", "test")
     has_tests = isinstance(script, str) and "no test specified" not in script
-    return Commands(setup, f"{manager} test" if has_tests else None)
+    test = "bun run test" if manager == "bun" else f"{manager} test"  # `bun test` would ignore the script
+    return Commands(setup, test if has_tests else None)
+
+
+def _jvm(top: Path) -> Commands:
+    """Maven and Gradle fetch a part of what tests need only as they run them, so set-up runs the tests too."""
+    if (top / "pom.xml").exists():
+        maven = _wrapper(top, "mvnw") or "mvn"
+        # Maven notes which mirror each file came from, and will not use it in a job that lacks that mirror's settings.
+        forget = "find ~/.m2 -name _remote.repositories -delete"
+        return Commands(f"{maven} -B test -Dmaven.test.failure.ignore && {forget}", f"{maven} -B --offline test")
+    if any((top / f"{name}.gradle{kotlin}").exists() for name in ("build", "settings") for kotlin in ("", ".kts")):
+        gradle = f"{_wrapper(top, 'gradlew') or 'gradle'} --no-daemon"
+        return Commands(f"{gradle} testClasses && {_head_start(f'{gradle} test')}", f"{gradle} --offline test")
+    return Commands()
+
+
+def _wrapper(top: Path, name: str) -> str | None:
+    """Return the command for a build tool's wrapper script, if the project has one."""
+    if not (top / name).is_file():
+        return None
+    return f"./{name}" if os.access(top / name, os.X_OK) else f"sh {name}"
+
+
+def _native(top: Path) -> Commands:
+    """Return the commands of a CMake or Meson project that has tests. Each test command builds first."""
+    has_sources = any((top / "build" / name).exists() for name in ("CMakeLists.txt", "meson.build"))
+    folder = "build-fleet" if has_sources or (top / "build").is_file() else "build"
+    if re.search(r"(?im)^\s*(enable_testing\s*\(|include\s*\(\s*CTest\s*\))", _text(top / "CMakeLists.txt")):
+        build = f"cmake --build {folder} --parallel 4"
+        test = f"ctest --test-dir {folder} --output-on-failure --no-tests=error"
+        return Commands(f"cmake -S . -B {folder} && {_head_start(build)}", f"{build} && {test}")
+    if re.search(r"(?m)^\s*(test\s*\(|subdir\s*\(\s*'tests?')", _text(top / "meson.build")):
+        build = _head_start(f"meson compile -C {folder}")
+        return Commands(f"meson setup {folder} && {build}", f"meson test -C {folder} --print-errorlogs")
+    return Commands()
 
 
 def _make(top: Path) -> str | None:

@@ -7,6 +7,8 @@ PIP = "python3 -m venv .venv && .venv/bin/python -m pip install"
 PYTEST = ".venv/bin/python -m pytest"
 TESTS = {"tests/unit/test_a.py": ""}
 NODE = {"package.json": '{"scripts": {"test": "vitest run"}}'}
+CMAKE = {"CMakeLists.txt": "if(TESTS)\n  ENABLE_TESTING()\nendif()\n"}
+HOOKED = '[dependency-groups]\ndocs = ["pre-commit-hooks"]\nlint = ["pre-commit>=4"]\n'
 PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pytest"]\ngpu = ["torch"]\n'
 
 
@@ -43,7 +45,44 @@ PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pyte
         ({"package.json": '{"packageManager": "pnpm@9.0.0"}', "yarn.lock": ""}, "pnpm install", None),
         ({"package.json": '{"scripts": {"test": "echo Error: no test specified"}}'}, "npm install", None),
         ({"package.json": "[1"}, "npm install", None),
-        ({"Cargo.toml": ""}, "cargo fetch", "cargo test --offline"),
+        ({**NODE, "bun.lock": ""}, "bun install --frozen-lockfile", "bun run test"),
+        ({"Cargo.toml": "", **CMAKE}, "cargo fetch && { cargo test --no-run || true; }", "cargo test --offline"),
+        (
+            {"pyproject.toml": HOOKED, "uv.lock": 'name = "pytest"', ".pre-commit-config.yaml": "", **TESTS},
+            "uv sync --frozen --group lint && uv run --no-sync pre-commit install-hooks",
+            "uv run --no-sync pytest && uv run --no-sync pre-commit run --all-files",
+        ),
+        (
+            {"pyproject.toml": HOOKED, "uv.lock": 'name = "pytest"', **TESTS},
+            "uv sync --frozen",
+            "uv run --no-sync pytest",
+        ),
+        (
+            {"uv.lock": 'name = "pytest"', ".pre-commit-config.yaml": "", **TESTS},
+            "uv sync --frozen",
+            "uv run --no-sync pytest",
+        ),
+        (
+            {"pom.xml": "", "build.gradle": ""},
+            "mvn -B test -Dmaven.test.failure.ignore && find ~/.m2 -name _remote.repositories -delete",
+            "mvn -B --offline test",
+        ),
+        (
+            {"settings.gradle.kts": "", "gradlew": ""},
+            "sh gradlew --no-daemon testClasses && { sh gradlew --no-daemon test || true; }",
+            "sh gradlew --no-daemon --offline test",
+        ),
+        (
+            {**CMAKE, "Makefile": "test:\n"},
+            "cmake -S . -B build && { cmake --build build --parallel 4 || true; }",
+            "cmake --build build --parallel 4 && ctest --test-dir build --output-on-failure --no-tests=error",
+        ),
+        ({"CMakeLists.txt": "# enable_testing()\n", "Makefile": "test:\n"}, None, "make test"),
+        (
+            {"meson.build": "subdir('tests')\n", "build/meson.build": ""},
+            "meson setup build-fleet && { meson compile -C build-fleet || true; }",
+            "meson test -C build-fleet --print-errorlogs",
+        ),
         ({"go.mod": "", **NODE}, "npm install && go mod download", "npm test && go test -count=1 ./..."),
         ({"Makefile": "all:\n\ntest: all\n"}, None, "make test"),
         ({"Makefile": "test := 1\ncheck:\n"}, None, "make check"),
