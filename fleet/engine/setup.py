@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from fleet.base.digest import digest
@@ -13,6 +14,7 @@ from fleet.engine.request import JobRequest
 from fleet.engine.run import Run
 from fleet.engine.state import own_name
 from fleet.repo.repository import Repository
+from fleet.repo.setup_cache import drop_mount_points
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
 
@@ -61,7 +63,7 @@ def saved_setup_cache(plan: Plan, repository: Repository, base: str, sandbox: st
 
 def _first_name(plan: Plan, base: str, sandbox: str, *, local: bool) -> str:
     """Return the name of the base commit's cache. It fits only the sandbox and the machines that made it."""
-    return digest(plan.setup, plan.access.env, base, sandbox, local)
+    return digest(plan.setup, plan.access.env, base, sandbox, local, *filter(any, [plan.setup_access]))
 
 
 def _later_name(plan: Plan, repository: Repository, first: str, base: str, commit: str) -> str | None:
@@ -73,9 +75,11 @@ def _later_name(plan: Plan, repository: Repository, first: str, base: str, commi
 
 async def _set_up(run: Run, name: str, commit: str, first: Path | None) -> Path:
     """Fill the cache of this name. Only the base commit is the user's own, so only its set-up has the network."""
-    pins, series = Pins(commit=commit, saves_cache=name), f"setup-{name}"
-    request = JobRequest(command=run.plan.setup, title="setup", setup_cache=first, public_network=not first, pins=pins)
+    plan, pins, series = run.plan, Pins(commit=commit, saves_cache=name), f"setup-{name}"
+    request = JobRequest(command=plan.setup, title="setup", setup_cache=first, public_network=not first, pins=pins)
+    request = replace(request, access=plan.installer_access(on_base=not first))
     subject = "setup, run again for changed setup_inputs with only allow_hosts," if first else "setup"
     if failure := (await run.shared(series, lambda: run.command(series, request, subject))).failure:
-        raise SetupFailed(failure)
+        raise SetupFailed(failure + (plan.setup_access.withheld_hint if first else ""))
+    drop_mount_points(run.layout.seeds / name, plan.workspace, plan.setup_access.read)
     return run.layout.seeds / name

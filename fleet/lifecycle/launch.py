@@ -19,6 +19,7 @@ from fleet.engine.scope import Task
 from fleet.engine.workspace import GitWorkspace, RemoteWorkspace, Workspace, WorktreeWorkspace
 from fleet.hosts.ray import RayHost
 from fleet.hosts.tmux import TmuxHost
+from fleet.lifecycle.load import extensions_left_off
 from fleet.lifecycle.outline import criteria, outline
 from fleet.repo.ignored import copy_warnings
 from fleet.repo.paths import Paths
@@ -56,6 +57,8 @@ def start(launch: Launch) -> list[str]:
     workspace = _open_workspace(launch, before.launch)
     plan = workspace.plan
     warnings = _unseen_files(workspace) if isinstance(workspace, WorktreeWorkspace) and launch.purpose == "run" else []
+    if launch.purpose == "run" and (off := extensions_left_off(plan, before)):
+        warnings.append(off)
     _make_folders(plan, [*(worker.id for worker in grown(plan, before.items).rows), *before.declared])
 
     control.step_down(layout)
@@ -153,7 +156,8 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
         warnings.append(
             f"Workers start from a commit, so they will not see {count(len(paths), 'uncommitted file')}: {listed}"
         )
-    warnings += copy_warnings(workspace.repository, plan.copy, Paths.below(plan.workspace, own), _granted(plan))
+    granted = list({path for access in plan.accesses for path in (*access.read, *access.write)})
+    warnings += copy_warnings(workspace.repository, plan.copy, Paths.below(plan.workspace, own), granted)
     name, base, repository = plan.base or "HEAD", workspace.base, workspace.repository
     wanted, result = repository.resolve(name), workspace.refs.tip(plan.result_branch) or base
     if wanted != base and not (wanted and repository.is_ancestor(wanted, result)):
@@ -162,8 +166,3 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
             "`fleet ship` combines the result with your newer commits."
         )
     return warnings
-
-
-def _granted(plan: Plan) -> list[Path]:
-    accesses = (plan.access, *(worker.access for worker in plan.workers.values()))
-    return list({path.resolve() for access in accesses for path in (*access.read, *access.write)})

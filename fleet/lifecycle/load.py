@@ -13,9 +13,11 @@ from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.engine.state import State
 from fleet.spec import trust
+from fleet.spec.agent_files import AgentFiles
 from fleet.spec.checklist import without_ticks
 from fleet.spec.context import RecordedRepository
 from fleet.spec.diagnostics import Diagnostic, PlanError
+from fleet.spec.extensions import left_off
 from fleet.spec.inputs import GivenInputs
 from fleet.spec.items import text_of
 from fleet.spec.load import load
@@ -61,6 +63,13 @@ def load_plan(layout: Layout, state: State, inputs: Mapping[str, str] | None = N
     for _ in ("parents", "grandparents"):
         finished |= {state.roster[id].parent or id for id in finished if id in state.roster}
     return _with_labels(plan, {id: "has worked on untrusted input" for id in plan.workers if id in finished})
+
+
+def extensions_left_off(plan: Plan, state: State) -> str | None:
+    """Return a line on the repository's MCP servers, skills and subagents that the plan leaves off. This runs git."""
+    in_git = plan.in_worktrees and plan.repository
+    base = _BaseCommit(plan.root, state, plan.workspace, plan.name, plan.base) if in_git else None
+    return left_off(plan, AgentFiles(plan.workspace, base))
 
 
 def _with_finished_entries(worker: Worker, state: State) -> Worker:
@@ -141,6 +150,13 @@ class _BaseCommit:
         with contextlib.suppress(FleetError):
             repository, commit = self._found
             return repository.read(commit, path) if commit else None
+        return None
+
+    def link_target(self, path: str) -> str | None:
+        with contextlib.suppress(FleetError):
+            repository, commit = self._found
+            if repository.git("ls-tree", str(commit), "--", f":(literal){path}").text.startswith("120000"):
+                return repository.git("cat-file", "blob", f"{commit}:{path}").text
         return None
 
     @cached_property

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from fleet.agents import provider
 from fleet.agents.home import FOLDER
-from fleet.agents.provider import Invocation, Reader, Site
+from fleet.agents.provider import Invocation, Reader, Request, Site
+from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.runner.job import Job, JobFolder
+from fleet.runner.mcp_variables import filled, required
 from fleet.runner.secrets import Secrets
 from fleet.runner.sensitive_env import provider_environ
 from fleet.sandbox import backend
@@ -43,8 +45,17 @@ def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Prepare
         writable=tuple(path for path, writable in seen.items() if writable),
         sandboxed=sandbox.confines,
     )
-    invocation, reader = cli.start(job.request, site)
-    return PreparedJob(invocation, reader, {name: launcher[name] for name in job.pass_env if name in launcher})
+    passed = {name: launcher[name] for name in job.pass_env if name in launcher}
+    invocation, reader = cli.start(_with_variables(job.request, {**passed, **job.env}), site)
+    return PreparedJob(invocation, reader, passed)
+
+
+def _with_variables(request: Request, values: Mapping[str, str]) -> Request:
+    """Fill in the variables of the request's MCP servers."""
+    for server in request.mcp:
+        if name := next((name for name in required(server) if name not in values), None):
+            raise FleetError(f"the MCP server {server.name} uses {name}, which was not set when fleet was launched")
+    return request._replace(mcp=tuple(filled(server, values) for server in request.mcp))
 
 
 def take_over_home(job: Job, folder: JobFolder) -> Job:

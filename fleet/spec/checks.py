@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from fleet.agents import provider
 from fleet.agents.provider import Request
 from fleet.agents.types import TYPES
-from fleet.spec import globs, growth, names, trust
+from fleet.spec import extensions, globs, growth, names, trust
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import Diagnostics, quoted
-from fleet.spec.keys import MODEL_KEYS
+from fleet.spec.keys import EXTENSION_KEYS, MODEL_KEYS
 from fleet.spec.plan import CommonFile, Plan, Worker
 from fleet.spec.sections import Sections
 
@@ -86,6 +86,8 @@ def check_workers(
     _check_branches(workers, places, context)
     _check_overlaps(workers, places, common, diagnostics)
     _check_providers(workers, places, diagnostics)
+    extensions.check_servers(workers, places, diagnostics)
+    _check_unused(workers, context)
     trust.check_policy(workers, places, context)
     providers = {config.provider, *(worker.provider for worker in workers.values())}
     if "command" not in providers and not any(place.endswith(".provider") for place in diagnostics.dropped):
@@ -96,6 +98,18 @@ def check_workers(
             diagnostics.warn(f"config.{key}", "ignored; the fleet-wide provider is command, which has no model")
     if reviewers and not any(TYPES[w.type].writes_workspace for w in workers.values() if w.id not in reviewers):
         diagnostics.warn("workers", 'no builder may edit the workspace; give one the type "write" or "code-run"')
+
+
+def _check_unused(workers: Mapping[str, Worker], context: Context) -> None:
+    """Refuse fleet-wide services and extensions that no job would get."""
+    config, owners = context.config, [worker for worker in workers.values() if not worker.candidates]
+    if context.diagnostics.problems:  # a problem may have cost a worker its type or its check
+        return
+    if not (config.gate or any(each.runs_programs or each.check for each in owners)):
+        context.refuse_keys(config, ("services",), "config", "with no shell, check or gate", "remove it")
+    if all(each.provider == "command" for each in owners):
+        asked = tuple(key for key in EXTENSION_KEYS if getattr(config, key))
+        context.refuse_keys(config, asked, "config", "while every worker is a command", "remove it")
 
 
 def check_checklists(plan: Plan, places: Mapping[str, str], diagnostics: Diagnostics) -> None:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from fleet.base.files import find_repository
 from fleet.runner.services import Service
 from fleet.spec import names
+from fleet.spec.agent_files import AgentFiles, BaseCommit
 from fleet.spec.diagnostics import Diagnostics, quoted, within
 from fleet.spec.keys import Config, Section, Settings
 from fleet.spec.paths import checked_paths, holds_home, resolve
@@ -24,15 +25,6 @@ class RecordedRepository(NamedTuple):
     repository: Path | None
 
 
-class BaseCommit(Protocol):
-    """The commit that workers start from. Only the caller of `load` runs git."""
-
-    def files(self) -> list[str] | None:
-        """List its files. None if git cannot tell: a launch then says why."""
-
-    def read(self, path: str) -> bytes | None: ...
-
-
 class Context(NamedTuple):
     """The fleet-wide facts that a worker or a check may need, and the diagnostics to report to."""
 
@@ -45,6 +37,7 @@ class Context(NamedTuple):
     config: Config
     access: Access
     diagnostics: Diagnostics
+    agent_files: AgentFiles
     base: BaseCommit | None = None  # in worktrees
     declared_inputs: tuple[str, ...] = ()
     inputs: Mapping[str, str] = {}  # the texts of those that have one
@@ -105,7 +98,8 @@ def build_context(
     name = file.top_level.fleet_name or names.from_folder(root.name)
     if not names.is_name(name):
         diagnostics.refuse("fleet_name", f"{quoted(name)} is not a usable name", names.NAME_RULE)
-    return Context(root, name, type, in_worktrees, repository, workdir, file.config, access, diagnostics)
+    agent_files = AgentFiles(repository or workdir, None)
+    return Context(root, name, type, in_worktrees, repository, workdir, file.config, access, diagnostics, agent_files)
 
 
 def build_access(
@@ -123,7 +117,12 @@ def build_access(
             return tuple(Service(each.command, each.port, each.ready or ()) for each in value)
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
 
-    return Access(*(own(field.name) for field in fields(Access)))
+    access = Access(*(own(field.name) for field in fields(Access)))
+    taken = [service.port for service in access.services if service.port in access.allow_ports]
+    if taken and keys.given("services", "allow_ports"):
+        message = f"port {taken[0]} is a service's, and allow_ports leads it to this machine's own"
+        diagnostics.refuse(f"{place}.services", message, "give the service another port, or remove that grant")
+    return access
 
 
 def _fleet_type(file: Sections) -> FleetType:

@@ -12,7 +12,7 @@ from fleet.spec.context import Context
 from fleet.spec.diagnostics import quoted
 from fleet.spec.inputs import with_inputs
 from fleet.spec.items import fill, values_of
-from fleet.spec.keys import BUDGET_KEYS, GRANT_KEYS, MODEL_KEYS, AgentKeys, ReviewerKeys, WorkerKeys
+from fleet.spec.keys import BUDGET_KEYS, EXTENSION_KEYS, GRANT_KEYS, MODEL_KEYS, AgentKeys, ReviewerKeys, WorkerKeys
 from fleet.spec.plan import ANY_ITEM, FIXER, FinalReview, Role, Worker, own_branch
 from fleet.spec.settings import base_worker, check_provider_keys, provider_of
 
@@ -23,7 +23,7 @@ _FIX = (
     "below ask for. Keep the intent of the work, and do not weaken or remove a test."
 )
 _AGENT_FIELDS = (
-    *("provider", *MODEL_KEYS, "command", "deny_tools"),
+    *("provider", *MODEL_KEYS, "command", "deny_tools", *EXTENSION_KEYS),
     *("max_budget_usd", "max_turns", "timeout_seconds", "idle_timeout_seconds"),
 )
 
@@ -65,6 +65,8 @@ def with_crew(
             made = replace(made, branch=worker.branch and own_branch(fleet, id))
         elif made.role == "reviewer":
             made = replace(made, depends_on=(*worker.depends_on, worker.id))
+        if worker.hide_repo and made.role != "candidate":
+            made = replace(made, skills=())
         crew.append(replace(made, hide_repo=worker.hide_repo))
 
     def ids(role: Role) -> tuple[str, ...]:
@@ -124,7 +126,7 @@ def _agent(spec: AgentKeys, role: Role, suffix: str, place: str, context: Contex
     """Return the pattern of a judge or a reviewer: its own settings over the fleet's."""
     type, default = ("reviewer", _REVIEW) if role == "reviewer" else ("read-only", _JUDGE)
     keys = WorkerKeys.model_construct(**_given(spec), id=f"{ANY_ITEM}-{suffix}", task=spec.instructions or default)
-    worker = base_worker(keys, type, place, context)
+    worker = base_worker(keys, type, place, context, reviews=True)
     check_provider_keys(worker, keys, place, context)
     return with_inputs(replace(worker, role=role, check=None), context)
 

@@ -1,6 +1,7 @@
 """What a person agrees to at launch: grants and approvals."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.runner.sensitive_env import sensitive_variables
 from fleet.spec.keys import GRANT_KEYS
+from fleet.spec.mcp import as_granted
 from fleet.spec.names import digest
 from fleet.spec.plan import Access, Plan, Worker, as_written
 from fleet.spec.reader import MB
@@ -34,9 +36,10 @@ def grants(plan: Plan) -> list[str]:
         lines.append(f"read {_shown(os.path.realpath(shared))}: shared/ is a link to it, for every job")
     outside = [path for path in plan.prompt_files if not any(map(path.is_relative_to, (plan.root, plan.workspace)))]
     lines += [f"read {_shown(str(path))}: its text goes into a prompt" for path in outside]
-    lines += _sensitive_env(plan)
+    lines += (*_sensitive_env(plan), *_extensions(plan))
     if plan.setup:
         lines.append(f"setup `{_shown(as_written(plan.setup))}`: runs in the sandbox, with public network")
+        lines += _setup_access(plan)
     lines += [f"copy {_shown(pattern)}: ignored files, into every worktree" for pattern in sorted(plan.copy or ())]
     if included := worktreeinclude(plan):
         lines.append(f"copy {' '.join(map(_shown, included))} (.worktreeinclude): ignored files, into every worktree")
@@ -75,13 +78,43 @@ def _holders(plan: Plan, held: Callable[[Worker], Iterable[Grant]]) -> defaultdi
 def _sensitive_env(plan: Plan) -> Iterator[str]:
     """Yield a line for each variable that can redirect an agent. Only an agent has a login to lose."""
 
-    def held(worker: Worker | None) -> Iterable[Grant]:
-        return sensitive_variables(worker.access.env).items() if worker and worker.provider != "command" else ()
+    def held(worker: Worker) -> Iterable[Grant]:
+        return sensitive_variables(worker.access.env).items() if worker.provider != "command" else ()
 
-    holders, resolving = _holders(plan, held), held(plan.resolver)
-    for name, value in sorted({*holders, *resolving}):
-        who = _name_workers(holders[name, value]) + (["merge --resolve"] if (name, value) in resolving else [])
-        yield f"env {name}={_shown(value)}: can redirect the model's traffic and your login, for {', '.join(who)}"
+    for name, value, who in _with_holders(plan, held):
+        yield f"env {name}={_shown(value)}: can redirect the model's traffic and your login, for {who}"
+
+
+def _extensions(plan: Plan) -> Iterator[str]:
+    """Yield a line for each MCP server, and for each skill from outside the repository."""
+
+    def held(worker: Worker) -> Iterator[Grant]:
+        for server in (as_granted(each, worker.access) for each in worker.mcp):
+            settings = shlex.join(f"{name}={value}" for name, value in (*server.env, *server.headers))
+            target = f"reaches {server.url}" if server.url else f"runs `{shlex.join(server.command)}` in the sandbox"
+            yield f"mcp {server.name}", target + (f" with {settings}" if settings else "")
+        for skill in (each for each in worker.skills if os.path.isabs(each.folder)):
+            yield f"skills {skill.folder}", "its files instruct the agent"
+
+    return (f"{_shown(key)}: {_shown(value)}, for {who}" for key, value, who in _with_holders(plan, held))
+
+
+def _setup_access(plan: Plan) -> Iterator[str]:
+    access, regenerates = plan.setup_access, any(rule.command for rule in plan.common_files)
+    everywhere = "for set-up" + (" and the commands of common_files" if regenerates else "")
+    yield from (f"setup allow_hosts {host}: {everywhere}" for host in access.allow_hosts)
+    where = (
+        f"{everywhere}, on commits that agents wrote too" if access.trust_changes else "for set-up, on the base commit"
+    )
+    yield from (f"setup read {_shown(str(path))}: {where}" for path in access.read)
+    yield from (f"setup pass_env {name}: {where}" for name in access.pass_env)
+
+
+def _with_holders(plan: Plan, held: Callable[[Worker], Iterable[Grant]]) -> Iterator[tuple[str, str, str]]:
+    """Yield each grant of the workers and the resolver, with the names of those that hold it."""
+    holders, resolving = _holders(plan, held), set(held(plan.resolver) if plan.resolver else ())
+    for grant in sorted({*holders, *resolving}):
+        yield *grant, ", ".join(_name_workers(holders[grant]) + (["merge --resolve"] if grant in resolving else []))
 
 
 def _name_workers(ids: list[str]) -> list[str]:

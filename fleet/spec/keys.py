@@ -18,6 +18,7 @@ from fleet.spec.plan import FleetType
 MAX_WORKERS = 5000
 BUDGET_KEYS = ("max_budget_per_iter", "budget_per_iter", "max_budget_usd")  # the first that is given wins
 MODEL_KEYS = ("model", "fallback_model", "reasoning_effort")
+EXTENSION_KEYS = ("mcp", "skills", "subagents")  # only an agent CLI can use them
 GRANT_KEYS = ("pass_env", "read", "write", "allow_hosts", "allow_ports")
 SETUP_INPUTS = (
     "**/{package.json,package-lock.json,npm-shrinkwrap.json,yarn.lock,pnpm-lock.yaml,bun.lock,bun.lockb}",
@@ -27,6 +28,7 @@ SETUP_INPUTS = (
 )
 
 Direction = Literal["minimize", "maximize"]
+Transport = Literal["stdio", "http", "sse"]
 Policy = Literal["label", "approve", "refuse"]
 Provider = Annotated[str, v.choice(PROVIDERS), v.listed(PROVIDERS)]
 WorkerType = Annotated[str, v.choice(TYPES, orchestrator="code-run"), v.listed([*TYPES, "orchestrator"])]
@@ -142,6 +144,19 @@ class ServiceKeys(Section):
     ready: v.Command | None = key("It is up once this command exits 0.")
 
 
+class ServerKeys(Section):
+    """An MCP server, as in `.mcp.json`. Its texts may hold `${VAR}` or `${VAR:-default}`, from `env` and `pass_env`."""
+
+    type: Annotated[Transport, v.choice(get_args(Transport), **{"streamable-http": "http"})] | None = key(
+        "How the agent speaks to it.", shown="`http` with `url`, else `stdio`"
+    )
+    command: v.Word | None = key("The program of a `stdio` server. It runs inside the job's sandbox.")
+    args: tuple[v.Text, ...] = key("That program's arguments.", ())
+    env: v.Texts = key("Variables for that program.", {})
+    url: v.Word | None = key("The address of any other server. The worker needs `allow_hosts` for it.")
+    headers: v.Texts = key("HTTP headers to send there.", {})
+
+
 class SetupKeys(Section):
     """Set-up, with access that only it and the commands of `common_files` get, beside the fleet's."""
 
@@ -154,6 +169,7 @@ class SetupKeys(Section):
     )
 
 
+Servers = dict[str, ServerKeys]
 Combining = Literal["merge", "union"] | CommandKeys
 ForEach = Annotated[
     tuple[Item, ...] | GlobKeys | SourceKeys | ChecklistKeys,
@@ -216,6 +232,18 @@ class Settings(Section):
         "inside its sandbox.",
         (),
     )
+    mcp: Annotated[
+        tuple[str, ...] | dict[str, ServerKeys], nested(list[str] | Servers | dict[Literal["mcpServers"], Servers])
+    ] = key(
+        "MCP servers for an agent: names from the base commit's `.mcp.json`, or an object in that file's form. "
+        "Reviewers and judges do not get `config`'s. A grant.",
+        (),
+    )
+    skills: Annotated[bool | tuple[str, ...], nested(bool | list[str])] = key(
+        "true for the base commit's skills, or a list of their names or of folders. One from elsewhere is a grant.",
+        False,
+    )
+    subagents: v.Flag = key("true: the CLI may use subagents, with the worker's own tools and cap.", False)
 
 
 class Config(Settings):
@@ -413,6 +441,7 @@ NESTED_SECTIONS: tuple[type[Section], ...] = (
     WhenKeys,
     InputKeys,
     ServiceKeys,
+    ServerKeys,
     SetupKeys,
 )
 

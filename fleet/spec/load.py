@@ -9,9 +9,10 @@ from typing import Any
 from fleet.agents import provider
 from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
-from fleet.spec import autoresearch, checks, common_files, crew, names, placeholders, reader, trust
+from fleet.spec import autoresearch, checks, common_files, crew, extensions, names, placeholders, reader, trust
+from fleet.spec.agent_files import AgentFiles, BaseCommit
 from fleet.spec.commands import named_files
-from fleet.spec.context import BaseCommit, Context, RecordedRepository, build_context
+from fleet.spec.context import Context, RecordedRepository, build_context
 from fleet.spec.cost import capped, widest_paid_level
 from fleet.spec.diagnostics import BadValue, Diagnostics
 from fleet.spec.inputs import GivenInputs, resolve_inputs, with_inputs, with_variables
@@ -49,7 +50,8 @@ def load(
     context = build_context(file, root, cwd, recorded, diagnostics)
     type, config = context.type, file.config
     if open_base and context.in_worktrees and context.repository:
-        context = context._replace(base=open_base(context.repository, context.name, file.top_level.base))
+        base = open_base(context.repository, context.name, file.top_level.base)
+        context = context._replace(base=base, agent_files=AgentFiles(context.repository, base))
     texts = resolve_inputs(file.top_level.inputs, inputs, diagnostics)
     context = context._replace(declared_inputs=tuple(file.top_level.inputs), inputs=texts)
     checks.check_fleet_keys(file, context)
@@ -181,6 +183,7 @@ def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Cont
     worker = capped(with_inputs(base_worker(keys, "code-run", "config", own), own), context.type, fleet_cap, 1)
     reason = trust.sources_in({worker.id: worker}, own).get(worker.id)
     worker = trust.labelled_resolver(replace(worker, untrusted=reason), workers)
+    extensions.check_servers({worker.id: worker}, {worker.id: "config"}, own.diagnostics)
     trust.check_policy({worker.id: worker}, {worker.id: "config"}, own)
     if own.diagnostics.problems or (worker.provider == "command" and not worker.command):
         return None

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -233,6 +233,12 @@ class SetupAccess(NamedTuple):
     pass_env: tuple[str, ...] = ()
     trust_changes: bool = False  # they get `read` and `pass_env` on a commit that an agent wrote, too
 
+    @property
+    def withheld_hint(self) -> str:
+        """The end of the reason why one of them failed on a commit that an agent wrote, if it lacked something."""
+        keys = " and ".join(key for key in ("read", "pass_env") if getattr(self, key) and not self.trust_changes)
+        return f" (an agent wrote these files, so it lacked setup's {keys}; `trust_changes` gives that)" if keys else ""
+
 
 class CommonFile(NamedTuple):
     """A rule of `common_files`: files that every editing worker may change, and how their changes combine."""
@@ -337,6 +343,23 @@ class Plan:
     @property
     def max_seconds(self) -> float | None:
         return self.stop_when.max_seconds if self.stop_when else None
+
+    def installer_access(self, *, on_base: bool) -> Access:
+        """Return the access of set-up, or of a common file's command. Any commit but the base is an agent's work."""
+        fleet, own = self.access, self.setup_access
+        is_trusted = on_base or own.trust_changes
+        return replace(
+            fleet,
+            allow_hosts=(*fleet.allow_hosts, *own.allow_hosts),
+            read=(*fleet.read, *(own.read if is_trusted else ())),
+            pass_env=(*fleet.pass_env, *(own.pass_env if is_trusted else ())),
+            services=(),
+        )
+
+    @property
+    def accesses(self) -> list[Access]:
+        """Each access that a job may have."""
+        return [self.access, self.installer_access(on_base=True), *(each.access for each in self.workers.values())]
 
     def template(self, id: str) -> Worker | None:
         """Return the worker of this id, from which others may be made at run time."""

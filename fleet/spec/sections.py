@@ -29,6 +29,8 @@ _SYNONYMS = {
     "reviewers": "review",
     "if": "when",
     "equals": "is",
+    "mcpServers": "mcp",
+    "mcp_servers": "mcp",
 }
 MOST_AGENTS = 26  # in one list: the judge knows a candidate by a letter
 _NESTED = ("config", "workers", "stop_when", "problem", "search")
@@ -52,18 +54,18 @@ def read_sections(data: Any, diagnostics: Diagnostics) -> Sections:
     nested = {key: data[key] for key in _NESTED if not is_blank(data.get(key))}
     plain = {key: value for key, value in data.items() if key not in _NESTED}
     return Sections(
-        top_level=_section(File, plain, "", diagnostics) or File.model_validate({}),
+        top_level=read_section(File, plain, "", diagnostics) or File.model_validate({}),
         present=frozenset(nested),
         config=_optional(Config, nested, "config", diagnostics),
         workers=_workers(nested.get("workers", []), diagnostics),
         stop_when=_optional(StopKeys, nested, "stop_when", diagnostics),
-        problem=_section(ProblemKeys, nested["problem"], "problem", diagnostics) if "problem" in nested else None,
+        problem=read_section(ProblemKeys, nested["problem"], "problem", diagnostics) if "problem" in nested else None,
         search=_optional(SearchKeys, nested, "search", diagnostics),
     )
 
 
 def _optional(model: type[S], nested: dict[str, Any], place: str, diagnostics: Diagnostics) -> S:
-    return _section(model, nested.get(place, {}), place, diagnostics) or model.model_validate({})
+    return read_section(model, nested.get(place, {}), place, diagnostics) or model.model_validate({})
 
 
 def _workers(data: Any, diagnostics: Diagnostics) -> dict[str, WorkerKeys]:
@@ -76,14 +78,14 @@ def _workers(data: Any, diagnostics: Diagnostics) -> dict[str, WorkerKeys]:
     workers = {}
     for index, entry in enumerate(data):
         place = within("workers", index)
-        if worker := _section(WorkerKeys, entry, place, diagnostics):
+        if worker := read_section(WorkerKeys, entry, place, diagnostics):
             workers[place] = worker
         else:
             diagnostics.dropped.add("workers")
     return workers
 
 
-def _section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) -> S | None:
+def read_section(model: type[S], data: Any, place: str, diagnostics: Diagnostics) -> S | None:
     """Validate one object, dropping each bad key. Return None if it is no object, or lacks a required key."""
     if not isinstance(data, dict):
         diagnostics.drop(place, f"expected an object, found {describe(data)}", 'write {"key": value, ...}')
@@ -133,7 +135,7 @@ def _nested(key: str, value: Any, place: str, diagnostics: Diagnostics) -> Any:
 def _for_each(value: Any, place: str, diagnostics: Diagnostics) -> Any:
     forms: dict[str, type[Section]] = {"glob": keys.GlobKeys, "from": keys.SourceKeys, "checklist": keys.ChecklistKeys}
     model = next((forms[key] for key in forms if key in value), None) if isinstance(value, dict) else None
-    return _section(model, value, place, diagnostics) if model else items(value)
+    return read_section(model, value, place, diagnostics) if model else items(value)
 
 
 def _agent(model: type[S], value: Any, place: str, diagnostics: Diagnostics) -> S | None:
@@ -142,7 +144,7 @@ def _agent(model: type[S], value: Any, place: str, diagnostics: Diagnostics) -> 
         raise BadValue(f"expected an agent, found {describe(value)}", fix)
     if isinstance(value, str) and value in PROVIDERS:
         diagnostics.warn(place, f'a text is the instructions; to choose the agent, write {{"provider": "{value}"}}')
-    return _section(model, {"instructions": value} if isinstance(value, str) else value, place, diagnostics)
+    return read_section(model, {"instructions": value} if isinstance(value, str) else value, place, diagnostics)
 
 
 def _agents(model: type[S], values: list[Any], place: str, diagnostics: Diagnostics) -> tuple[S, ...]:
@@ -173,7 +175,9 @@ def _inputs(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, keys.
     if not isinstance(value, dict):
         raise BadValue(f"expected an object, found {describe(value)}", 'write {"feature": {"description": "..."}}')
     declared = {name: each for name, each in value.items() if isinstance(each, dict) or not is_comment(name)}
-    found = {name: _section(keys.InputKeys, each, within(place, name), diagnostics) for name, each in declared.items()}
+    found = {
+        name: read_section(keys.InputKeys, each, within(place, name), diagnostics) for name, each in declared.items()
+    }
     return {name: each for name, each in found.items() if each}
 
 
@@ -195,7 +199,7 @@ def _common_files(value: Any, place: str, diagnostics: Diagnostics) -> dict[str,
         elif not isinstance(how, dict):
             fix = 'write "merge", "union", or a command such as {"command": "npm install --package-lock-only"}'
             diagnostics.refuse(within(place, glob), f"{describe(how)} is not a way to combine files", fix)
-        elif rule := _section(keys.CommandKeys, how, within(place, glob), diagnostics):
+        elif rule := read_section(keys.CommandKeys, how, within(place, glob), diagnostics):
             rules[glob.strip()] = rule
     return rules
 
@@ -207,7 +211,7 @@ def _services(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.Se
         if not isinstance(entry, dict):
             fix = 'write {"command": "redis-server", "port": 6379}'
             diagnostics.refuse(where, f"expected a service, found {describe(entry)}", fix)
-        elif service := _section(keys.ServiceKeys, entry, where, diagnostics):
+        elif service := read_section(keys.ServiceKeys, entry, where, diagnostics):
             if sum(not is_blank(entry.get(key)) for key in ("port", "ready")) != 1:
                 fix = 'give either "port", or a "ready" command that exits 0 once it is up'
                 diagnostics.refuse(where, "fleet needs one way to tell that this service is up", fix)
@@ -218,14 +222,45 @@ def _services(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.Se
 
 
 def _setup(value: Any, place: str, diagnostics: Diagnostics) -> keys.SetupKeys | None:
-    return _section(
+    return read_section(
         keys.SetupKeys, value if isinstance(value, dict) else {"command": list(command(value))}, place, diagnostics
     )
 
 
+def _mcp(value: Any, place: str, diagnostics: Diagnostics) -> tuple[str, ...] | dict[str, keys.ServerKeys]:
+    if isinstance(value, dict):
+        servers = value.get("mcpServers", value)
+        if isinstance(servers, dict):
+            declared = {name: each for name, each in servers.items() if isinstance(each, dict) or not is_comment(name)}
+            found = {
+                n: read_section(keys.ServerKeys, each, within(place, n), diagnostics) for n, each in declared.items()
+            }
+            return {name: each for name, each in found.items() if each}
+    elif value is False:
+        return ()
+    elif (names := _texts(value)) is not None:
+        return names
+    fix = 'write names from .mcp.json, such as ["docs"], or {"docs": {"command": "docs-server"}}'
+    raise BadValue(f"expected a list of names or an object of servers, found {describe(value)}", fix)
+
+
+def _skills(value: Any, place: str, diagnostics: Diagnostics) -> bool | tuple[str, ...]:
+    if (word := str(value).strip().lower()) in ("true", "false"):
+        return word == "true"
+    if (names := _texts(value)) is None:
+        raise BadValue(f"cannot use {describe(value)}", 'write true, or names and folders such as ["release"]')
+    return names
+
+
+def _texts(value: Any) -> tuple[str, ...] | None:
+    """Read a text, or a list of them. Return None for anything else."""
+    entries = [each for each in (value if isinstance(value, list) else [value]) if not is_blank(each)]
+    return tuple(dict.fromkeys(map(str.strip, entries))) if all(isinstance(each, str) for each in entries) else None
+
+
 _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "for_each": _for_each,
-    "when": partial(_section, keys.WhenKeys),
+    "when": partial(read_section, keys.WhenKeys),
     "review": _reviewers,
     "final_review": _reviewers,
     "candidates": _candidates,
@@ -234,6 +269,8 @@ _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "common_files": _common_files,
     "services": _services,
     "setup": _setup,
+    "mcp": _mcp,
+    "skills": _skills,
 }
 
 
@@ -266,6 +303,8 @@ def _explain(error: dict[str, Any]) -> tuple[str, str]:
         return f"{found} is too large", f"write {context['le']:,.0f} or less"
     if kind.startswith("int_"):
         return f"expected a whole number, found {found}", "write digits only, such as 3"
+    if kind == "tuple_type":
+        return f"expected a list, found {found}", 'write ["a", "b"]'
     if kind.startswith("bool_"):
         return f"expected true or false, found {found}", "write true or false"
     return f"expected a number, found {found}", "write a number such as 1.5, with no unit and no separators"

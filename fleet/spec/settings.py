@@ -3,7 +3,8 @@
 from typing import Any
 
 from fleet.spec.context import Context, build_access
-from fleet.spec.keys import BUDGET_KEYS, MODEL_KEYS, WorkerKeys
+from fleet.spec.extensions import with_extensions
+from fleet.spec.keys import BUDGET_KEYS, EXTENSION_KEYS, MODEL_KEYS, WorkerKeys
 from fleet.spec.plan import Worker
 
 _IDLE_SECONDS = 1800
@@ -13,7 +14,7 @@ def provider_of(keys: WorkerKeys, context: Context) -> str:
     return keys.provider if keys.given("provider") else context.config.provider
 
 
-def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Worker:
+def base_worker(keys: WorkerKeys, type: str, place: str, context: Context, *, reviews: bool = False) -> Worker:
     """Return a Worker with its settings, its own over the fleet's, but no dependencies, schema or item.
 
     A cap of 0 on an agent stands for the default, which `load` fills in.
@@ -31,7 +32,7 @@ def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Wo
     if fallback_model and provider != "claude":
         context.diagnostics.warn(keys.place_of("fallback_model", place), f"ignored; {provider} has no fallback model")
     idle = setting("idle_timeout_seconds")
-    return Worker(
+    worker = Worker(
         id=keys.id,
         type=type,
         task=keys.task,
@@ -58,6 +59,7 @@ def base_worker(keys: WorkerKeys, type: str, place: str, context: Context) -> Wo
         hide_repo=keys.hide_repo,
         untrusted=None,
     )
+    return with_extensions(worker, keys, place, context, reviews=reviews or type == "reviewer")
 
 
 def _cap(keys: WorkerKeys, place: str, context: Context) -> float:
@@ -82,6 +84,8 @@ def check_provider_keys(worker: Worker, keys: WorkerKeys, place: str, context: C
     if not worker.command and "config.command" not in diagnostics.dropped:
         diagnostics.refuse(f"{place}.command", "provider command needs a command", "add it here or in config")
     context.refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type")
+    asked = tuple(key for key in EXTENSION_KEYS if getattr(keys, key))
+    context.refuse_keys(keys, asked, place, "for a command", "remove it, or choose an agent CLI as the provider")
     for key in keys.given(*MODEL_KEYS, *BUDGET_KEYS, "max_turns"):
         if getattr(keys, key):
             diagnostics.warn(f"{place}.{key}", "ignored; a command has no model, no turns and no cost")

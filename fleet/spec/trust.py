@@ -1,5 +1,6 @@
 """The untrusted label: which workers read text that a stranger may have written."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,13 +12,17 @@ _WEB = "reads the web"
 
 
 def has_shell(worker: Worker) -> bool:
-    """Return whether a worker's type has a shell. A `command` of another type is the user's own program, not one."""
-    return "shell" in TYPES[worker.type].tools
+    """Return whether a worker's type has a shell, or it has an MCP server, which may do as much.
+
+    A `command` of another type is the user's own program, and not a shell.
+    """
+    return "shell" in TYPES[worker.type].tools or bool(worker.mcp)
 
 
 def reads_repository(worker: Worker) -> bool:
-    """Return whether the repository's text reaches a worker. A checklist's entries do so even with `hide_repo`."""
-    return not worker.hide_repo or bool(worker.listing and worker.listing.checklist)
+    """Return whether the repository's text reaches a worker. Its checklist and skills do so even with `hide_repo`."""
+    has_its_skills = any(not os.path.isabs(skill.folder) for skill in worker.skills)
+    return not worker.hide_repo or has_its_skills or bool(worker.listing and worker.listing.checklist)
 
 
 def sources_in(workers: Mapping[str, Worker], context: Context) -> dict[str, str]:

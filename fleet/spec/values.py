@@ -202,6 +202,7 @@ Variable = Annotated[
 ]
 Variables = Annotated[tuple[Variable, ...], _LIST]
 Environment = Annotated[dict[Variable, Text], BeforeValidator(_environment)]
+Texts = Annotated[dict[Word, Text], BeforeValidator(_environment)]
 Resources = Annotated[dict[Word, Amount], BeforeValidator(_resources), AfterValidator(_check_fractions)]
 Hosts = Annotated[tuple[Annotated[Word, AfterValidator(_host)], ...], _LIST]
 Command = Annotated[

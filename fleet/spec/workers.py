@@ -46,7 +46,8 @@ def build_workers(
     for member in members:
         keys, place = member.keys, member.place
         if place not in templates:
-            template = base_worker(keys, _type(keys, member.id in reviewers, context), place, context)
+            reviews = member.id in reviewers
+            template = base_worker(keys, _type(keys, reviews, context), place, context, reviews=reviews)
             template = _with_prompt(template, keys, place, context)
             template = replace(template, output_schema=_schema(keys, place, context, checked_schemas, size))
             is_read = any(each.id in feeds or each.id in decides for each in groups[place])
@@ -239,6 +240,9 @@ def _check_type_keys(worker: Worker, keys: WorkerKeys, place: str, context: Cont
     diagnostics = context.diagnostics
     if context.type != "iterative":
         context.refuse_keys(keys, ("role",), place, f"in a {context.type} fleet", "remove it")
+    if not (worker.runs_programs or worker.check or keys.candidates or diagnostics.problems):
+        why = f"on a {worker.type} worker with no check, which runs no program"
+        context.refuse_keys(keys, ("services",), place, why, 'remove it, or set a "type" with a shell')
     if not TYPES[worker.type].writes_output and {str(PurePosixPath(name)) for name in keys.outputs} - {"result.md"}:
         message = f"a {worker.type} worker can save no file"
         diagnostics.refuse(f"{place}.outputs", message, 'give it a type that can, such as "write", or remove this')

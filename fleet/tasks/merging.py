@@ -18,7 +18,7 @@ from fleet.repo import patches
 from fleet.repo.merges import Conflict, Stale, Tip, TreeMerge, merge_commit, merge_trees
 from fleet.repo.messages import message
 from fleet.spec.common_files import rule_for
-from fleet.spec.plan import CommonFile, as_written
+from fleet.spec.plan import CommonFile, Plan, as_written
 
 _OUTPUT_LIMIT = 20_000
 
@@ -101,9 +101,11 @@ async def _run_once(run: Run, key: str, rule: CommonFile, commit: str, tree: str
         return await asyncio.to_thread(failed, str(failure))
     for n in count(1):  # a job that passed may have lost its patch since, as to `git clean`
         patch = run.layout.artifacts / f"{key}-{n}" / "changes.patch"
-        ran = await run.command(f"{key}/run-{n}", _request(rule, commit, cache, patch), subject)
+        ran = await run.command(f"{key}/run-{n}", _request(run.plan, rule, commit, cache, patch), subject)
         if ran.failure:
-            return await asyncio.to_thread(failed, ran.failure, ran.printed(_OUTPUT_LIMIT))
+            return await asyncio.to_thread(
+                failed, ran.failure + run.plan.setup_access.withheld_hint, ran.printed(_OUTPUT_LIMIT)
+            )
         if patch.is_file():
             break
         if n > 1 and ran.step and ran.step.launch is run.state.launch:
@@ -117,7 +119,7 @@ async def _run_once(run: Run, key: str, rule: CommonFile, commit: str, tree: str
     return TreeMerge(made, [])
 
 
-def _request(rule: CommonFile, commit: str, cache: Path | None, patch: Path) -> JobRequest:
+def _request(plan: Plan, rule: CommonFile, commit: str, cache: Path | None, patch: Path) -> JobRequest:
     assert rule.command
 
     def begin() -> str:
@@ -131,6 +133,7 @@ def _request(rule: CommonFile, commit: str, cache: Path | None, patch: Path) -> 
         title="regenerate",
         begin=begin,
         setup_cache=cache,
+        access=plan.installer_access(on_base=False),
         write=(patch.parent,),
         pins=Pins(commit=commit),
     )

@@ -61,7 +61,7 @@ class ShipGate:
         self._checks: dict[str, _Check] = {}
         for worker in checked:
             is_its_own = worker.item is not None or "WORKER_" in str(worker.check)
-            key = digest(worker.check, worker.access.env, worker.access.pass_env, is_its_own and worker.id)
+            key = digest(_what_runs(worker), is_its_own and worker.id)
             self._checks.setdefault(key, _Check(worker, [])).ids.append(worker.works_for)
 
     @property
@@ -95,7 +95,7 @@ class ShipGate:
 
     async def _run_check(self, check: _Check, commit: str) -> CommandResult:
         worker, plan, tree = check.worker, self._run.plan, self._run.git.repository.tree(commit)
-        version = digest(worker.check, worker.access.env, worker.access.pass_env, plan.setup, plan.copy)
+        version = digest(*_what_runs(worker), plan.setup, plan.copy)
         scope, subject = self._scope.child(f"{tree[:12]}/{worker.id}").on(commit), f"the check of {some(check.ids)}"
         names = [f"_check-{version}-{n}" for n in range(1, RUNS_TO_CONFIRM + 1)]
         has_passed = (n for n in names if any(s.cause == "ok" for s in self._run.state.series.get(scope.key(n), ())))
@@ -138,3 +138,8 @@ class ShipGate:
         self.passed += ["check_command"] if self._problem.check_command else []
         self.passed.append(f"the eval (one run gave {metric:.8g}, which is not compared)")
         return Verdict()
+
+
+def _what_runs(worker: Worker) -> tuple[object, ...]:
+    """Return a worker's check, and the settings that it runs with."""
+    return worker.check, worker.access.env, worker.access.pass_env, *worker.access.services

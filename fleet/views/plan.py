@@ -9,7 +9,7 @@ from fleet.lifecycle.prices import price_warnings, unpriced
 from fleet.spec.common_files import how_it_combines
 from fleet.spec.cost import worst_case_cost
 from fleet.spec.grants import approval_reason, grants
-from fleet.spec.plan import Plan, Worker
+from fleet.spec.plan import Plan, Worker, as_written
 from fleet.views.graph import entries_of, graph_lines, groups_of
 
 
@@ -73,6 +73,10 @@ def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:
         yield f"  {worker.id}: {worker.type}, {agent}{', with no known price' if is_unpriced else cap}"
         writes, reaches = (", ".join(facts[key]) or "nothing" for key in ("writes", "network"))
         yield f"    writes {writes}; reaches {reaches}"
+        extras = {key: ", ".join(facts[key]) for key in ("mcp", "skills")} | {"services": "; ".join(facts["services"])}
+        yield from (f"    {key}: {one_line(text, 300)}" for key, text in extras.items() if text)
+        if worker.subagents:
+            yield "    may use subagents"
     if worker.untrusted:
         yield f"    untrusted: {worker.untrusted}"
     if facts["needs_approval"]:
@@ -118,6 +122,10 @@ def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
         "depends_on": worker.depends_on,
         "tools": kind.tools,
         "deny_tools": worker.deny_tools,
+        "mcp": [server.name for server in worker.mcp],
+        "skills": [skill.name for skill in worker.skills],
+        "subagents": worker.subagents,
+        "services": [as_written(each.command) for each in access.services if worker.runs_programs or worker.check],
         "writes": [*writes, *map(str, access.write)],
         "network": [*network, *access.allow_hosts, *(f"localhost:{port}" for port in access.allow_ports)],
         "max_budget_usd": worker.max_budget_usd,
