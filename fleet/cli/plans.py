@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fleet.base.errors import FleetError
 from fleet.cli.arguments import Inputs, Json, Root, find, read_inputs
 from fleet.cli.terminal import say, say_json, warn
 from fleet.engine.journal import Journal
@@ -28,6 +29,8 @@ def validate(root: Root = ".", json: Json = False, inputs: Inputs = None) -> Non
         if json:
             say_json({"valid": False, "problems": [problem._asdict() for problem in error.problems]})
         raise
+    if plan.in_worktrees:
+        _check_repository(plan, json=json)
     warn(view.warnings(plan))
     if json:
         say_json(view.as_json(plan))
@@ -59,6 +62,20 @@ def schema(
     from fleet.views.status import status_schema
 
     print(jsonlib.dumps(status_schema() if status else plan_schema(), indent=2))
+
+
+def _check_repository(plan: "Plan", *, json: bool) -> None:
+    """Refuse what a launch would: a base whose files this machine has not all fetched."""
+    from fleet.lifecycle.preflight import check_repository
+
+    try:
+        check_repository(plan)
+    except FleetError as error:
+        if json:
+            parts = (line.rpartition(". ") for line in str(error).splitlines())
+            problems = [{"place": "repo", "message": message, "fix": fix} for message, _, fix in parts]
+            say_json({"valid": False, "problems": problems})
+        raise
 
 
 def _plan(root: str, inputs: dict[str, str] | None = None, *, inherits: bool = False) -> "Plan":

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.base.text import dollars, some
+from fleet.base.text import dollars, one_line, some
 from fleet.cli.arguments import launched
 from fleet.cli.following import Interruption, follow
 from fleet.cli.merge import build_result_branch
@@ -22,7 +22,9 @@ from fleet.engine.state import State
 from fleet.lifecycle.launch import Launch, start
 from fleet.lifecycle.ship import ShipCommits, ship_request, target, why_incomplete
 from fleet.presets import ship_plan_for, ship_task_for
+from fleet.repo.missing import require_complete
 from fleet.repo.refs import Refs
+from fleet.repo.remote import require_portable
 from fleet.repo.repository import Repository
 from fleet.spec.plan import Plan
 from fleet.tasks.ship import ShipRequest
@@ -100,6 +102,7 @@ class _Shipping:
         if repository.tree(result) == repository.tree(request.since):
             with control.commanding(self._layout):
                 return self._unshipped(None)
+        self._require_files(request)
         commits, journal = ShipCommits(plan, state, repository, request), Journal(self._layout.journal)
         interrupted = self._combine(self._agree(plan, request, commits), journal)
         ship = journal.state.ship
@@ -137,6 +140,15 @@ class _Shipping:
                 fix = f"Merge it, or rename it: `git branch -m {shlex.quote(branch)} NEW`"
                 raise FleetError(f"The branch {branch} was moved by someone else, so fleet leaves it alone. {fix}.")
             self._refs.advance(branch, moved)  # it is merged, so it is fleet's again
+
+    def _require_files(self, request: ShipRequest) -> None:
+        """Refuse if jobs will run on the combined files, and `onto` has gained some that this machine lacks."""
+        plan, subject = self._plan, one_line(request.onto_name)
+        regenerates = any(rule.command for rule in plan.common_files)
+        if plan.gate or plan.problem or request.checked or request.resolve or regenerates:
+            require_complete(self._repository, request.onto, subject)
+            if self._proposal.cluster:
+                require_portable(self._repository, request.onto, subject)
 
     def _result(self) -> str:
         """Return the result's commit, or the base if this run has built none."""

@@ -19,7 +19,7 @@ from fleet.engine.state import State
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.lifecycle.launch import Launch, start
 from fleet.lifecycle.load import load_plan, with_inherited_labels, with_untrusted_inputs
-from fleet.lifecycle.preflight import preflight
+from fleet.lifecycle.preflight import check_repository, preflight
 from fleet.lifecycle.prices import price_warnings
 from fleet.presets import merge_task_for, task_for
 from fleet.sandbox import preferred
@@ -74,6 +74,7 @@ class Proposal:
             say(lost_run_notice(layout, self._lost), aside=True)
 
     def dry_run(self) -> None:
+        check_repository(self.plan, on_cluster=bool(self.cluster))
         warn(price_warnings(self.plan.job_owners))
         say(describe(self.plan))
         say(_reruns(self.plan, self.state, paid_again(self.plan, self.state)))

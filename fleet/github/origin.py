@@ -10,11 +10,13 @@ from fleet.base.errors import FleetError
 from fleet.base.text import one_line
 from fleet.github.account import Account
 from fleet.repo.git import Git, GitError
+from fleet.repo.lfs import pointers_in
 from fleet.repo.repository import Repository
 
 _HEADS, _PUSHED = "refs/heads/", "refs/fleet-pushed/"
 _TRANSPORT = ("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_PROXY_")  # variables that fleet's git otherwise drops
 _HELPER = '!f() { echo username=x-access-token; echo "password=$FLEET_GIT_TOKEN"; }; f'
+_OBJECTS_AT_ONCE = 1000  # on one command line
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head")
 _PUSH = ("push", "--quiet", "--atomic", "--no-follow-tags", "--recurse-submodules=no", "--no-signed")
 
@@ -72,16 +74,38 @@ class Origin:
                 )
         return there
 
-    def push(self, commit: str, branch: str) -> None:
-        """Make the branch on `origin` this commit, unless that would drop commits which are not fleet's."""
+    def push(self, commit: str, branch: str, base: str) -> None:
+        """Make the branch on `origin` this commit, unless that would drop commits which are not fleet's.
+
+        `base` is the branch there, fetched already, that the commit builds on.
+        """
         head, pushed = _HEADS + branch, _PUSHED + branch
         there = self.require_replaceable(branch, commit, committer=self._committer(commit))
+        self._upload_lfs_objects(commit, f"refs/remotes/origin/{base}")
         leases = (f"--force-with-lease={ref}:{there.get(ref, '')}" for ref in (head, pushed))
         try:
             self._git(*_PUSH, *leases, "origin", f"{commit}:{head}", f"{commit}:{pushed}")
         except GitError as error:
             raise FleetError(
                 f"The push of {branch} to origin was rejected, so no pull request was opened or changed. "
+                f"Mend the cause, then try again: {one_line(str(error), 1000)}"
+            ) from None
+
+    def _upload_lfs_objects(self, commit: str, since: str) -> None:
+        """Do what git-lfs's pre-push hook would, which fleet does not run. The server skips an object that it has."""
+        repository = self._repository
+        if not repository.filters(commit).mention_a_filter:
+            return
+        commits = repository.git("rev-list", commit, f"^{since}", "--").text.split()
+        pointers = {pointer for each in commits for pointer in pointers_in(repository, each).values()}
+        pointers -= set(pointers_in(repository, str(repository.resolve(since))).values())
+        ids = sorted(pointer.oid for pointer in pointers if pointer.size)
+        try:
+            for start in range(0, len(ids), _OBJECTS_AT_ONCE):
+                self._git("lfs", "push", "--object-id", "origin", *ids[start : start + _OBJECTS_AT_ONCE])
+        except GitError as error:
+            raise FleetError(
+                "The work has files in Git LFS, and `git lfs push` could not upload them, so nothing was pushed. "
                 f"Mend the cause, then try again: {one_line(str(error), 1000)}"
             ) from None
 

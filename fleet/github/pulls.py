@@ -50,7 +50,7 @@ def publish(client: Client, origin: Origin, hosted: HostedRepository, wanted: Pu
             f"This work is unfinished, and pull request #{pull.number} is not a draft, so nothing was pushed. "
             f"Finish the work, or convert {pull.html_url} to a draft. Then try again."
         )
-    origin.push(wanted.commit, wanted.branch)
+    origin.push(wanted.commit, wanted.branch, wanted.base)
     try:
         return _open_or_update(client, hosted, wanted, pull)
     except FleetError as error:

@@ -8,9 +8,13 @@ from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import some
 from fleet.lifecycle.prices import price_warnings
+from fleet.repo.git import Git
+from fleet.repo.lfs import LFS
+from fleet.repo.missing import require_complete
 from fleet.repo.refs import Refs
+from fleet.repo.remote import require_portable
 from fleet.repo.repository import Repository
-from fleet.repo.worktrees import require_supported
+from fleet.repo.worktrees import require_recent
 from fleet.sandbox import backend
 from fleet.sandbox.probe import probe
 from fleet.spec.commands import named_scripts
@@ -24,11 +28,29 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
         if not shutil.which(tool):
             raise FleetError(f"{tool} is not installed. Install it with your package manager, then run this again.")
     _check_hook(plan)
-    workers = list(workers)
+    workers, base = list(workers), check_repository(plan, on_cluster=bool(cluster))
     alike = {repr((worker.provider, worker.model, worker.access)): worker for worker in reversed(workers)}
     unlike = list(reversed(alike.values()))
     warnings = _check_cluster(plan, unlike, sandbox, cluster) if cluster else _check_this_machine(plan, unlike, sandbox)
-    return warnings + price_warnings(workers) + _filter_warnings(plan, workers)
+    return warnings + price_warnings(workers) + (_filter_warnings(plan, workers, *base) if base else [])
+
+
+def check_repository(plan: Plan, *, on_cluster: bool = False) -> tuple[Repository, str] | None:
+    """Refuse a base that jobs could not check out whole. Returns the repository and the base, if the plan has them."""
+    if not (plan.in_worktrees and shutil.which("git")):
+        return None
+    require_recent(Git(plan.root))
+    try:
+        repository = Repository(plan.repository) if plan.repository else None
+        base = repository and (Refs(repository, plan.name, plan.root).base() or repository.resolve(plan.base or "HEAD"))
+    except FleetError:  # the launch says what is wrong with the repository
+        return None
+    if not (repository and base):
+        return None
+    require_complete(repository, base)
+    if on_cluster:
+        require_portable(repository, base)
+    return repository, base
 
 
 def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list[str]:
@@ -78,12 +100,13 @@ def _check_hook(plan: Plan) -> None:
             )
 
 
-def _filter_warnings(plan: Plan, workers: Sequence[Worker]) -> list[str]:
+def _filter_warnings(plan: Plan, workers: Sequence[Worker], repository: Repository, base: str) -> list[str]:
     """Warn of `target_files` and `mutable_files` that name a filtered file, whose changes fleet could not commit."""
     globs = [glob for worker in workers for glob in worker.target_files]
     problem = plan.problem if plan.problem and plan.problem.mutable_files != ("**",) else None
-    if not (globs or problem) or not (filtered := _filtered_files(plan)):
+    if not (globs or problem):
         return []
+    filtered = {path: name for path, name in repository.filtered_files(base).items() if name != LFS}
     named = {"target_files": list(filter(matcher(globs), filtered))}
     if problem and plan.repository:
         is_mutable, is_protected = matcher(problem.mutable_files), matcher(problem.protected_files)
@@ -96,16 +119,3 @@ def _filter_warnings(plan: Plan, workers: Sequence[Worker]) -> list[str]:
         for key, paths in named.items()
         if paths
     ]
-
-
-def _filtered_files(plan: Plan) -> dict[str, str]:
-    if not (plan.in_worktrees and plan.repository):
-        return {}
-    try:
-        repository = Repository(plan.repository)
-        if not (base := Refs(repository, plan.name, plan.root).base() or repository.resolve(plan.base or "HEAD")):
-            return {}
-        require_supported(repository.git, base)  # to read a partial clone's missing file would fetch it
-        return repository.filtered_files(base)
-    except FleetError:  # the launch says what is wrong with the repository
-        return {}

@@ -25,7 +25,7 @@ def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Pat
     tags = repository.git("for-each-ref", "--format=%(objectname) %(refname)", f"--merged={commit}", "refs/tags")
     private = bundle.with_name(f"{bundle.name}.git")
     try:
-        GitDirs(repository, remaps=False).make(private, commit, _TIP.removeprefix("refs/heads/"), ())
+        GitDirs(repository, False, None).make(private, commit, _TIP.removeprefix("refs/heads/"), ())
         (private / "packed-refs").write_bytes(tags.data)
         git = Git(private, {"GIT_DIR": str(private), **NO_USER_CONFIG})
         git("bundle", "create", "--quiet", str(bundle), _TIP, "--tags", *known)

@@ -13,10 +13,10 @@ from fleet.base.errors import FleetError
 from fleet.base.files import make_ignored, read_text, remove, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import one_line, some
-from fleet.repo import file_times, in_place, setup_cache
+from fleet.repo import file_times, hooks, in_place, setup_cache
+from fleet.repo.contents import GIT_LOCK, Contents
 from fleet.repo.copies import Copier, make_folders
 from fleet.repo.filters import Filters
-from fleet.repo.git import NO_USER_CONFIG, Git
 from fleet.repo.gitdirs import commit_messages, pointer
 from fleet.repo.ignored import files_to_copy
 from fleet.repo.manifest import Manifest, scan, stamps, take_snapshot
@@ -26,12 +26,11 @@ from fleet.repo.refs import SAVED, Refs
 from fleet.repo.repository import Repository
 from fleet.repo.screening import UnsafeWork
 from fleet.repo.snapshots import Snapshots
+from fleet.repo.submodule_changes import made_inside
 from fleet.repo.worktrees import in_progress
 from fleet.sandbox.rights import Mount, Sandbox
 
 __all__ = ["Checkout", "Checkouts", "PreparedCheckout", "UnsafeWork", "os_errors_explained"]
-
-_GIT_LOCK = "git-lock"
 
 
 class Checkout(NamedTuple):
@@ -86,7 +85,7 @@ class Checkouts:
         self._remaps = sandbox.remaps
         self.refs = refs
         self._worktrees = refs.worktrees
-        self._snapshots = Snapshots(repository, layout, sandbox, launcher)
+        self._snapshots = Snapshots(repository, layout, sandbox, launcher, refs)
         self._fleet_files = self._snapshots.fleet_files
         self._copy = copy
         self._copied: list[str] | None = None
@@ -99,7 +98,7 @@ class Checkouts:
         path, private = checkout.path, checkout.scratch / "git"
         make_ignored(self._layout.private)
         checkout.scratch.mkdir(parents=True, exist_ok=True)
-        locks.wait_until_free(checkout.scratch / _GIT_LOCK)  # of a git that a killed supervisor left writing here
+        locks.wait_until_free(checkout.scratch / GIT_LOCK)  # of a git that a killed supervisor left writing here
         if checkout.worktree:
             self._replace_worktree(checkout)
         else:
@@ -107,19 +106,20 @@ class Checkouts:
             path.mkdir(parents=True)
         metadata = self._metadata_dir(checkout)
         metadata.mkdir()
-        gitdirs = self._snapshots.gitdirs
-        gitdirs.make(private, checkout.commit, "work", ())  # for `_check_out`. The job's is made below, with the index
         index = metadata.parent / "index" if checkout.worktree else metadata / "index"
-        self._check_out(checkout, private, index)
-        manifest = Manifest(checkout.commit, stamps(path), self._add_extras(checkout))
-        gitdirs.make(private, checkout.commit, checkout.branch or "work", [*manifest.extras, *self._fleet_files], index)
-        git_dir = gitdirs.mount(private, "git", checkout.writable)
+        contents = Contents(self._snapshots, path, checkout.scratch, self._filters(checkout.commit))
+        gitlinks = contents.write(checkout.commit, index, checkout.setup_cache)
+        manifest = Manifest(checkout.commit, stamps(path), self._add_extras(checkout), gitlinks)
+        borrowed = contents.make_git_dirs(checkout.branch, [*manifest.extras, *self._fleet_files])
+        if checkout.setup_cache:
+            hooks.restore(checkout.setup_cache, private)
+        git_dir = self._snapshots.gitdirs.mount(private, "git", checkout.writable)
         if not (checkout.worktree and self._remaps):
             write_atomic(path / ".git", pointer(git_dir.target))
         manifest.store(metadata)
 
         cwd = str(self._repository.top if self._remaps else path)
-        mounts = (Mount(str(path), cwd, checkout.writable), git_dir, *gitdirs.object_mounts)
+        mounts = (Mount(str(path), cwd, checkout.writable), git_dir, *borrowed)
         if not self._remaps:
             return PreparedCheckout(cwd, mounts, ())
         write_atomic(checkout.scratch / "git-pointer", pointer(git_dir.target))
@@ -137,10 +137,12 @@ class Checkouts:
         untouched = scan(checkout.path, manifest.stamps, is_cache).untouched  # this makes the folder safe for git too
         with self._snapshots.git_on(checkout.path, manifest.commit, (), checkout.scratch) as git:
             found, untracked = git.leftovers()
-        paths = (path for path in untracked if path not in not_its_own)
-        extras, home = [*found.new, *found.ignored], checkout.scratch / "home"
+        inside = made_inside(checkout.path, manifest.gitlinks, manifest.stamps)
+        paths = (path for path in (*untracked, *inside) if path not in not_its_own)
+        extras, home = [*found.new, *found.ignored, *inside], checkout.scratch / "home"
         with setup_cache.saving(cache, checkout.path, paths, extras, home, relocatable=not self._remaps) as partial:
             file_times.record(partial, self._repository.git, manifest.commit, checkout.path, untouched)
+            hooks.save(checkout.scratch / "git", partial)
 
     @os_errors_explained()
     def snapshot(self, checkout: Checkout) -> str:
@@ -149,8 +151,8 @@ class Checkouts:
         if checkout.worktree:
             self._worktrees.reconnect(checkout.path)
         index = metadata.parent / "index" if checkout.worktree else None
-        filters = self._filters(manifest.commit)
-        found = take_snapshot(self._snapshots, checkout.path, manifest, filters, checkout.scratch, index)
+        filters, scratch = self._filters(manifest.commit), checkout.scratch
+        found = take_snapshot(self._snapshots, checkout.path, manifest, filters, scratch, index, scratch / "git")
         self._require_intact(checkout)
         write_atomic(metadata / "snapshot", found.tree)
         if found.nested or found.withheld:
@@ -233,22 +235,6 @@ class Checkouts:
             if self._base_filters is None and (base := self.refs.base()):
                 self._base_filters = self._repository.filters(base)
         return self._base_filters or self._repository.filters(commit)
-
-    def _check_out(self, checkout: Checkout, git_dir: Path, index: Path) -> None:
-        """Write the commit's files, without the user's config: a .gitattributes could select programs from it."""
-        env = {
-            "GIT_DIR": str(git_dir),
-            "GIT_WORK_TREE": str(checkout.path),
-            "GIT_INDEX_FILE": str(index),
-            "GIT_OBJECT_DIRECTORY": str(self._repository.git_dir / "objects"),
-            **NO_USER_CONFIG,
-        }
-        busy = os.getloadavg()[0] >= (os.cpu_count() or 1)  # writing on every core takes half as much CPU time again
-        git = Git(checkout.path, env, {"checkout.workers": "1" if busy else "0"})
-        with locks.held(checkout.scratch / _GIT_LOCK) as lock:  # as git's input, it is held for as long as git lives
-            git("read-tree", "--reset", "-u", checkout.commit, stdin=lock)
-            if checkout.setup_cache and file_times.restore(checkout.setup_cache, git, checkout.commit, checkout.path):
-                git("update-index", "-q", "--refresh", stdin=lock)
 
     def _files_to_copy(self) -> list[str]:
         """List the ignored files of the user's working tree that `copy`, or else .worktreeinclude, names."""

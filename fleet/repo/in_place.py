@@ -199,9 +199,9 @@ def _record(
         nested = {path for path in new if path.endswith("/")}
         changed = [path for path in (*filter(is_work, found.edited), *sorted(new - nested)) if not stays_out(path)]
         leaks = dict.fromkeys(set(changed).intersection(request.leaks), _LEAK)
-        present, withheld = screen(git, [path for path in changed if path not in leaks], filters)
-        deleted = list(filter(is_work, found.deleted))
-        tree = git.write_tree(present, deleted)
+        kept, gone = [path for path in changed if path not in leaks], list(filter(is_work, found.deleted))
+        present, deleted, pointers, withheld = screen(git, kept, gone, filters)
+        tree = git.write_tree(present, deleted, pointers)
         os.replace(git.index, index)
         # An ignored output that is withheld fails no round, as no ignored file does.
         unrecorded.products |= git.ignored([path for path in withheld if path in saved])

@@ -9,6 +9,7 @@ from fleet.base.errors import FleetError
 from fleet.base.text import some
 from fleet.repo.repository import Repository
 from fleet.repo.screening import FILE_LIMIT
+from fleet.repo.submodules import gitlinks
 from fleet.runner.secrets import MARK
 from fleet.spec.globs import alternatives
 
@@ -31,13 +32,17 @@ def apply(repository: Repository, base: str, tree: str, patch: Path, is_kept: Ca
         repository.git("read-tree", tree, env=env)
         repository.git("apply", "--cached", "--whitespace=nowarn", stdin=text, env=env)
         patched = repository.git("write-tree", env=env).text
-    submodules = {*repository.submodules(tree), *repository.submodules(patched)}
+    pins = gitlinks(repository, tree)
+    submodules = {*pins, *gitlinks(repository, patched)}
     changed = (change.path for change in repository.changes(tree, patched))
     kept = [path for path in changed if is_kept(path) and path not in submodules]
-    if filtered := sorted({*repository.filtered_files(base), *repository.filtered_files(tree)}.intersection(kept)):
-        raise FleetError(f"git stores {some(filtered)} through a filter, which fleet does not run")
+    result = repository.restore(tree, patched, kept)
+    if displaced := sorted(pins.keys() - gitlinks(repository, result).keys()):
+        raise FleetError(f"they would take the place of the submodule {some(displaced)}")
+    if filtered := [path for each in (base, tree, result) for path in repository.filtered_files(each) if path in kept]:
+        raise FleetError(f"git stores {some(sorted(set(filtered)))} through a filter, which fleet does not run")
     for path in kept:  # the runner redacts the patch, which is why even a binary file goes as text
         before, after = ((repository.read(each, path) or b"").count(MARK) for each in (tree, patched))
         if after > before:
             raise FleetError(f"{path} would hold a pass_env value. If that is no secret, give it in `env`")
-    return repository.restore(tree, patched, kept)
+    return result

@@ -3,6 +3,7 @@
 refs/fleet-state/<fleet>/owner, run     blobs: the fleet's folder, and the number of this run
 refs/fleet-state/<fleet>/route          a blob: the fleet's folder relative to the git folder, if it lies outside
 refs/fleet-state/<fleet>/base           the pinned base commit
+refs/fleet-state/<fleet>/base-branch    a blob: the branch that it came from, if any
 refs/fleet-state/<fleet>/tips/*         where each branch belongs
 refs/fleet-state/<fleet>/placed/*       where fleet last set it: if it is elsewhere, the user moved it
 refs/fleet-state/<fleet>/held/*         each commit that this run made, and trees that wait for one, safe from `git gc`
@@ -143,8 +144,16 @@ class Refs:
         lasting = (f"{self._state}base", self._tips, self._placed, self._archive)
         return tree in self._git("for-each-ref", "--format=%(tree)", *lasting).text.split()
 
-    def pin_base(self, commit: str) -> None:
-        self._update({f"{self._state}base": commit})
+    def pin_base(self, commit: str, name: str | None = None) -> None:
+        """Record the base. `name` is what the plan calls it; unless that is a branch, the user's own is the base's."""
+        short = (name or "").removeprefix("refs/").removeprefix("heads/")
+        branch = short if short and self._repository.is_branch(short) else self._users_branch()
+        self._update({f"{self._state}base": commit, f"{self._state}base-branch": self._blob(branch or "")})
+
+    def base_branch(self) -> str | None:
+        """Return the branch that the base came from. If an earlier release pinned the base, the user's stands in."""
+        recorded = self._read("base-branch")
+        return self._users_branch() if recorded is None else recorded or None
 
     def base(self) -> str | None:
         return self._get(f"{self._state}base")
@@ -186,6 +195,10 @@ class Refs:
     @cached_property
     def _run(self) -> int:
         return int(self._read("run") or 1)
+
+    def _users_branch(self) -> str | None:
+        head = self._git("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).text
+        return head.removeprefix(_HEADS) if head and not head.startswith(f"{_HEADS}fleet/{self._name}/") else None
 
     def _owner(self) -> Path | None:
         """Return the folder of the fleet that owns the name.

@@ -15,12 +15,16 @@ from typing import NamedTuple
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.layout import Layout
+from fleet.base.text import some
 from fleet.repo import bundles
 from fleet.repo.checkouts import Checkout, Checkouts, PreparedCheckout, UnsafeWork, os_errors_explained
+from fleet.repo.contents import check_out
 from fleet.repo.filters import Filters
 from fleet.repo.git import Git
+from fleet.repo.lfs import pointers_in
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
+from fleet.repo.submodules import Submodules, gitlinks
 from fleet.sandbox.rights import Sandbox
 
 # Where, in the job's folder, the host puts the bundle of a `RemoteSnapshot`, and a setup cache that a node made.
@@ -122,7 +126,7 @@ class RemoteCheckouts(Checkouts):
         tree = returned.tree or self._repository.tree(checkout.commit)
         metadata, _ = self._load_manifest(checkout)
         remove(metadata.parent / "index.lock")  # of a git that died with an earlier supervisor
-        self._check_out(checkout._replace(commit=tree), checkout.scratch / "git", metadata.parent / "index")
+        check_out(self._snapshots.gitdirs, tree, checkout.path, metadata.parent / "index", checkout.scratch)
         write_atomic(metadata / "snapshot", tree)
         if returned.nested or returned.withheld:
             raise UnsafeWork(tree, returned.nested, returned.withheld)
@@ -130,6 +134,17 @@ class RemoteCheckouts(Checkouts):
 
     def messages(self, checkout: Checkout) -> list[str]:
         return list(RemoteSnapshot.load(checkout.scratch).subjects)
+
+
+def require_portable(repository: Repository, commit: str, subject: str = "The base commit") -> None:
+    """Refuse a commit with submodules or LFS files, whose content no bundle carries to a node."""
+    cloned = (each.path for each in Submodules(repository).of(commit, gitlinks(repository, commit)) if each.clone)
+    for what, paths in (("submodules", list(cloned)), ("files in Git LFS", list(pointers_in(repository, commit)))):
+        if paths:
+            raise FleetError(
+                f"{subject} has {what} ({some(paths)}), which fleet does not send to a cluster's nodes. "
+                "Run the fleet on this machine, with `--ray none`."
+            )
 
 
 def node_repository(git_dir: Path, remote: RemoteCheckout) -> Repository:
@@ -159,6 +174,7 @@ class NodeCheckout(Checkouts):
         self._remote, root = remote, Path(remote.root)
         root = repository.top / root.relative_to(remote.top) if root.is_relative_to(remote.top) else scratch / "root"
         super().__init__(repository, Layout(root), sandbox, os.environ, None, Refs(repository, "received", root))
+        self._snapshots.lfs_store = None  # no object would travel back, so such a file is withheld
         self.path = scratch / "checkout"
         self._checkout = Checkout(self.path, scratch, remote.commit, remote.writable, False, remote.branch, cache)
 

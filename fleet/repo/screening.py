@@ -4,10 +4,13 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line, some
 from fleet.repo.filters import Filters
+from fleet.repo.lfs import LFS, Pointer
+from fleet.repo.lfs_changes import rules_that_strand_files, store_changes
 from fleet.repo.paths import LONGEST_PATH, is_too_long
 from fleet.repo.snapshots import SandboxedGit
 
@@ -42,12 +45,23 @@ class UnsafeWork(FleetError):
         self.tree, self.nested, self.withheld = tree, tuple(nested), dict(withheld)
 
 
-def screen(git: SandboxedGit, paths: Sequence[str], filters: Filters) -> tuple[list[str], dict[str, str]]:
-    """Split changed paths into those to commit, and those that are withheld, each with its cause.
+class Screened(NamedTuple):
+    """What becomes of each changed path."""
 
-    A file is withheld if it is unreadable or too large, if its path is too long, or if it needs a content filter.
+    present: list[str]  # committed as they are
+    deleted: list[str]
+    pointers: dict[str, Pointer]  # committed in place of LFS files, whose content is stored by now
+    withheld: dict[str, str]  # each with its cause
+
+
+def screen(git: SandboxedGit, paths: Sequence[str], deleted: Sequence[str], filters: Filters) -> Screened:
+    """Sort changed and deleted paths into those to commit, and those that are withheld.
+
+    A file is withheld if it is unreadable or too large, if its path is too long, or if it needs a filter but LFS.
     """
     withheld = {path: _TOO_LONG if is_too_long(path) else _UNREADABLE for path in git.unopened}
+    stranding = rules_that_strand_files(git, paths, deleted, filters)
+    withheld |= stranding
     if long := set(filter(is_too_long, paths)):
         withheld |= dict.fromkeys(long - git.committed.keys(), _TOO_LONG)
     sizes = {}
@@ -61,7 +75,15 @@ def screen(git: SandboxedGit, paths: Sequence[str], filters: Filters) -> tuple[l
         elif stat.S_ISREG(status.st_mode) and status.st_size:
             sizes[path] = status.st_size
 
-    filtered = git.filtered(list(sizes), filters)
+    rules, pointers = git.filtered(list(sizes), filters), dict[str, Pointer]()
+    filtered = rules.own | rules.base
+    if git.lfs_store and (in_lfs := {path: sizes.pop(path) for path, name in filtered.items() if name == LFS}):
+        # A file that was committed without LFS, or that is still its pointer, may have been touched and no more.
+        alike = [path for path, size in in_lfs.items() if path in git.committed and git.committed[path].size == size]
+        same = {path for path, id in git.hashes(alike).items() if id == git.committed[path].id}
+        changed = {path: size for path, size in in_lfs.items() if path not in same}
+        pointers, refused = store_changes(git, git.lfs_store, changed, rules)
+        withheld |= refused
     too_much = sum(sizes.values()) > TOTAL_LIMIT
     suspects = {path: size for path, size in sizes.items() if too_much or size > FILE_LIMIT or path in filtered}
     stored = _already_stored(git, suspects)
@@ -74,7 +96,8 @@ def screen(git: SandboxedGit, paths: Sequence[str], filters: Filters) -> tuple[l
         elif path not in stored and sizes[path] > FILE_LIMIT:
             withheld[path] = _TOO_LARGE
     withheld |= _excess({path: size for path, size in sizes.items() if path not in stored and path not in withheld})
-    return [path for path in paths if path not in withheld], withheld
+    present = [path for path in paths if path not in withheld and path not in pointers]
+    return Screened(present, [path for path in deleted if path not in stranding], pointers, withheld)
 
 
 def _already_stored(git: SandboxedGit, sizes: Mapping[str, int]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Git worktrees: which are this fleet's, adding and removing them, and the commits that they cannot hold."""
+"""Git worktrees: which are this fleet's, and adding and removing them."""
 
 import os
 import re
@@ -8,7 +8,6 @@ from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
-from fleet.base.text import one_line
 from fleet.repo.git import Git
 from fleet.repo.gitdirs import pointer, read_pointer
 from fleet.repo.repository import Repository
@@ -127,37 +126,11 @@ def in_progress(git_dir: Path) -> dict[str, str]:
 
 
 def require_supported(git: Git, commit: str) -> None:
-    """Refuse an old git, and a commit whose checkout would be incomplete, before anything is spent."""
+    require_recent(git)
+
+
+def require_recent(git: Git) -> None:
+    """Refuse a git that is too old for worktrees' merges."""
     version = git("version").text
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
         raise FleetError(f"Fleet needs git 2.38 or later, and found {version}. Install a newer git.")
-    if _lacks_objects(git, commit):
-        nothing = git("hash-object", "-t", "tree", "--stdin").text
-        raise FleetError(
-            "This partial clone has not fetched all the files of the base commit, and worktrees need them. "
-            f"Fetch them by running this in the repository: git diff --shortstat {nothing} {commit}"
-        )
-    fix = "Use a `base` without them, or a dag fleet without `repo`, which runs in place."
-    for entry in git("ls-tree", "-r", "-z", commit).fields:
-        details, path = entry.split("\t", 1)
-        if details.startswith("160000"):
-            raise FleetError(f"{one_line(path)} is a submodule, and worktrees cannot hold those. {fix}")
-    if stored := _in_lfs(git, commit):
-        raise FleetError(f"{one_line(stored)} is in Git LFS, and worktrees cannot hold such files. {fix}")
-
-
-def _lacks_objects(git: Git, commit: str) -> bool:
-    """Whether a partial clone lacks files of the commit. It is asked in the one way that fetches none."""
-    if git("config", "--get-regexp", r"^(remote\..*\.promisor|extensions\.partialclone)$", ok=(0, 1)).code:
-        return False
-    return bool(git("rev-list", "--quiet", "--objects", "--no-walk", "--missing=print", commit, "--").data)
-
-
-def _in_lfs(git: Git, commit: str) -> str | None:
-    """Return the path of a file of the commit that is stored in Git LFS, if there is one."""
-    attributes = ("-e", "^[^#]*filter=lfs", commit, "--", ":(glob)**/.gitattributes")
-    if git("grep", "--quiet", *attributes, ok=(0, 1)).code:
-        return None
-    pointer = "^version https://git-lfs[.]github[.]com/spec/"
-    found = git("grep", "--no-color", "-lz", "-e", pointer, commit, "--", ok=(0, 1)).fields
-    return found[0].removeprefix(f"{commit}:") if found else None

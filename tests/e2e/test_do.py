@@ -153,7 +153,7 @@ def test_a_launch_that_is_refused_leaves_nothing(fleet, repo, server, tmp_path, 
         commit(repo, {"package.json": "{}"})  # set-up is a grant
     elif fault == "submodule":
         git(repo, "update-index", "--add", "--cacheinfo", f"160000,{git(repo, 'rev-parse', 'HEAD')},part")
-        git(repo, "commit", "-m", "Add a submodule")
+        commit(repo, {".gitmodules": '[submodule "part"]\npath = part\nurl = ../part\n'}, "Add a submodule")
     else:
         (tmp_path / "git").symlink_to(shutil.which("git"))
         fleet.env["PATH"] = str(tmp_path)

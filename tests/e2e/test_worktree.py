@@ -203,8 +203,8 @@ def test_what_would_go_wrong_later_is_refused_before_anything_runs(make_fleet, f
 
     assert "The branch main exists already" in plan(worker={"branch": "main"}).run(code=2).text
     git(top, "update-index", "--add", "--cacheinfo", f"160000,{git(top, 'rev-parse', 'HEAD')},vendor")
-    git(top, "commit", "--quiet", "-m", "Add a submodule")
-    assert "vendor is a submodule" in plan().run(code=2).text
+    commit(top, {".gitmodules": '[submodule "vendor"]\npath = vendor\nurl = ../vendor\n'}, "Add a submodule")
+    assert "pins the submodule vendor" in plan().run(code=2).text
     assert not refs(top, "refs/heads/fleet/new")
 
     plan(base="HEAD^", worker={"branch": "topic/b"}).run()

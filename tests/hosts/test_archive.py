@@ -18,6 +18,13 @@ def test_a_folder_arrives_with_its_links_and_modes_and_without_its_devices(tmp_p
     assert os.readlink(arrived / "link") == str(tmp_path / "private")
 
 
+def test_a_member_that_is_a_folder_arrives_with_all_below_it(tmp_path):
+    write(tmp_path, {"source/dep/deep/code": "code", "source/other": ""})
+    Archive("p", str(tmp_path / "source"), ("dep/",)).pack(tmp_path / "tar")
+    unpack(tmp_path / "tar", arrived := tmp_path / "arrived")
+    assert os.listdir(arrived) == ["dep"] and (arrived / "dep/deep/code").read_text() == "code"
+
+
 def test_a_stamp_changes_only_with_the_files(tmp_path):
     write(tmp_path, {"a": "1", "other": "1"})
     archive = Archive("p", str(tmp_path), ("a",))

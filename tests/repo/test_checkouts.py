@@ -5,8 +5,8 @@ import pytest
 
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
+from fleet.repo.missing import require_complete
 from fleet.repo.repository import Repository
-from fleet.repo.worktrees import require_supported
 from tests.support.git import commit, git, users_state, write
 
 AGENT = """
@@ -98,9 +98,9 @@ def test_a_partial_clone_is_refused_until_it_has_the_files_of_the_base(make_benc
     git(top, "clone", "--quiet", "--filter=blob:none", "--sparse", top.as_uri(), tmp_path / "partial")
     bench = make_bench(repository=Repository(tmp_path / "partial"))
     with pytest.raises(FleetError, match="partial clone") as refusal:
-        require_supported(bench.repository.git, bench.base)
+        require_complete(bench.repository, bench.base)
     git(bench.repository.top, *str(refusal.value).rpartition(": git ")[2].split())
-    require_supported(bench.repository.git, bench.base)
+    require_complete(bench.repository, bench.base)
     assert bench.work("cat src/b.txt >>a.txt") == {"a.txt": "M"}
 
 

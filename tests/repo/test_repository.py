@@ -5,8 +5,7 @@ import pytest
 from fleet.base.errors import FleetError
 from fleet.repo.messages import message
 from fleet.repo.repository import Change, Repository
-from fleet.repo.worktrees import require_supported
-from tests.support.git import commit, git, make_repository, users_state, write
+from tests.support.git import commit, git, make_repository, write
 
 ODD_NAMES = ["-rf", ":(top)x", "a b\tc", "new\nline", "st*r", os.fsdecode(b"caf\xe9")]
 
@@ -151,19 +150,6 @@ def test_create_commits_the_folder_once(tmp_path, apart):
     again = Repository.create(*args)
     assert (again.resolve("HEAD"), again.files(head)) == (head, ["train.py"])
     assert (folder / ".git").exists() != apart
-
-
-def test_submodules_and_lfs_files_are_refused(top, repository):
-    before = users_state(top)
-    require_supported(repository.git, "HEAD")
-    assert users_state(top) == before
-    require_supported(repository.git, commit(top, {".gitattributes": "*.bin filter=lfs\n"}))
-    with pytest.raises(FleetError, match=r"big\.bin is in Git LFS"):
-        require_supported(repository.git, commit(top, {"big.bin": "version https://git-lfs.github.com/spec/v1\n"}))
-    make_repository(top / "lib")
-    git(top, "add", "lib")
-    with pytest.raises(FleetError, match="lib is a submodule"):
-        require_supported(repository.git, commit(top, {"big.bin": None}))
 
 
 def test_contains_text_wants_all_of_it(repository):

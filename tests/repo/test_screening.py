@@ -40,7 +40,7 @@ def test_a_rule_counts_wherever_git_would_find_it(make_bench, top, home, place):
 
 
 def test_a_filter_that_is_not_configured_counts_only_if_skipping_it_looks_like_a_leak(make_bench, top):
-    rules = {"a": "git-crypt-team", "b": "crypt", "c.psd": "lfs", "d.key": "mine", "e.ipynb": "nbstripout"}
+    rules = {"a": "git-crypt-team", "b": "crypt", "c.psd": "annex", "d.key": "mine", "e.ipynb": "nbstripout"}
     commit(top, {".gitattributes": "".join(f"{path} filter={name}\n" for path, name in rules.items())})
     assert set(refusal(make_bench(), f"echo x | tee {' '.join(rules)}").withheld) == set(rules) - {"e.ipynb"}
 

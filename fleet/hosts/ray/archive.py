@@ -36,7 +36,9 @@ class Archive(NamedTuple):
     def _contents(self) -> Iterator[tuple[Path, str]]:
         top = Path(self.source)
         yield top, _CONTENT
-        below = _walk(top) if self.members is None else (top / member for member in self.members)
+        below = _walk(top) if self.members is None else []
+        for member in self.members or ():  # one that ends in a slash is a folder, with all that it holds
+            below += [top / member, *(_walk(top / member) if member.endswith("/") else ())]
         for path in below:
             yield path, f"{_CONTENT}/{path.relative_to(top)}"
 

@@ -1,0 +1,120 @@
+"""Git LFS: pointer files, and the local store that holds their content. Fleet runs no git-lfs to read or fill it."""
+
+import hashlib
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+from fleet.repo.copies import Copier
+from fleet.repo.repository import Repository
+
+LFS = "lfs"  # the name of the filter
+POINTER_LIMIT = 1024  # bytes: git-lfs takes no larger file for a pointer
+_VERSION = "version https://git-lfs.github.com/spec/v1"
+_POINTER = re.compile(rb"version \S+(?:lfs|hawser)\S+\r?\noid sha256:([0-9a-f]{64})\r?\nsize (\d{1,18})\s*")
+_CHUNK = 1 << 20
+
+
+class Pointer(NamedTuple):
+    """What a commit holds in place of a file's content."""
+
+    oid: str
+    size: int
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Pointer | None":
+        found = _POINTER.fullmatch(text)
+        return cls(found[1].decode(), int(found[2])) if found else None
+
+    @classmethod
+    def to(cls, content: IO[bytes], copy: IO[bytes] | None = None) -> "Pointer":
+        """Return the pointer to a file's content. All that is read is also written to `copy`."""
+        digest, size = hashlib.sha256(), 0
+        content.seek(0)
+        while chunk := content.read(_CHUNK):
+            digest.update(chunk)
+            size += len(chunk)
+            if copy:
+                copy.write(chunk)
+        return cls(digest.hexdigest(), size)
+
+    @property
+    def text(self) -> bytes:
+        return f"{_VERSION}\noid sha256:{self.oid}\nsize {self.size}\n".encode()
+
+
+class LfsStore:
+    """A repository's local store of LFS objects."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.objects = repository.git_dir / (repository.config.get("lfs.storage") or "lfs") / "objects"
+
+    def has(self, pointer: Pointer) -> bool:
+        file = self._file(pointer)
+        return not pointer.size or (file.is_file() and file.stat().st_size == pointer.size)
+
+    def add(self, content: IO[bytes]) -> Pointer:
+        """Store a file's content, under the checksum of the very bytes that were copied. It is on disk on return."""
+        (folder := self.objects.with_name("tmp")).mkdir(parents=True, exist_ok=True)  # git-lfs clears out old files
+        with tempfile.TemporaryDirectory(prefix="fleet-", dir=folder) as own, open(f"{own}/object", "wb") as copy:
+            pointer = Pointer.to(content, copy)
+            copy.flush()
+            os.fsync(copy.fileno())
+            self._file(pointer).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(copy.name, self._file(pointer))
+        return pointer
+
+    def check_out(self, pointer: Pointer, file: Path) -> None:
+        """Replace a pointer file, which git has just written, with a copy of its content."""
+        mode = stat.S_IMODE(file.lstat().st_mode)
+        file.unlink()
+        if pointer.size:
+            Copier().copy(self._file(pointer).resolve(strict=True), file.parent, file.name)
+        file.touch()  # with the object's own time, a build would take a changed file for an old one
+        file.chmod(mode)
+
+    def _file(self, pointer: Pointer) -> Path:
+        return self.objects / pointer.oid[:2] / pointer.oid[2:4] / pointer.oid
+
+
+@lru_cache(maxsize=256)
+def pointers_in(repository: Repository, commit: str) -> dict[str, Pointer]:
+    """Return the pointer of each file that a commit, given by its id, keeps in LFS."""
+    paths = {path for path, name in repository.filtered_files(commit).items() if name == LFS}
+    if not paths:
+        return {}
+    entries = (entry.split("\t", 1) for entry in repository.git("ls-tree", "-r", "-z", "--long", commit).fields)
+    details = {path: words.split() for words, path in entries if path in paths and words.startswith("100")}
+    blobs = {path: id for path, (_, _, id, size) in details.items() if size.isdigit() and int(size) <= POINTER_LIMIT}
+    output = repository.git("cat-file", "--batch", stdin="".join(f"{id}\n" for id in blobs.values()).encode()).data
+    found, end = {}, 0
+    for path in blobs:
+        start = output.index(b"\n", end) + 1
+        end = start + int(details[path][3]) + 1
+        if pointer := Pointer.parse(output[start : end - 1]):
+            found[path] = pointer
+    return found
+
+
+def lacking(repository: Repository, commit: str) -> list[str]:
+    """List the commit's LFS files whose content the store lacks, less those that the user has chosen not to fetch."""
+    store = LfsStore(repository)
+    absent = [path for path, pointer in pointers_in(repository, commit).items() if not store.has(pointer)]
+    if not absent:
+        return []
+    listed = repository.git("config", "-z", "--list", "--blob", f"{commit}:.lfsconfig", ok=range(256)).fields
+    settings = dict(entry.partition("\n")[::2] for entry in listed) | repository.config
+    only, never = (settings.get(f"lfs.fetch{key}", "") for key in ("include", "exclude"))
+    wanted = _matching(only, absent) if only else set(absent)
+    return sorted(wanted - _matching(never, absent))
+
+
+def _matching(patterns: str, paths: Collection[str]) -> set[str]:
+    return set(filter(GitIgnoreSpec.from_lines(map(str.strip, patterns.split(","))).match_file, paths))

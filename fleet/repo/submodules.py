@@ -1,0 +1,116 @@
+"""A commit's submodules, and the user's clones that hold their pinned commits.
+
+A clone is found by the commit that it holds, and never by a name or a URL: a worker can edit .gitmodules, but it
+cannot change a pin.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.repo.git import GitError
+from fleet.repo.repository import Repository
+
+
+class Submodule(NamedTuple):
+    path: str  # from the top of the outermost repository
+    commit: str
+    parent: str  # the path of the submodule that holds it, or ""
+    clone: Repository | None  # None if no clone of the user's has the commit
+    git_dir: Path  # where a job's git folder keeps that of the submodule
+    name: str | None = None  # in .gitmodules, if it has no clone and the user has not chosen to leave it out
+
+    @property
+    def is_missing(self) -> bool:
+        return self.name is not None
+
+
+def gitlinks(repository: Repository, commit: str) -> dict[str, str]:
+    """Return the commit that each of a commit's own submodules is pinned at, by path."""
+    entries = (entry.split("\t", 1) for entry in repository.git("ls-tree", "-r", "-d", "-z", commit).fields)
+    return {path: words.split()[2] for words, path in entries if words.startswith("160000")}
+
+
+class Submodules:
+    """Finds the submodules of one repository's commits. `base` gives a commit that no worker has edited, if any."""
+
+    def __init__(self, repository: Repository, base: Callable[[], str | None] = lambda: None) -> None:
+        self._repository, self._base = repository, base
+        self._found: dict[frozenset[tuple[str, str]], list[Submodule]] = {}
+        self._lock = threading.Lock()
+
+    def of(self, commit: str, pins: Mapping[str, str]) -> list[Submodule]:
+        """List the submodules of a commit whose `gitlinks` are `pins`, each before those inside it."""
+        if not pins:
+            return []
+        with self._lock:
+            if (key := frozenset(pins.items())) not in self._found:
+                base = self._base()
+                is_as_base = base and gitlinks(self._repository, base).keys() >= pins.keys()
+                top = Submodule("", base if base and is_as_base else commit, "", self._repository, Path())
+                self._found[key] = list(self._find(top, pins))
+            return self._found[key]
+
+    def checked_out(self, path: str) -> Repository | None:
+        """Return the clone that the user has at this path of their working tree."""
+        folder = self._repository.top / path
+        if os.path.lexists(folder / ".git") and folder.resolve() == folder:
+            with contextlib.suppress(GitError):
+                clone = Repository(folder)
+                return clone if clone.git_dir != self._repository.git_dir else None
+        return None
+
+    def _find(self, owner: Submodule, pins: Mapping[str, str]) -> Iterator[Submodule]:
+        """Yield the submodules that `owner` has at `pins`, and theirs."""
+        assert owner.clone
+        clones = {path: self.checked_out(os.path.join(owner.path, path)) for path in pins}
+        holders = {path: clone for path, clone in clones.items() if clone and _held(clone, {pins[path]})}
+        for clone in self._stored if len(holders) < len(pins) else ():
+            if wanted := {pin for path, pin in pins.items() if path not in holders}:
+                held = _held(clone, wanted)
+                holders = {path: clone for path, pin in pins.items() if pin in held} | holders
+        names = _wanted_names(owner.clone, owner.commit) if len(holders) < len(pins) else {}
+        for path, pin in pins.items():
+            whole, git_dir = os.path.join(owner.path, path), owner.git_dir / "modules" / path
+            if holder := holders.get(path):
+                yield (found := Submodule(whole, pin, owner.path, holder, git_dir))
+                yield from self._find(found, gitlinks(holder, pin))
+            else:
+                yield Submodule(whole, pin, owner.path, None, git_dir, names.get(path))
+
+    @cached_property
+    def _stored(self) -> list[Repository]:
+        """The clones in .git/modules, and in each linked worktree's folder of that name, checked out or not."""
+        git_dir, found = self._repository.git_dir, []
+        pending = [git_dir / "modules", *sorted(git_dir.glob("worktrees/*/modules"))]
+        for folder in pending:
+            if (folder / "HEAD").is_file() and (folder / "objects").is_dir():
+                found.append(Repository(folder, folder))
+                pending.append(folder / "modules")
+            elif folder.is_dir():
+                pending += sorted(each for each in folder.iterdir() if not each.is_symlink())
+        return found
+
+
+def _held(clone: Repository, commits: set[str]) -> set[str]:
+    """Return those of the commits that a clone has. It is asked in a way that makes a partial clone fetch none."""
+    options = ("--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin")
+    asked = "".join(f"{commit}\n" for commit in commits).encode()
+    return commits.intersection(clone.git("rev-list", *options, stdin=asked, ok=(0, 128)).text.split())
+
+
+def _wanted_names(owner: Repository, commit: str) -> dict[str, str]:
+    """Return the name of each submodule that a commit declares and that the user has not switched off, by path."""
+    listed = owner.git("config", "-z", "--list", "--no-includes", "--blob", f"{commit}:.gitmodules", ok=range(256))
+    declared = dict(entry.partition("\n")[::2] for entry in listed.fields)
+    settings, names = declared | owner.config, {}
+    for key, path in declared.items():
+        if key.startswith("submodule.") and key.endswith(".path"):
+            section = key.removesuffix(".path")
+            if settings.get(f"{section}.update") != "none" and owner.config.get(f"{section}.active") != "false":
+                names[path] = section.removeprefix("submodule.")
+    return names

@@ -1,0 +1,59 @@
+"""What a job's private git folder offers besides its own branch: refs to compare with, and a place for hooks."""
+
+import pytest
+
+from tests.support.git import commit, git
+
+LIST = "git for-each-ref --format='%(refname) %(symref)'"
+
+
+@pytest.fixture
+def top(top, tmp_path):
+    git(top, "tag", "v1")
+    git(top, "clone", "--quiet", ".", clone := tmp_path / "clone")
+    git(clone, "remote", "set-url", "origin", "https://token@example.com/x")
+    git(clone, "branch", "private")
+    return clone
+
+
+def test_the_bases_branch_and_remote_tracking_refs_can_be_named_and_no_other_branch(make_bench, top):
+    bench = make_bench()
+    bench.refs.pin_base(bench.base)
+    git(top, "checkout", "--quiet", "private")
+    bench.worktree("sibling")
+    script = f"""
+    echo 'space ' >a.txt; git commit -qam x; git diff --check origin/main...HEAD >&- || echo caught
+    git merge-base main HEAD; git rev-parse origin; git describe --tags --abbrev=0
+    grep -rl token "$(git rev-parse --git-dir)" || {LIST}
+    """
+    assert make_bench().run(bench.worktree(), script).splitlines() == [
+        *("caught", bench.base, bench.base, "v1", "refs/heads/fleet/f/workers/w ", "refs/heads/main "),
+        *("refs/remotes/origin/HEAD refs/remotes/origin/main", "refs/remotes/origin/main ", "refs/tags/v1 "),
+    ]
+
+
+def test_a_base_branch_called_work_is_not_taken_for_the_jobs_own(bench, top):
+    git(top, "branch", "work")
+    bench.refs.pin_base(bench.base, "work")
+    checkout = bench.throwaway(commit=commit(top, {"later": "x"}))
+    assert bench.run(checkout, "git diff --name-only work...HEAD") == "later"
+
+
+@pytest.mark.parametrize("folder", ['"$(git rev-parse --git-path hooks)"', ".husky"])
+def test_a_hook_that_set_up_installs_runs_in_jobs_and_never_on_the_host(make_bench, top, tripwire, folder):
+    bench = make_bench("none")  # so that a hook run by any of fleet's git calls would leave its mark
+    setup, cache = bench.throwaway("setup"), bench.layout.run / "seeds" / "1"
+    script = f"""
+    if [ {folder} = .husky ]; then mkdir .husky; git config core.hooksPath .husky; fi
+    printf '#!/bin/sh\\necho hooked' >{folder}/pre-commit; chmod +x {folder}/pre-commit
+    """
+    bench.run(setup, script)
+    bench.checkouts.save_setup_cache(setup, cache)
+    checkout = bench.worktree()._replace(setup_cache=cache)
+    names = "post-checkout post-index-change reference-transaction"
+    script = f"echo x >a.txt; git commit -qam x; for name in {names}; do cp {tripwire} {folder}/$name; done"
+    assert bench.run(checkout, script) == "hooked"
+    bench.checkouts.snapshot(checkout)
+    bench.checkouts.discard(checkout)
+    bench.checkouts.cleanup(force=False)
+    assert not tripwire.with_name("tripped").exists() and not (top / ".git/hooks/pre-commit").exists()
