@@ -62,6 +62,8 @@ class Run:
     def __init__(self, workspace: Workspace, journal: Journal, host: Host) -> None:
         self.plan = plan = grown(workspace.plan, journal.state.items)  # with the items that are listed so far
         self.layout, self.workspace, self.host = Layout(plan.root), workspace, host
+        if isinstance(workspace, GitWorkspace):
+            workspace.repository.base = workspace.base
         self.journal, self.state, self.record = journal, journal.state, journal.append
         self.workers = {worker.id: worker for worker in plan.rows}  # and all that were made at run time
         for name, declared in self.state.declared.items():

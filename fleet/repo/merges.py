@@ -1,4 +1,4 @@
-"""Merging workers' commits by the rules of `common_files`, always to the same commit for the same inputs.
+"""Merging workers' commits by `common_files` and git's attributes, always to the same commit for the same inputs.
 
 Nothing here runs a rule's command. A merge only names the rules whose files are *stale*, for `tasks/merging.py`.
 """
@@ -6,8 +6,9 @@ Nothing here runs a rule's command. A merge only names the rules whose files are
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fleet.base.text import one_line
 from fleet.repo.messages import message
-from fleet.repo.repository import Repository
+from fleet.repo.repository import Merge, Repository
 from fleet.repo.union import unite
 from fleet.spec.common_files import rule_for
 from fleet.spec.plan import CommonFile
@@ -23,6 +24,13 @@ class TreeMerge(NamedTuple):
     stale: Stale = frozenset()
     failure: str | None = None  # of a rule's command. Its files are then the conflicts, and have no markers
     output: str = ""  # what that command printed
+    unmarked: Mapping[str, str] = {}  # why, for each conflict that its attributes left as `ours` has it
+
+    @property
+    def cause(self) -> str:
+        """What there is to add to a sentence that names the conflicts."""
+        why = self.failure or next((f"{one_line(path)} {why}" for path, why in self.unmarked.items()), None)
+        return f": {why}" if why else ""
 
 
 class Tip(NamedTuple):
@@ -84,7 +92,9 @@ def merge_trees(repository: Repository, rules: Sequence[CommonFile], ours: str, 
     """Merge two commits into a tree. A file that has a command and conflicts is as `ours` has it, and is stale."""
     merge = repository.merge(ours, theirs)
     if all(rule.how == "merge" for rule in rules):
-        return TreeMerge(*merge)
+        return _explained(repository, merge)
+    if repository.merge_rules:
+        merge = _without_attributes(repository, rules, merge, repository.merge(ours, theirs, {}))
 
     def is_union(path: str) -> bool:
         return (rule := rule_for(rules, path)) is not None and rule.how == "union"
@@ -94,7 +104,22 @@ def merge_trees(repository: Repository, rules: Sequence[CommonFile], ours: str, 
         tree = repository.restore(tree, ours, generated)
     stale = _changed_by_both(repository, rules, ours, theirs).union(generated.values())
     left = [path for path in conflicts if path not in generated]
-    return TreeMerge(repository.hold(tree) if left else tree, left, stale)
+    return _explained(repository, Merge(repository.hold(tree) if left else tree, left))._replace(stale=stale)
+
+
+def _explained(repository: Repository, merge: Merge) -> TreeMerge:
+    return TreeMerge(*merge, unmarked=repository.not_merged_by_line(merge.conflicts) if merge.conflicts else {})
+
+
+def _without_attributes(repository: Repository, rules: Sequence[CommonFile], merge: Merge, plain: Merge) -> Merge:
+    """Return `merge`, with the files that have `"union"` or a command as in `plain`, which knew no attributes."""
+
+    def has_rule(path: str) -> bool:
+        return (rule := rule_for(rules, path)) is not None and rule.how != "merge"
+
+    differing = (change.path for change in repository.changes(merge.tree, plain.tree))
+    conflicts = [*(path for path in merge.conflicts if not has_rule(path)), *filter(has_rule, plain.conflicts)]
+    return Merge(repository.restore(merge.tree, plain.tree, filter(has_rule, differing)), sorted(conflicts))
 
 
 def pick_trees(repository: Repository, rules: Sequence[CommonFile], commit: str, onto: str) -> TreeMerge:

@@ -1,19 +1,20 @@
 """The user's repository, reached through commit-level plumbing alone."""
 
+import contextlib
 import os
 import re
 import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
-from fleet.repo import diffs, messages
+from fleet.repo import diffs, merge_attributes, messages
 from fleet.repo.diffs import DIFF, Change
 from fleet.repo.filters import ATTRIBUTES, RULES_LIMIT, Filters
 from fleet.repo.git import NO_USER_CONFIG, Git, join
@@ -52,8 +53,10 @@ class Repository:
         self.git_dir = git_dir.resolve()
         self._own_dir = self.admin_dir(self.top) or self.git_dir  # the one with the HEAD and index of `top`
         self.held_refs: str | None = None  # the prefix of `hold`'s refs. Without one, nothing is held
+        self.base: str | None = None  # the fleet's base commit, whose attributes hold in every merge
         # With no working tree and no index, git finds no .gitattributes that a worker could have written.
-        self.git = self._git_in(self.git_dir, GIT_INDEX_FILE=str(self.git_dir / "fleet-has-no-index"))
+        self._no_index = str(self.git_dir / "fleet-has-no-index")
+        self.git = self._git_in(self.git_dir, GIT_INDEX_FILE=self._no_index)
 
     def _git_in(self, work_tree: Path, settings: Mapping[str, str] = {}, **env: str) -> Git:
         return Git(work_tree, {"GIT_DIR": str(self._own_dir), "GIT_WORK_TREE": str(work_tree), **env}, settings)
@@ -153,6 +156,7 @@ class Repository:
     def _write_commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
         env = self._identity(date)
         options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
+        message = messages.with_sign_off_of(f"{env['GIT_AUTHOR_NAME']} <{env['GIT_AUTHOR_EMAIL']}>", message)
         return self.git("commit-tree", *options, tree, stdin=message.encode(errors="replace"), env=env).text
 
     def changes(self, a: str, b: str) -> list[Change]:
@@ -218,10 +222,28 @@ class Repository:
     def is_ancestor(self, a: str, b: str) -> bool:
         return a == b or self.git("merge-base", "--is-ancestor", a, b, ok=(0, 1)).code == 0
 
-    def merge(self, ours: str, theirs: str) -> Merge:
-        """Merge two commits into a tree, with no working tree and no new commit."""
+    @cached_property
+    def merge_rules(self) -> dict[str, bytes]:
+        """The base commit's .gitattributes files, if they have a say in merges."""
+        return merge_attributes.committed_rules(self.git, self.base) if self.base else {}
+
+    @contextlib.contextmanager
+    def _git_for_merges(self, rules: Mapping[str, bytes] | None) -> Iterator[Git]:
+        with merge_attributes.work_tree_of(self.merge_rules if rules is None else rules) as folder:
+            yield self._git_in(folder, merge_attributes.merge_settings(self.config), GIT_INDEX_FILE=self._no_index)
+
+    def not_merged_by_line(self, paths: Iterable[str]) -> dict[str, str]:
+        """Return those of these files in which attributes let a conflict leave no markers, each with the reason."""
+        with self._git_for_merges(None) as git:
+            fields = git("check-attr", "-z", "--stdin", "merge", stdin=join(paths)).fields
+        values = zip(fields[::3], fields[2::3], strict=True)
+        return {path: why for path, value in values if (why := merge_attributes.why_not_by_line(value, self.config))}
+
+    def merge(self, ours: str, theirs: str, rules: Mapping[str, bytes] | None = None) -> Merge:
+        """Merge two commits into a tree, with no new commit. `rules` stand in for `merge_rules`."""
         options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
-        result = self.git("merge-tree", *options, ours, theirs, ok=(0, 1))
+        with self._git_for_merges(rules) as git:
+            result = git("merge-tree", *options, ours, theirs, ok=(0, 1))
         if not result.fields:
             raise FleetError(f"git cannot merge {ours} and {theirs}: one of them is not a commit.")
         tree, *rest = result.fields

@@ -3,8 +3,8 @@
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
+from fleet.repo.filters import ATTRIBUTES
 from fleet.repo.git import join
 from fleet.repo.repository import Merge, Repository
 
@@ -13,7 +13,7 @@ def unite(repository: Repository, merge: Merge, sides: Sequence[str], is_union: 
     """Return git's merge of two sides, with the files that `is_union` accepts merged by that rule."""
     tree, conflicts = merge
     if united := set(filter(is_union, conflicts)):
-        union = _merge_all_by_union(repository, sides)
+        union = repository.merge(sides[0], sides[1], {ATTRIBUTES: b"* merge=union\n"})
         united -= set(union.conflicts)  # such as a binary file, or one that a side has deleted
         tree = repository.restore(tree, union.tree, united)
         conflicts = [path for path in conflicts if path not in united]
@@ -56,17 +56,6 @@ def without_repeats(merged: bytes, ours: bytes, theirs: bytes, bases: Sequence[b
         else:
             left[text] -= 1
     return b"".join(kept)
-
-
-def _merge_all_by_union(repository: Repository, sides: Sequence[str]) -> Merge:
-    """Merge with git's built-in union driver. The attributes that choose it are fleet's own, and no commit's."""
-    with tempfile.TemporaryDirectory(prefix="fleet-union-") as folder:
-        attributes = Path(folder, "attributes")
-        attributes.write_text("* merge=union\n")
-        options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
-        merged = repository.git("-c", f"core.attributesFile={attributes}", "merge-tree", *options, *sides, ok=(0, 1))
-    tree, *conflicts = merged.fields
-    return Merge(tree, conflicts)
 
 
 def _tidy(repository: Repository, tree: str, path: str, sides: Sequence[str]) -> str:

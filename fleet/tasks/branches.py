@@ -68,5 +68,4 @@ def try_merging(
 
 
 def why_left_out(conflict: Conflict) -> str:
-    cause = f": {conflict.merge.failure}" if conflict.merge.failure else ""
-    return f"it conflicts with the work merged before it, in {some(conflict.paths)}{cause}"
+    return f"it conflicts with the work merged before it, in {some(conflict.paths)}{conflict.merge.cause}"

@@ -102,7 +102,7 @@ async def merged(scope: Scope, results: Mapping[str, Result]) -> str | None:
 def describe(conflict: Conflict) -> str:
     if conflict.merge.failure:
         return f"with {some([*conflict.others, conflict.name])} merged, {conflict.merge.failure}"
-    return f"{conflict.name} and {some(conflict.others)} both changed {some(conflict.paths)}"
+    return f"{conflict.name} and {some(conflict.others)} both changed {some(conflict.paths)}{conflict.merge.cause}"
 
 
 def _with_items(results: Mapping[str, Result]) -> dict[str, Result]:

@@ -15,7 +15,7 @@ from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope
 from fleet.engine.state import Step
 from fleet.repo.merges import TreeMerge, merge_commit, pick_trees
-from fleet.repo.messages import message
+from fleet.repo.messages import message, split_footers
 from fleet.repo.repository import Change
 from fleet.spec.grants import approval_reason
 from fleet.spec.plan import Worker, as_written
@@ -26,7 +26,7 @@ from fleet.tasks.gate import RUNS_TO_REJECT, MergeGate
 from fleet.tasks.prompt import Handoff
 from fleet.tasks.rounds import Verdict, rounds
 
-_MARKER = re.compile(rb"^(<{7}|>{7}) [0-9a-f]{40}", re.MULTILINE)
+_MARKER = re.compile(rb"^(<+|>{7,}) [0-9a-f]{40}", re.MULTILINE)  # `conflict-marker-size` sets their length
 _TASK_LIMIT, _TASK_LEAST = 20_000, 300
 _CONFLICT = """\
 Resolve the conflicts between the work of `{name}` and the work that has landed before it.
@@ -139,7 +139,7 @@ async def mend(
     run, resolver, (_, authors, merge, gated, hide, must_decide) = merged.run, _declare(merged, trouble.task), trouble
     scope = merged.child(f"resolve-{str(merged.start)[:12]}/{resolver.id}")
     conflicts, finished = merge.conflicts if merge else [], ""
-    is_generated = bool(merge and merge.failure)
+    is_generated, unmarked = bool(merge and merge.failure), list(merge.unmarked if merge else ())
     if merge and merge.failure:
         gated = Verdict("failed", merge.failure, merge.output)
 
@@ -149,6 +149,12 @@ async def mend(
             yield Handoff(f"The task that `{author.id}` had", task)
         if conflicts and not is_generated:
             yield Handoff("The files in conflict", "\n".join(conflicts))
+        if unmarked:
+            title = (
+                "Both sides changed these files, but they have no markers and hold only the changes of `HEAD^1`. Bring "
+                "in those of `HEAD^2`, or put the line `keep: PATH` in your final message"
+            )
+            yield Handoff(title, "\n".join(unmarked))
         if merge and merge.stale:
             made = sorted(f"{rule.glob}: {as_written(rule.command or ())}" for rule in merge.stale)
             yield Handoff(
@@ -175,11 +181,12 @@ async def mend(
         return Verdict("failed", f"conflict markers remain in {some(marked)}") if marked else Verdict()
 
     async def has_decided(work: _Mended) -> Verdict:
-        if not must_decide or is_generated:
+        if not (must_decide or unmarked) or is_generated:
             return Verdict()
         changed = {change.path for change in run.git.repository.changes(str(merged.start), work.commit)}
         kept = {line.strip(" `") for line in run.folder(work.step).final_message().splitlines()}
-        left = [path for path in conflicts if path not in changed and f"keep: {path}" not in kept]
+        undecided = conflicts if must_decide else unmarked
+        left = [path for path in undecided if path not in changed and f"keep: {path}" not in kept]
         return (
             Verdict("failed", f"{some(left)} was neither changed nor named in a line `keep: PATH`")
             if left
@@ -210,4 +217,6 @@ async def mend(
     mended = await rounds(attempt, [has_no_markers, has_decided, regenerates, passes_the_gate], conclude)
     assert mended.step and mended.commit
     report = prompt.clip(run.folder(mended.step).final_message(), 4000)
+    for own in run.git.repository.log([mended.step.commit], [str(merged.start)]) if mended.step.commit else ():
+        report += "\n\n" + "\n".join(line for line in split_footers(own.body)[1] if line not in report)
     return run.git.repository.tree(mended.commit), report, {"Fleet-Worker": resolver.id, **resolver.label_trailer}

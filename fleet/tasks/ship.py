@@ -85,8 +85,7 @@ class _Combination:
             return self._found(merged.commit, None)
         reason = f"with the result on {request.onto_name}, {verdict.reason}"
         if merged.conflicts:
-            reason = f"the result conflicts with {request.onto_name}, in {some(merged.conflicts)}"
-            reason += f": {merged.merge.failure}" if merged.merge.failure else ""
+            reason = f"the result conflicts with {request.onto_name}, in {some(merged.conflicts)}{merged.merge.cause}"
         if request.resolve:
             try:
                 return self._found(resolution := await self._resolve(merged, verdict), resolution)

@@ -22,7 +22,9 @@ def repository_of(layout: Layout, state: State) -> Repository | None:
     git_dir = Path(launch.git_dir or layout.git_dir)
     if not (launch.in_git and git_dir.is_dir()):
         return None
-    return Repository(Path(launch.repository or layout.root), git_dir)
+    repository = Repository(Path(launch.repository or layout.root), git_dir)
+    repository.base = launch.base
+    return repository
 
 
 def require_repository(layout: Layout, state: State) -> Repository:

@@ -1,7 +1,7 @@
 """Building the result branch, and the resolver."""
 
 from tests.support.fake_host import FAILS
-from tests.support.git import files_of
+from tests.support.git import commit, files_of, write
 
 RESULT = "fleet/crew/result"
 RIVALS = [{"id": id, "type": "write", "task": "Rewrite the notes."} for id in "ab"]
@@ -63,3 +63,19 @@ def test_a_resolver_that_runs_out_of_retries_leaves_the_branch_out(fake, repo):
     assert fake.merge(resolve=True).stop_reason == "merge_incomplete"
     assert fake.state.left_out["b"].endswith("since the resolver failed: the gate failed: no luck")
     assert fake.statuses["resolve"] == "FAILED" and files_of(repo, RESULT) == {"notes": "a"}
+
+
+def test_a_resolver_cannot_pass_over_a_binary_merge_or_short_markers(fake, repo):
+    resolutions = iter([{}, {"short": "both"}, {"short": "both", "lock": "both"}])
+
+    def act(job):
+        edits = {"a": {"lock": "a\n2\n3\n", "short": "a"}, "b": {"lock": "1\n2\nb\n", "short": "b"}}
+        write(job.cwd, edits.get(job.title) or next(resolutions))
+
+    commit(repo, {".gitattributes": "lock merge=binary\nshort conflict-marker-size=3\n", "lock": "1\n2\n3\n"})
+    fake.plan(act, *map(editor, "ab"), repo=str(repo), config={"retries": 2, "common_files": ["lock", "short"]}).run()
+    assert "in lock, short: lock is merged as a binary file" in fake.state.left_out["b"]
+    assert fake.merge(resolve=True).status == "completed" and files_of(repo, RESULT)["lock"] == "both"
+    first, second, third = fake.started("resolve")
+    assert "they have no markers" in first.prompt and "conflict markers remain in short" in second.prompt
+    assert "lock was neither changed nor named" in third.prompt

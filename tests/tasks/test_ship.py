@@ -419,3 +419,16 @@ def test_a_search_ships_its_keeps_if_the_eval_still_works(fake, repo, ship):
     assert "one run gave 7" in ship().tests[0] and subjects(repo) == ["Try 5", "Try 7"]
     commit(repo, {"poison": ""})
     assert "eval_command failed" in ship().failure
+
+
+def test_a_union_log_is_united_for_a_dependent_in_the_result_and_in_a_ship(fake, repo, ship):
+    def appends(job):
+        write(job.cwd, {"log": (job.cwd / "log").read_text() + f"{job.title}\n"})
+
+    commit(repo, {".gitattributes": "log merge=union\n", "log": "old\n"})
+    workers = editor("a"), editor("b"), editor("c", depends_on=["a", "b"]), editor("d")
+    assert fake.plan(appends, *workers, repo=str(repo), config={"common_files": ["log"]}).run().status == "completed"
+    assert sorted(files_of(repo, "fleet/crew/result")["log"].split()) == [*"abcd", "old"]
+    commit(repo, {"log": "old\nmine\n", ".gitattributes": None})
+    ship()
+    assert sorted(files_of(repo, SHIP)["log"].split()) == [*"abcd", "mine", "old"]
