@@ -23,6 +23,8 @@ is_installed() {
     case $1 in
         bubblewrap) have bwrap ;;
         chromium) have chromium || have chromium-browser || have google-chrome ;;
+        maven) have mvn && have javac ;;
+        postgresql) have initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ;;
         procps) have ps ;;
         python) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
         ripgrep) have rg ;;
@@ -40,6 +42,8 @@ package_manager() {
 package_name() {
     case $1:$2 in
         apt-get:python) echo python3 python3-venv ;;
+        apt-get:maven) echo maven default-jdk-headless ;;
+        dnf:postgresql) echo postgresql-server ;;
         dnf:python) echo python3 ;;
         dnf:procps | pacman:procps) echo procps-ng ;;
         brew:chromium) if on_macos; then echo homebrew/cask/chromium; else echo chromium; fi ;;

@@ -12,7 +12,7 @@ from fleet.runner.mcp_variables import filled
 from fleet.spec.grants import approval_reason, grants
 from fleet.spec.plan import Skill
 from tests.spec.plans import fleet, worker
-from tests.support.git import commit, make_repository, write
+from tests.support.git import commit, git, make_repository, write
 
 DOCS = {"command": "docs-server", "args": ["--root", "${ROOT:-docs}"], "env": {"TOKEN": "${DOCS_TOKEN}"}}
 MCP_FILE = json.dumps({"mcpServers": {"docs": DOCS, "web": {"type": "http", "url": "https://mcp.test/"}, "bad": 3}})
@@ -117,6 +117,7 @@ def committed(tmp_path):
     (top / ".claude/skills").mkdir()
     (top / ".claude/skills/notes").symlink_to("../../docs/notes")
     (top / ".claude/skills/outside").symlink_to(tmp_path / "outside")
+    git(top, "add", "--all")
     commit(top, {})
     write(tmp_path, {"outside/SKILL.md": "", "top/.claude/skills/new/SKILL.md": "", "top/.mcp.json": MCP_FILE})
 
