@@ -31,7 +31,7 @@ def _head_start(build: str) -> str:
 
 _BY_MANIFEST = {
     "Cargo.toml": Commands(f"cargo fetch && {_head_start('cargo test --no-run')}", "cargo test --offline"),
-    "go.mod": Commands("go mod download", "go test -count=1 ./..."),
+    "go.mod": Commands(f"go mod download && {_head_start('go test -exec=true ./...')}", "go test -count=1 ./..."),
 }
 
 

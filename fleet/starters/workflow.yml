@@ -25,6 +25,8 @@ jobs:
         with:
           ref: ${{ github.event.repository.default_branch }}
           fetch-depth: 0
+          submodules: recursive
+          lfs: true
           persist-credentials: false
       - uses: actions/setup-node@v5
         with:
