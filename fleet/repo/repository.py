@@ -22,6 +22,8 @@ from fleet.repo.paths import CACHES, Paths
 
 __all__ = ["Change", "CommitInfo", "Repository"]
 
+_TWO_POINTERS = re.compile(rb"version \S+\s+oid sha256:\w{64}\s+(?:size \d+\s+)?oid sha256:")
+
 
 class Blob(NamedTuple):
     id: str
@@ -228,13 +230,13 @@ class Repository:
         return merge_attributes.committed_rules(self.git, self.base) if self.base else {}
 
     @contextlib.contextmanager
-    def _git_for_merges(self, rules: Mapping[str, bytes] | None) -> Iterator[Git]:
-        with merge_attributes.work_tree_of(self.merge_rules if rules is None else rules) as folder:
+    def _git_for_merges(self, rules: Mapping[str, bytes]) -> Iterator[Git]:
+        with merge_attributes.work_tree_of(rules) as folder:
             yield self._git_in(folder, merge_attributes.merge_settings(self.config), GIT_INDEX_FILE=self._no_index)
 
     def not_merged_by_line(self, paths: Iterable[str]) -> dict[str, str]:
         """Return those of these files in which attributes let a conflict leave no markers, each with the reason."""
-        with self._git_for_merges(None) as git:
+        with self._git_for_merges(self.merge_rules) as git:
             fields = git("check-attr", "-z", "--stdin", "merge", stdin=join(paths)).fields
         values = zip(fields[::3], fields[2::3], strict=True)
         return {path: why for path, value in values if (why := merge_attributes.why_not_by_line(value, self.config))}
@@ -242,16 +244,22 @@ class Repository:
     def merge(self, ours: str, theirs: str, rules: Mapping[str, bytes] | None = None) -> Merge:
         """Merge two commits into a tree, with no new commit. `rules` stand in for `merge_rules`."""
         options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
+        rules = self.merge_rules if rules is None else rules
         with self._git_for_merges(rules) as git:
             result = git("merge-tree", *options, ours, theirs, ok=(0, 1))
         if not result.fields:
             raise FleetError(f"git cannot merge {ours} and {theirs}: one of them is not a commit.")
         tree, *rest = result.fields
-        if result.code == 0:
-            return Merge(tree, [])
-        conflicts = rest[: rest.index("")]
         # A folder that was renamed two ways conflicts in no file; the first message names it after a count.
-        return Merge(self.hold(tree), conflicts or [rest[2]])
+        conflicts = (rest[: rest.index("")] or [rest[2]]) if result.code else []
+        if any(b"union" in text for text in rules.values()) and (spoilt := self._united_pointers(tree, ours, theirs)):
+            tree, conflicts = self.restore(tree, ours, spoilt), sorted({*conflicts, *spoilt})
+        return Merge(self.hold(tree) if conflicts else tree, conflicts)
+
+    def _united_pointers(self, tree: str, *sides: str) -> list[str]:
+        """Return the files of a merged tree in which a union has made one LFS pointer of two."""
+        ours, theirs = ({change.path for change in self.changes(side, tree)} for side in sides)
+        return [path for path in ours & theirs if _TWO_POINTERS.match(self.read(tree, path) or b"")]
 
     def cherry_pick(self, commit: str, onto: str) -> Merge:
         """Apply a commit's changes to `onto`. A stand-in for `onto` makes the commit's parent the merge base."""
@@ -291,7 +299,7 @@ class Repository:
 
     def uncommitted(self, exclude: Sequence[Path] = ()) -> list[str]:
         """List what the user has changed or added in their working tree, which a worker would not see."""
-        options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "--untracked-files=all")
+        options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty", "--untracked-files=all")
         found = self.working_tree()("status", *options, "--", *Paths.below(self.top, exclude).exclusions())
         return [entry[3:] for entry in found.fields]
 

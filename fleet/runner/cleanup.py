@@ -22,6 +22,7 @@ from fleet.runner.secrets import Secrets
 
 _CLOCK_SLACK = 0.05  # file times lag the clock by up to a kernel tick
 _CHUNK = 2**20
+_NEVER_COMMITTED: tuple[str, ...] = (".git", ".fleet")
 _LONGEST_FOLDER = os.pathconf("/", "PC_PATH_MAX") - 512  # bytes: leaves room for a name, and for a move to the archive
 
 
@@ -50,14 +51,20 @@ def make_safe(job: Job, folder: JobFolder, prepared: PreparedJob | None) -> Clea
     if not (job.watch and prepared):
         return CleanupReport(removed, ())
 
-    watched = Path(job.watch)
-    found = sorted(leaks(watched, folder.claimed_at - _CLOCK_SLACK, private))
+    places, skip = {"": Path(job.watch)}, _NEVER_COMMITTED
+    if job.rights.installs:  # all that it leaves is copied to other jobs, even a clone's .git/config
+        places, skip = {**places, "~/": folder.home}, ()
+    found = {
+        path: f"{prefix}{path.relative_to(top)}"
+        for prefix, top in places.items()
+        for path in sorted(leaks(top, folder.claimed_at - _CLOCK_SLACK, private, skip))
+    }
     if job.redact_watched:
         for path in found:
             redact_file(path, private)
         _redact_subjects(folder.path / "git", private)
         save_bodies(folder.path / "git", private)
-    return CleanupReport(removed, tuple(secrets.redact_text(str(path.relative_to(watched))) for path in found))
+    return CleanupReport(removed, tuple(map(secrets.redact_text, found.values())))
 
 
 def clean_up(folder: JobFolder, launcher: Mapping[str, str]) -> None:
@@ -141,11 +148,11 @@ def sweep(folder: Path, secrets: Secrets) -> list[str]:
     return sorted(removed)
 
 
-def leaks(folder: Path, since: float, secrets: Secrets) -> Iterator[Path]:
+def leaks(folder: Path, since: float, secrets: Secrets, skip: tuple[str, ...] = _NEVER_COMMITTED) -> Iterator[Path]:
     """Yield the regular files below `folder` that changed since that time and hold a secret."""
     if not secrets.longest:
         return
-    for path in (Path(entry.path) for entry in walk(folder, skip=(".git", ".fleet"))):
+    for path in (Path(entry.path) for entry in walk(folder, skip)):
         try:
             status = path.lstat()
             if stat.S_ISREG(status.st_mode) and status.st_ctime >= since and _holds_secret(path, secrets):

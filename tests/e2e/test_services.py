@@ -5,8 +5,11 @@ import re
 
 import pytest
 
+from tests.support.agents import AGENTS, KEY
 from tests.support.fleets import TOP, scripted
 from tests.support.git import files_of, make_repository
+from tests.support.loops import outcomes, research
+from tests.support.model_server import ModelServer
 
 RESULT = "fleet/crew/result"
 
@@ -43,3 +46,33 @@ def test_a_branch_that_breaks_the_gates_service_is_left_out_with_its_log(fleet, 
     assert fleet("shell", "good", "--", "sh", "-c", "cat $TMPDIR/up").stdout == "good\n"
     refused = fleet("shell", "bad", "--", "echo", "ran", code=2)
     assert "bad config" in refused.stderr and not refused.stdout
+
+
+def test_an_agents_service_has_no_login_and_one_that_fails_costs_no_request(fleet):
+    claude = AGENTS["claude"]
+    looks = {"command": "env >$TMPDIR/a; mv $TMPDIR/a $TMPDIR/env; exec sleep 1000", "ready": "test -e $TMPDIR/env"}
+    with ModelServer() as server:
+        fleet.env |= claude.set_up(fleet.home, server)
+        count = f"echo FOUND-$(grep -c SET=set /tmp/env)-$(grep -c -e ANTHROPIC -e {KEY[4:]} /tmp/env)"
+        server.script(claude.shell(count), claude.say("Done."), marker="TASK-sound.")
+        services = {"sound": looks, "broken": {"command": "exit 1", "port": 7311}}
+        workers = (
+            {"id": id, "type": "code-run", "task": f"TASK-{id}.", "services": [each]} for id, each in services.items()
+        )
+        fleet.plan(*workers, config={**claude.plan, "env": {"SET": "set"}}).run(code=1)
+        assert "FOUND-1-0" in str(server.requests("TASK-sound.")[-1]) and not server.requests("TASK-broken.")
+    assert fleet.statuses() == {"sound": "DONE", "broken": "FAILED"}
+
+
+def test_an_eval_has_its_services_and_is_measured_again_when_they_change(fleet):
+    def plan(factor, *attempts):
+        service = {"command": f"echo 99; echo {factor} >$TMPDIR/factor", "ready": "test -s $TMPDIR/factor"}
+        problem = {"eval_command": "echo $(($(cat score) * $(cat $TMPDIR/factor)))", "mutable_files": ["score"]}
+        return research(
+            fleet, attempts, files={} if attempts[1:] else None, problem=problem, config={"services": [service]}
+        )
+
+    plan(10, "echo 2 >score").run()
+    assert [row["metric"] for row in fleet.status()["iterations"]] == [10, 20]
+    plan(1, ":", "echo 3 >score").run()
+    assert outcomes(fleet.status())[-1] == "keep"  # 3 beats 2, and not 20

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from fleet.repo.lfs import Pointer
 from fleet.repo.merges import merge_trees
 from fleet.repo.repository import Repository
 from fleet.spec.plan import CommonFile
@@ -70,3 +71,13 @@ def test_union_and_commands_of_common_files_win_over_attributes_and_merge_follow
     files = {path: text.split() for path, text in files_of(top, merge.tree).items()}
     assert (files["a.lock"], files["macro"], files["union"]) == ([*"a2b"], [*"123a"], [*"123ab"])
     assert merge.stale == {made} and set(merge.conflicts) == {"wide", "plain", "sub dir/union", "unset", "blob"}
+
+
+@pytest.mark.parametrize("rules", [[], [CommonFile("logo", "union")]], ids=["attribute", "common file"])
+def test_two_lfs_pointers_are_never_united(top, rules):
+    repository, made = Repository(top), []
+    repository.base = commit(top, {".gitattributes": "logo merge=union\n", "logo": Pointer("0" * 64, 1).text})
+    for pointer in (Pointer("a" * 64, 2), Pointer("b" * 64, 3)):
+        git(top, "checkout", "--quiet", "--detach", repository.base)
+        made.append(commit(top, {"logo": pointer.text}))
+    assert merge_trees(repository, rules, *made).conflicts == ["logo"]

@@ -35,22 +35,20 @@ def free_port():
 
 @pytest.fixture
 def start(tmp_path):
-    """Starts a runner, in which the Python code `first` has run, and returns its job's folder."""
+    """Starts a runner, and returns its job's folder."""
     runners = []
 
-    def start(command, *services, sandbox="bwrap", first="", ports=(), timeout=None, idle_timeout=None):
+    def start(command, *services, sandbox="bwrap", ports=(), timeout=None, idle_timeout=None):
         folder = JobFolder(tmp_path / f"job-{len(runners)}")
         folder.path.mkdir()
         cwd = "/tmp" if sandbox == "bwrap" else str(folder.tmp)
         rights = Rights(cwd, str(folder.home), str(folder.tmp), network=Network(ports=ports))
         request = Request("command", command=("sh", "-c", command))
-        folder.write_job(
-            Job(request, rights, sandbox, {"SET": "set"}, ("TOKEN",), timeout, idle_timeout, services=services)
-        )
+        folder.write_job(Job(request, rights, sandbox, {}, ("TOKEN",), timeout, idle_timeout, services=services))
         folder.prompt.write_text("the prompt\n")
         ticket, launcher = folder.path / "ticket", {"PATH": os.environ["PATH"], "TOKEN": SECRET}
         ticket.write_text(json.dumps({"folder": str(folder.path), "environ": launcher}))
-        code = f"import pathlib, fleet.runner.main as runner\n{first}\nrunner.main(pathlib.Path({str(ticket)!r}))"
+        code = f"import pathlib, fleet.runner.main as runner\nrunner.main(pathlib.Path({str(ticket)!r}))"
         runners.append((subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.DEVNULL), folder))
         until(lambda: folder.claimed)
         return folder
@@ -75,17 +73,6 @@ def test_services_start_in_order_and_stay_out_of_the_jobs_input_and_output(start
     assert (job.wait().cause, job.final_message()) == ("ok", "the prompt\nhello\nhello\nunset\n")
     assert "metric: 1 [redacted]\nnoise" in logged(job) and "stopped" not in logged(job)
     assert "metric" not in job.session.read_text() + log.printed(job.log, 10_000)
-
-
-def test_a_service_gets_the_plans_variables_but_not_the_providers(start):
-    with_login = (
-        "import fleet.agents.command as c; old = c.Command.start\n"
-        "def new(*args): made, reader = old(*args); return made._replace(env={'LOGIN': 'login'}), reader\n"
-        "c.Command.start = new"
-    )
-    keeps = service('echo "$SET $TOKEN [$LOGIN]" >a; mv a seen', ready="test -e seen")
-    job = start("cat seen; echo $LOGIN", keeps, first=with_login)
-    assert (job.wait().cause, job.final_message()) == ("ok", "set [redacted] []\nlogin\n")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +130,7 @@ def test_a_failure_says_that_a_service_had_stopped(start, form):
 
 
 def test_a_flood_from_a_service_leaves_room_in_the_log_and_does_not_hide_a_stall(start):
-    flood = service("yes $TOKEN | head -n 2000000; touch up; while echo more; do sleep 0.01; done", ready="test -e up")
+    flood = service("yes $TOKEN | head -n 200000; touch up; while echo more; do sleep 0.01; done", ready="test -e up")
     job = start("sleep 1000", flood, idle_timeout=0.3)
     assert job.wait().cause == "stalled" and job.log.stat().st_size < 20_000 and "secret" not in logged(job)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 
 import psutil
 
+from fleet.sandbox import jvm
 from fleet.sandbox.environment import job_environment, real_home, workspaces
 from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 from fleet.sandbox.paths import clean, parents, steps, within
@@ -79,7 +80,8 @@ class Srt(Sandbox):
                         else:
                             run = f"{exit_.prepare(passed.add, LISTENERS.source)} && {run}"
                         own |= exit_.variables
-                    environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
+                    environment = job_environment(program, rights, launcher, jvm.with_private_folders(own))
+                    environment[MARK] = rights.tmp
                     links = _home_links(rights, real_home(launcher), toolchains)
                     job = marshal.dumps((shell_command(EXEC, program.command), environment, rights.cwd, links))
                     argv = platform.command_line(SrtJob(run, rights, rules, ports, install, launcher))

@@ -134,8 +134,8 @@ class MacOS(Platform):
     shares_loopback = True
     limits = (
         "Fleet has never been run on a Mac: its Seatbelt profile is checked only as text.",
-        "A job cannot listen on a port, so tests that start a local server fail. It cannot open a terminal, "
-        "write to /tmp, or use a Unix socket outside its TMPDIR.",
+        "A job cannot listen on a port, so tests and services that start a local server fail. It cannot open a "
+        "terminal, write to /tmp, or use a Unix socket outside its TMPDIR.",
         "A process that both detaches itself and clears its environment outlives its job, with the job's rights. "
         "If a runner is killed, its job goes on until a supervisor finds it.",
         "A job's proxy listens on this machine's loopback, where other users' programs can use it.",
