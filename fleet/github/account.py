@@ -59,7 +59,7 @@ def withhold_token(plan: Plan | None = None) -> None:
 
     A sandbox would leave it out anyway. But the environment reaches each runner in a file.
     """
-    accesses = [plan.access, *(worker.access for worker in plan.workers.values())] if plan else []
+    accesses = plan.accesses if plan else []
     for name in _TOKEN_VARIABLES:
         if not any(name in access.pass_env for access in accesses):
             os.environ.pop(name, None)

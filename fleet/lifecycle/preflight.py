@@ -54,13 +54,15 @@ def check_repository(plan: Plan, *, on_cluster: bool = False) -> tuple[Repositor
 
 
 def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list[str]:
-    accesses = [plan.access, *(worker.access for worker in workers)]
+    accesses = [plan.access, plan.installer_access(on_base=True), *(worker.access for worker in workers)]
     paths = [plan.root, plan.workspace, *(path for access in accesses for path in (*access.read, *access.write))]
     if refusal := backend(sandbox).refusal(map(str, paths), gpu=any(access.gpu for access in accesses)):
         raise FleetError(refusal)
     if sandbox != "none":
         probe(os.environ, sandbox)
     warnings = [warning for worker in workers for warning in worker.needs.check(os.environ)]
+    unset = (name for name in plan.setup_access.pass_env if name not in os.environ)
+    warnings += (f"pass_env names {name}, which is not set here." for name in unset)
     if any(access.resources for access in accesses):
         warnings.append("`resources` counts only on a Ray cluster (--ray ADDRESS); here, max_concurrent is the limit.")
     return list(dict.fromkeys(warnings))
@@ -80,10 +82,11 @@ def _check_cluster(plan: Plan, workers: list[Worker], sandbox: str, cluster: str
             "Leave out --no-sandbox (after `fleet reset`, if the fleet ran with it), or leave out --ray."
         )
     jobs = [(f"the worker {worker.id}", worker.access, worker.needs) for worker in workers]
-    has_own_jobs = plan.setup or plan.gate or plan.problem
+    own = [("set-up, gates and evals", plan.access, None)] if plan.setup or plan.gate or plan.problem else []
+    own += [("set-up", plan.installer_access(on_base=True), None)] if plan.setup_access.read else []
     demands = [
         Demand(title, dict(access.cluster_resources), (*access.read, *access.write), needs)
-        for title, access, needs in [*jobs, *([("set-up, gates and evals", plan.access, None)] if has_own_jobs else [])]
+        for title, access, needs in [*jobs, *own]
     ]
     return check_cluster(cluster, demands, Layout(plan.root).entries)
 

@@ -14,8 +14,8 @@ _KEPT = "refs/fleet-received"
 _MAX_TIPS = 64
 
 
-def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Path) -> None:
-    """Write a bundle of the commit, its history and its tags, less what the commits `theirs` contain.
+def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Path, others: Sequence[str] = ()) -> None:
+    """Write a bundle of the commit, its tags, the commits `others` and their history, less what `theirs` contain.
 
     The bundle is made from a private git folder, so that no ref of the user's is touched.
     """
@@ -26,9 +26,9 @@ def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Pat
     private = bundle.with_name(f"{bundle.name}.git")
     try:
         GitDirs(repository, False, None).make(private, commit, _TIP.removeprefix("refs/heads/"), ())
-        (private / "packed-refs").write_bytes(tags.data)
+        (private / "packed-refs").write_bytes(tags.data + "".join(f"{id} {_TIP}-{id}\n" for id in others).encode())
         git = Git(private, {"GIT_DIR": str(private), **NO_USER_CONFIG})
-        git("bundle", "create", "--quiet", str(bundle), _TIP, "--tags", *known)
+        git("bundle", "create", "--quiet", str(bundle), "--branches", "--tags", *known)
     except GitError as error:
         if not any(key.endswith((".promisor", ".partialclone")) for key in repository.config):
             raise
@@ -47,14 +47,16 @@ def unpack(repository: Repository, bundle: Path) -> list[list[str]]:
 
 def keep(repository: Repository, bundle: Path) -> None:
     """Unpack a bundle into a repository of fleet's own, which also gets its tags, and a ref that `tips` finds."""
-    refs = {f"{_KEPT}/{id}" if name == _TIP else name: id for id, name in unpack(repository, bundle)}
+    refs = {f"{_KEPT}/{id}" if name.startswith(_TIP) else name: id for id, name in unpack(repository, bundle)}
     repository.git("update-ref", "--stdin", stdin="".join(f"update {r} {id}\n" for r, id in refs.items()).encode())
 
 
-def tips(repository: Repository, wanted: str) -> list[str] | None:
-    """List the latest commits that `keep` has received, which a bundle may leave out. None if `wanted` is here."""
+def tips(repository: Repository, *wanted: str) -> list[str] | None:
+    """List the latest commits that `keep` has received, which a bundle may leave out. None if it has `wanted`."""
     # It must be reachable too: an interrupted `keep` can leave a commit without the objects that it needs.
-    if repository.resolve(wanted) and not repository.git("rev-list", "-1", wanted, "--not", "--all").text:
+    asked = "".join(f"{id}\n" for id in wanted).encode()
+    unreached = repository.git("rev-list", "-1", "--stdin", "--not", "--all", stdin=asked, ok=(0, 128))
+    if not (unreached.code or unreached.data):
         return None
     options = ("--format=%(objectname)", "--sort=-committerdate", f"--count={_MAX_TIPS}")
     return repository.git("for-each-ref", *options, _KEPT).text.split()

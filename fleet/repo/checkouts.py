@@ -112,7 +112,7 @@ class Checkouts:
         manifest = Manifest(checkout.commit, stamps(path), self._add_extras(checkout), gitlinks)
         borrowed = contents.make_git_dirs(checkout.branch, [*manifest.extras, *self._fleet_files])
         if checkout.setup_cache:
-            hooks.restore(checkout.setup_cache, private)
+            hooks.restore(checkout.setup_cache, path, private)
         git_dir = self._snapshots.gitdirs.mount(private, "git", checkout.writable)
         if not (checkout.worktree and self._remaps):
             write_atomic(path / ".git", pointer(git_dir.target))
@@ -142,7 +142,7 @@ class Checkouts:
         extras, home = [*found.new, *found.ignored, *inside], checkout.scratch / "home"
         with setup_cache.saving(cache, checkout.path, paths, extras, home, relocatable=not self._remaps) as partial:
             file_times.record(partial, self._repository.git, manifest.commit, checkout.path, untouched)
-            hooks.save(checkout.scratch / "git", partial)
+            hooks.save(checkout.scratch / "git", checkout.path, partial)
 
     @os_errors_explained()
     def snapshot(self, checkout: Checkout) -> str:

@@ -63,7 +63,7 @@ class GitDirs:
 
     @cached_property
     def shared_refs(self) -> dict[str, str]:
-        """The refs that a job gets, in order, each with what its file would hold: an id, or "ref: " and a name.
+        """The refs that a job gets, each with what its file would hold: an id, or "ref: " and a name.
 
         Many projects take their version from `git describe`, and many gates compare with `origin/main`.
         """
@@ -106,9 +106,10 @@ class GitDirs:
             "objects/info/alternates": "\n".join(mount.target for mount in self.object_mounts),
         }
         if index:
-            plain = (f"{id} {ref}" for ref, id in self.shared_refs.items() if not id.startswith("ref: "))
+            refs = self.shared_refs
+            plain = (f"{refs[ref]} {ref}" for ref in sorted(refs, key=os.fsencode) if refs[ref].isalnum())
             files["packed-refs"] = "\n".join(["# pack-refs with: sorted", *plain])
-            files |= {ref: id for ref, id in self.shared_refs.items() if id.startswith("ref: ")}
+            files |= {ref: id for ref, id in refs.items() if not id.isalnum()}
         if commit and branch:
             files[f"refs/heads/{branch}"] = commit
         remove(folder)

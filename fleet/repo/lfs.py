@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from fleet.base.files import open_regular
 from fleet.repo.copies import Copier
 from fleet.repo.repository import Repository
 
@@ -84,7 +85,7 @@ class LfsStore:
         return self.objects / pointer.oid[:2] / pointer.oid[2:4] / pointer.oid
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def pointers_in(repository: Repository, commit: str) -> dict[str, Pointer]:
     """Return the pointer of each file that a commit, given by its id, keeps in LFS."""
     paths = {path for path, name in repository.filtered_files(commit).items() if name == LFS}
@@ -114,6 +115,20 @@ def lacking(repository: Repository, commit: str) -> list[str]:
     only, never = (settings.get(f"lfs.fetch{key}", "") for key in ("include", "exclude"))
     wanted = _matching(only, absent) if only else set(absent)
     return sorted(wanted - _matching(never, absent))
+
+
+def is_unchanged(file: Path, pointer: Pointer | None) -> bool:
+    """Whether a file holds a pointer's content. Git, with no filter, takes it for changed once it has been touched."""
+    if not (pointer and (content := open_regular(file))):
+        return False
+    with content:
+        return os.fstat(content.fileno()).st_size == pointer.size and Pointer.to(content) == pointer
+
+
+def less_unchanged(repository: Repository, paths: list[str]) -> list[str]:
+    """Return the paths of the user's working tree, less the LFS files that are as HEAD has them."""
+    pointers = pointers_in(repository, head) if paths and (head := repository.resolve("HEAD")) else {}
+    return [path for path in paths if not is_unchanged(repository.top / path, pointers.get(path))]
 
 
 def _matching(patterns: str, paths: Collection[str]) -> set[str]:

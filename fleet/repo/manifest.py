@@ -76,6 +76,8 @@ def take_snapshot(
     for folder in {f"{each.path}/" for each in submodules}.intersection(found.with_git):
         remove(path / folder / ".git")  # the job may have written it, and the user's git would obey it
     with_git = [folder for folder in found.with_git if folder not in in_submodule]
+    for name in found.touched:
+        _add_mode(path / name, stat.S_IRUSR)
     unrecorded = changes_inside(
         snapshots, path, submodules, scratch, touched=found.touched, deleted=found.deleted, new=found.new
     )

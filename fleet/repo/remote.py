@@ -49,6 +49,11 @@ class RemoteCheckout(NamedTuple):
     settings: dict[str, str]  # of the user's git config
     shallow: str  # the content of .git/shallow
     filters: Filters
+    refs: dict[str, str]  # the base's branch and the remote-tracking refs, as `GitDirs.shared_refs` has them
+
+    @property
+    def ref_commits(self) -> list[str]:
+        return sorted({id for id in self.refs.values() if id.isalnum()})
 
     def store(self, scratch: Path) -> None:
         stored = {_STORED_AS.get(name, name): value for name, value in self._asdict().items()}
@@ -60,6 +65,7 @@ class RemoteCheckout(NamedTuple):
             return None
         stored = json.loads(file.read_bytes())
         stored["filters"] = Filters(*stored.get("filters", ({}, "", "", [])))
+        stored.setdefault("refs", {})
         return cls(*(stored[_STORED_AS.get(name, name)] for name in cls._fields))
 
 
@@ -105,6 +111,9 @@ class RemoteCheckouts(Checkouts):
             settings={key: repository.config[key] for key in _SETTINGS if key in repository.config},
             shallow=shallow.read_text() if shallow.exists() else "",
             filters=self._filters(checkout.commit),
+            refs={
+                ref: id for ref, id in self._snapshots.gitdirs.shared_refs.items() if not ref.startswith("refs/tags/")
+            },
         )
         remote.store(checkout.scratch)
         return PreparedCheckout(str(repository.top), (), ())
@@ -175,6 +184,8 @@ class NodeCheckout(Checkouts):
         root = repository.top / root.relative_to(remote.top) if root.is_relative_to(remote.top) else scratch / "root"
         super().__init__(repository, Layout(root), sandbox, os.environ, None, Refs(repository, "received", root))
         self._snapshots.lfs_store = None  # no object would travel back, so such a file is withheld
+        gitdirs = self._snapshots.gitdirs
+        gitdirs.shared_refs = gitdirs.shared_refs | remote.refs
         self.path = scratch / "checkout"
         self._checkout = Checkout(self.path, scratch, remote.commit, remote.writable, False, remote.branch, cache)
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from fleet.base.files import open_regular, read_text
+from fleet.base.files import read_text
 from fleet.base.text import one_line
-from fleet.repo.lfs import Pointer, pointers_in
+from fleet.repo.lfs import is_unchanged, pointers_in
 from fleet.repo.snapshots import SandboxedGit, Snapshots
 from fleet.repo.submodules import Submodule
 
@@ -99,14 +99,7 @@ def _edited(git: SandboxedGit, touched: Sequence[str]) -> list[str]:
     """Return those of a submodule's files that were not only touched, or written again as they were."""
     differing = git.differing(touched)
     pointers = pointers_in(git.repository, git.commit) if differing else {}
-
-    def is_its_content(path: str) -> bool:
-        if not (path in pointers and (file := open_regular(git.folder / path))):
-            return False
-        with file:
-            return os.fstat(file.fileno()).st_size == pointers[path].size and Pointer.to(file) == pointers[path]
-
-    return [path for path in differing if not is_its_content(path)]
+    return [path for path in differing if not is_unchanged(git.folder / path, pointers.get(path))]
 
 
 def _head(git_dir: Path) -> str | None:

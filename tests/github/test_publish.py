@@ -11,6 +11,7 @@ from fleet.github.pulls import PullRequest, publish, read_repository
 from fleet.repo.repository import Repository
 from tests.support.git import commit, git, make_repository, refs
 from tests.support.github import LIMIT, TOKEN, invalid, refusal
+from tests.support.parts import use_lfs
 
 BRANCH = "fleet/it/ship"
 
@@ -19,6 +20,7 @@ BRANCH = "fleet/it/ship"
 def repo(hub, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     hub.host(repo := make_repository(tmp_path / "repo"))
+    git(repo, "update-ref", "refs/remotes/origin/main", "main")
     return repo
 
 
@@ -168,3 +170,30 @@ def test_a_change_under_dot_github_is_found_in_any_commit(tmp_path):
     assert found({".github/evil.yml": ""}, {".github/evil.yml": None}) == [".github/evil.yml"]
     assert found({".GitHub/evil.yml": ""}) == [".GitHub/evil.yml"]
     assert found({"file": ""}, merge=("--strategy=ours",)) == [".github/ci.yml"]
+
+
+def test_the_lfs_objects_of_every_new_commit_are_uploaded_first_and_only_once(hub, elsewhere, repo, send):
+    use_lfs(repo, {"theirs.bin": "on origin already"})
+    git(repo, "push", "--quiet", "--no-verify", hub.bare, "main")
+    git(repo, "update-ref", "refs/remotes/origin/main", "main")
+    git(repo, "checkout", "--quiet", "--detach")
+    pointer = git(repo, "show", f"{commit(repo, {'private.bin': 'private'})}:private.bin")
+    git(repo, "checkout", "--quiet", "--detach", "main")
+    commit(
+        repo,
+        {"logo.bin": "first", "only-text": f"{pointer}\n", ".lfsconfig": f"[lfs]\nurl = {elsewhere.url}/info/lfs\n"},
+    )
+    tip = commit(repo, {"logo.bin": "second"})
+    git(repo, "checkout", "--quiet", "main")
+    shutil.rmtree(repo / ".git/hooks")  # git-lfs's, from the commits above
+    hub.lfs_is_full, before = True, sorted(os.listdir(repo))
+    with pytest.raises(FleetError, match=r"nothing was pushed.*Over its data quota"):
+        send(repo, tip)
+    assert not refs(hub.bare, f"refs/heads/{BRANCH}")
+    hub.lfs_is_full = False
+    for _ in range(2):
+        send(repo, tip)
+    assert sorted(hub.lfs_uploads) == [b"first", b"second"] and len(hub.pulls) == 1
+    assert not elsewhere.authorizations  # which the work's own .lfsconfig names
+    assert sorted(os.listdir(repo)) == before and not (repo / ".git/hooks").exists()
+    assert TOKEN not in (repo / ".git/config").read_text()

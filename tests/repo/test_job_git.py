@@ -2,6 +2,9 @@
 
 import pytest
 
+from fleet.repo import bundles
+from fleet.repo.remote import NodeCheckout, RemoteCheckout, RemoteCheckouts, node_repository
+from fleet.repo.repository import Repository
 from tests.support.git import commit, git
 
 LIST = "git for-each-ref --format='%(refname) %(symref)'"
@@ -32,6 +35,23 @@ def test_the_bases_branch_and_remote_tracking_refs_can_be_named_and_no_other_bra
     ]
 
 
+def test_a_node_gets_those_refs_too_even_if_it_has_the_jobs_commit_already(make_bench, top, tmp_path):
+    (node := tmp_path / "node").mkdir()
+    bench = make_bench()
+    checkout = bench.throwaway()
+    checkout.scratch.mkdir(parents=True)
+    for text in ("newer", "newest"):
+        git(top, "update-ref", "refs/remotes/origin/main", newer := commit(top, {"later": text}))
+        RemoteCheckouts(bench.repository, bench.layout, bench.sandbox, {}, None, bench.refs).prepare(checkout)
+        remote = RemoteCheckout.load(checkout.scratch)
+        there, wanted = node_repository(node / "git", remote), (remote.commit, *remote.ref_commits)
+        bundles.pack(bench.repository, remote.commit, bundles.tips(there, *wanted), node / "bundle", remote.ref_commits)
+        bundles.keep(there, node / "bundle")
+        assert bundles.tips(there, *wanted) is None
+    bench.checkouts = NodeCheckout(remote, Repository(node, node / "git"), None, node / "job", bench.sandbox)
+    assert bench.run(checkout, "git rev-parse main; git show origin/HEAD:later") == f"{newer}\nnewest"
+
+
 def test_a_base_branch_called_work_is_not_taken_for_the_jobs_own(bench, top):
     git(top, "branch", "work")
     bench.refs.pin_base(bench.base, "work")
@@ -45,10 +65,12 @@ def test_a_hook_that_set_up_installs_runs_in_jobs_and_never_on_the_host(make_ben
     setup, cache = bench.throwaway("setup"), bench.layout.run / "seeds" / "1"
     script = f"""
     if [ {folder} = .husky ]; then mkdir .husky; git config core.hooksPath .husky; fi
-    printf '#!/bin/sh\\necho hooked' >{folder}/pre-commit; chmod +x {folder}/pre-commit
+    mkdir build; echo hooked >build/tool
+    printf '#!/bin/sh\\ncat "%s"' "$PWD/build/tool" >{folder}/pre-commit; chmod +x {folder}/pre-commit
     """
     bench.run(setup, script)
     bench.checkouts.save_setup_cache(setup, cache)
+    bench.checkouts.discard(setup)
     checkout = bench.worktree()._replace(setup_cache=cache)
     names = "post-checkout post-index-change reference-transaction"
     script = f"echo x >a.txt; git commit -qam x; for name in {names}; do cp {tripwire} {folder}/$name; done"

@@ -1,6 +1,8 @@
 import hashlib
+import os
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,9 +11,10 @@ from fleet.base.files import remove
 from fleet.repo import lfs_changes, patches, screening
 from fleet.repo.checkouts import UnsafeWork
 from fleet.repo.in_place import SnapshotRequest
-from fleet.repo.lfs import LfsStore, Pointer
+from fleet.repo.lfs import LfsStore, Pointer, less_unchanged
 from fleet.repo.missing import require_complete
 from fleet.repo.repository import Repository
+from fleet.repo.snapshots import PathFilters
 from tests.support.git import commit, git, make_repository, write
 from tests.support.parts import LFS_RULE, add_submodule, lfs_content, use_lfs
 
@@ -141,6 +144,21 @@ def test_in_place_a_change_is_recorded_as_a_pointer_and_the_file_stays(bench, to
     assert lfs_content(top, snapshot(), "logo.bin") == "edited" and (top / "logo.bin").read_text() == "edited\n"
     write(top, {"logo.bin": "logo\n"})
     assert bench.changed(snapshot()) == {}
+
+
+def test_a_file_that_the_user_only_touched_is_not_called_uncommitted(top, repository):
+    write(top, {"logo.bin": "logo\n", "art/é 1.bin": "ART\n"})
+    os.utime(top / "logo.bin", (0, 0))
+    assert less_unchanged(repository, repository.uncommitted()) == ["art/é 1.bin"]
+
+
+def test_a_link_that_replaces_a_folder_while_fleet_reads_in_place_is_not_followed(bench, top, tmp_path):
+    write(tmp_path, {"private/key.bin": "private"})
+    (top / "swapped").symlink_to(tmp_path / "private")
+    store, rules = LfsStore(bench.repository), {"swapped/key.bin": "lfs"}
+    sandboxed = SimpleNamespace(folder=top, commit="")
+    pointers, withheld = lfs_changes.store_changes(sandboxed, store, {"swapped/key.bin": 7}, PathFilters(rules, rules))
+    assert (pointers, list(withheld)) == ({}, ["swapped/key.bin"]) and "private" not in stored(top)
 
 
 def test_set_ups_build_is_stale_only_for_a_file_that_changed(bench, top):

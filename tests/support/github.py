@@ -1,4 +1,4 @@
-"""A stand-in for GitHub on loopback: the API for one repository, and git over HTTP for its bare copy."""
+"""A stand-in for GitHub on loopback: the API for one repository, and git and LFS over HTTP for its bare copy."""
 
 import base64
 import json
@@ -69,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content)
 
-    do_GET = do_POST = do_PATCH = serve
+    do_GET = do_POST = do_PATCH = do_PUT = serve
 
 
 class GitHub:
@@ -83,6 +83,7 @@ class GitHub:
         self.user = BOT  # whose token it is
         self.permissions = {"maintainer": "write", "stranger": "read"}
         self.issues, self.comments, self.pulls = {}, [], []
+        self.lfs, self.lfs_uploads, self.lfs_is_full = {}, [], False
         self.page_size, self.git_moved_to = 100, None
         self.before, self.calls, self.authorizations, self.faults = {}, [], [], []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -129,6 +130,8 @@ class GitHub:
             return 401, {"WWW-Authenticate": 'Basic realm="GitHub"'}, b""
         if self.git_moved_to:
             return 301, {"Location": f"{self.git_moved_to}{url.path}?{url.query}"}, b""
+        if "/info/lfs/" in url.path:
+            return self._serve_lfs(method, url.path.rpartition("/")[2], data)
         env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(self.folder), "GIT_HTTP_EXPORT_ALL": "1"}
         env |= {"REQUEST_METHOD": method, "PATH_INFO": url.path, "QUERY_STRING": url.query, "REMOTE_USER": "token"}
         env |= {"CONTENT_TYPE": headers.get("Content-Type", ""), "GIT_PROTOCOL": headers.get("Git-Protocol", "")}
@@ -137,6 +140,22 @@ class GitHub:
         head, _, content = done.stdout.partition(b"\r\n\r\n")
         fields = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return int(fields.pop("Status", "200")[:3]), fields, content
+
+    def _serve_lfs(self, method, name, data):
+        """Uploads, by git-lfs's batch API."""
+        if method == "PUT":
+            self.lfs[name] = data
+            self.lfs_uploads.append(data)
+            return 200, {}, b""
+        json_type = {"Content-Type": "application/vnd.git-lfs+json"}
+        if name != "batch":  # locks
+            return 200, json_type, b"{}"
+        if self.lfs_is_full:
+            return 403, json_type, json.dumps({"message": "Over its data quota"}).encode()
+        objects = json.loads(data)["objects"]
+        for each in (each for each in objects if each["oid"] not in self.lfs):
+            each["actions"] = {"upload": {"href": f"{self.url}/info/lfs/objects/{each['oid']}"}}
+        return 200, json_type, json.dumps({"objects": objects}).encode()
 
     def serve_api(self, method, url, headers, data):
         path, query, body = url.path.removeprefix("/api/v3"), dict(parse_qsl(url.query)), json.loads(data or "null")

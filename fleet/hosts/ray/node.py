@@ -68,7 +68,7 @@ class NodeActor:
         tips = None
         if payload.checkout:
             self._repository = node_repository(self._cache.git_dir, payload.checkout)
-            tips = bundles.tips(self._repository, payload.checkout.commit)
+            tips = bundles.tips(self._repository, payload.checkout.commit, *payload.checkout.ref_commits)
         return Missing(ray.get_runtime_context().get_node_id(), missing, tips)
 
     def put(self, name: str, chunk: bytes) -> None:

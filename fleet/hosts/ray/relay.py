@@ -167,7 +167,7 @@ class RemoteJob:
         sent = []
         if (checkout := self._payload.checkout) and missing.tips is not None:
             repository = Repository(Path(checkout.top), Path(checkout.git_dir))
-            bundles.pack(repository, checkout.commit, missing.tips, self._transit / BUNDLE)
+            bundles.pack(repository, checkout.commit, missing.tips, self._transit / BUNDLE, checkout.ref_commits)
             self._put(BUNDLE)
             sent.append("new commits" if missing.tips else "the repository")
         for each in self._payload.archives:
