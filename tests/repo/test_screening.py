@@ -65,7 +65,7 @@ def test_of_too_much_in_all_only_the_small_files_are_imported(bench, small_limit
 
 
 def test_a_node_sends_back_nothing_that_is_withheld(bench, top, tmp_path):
-    write(top, {".git/info/attributes": "*.dat filter=crypt\n"})
+    write(top, {".git/info/attributes": "*.dat filter=crypt\n*.psd filter=lfs\n"})
     shipped = RemoteCheckouts(bench.repository, bench.layout, bench.sandbox, {}, None, bench.refs)
     checkout, node = bench.worktree(), tmp_path / "node"
     shipped.prepare(checkout)
@@ -75,11 +75,13 @@ def test_a_node_sends_back_nothing_that_is_withheld(bench, top, tmp_path):
     bundles.keep(node_repository(node / "git", remote), node / "bundle")
     received = NodeCheckout(remote, Repository(node / "copies", node / "git"), None, node / "job", backend("bwrap"))
     received.prepare_as_sender(str(top))
-    write(received.path, {"new.dat": "hunter2", "plain": "x"})
+    write(received.path, {"new.dat": "hunter2", "new.psd": "layers", "plain": "x"})
     with open(received.path / "large", "wb") as file:
         file.truncate(300_000_000)
     received.pack_result(checkout.scratch / RETURNED_BUNDLE).store(checkout.scratch)
-    with pytest.raises(UnsafeWork, match=r"large: the limit.*new\.dat: git stores it") as refused:
+    with pytest.raises(
+        UnsafeWork, match=r"large: the limit.*new\.dat: git stores it.*new\.psd: git stores it"
+    ) as refused:
         shipped.snapshot(checkout)
     assert bench.changed(refused.value.tree) == {"plain": "A"}
     assert "hunter2" not in git(top, "cat-file", "--batch-all-objects", "--batch")
