@@ -35,13 +35,15 @@ def workspaces(rights: Rights) -> list[str]:
 
 
 def job_environment(
-    program: Program, rights: Rights, launcher: Mapping[str, str], own: Mapping[str, str]
+    program: Program, rights: Rights, launcher: Mapping[str, str], own: Mapping[str, str], *, confined: bool = True
 ) -> dict[str, str]:
     """Return all of a job's variables. `own` holds the back end's: HOME, TMPDIR, the toolchains' and the proxy's."""
     passed = [*_LOCALE, *(f"LC_{category}" for category in _LOCALE_CATEGORIES), *(_GPU if rights.gpu else ())]
     environment = {name: launcher[name] for name in passed if name in launcher}
     if "PNPM_HOME" in launcher and "HOME" in own:  # pnpm writes its store there, and the user's is shown read-only
         environment["PNPM_HOME"] = f"{own['HOME']}/.pnpm"
+    if confined and not (rights.network.public or rights.network.hosts or rights.network.ports):
+        environment["UV_OFFLINE"] = "1"  # in a new checkout `uv run` builds the project again, and would ask the index
     environment |= {"PATH": os.pathsep.join(search_path(launcher)), **own, **program.env}
     if jvm.OPTIONS in own and jvm.OPTIONS in program.env:  # of two values for one option, the later wins
         environment[jvm.OPTIONS] = f"{own[jvm.OPTIONS]} {program.env[jvm.OPTIONS]}"

@@ -29,7 +29,8 @@ _NO_ANSWER = re.compile(r"refused|(?:couldn't|could not|failed to|can't|unable t
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,3}(?:port[ =])?(\d{2,5})\b")
 _NO_ROUTE = re.compile(
     r"Network is unreachable|ENETUNREACH|EAI_AGAIN|\bENOTFOUND|failure in name resolution|Name or service not known"
-    r"|(?:could not|couldn't|unable to) resolve host|no such host|UnknownHostException",
+    r"|(?:could not|couldn't|unable to) resolve host|no such host|UnknownHostException"
+    r"|network (?:was|is|connectivity is) disabled",
     re.I,
 )
 _UNSET = re.compile(

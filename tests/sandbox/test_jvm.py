@@ -55,5 +55,11 @@ def test_maven_asks_its_mirror_and_no_empty_settings_are_left_for_later_jobs(mac
     assert os.listdir(machine.private_home / ".m2") == ["repository"]
 
 
+def test_under_srt_java_uses_the_jobs_home_and_temp_folder(machine, company):
+    machine.backend, machine.private_home = "srt", machine.file("it's a home/x").parent
+    said = machine.output('java -XshowSettings:properties -version 2>&1; echo "$TMPDIR"')
+    assert f"user.home = {machine.private_home}\n" in said and f"java.io.tmpdir = {said.splitlines()[-1]}\n" in said
+
+
 def test_a_job_that_may_reach_no_site_gets_no_options_to_print(machine, company):
     assert machine.output("echo ${JAVA_TOOL_OPTIONS-unset}", network=Network(ports=(company.port,))) == "unset"

@@ -8,7 +8,7 @@ import pytest
 
 import fleet
 from fleet.sandbox import system
-from fleet.sandbox.rights import Mount
+from fleet.sandbox.rights import Mount, Network
 from fleet.sandbox.toolchains import Toolchains
 
 LOGINS = (
@@ -193,3 +193,17 @@ def test_a_profile_that_the_checkout_links_to_serves_a_worktree_if_the_job_sees_
     machine.check([], ["profiled", f"ls {machine.top}/store"], mounts=mounts)
     store = str(machine.top / "store")  # shown, as /nix/store always is
     machine.check(["profiled"], [], mounts=(*mounts, Mount(store, store)))
+
+
+@pytest.mark.parametrize(
+    ("backend", "network", "offline"),
+    [
+        ("bwrap", Network(), "1"),
+        ("bwrap", Network(endpoints=("http://model.invalid",)), "1"),
+        ("bwrap", Network(hosts=("index.invalid",)), ""),
+        ("none", Network(), ""),
+    ],
+)
+def test_uv_keeps_to_its_cache_where_no_index_can_be_reached(machine, backend, network, offline):
+    machine.backend = backend
+    assert machine.output("echo $UV_OFFLINE", network=network) == offline

@@ -83,7 +83,11 @@ PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pyte
             "meson setup build-fleet && { meson compile -C build-fleet || true; }",
             "meson test -C build-fleet --print-errorlogs",
         ),
-        ({"go.mod": "", **NODE}, "npm install && go mod download && { go test -exec=true ./... || true; }", "npm test && go test -count=1 ./..."),
+        (
+            {"go.mod": "", **NODE},
+            "npm install && go mod download && { go test -exec=true ./... || true; }",
+            "npm test && go test -count=1 ./...",
+        ),
         ({"Makefile": "all:\n\ntest: all\n"}, None, "make test"),
         ({"Makefile": "test := 1\ncheck:\n"}, None, "make check"),
     ],
