@@ -15,6 +15,10 @@ _ESCAPE = re.compile(
 _ERASED = re.compile(r"^.*\r\x1b\[[02]?K", re.MULTILINE)
 # What stands for a move of the cursor, so that the texts before and after it do not run together.
 _MOVES = {"C": " ", **dict.fromkeys("DG", "\r"), **dict.fromkeys("ABEFHdf", "\n")}
+_BOILERPLATE = re.compile(
+    r"Picked up JAVA_TOOL_OPTIONS: "
+    r"|\[ERROR\]($| (-> )?\[Help \d| To see the full| Re-run Maven| For more information| Please refer to | See )"
+)
 
 
 def visible(text: str) -> str:
@@ -48,9 +52,12 @@ def _last_written(line: str) -> str:
 
 
 def last_line(*outputs: str) -> str:
-    """Return the last line that has a letter or a digit, from the first output that has such a line."""
+    """Return the last line that has a letter or a digit, from the first output that has such a line.
+
+    It passes over what a JVM says at every start, and what Maven says after every failure.
+    """
     lines = [line.strip() for output in outputs for line in reversed(plain(output).split("\n"))]
-    return next((line for line in lines if any(map(str.isalnum, line))), "")
+    return next((line for line in lines if any(map(str.isalnum, line)) and not _BOILERPLATE.match(line)), "")
 
 
 def one_line(text: str, width: int = 200) -> str:

@@ -72,3 +72,8 @@ def test_only_what_is_free_shows_as_free():
 
 def test_durations():
     assert [duration(seconds) for seconds in (0.04, 119.7, 7260)] == ["0.0s", "2m00s", "2h01m"]
+
+
+def test_the_last_line_is_not_what_java_or_maven_always_says():
+    maven = "[ERROR] Failed to execute goal\n[ERROR] \n[ERROR] Re-run Maven using the -X switch\n[ERROR] [Help 1] http"
+    assert last_line("Picked up JAVA_TOOL_OPTIONS: -Da=b\n", maven) == "[ERROR] Failed to execute goal"
