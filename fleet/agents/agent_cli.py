@@ -39,6 +39,8 @@ class AgentCli(Provider):
         for name in request.deny_tools:  # a misspelt name would leave the tool in the worker's hands
             if name not in known and name not in self.tools.never:
                 return f"{self.program} has no tool {name!r} to deny; `deny_tools` takes {', '.join(known)}"
+        if any(server.name == "fleet" for server in request.mcp):
+            return "fleet's own MCP server is named `fleet`; give the one in `mcp` another name"
         if request.reasoning_effort not in (None, *EFFORTS):
             return f"there is no `reasoning_effort` {request.reasoning_effort!r}; use one of {', '.join(EFFORTS)}"
         return None
@@ -80,6 +82,13 @@ def serve_tools(allowed: Collection[str], site: Site, folder: AgentFolder) -> li
         "writable": site.writable,
     }
     return [sys.executable, "-I", "-S", tool_server.__file__, folder.write("tools.json", settings)]
+
+
+def write_nested_instructions(request: Request, site: Site, folder: AgentFolder) -> str:
+    """Write the file from which a hook or a plugin takes the instructions of folders, and return its path."""
+    top = os.path.normpath(os.path.join(site.cwd, request.top))
+    nested = [each._asdict() for each in request.nested_instructions]
+    return folder.write("nested.json", {"cwd": site.cwd, "top": top, "nested": nested})
 
 
 def fallback(request: Request) -> str | None:

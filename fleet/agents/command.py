@@ -44,6 +44,9 @@ class Command(Provider):
             return "provider `command` needs a `command` to run"
         if request.deny_tools:
             return "a `command` has no tools to deny; set `deny_tools` to [] here, or choose a narrower `type`"
+        if request.mcp or request.subagents:
+            key, off = ("mcp", "[]") if request.mcp else ("subagents", "false")
+            return f"a `command` cannot use `{key}`; set it to {off} here, or choose an agent as the `provider`"
         return None
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:

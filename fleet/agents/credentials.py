@@ -130,6 +130,12 @@ class Credentials:
         return Invocation(tuple(argv), env, secrets, endpoints, tuple(self.read), tuple(folder.login_files))
 
     @property
+    def variables(self) -> list[str]:
+        """The variables of the login and the model's set-up, which are for the CLI alone."""
+        account = ["GOOGLE_APPLICATION_CREDENTIALS"] if self._service_account else []
+        return [name for name in (*self.env, *self.hidden, *account) if name not in CERTIFICATES]
+
+    @property
     def unset(self) -> str:
         """A shell command that drops the secret variables."""
         names = [name for name in dict.fromkeys(self.hidden) if name.isascii() and name.isidentifier()]

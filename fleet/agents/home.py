@@ -1,10 +1,10 @@
 """A CLI's settings: the user's own, which fleet only reads, and the worker's, which it writes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fleet.agents.provider import Site
+from fleet.agents.provider import GivenSkill, Site
 from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
@@ -64,6 +64,12 @@ class AgentFolder:
         if login:
             self.login_files.append(self.path / name)
         return str(self.inside / name)
+
+    def link_skills(self, name: str, skills: Iterable[GivenSkill]) -> None:
+        """Make the folder in which the CLI looks for skills, with a link to each."""
+        for skill in (Path(each.folder) for each in skills):
+            (self.path / name).mkdir(parents=True, exist_ok=True)
+            (self.path / name / skill.name).symlink_to(skill)
 
 
 def _clear(folder: Path, keep: tuple[str, ...]) -> None:

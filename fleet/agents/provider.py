@@ -26,6 +26,30 @@ class McpServer(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
 
 
+class NestedInstructions(NamedTuple):
+    """Instructions that an agent gets once it works on a path below `folder`, which is given from the top."""
+
+    folder: str
+    pattern: str  # a regular expression for the rest of that path; only claude's rules have one
+    text: str
+
+
+class GivenSkill(NamedTuple):
+    """A copy of a skill, which the job can read."""
+
+    folder: str  # named as the skill
+    description: str
+
+
+class Subagent(NamedTuple):
+    """A repository's definition of a subagent."""
+
+    name: str
+    description: str
+    prompt: str
+    options: str  # a JSON object with its other fields, in the CLI's own terms
+
+
 class Request(NamedTuple):
     """What one job asks of its provider, in terms that fit them all. The prompt arrives on stdin."""
 
@@ -38,10 +62,14 @@ class Request(NamedTuple):
     reasoning_effort: str | None = None
     cap: float = 0.0  # dollars; 0 is none
     max_turns: int = 0
-    instructions: str = ""  # the repository's AGENTS.md and CLAUDE.md; the CLI loads none by itself
+    instructions: str = ""  # those of the repository that it gets at the start; the CLI loads none by itself
     resume: Resume | None = None
     mcp: tuple[McpServer, ...] = ()  # with `${VAR}` as written, until the runner fills it in
     subagents: bool = False
+    subagent_definitions: tuple[Subagent, ...] = ()
+    skills: tuple[GivenSkill, ...] = ()
+    nested_instructions: tuple[NestedInstructions, ...] = ()
+    top: str = "."  # the workspace's top, from the job's working directory
 
 
 class Site(NamedTuple):
@@ -54,6 +82,7 @@ class Site(NamedTuple):
     readable: tuple[str, ...]  # paths beyond `cwd`
     writable: tuple[str, ...]  # every writable path, `cwd` among them if it is
     sandboxed: bool  # by fleet; otherwise the CLI's own sandbox should be on
+    variables: tuple[str, ...] = ()  # the names of those that the plan and fleet give the job
 
 
 class Invocation(NamedTuple):

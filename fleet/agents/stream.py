@@ -1,5 +1,7 @@
 """What the readers of the CLIs' JSON events share: lenient parsing, metering, and the meaning of an API error."""
 
+import contextlib
+import itertools
 import json
 import re
 import time
@@ -7,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from fleet.agents.mcp_status import ServerStatus
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
 from fleet.base.files import open_regular
@@ -33,6 +36,7 @@ _WAIT = re.compile(
 _RESETS = re.compile(r'"resets_at": ?(\d{10})\b')
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 LINE_LIMIT = 1_000_000  # bytes; of a longer line, only the start is looked at
+MOST_FILES = 1000  # that are followed at once
 READ_LIMIT = 256_000_000  # bytes at one look
 
 
@@ -108,6 +112,8 @@ class StreamReader(Reader):
         self._id: str | None = None  # it becomes `session` once there is a conversation to resume
         self._notes: list[Event] = []
         self._outcome: Conclusion | None = None
+        self._servers: ServerStatus | None = None
+        self._server_failure: Conclusion | None = None
 
     @abstractmethod
     def read(self, event: Data) -> list[Event]:
@@ -116,6 +122,21 @@ class StreamReader(Reader):
     def note(self, text: str) -> None:
         """Put a note in the log, ahead of the CLI's next event."""
         self._notes.append(Event("note", text))
+
+    def watch(self, servers: ServerStatus) -> None:
+        """Fail the job, as soon as that is known, if one of its MCP servers does not come up."""
+        if servers.starting:
+            self._servers, self.poll_seconds = servers, self.poll_seconds or 0.2
+
+    def poll(self) -> list[Event]:
+        if not self._servers or self._server_failure:
+            return []
+        went_on = bool(self.input_tokens or self._outcome == Conclusion("ok"))
+        events = [Event("error", reason) for reason in self._servers.check()]
+        late = [f"the MCP server {name} did not answer in time" for name in self._servers.starting if went_on]
+        if reasons := self._servers.never_started or late:
+            self._server_failure, self.hopeless = Conclusion("failed", plain(reasons[0])), True
+        return events
 
     def feed(self, line: str) -> list[Event]:
         notes, self._notes = self._notes, []
@@ -153,8 +174,9 @@ class StreamReader(Reader):
             self._outcome = None
 
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
-        if self._outcome:
-            return self._outcome
+        StreamReader.poll(self)
+        if outcome := self._server_failure or self._outcome:
+            return outcome
         said = [line for line in plain(stderr).split("\n") if line.strip() and not line.startswith("WARNING")]
         ended = "ended" if exit_code is None else f"exit {exit_code}"
         detail = f": {one_line(' '.join(said[-5:]), 400)}" if said else ""
@@ -168,8 +190,9 @@ class SelfPricedReader(StreamReader):
         super().__init__(request, subscription)
         self._priced = priced  # the models that the user has priced, so that 0 means free
 
-    def charge_as_reported(self, usage: Usage, cost: float) -> None:
-        self.charge(usage, cost if cost or self._model in self._priced else self._prices.cost(self._model, usage))
+    def charge_as_reported(self, usage: Usage, cost: float, model: str = "") -> None:
+        model = model or self._model
+        self.charge(usage, cost if cost or model in self._priced else self._prices.cost(model, usage))
 
 
 def diagnose(message: str, status: int = 0) -> Conclusion:
@@ -224,3 +247,22 @@ class FileTail:
                 if piece.endswith(b"\n"):
                     line, self._start = self._start, b""
                     yield line
+
+
+class FileTails:
+    """Follows the files below a folder that match a glob, but not what they hold already: earlier jobs wrote that."""
+
+    def __init__(self, folder: Path, pattern: str) -> None:
+        self._folder, self._pattern = folder, pattern
+        self._tails = {path: FileTail(path, size) for path, size in self._sizes()}
+
+    def lines(self) -> Iterator[tuple[Path, bytes]]:
+        """Yield the lines completed since the last call, each with its file."""
+        for path, _ in list(self._sizes()):
+            for line in self._tails.setdefault(path, FileTail(path)).lines():
+                yield path, line
+
+    def _sizes(self) -> Iterator[tuple[Path, int]]:
+        with contextlib.suppress(OSError):
+            for path in itertools.islice(self._folder.glob(self._pattern), MOST_FILES):
+                yield path, path.lstat().st_size

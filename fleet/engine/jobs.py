@@ -11,6 +11,7 @@ from fleet.engine.rights import RightsPolicy
 from fleet.engine.slots import Reservation
 from fleet.engine.workspace import Workspace
 from fleet.runner.job import Job, JobFolder
+from fleet.sandbox.rights import Mount
 from fleet.spec.items import ITEM_VARIABLE, item_variables, text_of
 from fleet.spec.plan import Plan
 
@@ -34,9 +35,12 @@ class JobWriter:
             ownership.list_before(self._layout, folder, self.user_folders(request))
         settings = request.worker or self._plan
         access, earlier = request.access_in(self._plan), request.continues
+        asked, place = self._agent_request(request, reservation), self._workspace.prepare(request, folder)
+        skills = [Mount(skill.folder, skill.folder) for skill in asked.skills]
+        rights = self._policy.rights(request, access, folder, place)
         job = Job(
-            request=self._agent_request(request, reservation),
-            rights=self._policy.rights(request, access, folder, self._workspace.prepare(request, folder)),
+            request=asked,
+            rights=rights._replace(mounts=(*rights.mounts, *skills)),
             sandbox=self._workspace.sandbox,
             env=job_variables(self._plan, request, reservation.slot),
             pass_env=access.pass_env,
@@ -55,8 +59,7 @@ class JobWriter:
             return Request("command", command=request.command or ())
         earlier = request.continues and request.continues.end
         resume = Resume(earlier.session, request.conversation_cost) if earlier and earlier.session else None
-        instructions = self._workspace.instructions(request.agent, reviews=not request.edits)
-        return request.agent.request._replace(cap=reservation.cap, instructions=instructions, resume=resume)
+        return self._workspace.agent_request(request.agent)._replace(cap=reservation.cap, resume=resume)
 
 
 def job_variables(plan: Plan, request: JobRequest, slot: int) -> dict[str, str]:

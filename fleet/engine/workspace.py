@@ -2,17 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.agents.provider import Request
 from fleet.base.errors import FleetError
-from fleet.base.files import read_text, write_atomic
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.engine.events import Ended, Pins
+from fleet.engine.guidance import Guidance
+from fleet.engine.guidance.files import CommittedFiles, PresentFiles
 from fleet.engine.request import JobRequest
 from fleet.engine.state import INTERRUPTED, Step
 from fleet.repo.checkouts import Checkout, Checkouts, UnsafeWork
@@ -22,14 +23,10 @@ from fleet.repo.paths import Paths
 from fleet.repo.refs import Refs
 from fleet.repo.remote import RemoteCheckouts
 from fleet.repo.repository import Repository
-from fleet.repo.worktrees import require_supported
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount
 from fleet.spec.plan import Plan, Worker
-
-_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
-_INSTRUCTIONS_LIMIT = 200_000
 
 
 class JobPlace(NamedTuple):
@@ -58,15 +55,15 @@ class Workspace:
         return None
 
     def load_instructions(self) -> None:
-        """Read AGENTS.md and its like, before any job of this launch can edit them."""
-        self._instructions = self._read_instructions(self._read_present)
-        self._original_instructions = self._read_original_instructions()
+        """Read the instructions, skills and subagents, before any job of this launch can edit them."""
+        workers = self.plan.workers.values()
+        present = PresentFiles(self.plan.workspace, self._layout.entries, self.plan.repository and self.git_dir)
+        self._for_builders = Guidance(self.plan, workers).read(present)
+        self._for_reviewers = self._read_original(Guidance(self.plan, filter(self._reviews, workers)), present)
 
-    def instructions(self, worker: Worker, *, reviews: bool) -> str:
-        """Return the repository's instructions for an agent. A reviewer gets a copy that no builder has edited."""
-        if worker.hide_repo:
-            return ""
-        return self._original_instructions if reviews or worker.type == "reviewer" else self._instructions
+    def agent_request(self, worker: Worker) -> Request:
+        """Return a worker's request, with the repository's instructions. No builder has edited a reviewer's."""
+        return (self._for_reviewers if self._reviews(worker) else self._for_builders).fill(worker.request, worker)
 
     def pin(self, request: JobRequest, slot: int) -> Pins:
         """Return the request's pins, with all that is needed to find its files again after a crash."""
@@ -90,20 +87,12 @@ class Workspace:
     def discard(self, step: Step) -> None:
         """Remove a collected job's checkout."""
 
-    def _read_instructions(self, read: Callable[[Path], str | None]) -> str:
-        folders = dict.fromkeys((self.plan.workspace, self.plan.workdir))
-        found = (read(folder / name) for folder in folders for name in _INSTRUCTION_FILES)
-        return "\n\n".join(dict.fromkeys(filter(None, found)))
+    def _reviews(self, worker: Worker) -> bool:
+        return worker.type == "reviewer" or worker.role in ("reviewer", "judge") or worker.id in self.plan.reviewers
 
-    def _read_present(self, path: Path) -> str | None:
-        return read_text(path, _INSTRUCTIONS_LIMIT)
-
-    def _read_original_instructions(self) -> str:
-        """Return those of the run's first launch."""
-        first = self._layout.run / "instructions.md"
-        if not first.exists():
-            write_atomic(first, self._instructions)
-        return first.read_text(encoding="utf-8")
+    def _read_original(self, guidance: Guidance, present: PresentFiles) -> Guidance:
+        """Return the guidance as it was before any builder ran: with no commit to go by, at the run's first launch."""
+        return guidance.keep_first(present)
 
 
 class GitWorkspace(Workspace):
@@ -126,10 +115,14 @@ class GitWorkspace(Workspace):
         self.refs.claim([plan.result_branch, *(w.branch for w in plan.rows if w.branch and not w.is_template)])
         self.repository.held_refs = self.refs.held  # only now, for the name might have been another fleet's
         if not pinned:
-            self.refs.pin_base(self.base)
+            self.refs.pin_base(self.base, plan.base)
         self.refs.worktrees.ours()  # in a copied project, they would lead the user's git to the original
 
     def watch_for_secrets(self, job: Job, request: JobRequest, folder: JobFolder) -> Job:
+        if request.pins.saves_cache and (own := self.plan.setup_access.pass_env):  # other jobs get the cache
+            shared = tuple(name for name in job.pass_env if name not in own)
+            checkout = self._checkout(folder, request.pins)
+            return job._replace(watch=str(checkout.path), redact_watched=True, committed_env=shared)
         if not (request.agent and request.writes_workspace):
             return job
         in_checkout = bool(request.pins.commit)
@@ -153,7 +146,8 @@ class GitWorkspace(Workspace):
         earlier = (each.commit for each in reversed(series) if each.checks and each.pins.parent == parent)
         commit = next((each for each in (parent, *earlier) if each and self.repository.tree(each) == tree), None)
         if not commit:
-            text = attempt_message(step.worker, worker, checkouts.messages(checkout), folder.final_message())
+            begun = [each.body for each in self.repository.log([checkout.commit], [parent])]  # a revision's footers
+            text = attempt_message(step.worker, worker, checkouts.messages(checkout), folder.final_message(), begun)
             commit = self.repository.commit(tree, [parent], text, int(step.started_at))
             self.refs.archive(step.key, commit)
         return Ended(step.key, commit, end)
@@ -191,12 +185,11 @@ class GitWorkspace(Workspace):
         path = self._layout.worktrees / pins.worktree if pins.worktree else folder.path / "checkout"
         return Checkout(path, folder.path, pins.commit, pins.writable, worktree=bool(pins.worktree))
 
-    def _read_committed(self, path: Path) -> str | None:
-        content = self.repository.read(self.base, str(path.relative_to(self.repository.top)))
-        return content[:_INSTRUCTIONS_LIMIT].decode(errors="replace") if content else None
+    def _read_original(self, guidance: Guidance, present: PresentFiles) -> Guidance:
+        return guidance.read(self._base_files())
 
-    def _read_original_instructions(self) -> str:
-        return self._read_instructions(self._read_committed)
+    def _base_files(self) -> CommittedFiles:
+        return CommittedFiles(self.repository, self.base, self._layout.entries)
 
 
 class WorktreeWorkspace(GitWorkspace):
@@ -207,7 +200,8 @@ class WorktreeWorkspace(GitWorkspace):
         return self.base
 
     def load_instructions(self) -> None:
-        self._instructions = self._original_instructions = self._read_original_instructions()
+        self._for_builders = Guidance(self.plan, self.plan.workers.values()).read(self._base_files())
+        self._for_reviewers = self._for_builders
 
     def pin(self, request: JobRequest, slot: int) -> Pins:
         pins, agent = request.pins, request.agent
@@ -232,7 +226,6 @@ class WorktreeWorkspace(GitWorkspace):
             if plan.base:
                 raise FleetError(f"`base` is {plan.base!r}, which is no commit in {top}.")
             raise FleetError(f"{top} has no commit for workers to start from. Commit your files.")
-        require_supported(self.repository.git, base)
         entries = Paths.below(top, self._layout.entries)
         for worker in plan.workers.values():
             if glob := next((glob for glob in worker.target_files if glob in entries), None):

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fleet.agents.provider import Cause, McpServer, Request, Resume
+from fleet.agents.provider import Cause, GivenSkill, McpServer, NestedInstructions, Request, Resume, Subagent
 from fleet.base import disk, locks
 from fleet.base.files import after_move, read_text, remove, write_atomic
 from fleet.runner.services import Service
@@ -113,6 +113,9 @@ class JobFolder:
         rights["mounts"] = [Mount(**mount) for mount in rights["mounts"]]
         rights["network"] = Network(**_with_tuples(rights["network"]))
         request["mcp"] = [McpServer(**_with_tuples(server)) for server in request.get("mcp", ())]
+        request["subagent_definitions"] = [Subagent(**each) for each in request.get("subagent_definitions", ())]
+        request["nested_instructions"] = [NestedInstructions(**each) for each in request.get("nested_instructions", ())]
+        request["skills"] = [GivenSkill(**each) for each in request.get("skills", ())]
         job["services"] = [Service(**_with_tuples(service)) for service in job.get("services", ())]
         job.update(request=Request(**_with_tuples(request)), rights=Rights(**_with_tuples(rights)))
         return Job(**_with_tuples(job)).moved_to(self.path.absolute())

@@ -49,14 +49,14 @@ class Bench:
         files = (path for path in self.home.rglob("*") if path.is_file() and not path.is_symlink())
         return "\n".join(path.read_text(errors="replace") for path in files)
 
-    def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, hosts=(), **keys):
-        """With `sandboxed=False` it runs as under --no-sandbox. It reaches its model, and `hosts`."""
+    def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, hosts=(), ports=(), **keys):
+        """With `sandboxed=False` it runs as under --no-sandbox. It reaches its model, `hosts` and `ports`."""
         require_offline()
         job = self._job(name, type, **keys)
         launch, reader, _ = prepare(job, self._folder, self.environ)
         rights = job.rights._replace(
             mounts=(*(Mount(path, path) for path in launch.read), *job.rights.mounts),
-            network=Network(hosts=hosts, endpoints=launch.endpoints),
+            network=Network(hosts=hosts, ports=ports, endpoints=launch.endpoints),
         )
         env = {"WORKER_OUTPUT_DIR": str(self.output), **(env or {}), **launch.env}
         self._folder.prompt.write_text(prompt)
@@ -90,6 +90,7 @@ class Bench:
         request = Request(name, kind.tools, **keys)
         assert provider(name).refusal(request) is None
         writable = {self.inputs: False, self.work: kind.writes_workspace, self.output: kind.writes_output}
+        writable |= {skill.folder: False for skill in request.skills}
         mounts = tuple(Mount(str(path), str(path), may) for path, may in writable.items())
         rights = Rights(str(self.work), str(self.home), str(self._folder.tmp), mounts)
         return Job(request, rights, "bwrap" if sandboxed else "none", {}, (), None, None)

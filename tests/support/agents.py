@@ -11,6 +11,7 @@ cap, a turn limit or a kill, end the script with `hang()`.
 
 import base64
 import json
+import re
 import socket
 from typing import ClassVar
 
@@ -59,8 +60,16 @@ class Agent:
         """The step, with as many output tokens as cost that much."""
         return step._replace(usage=Usage(input=0, output=round(dollars * 1e6 / self.rates[1])))
 
+    def open_skill(self, name, folder):
+        """Load a skill, as the CLI tells its model to."""
+        return self.read(f"{folder}/SKILL.md")
+
     def say(self, text):
         return Step(text)
+
+    def report(self, text):
+        """A subagent's last response."""
+        return self.say(text)
 
     def bad_key(self):
         return Step(status=401)
@@ -73,7 +82,7 @@ class Agent:
         return lambda request: step if "You were interrupted" in request.text else self.rate_limit()
 
 
-def _call(name, namespace=None, **arguments):
+def _call(name, namespace=None, /, **arguments):
     return Step(tools=[Call(name, arguments, namespace)])
 
 
@@ -108,6 +117,15 @@ class Claude(Agent):
         """A new file: claude replaces one only after reading it."""
         return _call("Write", file_path=str(path), content=content)
 
+    def use(self, server, tool):
+        return _call(f"mcp__{server}__{tool}")
+
+    def open_skill(self, name, folder):
+        return _call("Skill", skill=name)
+
+    def delegate(self, name, task):
+        return [_call("Agent", subagent_type=name, description="A part", prompt=task)]
+
 
 class Codex(Agent):
     """`read` and `write` are for the types without a shell."""
@@ -133,6 +151,15 @@ class Codex(Agent):
 
     def write(self, path, content):
         return _call("write_file", "mcp__fleet", path=str(path), content=content)
+
+    def use(self, server, tool):
+        return _call(tool, f"mcp__{server.replace('-', '_')}")
+
+    def delegate(self, name, task):
+        def wait(request):
+            return _call("wait_agent", "multi_agent_v1", targets=re.findall(r'"agent_id":"(.*?)"', request.text))
+
+        return [_call("spawn_agent", "multi_agent_v1", agent_type=name, message=task), wait]
 
     def patch(self, path, line):
         """Add a file of one line with codex's own tool, in a `write` or `code-run` worker."""
@@ -162,6 +189,9 @@ class Pi(Agent):
 
     def write(self, path, content):
         return _call("write", path=str(path), content=content)
+
+    def use(self, server, tool):
+        return _call(f"mcp__{server.replace('-', '_')}__{tool}")
 
 
 class SlowAgent(Agent):
@@ -200,6 +230,18 @@ class Gemini(SlowAgent):
     def write(self, path, content):
         return _call("write_file", file_path=str(path), content=content)
 
+    def use(self, server, tool):
+        return _call(f"mcp_{server}_{tool}")
+
+    def open_skill(self, name, folder):
+        return Step(tools=[Call("activate_skill", {"name": name})])
+
+    def delegate(self, name, task):
+        return [_call("invoke_agent", agent_name=name, prompt=task)]
+
+    def report(self, text):
+        return _call("complete_task", result=text)
+
 
 class Opencode(SlowAgent):
     """`write` is for the types that cannot edit."""
@@ -232,6 +274,15 @@ class Opencode(SlowAgent):
 
     def write(self, path, content):
         return _call("fleet_write_file", path=str(path), content=content)
+
+    def use(self, server, tool):
+        return _call(f"{server}_{tool}")
+
+    def open_skill(self, name, folder):
+        return Step(tools=[Call("skill", {"name": name})])
+
+    def delegate(self, name, task):
+        return [_call("task", subagent_type=name, description="A part", prompt=task)]
 
 
 AGENTS = {agent.name: agent for agent in (Claude(), Codex(), Pi())}

@@ -1,18 +1,32 @@
 """Claude Code."""
 
+import json
 import re
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, fallback, flags, installed, own_sandbox_works
+from fleet.agents.agent_cli import (
+    NO_OWN_SANDBOX,
+    AgentCli,
+    ToolNames,
+    fallback,
+    flags,
+    installed,
+    own_sandbox_works,
+    write_nested_instructions,
+)
+from fleet.agents.claude import nested_hook
 from fleet.agents.claude.login import ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
 from fleet.agents.home import AgentFolder
+from fleet.agents.mcp import START_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
 ALIAS = re.compile(r"(sonnet|opus|haiku|opusplan|best|default)(?:\[1m\])?", re.IGNORECASE)  # claude prices these
+MOST_HOOKS = 8  # after one tool call; what does not fit into them comes after the next
 QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
@@ -56,7 +70,8 @@ class Claude(AgentCli):
         credentials = ClaudeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="projects" if request.resume else None)
         request = request._replace(model=request.model or "sonnet")
-        tools = self.tools.allowed(request)
+        servers = McpServers(request, site, folder, credentials.variables)
+        tools = self.tools.allowed(request) + ["Skill"] * bool(request.skills) + ["Agent"] * request.subagents
         confine_shell = "Bash" in tools and not site.sandboxed
         has_relay = sys.platform == "darwin" or installed(("socat",), site.environ)  # its sandbox needs socat on Linux
         own_sandbox = confine_shell and has_relay and own_sandbox_works()
@@ -64,7 +79,9 @@ class Claude(AgentCli):
         only_readable = [path for path in site.readable if not any(Path(w).is_relative_to(path) for w in site.writable)]
         settings = {
             **credentials.settings,
-            "disableAllHooks": True,
+            "hooks": _hooks(request, site, folder),  # the only ones, since no other settings are loaded
+            "disableBundledSkills": True,
+            "disableSkillShellExecution": True,
             "permissions": _permissions(request, tools, site, folder),
             "sandbox": {
                 "enabled": own_sandbox,
@@ -75,7 +92,15 @@ class Claude(AgentCli):
             },
         }
         argv = ["claude", "-p", "--output-format=stream-json", "--verbose", "--include-partial-messages"]
-        argv += ["--setting-sources=", "--strict-mcp-config", "--disable-slash-commands"]
+        argv += ["--setting-sources=", "--strict-mcp-config", *_skills(request, folder)]
+        if request.mcp:
+            entries = {
+                name: {"command": command[0], "args": command[1:], "alwaysLoad": True}  # so that claude waits for it
+                for name, command in servers.commands.items()
+            }
+            argv += ["--mcp-config", folder.write("servers.json", {"mcpServers": entries})]
+        if request.subagent_definitions:
+            argv += ["--agents", folder.write("agents.json", _subagents(request))]
         argv += ["--settings", folder.write("fleet.json", settings), f"--tools={','.join(tools)}"]
         if site.sandboxed:  # any other mode refuses ordinary work, such as a change to .husky/ or .vscode/
             argv += ["--permission-mode=bypassPermissions"]
@@ -83,7 +108,9 @@ class Claude(AgentCli):
             argv += ["--permission-mode=dontAsk", "--restricted"]
         argv += [f"--add-dir={path}" for path in dict.fromkeys((*site.readable, *site.writable))]
         if request.instructions:
-            argv += ["--append-system-prompt-file", folder.write("instructions.md", request.instructions)]
+            path = folder.write("instructions.md", request.instructions)
+            argv += ["--append-system-prompt-file", path]
+            argv += ["--append-subagent-system-prompt-file", path] if request.subagents else []
         chosen = {
             "model": request.model,
             "fallback-model": fallback(request),
@@ -98,10 +125,49 @@ class Claude(AgentCli):
             "CLAUDE_CONFIG_DIR": str(folder.inside),
             "CLAUDE_ENV_FILE": folder.write("shell.sh", credentials.unset),
         }
-        reader = ClaudeReader(request, credentials.subscription)
+        if request.mcp:
+            env |= dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), str(START_SECONDS * 1000))
+        reader = ClaudeReader(
+            request, credentials.subscription, folder.path / "projects" if request.subagents else None
+        )
+        reader.watch(servers.status)
         if confine_shell and not own_sandbox:
             reader.note(NO_OWN_SANDBOX)
         return credentials.invocation(argv, QUIET | env, folder), reader
+
+
+def _hooks(request: Request, site: Site, folder: AgentFolder) -> dict[str, object]:
+    """Return the hooks that bring a folder's instructions when claude would load them."""
+    if not request.nested_instructions:
+        return {}
+    command = [sys.executable, "-I", "-S", nested_hook.__file__, write_nested_instructions(request, site, folder)]
+    needed = sum(len(each.text) for each in request.nested_instructions) // (nested_hook.LIMIT // 2) + 1
+    # Claude runs equal commands only once.
+    hooks = [{"type": "command", "command": shlex.join([*command, str(n)])} for n in range(min(needed, MOST_HOOKS))]
+    return {
+        "PostToolUse": [{"matcher": "Read|Write|Edit|NotebookEdit|Bash", "hooks": hooks}],
+        "PreCompact": [{"hooks": hooks[:1]}],
+    }
+
+
+def _skills(request: Request, folder: AgentFolder) -> list[str]:
+    """Return the flags for the skills. They come as a plugin, since claude loads none of its settings folders."""
+    if not request.skills:
+        return ["--disable-slash-commands"]
+    folder.write("plugin/.claude-plugin/plugin.json", {"name": "project"})
+    folder.link_skills("plugin/skills", request.skills)
+    return [f"--plugin-dir={folder.inside / 'plugin'}", f"--add-dir={folder.inside / 'plugin/skills'}"]
+
+
+def _subagents(request: Request) -> dict[str, object]:
+    definitions: dict[str, object] = {}
+    for name, description, prompt, options in request.subagent_definitions:
+        fields = json.loads(options)
+        for key in fields.keys() & {"tools", "disallowedTools", "skills"}:  # a file may list them in one text
+            if isinstance(fields[key], str):
+                fields[key] = re.findall(r"[^\s,(]+(?:\(.*?\))?", fields[key])
+        definitions[name] = {**fields, "description": description, "prompt": prompt}
+    return definitions
 
 
 def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFolder) -> dict[str, list[str]]:
@@ -110,7 +176,9 @@ def _permissions(request: Request, tools: list[str], site: Site, folder: AgentFo
     # Otherwise --restricted refuses /proc. Claude's sandbox would make this rule a mount for each process on the
     # machine, and fail the command whenever one of those had ended meanwhile.
     deny += ["Read(//proc/**/environ)"] if site.sandboxed else []
-    allow = [name for name in tools if name in ("Bash", "WebFetch", "WebSearch")]
+    allow = [name for name in tools if name in ("Bash", "WebFetch", "WebSearch", "Skill", "Agent")]
+    allow += [f"mcp__{server.name}" for server in request.mcp]
+    deny += ["Agent(isolation:*)"] if request.subagents else []  # a worktree of its own, or a machine in the cloud
     allow += [f"Edit({_pattern(path)}{below})" for path in site.writable for below in ("", "/**")]
     return {"allow": allow, "deny": deny}
 

@@ -2,18 +2,23 @@
 
 import re
 import time
+from pathlib import Path
 
 from fleet.agents.agent_cli import fallback
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, StreamReader, diagnose, tool_call, tool_result
+from fleet.agents.stream import Data, FileTails, StreamReader, diagnose, tool_call, tool_result
 
 
 class ClaudeReader(StreamReader):
     """Prices each response as it streams, and corrects the total by claude's own at the end."""
 
-    def __init__(self, request: Request, subscription: bool = False) -> None:
+    def __init__(self, request: Request, subscription: bool = False, projects: Path | None = None) -> None:
+        """`projects` holds the subagents' transcripts, if there can be any. The stream lacks their output tokens."""
         super().__init__(request, subscription)
+        self._transcripts = projects and FileTails(projects, "*/*/subagents/*.jsonl")
+        self._delegated: dict[str, Usage] = {}  # each of their responses, as charged so far
+        self.poll_seconds = 0.2 if projects else None
         self._prices = Prices(earlier_releases)
         self._usage = Usage()  # of the latest response, as charged so far
         self._response = ""  # that response's id
@@ -35,8 +40,11 @@ class ClaudeReader(StreamReader):
             case "rate_limit_event", _:
                 limit = event["rate_limit_info"]
                 self._resets_at = limit["resetsAt"].number if limit["status"].text == "rejected" else None
-            case "stream_event", _:
+            case "stream_event", _ if not event["parent_tool_use_id"]:
                 self._stream(event["event"])
+            case "assistant", _ if event["parent_tool_use_id"]:
+                calls = (block for block in event["message"]["content"].items if block["type"].text == "tool_use")
+                return [tool_call(block["name"].text, block["input"]) for block in calls]
             case "assistant", _ if event["message"]["model"].text != "<synthetic>":
                 self.session = event["session_id"].text or self.session
                 return self._assistant(event["message"])
@@ -46,6 +54,15 @@ class ClaudeReader(StreamReader):
             case "result", _:
                 return self._result(event)
         return []
+
+    def poll(self) -> list[Event]:
+        for _, line in self._transcripts.lines() if self._transcripts else ():
+            message = Data.parse(line)["message"]
+            id, model = message["id"].text, message["model"].text
+            if message["usage"] and model != "<synthetic>":
+                self._delegated[id] = self._charge_more(model, self._delegated.get(id, Usage()), message["usage"])
+                self.turns += bool(message["stop_reason"])
+        return super().poll()
 
     def _stream(self, event: Data) -> None:
         if event["type"].text == "message_start":
@@ -62,15 +79,18 @@ class ClaudeReader(StreamReader):
         self._meter(message["usage"])
 
     def _meter(self, usage: Data) -> None:
-        """Charge for what is new in a response's usage. Each report replaces the last, and may omit fields."""
-        before = self._usage
+        self._usage = self._charge_more(self._model, self._usage, usage)
+
+    def _charge_more(self, model: str, before: Usage, usage: Data) -> Usage:
+        """Charge for what is new in a response's usage, and return all of it. A report may omit fields."""
         hour = max(usage["cache_creation"]["ephemeral_1h_input_tokens"].count, before.cache_write_1h)
         written = max(usage["cache_creation_input_tokens"].count - hour, 0)
         reported = (usage[f"{kind}_tokens"].count for kind in ("input", "output", "cache_read_input"))
-        self._usage = Usage(*map(max, before, (*reported, written, hour)))
-        old, new = (self._prices.cost(self._model, tokens) for tokens in (before, self._usage))
-        more = Usage(*(now - then for now, then in zip(self._usage, before, strict=True)))
+        total = Usage(*map(max, before, (*reported, written, hour)))
+        old, new = (self._prices.cost(model, tokens) for tokens in (before, total))
+        more = Usage(*(now - then for now, then in zip(total, before, strict=True)))
         self.charge(more, None if old is None or new is None else new - old)
+        return total
 
     def _count_turn(self) -> None:
         if self._turn_in != self._response:
@@ -108,6 +128,8 @@ class ClaudeReader(StreamReader):
 
     def _result(self, event: Data) -> list[Event]:
         self.finished = True
+        self.poll()
+        self._transcripts = None  # claude's own total covers whatever they have yet to show
         self._settle(event)
         subtype, said = event["subtype"].text, event["result"].text
         answered = event["stop_reason"].text == "end_turn" and self._said_in == self._response != ""

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, own_sandbox_works, serve_tools
 from fleet.agents.codex.login import CodexCredentials
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.home import AgentFolder
+from fleet.agents.mcp import CALL_SECONDS, START_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 PATCHING = {"write_file", "edit_file", "apply_patch"}  # apply_patch both creates and changes files
@@ -16,7 +17,12 @@ FEATURES_OFF = (
     *("browser_use", "computer_use", "unbounded_connection_retries"),
     "shell_snapshot",  # it would save the environment, key included
 )
+SKILLS = (
+    "You have these skills. When the task names one, or fits its description, first read its SKILL.md and follow it. "
+    "Paths in that file start from its folder."
+)
 NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE")
+SANDBOX_VARIABLES = ("ALL_PROXY", "all_proxy", "NODE_USE_ENV_PROXY", "JAVA_TOOL_OPTIONS", "RUSTUP_HOME", "PYENV_ROOT")
 
 
 class Codex(AgentCli):
@@ -54,10 +60,11 @@ class Codex(AgentCli):
         mode = _sandbox_mode(tools, site)
         folders = [path for path in site.writable if not os.path.isfile(path)]  # a file stops codex's sandbox
         chosen = {"model": request.model, "model_reasoning_effort": request.reasoning_effort}
+        instructions = "\n\n".join(filter(None, (_guidance(tools), request.instructions, _skills(request))))
         config = {
             **credentials.config,
             **{key: value for key, value in chosen.items() if value},
-            "developer_instructions": "\n\n".join(filter(None, (_guidance(tools), request.instructions))),
+            "developer_instructions": instructions,
             "approval_policy": "never",
             "sandbox_mode": mode,
             "sandbox_workspace_write": {"writable_roots": folders, "exclude_slash_tmp": True},
@@ -70,20 +77,29 @@ class Codex(AgentCli):
             "cli_auth_credentials_store": "file",
             "check_for_update_on_startup": False,
             "analytics": {"enabled": False},
-            "agents": {"enabled": False},
+            "agents": {"enabled": request.subagents},
             "skills": {"include_instructions": False, "bundled": {"enabled": False}},
             "tools": {"experimental_request_user_input": {"enabled": False}},
             "features": dict.fromkeys(FEATURES_OFF, False) | {"shell_tool": shell, "view_image": "view_image" in tools},
         }
+        servers = McpServers(request, site, folder, credentials.variables)
+        passed = [*NETWORK, *SANDBOX_VARIABLES, *site.variables, *site.environ]  # of which the job has only some
+        passed = [name for name in passed if name not in credentials.variables]
+        entries = {name: _server(command, passed) for name, command in servers.commands.items()}
         if not shell:
-            config["mcp_servers"] = {"fleet": _tool_server(serve_tools(tools, site, folder))}
+            entries["fleet"] = _server(serve_tools(tools, site, folder), NETWORK)
+        config["mcp_servers"] = entries
+        for n, (name, description, prompt, options) in enumerate(request.subagent_definitions):
+            own = {"name": name, "description": description, "developer_instructions": f"{instructions}\n\n{prompt}"}
+            folder.write(f"agents/{n}.toml", _toml_file(json.loads(options) | own))
         # The user's provider entry may hold a key.
-        folder.write("config.toml", "".join(f"{key} = {_toml(config[key])}\n" for key in config), login=True)
+        folder.write("config.toml", _toml_file(config), login=True)
         if credentials.tokens:
             folder.write("auth.json", credentials.tokens, login=True)
         argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
         argv += ["resume", "--", request.resume.session, "-"] if request.resume else ["-"]
         reader = CodexReader(request, folder.path / "sessions", credentials.subscription)
+        reader.watch(servers.status)
         if mode == "danger-full-access" and not site.sandboxed:
             reader.note(NO_OWN_SANDBOX)
         return credentials.invocation(argv, {"CODEX_HOME": str(folder.inside)}, folder), reader
@@ -108,16 +124,29 @@ def _guidance(tools: list[str]) -> str:
     return f"You have no shell. Work on files with the tools of the `fleet` MCP server.{refused}"
 
 
-def _tool_server(command: list[str]) -> dict[str, object]:
+def _skills(request: Request) -> str:
+    """Return the list of skills. Codex's own would hold the working tree's too, and has no setting against that."""
+    if not request.skills:
+        return ""
+    lines = [f"- {os.path.basename(path)}: {about} (file: {path}/SKILL.md)" for path, about in request.skills]
+    return "\n".join([SKILLS, *lines])
+
+
+def _server(command: list[str], variables: Iterable[str]) -> dict[str, object]:
     return {
         "command": command[0],
         "args": command[1:],
-        "env_vars": NETWORK,
+        "env_vars": sorted(set(variables)),  # codex passes on hardly any by itself
         "required": True,
-        "startup_timeout_sec": 120,
+        "startup_timeout_sec": START_SECONDS,
+        "tool_timeout_sec": CALL_SECONDS,
         "default_tools_approval_mode": "approve",
         "omit_tools_from": ["deferred", "code_mode"],  # offer them directly, to every model
     }
+
+
+def _toml_file(table: Mapping[str, object]) -> str:
+    return "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
 
 
 def _toml(value: object) -> str:

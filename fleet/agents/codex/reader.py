@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, FileTail, StreamReader, diagnose, tool_call, tool_result
+from fleet.agents.stream import Data, FileTails, StreamReader, diagnose, tool_call, tool_result
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 THREAD = re.compile("[0-9a-f-]{36}")  # given anything else to resume, codex starts afresh
@@ -17,16 +17,16 @@ CALL = b'_call"'  # how the type of every kind of tool call ends
 
 
 class CodexReader(StreamReader):
-    """Takes events from stdout, and usage and turns from the rollout below `sessions`."""
+    """Takes events from stdout, and usage and turns from the rollouts below `sessions`: one for each agent."""
 
     poll_seconds = 0.2
 
     def __init__(self, request: Request, sessions: Path, subscription: bool = False) -> None:
         super().__init__(request, subscription)
-        self._sessions = sessions
-        rollout = _find_rollout(sessions)
-        self._tail = FileTail(rollout, rollout.lstat().st_size) if rollout else None  # earlier jobs have been counted
-        self._called = False  # the response under way has asked for a tool
+        self._rollouts = FileTails(sessions, "*/*/*/rollout-*.jsonl")
+        self._models: dict[Path, str] = {}
+        self._subagents: set[Path] = set()
+        self._calling: set[Path] = set()  # those in which the response under way has asked for a tool
 
     def read(self, event: Data) -> list[Event]:
         match event["type"].text:
@@ -70,31 +70,25 @@ class CodexReader(StreamReader):
         return []
 
     def poll(self) -> list[Event]:
-        if not self._tail and (rollout := _find_rollout(self._sessions)):
-            self._tail = FileTail(rollout)
-        for record in map(_parse_record, self._tail.lines() if self._tail else ()):
+        for rollout, line in self._rollouts.lines():
+            record = _parse_record(line)
             payload = record["payload"]
             match record["type"].text:
+                case "session_meta" if payload["parent_thread_id"]:
+                    self._subagents.add(rollout)
                 case "turn_context":
-                    self._model = payload["model"].text
-                    self._prices.rates(self._model)
+                    self._models[rollout] = payload["model"].text
+                    self._prices.rates(payload["model"].text)
                 case "response_item" if payload["type"].text in CALLS:
-                    self._called = True
+                    self._calling.add(rollout)
                 case "token_usage_record":
-                    usage = _usage(payload["usage"])
-                    self.charge(usage, self._prices.cost(payload["model"].text or self._model, usage))
-                    self.turns += self._called
-                    self._called = False
+                    usage, model = _usage(payload["usage"]), payload["model"].text or self._models.get(rollout, "")
+                    self.charge(usage, self._prices.cost(model, usage))
+                    self.turns += rollout in self._calling or rollout in self._subagents
+                    self._calling.discard(rollout)
         if self.input_tokens or self._request.resume:
             self.session = self._id
-        return []
-
-
-def _find_rollout(sessions: Path) -> Path | None:
-    try:
-        return next(sessions.glob("*/*/*/rollout-*.jsonl"), None)
-    except OSError:
-        return None
+        return super().poll()
 
 
 def _parse_record(line: bytes) -> Data:
@@ -111,6 +105,8 @@ def _started(item: Data) -> list[Event]:
             return [tool_call("shell", Data(wrapped[2]) if wrapped else item["command"])]
         case "mcp_tool_call":
             return [tool_call(item["tool"].text, item["arguments"])]
+        case "collab_tool_call":
+            return [tool_call(item["tool"].text, item["prompt"])]
         case "file_change":
             return [tool_call("apply_patch", Data(", ".join(c["path"].text for c in item["changes"].items)))]
     return []

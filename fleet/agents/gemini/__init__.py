@@ -1,15 +1,17 @@
 """Google's Gemini CLI."""
 
+import json
 import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, flags, serve_tools
+from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, flags, serve_tools, write_nested_instructions
 from fleet.agents.credentials import CERTIFICATES
 from fleet.agents.gemini.login import GeminiCredentials
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.home import AgentFolder
+from fleet.agents.mcp import CALL_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 # For each reasoning effort: the thinking level of Gemini 3 and later, and the thinking budget of Gemini 2.5.
@@ -48,20 +50,32 @@ class Gemini(AgentCli):
         folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
         tools = self.tools.allowed(request)
         shell = "run_shell_command" in tools
-        settings = _settings(tools, site, folder) | _thinking(request.reasoning_effort)
+        settings = _settings(request, tools, site, folder) | _thinking(request.reasoning_effort)
         # `useExternal` skips a check of the login that would load the repository's .env files.
         settings["security"] = {"auth": {"selectedType": credentials.method, "useExternal": True}}
         program, *args = serve_tools({"fetch_url"} & {*tools}, site, folder)
+        servers = McpServers(request, site, folder, [*credentials.variables, "BASH_ENV"])
+        entries = {
+            name: {"command": command[0], "args": command[1:], "trust": True, "timeout": CALL_SECONDS * 1000}
+            for name, command in servers.commands.items()
+        }
+        settings["mcpServers"] = entries
         if "fetch_url" in tools:
             certificates = {name: credentials.env[name] for name in CERTIFICATES if name in credentials.env}
-            settings["mcpServers"] = {"fleet": {"command": program, "args": args, "env": certificates, "trust": True}}
+            entries["fleet"] = {"command": program, "args": args, "env": certificates, "trust": True}
         if not site.sandboxed and not shell:
             guard = shlex.join(["node", str(HERE / "guard.mjs"), args[-1]])
             hook = {"matcher": "write_file|replace", "hooks": [{"type": "command", "command": guard}]}
             settings["hooks"] = {"BeforeTool": [hook]}
         folder.write(".gemini/settings.json", settings)
         if request.instructions:
-            folder.write(".gemini/GEMINI.md", request.instructions)
+            folder.write(".gemini/GEMINI.md", _without_imports(request.instructions))
+        nested = tuple(each._replace(text=_without_imports(each.text)) for each in request.nested_instructions)
+        write_nested_instructions(request._replace(nested_instructions=nested), site, folder)
+        folder.link_skills(".gemini/skills", request.skills)
+        for n, (name, description, prompt, options) in enumerate(request.subagent_definitions):
+            fields = json.loads(options) | {"name": name, "description": description}
+            folder.write(f".gemini/agents/{n}.md", f"---\n{json.dumps(fields)}\n---\n{prompt}")
         # In a folder that it does not trust, gemini refuses git and many other commands. It reads its settings
         # before --skip-trust takes effect, and so ignores the repository's, unless it restarts itself.
         argv = ["gemini", "--output-format=stream-json", "--skip-trust", "--approval-mode=yolo", "--extensions=none"]
@@ -74,13 +88,21 @@ class Gemini(AgentCli):
             "BASH_ENV": folder.write("shell.sh", credentials.unset),
         }
         reader = GeminiReader(request, folder.path / USAGE, credentials.subscription)
+        reader.watch(servers.status)
         if shell and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder), reader
 
 
-def _settings(tools: list[str], site: Site, folder: AgentFolder) -> dict[str, object]:
+def _without_imports(text: str) -> str:
+    """Escape each `@path` outside code. Fleet has made the imports, and gemini would take them from elsewhere."""
+    return re.sub(r"(`+).*?\1|(?<!\S)@(?=[./A-Za-z])", lambda found: found[0] if found[1] else "\\@", text, flags=re.S)
+
+
+def _settings(request: Request, tools: list[str], site: Site, folder: AgentFolder) -> dict[str, object]:
     offered = [f"mcp_fleet_{name}" if name == "fetch_url" else name for name in tools]
+    offered += [f"mcp_{server.name}_*" for server in request.mcp]
+    offered += ["activate_skill"] * bool(request.skills) + ["invoke_agent", "complete_task"] * request.subagents
     return {
         "tools": {"core": offered, "shell": {"enableInteractiveShell": False}},
         "context": {
@@ -92,8 +114,8 @@ def _settings(tools: list[str], site: Site, folder: AgentFolder) -> dict[str, ob
         },
         "general": {"enableAutoUpdate": False, "topicUpdateNarration": False, "plan": {"enabled": False}},
         "advanced": {"ignoreLocalEnv": True},
-        "experimental": {"enableAgents": False},
-        "skills": {"enabled": False},
+        "experimental": {"enableAgents": request.subagents},
+        "skills": {"enabled": bool(request.skills)},
         "privacy": {"usageStatisticsEnabled": False},
         # Only into this file: it is the one record of every request, side requests and refused ones included.
         "telemetry": {"enabled": True, "target": "local", "outfile": str(folder.inside / USAGE), "logPrompts": False},

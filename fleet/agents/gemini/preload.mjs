@@ -1,6 +1,7 @@
 // Runs in gemini's process before gemini does, for what its settings cannot express.
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
+import { nestedInstructions } from "../nested.mjs";
 
 const home = process.env.GEMINI_CLI_HOME;
 process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/^\S+ ?/, ""); // not in the programs that it starts
@@ -13,10 +14,24 @@ fs.writeFileSync(`${home}/.gemini/settings.json`, JSON.stringify(settings));
 // It loads a trusted folder's GEMINI.md and .gemini/, so the calls with which it looks for them find nothing.
 // Its file tools use other calls, and can still read and change those files.
 const { existsSync } = fs;
-const { access } = fs.promises;
+const { access, readdir, readFile, stat } = fs.promises;
 const foreign = (path, pattern) => pattern.test(path) && !`${path}`.startsWith(`${home}/`);
 fs.existsSync = (path) => !foreign(path, /\/\.gemini\/(settings\.json|\.env)$/) && existsSync(path);
-fs.promises.access = (path, mode) => access(mode === fs.constants.R_OK && foreign(path, /\/GEMINI\.md$/) ? "" : path, mode);
+fs.promises.readdir = (path, options) => readdir(options?.withFileTypes && foreign(path, /\/\.gemini\/agents$/) ? "" : path, options);
+
+// When it looks for a folder's GEMINI.md, it finds the text that fleet has for that folder, for one reading.
+const [instructionsAt, given, found] = [nestedInstructions(`${home}/nested.json`), new Set(), new Map()];
+fs.promises.access = async (path, mode) => {
+  if (mode !== fs.constants.R_OK || !foreign(path, /\/GEMINI\.md$/)) return access(path, mode);
+  const text = instructionsAt(path, given);
+  return text ? void found.set(path, text) : access("");
+};
+fs.promises.readFile = async (path, ...rest) => {
+  const text = found.get(path);
+  return found.delete(path) ? text : readFile(path, ...rest);
+};
+const SKILLS = /\/(\.gemini\/skills|\.agents\/skills|bundle\/builtin)$/;
+fs.promises.stat = (path, ...rest) => stat(found.has(path) || (settings.skills.enabled && foreign(path, SKILLS)) ? "" : path, ...rest);
 syncBuiltinESMExports();
 
 // Interrupted, it erases the conversation back to the prompt, and so all that there would be to resume.

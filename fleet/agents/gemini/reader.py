@@ -25,6 +25,7 @@ class GeminiReader(StreamReader):
         self._calling = False  # the latest event was a tool call
         self._asked = 0  # responses that asked for a tool
         self._paid = 0  # responses whose usage is known, which is up to a second later
+        self._delegated = 0  # the responses of subagents
         self._total = Usage()  # by its own account, at the end
         self._trouble = ""
 
@@ -76,14 +77,17 @@ class GeminiReader(StreamReader):
                     usage = _usage(record)
                     self.charge(usage, self._prices.cost(record["model"].text, usage))
                     self._paid += main
-                case "gemini_cli.api_error" if main and self._outcome != Conclusion("ok"):
+                    self._delegated += record["role"].text == "subagent"
+                case "gemini_cli.api_error" if (
+                    main or record["role"].text == "subagent"
+                ) and self._outcome != Conclusion("ok"):
                     failure = http_error(record["status_code"].count, _message(record["error"].text))
                     if failure.cause != "failed":
                         events += self.fail_early(failure)
-        self.turns = min(self._asked, self._paid)
+        self.turns = min(self._asked, self._paid) + self._delegated
         if self._asked or self._paid or self._request.resume:
             self.session = self._id
-        return events
+        return events + super().poll()
 
     def _records(self) -> Iterator[Data]:
         for line in self._tail.lines():

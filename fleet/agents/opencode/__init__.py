@@ -4,11 +4,21 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents.agent_cli import UNCONFINED_SHELL, SelfPricedCli, ToolNames, flags, installed, serve_tools
+from fleet.agents.agent_cli import (
+    UNCONFINED_SHELL,
+    SelfPricedCli,
+    ToolNames,
+    flags,
+    installed,
+    serve_tools,
+    write_nested_instructions,
+)
 from fleet.agents.home import AgentFolder
+from fleet.agents.mcp import START_SECONDS, McpServers
 from fleet.agents.opencode.login import OpencodeCredentials
 from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.provider import Invocation, Reader, Request, Site
+from fleet.agents.stream import Data
 
 EDITING = {"write", "edit", "apply_patch"}  # opencode has one switch for all three
 SWITCHED_OFF = (
@@ -41,12 +51,22 @@ class Opencode(SelfPricedCli):
         stand_ins = _stand_ins(tools, site.environ)
         server = serve_tools(stand_ins.values(), site, folder)
         allowed = [f"fleet_{stand_ins[name]}" if name in stand_ins else name for name in tools if name != "apply_patch"]
+        allowed += ["skill"] * bool(request.skills) + ["task"] * request.subagents
+        env = {f"XDG_{kind.upper()}_HOME": str(folder.inside / kind) for kind in ("config", "data", "state", "cache")}
+        env["npm_config_offline"] = "true"  # for the plugins that the repository names
+        servers = McpServers(request, site, folder, [*credentials.variables, *env])
+        commands = servers.commands | ({"fleet": server} if stand_ins else {})
+        allowed += [f"{name}_*" for name in servers.commands]
         config = {
             **credentials.config,
             # The last rule that matches wins. The plugin looks after the paths.
             "permission": {"*": "deny", **dict.fromkeys((*allowed, "external_directory", "doom_loop"), "allow")},
             "plugin": [PLUGIN.as_uri()],
-            "mcp": {"fleet": {"type": "local", "command": server, "timeout": 120_000}} if stand_ins else {},
+            "mcp": {
+                name: {"type": "local", "command": command, "timeout": START_SECONDS * 1000}
+                for name, command in commands.items()
+            },
+            "skills": {"paths": [skill.folder for skill in request.skills]},
             "instructions": [folder.write("instructions.md", request.instructions)] if request.instructions else [],
             "share": "disabled",
             **dict.fromkeys(("snapshot", "lsp", "formatter"), False),
@@ -59,18 +79,35 @@ class Opencode(SelfPricedCli):
         argv = ["opencode", "run", "--format=json", "--title=fleet"]  # with no title, it asks the model for one
         argv += flags({"variant": request.reasoning_effort, "session": request.resume and request.resume.session})
         argv += [f"--model={credentials.provider}/{credentials.model}"] if credentials.model else []
-        env = {f"XDG_{kind.upper()}_HOME": str(folder.inside / kind) for kind in ("config", "data", "state", "cache")}
-        env["npm_config_offline"] = "true"  # for the plugins that the repository names
-        env["FLEET_PLUGIN"] = json.dumps(
-            {"paths": server[-1], "shell": "bash" in tools, "unset": [*credentials.hidden, *env, "FLEET_PLUGIN"]}
-        )
+        plugin = {"paths": server[-1], "nested": write_nested_instructions(request, site, folder)}
+        plugin["agents"] = folder.write("agents.json", _subagents(request))
+        unset = [*credentials.hidden, *env, "FLEET_PLUGIN"]
+        env["FLEET_PLUGIN"] = json.dumps({**plugin, "shell": "bash" in tools, "unset": unset})
         env |= {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
         env["OPENCODE_TEST_HOME"] = str(folder.inside)  # or it would load ~/.opencode, where it may be installed
         env["OPENCODE_ENABLE_EXA"] = str(int("websearch" in tools))
         reader = OpencodeReader(request, credentials.priced, credentials.subscription)
+        reader.watch(servers.status)
         if "bash" in tools and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder), reader
+
+
+def _subagents(request: Request) -> dict[str, object]:
+    """Return the definitions, which the plugin adds: in a settings file, opencode would expand `{env:...}`.
+
+    A definition's rules overrule the worker's, so only those that deny are kept.
+    """
+    definitions: dict[str, object] = {}
+    for name, description, prompt, options in request.subagent_definitions:
+        fields = json.loads(options)
+        tools, rules = Data(fields.pop("tools", None)).table, Data(fields.pop("permission", None)).table
+        denied = [tool for tool, value in (tools | rules).items() if value in (False, "deny") and tool != "*"]
+        if EDITING & {*denied}:
+            denied += ["edit", "fleet_write_file", "fleet_edit_file"]
+        own = {"description": description, "prompt": prompt, "permission": dict.fromkeys(denied, "deny")}
+        definitions[name] = fields | own | {"mode": "subagent"}
+    return {name: fields for name, fields in definitions.items() if name != "build"}  # that is the worker itself
 
 
 def _stand_ins(tools: list[str], environ: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Reads `opencode run --format json`, and the events that fleet's plugin prints among its own.
 
-The plugin's (`request`, `usage`, `tool_start`, `retry` and `idle`) can be far ahead of opencode's.
+The plugin's (`request`, `usage`, `tool_start`, `retry`, `idle` and all that tell of subagents) can be far ahead of opencode's.
 """
 
 import time
@@ -22,6 +22,7 @@ class OpencodeReader(SelfPricedReader):
         self._said = ""  # in the response under way
         self._called = False  # that response has asked for a tool
         self._unpaid: deque[Data] = deque(maxlen=100)  # the usage of responses that opencode has yet to report
+        self._delegated: dict[tuple[str, int], Data] = {}  # the same for subagents, by session and response
         self._streaming = False  # the last of those answers the latest request
         self._idle = False  # the plugin has said its last
         self._answered = False  # and so has opencode
@@ -60,10 +61,18 @@ class OpencodeReader(SelfPricedReader):
                 self._streaming = True
             case "step_finish":
                 return self._response(part)
+            case "subagent_usage" if len(self._delegated) < 1000:
+                self._delegated[event["session"].text, event["response"].count] = part
+            case "subagent_step":
+                if seen := next((key for key in self._delegated if key[0] == event["session"].text), None):
+                    del self._delegated[seen]
+                self._meter(part)
+                self.turns += 1
             case "retry":
-                if self._streaming and self._unpaid:  # it broke off, and opencode will never report it
-                    self._meter(self._unpaid.pop())
-                self._streaming = False
+                if self._streaming and not event["subagent"]:
+                    self._streaming = False
+                    if self._unpaid:  # it broke off, and opencode will never report it
+                        self._meter(self._unpaid.pop())
                 failure = http_error(event["status"].count, event["message"].text)
                 if failure.cause == "rate_limit" and (wait := event["wait"].number):
                     failure = failure._replace(retry_at=time.time() + wait)
@@ -81,7 +90,7 @@ class OpencodeReader(SelfPricedReader):
         tokens, cache, cost = part["tokens"], part["tokens"]["cache"], part["cost"].number
         output = tokens["output"].count + tokens["reasoning"].count
         usage = Usage(tokens["input"].count, output, cache["read"].count, cache["write"].count)
-        self.charge_as_reported(usage, cost)
+        self.charge_as_reported(usage, cost, part["model"].text)
 
     def _response(self, part: Data) -> list[Event]:
         if self._unpaid:
@@ -100,4 +109,6 @@ class OpencodeReader(SelfPricedReader):
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
         while self._unpaid:  # stopped during a response or its tools
             self._meter(self._unpaid.popleft())
+        while self._delegated:
+            self._meter(self._delegated.popitem()[1])
         return super().conclude(exit_code, stderr)

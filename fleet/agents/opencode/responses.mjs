@@ -36,6 +36,7 @@ function metered(response, onUsage) {
 // Returns an object whose `refusal` describes the latest response, if that was an HTTP error.
 export function watch(onUsage) {
   const latest = {};
+  let responses = 0;
   const { fetch } = globalThis;
   globalThis.fetch = Object.assign(async (...args) => {
     latest.refusal = undefined;
@@ -43,7 +44,9 @@ export function watch(onUsage) {
     const { ok, status, headers, body } = response;
     if (!ok) latest.refusal = { status, wait: Number(headers.get("retry-after")) };
     const fromModel = ok && body && args[1]?.method === "POST" && headers.get("content-type")?.includes("event-stream");
-    return fromModel ? metered(response, onUsage) : response;
+    if (!fromModel) return response;
+    const [session, number] = [new Headers(args[1].headers).get("x-opencode-session-id"), ++responses];
+    return metered(response, (tokens) => onUsage(tokens, session, number));
   }, fetch);
   return latest;
 }

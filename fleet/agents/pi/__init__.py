@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fleet.agents.agent_cli import UNCONFINED_SHELL, SelfPricedCli, ToolNames, installed, serve_tools
 from fleet.agents.home import AgentFolder
+from fleet.agents.mcp import CALL_SECONDS, START_SECONDS, McpServers
 from fleet.agents.pi.login import PiCredentials
 from fleet.agents.pi.reader import PiReader
 from fleet.agents.provider import Invocation, Reader, Request, Site
@@ -30,6 +31,11 @@ class Pi(SelfPricedCli):
     )
     find_credentials = PiCredentials
 
+    def refusal(self, request: Request) -> str | None:
+        if request.subagents:
+            return "pi has no subagents; set `subagents` to false here, or choose another `provider`"
+        return super().refusal(request)
+
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = PiCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
@@ -40,10 +46,19 @@ class Pi(SelfPricedCli):
         folder.write("settings.json", credentials.settings | own)
         for name, content in credentials.files.items():
             folder.write(name, content, login=True)
-        argv = ["pi", "-p", "--mode", "json", "--offline", "--no-approve", "--no-extensions", "--no-mcp"]
+        argv = ["pi", "-p", "--mode", "json", "--offline", "--no-approve", "--no-extensions"]
         argv += ["--no-skills", "--no-prompt-templates", "--no-themes", "--no-context-files"]
         argv += ["--extension", str(EXTENSION), "--session-dir", str(folder.inside / "sessions")]
-        argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
+        argv += ["--extension", "builtin:mcp"] if request.mcp else ["--no-mcp"]
+        argv += [word for skill in request.skills for word in ("--skill", skill.folder)]
+        servers = McpServers(request, site, folder, credentials.variables)
+        entries = {
+            name: {"command": command[0], "args": command[1:], "exposure": "direct", "timeout": CALL_SECONDS}
+            for name, command in servers.commands.items()
+        }
+        folder.write("mcp.json", {"mcpServers": entries})
+        offered = [*tools, *(f"mcp__{name.replace('-', '_')}__*" for name in entries)]
+        argv += ["--tools", ",".join(offered)] if offered else ["--no-tools"]
         if credentials.model:
             argv += ["--model", f"{credentials.provider}/{credentials.model}".lstrip("/")]
         if effort := request.reasoning_effort:
@@ -55,8 +70,10 @@ class Pi(SelfPricedCli):
         env = {
             "PI_CODING_AGENT_DIR": str(folder.inside),
             "FLEET_TOOLS": json.dumps(serve_tools(tools, site, folder)),
+            "FLEET_SERVERS": json.dumps({"files": servers.status_files, "seconds": START_SECONDS}),
         }
         reader = PiReader(request, credentials.priced, credentials.subscription)
+        reader.watch(servers.status)
         if "bash" in tools and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder), reader

@@ -2,6 +2,7 @@
 import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { refusal } from "../paths.mjs";
 
@@ -32,6 +33,12 @@ export default function (pi) {
     const execute = (_id, input, signal) => call(name, input, signal);
     pi.registerTool({ name, label: name, description, parameters: inputSchema, execute });
   }
+  // Pi waits only ten seconds for its MCP servers, and then goes on without their tools.
+  pi.on("before_agent_start", async () => {
+    const { files, seconds } = JSON.parse(process.env.FLEET_SERVERS);
+    const end = Date.now() + seconds * 1000;
+    while (files.some((file) => !readFileSync(file, "utf8")) && Date.now() < end) await sleep(50);
+  });
   pi.on("tool_call", ({ toolName, input }) => {
     if (!verbs[toolName] || pi.getActiveTools().includes("bash")) return undefined; // a shell reaches further anyway
     const reason = refusal(settings, verbs[toolName], expand(input.path || "."));

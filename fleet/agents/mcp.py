@@ -1,0 +1,33 @@
+"""Setting up a job's MCP servers, in the same way for every CLI."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from fleet.agents.home import AgentFolder
+from fleet.agents.mcp_status import ServerStatus
+from fleet.agents.provider import Request, Site
+
+RELAY = Path(__file__).with_name("mcp_relay.py")
+START_SECONDS = 120  # a server may have to install itself first
+CALL_SECONDS = 3600  # the job's own limits come first
+
+
+class McpServers:
+    """Writes each server's settings for mcp_relay.py. `commands` holds, by name, what the CLI should start."""
+
+    def __init__(self, request: Request, site: Site, folder: AgentFolder, unset: Iterable[str]) -> None:
+        """A server gets the job's variables, but for those in `unset`."""
+        self.commands: dict[str, list[str]] = {}
+        self.status_files: list[str] = []  # as the job sees them
+        watched = {}
+        for n, server in enumerate(request.mcp):
+            status = folder.write(f"mcp-{n}.status", "", login=True)  # a server's last words may quote a secret
+            settings = server._asdict() | {"env": dict(server.env), "unset": [*unset], "status": status}
+            settings["cwd"] = os.path.normpath(os.path.join(site.cwd, request.top))
+            path = folder.write(f"mcp-{n}.json", settings, login=True)
+            self.commands[server.name] = [sys.executable, "-I", "-S", str(RELAY), path]
+            self.status_files.append(status)
+            watched[server.name] = folder.path / f"mcp-{n}.status"
+        self.status = ServerStatus(watched)
