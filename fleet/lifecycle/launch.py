@@ -21,6 +21,7 @@ from fleet.hosts.ray import RayHost
 from fleet.hosts.tmux import TmuxHost
 from fleet.lifecycle.load import extensions_left_off
 from fleet.lifecycle.outline import criteria, outline
+from fleet.repo import lfs
 from fleet.repo.ignored import copy_warnings
 from fleet.repo.paths import Paths
 from fleet.repo.refs import Refs
@@ -151,7 +152,7 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
     roots = {plan.root, *(entry.root for entry in registry.fleets())}  # other fleets may share the repository
     own = [*(path for root in roots for path in Layout(root).entries), *plan.own_files]
     warnings = []
-    if paths := workspace.repository.uncommitted(own):
+    if paths := lfs.less_unchanged(workspace.repository, workspace.repository.uncommitted(own)):
         listed = ", ".join(map(one_line, paths[:10])) + (", …" if len(paths) > 10 else "")
         warnings.append(
             f"Workers start from a commit, so they will not see {count(len(paths), 'uncommitted file')}: {listed}"

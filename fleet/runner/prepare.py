@@ -44,6 +44,7 @@ def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Prepare
         readable=tuple(path for path in seen if path != job.rights.cwd),
         writable=tuple(path for path, writable in seen.items() if writable),
         sandboxed=sandbox.confines,
+        variables=(*job.env, *job.pass_env),
     )
     passed = {name: launcher[name] for name in job.pass_env if name in launcher}
     invocation, reader = cli.start(_with_variables(job.request, {**passed, **job.env}), site)

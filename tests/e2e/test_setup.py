@@ -1,5 +1,7 @@
 """`setup`, `setup_inputs` and `copy`: what lets a fresh worktree run the project's tests."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.fleets import scripted
@@ -92,3 +94,26 @@ def test_a_set_up_that_fails_once_by_chance_leaves_no_branch_out(fleet, top):
     adds = scripted("adds", "echo two > requirements.txt", target_files=["requirements.txt"])
     plan(fleet, top, adds, setup=setup, gate="true").run()
     assert once.exists() and files_of(top, RESULT)["requirements.txt"] == "two"
+
+
+def test_set_ups_own_access_reaches_no_other_job_and_no_commit_of_an_agents_unless_trusted(fleet, top):
+    fleet.env["TOKEN"] = "a-long-and-secret-token"
+    settings = Path(fleet.env["HOME"], ".m2", "settings.xml")
+    write(settings.parent, {settings.name: "private"})
+    with ModelServer() as mirror:
+        mirror.pages["/"] = "from the mirror"
+        code = "import sys, urllib.request as r; r.urlopen(sys.argv[1])"
+        fetch = f"no_proxy= python3 -c '{code}' {mirror.url}/"
+        has_all = f'{fetch} && test "$TOKEN" && grep -q private ~/.m2/settings.xml'
+        saves = 'mkdir -p deps/clone/.git; echo "token=$TOKEN" | tee ~/.npmrc deps/clone/.git/config >/dev/null'
+        setup = {"command": f"{has_all} && {{ {saves}; }}", "allow_hosts": ["127.0.0.1"], "pass_env": ["TOKEN"]}
+        setup["read"] = [str(settings)]
+        has_none = f'! {fetch} 2>/dev/null && test -z "$TOKEN" && test ! -e ~/.m2/settings.xml'
+        work = f"{has_none} && cat ~/.npmrc deps/clone/.git/config && echo two > requirements.txt"
+        worker = scripted("w", work, target_files=["requirements.txt"])
+
+        text = plan(fleet, top, worker, setup=setup, gate=has_none).run(code=1).text
+        assert "lacked setup's read and pass_env; `trust_changes` gives that" in text
+        assert fleet.result("w").split() == ["token=[redacted]"] * 2
+        plan(fleet, top, worker, setup=setup | {"trust_changes": True}, gate=has_none).run()
+    assert files_of(top, RESULT)["requirements.txt"] == "two"
