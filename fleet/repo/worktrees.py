@@ -125,10 +125,6 @@ def in_progress(git_dir: Path) -> dict[str, str]:
     }
 
 
-def require_supported(git: Git, commit: str) -> None:
-    require_recent(git)
-
-
 def require_recent(git: Git) -> None:
     """Refuse a git that is too old for worktrees' merges."""
     version = git("version").text
