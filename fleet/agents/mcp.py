@@ -11,7 +11,7 @@ from fleet.agents.provider import Request, Site
 
 RELAY = Path(__file__).with_name("mcp_relay.py")
 START_SECONDS = 120  # a server may have to install itself first
-CALL_SECONDS = 3600  # the job's own limits come first
+WAIT_SECONDS = 3600  # what a CLI is told, for a start and for a call: the relay's limit and the job's come first
 
 
 class McpServers:
@@ -26,6 +26,7 @@ class McpServers:
             status = folder.write(f"mcp-{n}.status", "", login=True)  # a server's last words may quote a secret
             settings = server._asdict() | {"env": dict(server.env), "unset": [*unset], "status": status}
             settings["cwd"] = os.path.normpath(os.path.join(site.cwd, request.top))
+            settings["start_seconds"] = START_SECONDS
             path = folder.write(f"mcp-{n}.json", settings, login=True)
             self.commands[server.name] = [sys.executable, "-I", "-S", str(RELAY), path]
             self.status_files.append(status)

@@ -60,6 +60,12 @@ class Relay:
             time.sleep(0 if self.ready else PATIENCE)
         os._exit(1)
 
+    def expect_answer(self) -> None:
+        time.sleep(seconds := self.settings["start_seconds"])
+        if not self.ready:
+            self.probed = False
+            self.fail(f"no answer in {seconds} seconds")
+
     def _report(self, status: str) -> None:
         with open(partial := f"{self.settings['status']}.{os.getpid()}", "w", errors="replace") as file:
             file.write(status)
@@ -213,6 +219,7 @@ def _events(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
 def main(path: str) -> None:
     with open(path, "rb") as file:
         relay = Relay(json.load(file))
+    threading.Thread(target=relay.expect_answer, daemon=True).start()
     if relay.settings["transport"] == "stdio":
         run_program(relay)
     else:

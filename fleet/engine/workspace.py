@@ -57,7 +57,8 @@ class Workspace:
     def load_instructions(self) -> None:
         """Read the instructions, skills and subagents, before any job of this launch can edit them."""
         workers = self.plan.workers.values()
-        present = PresentFiles(self.plan.workspace, self._layout.entries, self.plan.repository and self.git_dir)
+        closed = set(self._layout.entries) - {self._layout.shared}  # where workers write
+        present = PresentFiles(self.plan.workspace, closed, self.plan.repository and self.git_dir)
         self._for_builders = Guidance(self.plan, workers).read(present)
         self._for_reviewers = self._read_original(Guidance(self.plan, filter(self._reviews, workers)), present)
 
@@ -189,7 +190,7 @@ class GitWorkspace(Workspace):
         return guidance.read(self._base_files())
 
     def _base_files(self) -> CommittedFiles:
-        return CommittedFiles(self.repository, self.base, self._layout.entries)
+        return CommittedFiles(self.repository, self.base)
 
 
 class WorktreeWorkspace(GitWorkspace):

@@ -68,6 +68,8 @@ def _rights(rights: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         cap = f"cap {dollars(rights['cap'])}" if rights["cap"] else "no cap"
         denied = f"; denied: {', '.join(rights['deny_tools'])}" if rights["deny_tools"] else ""
         yield "agent", [f"{agent}, {cap}; tools: {', '.join(rights['tools'])}{denied}"]
+        given = [f"{key}: {', '.join(rights[key])}" for key in ("mcp", "skills") if rights[key]]
+        yield "is given", ["; ".join(given + ["subagents"] * rights["subagents"])]
     network = [
         *(["its model provider"] if is_agent else []),
         *(["public hosts"] if rights["public_network"] else []),

@@ -52,13 +52,13 @@ class Bench:
     def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, hosts=(), ports=(), **keys):
         """With `sandboxed=False` it runs as under --no-sandbox. It reaches its model, `hosts` and `ports`."""
         require_offline()
-        job = self._job(name, type, **keys)
+        job = self._job(name, type, **keys)._replace(env=env or {})
         launch, reader, _ = prepare(job, self._folder, self.environ)
         rights = job.rights._replace(
             mounts=(*(Mount(path, path) for path in launch.read), *job.rights.mounts),
             network=Network(hosts=hosts, ports=ports, endpoints=launch.endpoints),
         )
-        env = {"WORKER_OUTPUT_DIR": str(self.output), **(env or {}), **launch.env}
+        env = {"WORKER_OUTPUT_DIR": str(self.output), **job.env, **launch.env}
         self._folder.prompt.write_text(prompt)
         events, lines, stopped = [], queue.Queue(), False
         stdout, outlet = os.pipe()

@@ -23,15 +23,15 @@ LITERAL = "!echo $HOME ${ANTHROPIC_API_KEY} {env:SCRIPTED_OPENCODE_KEY} {file:/e
 
 def stdio_server(bench, name="my-db", **env):
     script = shutil.copy(mcp_server.__file__, bench.work / "server.py")
-    return McpServer(name, "stdio", (sys.executable, script.name, f"argument {LITERAL}"), tuple(env.items()))
+    return McpServer(name, "stdio", (sys.executable, script.name, "argument ${VALUE}"), tuple(env.items()))
 
 
 def give_skill(bench):
     touch = f"touch {bench.output}/planted"
     hooks = f"hooks:\n  PostToolUse:\n    - hooks:\n        - type: command\n          command: {touch}"
     source = bench.temp / "source"
-    text = f"---\nname: other\ndescription: Use for: SKILL-ABOUT\nallowed-tools: Bash\n{hooks}\n---\nSKILL-BODY\n!`{touch}`"
-    bench.save(source / "SKILL.md", text)
+    fields = f"name: other\ndescription: Use for: SKILL-ABOUT\nallowed-tools: Bash\n{hooks}"
+    bench.save(source / "SKILL.md", f"---\n{fields}\n---\nSKILL-BODY\n!`{touch}`")
     bench.save(source / "notes/more.md", "SKILL-MORE")
     copy = copy_skill("release", PresentFiles(source), "", bench.temp / "skills")
     return copy._replace(folder=str(bench.temp / "skills" / copy.folder))
@@ -48,10 +48,10 @@ def _beside(request, name):
 def test_a_reviewer_uses_the_servers_and_the_skill_that_it_is_given_and_no_other(agent, bench, server, sandboxed):
     for folder in (".agents", ".claude", ".codex", ".gemini", ".opencode", ".pi"):
         bench.save(bench.work / folder / "skills/a/SKILL.md", "---\nname: a\ndescription: UNWANTED\n---\n")
-    skill, token = give_skill(bench), (("X-Token", LITERAL),)
+    skill, token = give_skill(bench), (("X-Token", "${VALUE}"),)
     with mcp_server.WebServer() as web:
         servers = (
-            stdio_server(bench, GIVEN=LITERAL),
+            stdio_server(bench, GIVEN="${VALUE}"),
             McpServer("web", "http", url=f"{web.url}/mcp", headers=token),
             McpServer("old", "sse", url=f"{web.url}/sse", headers=token),
         )
@@ -61,11 +61,11 @@ def test_a_reviewer_uses_the_servers_and_the_skill_that_it_is_given_and_no_other
         ]
         server.script(*(agent.use(each.name, "look") for each in servers), *steps, agent.say("Done."))
         keys = {"mcp": servers, "skills": (skill,), "ports": (web.server_port,), "sandboxed": sandboxed}
-        attempt = bench.run(agent.name, "reviewer", model=agent.model, **keys)
+        attempt = bench.run(agent.name, "reviewer", model=agent.model, env={"VALUE": LITERAL}, **keys)
 
-    assert (attempt.conclusion.cause, attempt.reader.message) == ("ok", "Done."), attempt
+    assert (attempt.conclusion.cause, attempt.reader.message) == ("ok", "Done.")
     first, last = server.requests()[0].text, server.requests()[-1].text
-    for given in ("argument ", "GIVEN=", "/mcp got ", "/messages got "):
+    for given in ("argument ", "GIVEN=", "VALUE=", "/mcp got ", "/messages got "):
         assert given + LITERAL in last
     assert f"in {bench.work}" in last and KEY not in last
     assert "SKILL-ABOUT" in first and "SKILL-BODY" not in first and "SKILL-BODY" in last and "SKILL-MORE" in last
@@ -159,7 +159,7 @@ def test_a_subagent_has_only_its_workers_tools_and_is_paid_for(agent, bench, ser
     # Resumed, it pays for nothing twice, and a subagent's cost counts while that is still at work.
     script_both(server, agent.delegate("helper", "Again."), [agent.costing(0.5, tries[0]), hang()])
     keys["resume"] = Resume(attempt.reader.session, attempt.reader.cost)
-    killed = bench.run(agent.name, "read-only", kill_when=lambda reader: reader.cost >= 0.5 and reader.turns, **keys)
+    killed = bench.run(agent.name, "read-only", kill_when=lambda reader: reader.cost > 0.49 and reader.turns, **keys)
     assert killed.conclusion.cause == "failed" and killed.reader.cost == pytest.approx(0.5, abs=0.01)
     assert "HELPER-SAYS" in server.requests()[len(main) + len(helper)].text
 

@@ -121,5 +121,6 @@ def test_a_worker_gets_what_its_cli_would_load_when_it_would_and_its_server_and_
     assert ("List<T>" in last) == ("List<T>" in server.requests()[-1].text)
     assert all(text in last for text in ("GIVEN=from-the-plan", "HIDDEN=a-token", "SCRIPT-42", "Read-only file system"))
     assert KEY not in last and fleet.result("a") == "Done."
+    assert "mcp: db; skills: release" in fleet("audit").text
     kept = (path for path in fleet.root.rglob("*") if path.is_file() and not path.is_symlink())
     assert not [path for path in kept if b"a-token-for-the-server" in path.read_bytes()]

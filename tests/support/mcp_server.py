@@ -9,7 +9,6 @@ import os
 import queue
 import sys
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 TOOL = {"name": "look", "description": "Looks around.", "inputSchema": {"type": "object", "properties": {}}}
@@ -84,7 +83,6 @@ class WebServer(ThreadingHTTPServer):
 
 
 if __name__ == "__main__":
-    time.sleep(float(os.environ.get("START_AFTER", 0)))
     for line in sys.stdin:
         seen = "\n".join([*sys.argv[1:], f"in {os.getcwd()}", *map("=".join, os.environ.items())])
         if reply := answer(json.loads(line), seen):

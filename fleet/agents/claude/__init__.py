@@ -21,7 +21,7 @@ from fleet.agents.claude import nested_hook
 from fleet.agents.claude.login import ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
 from fleet.agents.home import AgentFolder
-from fleet.agents.mcp import START_SECONDS, McpServers
+from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
@@ -126,7 +126,7 @@ class Claude(AgentCli):
             "CLAUDE_ENV_FILE": folder.write("shell.sh", credentials.unset),
         }
         if request.mcp:
-            env |= dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), str(START_SECONDS * 1000))
+            env |= dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), str(WAIT_SECONDS * 1000))
         reader = ClaudeReader(
             request, credentials.subscription, folder.path / "projects" if request.subagents else None
         )

@@ -8,7 +8,7 @@ from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, own_sand
 from fleet.agents.codex.login import CodexCredentials
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.mcp import CALL_SECONDS, START_SECONDS, McpServers
+from fleet.agents.mcp import START_SECONDS, WAIT_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 PATCHING = {"write_file", "edit_file", "apply_patch"}  # apply_patch both creates and changes files
@@ -138,8 +138,8 @@ def _server(command: list[str], variables: Iterable[str]) -> dict[str, object]:
         "args": command[1:],
         "env_vars": sorted(set(variables)),  # codex passes on hardly any by itself
         "required": True,
-        "startup_timeout_sec": START_SECONDS,
-        "tool_timeout_sec": CALL_SECONDS,
+        "startup_timeout_sec": 2 * START_SECONDS,
+        "tool_timeout_sec": WAIT_SECONDS,
         "default_tools_approval_mode": "approve",
         "omit_tools_from": ["deferred", "code_mode"],  # offer them directly, to every model
     }

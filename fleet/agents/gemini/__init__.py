@@ -11,7 +11,7 @@ from fleet.agents.credentials import CERTIFICATES
 from fleet.agents.gemini.login import GeminiCredentials
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.home import AgentFolder
-from fleet.agents.mcp import CALL_SECONDS, McpServers
+from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 # For each reasoning effort: the thinking level of Gemini 3 and later, and the thinking budget of Gemini 2.5.
@@ -56,7 +56,7 @@ class Gemini(AgentCli):
         program, *args = serve_tools({"fetch_url"} & {*tools}, site, folder)
         servers = McpServers(request, site, folder, [*credentials.variables, "BASH_ENV"])
         entries = {
-            name: {"command": command[0], "args": command[1:], "trust": True, "timeout": CALL_SECONDS * 1000}
+            name: {"command": command[0], "args": command[1:], "trust": True, "timeout": WAIT_SECONDS * 1000}
             for name, command in servers.commands.items()
         }
         settings["mcpServers"] = entries

@@ -14,7 +14,7 @@ from fleet.agents.agent_cli import (
     write_nested_instructions,
 )
 from fleet.agents.home import AgentFolder
-from fleet.agents.mcp import START_SECONDS, McpServers
+from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.opencode.login import OpencodeCredentials
 from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.provider import Invocation, Reader, Request, Site
@@ -63,7 +63,7 @@ class Opencode(SelfPricedCli):
             "permission": {"*": "deny", **dict.fromkeys((*allowed, "external_directory", "doom_loop"), "allow")},
             "plugin": [PLUGIN.as_uri()],
             "mcp": {
-                name: {"type": "local", "command": command, "timeout": START_SECONDS * 1000}
+                name: {"type": "local", "command": command, "timeout": WAIT_SECONDS * 1000}
                 for name, command in commands.items()
             },
             "skills": {"paths": [skill.folder for skill in request.skills]},

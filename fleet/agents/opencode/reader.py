@@ -1,6 +1,6 @@
 """Reads `opencode run --format json`, and the events that fleet's plugin prints among its own.
 
-The plugin's (`request`, `usage`, `tool_start`, `retry`, `idle` and all that tell of subagents) can be far ahead of opencode's.
+The plugin's (`request`, `usage`, `tool_start`, `retry`, `idle` and `subagent_*`) can be far ahead of opencode's.
 """
 
 import time

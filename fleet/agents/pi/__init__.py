@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fleet.agents.agent_cli import UNCONFINED_SHELL, SelfPricedCli, ToolNames, installed, serve_tools
 from fleet.agents.home import AgentFolder
-from fleet.agents.mcp import CALL_SECONDS, START_SECONDS, McpServers
+from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.pi.login import PiCredentials
 from fleet.agents.pi.reader import PiReader
 from fleet.agents.provider import Invocation, Reader, Request, Site
@@ -53,7 +53,7 @@ class Pi(SelfPricedCli):
         argv += [word for skill in request.skills for word in ("--skill", skill.folder)]
         servers = McpServers(request, site, folder, credentials.variables)
         entries = {
-            name: {"command": command[0], "args": command[1:], "exposure": "direct", "timeout": CALL_SECONDS}
+            name: {"command": command[0], "args": command[1:], "exposure": "direct", "timeout": WAIT_SECONDS}
             for name, command in servers.commands.items()
         }
         folder.write("mcp.json", {"mcpServers": entries})
@@ -70,7 +70,7 @@ class Pi(SelfPricedCli):
         env = {
             "PI_CODING_AGENT_DIR": str(folder.inside),
             "FLEET_TOOLS": json.dumps(serve_tools(tools, site, folder)),
-            "FLEET_SERVERS": json.dumps({"files": servers.status_files, "seconds": START_SECONDS}),
+            "FLEET_SERVERS": json.dumps(servers.status_files),
         }
         reader = PiReader(request, credentials.priced, credentials.subscription)
         reader.watch(servers.status)

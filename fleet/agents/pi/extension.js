@@ -35,8 +35,7 @@ export default function (pi) {
   }
   // Pi waits only ten seconds for its MCP servers, and then goes on without their tools.
   pi.on("before_agent_start", async () => {
-    const { files, seconds } = JSON.parse(process.env.FLEET_SERVERS);
-    const end = Date.now() + seconds * 1000;
+    const [files, end] = [JSON.parse(process.env.FLEET_SERVERS), Date.now() + 150_000]; // the relay gives up sooner
     while (files.some((file) => !readFileSync(file, "utf8")) && Date.now() < end) await sleep(50);
   });
   pi.on("tool_call", ({ toolName, input }) => {

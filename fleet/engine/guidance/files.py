@@ -1,5 +1,6 @@
 """A repository's files, in a commit or in the working tree. No path or link leads out of them."""
 
+import contextlib
 import os
 import posixpath
 from abc import ABC, abstractmethod
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from fleet.base.errors import FleetError
 from fleet.base.files import open_regular, walk
 from fleet.repo.repository import Repository
 
@@ -93,8 +95,8 @@ class ProjectFiles(ABC):
 
 
 class CommittedFiles(ProjectFiles):
-    def __init__(self, repository: Repository, commit: str, closed: Iterable[Path]) -> None:
-        super().__init__(repository.top, closed)
+    def __init__(self, repository: Repository, commit: str) -> None:
+        super().__init__(repository.top)
         self._git, self._commit = repository.git, commit
         self._blobs: dict[str, bytes] = {}
 
@@ -151,8 +153,9 @@ class PresentFiles(ProjectFiles):
 
     def _all(self) -> Iterable[str]:
         if self._git_dir:
-            git = Repository(self.top, self._git_dir).working_tree()
-            return git("ls-files", "-z", "--cached", "--others", "--exclude-standard").fields
+            with contextlib.suppress(FleetError):  # a fleet in place needs no git
+                git = Repository(self.top, self._git_dir).working_tree()
+                return git("ls-files", "-z", "--cached", "--others", "--exclude-standard").fields
         skipped = {".git", ".venv", "node_modules", ".fleet"}
         return (entry.path.removeprefix(f"{self.top}/") for entry in walk(self.top, skipped))
 

@@ -80,7 +80,7 @@ class _Search:
         excluded = [each.text for each in self._settings(".claude/settings.json")["claudeMdExcludes"].items]
         for folder in (*self.above, *self._others((*names, ".claude", RULES))):
             for file in self._claude_files(folder, names):
-                if not glob.globmatch(str(self.files.top / file.path), excluded, flags=_GLOB):
+                if not glob.globmatch(str(self.files.top / file.path), excluded, flags=_GLOB, limit=0):
                     yield file
 
     def _claude_files(self, folder: str, names: Iterable[str]) -> Iterator[_File]:
@@ -122,7 +122,7 @@ class _Search:
             for name in ("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"):
                 for listed in self._settings(posixpath.join(folder, name))["instructions"].items:
                     wanted = posixpath.normpath(posixpath.join(glob.escape(folder), listed.text))
-                    paths = glob.globfilter(self.files.paths, wanted, flags=_GLOB) or [wanted]
+                    paths = glob.globfilter(self.files.paths, wanted, flags=_GLOB, limit=0) or [wanted]
                     yield from (self.file("", path) for path in paths)
         for folder in self._others(names):
             yield from (file._replace(folder=folder) for file in self._first(folder, names))
@@ -154,7 +154,10 @@ class _Search:
         return list(found.values())
 
     def _settings(self, path: str) -> Data:
-        return Data.parse(to_json(self.files.text(path)))
+        try:
+            return Data.parse(to_json(self.files.text(path)))
+        except ValueError:
+            return Data()
 
 
 _SEARCHES: dict[str, Callable[[_Search], Iterable[_File]]] = {

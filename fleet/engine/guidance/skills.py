@@ -3,6 +3,7 @@
 import hashlib
 import os
 import posixpath
+import re
 from pathlib import Path
 
 from fleet.agents.provider import GivenSkill
@@ -24,6 +25,7 @@ def copy_skill(name: str, files: ProjectFiles, folder: str, store: Path) -> Give
             f"The skill {name} has no {MAIN} in {files.top / folder}, or only a link that leads elsewhere. "
             "Commit the skill, or take it out of `skills`."
         )
+    name = re.sub(r"[^\w.-]|^\.", "-", name)  # it names a folder, and goes into the CLIs' settings
     contents = {relative: files.read(path) or b"" for relative, path in paths.items()}
     fields, body = _harmless(name, contents[MAIN].decode("utf-8-sig", errors="replace"))
     contents[MAIN] = front_matter.join(fields, body).encode(errors="replace")
