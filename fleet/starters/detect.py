@@ -128,7 +128,9 @@ def _jvm(top: Path) -> Commands:
         maven = _wrapper(top, "mvnw") or "mvn"
         # Maven notes which mirror each file came from, and will not use it in a job that lacks that mirror's settings.
         forget = "find ~/.m2 -name _remote.repositories -delete"
-        return Commands(f"{maven} -B test -Dmaven.test.failure.ignore && {forget}", f"{maven} -B --offline test")
+        clean = f"{maven} -B clean"  # or a resource that a worker deletes would live on in target/
+        setup = f"{maven} -B test -Dmaven.test.failure.ignore && {clean} && {forget}"
+        return Commands(setup, f"{maven} -B --offline test")
     if any((top / f"{name}.gradle{kotlin}").exists() for name in ("build", "settings") for kotlin in ("", ".kts")):
         gradle = f"{_wrapper(top, 'gradlew') or 'gradle'} --no-daemon"
         return Commands(f"{gradle} testClasses && {_head_start(f'{gradle} test')}", f"{gradle} --offline test")
@@ -147,9 +149,11 @@ def _native(top: Path) -> Commands:
     has_sources = any((top / "build" / name).exists() for name in ("CMakeLists.txt", "meson.build"))
     folder = "build-fleet" if has_sources or (top / "build").is_file() else "build"
     if re.search(r"(?im)^\s*(enable_testing\s*\(|include\s*\(\s*CTest\s*\))", _text(top / "CMakeLists.txt")):
-        build = f"cmake --build {folder} --parallel 4"
+        configure, build = f"cmake -S . -B {folder}", f"cmake --build {folder} --parallel 4"
         test = f"ctest --test-dir {folder} --output-on-failure --no-tests=error"
-        return Commands(f"cmake -S . -B {folder} && {_head_start(build)}", f"{build} && {test}")
+        setup = f"{configure} -DFETCHCONTENT_UPDATES_DISCONNECTED=ON && echo '*' > {folder}/.gitignore"
+        # A build alone would miss a new file that file(GLOB) finds, and a changed one that file(COPY) copies.
+        return Commands(f"{setup} && {_head_start(build)}", f"{configure} && {build} && {test}")
     if re.search(r"(?m)^\s*(test\s*\(|subdir\s*\(\s*'tests?')", _text(top / "meson.build")):
         build = _head_start(f"meson compile -C {folder}")
         return Commands(f"meson setup {folder} && {build}", f"meson test -C {folder} --print-errorlogs")

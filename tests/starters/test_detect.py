@@ -64,7 +64,7 @@ PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pyte
         ),
         (
             {"pom.xml": "", "build.gradle": ""},
-            "mvn -B test -Dmaven.test.failure.ignore && find ~/.m2 -name _remote.repositories -delete",
+            "mvn -B test -Dmaven.test.failure.ignore && mvn -B clean && find ~/.m2 -name _remote.repositories -delete",
             "mvn -B --offline test",
         ),
         (
@@ -74,8 +74,10 @@ PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pyte
         ),
         (
             {**CMAKE, "Makefile": "test:\n"},
-            "cmake -S . -B build && { cmake --build build --parallel 4 || true; }",
-            "cmake --build build --parallel 4 && ctest --test-dir build --output-on-failure --no-tests=error",
+            "cmake -S . -B build -DFETCHCONTENT_UPDATES_DISCONNECTED=ON && echo '*' > build/.gitignore"
+            " && { cmake --build build --parallel 4 || true; }",
+            "cmake -S . -B build && cmake --build build --parallel 4"
+            " && ctest --test-dir build --output-on-failure --no-tests=error",
         ),
         ({"CMakeLists.txt": "# enable_testing()\n", "Makefile": "test:\n"}, None, "make test"),
         (
