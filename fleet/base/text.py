@@ -18,6 +18,8 @@ _MOVES = {"C": " ", **dict.fromkeys("DG", "\r"), **dict.fromkeys("ABEFHdf", "\n"
 _BOILERPLATE = re.compile(
     r"Picked up JAVA_TOOL_OPTIONS: "
     r"|\[ERROR\]($| (-> )?\[Help \d| To see the full| Re-run Maven| For more information| Please refer to | See )"
+    r"|.*\.{3}(\(no files to check\))?(Passed|Skipped)$"  # pre-commit, of the hooks after the one that failed
+    r"|\u23af+\[\d+/\d+\]\u23af$"  # Vitest's rule below each failure
 )
 
 
@@ -54,7 +56,7 @@ def _last_written(line: str) -> str:
 def last_line(*outputs: str) -> str:
     """Return the last line that has a letter or a digit, from the first output that has such a line.
 
-    It passes over what a JVM says at every start, and what Maven says after every failure.
+    It passes over what a JVM says at every start, and what some tools say after every failure.
     """
     lines = [line.strip() for output in outputs for line in reversed(plain(output).split("\n"))]
     return next((line for line in lines if any(map(str.isalnum, line)) and not _BOILERPLATE.match(line)), "")
