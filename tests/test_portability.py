@@ -29,6 +29,7 @@ EXCUSED = {
     "fleet/engine/throwaway.py": "it copies plainly where that call is missing",
     "fleet/sandbox/console.py": "macOS has these requests to a terminal too",
     "fleet/repo/copies.py": "after a test of sys.platform",
+    "fleet/runner/service_keeper.py": "after a test of sys.platform",
 }
 
 

@@ -32,6 +32,6 @@ class Unconfined(Sandbox):
                 with contextlib.suppress(FileExistsError):
                     os.symlink(os.path.join(real_home(launcher), name), link)
             argv = shell_command(EXEC, program.command)
-            environment = job_environment(program, rights, launcher, own) | {MARK: rights.tmp}
+            environment = job_environment(program, rights, launcher, own, confined=False) | {MARK: rights.tmp}
             process.adopt(spawn(argv, program, [], environment, rights.cwd), program.stderr)
         return process

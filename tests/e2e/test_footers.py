@@ -4,13 +4,15 @@ from tests.support.fleets import scripted
 from tests.support.git import git, make_repository
 
 
-def test_footers_are_on_the_branch_and_in_a_ship_and_the_sign_off_is_the_authors(fleet, tmp_path):
+def test_footers_outlast_a_revision_and_a_ship_and_the_sign_off_is_the_authors(fleet, tmp_path):
     top = make_repository(tmp_path / "repo", {"a": "a\n"})
     git(top, "config", "user.name", "Ann")
     git(top, "config", "user.email", "ann@example.com")
-    script = """echo b > a
+    script = """if grep b a; then echo c > a; exit; fi; echo b > a
         git commit -qas -m 'feat!: drop a' -m 'Fleet-Worker: x' -m 'BREAKING CHANGE: a is gone' -m 'Closes #12'"""
-    fleet.plan(scripted("w", script, target_files=["a"]), repo=str(top)).run()
+    fleet.plan(
+        scripted("w", script, target_files=["a"], check="grep c a", revisions=1, task="feat!: drop a"), repo=str(top)
+    ).run()
     ending = "\n\nBREAKING CHANGE: a is gone\nCloses #12\n\n"
     trailers = "Signed-off-by: Ann <ann@example.com>\nFleet-Worker: w"
     for branch, options in (("workers/w", None), ("ship", []), ("ship", ["--squash"])):
