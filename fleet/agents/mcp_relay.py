@@ -29,7 +29,7 @@ def _parse(line: bytes) -> dict[str, Any]:
     return {}
 
 
-class Relay:
+class CliConnection:
     """The CLI's end of the connection, and the status file."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -72,16 +72,16 @@ class Relay:
         os.replace(partial, self.settings["status"])
 
 
-def run_program(relay: Relay) -> None:
+def run_program(cli: CliConnection) -> None:
     """Run a stdio server, without the variables that hold the model's login."""
-    settings, pipe = relay.settings, subprocess.PIPE
+    settings, pipe = cli.settings, subprocess.PIPE
     env = {name: value for name, value in os.environ.items() if name not in settings["unset"]} | settings["env"]
     try:
         server: Any = subprocess.Popen(
             settings["command"], stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=settings["cwd"]
         )
     except (OSError, ValueError) as error:
-        return relay.fail(f"cannot run {settings['command'][0]}: {getattr(error, 'strerror', error)}")
+        return cli.fail(f"cannot run {settings['command'][0]}: {getattr(error, 'strerror', error)}")
     dismissed, said = threading.Event(), bytearray()
 
     def dismiss(*_: object) -> None:
@@ -90,7 +90,7 @@ def run_program(relay: Relay) -> None:
 
     def feed() -> None:
         with contextlib.suppress(BrokenPipeError), server.stdin:
-            for line in relay.from_cli():
+            for line in cli.from_cli():
                 server.stdin.write(line)
                 server.stdin.flush()
             dismissed.set()
@@ -104,31 +104,31 @@ def run_program(relay: Relay) -> None:
     threading.Thread(target=feed, daemon=True).start()
     (listener := threading.Thread(target=listen, daemon=True)).start()
     for line in server.stdout:
-        relay.to_cli(line)
+        cli.to_cli(line)
     code = server.wait()
     listener.join(1)
     if not dismissed.is_set():
         last = " ".join(said.decode(errors="replace").strip().splitlines()[-8:])
-        relay.fail(f"exit {code}" + (f": {last}" if last else ""))
+        cli.fail(f"exit {code}" + (f": {last}" if last else ""))
     return None
 
 
 class WebServer:
     """A server at a URL, which speaks streamable HTTP, or the older transport with one stream of events."""
 
-    def __init__(self, relay: Relay) -> None:
-        self._relay, self._url = relay, relay.settings["url"]
-        self._headers: dict[str, str] = dict(relay.settings["headers"])
+    def __init__(self, cli: CliConnection) -> None:
+        self._cli, self._url = cli, cli.settings["url"]
+        self._headers: dict[str, str] = dict(cli.settings["headers"])
 
     def run(self) -> None:
         try:
-            if self._relay.settings["transport"] == "sse":
+            if self._cli.settings["transport"] == "sse":
                 events = _events(self._open(self._url, None, {"Accept": "text/event-stream"}))
                 self._url = self._nearby(next(data for kind, data in events if kind == b"endpoint").decode())
                 threading.Thread(target=self._listen, args=(events,), daemon=True).start()
         except Exception as error:
-            self._relay.fail(str(error) or "it named no endpoint")
-        for line in self._relay.from_cli():
+            self._cli.fail(str(error) or "it named no endpoint")
+        for line in self._cli.from_cli():
             message = _parse(line)
             if "id" in message and "method" in message:  # a request may take long, and others need not wait
                 threading.Thread(target=self._send, args=(line, message), daemon=True).start()
@@ -139,23 +139,23 @@ class WebServer:
         with contextlib.suppress(Exception):
             for kind, data in events:
                 if kind == b"message":
-                    self._relay.to_cli(data)
-        self._relay.fail("it closed the connection")
+                    self._cli.to_cli(data)
+        self._cli.fail("it closed the connection")
 
     def _send(self, line: bytes, message: dict[str, Any]) -> None:
         """Post a message, and hand on what comes back. A request gets an answer whatever goes wrong."""
         is_request = "id" in message and "method" in message
         try:
-            if self._post(line, message) or not is_request or self._relay.settings["transport"] == "sse":
+            if self._post(line, message) or not is_request or self._cli.settings["transport"] == "sse":
                 return
             reason = "its reply held no answer"
         except Exception as error:
             reason = str(error)
         if message.get("method") == "initialize":
-            self._relay.fail(reason)
+            self._cli.fail(reason)
         if is_request:
             failure = {"code": -32603, "message": f"The MCP server failed: {reason}"}
-            self._relay.to_cli(json.dumps({"jsonrpc": "2.0", "id": message["id"], "error": failure}).encode())
+            self._cli.to_cli(json.dumps({"jsonrpc": "2.0", "id": message["id"], "error": failure}).encode())
 
     def _post(self, line: bytes, message: dict[str, Any]) -> bool:
         """Return whether the reply held the message's answer."""
@@ -173,7 +173,7 @@ class WebServer:
                     continue
                 if message.get("method") == "initialize" and "result" in answer:
                     self._headers["MCP-Protocol-Version"] = answer["result"]["protocolVersion"]
-                self._relay.to_cli(json.dumps(answer).encode())
+                self._cli.to_cli(json.dumps(answer).encode())
                 if "method" not in answer and answer.get("id") == message.get("id"):
                     return True
         return False
@@ -218,12 +218,12 @@ def _events(stream: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
 
 def main(path: str) -> None:
     with open(path, "rb") as file:
-        relay = Relay(json.load(file))
-    threading.Thread(target=relay.expect_answer, daemon=True).start()
-    if relay.settings["transport"] == "stdio":
-        run_program(relay)
+        cli = CliConnection(json.load(file))
+    threading.Thread(target=cli.expect_answer, daemon=True).start()
+    if cli.settings["transport"] == "stdio":
+        run_program(cli)
     else:
-        WebServer(relay).run()
+        WebServer(cli).run()
     os._exit(0)
 
 

@@ -21,7 +21,7 @@ with_subagents = pytest.mark.parametrize("agent", [name for name in ALL if name 
 LITERAL = "!echo $HOME ${ANTHROPIC_API_KEY} {env:SCRIPTED_OPENCODE_KEY} {file:/etc/passwd} hush-hush"
 
 
-def stdio_server(bench, name="my-db", **env):
+def stdio_server(bench, name="my_db-1", **env):
     script = shutil.copy(mcp_server.__file__, bench.work / "server.py")
     return McpServer(name, "stdio", (sys.executable, script.name, "argument ${VALUE}"), tuple(env.items()))
 

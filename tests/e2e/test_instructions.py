@@ -124,3 +124,15 @@ def test_a_worker_gets_what_its_cli_would_load_when_it_would_and_its_server_and_
     assert "mcp: db; skills: release" in fleet("audit").text
     kept = (path for path in fleet.root.rglob("*") if path.is_file() and not path.is_symlink())
     assert not [path for path in kept if b"a-token-for-the-server" in path.read_bytes()]
+
+
+def test_in_place_a_linked_file_and_a_folders_file_arrive_from_above_the_fleets_folder(make_fleet, tmp_path):
+    agent = ALL["claude"]
+    files = {"docs/house.md": "SAYS_top", "pkg/a.py": "pass", "pkg/CLAUDE.md": "SAYS_pkg"}
+    repo, fleet = make_repository(tmp_path / "repo", files), make_fleet("repo/crew")
+    (repo / "CLAUDE.md").symlink_to("docs/house.md")
+    with ModelServer() as server:
+        fleet.env |= agent.set_up(fleet.home, server)
+        server.script(agent.read(repo / "pkg/a.py"), agent.say("Done."))
+        fleet.plan({"id": "a", "task": "Read.", "type": "read-only", **agent.plan}).run()
+    assert heard(server.requests()) == [{"SAYS_top": 1}, {"SAYS_top": 1, "SAYS_pkg": 1}]
