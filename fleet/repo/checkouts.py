@@ -108,11 +108,13 @@ class Checkouts:
         metadata.mkdir()
         index = metadata.parent / "index" if checkout.worktree else metadata / "index"
         contents = Contents(self._snapshots, path, checkout.scratch, self._filters(checkout.commit))
-        gitlinks = contents.write(checkout.commit, index, checkout.setup_cache)
+        cache = checkout.setup_cache
+        has_times = cache and file_times.hold_with(cache, self._repository.top, self._files_to_copy())
+        gitlinks = contents.write(checkout.commit, index, cache if has_times else None)
         manifest = Manifest(checkout.commit, stamps(path), self._add_extras(checkout), gitlinks)
         borrowed = contents.make_git_dirs(checkout.branch, [*manifest.extras, *self._fleet_files])
-        if checkout.setup_cache:
-            hooks.restore(checkout.setup_cache, path, private)
+        if cache:
+            hooks.restore(cache, path, private)
         git_dir = self._snapshots.gitdirs.mount(private, "git", checkout.writable)
         if not (checkout.worktree and self._remaps):
             write_atomic(path / ".git", pointer(git_dir.target))
@@ -142,6 +144,7 @@ class Checkouts:
         extras, home = [*found.new, *found.ignored, *inside], checkout.scratch / "home"
         with setup_cache.saving(cache, checkout.path, paths, extras, home, relocatable=not self._remaps) as partial:
             file_times.record(partial, self._repository.git, manifest.commit, checkout.path, untouched)
+            file_times.record_copies(partial, checkout.path, self._files_to_copy())
             hooks.save(checkout.scratch / "git", checkout.path, partial)
 
     @os_errors_explained()

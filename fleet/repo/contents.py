@@ -22,7 +22,7 @@ from fleet.repo.index_file import IndexFile
 from fleet.repo.lfs import LFS, LfsStore, pointers_in
 from fleet.repo.missing import missing_content, missing_submodules
 from fleet.repo.snapshots import Snapshots
-from fleet.repo.submodules import Submodule
+from fleet.repo.submodules import Submodule, declarations, names_by_path
 from fleet.sandbox.rights import Mount
 
 GIT_LOCK = "git-lock"
@@ -57,8 +57,8 @@ class Contents:
         self._parts: list[_Part] = []
         self._submodules: list[Submodule] = []
 
-    def write(self, commit: str, index: Path, setup_cache: Path | None) -> dict[str, str]:
-        """Write the commit's files, and `index` for them. Returns the commit's gitlinks."""
+    def write(self, commit: str, index: Path, times: Path | None) -> dict[str, str]:
+        """Write the commit's files, with the times in the setup cache `times`, and `index`. Returns its gitlinks."""
         repository = self._snapshots.repository
         pins = self._write_part("", commit, self._snapshots.gitdirs, index).entries.gitlinks
         self._submodules = self._snapshots.submodules.of(commit, pins)
@@ -71,7 +71,7 @@ class Contents:
                 self._write_part(each.path, each.commit, gitdirs, own_index)
                 git_dir = self._snapshots.gitdirs.mount(self._private, "git").target
                 write_atomic(self._folder / each.path / ".git", pointer(git_dir / each.git_dir))
-        if setup_cache and file_times.restore(setup_cache, repository.git, commit, self._folder):
+        if times and file_times.restore(times, repository.git, commit, self._folder):
             for part in self._parts:
                 part.entries.note_as_unchanged(self._folder / part.path, part.entries.paths)
         return pins
@@ -114,10 +114,18 @@ class Contents:
         return part
 
     def _activate_submodules(self, part: _Part, git_dir: Path) -> None:
-        """Tell the job's git which submodules it has, so that `git submodule update --init` tries to clone no other."""
+        """Tell the job's git which submodules it has, so that `git submodule update --init` tries to clone no other.
+
+        Each is registered too, so that this command has nothing to write in a read-only checkout.
+        """
         absent = (each.path for each in self._submodules if each.parent == part.path and not each.clone)
         specs = [".", *(f":(exclude,literal){os.path.relpath(path, part.path or '.')}" for path in absent)]
         _append(git_dir / "config", ["[submodule]", *(f"    active = {quoted(spec)}" for spec in specs)])
+        settings = declarations(part.gitdirs.repository, part.commit)
+        for name in names_by_path(settings).values():
+            url = quoted(settings.get(f"submodule.{name}.url", ""))
+            update = "none" if settings.get(f"submodule.{name}.update") == "none" else "checkout"
+            _append(git_dir / "config", [f"[submodule {quoted(name)}]", f"    url = {url}", f"    update = {update}"])
 
     def _connect_lfs(self, part: _Part, git_dir: Path, n: int) -> list[Mount]:
         """Let the job's git-lfs read the user's store, and write to one of its own, even from a read-only checkout."""

@@ -6,6 +6,7 @@ cannot change a pin.
 
 import contextlib
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -103,14 +104,22 @@ def _held(clone: Repository, commits: set[str]) -> set[str]:
     return commits.intersection(clone.git("rev-list", *options, stdin=asked, ok=(0, 128)).text.split())
 
 
+def declarations(owner: Repository, commit: str) -> dict[str, str]:
+    """Return the settings in a commit's .gitmodules."""
+    listed = owner.git("config", "-z", "--list", "--no-includes", "--blob", f"{commit}:.gitmodules", ok=range(256))
+    return dict(entry.partition("\n")[::2] for entry in listed.fields)
+
+
+def names_by_path(declared: Mapping[str, str]) -> dict[str, str]:
+    return {path: found[1] for key, path in declared.items() if (found := re.fullmatch(r"submodule\.(.+)\.path", key))}
+
+
 def _wanted_names(owner: Repository, commit: str) -> dict[str, str]:
     """Return the name of each submodule that a commit declares and that the user has not switched off, by path."""
-    listed = owner.git("config", "-z", "--list", "--no-includes", "--blob", f"{commit}:.gitmodules", ok=range(256))
-    declared = dict(entry.partition("\n")[::2] for entry in listed.fields)
-    settings, names = declared | owner.config, {}
-    for key, path in declared.items():
-        if key.startswith("submodule.") and key.endswith(".path"):
-            section = key.removesuffix(".path")
-            if settings.get(f"{section}.update") != "none" and owner.config.get(f"{section}.active") != "false":
-                names[path] = section.removeprefix("submodule.")
-    return names
+    settings = (declared := declarations(owner, commit)) | owner.config
+    return {
+        path: name
+        for path, name in names_by_path(declared).items()
+        if settings.get(f"submodule.{name}.update") != "none"
+        and owner.config.get(f"submodule.{name}.active") != "false"
+    }

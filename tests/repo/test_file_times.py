@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.git import commit, git
+from tests.support.git import commit, git, write
 
 PROJECT = {
     "Makefile": "all: $(patsubst src/%.txt,build/%.out,$(wildcard src/*.txt))\n"
@@ -58,3 +58,44 @@ def test_only_a_folder_whose_files_changed_is_newer_than_the_build(bench, top, b
     cache = set_up(bench, "make; mkdir docs/made; touch ~/built", commit=base)
     checkout = bench.throwaway(commit=commit(top, {"src/new": ""}), setup_cache=cache)
     assert bench.run(checkout, "find src docs build -type d -newer ~/built") == "src"
+
+
+UNLISTED = {  # a makefile that lists few of its dependencies
+    "Makefile": "include flags.cfg\nbuild/m: m.c\n\t@mkdir -p build; touch $@; echo $(shell cat VERSION)\n",
+    "m.c": '#include "outer.h"\n  # include <sys/link.h>\n',
+    "inc/outer.h": '#include "inner.h"\n',
+    **dict.fromkeys(["inc/inner.h", "inc/target.h", "inc/unused.h", "flags.cfg", "lib/CMakeLists.txt"], ""),
+    "VERSION": "built",
+}
+
+
+def test_what_a_build_does_not_list_is_noticed_all_the_same(bench, top):
+    (top / "link.h").symlink_to("inc/target.h")
+    git(top, "add", "link.h")
+    base = commit(top, UNLISTED)
+    cache = set_up(bench, commit=base)
+
+    def after(files):
+        printed = bench.run(bench.throwaway(commit=commit(top, files), setup_cache=cache), script)
+        git(top, "reset", "-q", "--hard", base)
+        return printed
+
+    script = "find . -name CMakeLists.txt -newer build/m; make -s"
+    assert after({"inc/unused.h": "#\n"}) == ""
+    assert after({"lib/for/a/glob.c": ""}) == "./lib/CMakeLists.txt"
+    for path in ("inc/inner.h", "hides/inner.h", "inc/target.h", "flags.cfg"):
+        assert after({path: "#\n"}).endswith("built"), path
+    assert after({"VERSION": "again"}).endswith("again")
+    (top / "link.h").unlink()
+    (top / "link.h").symlink_to("inc/unused.h")
+    git(top, "add", "link.h")
+    assert after({}).endswith("built")
+
+
+def test_an_object_that_the_user_built_after_set_up_is_not_taken_for_the_jobs(make_bench, top, base):
+    write(top, {".env": "A=1"})
+    bench = make_bench(copy=(".env", "build/*"))
+    checkout = bench.throwaway(commit=base, setup_cache=set_up(bench, commit=base))
+    assert bench.run(checkout, MAKE) == ""
+    write(top, {"build/c.out": "of the user's own edit"})
+    assert make_bench(copy=(".env", "build/*")).run(checkout, f"{MAKE}; cat build/c.out") == "b c\nc"

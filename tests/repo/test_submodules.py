@@ -179,3 +179,8 @@ def test_a_submodules_objects_are_read_only_and_its_remote_is_not_shown(bench, t
     if touch "$(cat "$(git rev-parse --git-dir)/objects/info/alternates")/x" 2>&-; then echo wrote; fi
     """
     assert bench.run(bench.throwaway(), script) == "0\n0"
+
+
+def test_the_usual_update_works_in_a_read_only_checkout(bench):
+    script = "git submodule update --init --recursive; git submodule status --recursive | cut -c1,42-"
+    assert bench.run(bench.throwaway(writable=False), script).splitlines() == AS_IN_THE_USERS[:2]
