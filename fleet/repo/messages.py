@@ -11,7 +11,7 @@ from fleet.spec.plan import Worker
 # and so is one that would pass for that, so that `parse` can undo it.
 _MEANINGFUL = re.compile(r"(?:  )*+(?:[\w-]+\s*:|---|#|\(cherry picked|.* >8 )")
 _MEANINGFUL_SUBJECT = re.compile(r"fleet-[\w-]*\s*:|---|#|.* >8 ", re.IGNORECASE)
-_WORKERS_SIGN_OFF = re.compile(r"^Signed-off-by: fleet worker <worker@fleet\.localhost>$", re.MULTILINE)
+_WORKERS_SIGN_OFF = re.compile(r"^Signed-off-by: fleet worker <worker@fleet\.localhost>\n", re.MULTILINE)
 _TRAILER = re.compile(r"([A-Za-z0-9-]+): ?(.*)")
 
 # The footers of git and of Conventional Commits. Of single words only the known ones count, or "Note: ..." would.
@@ -61,7 +61,8 @@ def attempt_message(
 
 def with_sign_off_of(author: str, text: str) -> str:
     """Return a message in which what `git commit -s` wrote in a sandbox names the commit's author, as the DCO asks."""
-    return _WORKERS_SIGN_OFF.sub(lambda _: f"Signed-off-by: {one_line(author, 1000)}", text)
+    signed = f"Signed-off-by: {one_line(author, 1000)}\n"
+    return _WORKERS_SIGN_OFF.sub(lambda _: "" if f"\n{signed}" in text else signed, text)  # a revision's has it already
 
 
 def _lines_of(trailers: Mapping[str, str]) -> list[str]:

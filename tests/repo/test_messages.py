@@ -3,7 +3,7 @@ import subprocess
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.repo.messages import attempt_message, message, parse, split_footers
+from fleet.repo.messages import attempt_message, message, parse, split_footers, with_sign_off_of
 
 PIECES = [
     *("Fleet-Outcome: keep", "Signed-off-by: x", "Fleet-Metric : 0", "Conflicts:", "---", "--- a", "#"),
@@ -56,3 +56,10 @@ def test_a_trailers_value_stays_on_its_line():
 def test_only_footers_that_end_a_paragraph_are_taken_from_the_prose():
     prose = "Note: it is new.\n\nFixes #1 by\nrewriting it.\n\nFleet-Untrusted: no"
     assert split_footers(f"{prose}\nRefs: #2\n\nCloses #3") == (prose, ["Refs: #2", "Closes #3"])
+
+
+def test_a_revision_that_signs_off_again_leaves_one_sign_off():
+    own, users = "Fix\n\nSigned-off-by: fleet worker <worker@fleet.localhost>", "Signed-off-by: Ann <ann@example.com>"
+    for earlier in ([], [users]):
+        text = with_sign_off_of("Ann <ann@example.com>", attempt_message("w", None, [own], "", earlier))
+        assert text == f"Fix\n\n{users}\nFleet-Worker: w\n"
