@@ -157,7 +157,7 @@ class Codex(Agent):
 
     def delegate(self, name, task):
         def wait(request):
-            return _call("wait_agent", "multi_agent_v1", targets=re.findall(r'"agent_id":"(.*?)"', request.text))
+            return _call("wait_agent", "multi_agent_v1", targets=re.findall(r'"agent_id":"(.*?)"', request.text)[-1:])
 
         return [_call("spawn_agent", "multi_agent_v1", agent_type=name, message=task), wait]
 
