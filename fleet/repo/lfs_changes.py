@@ -5,6 +5,7 @@ The host reads each file as plain bytes and computes its pointer. An object is o
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Collection, Mapping
 from io import BufferedReader
@@ -27,6 +28,12 @@ _OTHER_RULES = (
     "Undo the change to .gitattributes, and leave that to a person"
 )
 _POINTER = "it is a Git LFS pointer that the commit did not have. Put the file's content there"
+_BROKEN_POINTER = (
+    "it holds lines of Git LFS pointers, which are not the file's content. "
+    "To take one side of a conflict, run `git checkout HEAD^1 -- PATH`, or the same with HEAD^2"
+)
+_POINTER_LINES = re.compile(rb"^version \S+lfs\S+\r?$.*^oid sha256:", re.MULTILINE | re.DOTALL)
+_CONFLICT_LIMIT = 4 * POINTER_LIMIT  # bytes, for a conflict between pointers
 _UNREADABLE = "it is no longer a plain file that can be read"
 
 
@@ -46,12 +53,14 @@ def store_changes(
             withheld[path] = _UNREADABLE
         else:
             with file:
-                written = Pointer.parse(file.read(POINTER_LIMIT + 1))
+                written = Pointer.parse(start := file.read(_CONFLICT_LIMIT))
                 pointer = written or Pointer.to(file)
                 if pointer in known:  # it was touched, moved or copied
                     pointers[path] = pointer
                 elif written and not (store.has(written) and _is_a_side(git, path, written)):
                     withheld[path] = _POINTER
+                elif not written and size <= _CONFLICT_LIMIT and _POINTER_LINES.search(start):
+                    withheld[path] = _BROKEN_POINTER
                 elif rules.base.get(path) != LFS:
                     withheld[path] = _OTHER_RULES
                 elif size > room:
@@ -79,7 +88,7 @@ def rules_that_strand_files(
 
 def _is_a_side(git: SandboxedGit, path: str, pointer: Pointer) -> bool:
     """Whether the commit has a conflict at this path, of which the pointer is one side."""
-    is_small = path in git.committed and git.committed[path].size <= 4 * POINTER_LIMIT
+    is_small = path in git.committed and git.committed[path].size <= _CONFLICT_LIMIT
     return is_small and pointer.oid.encode() in (git.repository.read(git.commit, path) or b"")
 
 

@@ -58,7 +58,11 @@ def missing_content(owner: Repository, commit: str, subject: str, outermost: Rep
     if not (paths := lfs.lacking(owner, commit)):
         return None
     command = f"{_git(owner, outermost)} lfs fetch {_remote(owner)} {commit}"
-    return f"The Git LFS store lacks the content of {some(paths)}, in {subject}. {_fetch_by(command, outermost)}"
+    leave_out = visible(f"{_git(owner, outermost)} config lfs.fetchexclude '*'")
+    return (
+        f"The Git LFS store lacks the content of {some(paths)}, in {subject}. "
+        f"If pointers will do for jobs, run `{leave_out}`. {_fetch_by(command, outermost)}"
+    )
 
 
 def _unfetched_files(owner: Repository, commit: str, subject: str, outermost: Repository) -> str | None:

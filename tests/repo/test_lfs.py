@@ -98,7 +98,7 @@ def test_a_pointer_that_a_worker_writes_is_refused_unless_the_commit_has_it(benc
     assert lfs_content(top, refused.tree, "art.bin") == "art"
 
 
-def test_a_conflict_may_be_resolved_by_keeping_one_sides_pointer(bench, top):
+def test_a_conflict_may_be_resolved_by_keeping_one_sides_pointer_and_not_both(bench, top):
     sides = []
     for text in ("ours\n", "theirs\n"):
         git(top, "checkout", "--quiet", "--detach", "main")
@@ -109,6 +109,10 @@ def test_a_conflict_may_be_resolved_by_keeping_one_sides_pointer(bench, top):
     assert (
         merge.conflicts == ["logo.bin"] and lfs_content(top, bench.checkouts.snapshot(checkout), "logo.bin") == "theirs"
     )
+    for script in ("sed -i '/^[<=>]/d' logo.bin", "echo >>logo.bin"):  # neither may be stored as the file's content
+        bench.run(checkout, script)
+        with pytest.raises(UnsafeWork, match="lines of Git LFS pointers"):
+            bench.checkouts.snapshot(checkout)
 
 
 def test_a_worker_can_neither_hide_a_file_in_lfs_nor_take_one_out(bench):
