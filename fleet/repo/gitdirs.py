@@ -13,7 +13,7 @@ from fleet.base.files import read_text, remove
 from fleet.base.text import one_line
 from fleet.repo.paths import CACHES, Paths
 from fleet.repo.repository import Repository
-from fleet.runner.commit_bodies import saved_bodies
+from fleet.runner.commit_bodies import MAKES_A_COMMIT, saved_bodies
 from fleet.sandbox.rights import Mount
 
 _INSIDE = "/fleet-git"  # where a sandbox sees these folders
@@ -43,7 +43,8 @@ _INHERITED = (
 )
 # This overrules every .gitattributes: but for line endings, a commit holds a file's very bytes.
 _ATTRIBUTES = "* -ident -working-tree-encoding\n"
-_REFLOG_ENTRY = re.compile(r"^(\w+) (\w+) [^\t\n]*(?:\tcommit(?: \((\w+)\))?: (.+))?", re.MULTILINE)
+_REFLOG_ENTRY = re.compile(rf"^(\w+) (\w+) [^\t\n]*(?:\t({MAKES_A_COMMIT}): (.+))?", re.MULTILINE)
+_REPLACES = ("(amend)", "(reword)", "(squash)", "(fixup)")
 
 
 class GitDirs:
@@ -75,8 +76,8 @@ class GitDirs:
 
     @property
     def spare_branch(self) -> str:
-        """The branch of a job that has none of its own. It must not stand in for the base's."""
-        return "fleet-work" if "refs/heads/work" in self.shared_refs else "work"
+        """The branch of a job that has none of its own. It must not hide the base's, which may be `work/topic`."""
+        return "fleet-work" if any(f"{ref}/".startswith("refs/heads/work/") for ref in self.shared_refs) else "work"
 
     def mount(self, source: Path, name: str, writable: bool = False) -> Mount:
         """Return a mount whose target is the path at which the job finds `source`, with or without a sandbox."""
@@ -163,5 +164,5 @@ def commit_messages(git_dir: Path) -> list[str]:
         earlier = history.get(before, [])
         if subject:
             text = f"{one_line(subject)}\n\n{bodies.get(head, '')}".rstrip("\n")
-            history[head] = [*(earlier[:-1] if kind == "amend" else earlier), text]
+            history[head] = [*(earlier[:-1] if kind.endswith(_REPLACES) else earlier), text]
     return history.get(head, [])

@@ -10,7 +10,10 @@ from fleet.base.files import open_regular, read_text, write_atomic
 from fleet.runner.secrets import Secrets
 
 _FILE = "commit-bodies.json"  # beside the private git folder, where the agent cannot write
-_COMMITTED = re.compile(r"^\w+ ([0-9a-f]{40,64}) [^\t\n]*\tcommit", re.MULTILINE)
+MAKES_A_COMMIT = (
+    r"commit(?: \(\w+\))?|cherry-pick|revert|rebase \((?:pick|continue|reword|squash|fixup)\)"  # in a reflog
+)
+_COMMITTED = re.compile(rf"^\w+ ([0-9a-f]{{40,64}}) [^\t\n]*\t(?:{MAKES_A_COMMIT}):", re.MULTILINE)
 _LIMIT, _MOST = 100_000, 100
 
 

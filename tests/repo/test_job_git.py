@@ -1,10 +1,13 @@
 """What a job's private git folder offers besides its own branch: refs to compare with, and a place for hooks."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from fleet.repo import bundles
 from fleet.repo.remote import NodeCheckout, RemoteCheckout, RemoteCheckouts, node_repository
 from fleet.repo.repository import Repository
+from fleet.runner.commit_bodies import save_bodies
 from tests.support.git import commit, git
 
 LIST = "git for-each-ref --format='%(refname) %(symref)'"
@@ -52,11 +55,12 @@ def test_a_node_gets_those_refs_too_even_if_it_has_the_jobs_commit_already(make_
     assert bench.run(checkout, "git rev-parse main; git show origin/HEAD:later") == f"{newer}\nnewest"
 
 
-def test_a_base_branch_called_work_is_not_taken_for_the_jobs_own(bench, top):
-    git(top, "branch", "work")
-    bench.refs.pin_base(bench.base, "work")
+@pytest.mark.parametrize("branch", ["work", "work/topic"])
+def test_a_base_branch_called_work_is_not_taken_for_the_jobs_own(bench, top, branch):
+    git(top, "branch", branch)
+    bench.refs.pin_base(bench.base, branch)
     checkout = bench.throwaway(commit=commit(top, {"later": "x"}))
-    assert bench.run(checkout, "git diff --name-only work...HEAD") == "later"
+    assert bench.run(checkout, f"git diff --name-only {branch}...HEAD") == "later"
 
 
 @pytest.mark.parametrize("folder", ['"$(git rev-parse --git-path hooks)"', ".husky"])
@@ -79,3 +83,15 @@ def test_a_hook_that_set_up_installs_runs_in_jobs_and_never_on_the_host(make_ben
     bench.checkouts.discard(checkout)
     bench.checkouts.cleanup(force=False)
     assert not tripwire.with_name("tripped").exists() and not (top / ".git/hooks/pre-commit").exists()
+
+
+def test_the_messages_of_commits_that_an_agent_rebased_are_kept(bench):
+    script = """
+    for n in 1 2; do echo $n >b; git add b; git commit -qm "Step $n" -m "Closes #$n"; done
+    echo 3 >b; git commit -qa --fixup HEAD; GIT_EDITOR=true git rebase -qi --autosquash HEAD~3
+    git rebase -q --signoff HEAD~2
+    """
+    bench.run(checkout := bench.throwaway(), script)
+    save_bodies(checkout.scratch / "git", SimpleNamespace(redact_text=str))
+    signed = "Signed-off-by: fleet worker <worker@fleet.localhost>"
+    assert bench.checkouts.messages(checkout) == [f"Step {n}\n\nCloses #{n}\n\n{signed}" for n in (1, 2)]
