@@ -14,7 +14,6 @@ from fleet.engine.request import JobRequest
 from fleet.engine.run import Run
 from fleet.engine.state import own_name
 from fleet.repo.repository import Repository
-from fleet.repo.setup_cache import drop_mount_points
 from fleet.spec.globs import matcher
 from fleet.spec.plan import Plan
 
@@ -81,5 +80,4 @@ async def _set_up(run: Run, name: str, commit: str, first: Path | None) -> Path:
     subject = "setup, run again for changed setup_inputs with only allow_hosts," if first else "setup"
     if failure := (await run.shared(series, lambda: run.command(series, request, subject))).failure:
         raise SetupFailed(failure + (plan.setup_access.withheld_hint if first else ""))
-    drop_mount_points(run.layout.seeds / name, plan.workspace, plan.setup_access.read)
     return run.layout.seeds / name

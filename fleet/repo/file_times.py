@@ -63,8 +63,7 @@ def restore(cache: Path, git: Git, commit: str, checkout: Path) -> bool:
     newer = _with_readers([*changed, *(now.keys() - times.keys())], recorded["readers"])  # set-up's edits are undone
     if any(_AFFECTS_ALL.fullmatch(os.path.basename(path)) for path in newer):
         return False
-    above = set(_with_folders(changed))
-    newer |= above | {os.path.join(os.path.dirname(path), name) for path in above for name in _CONFIGURES}
+    newer.update(_with_folders(changed), (path for path in times if changed and os.path.basename(path) in _CONFIGURES))
     for path, time in times.items():
         if path not in newer:
             with contextlib.suppress(FileNotFoundError):  # of a submodule that the user has since removed

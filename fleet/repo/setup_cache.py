@@ -57,15 +57,6 @@ def restore(cache: Path, checkout: Path, home: Path) -> list[str]:
     return split((cache / "withheld").read_bytes())
 
 
-def drop_mount_points(cache: Path, top: Path, paths: Iterable[Path]) -> None:
-    """Remove the empty files on which `paths` were mounted. Tools fail on an empty settings file, and not on none."""
-    for path in paths:
-        for part, place in (("files", top), ("home", Path.home())):
-            point = cache.resolve() / part / os.path.relpath(path, place)
-            if path.is_relative_to(place) and point == point.resolve() and point.is_file() and not point.stat().st_size:
-                point.unlink(missing_ok=True)
-
-
 def remove_restored(checkout: Path, manifest: Manifest, trash: Path) -> None:
     """Remove the folders that `restore` made: a hundred worktrees must not keep a hundred node_modules.
 

@@ -81,8 +81,8 @@ def test_what_a_build_does_not_list_is_noticed_all_the_same(bench, top):
         return printed
 
     script = "find . -name CMakeLists.txt -newer build/m; make -s"
-    assert after({"inc/unused.h": "#\n"}) == ""
-    assert after({"lib/for/a/glob.c": ""}) == "./lib/CMakeLists.txt"
+    assert after({}) == ""
+    assert after({"inc/unused.h": "#\n", "for/a/glob.c": ""}) == "./lib/CMakeLists.txt"
     for path in ("inc/inner.h", "hides/inner.h", "inc/target.h", "flags.cfg"):
         assert after({path: "#\n"}).endswith("built"), path
     assert after({"VERSION": "again"}).endswith("again")
