@@ -21,7 +21,8 @@ _FILE, _COPIES = "times.json", "copies.digest"
 _AFFECTS_ALL = re.compile(r"(?:GNUm|M|m)akefile(?:\..*)?|.*\.(?:mk|mak|make)|\.gitattributes", re.DOTALL)
 _LINK_OR_SUBMODULE = ("120000", "160000")  # make goes by the times of what these lead to
 _CONFIGURES = ("CMakeLists.txt", "meson.build")  # what these list or read is looked at again only once they are new
-_READS_A_FILE = re.compile(r"^[^\w\n]{0,40}s?include\b.*|\$[({](?:shell|file) .*", re.MULTILINE)
+# Each starts with a fixed character, which makes the search several times faster.
+_READS_A_FILE = (re.compile(r"\n[^\w\n]{0,40}+s?include\b(.*)"), re.compile(r"\$[({](?:shell|file) (.*)"))
 _NAME = re.compile(r"[\w.+-]+")
 _TEXT_LIMIT = 1 << 20
 
@@ -76,8 +77,8 @@ def _names_read_by(file: Path) -> set[str]:
     if file.is_symlink():
         return {file.readlink().name}
     is_text = "\0" not in (read_text(file, 1000) or "")
-    text = read_text(file, _TEXT_LIMIT) if is_text else None
-    return set(_NAME.findall(" ".join(_READS_A_FILE.findall(text or ""))))
+    text = f"\n{read_text(file, _TEXT_LIMIT) or ''}" if is_text else ""
+    return {name for pattern in _READS_A_FILE for line in pattern.findall(text) for name in _NAME.findall(line)}
 
 
 def _with_readers(paths: Iterable[str], readers: Mapping[str, list[str]]) -> set[str]:
