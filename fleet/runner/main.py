@@ -17,6 +17,7 @@ from fleet.runner.job import FULL, MOVED, OUTPUT_REMOVED, End, Job, JobFolder
 from fleet.runner.meter import Meter, StopSignals
 from fleet.runner.prepare import PreparedJob, prepare, take_over_home
 from fleet.runner.secrets import Secrets
+from fleet.runner.services import SUBJECT
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount, Process, Program, Start
 
@@ -86,7 +87,8 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
         from fleet.sandbox.hints import hint
 
-        if advice := hint(logs.printed(folder.log, 8000), rights, list(meter.connections), launcher, env):
+        printed, is_down = logs.printed(folder.log, 8000), bool(troubles) or end.reason.startswith(SUBJECT)
+        if advice := hint(printed, rights, list(meter.connections), launcher, env, service_is_down=is_down):
             end = end._replace(reason=f"{end.reason} ({one_line(secrets.redact_text(advice), 500)})")
     cost = "cost unknown" if end.cost is None else dollars(end.cost)
     log.add("note", f"finished, {cost}" if end.cause == "ok" else f"{end.reason}; {cost}")

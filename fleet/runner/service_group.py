@@ -15,13 +15,15 @@ from fleet.base.digest import digest
 from fleet.base.text import duration, one_line, plain
 from fleet.runner.companions import Companion, NotUp
 from fleet.runner.secrets import LONGEST_TEXT, LineBuffer, Secrets
-from fleet.runner.services import START_SECONDS, Service
+from fleet.runner.services import START_SECONDS, SUBJECT, Service
 from fleet.sandbox.rights import Mount, Process, Program, Rights, Sandbox, Start
 from fleet.sandbox.spawn import EXEC, Descriptors, shell_prefix
 from fleet.sandbox.toolchains import PYTHON
 
 # Mounted at a path of its own, since a worktree may stand where the package is.
 _KEEPER = Mount(os.path.join(os.path.dirname(os.path.realpath(__file__)), "service_keeper.py"), "/.service_keeper.py")
+# One empty file for all of the user's jobs. Each port has a byte to lock, and `ready` commands have those above.
+_LOCKS, _PORTS = f"/tmp/fleet-{os.getuid()}-services.lock", 2**16
 _LINES_LOGGED = 100  # of each service, so that none can fill the job's log
 _TAIL, _TAIL_IN_A_REASON = 8000, 500
 _CHUNK = 2**20
@@ -48,6 +50,7 @@ class ServiceGroup(Companion):
         self._reports: queue.SimpleQueue[tuple[int, str] | None] = queue.SimpleQueue()  # None: the sandbox has ended
         self._stopped: dict[int, str] = {}  # how, by the service's index
         self._held = contextlib.ExitStack()
+        self._locks: int | None = None  # the lock file, where jobs share this machine's ports
         self._is_stopped: Callable[[], bool] = lambda: False
 
     def around(self, start: Start, is_stopped: Callable[[], bool]) -> Start:
@@ -63,12 +66,15 @@ class ServiceGroup(Companion):
         return troubles
 
     def _start(self, start: Start, program: Program, rights: Rights) -> Process:
+        if self._sandbox.shares_loopback:
+            self._locks = os.open(_LOCKS, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            self._held.callback(os.close, self._locks)
         for index, port in sorted(enumerate(each.port or 0 for each in self._services), key=lambda each: each[1]):
             if port in rights.network.ports:
                 why = f"`allow_ports` leads port {port} to this machine's own server. Take it out of one of the two"
                 raise NotUp(self._describe(index, f"cannot start: {why}"))
             if port:
-                self._held.enter_context(self._turn(str(port), f"port {port}"))
+                self._held.enter_context(self._turn(port, f"port {port}"))
         with Descriptors() as theirs:
             channel, inside = socket.socketpair()
             self._held.enter_context(channel)
@@ -90,8 +96,7 @@ class ServiceGroup(Companion):
             with contextlib.suppress(ConnectionError):  # the sandbox has ended, and has said why on the job's stderr
                 for index, output in enumerate(theirs.numbers[1:]):
                     self._bring_up(channel, index, output, rights)
-                locale = {name: self._launcher[name] for name in ("LC_CTYPE",) if name in self._launcher}
-                _send(channel, {"env": {**locale, **program.env}})
+                _send(channel, {"env": self._withheld(program.env)})
         except BaseException as error:
             process.kill()
             process.wait()
@@ -103,12 +108,18 @@ class ServiceGroup(Companion):
             raise
         return process
 
+    def _withheld(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the program's variables that the keeper lacks. The sandbox may have added to the others' values."""
+        locale = {name: value for name, value in {**self._launcher, **env}.items() if name == "LC_CTYPE"}
+        return locale | {name: value for name, value in env.items() if self._env.get(name) != value}
+
     def _bring_up(self, channel: socket.socket, index: int, output: int, rights: Rights) -> None:
         """Start one service and wait until it is up. Raises _Failed, for it or for an earlier one."""
         service, is_shared = self._services[index], self._sandbox.shares_loopback
         order = {"index": index, "output": output, "isolated": not is_shared, **service._asdict()}
         order["others_answer"] = is_shared or bool(rights.network.ports)
-        with self._turn(digest(service.ready), "the same `ready` command") if service.ready else contextlib.ExitStack():
+        byte = _PORTS + int(digest(service.ready)[:7], 16)
+        with self._turn(byte, "the same `ready` command") if service.ready else contextlib.nullcontext():
             self._log("service", f"starting {self._name(index)}")
             _send(channel, order)
             deadline = time.monotonic() + self._patience
@@ -124,21 +135,20 @@ class ServiceGroup(Companion):
         raise _Failed(index, f"did not come up: {awaited} within {duration(self._patience)}")
 
     @contextlib.contextmanager
-    def _turn(self, name: str, what: str) -> Iterator[None]:
+    def _turn(self, byte: int, what: str) -> Iterator[None]:
         """Where jobs share this machine's ports, keep other jobs off one, so that none takes another's for its own."""
-        if not self._sandbox.shares_loopback:
+        if self._locks is None:
             yield
             return
-        lock = os.open(f"/tmp/fleet-{os.getuid()}-service-{name}.lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        if not _try_to_lock(self._locks, byte):
+            self._log("note", f"waiting for another job, whose service has {what}")
+            while not _try_to_lock(self._locks, byte):
+                self._require_going_on()
+                time.sleep(_TICK)
         try:
-            if not _try_to_lock(lock):
-                self._log("note", f"waiting for another job, whose service has {what}")
-                while not _try_to_lock(lock):
-                    self._require_going_on()
-                    time.sleep(_TICK)
             yield
         finally:
-            os.close(lock)
+            fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, byte)
 
     def _require_going_on(self) -> None:
         if self._is_stopped():
@@ -196,7 +206,7 @@ class ServiceGroup(Companion):
         self._reports.put((index, text))
 
     def _name(self, index: int) -> str:
-        return f"its service `{one_line(self._secrets.redact_text(self._services[index].title), 80)}`"
+        return f"{SUBJECT} `{one_line(self._secrets.redact_text(self._services[index].title), 80)}`"
 
     def _describe(self, index: int, what: str) -> str:
         printed = " | ".join(filter(None, map(str.strip, plain(self._outputs[index].tail()).split("\n"))))
@@ -237,8 +247,8 @@ def _send(channel: socket.socket, order: Mapping[str, object]) -> None:
     channel.sendall(json.dumps(order).encode() + b"\n")
 
 
-def _try_to_lock(descriptor: int) -> bool:
+def _try_to_lock(descriptor: int, byte: int) -> bool:
     with contextlib.suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
         return True
     return False

@@ -4,6 +4,7 @@ import shlex
 from typing import NamedTuple
 
 START_SECONDS = 90.0  # for each service to come up
+SUBJECT = "its service"  # how the reason begins when one does not
 
 
 class Service(NamedTuple):

@@ -85,7 +85,13 @@ _CERTIFICATE = re.compile(r"^\s*(?:cert|cafile)\s*=\s*(/.*\S)", re.MULTILINE)
 
 
 def hint(
-    text: str, rights: Rights, connections: Sequence[Connection], launcher: Mapping[str, str], env: Mapping[str, str]
+    text: str,
+    rights: Rights,
+    connections: Sequence[Connection],
+    launcher: Mapping[str, str],
+    env: Mapping[str, str],
+    *,
+    service_is_down: bool = False,
 ) -> str | None:
     """Return a sentence or two on the grant that a failed job lacked, or None if nothing points at the sandbox.
 
@@ -113,7 +119,7 @@ def hint(
         _libraries(text, launcher, given, toolchains, files, rights),
         _maven_origins(text),
         _denials(lines, rights, files, layout),
-        _ports(lines, rights),
+        _ports([] if service_is_down else lines, rights),  # the user's own database must not stand in for the job's
         _variables(lines, launcher.keys() - given - _ALWAYS_SET),
         (advice for _, advice in refusals if re.search(r"\b403\b|[Tt]unnel", text)),
         _routes(lines, rights),

@@ -38,13 +38,13 @@ def start(tmp_path):
     """Starts a runner, and returns its job's folder."""
     runners = []
 
-    def start(command, *services, sandbox="bwrap", ports=(), timeout=None, idle_timeout=None):
+    def start(command, *services, sandbox="bwrap", ports=(), hosts=(), env=(), timeout=None, idle_timeout=None):
         folder = JobFolder(tmp_path / f"job-{len(runners)}")
         folder.path.mkdir()
         cwd = "/tmp" if sandbox == "bwrap" else str(folder.tmp)
-        rights = Rights(cwd, str(folder.home), str(folder.tmp), network=Network(ports=ports))
+        rights = Rights(cwd, str(folder.home), str(folder.tmp), network=Network(hosts=hosts, ports=ports))
         request = Request("command", command=("sh", "-c", command))
-        folder.write_job(Job(request, rights, sandbox, {}, ("TOKEN",), timeout, idle_timeout, services=services))
+        folder.write_job(Job(request, rights, sandbox, dict(env), ("TOKEN",), timeout, idle_timeout, services=services))
         folder.prompt.write_text("the prompt\n")
         ticket, launcher = folder.path / "ticket", {"PATH": os.environ["PATH"], "TOKEN": SECRET}
         ticket.write_text(json.dumps({"folder": str(folder.path), "environ": launcher}))
@@ -168,3 +168,17 @@ def test_without_a_sandbox_a_daemon_that_hides_itself_ends_with_the_job(start):
     assert (job.wait().cause, job.final_message()) == ("ok", "hello\n")
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+def test_a_job_has_the_same_variables_with_services_as_without(start):
+    given = {"hosts": ("a.invalid",), "env": {"JAVA_TOOL_OPTIONS": "-Dmine=1", "LC_CTYPE": "C"}}
+    plain, served = start("env | sort", **given), start("env | sort", server(), **given)
+    assert plain.wait().cause == served.wait().cause == "ok"
+    assert served.final_message() == plain.final_message() and "proxyHost" in served.final_message()
+
+
+def test_the_users_own_server_is_not_suggested_in_place_of_a_service_that_failed(start):
+    with socket.create_server(("127.0.0.1", 0)) as theirs:
+        refused = f"echo Could not connect to 127.0.0.1:{theirs.getsockname()[1]}; exit 1"
+        assert "`allow_ports`" in start(refused).wait().reason
+        assert "`allow_ports`" not in start("true", service(refused, PORT)).wait().reason
