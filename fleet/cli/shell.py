@@ -42,6 +42,7 @@ def shell(
     from fleet.engine.throwaway import throwaway_folder
     from fleet.lifecycle.load import load_plan
     from fleet.lifecycle.shell import WorkerShell
+    from fleet.runner.companions import NotUp
     from fleet.sandbox import preferred
     from fleet.views.work import attempts_of
 
@@ -73,14 +74,21 @@ def shell(
     with throwaway_folder(layout.private) as folder:
         job = worker.prepare(folder)
         warn(job.warnings)
-        code = _run(job, sandbox, argv, lambda asked: refusals.setdefault(asked.refusal))
+        run = functools.partial(_run, sandbox, argv, lambda asked: refusals.setdefault(asked.refusal))
+        try:
+            code = run(job)
+        except NotUp as failure:
+            if command:
+                fix = "With no command, you get a shell without services."
+                raise FleetError(f"The command did not start, since {failure}\n{fix}") from None
+            warn([f"This shell has no services, since {failure}"])
+            code = run(job._replace(services=()))
     warn([f"The sandbox refused a connection: {why}" for why in refusals if why][:_MOST_REFUSALS])
     raise typer.Exit(code)
 
 
-def _run(job: "ShellJob", sandbox: str, argv: list[str], on_connection: "Callable[[Connection], None]") -> int:
-    """Run the program with the worker's services. If one does not come up, the program does not run."""
-    from fleet.runner.companions import NotUp
+def _run(sandbox: str, argv: list[str], on_connection: "Callable[[Connection], None]", job: "ShellJob") -> int:
+    """Run the program with the job's services. Raises NotUp, before the program runs, if one does not come up."""
     from fleet.runner.secrets import Secrets
     from fleet.runner.service_group import ServiceGroup
     from fleet.sandbox import backend
@@ -96,8 +104,6 @@ def _run(job: "ShellJob", sandbox: str, argv: list[str], on_connection: "Callabl
     services = ServiceGroup(job.services, backend(sandbox), job.env, os.environ, Secrets(job.secrets), tell)
     try:
         return run_attached(services.around(start, lambda: False), argv, job.env, job.rights, os.environ, on_connection)
-    except NotUp as failure:
-        raise FleetError(f"The shell did not start, since {failure}") from None
     finally:
         warn([f"In the shell, {trouble}" for trouble in services.close()])
 

@@ -1,5 +1,6 @@
 """The `agent` task: one worker's attempts, with revisions and retries, until it is done or has failed."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from fleet.engine.setup import SetupFailed
 from fleet.engine.slots import ROUNDING
 from fleet.engine.state import INTERRUPTED, Step
 from fleet.runner.job import MOVED, OUTPUT_REMOVED, End
+from fleet.runner.services import SUBJECT
 from fleet.spec.plan import Worker
 from fleet.tasks import checks, prompt
 from fleet.tasks.approval import Tokens, wait_for_approval
@@ -28,6 +30,10 @@ _CONTINUE = "You were interrupted at this task. Whatever could be kept of your c
 _TOLD = (
     "The person who runs this fleet has a new message for you, below your task. Your files are as you left them: "
     "go on from there. Your final message replaces any earlier one, so make it complete."
+)
+_NO_SERVICES = (
+    "Your services are not running, since one no longer comes up with these files. Mend that first: a hand-off below "
+    "has its command and its log. You may start them yourself."
 )
 
 
@@ -86,7 +92,8 @@ class _Attempts:
             if (tokens := self._brief.approval) and (waiting := wait_for_approval(run, self._owner, tokens)):
                 return waiting
             run.require_login(self._worker)
-            started = await scope.attempt(self._next_request(tries))
+            broken = tries[-1] if tries and self._broke_its_services(tries[-1]) else None
+            started = await scope.attempt(self._next_request(tries[:-1] if broken else tries, broken))
             deaths = deaths + 1 if started.cause == "lost" else 0
             limit_deaths(started, deaths)
 
@@ -95,6 +102,8 @@ class _Attempts:
         run, worker, last = self._run, self._worker, tries[-1]
         is_handed_in = self._request.side_by_side and not _interrupted(last)  # the next experiment gets the message
         if self._has_news(last) and not is_handed_in:
+            return None
+        if self._broke_its_services(last):
             return None
         if last.cause == "ok":
             await checks.judge(self._scope, worker, last)
@@ -130,8 +139,25 @@ class _Attempts:
         """Whether the user has told the worker something since this attempt began."""
         return step.pins.messages < len(self._messages)
 
-    def _next_request(self, tries: list[Step]) -> JobRequest:
+    def _broke_its_services(self, step: Step) -> bool:
+        """Whether this attempt was to go on from the worker's own work, and services that once came up did not.
+
+        The worker could never mend such work, unless it is started without them.
+        """
+        run, worker = self._run, self._worker
+        goes_on = step.pins.origin or (worker.repeats and not run.plan.problem)
+        if not (goes_on and self._request.writes_workspace and step.epoch == run.state.epoch):
+            return False
+        if step.cause != "failed" or not _end(step).reason.startswith(SUBJECT):
+            return False
+        ran = (each for each in run.state.worker(worker.id).steps if each.cause == "ok")
+        return _had_services(run, worker, step) and any(_had_services(run, worker, each) for each in ran)
+
+    def _next_request(self, tries: list[Step], broken: Step | None) -> JobRequest:
+        """Return the attempt that follows `tries`. If that one was `broken` by its services, it goes without them."""
         run, worker, brief, start = self._run, self._worker, self._brief, self._scope.start
+        if broken:
+            worker = replace(worker, access=replace(worker.access, services=()))
         last = tries[-1] if tries else None
         is_told = last is not None and self._has_news(last)
         revises = last is not None and not is_told and _is_sent_back(worker, last)
@@ -140,6 +166,8 @@ class _Attempts:
         earlier = last if is_told or revises or carries_on else None
         revision = earlier.pins.revision + (revises and not earlier.is_answered) if earlier else 0
         speaker = earlier or self._told_since_its_round()
+        if broken and _end(broken).session:  # that job has taken the conversation over
+            speaker = broken
 
         def begin() -> str:
             if is_told or not earlier:
@@ -156,6 +184,9 @@ class _Attempts:
             if earlier and _end(earlier).reason in (OUTPUT_REMOVED, MOVED):
                 rules.append("Files that you saved in your output folder may be missing. Save them again.")
             handoffs = [*brief.handoffs(), *_last_failure(run, worker, since_it_passed, earlier)]
+            if broken:
+                rules.append(_NO_SERVICES)
+                handoffs.append(Handoff("Why your services are not running", _end(broken).reason))
             return prompt.compose(run, worker, rules, handoffs, edits=self._request.edits)
 
         session = speaker and _end(speaker).session
@@ -172,12 +203,20 @@ class _Attempts:
         )
         steps = tries if self._request.side_by_side else run.state.worker(worker.id).steps
         cost = _cost_of_conversation(steps, session) if session else 0
-        return replace(self._request, begin=begin, continues=speaker, conversation_cost=cost, pins=pins)
+        request = replace(self._request, worker=worker) if broken else self._request
+        return replace(request, begin=begin, continues=speaker, conversation_cost=cost, pins=pins)
 
     def _told_since_its_round(self) -> Step | None:
         """Return the attempt of an earlier round whose conversation goes on, since the user has answered it."""
         steps = self._run.state.worker(self._worker.id).steps if self._worker.repeats else []
         return next((each for each in steps[-1:] if each.pins.keeps_conversation and self._has_news(each)), None)
+
+
+def _had_services(run: Run, worker: Worker, step: Step) -> bool:
+    """Whether an attempt was given the services that its worker has now."""
+    with contextlib.suppress(OSError):
+        return bool(worker.access.services) and run.folder(step).job().services == worker.access.services
+    return False
 
 
 def _is_sent_back(worker: Worker, step: Step) -> bool:

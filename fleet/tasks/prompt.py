@@ -182,7 +182,7 @@ def _rights(run: Run, worker: Worker, edits: bool) -> Iterator[str]:
             f"`{one_line(each.title, 300)}`" + (f" on localhost:{each.port}" if each.port else "")
             for each in worker.access.services
         )
-        yield f"These services are running for you alone, and end when you do, so do not start them: {services}"
+        yield f"These services are running for you alone. They started before you, and end when you do: {services}"
     if worker.check:
         yield f"When you have finished, fleet runs this check, which must pass: `{flat(as_written(worker.check))}`"
     if worker.output_schema is not None:

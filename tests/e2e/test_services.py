@@ -46,6 +46,28 @@ def test_a_branch_that_breaks_the_gates_service_is_left_out_with_its_log(fleet, 
     assert fleet("shell", "good", "--", "sh", "-c", "cat $TMPDIR/up").stdout == "good\n"
     refused = fleet("shell", "bad", "--", "echo", "ran", code=2)
     assert "bad config" in refused.stderr and not refused.stdout
+    assert "This shell has no services" in fleet("shell", "bad").stderr
+
+
+def test_a_builder_that_broke_its_service_is_started_without_it_to_mend_it(fleet, top):
+    config = {"services": [{"command": "sh serve", "ready": "test -e $TMPDIR/up"}], "gate": "true"}
+    work = "if grep -q exit serve; then echo 'touch $TMPDIR/up' >serve; cat >prompt; else echo 'exit 4' >serve; fi"
+    workers = scripted("work", work, target_files=["**"]), scripted("review", "echo verdict: lgtm", role="reviewer")
+    fleet.plan(*workers, type="iterative", repo=str(top), config=config, stop_when={"max_iterations": 2}).run()
+    prompt = files_of(top, RESULT)["prompt"]
+    assert "services are not running" in prompt and "services are running" not in prompt and "code 4" in prompt
+
+
+def test_an_agent_mends_the_service_that_it_broke_in_its_own_conversation(fleet, top):
+    claude = AGENTS["claude"]
+    with ModelServer() as server:
+        fleet.env |= claude.set_up(fleet.home, server)
+        breaks, mends = claude.shell("echo 'exit 4' >serve"), claude.shell("echo 'touch $TMPDIR/up' >serve")
+        server.script(breaks, claude.say("FIRST-ANSWER"), mends, claude.say("Mended."), marker="TASK-work.")
+        services = [{"command": "sh serve", "ready": "test -e $TMPDIR/up"}]
+        worker = {"id": "work", "task": "TASK-work.", "target_files": ["serve"], "check": "true", "revisions": 1}
+        fleet.plan({**worker, "services": services}, repo=str(top), config=claude.plan).run()
+        assert "FIRST-ANSWER" in str(server.requests("TASK-work.")[-1])
 
 
 def test_an_agents_service_has_no_login_and_one_that_fails_costs_no_request(fleet):
