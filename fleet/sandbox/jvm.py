@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Mapping
 
+from fleet.sandbox import system
+
 OPTIONS = "JAVA_TOOL_OPTIONS"  # every JVM reads it, and says so on its stderr
 
 
@@ -13,7 +15,7 @@ def proxy_variables(host: str, port: int) -> dict[str, str]:
         "http.proxyPort": str(port),
         "https.proxyHost": host,
         "https.proxyPort": str(port),
-        "http.nonProxyHosts": "localhost|127.*|[::1]|0.0.0.0",
+        "http.nonProxyHosts": f"localhost|127.*|[::1]|0.0.0.0|{system.USER}",  # the last is the sandbox's host name
         "aether.connector.http.useSystemProperties": "true",  # without it, Maven 3.9 ignores those above
     }
     return {OPTIONS: _options(properties)}

@@ -238,17 +238,24 @@ class Toolchains:
     def _add_build_variables(self) -> None:
         """Pass on the compilers' search paths, and show the headers and libraries there.
 
-        A folder in a workspace is the job's own to build, and the user's must not stand in for it. Nor is the top of
-        another project shown, which may hold a `.env`.
+        A folder in a workspace is the job's own to build, and the user's must not stand in for it. Nor is any other
+        project's folder shown: it may hold a `.env`, or be the checkout that this job must not see.
         """
         for name in BUILD_VARIABLES:
             for path in self._pass_on(name):
-                if self._in_workspace(path) or os.path.exists(f"{path}/.git"):
+                if self._in_workspace(path) or self._touches_a_project(self._real(path)):
                     continue
                 if name == "CMAKE_PREFIX_PATH":
                     self._add_prefix(path)
                 elif self._show(path) and (described := _PKG_CONFIG.fullmatch(path)):
                     self._add_prefix(described[1])
+
+    def _touches_a_project(self, folder: str) -> bool:
+        """Return whether a folder is in a repository, or holds one. A home that is a repository does not count."""
+        if within_any(folder, system.FOLDERS):
+            return False
+        near = {folder, *parents(folder), *(entry.path for entry in list_folder(folder))} - self._too_wide
+        return any(os.path.exists(f"{each}/.git") for each in near)
 
     def _pass_on(self, name: str) -> list[str]:
         """Pass on a variable's absolute paths, and return them. One that leaves a workspace goes by its real path."""

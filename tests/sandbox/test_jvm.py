@@ -38,11 +38,11 @@ def company(machine, serve):
 def test_java_reaches_only_allowed_hosts_and_keeps_the_plans_options(machine, company):
     machine.file("private/tmp/Fetch.java", FETCH)
     said = machine.output(
-        "java Fetch.java http://a.invalid/ http://b.invalid/ https://c.invalid/",
+        "java Fetch.java http://a.invalid/ http://b.invalid/ https://c.invalid/ http://$(uname -n):9/",
         env={"JAVA_TOOL_OPTIONS": "-Dmine=kept"},
         network=Network(hosts=("a.invalid",)),
     )
-    assert said.split() == ["hello", "failed", "failed", "kept"]
+    assert said.split() == ["hello", "failed", "failed", "failed", "kept"]
     asked = {(host, port, bool(refusal)) for host, port, refusal in machine.connections}
     assert asked == {("a.invalid", 80, False), ("b.invalid", 80, True), ("c.invalid", 443, True)}
 

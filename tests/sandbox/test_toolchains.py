@@ -165,8 +165,11 @@ def test_a_development_shells_headers_and_libraries_are_found(machine):
     for name in ("a/headers/a.h", "b/include/b.h", "b/lib/pkgconfig/b.pc", "c/lib/cmake/c.cmake", "project/.git/HEAD"):
         machine.file(f"home/{name}")
     private = [machine.file(f"home/{name}") for name in ("diary", "b/etc/token", "project/.env")]
+    private += [machine.file(f"home/{name}") for name in ("project/include/p.h", "src/other/.git/config")]
+    machine.file("home/.git/HEAD")
     machine.launcher |= {
         "CPATH": f"{machine.home}/a/headers:{machine.home}:{machine.home}/project",
+        "LIBRARY_PATH": f"{machine.home}/project/include:{machine.home}/src",
         "PKG_CONFIG_PATH": f"{machine.home}/b/lib/pkgconfig",
         "CMAKE_PREFIX_PATH": f"{machine.home}/c",
     }
