@@ -38,15 +38,15 @@ _BY_MANIFEST = {
 def detect(top: Path) -> Commands:
     """Return the commands of the project in `top`, joined if it has several languages.
 
-    CMake, Meson and then make are the last resort, since another language's tools often drive them.
+    make, CMake and Meson are the last resort, in that order, since each is often driven by the tools before it.
     """
     found = [_python(top), _node(top), *(commands for name, commands in _BY_MANIFEST.items() if (top / name).exists())]
     found.append(_jvm(top))
     if not any(each.test for each in found):
-        found.append(_native(top))
+        found.append(Commands(test=make) if (make := _make(top)) else _native(top))
     setup = " && ".join(each.setup for each in found if each.setup)
     test = " && ".join(each.test for each in found if each.test)
-    return Commands(setup or None, test or _make(top))
+    return Commands(setup or None, test or None)
 
 
 def _python(top: Path) -> Commands:
@@ -127,7 +127,8 @@ def _jvm(top: Path) -> Commands:
     if (top / "pom.xml").exists():
         maven = _wrapper(top, "mvnw") or "mvn"
         # Maven notes which mirror each file came from, and will not use it in a job that lacks that mirror's settings.
-        forget = "find ~/.m2 -name _remote.repositories -delete"
+        # With no sandbox it keeps to the user's own home, so the job's has no .m2.
+        forget = "mkdir -p ~/.m2 && find ~/.m2 -name _remote.repositories -delete"
         clean = f"{maven} -B clean"  # or a resource that a worker deletes would live on in target/
         setup = f"{maven} -B test -Dmaven.test.failure.ignore && {clean} && {forget}"
         return Commands(setup, f"{maven} -B --offline test")
@@ -146,8 +147,9 @@ def _wrapper(top: Path, name: str) -> str | None:
 
 def _native(top: Path) -> Commands:
     """Return the commands of a CMake or Meson project that has tests. Each test command builds first."""
-    has_sources = any((top / "build" / name).exists() for name in ("CMakeLists.txt", "meson.build"))
-    folder = "build-fleet" if has_sources or (top / "build").is_file() else "build"
+    is_built = any((top / "build" / name).exists() for name in ("CMakeCache.txt", "meson-private"))
+    # Git is told to ignore all of the folder, so it must not be one that holds the project's own files.
+    folder = "build" if is_built or not os.path.lexists(top / "build") else "build-fleet"
     if re.search(r"(?im)^\s*(enable_testing\s*\(|include\s*\(\s*CTest\s*\))", _text(top / "CMakeLists.txt")):
         configure, build = f"cmake -S . -B {folder}", f"cmake --build {folder} --parallel 4"
         test = f"ctest --test-dir {folder} --output-on-failure --no-tests=error"
@@ -162,6 +164,8 @@ def _native(top: Path) -> Commands:
 
 def _make(top: Path) -> str | None:
     rules = "\n".join(_text(top / name) for name in ("GNUmakefile", "makefile", "Makefile"))
+    if rules.lstrip().startswith("# CMAKE generated"):  # of a build in the source tree, so no checkout has it
+        return None
     targets = (target for target in ("test", "check") if re.search(rf"^{target}[ \t]*:(?!:?=)", rules, re.MULTILINE))
     return next((f"make {target}" for target in targets), None)
 

@@ -64,7 +64,8 @@ PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pyte
         ),
         (
             {"pom.xml": "", "build.gradle": ""},
-            "mvn -B test -Dmaven.test.failure.ignore && mvn -B clean && find ~/.m2 -name _remote.repositories -delete",
+            "mvn -B test -Dmaven.test.failure.ignore && mvn -B clean"
+            " && mkdir -p ~/.m2 && find ~/.m2 -name _remote.repositories -delete",
             "mvn -B --offline test",
         ),
         (
@@ -73,15 +74,16 @@ PROJECT = '[project]\nname = "a"\n[project.optional-dependencies]\ntest = ["pyte
             "sh gradlew --no-daemon --offline test",
         ),
         (
-            {**CMAKE, "Makefile": "test:\n"},
+            {**CMAKE, "Makefile": "# CMAKE generated file\ntest:\n", "build/CMakeCache.txt": ""},
             "cmake -S . -B build -DFETCHCONTENT_UPDATES_DISCONNECTED=ON && echo '*' > build/.gitignore"
             " && { cmake --build build --parallel 4 || true; }",
             "cmake -S . -B build && cmake --build build --parallel 4"
             " && ctest --test-dir build --output-on-failure --no-tests=error",
         ),
-        ({"CMakeLists.txt": "# enable_testing()\n", "Makefile": "test:\n"}, None, "make test"),
+        ({**CMAKE, "Makefile": "test:\n"}, None, "make test"),
+        ({"CMakeLists.txt": "# enable_testing()\n"}, None, None),
         (
-            {"meson.build": "subdir('tests')\n", "build/meson.build": ""},
+            {"meson.build": "subdir('tests')\n", "build/release.sh": ""},
             "meson setup build-fleet && { meson compile -C build-fleet || true; }",
             "meson test -C build-fleet --print-errorlogs",
         ),
