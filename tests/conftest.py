@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -11,6 +12,11 @@ from tests.support.fleets import TOP, Fleet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the thousands of tests and modules, which it would walk again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

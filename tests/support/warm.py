@@ -9,7 +9,11 @@ import os
 import socket
 import sys
 
-_MODULES = ("cli.main", "cli.starting", "cli.following", "cli.status", "tasks.land", "views.table")
+_MODULES = (
+    *("cli.main", "cli.starting", "cli.following", "cli.status", "cli.adjusting", "lifecycle.reset"),
+    *("tasks.land", "tasks.review_loop", "tasks.search", "tasks.final_review", "views.table", "views.work"),
+    *("sandbox.bubblewrap", "sandbox.hints", "sandbox.network.exit", "agents.claude", "agents.command"),
+)
 
 
 def call(address, arguments):
@@ -31,10 +35,13 @@ def serve(address):
     import typer
 
     from fleet.cli.main import build_app, main
+    from fleet.spec import keys
 
     for name in _MODULES:
         importlib.import_module(f"fleet.{name}")
     typer.main.get_command(build_app())
+    for model in (*keys.SECTIONS.values(), *keys.NESTED_SECTIONS):
+        model.model_rebuild()
     gc.freeze()
     listener = socket.create_server(address, family=socket.AF_UNIX)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
