@@ -101,6 +101,18 @@ class Toolchains:
         """
         return [name for folder in folders for name in (folder, self.linked.get(folder)) if name]
 
+    def variables_outside_projects(self) -> dict[str, str]:
+        """Return the variables, less the compilers' search paths in a repository.
+
+        For a worktree that has a path of its own, those would name the user's headers in place of the worker's.
+        """
+        variables = dict(self.variables)
+        for name in variables.keys() & BUILD_VARIABLES:
+            paths = variables.pop(name).split(os.pathsep)
+            if outside := [path for path in paths if not self._touches_a_project(self._real(path))]:
+                variables[name] = os.pathsep.join(outside)
+        return variables
+
     def _add_command(self, name: str, folders: Sequence[str]) -> None:
         """Follow the job's own program if it is a link. /usr/bin is too big to search for links at every start."""
         for folder in folders:

@@ -25,7 +25,7 @@ class Unconfined(Sandbox):
         process = MarkedProcess(rights)
         with process.starting("job"):
             tmp = process.cleanup.enter_context(short_name(rights.tmp))
-            own |= {**toolchains.variables, "HOME": rights.home, "TMPDIR": tmp}
+            own |= {**toolchains.variables_outside_projects(), "HOME": rights.home, "TMPDIR": tmp}
             for name in toolchains.version_files:
                 link = os.path.join(rights.home, name)
                 os.makedirs(os.path.dirname(link), exist_ok=True)

@@ -186,6 +186,13 @@ def test_the_users_own_build_never_stands_in_for_a_worktrees(machine):
     machine.check(['mkdir "$LIBRARY_PATH" && touch "$LIBRARY_PATH/libnew.a"'], [f"cat {built}"], mounts=mounts)
 
 
+def test_without_the_sandbox_the_users_own_headers_do_not_stand_in_for_a_worktrees(machine):
+    machine.file("repo/.git/HEAD")
+    own, other = machine.file("repo/include/a.h").parent, machine.file("opt/include/b.h").parent
+    machine.backend, machine.launcher = "none", machine.launcher | {"CPATH": f"{own}:{other}", "LIBRARY_PATH": str(own)}
+    assert machine.run('echo "$CPATH ${LIBRARY_PATH-unset}"').out == f"{other} unset\n"
+
+
 def test_a_profile_that_the_checkout_links_to_serves_a_worktree_if_the_job_sees_it(machine):
     machine.program("store/profile/bin/profiled", 'cat "$CPATH/a.h"')
     machine.file("store/profile/include/a.h")
