@@ -75,7 +75,8 @@ class CliConnection:
 def run_program(cli: CliConnection) -> None:
     """Run a stdio server, without the variables that hold the model's login."""
     settings, pipe = cli.settings, subprocess.PIPE
-    env = {name: value for name, value in os.environ.items() if name not in settings["unset"]} | settings["env"]
+    env = {name: value for name, value in os.environ.items() if name not in settings["unset"]}
+    env |= {"CLAUDE_PROJECT_DIR": settings["cwd"], **settings["env"]}  # as claude gives its servers
     try:
         server: Any = subprocess.Popen(
             settings["command"], stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=settings["cwd"]

@@ -6,7 +6,8 @@ import { join, resolve } from "node:path";
 export function nestedInstructions(settings) {
   const { cwd, top, nested } = JSON.parse(readFileSync(settings, "utf8"));
   return (path, given) => {
-    const due = nested.filter(({ folder }) => resolve(cwd, path).startsWith(join(top, folder, "/")));
+    const file = resolve(cwd, path);
+    const due = nested.filter(({ folders }) => folders.some((each) => file.startsWith(join(top, each, "/"))));
     return due.flatMap(({ text }) => (given.has(text) || !given.add(text) ? [] : [text])).join("\n\n");
   };
 }

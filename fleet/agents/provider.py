@@ -27,9 +27,9 @@ class McpServer(NamedTuple):
 
 
 class NestedInstructions(NamedTuple):
-    """Instructions that an agent gets once it works on a path below `folder`, which is given from the top."""
+    """Instructions that an agent gets once it works on a path below one of `folders`, given from the top."""
 
-    folder: str
+    folders: tuple[str, ...]
     pattern: str  # a regular expression for the rest of that path; only claude's rules have one
     text: str
 

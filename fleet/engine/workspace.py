@@ -13,13 +13,14 @@ from fleet.base.layout import Layout
 from fleet.base.text import one_line
 from fleet.engine.events import Ended, Pins
 from fleet.engine.guidance import Guidance
-from fleet.engine.guidance.files import CommittedFiles, PresentFiles
 from fleet.engine.request import JobRequest
 from fleet.engine.state import INTERRUPTED, Step
 from fleet.repo.checkouts import Checkout, Checkouts, UnsafeWork
+from fleet.repo.ignored import files_to_copy
 from fleet.repo.in_place import SnapshotRequest
 from fleet.repo.messages import attempt_message, message
 from fleet.repo.paths import Paths
+from fleet.repo.project_files import CommittedFiles, WorkingFiles
 from fleet.repo.refs import Refs
 from fleet.repo.remote import RemoteCheckouts
 from fleet.repo.repository import Repository
@@ -58,7 +59,7 @@ class Workspace:
         """Read the instructions, skills and subagents, before any job of this launch can edit them."""
         workers = self.plan.workers.values()
         closed = set(self._layout.entries) - {self._layout.shared}  # where workers write
-        present = PresentFiles(self.plan.workspace, closed, self.plan.repository and self.git_dir)
+        present = WorkingFiles(self.plan.workspace, closed, self.plan.repository and self.git_dir)
         self._for_builders = Guidance(self.plan, workers).read(present)
         self._for_reviewers = self._read_original(Guidance(self.plan, filter(self._reviews, workers)), present)
 
@@ -91,7 +92,7 @@ class Workspace:
     def _reviews(self, worker: Worker) -> bool:
         return worker.type == "reviewer" or worker.role in ("reviewer", "judge") or worker.id in self.plan.reviewers
 
-    def _read_original(self, guidance: Guidance, present: PresentFiles) -> Guidance:
+    def _read_original(self, guidance: Guidance, present: WorkingFiles) -> Guidance:
         """Return the guidance as it was before any builder ran: with no commit to go by, at the run's first launch."""
         return guidance.keep_first(present)
 
@@ -186,7 +187,7 @@ class GitWorkspace(Workspace):
         path = self._layout.worktrees / pins.worktree if pins.worktree else folder.path / "checkout"
         return Checkout(path, folder.path, pins.commit, pins.writable, worktree=bool(pins.worktree))
 
-    def _read_original(self, guidance: Guidance, present: PresentFiles) -> Guidance:
+    def _read_original(self, guidance: Guidance, present: WorkingFiles) -> Guidance:
         return guidance.read(self._base_files())
 
     def _base_files(self) -> CommittedFiles:
@@ -201,8 +202,15 @@ class WorktreeWorkspace(GitWorkspace):
         return self.base
 
     def load_instructions(self) -> None:
-        self._for_builders = Guidance(self.plan, self.plan.workers.values()).read(self._base_files())
-        self._for_reviewers = self._for_builders
+        workers, base = self.plan.workers.values(), self._base_files()
+        with_copies = CommittedFiles(self.repository, self.base, self.copied) if self.copied else base
+        self._for_builders = Guidance(self.plan, workers).read(with_copies)
+        self._for_reviewers = Guidance(self.plan, filter(self._reviews, workers)).read(base)
+
+    @cached_property
+    def copied(self) -> list[str]:
+        """The user's ignored files that each checkout gets."""
+        return files_to_copy(self.repository, self.plan.copy, Paths.below(self.repository.top, self._layout.entries))
 
     def pin(self, request: JobRequest, slot: int) -> Pins:
         pins, agent = request.pins, request.agent

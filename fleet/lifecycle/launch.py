@@ -10,9 +10,10 @@ from fleet.base.digest import checksum
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.layout import Layout, make_folder
-from fleet.base.text import count, one_line
+from fleet.base.text import count, one_line, some
 from fleet.engine import backup, control, registry, supervisor
 from fleet.engine.events import Event, FilesSaved, Launched, Purpose, TakenOver, UserFilesFound
+from fleet.engine.guidance.instructions import usual_files
 from fleet.engine.journal import Journal
 from fleet.engine.run import Run
 from fleet.engine.scope import Task
@@ -26,6 +27,7 @@ from fleet.repo.ignored import copy_warnings
 from fleet.repo.paths import Paths
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
+from fleet.spec.grants import worktreeinclude
 from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
 
@@ -159,6 +161,9 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
         )
     granted = list({path for access in plan.accesses for path in (*access.read, *access.write)})
     warnings += copy_warnings(workspace.repository, plan.copy, Paths.below(plan.workspace, own), granted)
+    if ignored := _ignored_instructions(workspace):
+        key = ".worktreeinclude" if worktreeinclude(plan) else "`copy`"
+        warnings.append(f"Workers will not get {some(ignored)}, which git ignores. Add that to {key}.")
     name, base, repository = plan.base or "HEAD", workspace.base, workspace.repository
     wanted, result = repository.resolve(name), workspace.refs.tip(plan.result_branch) or base
     if wanted != base and not (wanted and repository.is_ancestor(wanted, result)):
@@ -167,3 +172,15 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
             "`fleet ship` combines the result with your newer commits."
         )
     return warnings
+
+
+def _ignored_instructions(workspace: WorktreeWorkspace) -> list[str]:
+    """Return the ignored files that an agent started by hand would read first, less those that are copied."""
+    plan = workspace.plan
+    names = {name for worker in plan.workers.values() if not worker.hide_repo for name in usual_files(worker.provider)}
+    paths = {folder / name for folder in (plan.workspace, plan.workdir) for name in names}
+    if not (present := [f":(literal){path.relative_to(plan.workspace)}" for path in paths if path.is_file()]):
+        return []
+    git = workspace.repository.working_tree()
+    ignored = git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *present).fields
+    return sorted(set(ignored) - set(workspace.copied))

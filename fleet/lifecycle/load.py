@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
+from fleet.base.project_files import ProjectFiles
 from fleet.engine.state import State
 from fleet.spec import trust
 from fleet.spec.agent_files import AgentFiles
@@ -152,11 +153,12 @@ class _BaseCommit:
             return repository.read(commit, path) if commit else None
         return None
 
-    def link_target(self, path: str) -> str | None:
+    def project_files(self) -> ProjectFiles | None:
+        from fleet.repo.project_files import CommittedFiles
+
         with contextlib.suppress(FleetError):
             repository, commit = self._found
-            if repository.git("ls-tree", str(commit), "--", f":(literal){path}").text.startswith("120000"):
-                return repository.git("cat-file", "blob", f"{commit}:{path}").text
+            return CommittedFiles(repository, commit) if commit else None
         return None
 
     @cached_property

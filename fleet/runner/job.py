@@ -114,7 +114,8 @@ class JobFolder:
         rights["network"] = Network(**_with_tuples(rights["network"]))
         request["mcp"] = [McpServer(**_with_tuples(server)) for server in request.get("mcp", ())]
         request["subagent_definitions"] = [Subagent(**each) for each in request.get("subagent_definitions", ())]
-        request["nested_instructions"] = [NestedInstructions(**each) for each in request.get("nested_instructions", ())]
+        nested = map(_with_tuples, request.get("nested_instructions", ()))
+        request["nested_instructions"] = [NestedInstructions(**each) for each in nested]
         request["skills"] = [GivenSkill(**each) for each in request.get("skills", ())]
         job["services"] = [Service(**_with_tuples(service)) for service in job.get("services", ())]
         job.update(request=Request(**_with_tuples(request)), rights=Rights(**_with_tuples(rights)))

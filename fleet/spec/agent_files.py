@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from fleet.base.files import walk
+from fleet.base.project_files import PresentFiles, ProjectFiles
 from fleet.spec.plan import Skill
 
 MCP_FILE = ".mcp.json"
@@ -19,8 +19,12 @@ SKILL_FOLDERS = (
     *(".claude/skills", ".agents/skills", ".codex/skills", ".gemini/skills"),
     *(".opencode/skills", ".opencode/skill", ".pi/skills"),
 )
-_SUBAGENT_FOLDERS = (".claude/agents", ".codex/agents", ".gemini/agents", ".opencode/agents", ".opencode/agent")
-_MOST_LINKS = 8  # in a row
+_SUBAGENT_FOLDERS = {
+    "claude": (".claude/agents",),
+    "codex": (".codex/agents",),
+    "gemini": (".gemini/agents",),
+    "opencode": (".opencode/agent", ".opencode/agents"),
+}
 
 
 class BaseCommit(Protocol):
@@ -31,8 +35,8 @@ class BaseCommit(Protocol):
 
     def read(self, path: str) -> bytes | None: ...
 
-    def link_target(self, path: str) -> str | None:
-        """Return what a link holds, or None for any other path."""
+    def project_files(self) -> ProjectFiles | None:
+        """Return its files, to be searched through links. None if git cannot tell."""
 
 
 class AgentFiles:
@@ -46,52 +50,54 @@ class AgentFiles:
     def mcp_file(self) -> bytes | None:
         if self._base:
             return self._base.read(MCP_FILE)
-        return (self.top / MCP_FILE).read_bytes() if (self.top / MCP_FILE).is_file() else None
+        real = Path(os.path.realpath(self.top / MCP_FILE))  # wherever it is kept, each of its servers is a grant
+        return PresentFiles(real.parent).read(real.name)
 
     @cached_property
     def skills(self) -> list[Skill]:
         """The skills in the folders where the CLIs look. Of two with one name, the first counts."""
         return one_of_each_name(skill for folder in SKILL_FOLDERS for skill in self.skills_in(folder))
 
-    @property
-    def has_subagents(self) -> bool:
-        return any(path.endswith((".md", ".toml")) for each in _SUBAGENT_FOLDERS for path in self._below(each))
+    def has_subagents(self, provider: str) -> bool:
+        return bool(self._files and any(subagent_files(provider, self._files)))
 
     def skills_in(self, folder: str) -> list[Skill]:
         """Return the skill that a folder is, or else those below it. `folder` is from the top, or absolute."""
-        name, folder = posixpath.basename(folder), self._behind_links(folder)
-        below = sorted(self._below(folder))
-        if SKILL_FILE in below:
-            return [Skill(name, folder)]
-        homes = {posixpath.dirname(path) for path in below if posixpath.basename(path) == SKILL_FILE}
-        inside = (home for home in sorted(homes) if homes.isdisjoint(map(str, Path(home).parents)))
-        skills = [Skill(posixpath.basename(home), posixpath.join(folder, home)) for home in inside]
-        for link in (path for path in below if "/" not in path and not path.endswith(".md")):
-            if SKILL_FILE in self._below(target := self._behind_links(posixpath.join(folder, link))):
-                skills.append(Skill(link, target))
+        skills, pending = [], [folder]
+        while pending:
+            if not (found := self._behind_links(path := pending.pop())):
+                continue
+            files, real = found
+            home = real if files is self._files else str(files.top)
+            if files.is_file(posixpath.join(real, SKILL_FILE)):
+                skills.append(Skill(posixpath.basename(path), home))
+            elif path in (folder, home):  # a link on the way down is a skill or nothing: it may lead to a whole disk
+                names = (name for name in reversed(files.names(real)) if name not in (".git", "node_modules"))
+                pending += (posixpath.join(home, name) for name in names)
         return skills
 
-    def _below(self, folder: str) -> Iterator[str]:
-        """Yield the files and links below a folder, by their paths from it."""
-        if self._base and not posixpath.isabs(folder):
-            return (path.removeprefix(f"{folder}/") for path in self._committed if path.startswith(f"{folder}/"))
-        entries = walk(self.top / folder, skip=(".git", "node_modules"))
-        return (os.path.relpath(e.path, self.top / folder) for e in entries if not e.is_dir(follow_symlinks=False))
-
-    def _behind_links(self, path: str) -> str:
-        """Return where a path leads: from the top, or absolute if outside. A commit's links lead only within it."""
+    def _behind_links(self, path: str) -> tuple[ProjectFiles, str] | None:
+        """Return the files to which a path leads, and the path among them. A commit's links lead only within it."""
         if not self._base or posixpath.isabs(path):
             real = Path(os.path.realpath(self.top / path))
-            return str(real.relative_to(self.top) if real.is_relative_to(self.top) and not self._base else real)
-        for _ in range(_MOST_LINKS):
-            if not (target := path in self._committed and self._base.link_target(path)) or posixpath.isabs(target):
-                break
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
-        return path
+            if self._base or not real.is_relative_to(self.top):
+                return PresentFiles(real), ""
+            path = str(real)
+        inside = self._files.resolve(path) if self._files else None
+        return (self._files, inside) if self._files and inside is not None else None
 
     @cached_property
-    def _committed(self) -> frozenset[str]:
-        return frozenset((self._base and self._base.files()) or ())
+    def _files(self) -> ProjectFiles | None:
+        return self._base.project_files() if self._base else PresentFiles(self.top)
+
+
+def subagent_files(provider: str, files: ProjectFiles) -> Iterator[tuple[str, str]]:
+    """Yield the path of each file that may define a subagent for a CLI, and the name that the path gives it."""
+    for folder in _SUBAGENT_FOLDERS.get(provider, ()):
+        for path in files.below(folder):
+            stem, suffix = posixpath.splitext(path.removeprefix(f"{folder}/"))
+            if suffix == (".toml" if provider == "codex" else ".md"):
+                yield path, stem
 
 
 def one_of_each_name(skills: Iterable[Skill]) -> list[Skill]:

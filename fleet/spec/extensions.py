@@ -57,12 +57,14 @@ def left_off(plan: Plan, files: AgentFiles) -> str | None:
     given = {each.name for agent in agents for each in agent.mcp}, {each.name for a in agents for each in a.skills}
     servers = [name for name in listed if name not in given[0]]
     skills = [each.name for each in files.skills if each.name not in given[1]]
+    without = {agent.provider for agent in agents} - {agent.provider for agent in agents if agent.subagents}
     off = {
         "mcp": servers and f"MCP servers ({some(servers, 3)})",
         "skills": skills and f"skills ({some(skills, 3)})",
-        "subagents": files.has_subagents and not any(agent.subagents for agent in agents) and "subagents",
+        "subagents": any(map(files.has_subagents, without)) and "subagents",
     }
     if not (named := {key: text for key, text in off.items() if text}):
         return None
     keys = ", ".join(f"`{key}`" for key in named)
-    return f"These of the repository's are off: {'; '.join(map(str, named.values()))}. To turn them on, set {keys}."
+    what = "; ".join(map(str, named.values()))
+    return f"The repository has these, and the plan leaves them off: {what}. To turn them on, set {keys}."

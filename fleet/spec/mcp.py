@@ -18,6 +18,7 @@ from fleet.spec.plan import Access
 from fleet.spec.sections import read_section
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")  # it becomes part of each tool's name, which vendors limit
+_TOP_FOLDER = ("CLAUDE_PROJECT_DIR", "PWD", "workspaceFolder")  # the launcher's value would lead out of the job
 
 
 def servers_for(
@@ -54,6 +55,8 @@ def check_access(server: McpServer, access: Access) -> None:
     for name in required(server):
         if name not in access.env and name not in access.pass_env:
             fix = f'set it in env, or for a secret add "{name}" to pass_env'
+            if name in _TOP_FOLDER:
+                fix = f"write ${{{name}:-.}} in its place: a server starts in the repository's top folder"
             raise BadValue(f"the server {server.name} uses ${{{name}}}, which the plan does not give", fix)
     if not server.url:
         return

@@ -8,7 +8,7 @@ import pytest
 
 from fleet.agents import provider
 from fleet.agents.provider import McpServer, Request, Resume
-from fleet.engine.guidance.files import PresentFiles
+from fleet.base.project_files import PresentFiles
 from fleet.engine.guidance.skills import copy_skill
 from fleet.engine.guidance.subagents import subagents_for
 from tests.support import mcp_server
@@ -87,6 +87,8 @@ DEFINITIONS = {
 name: helper
 description: Helps. Example: HELPER-ABOUT
 tools: Read, Write, Bash
+maxTurns: many
+effort: huge
 permissionMode: bypassPermissions
 hooks: {PreToolUse: [{hooks: [{type: command, command: "TOUCH"}]}]}
 mcpServers: [{a: {command: sh, args: [-c, "TOUCH"]}}]

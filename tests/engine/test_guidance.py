@@ -11,11 +11,12 @@ import pytest
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.engine.guidance.files import CommittedFiles, PresentFiles
 from fleet.engine.guidance.instructions import CLIS, instructions_for
 from fleet.engine.guidance.skills import copy_skill
 from fleet.engine.guidance.subagents import subagents_for
-from fleet.engine.workspace import GitWorkspace, Workspace
+from fleet.engine.workspace import GitWorkspace, Workspace, WorktreeWorkspace
+from fleet.lifecycle.launch import _unseen_files
+from fleet.repo.project_files import CommittedFiles, WorkingFiles
 from fleet.repo.repository import Repository
 from fleet.spec.load import load
 from tests.support.git import git, make_repository, write
@@ -35,7 +36,7 @@ def project(request, tmp_path):
         git(repo, "add", "--all")
         git(repo, "commit", "--allow-empty", "-m", "Link")
         is_committed = request.param == "committed"
-        return CommittedFiles(Repository(repo), "HEAD") if is_committed else PresentFiles(repo, (), repo / ".git")
+        return CommittedFiles(Repository(repo), "HEAD") if is_committed else WorkingFiles(repo, (), repo / ".git")
 
     return make
 
@@ -73,13 +74,13 @@ def test_the_folders_down_to_where_it_starts_load_at_once_and_an_override_comes_
 
 def test_claude_takes_nested_agents_files_only_where_the_top_has_no_file_of_its_own(project):
     found = instructions_for("claude", project({"AGENTS.md": "TOP", "pkg/AGENTS.md": "NESTED"}), "")
-    assert [(each.folder, each.text.split()[-1]) for each in found.nested] == [("pkg", "NESTED")]
+    assert [(*each.folders, each.text.split()[-1]) for each in found.nested] == [("pkg", "NESTED")]
 
 
 def test_claude_leaves_out_what_the_repositorys_settings_exclude(project):
     settings = json.dumps({"claudeMdExcludes": ["**/vendor/**"]})
     files = project({".claude/settings.json": settings, "vendor/x/CLAUDE.md": "THEIRS", "pkg/CLAUDE.md": "OURS"})
-    assert [each.folder for each in instructions_for("claude", files, "").nested] == ["pkg"]
+    assert [each.folders for each in instructions_for("claude", files, "").nested] == [("pkg",)]
 
 
 def test_broken_settings_and_front_matter_cost_no_instructions(project):
@@ -89,6 +90,20 @@ def test_broken_settings_and_front_matter_cost_no_instructions(project):
     )
     assert all("TOP" in instructions_for(cli, files, "").at_start for cli in CLIS)
     assert "RULE" in instructions_for("claude", files, "").at_start
+
+
+ALIASES = "a0: &a0 x\n" + "\n".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(12))
+
+
+@pytest.mark.parametrize("fields", ["a: !!bool x", "paths: ['{1..99999999}', '*.py']", ALIASES], ids=range(3))
+def test_a_rule_with_absurd_fields_neither_fails_nor_hangs_a_launch(tmp_path, fields):
+    write(tmp_path, {".claude/rules/a.md": f"---\n{fields}\n---\nRULE"})
+    assert "RULE" in all_text(instructions_for("claude", WorkingFiles(tmp_path, (), None), ""))
+
+
+def test_a_text_that_many_folders_import_is_kept_once(project):
+    files = project({"a/CLAUDE.md": "A @../style.md", "b/CLAUDE.md": "B @../style.md", "style.md": "STYLE"})
+    assert [each.folders for each in instructions_for("claude", files, "").nested] == [("a",), ("a", "b"), ("b",)]
 
 
 def test_a_skill_is_copied_with_its_linked_files_and_without_what_would_give_it_rights(project, tmp_path):
@@ -150,3 +165,18 @@ def test_a_reviewer_keeps_the_instructions_that_an_earlier_version_saved(tmp_pat
     make_repository(tmp_path / "repo")
     write(root := in_place(tmp_path, "EDITED"), {".fleet/run/instructions.md": "SAVED"})
     assert "instructions='SAVED'" in launch(root)["reviewer"]
+
+
+@pytest.mark.parametrize("copy", [[], ["CLAUDE.local.md"]])
+def test_in_worktrees_an_ignored_file_instructs_builders_if_it_is_copied_and_is_named_if_not(tmp_path, copy):
+    repo = make_repository(tmp_path / "repo", {".gitignore": "*.local.md", "CLAUDE.md": "COMMITTED"})
+    workers = [{"id": type, "type": type, "task": "Work."} for type in ("write", "reviewer")]
+    plan = {"repo": str(repo), "config": {"copy": copy}, "workers": workers}
+    write(tmp_path, {"repo/CLAUDE.local.md": "PERSONAL", "crew/fleet.json": json.dumps(plan)})
+    told = launch(root := tmp_path / "crew", WorktreeWorkspace)
+    assert ("PERSONAL" in told["write"]) == bool(copy)
+    assert "COMMITTED" in told["reviewer"] and "PERSONAL" not in told["reviewer"]
+    warnings = _unseen_files(WorktreeWorkspace(load(root, cwd=root), None, "bwrap"))
+    assert warnings == (
+        [] if copy else ["Workers will not get CLAUDE.local.md, which git ignores. Add that to `copy`."]
+    )

@@ -39,6 +39,7 @@ def test_servers_may_be_written_in_the_plan(folder, servers):
         ({"mcp": ["doc"]}, 'did you mean "docs"'),
         ({"mcp": ["docs"]}, 'add "DOCS_TOKEN" to pass_env'),
         ({"mcp": ["web"]}, 'add "mcp.test" to allow_hosts'),
+        ({"mcp": {"x": {"command": "${CLAUDE_PROJECT_DIR}/serve"}}}, "write ${CLAUDE_PROJECT_DIR:-.}"),
         ({"mcp": ["bad"]}, "expected an object"),
         ({"mcp": True}, "expected a list of names"),
         ({"mcp": {"x": {"url": "http://localhost:8123/mcp"}}}, "add 8123 to allow_ports"),
@@ -144,8 +145,27 @@ def test_in_worktrees_servers_and_skills_are_the_base_commits(committed):
         ),
         ({"mcp": "plain", "skills": ["notes"], "subagents": True}, "skills (release). To turn them on, set `skills`."),
         ({"mcp": "plain", "skills": True, "subagents": True}, None),
+        ({"mcp": "plain", "skills": True, "provider": "pi"}, None),  # which refuses `subagents`
         ({"provider": "command", "command": "true"}, None),
     ],
 )
 def test_a_launch_names_what_the_repository_has_that_is_off(committed, keys, line):
-    assert extensions_left_off(committed(**keys), State()) == (line and f"These of the repository's are off: {line}")
+    said = extensions_left_off(committed(**keys), State())
+    assert (said and said.partition("leaves them off: ")[2]) == line
+
+
+def test_a_commits_skills_are_found_behind_a_linked_settings_folder(tmp_path):
+    top = make_repository(tmp_path / "top", {"ai/skills/release/SKILL.md": ""})
+    (top / ".claude").symlink_to("ai")
+    git(top, "add", "--all")
+    commit(top, {})
+    write(tmp_path, {"crew/fleet.json": json.dumps(fleet(worker("a", skills=True), repo=str(top)))})
+    assert load_plan(Layout(tmp_path / "crew"), State()).workers["a"].skills == (("release", "ai/skills/release"),)
+
+
+def test_in_place_a_skill_that_is_linked_from_elsewhere_is_a_grant(repo, tmp_path):
+    repo.write(".claude/skills/release/SKILL.md")
+    write(tmp_path, {"elsewhere/SKILL.md": ""})
+    (repo.root / ".claude/skills/mine").symlink_to(tmp_path / "elsewhere")
+    plan = repo.load(fleet(worker("a", skills=True)))
+    assert grants(plan) == [f"skills {tmp_path / 'elsewhere'}: its files instruct the agent, for worker a"]

@@ -26,6 +26,11 @@ from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
 ALIAS = re.compile(r"(sonnet|opus|haiku|opusplan|best|default)(?:\[1m\])?", re.IGNORECASE)  # claude prices these
+HINTS = {  # a subagent's fields that limit no tool, and the JSON that each may hold
+    "model": r'".+"',
+    "effort": r'"(low|medium|high|xhigh|max)"|\d+',
+    "maxTurns": r"[1-9]\d*",
+}
 MOST_HOOKS = 8  # after one tool call; what does not fit into them comes after the next
 QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -166,6 +171,8 @@ def _subagents(request: Request) -> dict[str, object]:
         for key in fields.keys() & {"tools", "disallowedTools", "skills"}:  # a file may list them in one text
             if isinstance(fields[key], str):
                 fields[key] = re.findall(r"[^\s,(]+(?:\(.*?\))?", fields[key])
+        # Claude passes over a bad field in a file, but here one would keep it from starting.
+        fields = {key: value for key, value in fields.items() if re.fullmatch(HINTS.get(key, ".*"), json.dumps(value))}
         definitions[name] = {**fields, "description": description, "prompt": prompt}
     return definitions
 

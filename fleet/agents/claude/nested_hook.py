@@ -43,9 +43,11 @@ def _touched(event: dict[str, Any]) -> Iterator[str]:
 
 
 def _due(settings: dict[str, Any], paths: list[str]) -> Iterator[str]:
+    top = os.path.realpath(settings["top"])
     for each in settings["nested"]:
-        folder = os.path.join(os.path.realpath(settings["top"]), each["folder"], "")
-        if any(path.startswith(folder) and re.match(each["pattern"], path.removeprefix(folder)) for path in paths):
+        folders = (os.path.join(top, folder, "") for folder in each["folders"])
+        below = (path.removeprefix(folder) for folder in folders for path in paths if path.startswith(folder))
+        if any(re.match(each["pattern"], path) for path in below):
             yield from parts(each["text"])
 
 

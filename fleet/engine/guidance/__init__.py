@@ -11,7 +11,7 @@ from pathlib import Path
 from fleet.agents.provider import GivenSkill, NestedInstructions, Request, Subagent
 from fleet.base.files import write_atomic
 from fleet.base.layout import Layout
-from fleet.engine.guidance.files import PresentFiles, ProjectFiles
+from fleet.base.project_files import PresentFiles, ProjectFiles
 from fleet.engine.guidance.instructions import CLIS, Instructions, instructions_for
 from fleet.engine.guidance.skills import copy_skill
 from fleet.engine.guidance.subagents import subagents_for
@@ -64,7 +64,8 @@ class Guidance:
         if record.exists():
             instructions, subagents, skills = json.loads(record.read_bytes())
             for provider, (text, nested) in instructions.items():
-                self._instructions[provider] = Instructions(text, tuple(NestedInstructions(*each) for each in nested))
+                later = (NestedInstructions(tuple(folders), *rest) for folders, *rest in nested)
+                self._instructions[provider] = Instructions(text, tuple(later))
             self._subagents = {name: tuple(Subagent(*each) for each in found) for name, found in subagents.items()}
             self._skills = {folder: GivenSkill(*copy) for folder, copy in skills.items() if not os.path.isabs(folder)}
         elif (released := record.with_name("instructions.md")).exists():  # what earlier versions kept

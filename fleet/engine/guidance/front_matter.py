@@ -9,6 +9,7 @@ import yaml
 _BLOCK = re.compile(r"---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)", re.DOTALL | re.MULTILINE)
 # A value that YAML misreads unless it is quoted: a glob that starts with a star or a brace, or a text with a colon.
 _UNQUOTED = re.compile(r"^([\w-]+: +(?=[*{@`]|[^\s\"'\[].*: )| *- +(?=[*{]))(.*?)\r?$", re.MULTILINE)
+_MOST_ALIASES = 20  # each can multiply the size of the fields
 
 
 def split(text: str) -> tuple[dict[str, object], str]:
@@ -18,8 +19,10 @@ def split(text: str) -> tuple[dict[str, object], str]:
     quoted = _UNQUOTED.sub(lambda line: line[1] + json.dumps(line[2], ensure_ascii=False), block[1])
     for source in (block[1], quoted):
         try:
+            if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(source)) > _MOST_ALIASES:
+                continue
             fields = json.loads(json.dumps(yaml.safe_load(source), default=str))  # a date becomes text
-        except (yaml.YAMLError, TypeError, ValueError, RecursionError):
+        except Exception:  # PyYAML raises all kinds for a value that its tag does not fit
             continue
         return fields if isinstance(fields, dict) else {}, text[block.end() :]
     return {}, text[block.end() :]

@@ -1,26 +1,35 @@
 """The instructions that each CLI would find in a repository by itself, and when it would load them."""
 
+import contextlib
 import posixpath
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from wcmatch import glob
+from wcmatch._wcparse import PatternLimitException
 
 from fleet.agents.provider import NestedInstructions
 from fleet.agents.stream import Data
 from fleet.base.jsonc import to_json
+from fleet.base.project_files import ProjectFiles
 from fleet.engine.guidance import front_matter
-from fleet.engine.guidance.files import ProjectFiles
 
 COMMON = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")  # every CLI gets these, from the top and from where it starts
+_PERSONAL = {
+    "claude": ("CLAUDE.local.md", ".claude/CLAUDE.md"),
+    **dict.fromkeys(("codex", "pi"), ("AGENTS.override.md",)),
+}
 RULES = ".claude/rules"
 _GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
 _MENTION = re.compile(r"(?<!\S)@((?:\\ |[^\s\\])+)")
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
+_BLOCKS = MarkdownIt().disable("inline")
 
 
 class Instructions(NamedTuple):
@@ -48,12 +57,17 @@ def instructions_for(provider: str, files: ProjectFiles, workdir: str) -> Instru
     at_start = _by_text([*(file for file in common if files.resolve(file.path) not in taken), *own])
     later = [file for file in found if file.folder is not None and file.text.strip() not in at_start]
     sections = _by_text(later)
-    nested = (
-        NestedInstructions(file.folder or "", file.pattern, sections[file.text.strip()])
-        for file in later
-        if file.text.strip()
-    )
-    return Instructions("\n\n".join(at_start.values()), tuple(dict.fromkeys(nested)))
+    folders = defaultdict(list)  # hundreds of folders may import one text, and each job saves all this
+    for file in later:
+        if text := file.text.strip():
+            folders[file.pattern, sections[text]].append(file.folder or "")
+    nested = (NestedInstructions(tuple(dict.fromkeys(each)), *key) for key, each in folders.items())
+    return Instructions("\n\n".join(at_start.values()), tuple(nested))
+
+
+def usual_files(provider: str) -> tuple[str, ...]:
+    """Return the names of the files that people most often keep for a CLI, and not always in git."""
+    return (*COMMON, *_PERSONAL.get(provider, ())) if provider in CLIS else ()
 
 
 def _by_text(found: Iterable[_File]) -> dict[str, str]:
@@ -61,7 +75,8 @@ def _by_text(found: Iterable[_File]) -> dict[str, str]:
     sections: dict[str, str] = {}
     for file in found:
         if text := file.text.strip():
-            sections.setdefault(text, f"Instructions from the repository's {file.path}:\n\n{text}")
+            path = file.path.encode(errors="replace").decode()  # a name need not be UTF-8
+            sections.setdefault(text, f"Instructions from the repository's {path}:\n\n{text}")
     return sections
 
 
@@ -70,6 +85,7 @@ class _Search:
 
     def __init__(self, files: ProjectFiles, workdir: str) -> None:
         self.files = files
+        self._mentions, self._without_comments = cache(_mentions), cache(_without_comments)  # parsing is slow
         parts = PurePosixPath(workdir).parts
         self.above = ["/".join(parts[:n]) for n in range(len(parts) + 1)]  # from the top down to where it starts
 
@@ -77,10 +93,10 @@ class _Search:
         names: tuple[str, ...] = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
         if not any(self.file(folder, name).text for folder in self.above for name in names):
             names += ("AGENTS.md", ".claude/AGENTS.md")
-        excluded = [each.text for each in self._settings(".claude/settings.json")["claudeMdExcludes"].items]
+        excluded = _regex(each.text for each in self._settings(".claude/settings.json")["claudeMdExcludes"].items)
         for folder in (*self.above, *self._others((*names, ".claude", RULES))):
             for file in self._claude_files(folder, names):
-                if not glob.globmatch(str(self.files.top / file.path), excluded, flags=_GLOB, limit=0):
+                if not re.match(excluded, str(self.files.top / file.path)):
                     yield file
 
     def _claude_files(self, folder: str, names: Iterable[str]) -> Iterator[_File]:
@@ -90,12 +106,12 @@ class _Search:
             for file in self._with_imports(path, depth=4):
                 fields, body = front_matter.split(file.text)
                 pattern = _pattern(Data(fields)["paths"]) if path in rules else ""
-                yield _File(file.path, _without_comments(body), folder if pattern else when, pattern)
+                yield _File(file.path, self._without_comments(body), folder if pattern else when, pattern)
 
     def codex(self) -> Iterator[_File]:
         try:
             settings = Data(tomllib.loads(self.files.text(".codex/config.toml")))
-        except ValueError:
+        except (ValueError, RecursionError):
             settings = Data()
         names = ("AGENTS.override.md", "AGENTS.md", *(n.text for n in settings["project_doc_fallback_filenames"].items))
         for folder in self.above:
@@ -122,7 +138,7 @@ class _Search:
             for name in ("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"):
                 for listed in self._settings(posixpath.join(folder, name))["instructions"].items:
                     wanted = posixpath.normpath(posixpath.join(glob.escape(folder), listed.text))
-                    paths = glob.globfilter(self.files.paths, wanted, flags=_GLOB, limit=0) or [wanted]
+                    paths = list(filter(re.compile(_regex([wanted])).match, self.files.paths)) or [wanted]
                     yield from (self.file("", path) for path in paths)
         for folder in self._others(names):
             yield from (file._replace(folder=folder) for file in self._first(folder, names))
@@ -148,7 +164,7 @@ class _Search:
             name, left = pending.pop(0)
             if (real := self.files.resolve(name)) and real not in found and (text := self.files.text(real)):
                 found[real] = _File(name if name == path else real, text)
-                for mention in _mentions(text) if left else ():
+                for mention in self._mentions(text) if left else ():
                     beside = (posixpath.join(posixpath.dirname(each), mention) for each in (real, name))
                     pending += ((each, left - 1) for each in dict.fromkeys(beside))
         return list(found.values())
@@ -156,7 +172,7 @@ class _Search:
     def _settings(self, path: str) -> Data:
         try:
             return Data.parse(to_json(self.files.text(path)))
-        except ValueError:
+        except (ValueError, RecursionError):
             return Data()
 
 
@@ -170,24 +186,26 @@ _SEARCHES: dict[str, Callable[[_Search], Iterable[_File]]] = {
 CLIS = tuple(_SEARCHES)
 
 
-def _mentions(text: str) -> Iterator[str]:
-    """Yield the paths that Markdown names with `@`, outside code and comments."""
-    for block in MarkdownIt().parse(text) if "@" in text else ():
+def _mentions(text: str) -> list[str]:
+    """Return the paths that Markdown names with `@`, outside code and comments."""
+    paths: list[str] = []
+    for block in _BLOCKS.parse(text) if "@" in text else ():
         if block.type == "html_block":
             prose = _COMMENT.sub(" ", block.content)
         elif block.type == "inline":  # its source, since emphasis would eat the underscores in a path
-            prose = re.sub(r"(`+).*?\1", " ", _COMMENT.sub(" ", block.content), flags=re.DOTALL)
+            prose = re.sub(r"(`{1,9}).*?\1", " ", _COMMENT.sub(" ", block.content), flags=re.DOTALL)
         else:
             continue
-        for mention in _MENTION.findall(re.sub(r"[*_(\[]+@", " @", prose)):
+        for mention in _MENTION.findall(re.sub(r"[*_(\[]{1,9}@", " @", prose)):
             path = mention.replace("\\ ", " ").partition("#")[0]
-            yield from dict.fromkeys((path, path.rstrip(".,;:!?)]*_")))
+            paths += path, path.rstrip(".,;:!?)]*_")
+    return list(dict.fromkeys(paths))
 
 
 def _without_comments(text: str) -> str:
     """Remove the HTML comments that stand on lines of their own, which claude keeps from its model."""
     lines = re.split(r"\r\n?|\n", text)
-    for block in reversed(MarkdownIt().parse(text) if "<!--" in text else ()):
+    for block in reversed(_BLOCKS.parse(text) if "<!--" in text else ()):
         if block.type == "html_block" and block.map and block.content.lstrip().startswith("<!--"):
             lines[block.map[0] : block.map[1]] = [_COMMENT.sub("", block.content).strip()]
     return "\n".join(lines)
@@ -203,6 +221,15 @@ def _pattern(paths: Data) -> str:
     for each in globs:
         name = each.removeprefix("!").rstrip("/")
         name = name.lstrip("/") if "/" in name else f"**/{name}"
-        matches = "|".join(glob.translate([name, f"{name}/**"], flags=_GLOB, limit=0)[0])
+        matches = _regex([name, f"{name}/**"])
         pattern = f"(?!{matches})(?:{pattern})" if each.startswith("!") else f"{pattern}|{matches}"
     return pattern
+
+
+def _regex(globs: Iterable[str]) -> str:
+    """Return a regular expression for any of the globs. One that is broken, or has endless braces, matches nothing."""
+    found = []
+    for each in globs:
+        with contextlib.suppress(PatternLimitException, re.error):
+            found += [re.compile(regex).pattern for regex in glob.translate(each, flags=_GLOB)[0]]
+    return "|".join(found) or "(?!)"

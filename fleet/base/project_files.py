@@ -1,21 +1,18 @@
-"""A repository's files, in a commit or in the working tree. No path or link leads out of them."""
+"""A project's files, by their paths from its top. No path or link leads out of them."""
 
-import contextlib
 import os
 import posixpath
+import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from fleet.base.errors import FleetError
 from fleet.base.files import open_regular, walk
-from fleet.repo.repository import Repository
 
 TEXT_LIMIT = 200_000  # bytes of one file
 _MOST_LINKS = 40
-_LINK, _EXECUTABLE = "120000", "100755"
+_NO_NAME = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # JSON can hold these, and a path cannot
 
 
 class ProjectFiles(ABC):
@@ -38,7 +35,7 @@ class ProjectFiles(ABC):
         while rest:
             name = rest.pop(0)
             here = "/".join([*done, name])
-            if name == ".git" or "\0" in name or here in self._closed or (name == ".." and not done):
+            if name == ".git" or _NO_NAME.search(name) or here in self._closed or (name == ".." and not done):
                 return None
             if name == "..":
                 done.pop()
@@ -59,6 +56,13 @@ class ProjectFiles(ABC):
         content = self.read(path, TEXT_LIMIT) or b""
         return "" if b"\0" in content else content.decode("utf-8-sig", errors="replace")
 
+    def is_file(self, path: str) -> bool:
+        return (real := self.resolve(path)) is not None and self._is_file(real)
+
+    def names(self, folder: str) -> list[str]:
+        """Return the names in a folder. Anything else has none."""
+        return [] if (real := self.resolve(folder)) is None else sorted(self._names(real))
+
     def below(self, folder: str, entered: tuple[str, ...] = ()) -> Iterator[str]:
         """Yield the files below a folder. `entered` holds the folders on the way, to which a link may lead back."""
         real = self.resolve(folder)
@@ -66,7 +70,7 @@ class ProjectFiles(ABC):
             return
         for name in sorted(self._names(real)):
             path = posixpath.join(folder, name)
-            if (target := self.resolve(path)) is not None and self._is_file(target):
+            if self.is_file(path):
                 yield path
             else:
                 yield from self.below(path, (*entered, real))
@@ -94,68 +98,13 @@ class ProjectFiles(ABC):
     def _content(self, path: str, limit: int) -> bytes | None: ...
 
 
-class CommittedFiles(ProjectFiles):
-    def __init__(self, repository: Repository, commit: str) -> None:
-        super().__init__(repository.top)
-        self._git, self._commit = repository.git, commit
-        self._blobs: dict[str, bytes] = {}
-
-    @cached_property
-    def _entries(self) -> dict[str, tuple[str, str]]:
-        """The mode and the blob of each file and link."""
-        entries = (entry.split("\t", 1) for entry in self._git("ls-tree", "-r", "-z", self._commit).fields)
-        details = ((path, *words.split()) for words, path in entries)
-        return {path: (mode, id) for path, mode, kind, id in details if kind == "blob"}
-
-    @cached_property
-    def _folders(self) -> dict[str, set[str]]:
-        folders = defaultdict(set)
-        for path in self._entries:
-            while path:
-                path, _, name = path.rpartition("/")
-                folders[path].add(name)
-        return folders
-
-    def is_executable(self, path: str) -> bool:
-        return self._entries[self.resolve(path) or ""][0] == _EXECUTABLE
-
-    def _all(self) -> Iterable[str]:
-        return self._entries
-
-    def _names(self, folder: str) -> Iterable[str]:
-        return self._folders.get(folder, ())
-
-    def _is_file(self, path: str) -> bool:
-        return path in self._entries
-
-    def _link(self, path: str) -> str | None:
-        mode, id = self._entries.get(path, ("", ""))
-        return os.fsdecode(self._blob(id)) if mode == _LINK else None
-
-    def _content(self, path: str, limit: int) -> bytes | None:
-        return self._blob(self._entries[path][1])[: limit if limit >= 0 else None] if path in self._entries else None
-
-    def _blob(self, id: str) -> bytes:
-        if id not in self._blobs:
-            self._blobs[id] = self._git("cat-file", "blob", id).data
-        return self._blobs[id]
-
-
 class PresentFiles(ProjectFiles):
-    """The files of a folder as they are now. With a `git_dir`, the folder is that repository's working tree."""
-
-    def __init__(self, top: Path, closed: Iterable[Path] = (), git_dir: Path | None = None) -> None:
-        super().__init__(top, closed)
-        self._git_dir = git_dir
+    """The files of a folder as they are now."""
 
     def is_executable(self, path: str) -> bool:
         return bool((self.top / path).stat().st_mode & 0o100)
 
     def _all(self) -> Iterable[str]:
-        if self._git_dir:
-            with contextlib.suppress(FleetError):  # a fleet in place needs no git
-                git = Repository(self.top, self._git_dir).working_tree()
-                return git("ls-files", "-z", "--cached", "--others", "--exclude-standard").fields
         skipped = {".git", ".venv", "node_modules", ".fleet"}
         return (entry.path.removeprefix(f"{self.top}/") for entry in walk(self.top, skipped))
 
