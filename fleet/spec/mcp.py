@@ -25,9 +25,11 @@ def servers_for(
     wanted: tuple[str, ...] | Mapping[str, ServerKeys], place: str, context: Context
 ) -> tuple[McpServer, ...]:
     written = wanted if isinstance(wanted, Mapping) else _from_file(wanted, place, context)
-    servers = []
+    servers: list[McpServer] = []
     for name, keys in written.items():
         with context.diagnostics.at(within(place, name)):
+            if twin := next((s.name for s in servers if s.name.replace("-", "_") == name.replace("-", "_")), None):
+                raise BadValue(f"some CLIs cannot tell its tools from those of {twin}", "rename one of the two")
             servers.append(_server(name, keys))
     return tuple(servers)
 

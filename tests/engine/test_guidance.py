@@ -101,6 +101,12 @@ def test_a_rule_with_absurd_fields_neither_fails_nor_hangs_a_launch(tmp_path, fi
     assert "RULE" in all_text(instructions_for("claude", WorkingFiles(tmp_path, (), None), ""))
 
 
+def test_names_that_are_not_text_cost_no_instructions(tmp_path):
+    write(tmp_path, {".claude/rules/\udce9.md": "RULE", "opencode.json": '{"instructions": ["\\ud800"]}'})
+    files = WorkingFiles(tmp_path, (), None)
+    assert b"RULE" in "".join(instructions_for(cli, files, "").at_start for cli in CLIS).encode()
+
+
 def test_a_text_that_many_folders_import_is_kept_once(project):
     files = project({"a/CLAUDE.md": "A @../style.md", "b/CLAUDE.md": "B @../style.md", "style.md": "STYLE"})
     assert [each.folders for each in instructions_for("claude", files, "").nested] == [("a",), ("a", "b"), ("b",)]
@@ -177,6 +183,5 @@ def test_in_worktrees_an_ignored_file_instructs_builders_if_it_is_copied_and_is_
     assert ("PERSONAL" in told["write"]) == bool(copy)
     assert "COMMITTED" in told["reviewer"] and "PERSONAL" not in told["reviewer"]
     warnings = _unseen_files(WorktreeWorkspace(load(root, cwd=root), None, "bwrap"))
-    assert warnings == (
-        [] if copy else ["Workers will not get CLAUDE.local.md, which git ignores. Add that to `copy`."]
-    )
+    warning = "Workers will not get CLAUDE.local.md, which git ignores. Add that to `copy`."
+    assert warnings == ([] if copy else [warning])

@@ -40,6 +40,7 @@ def test_servers_may_be_written_in_the_plan(folder, servers):
         ({"mcp": ["docs"]}, 'add "DOCS_TOKEN" to pass_env'),
         ({"mcp": ["web"]}, 'add "mcp.test" to allow_hosts'),
         ({"mcp": {"x": {"command": "${CLAUDE_PROJECT_DIR}/serve"}}}, "write ${CLAUDE_PROJECT_DIR:-.}"),
+        ({"mcp": {"a-b": {"command": "a"}, "a_b": {"command": "b"}}}, "rename one"),
         ({"mcp": ["bad"]}, "expected an object"),
         ({"mcp": True}, "expected a list of names"),
         ({"mcp": {"x": {"url": "http://localhost:8123/mcp"}}}, "add 8123 to allow_ports"),
