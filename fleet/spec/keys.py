@@ -5,7 +5,7 @@ The models' docstrings and the keys' descriptions are shown to users, in the sch
 
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
@@ -42,9 +42,15 @@ def key(description: str, default: Any = None, shown: str | None = None, name: s
     return Field(default, alias=name, description=f"{description} Default: {shown}." if shown else description)
 
 
-def nested(written: Any) -> PlainValidator:
-    """Mark a key whose objects sections.py reads by itself. `written` is the form that it has in fleet.json."""
-    return PlainValidator(lambda value: value, json_schema_input_type=written)
+def nested(written: Any) -> GetPydanticSchema:
+    """Mark a key whose objects sections.py reads by itself. `written` is the form that it has in fleet.json.
+
+    That form is built only for the JSON Schema, since every command that loads a plan would pay for it.
+    """
+    return GetPydanticSchema(
+        lambda _type, _handler: core_schema.any_schema(),
+        lambda _schema, handler: handler(TypeAdapter(written).core_schema),
+    )
 
 
 class Section(BaseModel):

@@ -145,7 +145,7 @@ class _Attempts:
         The worker could never mend such work, unless it is started without them.
         """
         run, worker = self._run, self._worker
-        goes_on = step.pins.origin or (worker.repeats and not run.plan.problem)
+        goes_on = step.pins.origin or (worker.repeats and not self._request.side_by_side)
         if not (goes_on and self._request.writes_workspace and step.epoch == run.state.epoch):
             return False
         if step.cause != "failed" or not _end(step).reason.startswith(SUBJECT):
