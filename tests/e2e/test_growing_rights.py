@@ -88,10 +88,10 @@ def test_a_candidates_work_is_hidden_from_all_who_may_read_around_it(make_fleet,
 
     for viewer in (f"{id}-2", f"{id}-2-check"):
         folders, elsewhere, branches = seen_by(viewer)
-        assert (folders, elsewhere) == ({"plain", f"{id}-2"}, {repo}) and branches <= {"work", f"{id}-2"}
+        assert (folders, elsewhere) == ({"plain", f"{id}-2"}, {repo}) and branches <= {"main", "work", f"{id}-2"}
     (given,) = {path.parent for path in fleet.root.glob(".fleet/run/attached/*/A.diff")}
-    assert seen_by(f"{id}-judge") == ({"plain"}, {given, given / "A.files", given / "B.files"}, {"work"})
-    assert seen_by("watcher") == ({"plain"}, set(), {"work"})
+    assert seen_by(f"{id}-judge") == ({"plain"}, {given, given / "A.files", given / "B.files"}, {"main", "work"})
+    assert seen_by("watcher") == ({"plain"}, set(), {"main", "work"})
     for name in (f"workers/{id}-1/session.jsonl", f"workers/{id}-judge/session.jsonl", f"worktrees/{id}-1/fix.txt"):
         assert "MARKED" in (fleet.root / name).read_text()
     assert "MARKED" in git(repo, "show", f"fleet/crew/workers/{id}-2:fix.txt")
