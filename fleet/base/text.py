@@ -19,6 +19,7 @@ _BOILERPLATE = re.compile(
     r"Picked up JAVA_TOOL_OPTIONS: "
     r"|\[ERROR\]($| (-> )?\[Help \d| To see the full| Re-run Maven| For more information| Please refer to | See )"
     r"|.*\.{3}(\(no files to check\))?(Passed|Skipped)$"  # pre-commit, of the hooks after the one that failed
+    r"|All checks passed!$"  # ruff, of the files that it has just mended in a hook that therefore fails
     r"|\u23af+\[\d+/\d+\]\u23af$"  # Vitest's rule below each failure
 )
 

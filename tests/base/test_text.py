@@ -78,4 +78,5 @@ def test_the_last_line_is_not_what_a_tool_always_says():
     maven = "[ERROR] Failed to execute goal\n[ERROR] \n[ERROR] Re-run Maven using the -X switch\n[ERROR] [Help 1] http"
     assert last_line("Picked up JAVA_TOOL_OPTIONS: -Da=b\n", maven) == "[ERROR] Failed to execute goal"
     assert last_line("F401 unused\nformat.....Passed\nyaml....(no files to check)Skipped") == "F401 unused"
+    assert last_line("Found 1 error (1 fixed).\nAll checks passed!") == "Found 1 error (1 fixed)."
     assert last_line("at a.test.ts:3\n\u23af\u23af[5/5]\u23af") == "at a.test.ts:3"
