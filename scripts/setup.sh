@@ -110,7 +110,12 @@ need_python() {
         need_uv
         say "Making a virtual environment in .venv"
         rm -rf "$top/.venv"
-        "$uv" venv --quiet --no-project --python '>=3.11' "$top/.venv"
+        # A distribution's Python is built with optimisations, and one from pyenv is not: fleet runs a tenth faster.
+        python='>=3.11'
+        if ! on_macos && /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            python=/usr/bin/python3
+        fi
+        "$uv" venv --quiet --no-project --python "$python" "$top/.venv"
     elif [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; then
         return
     fi
