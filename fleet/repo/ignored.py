@@ -56,12 +56,8 @@ def copy_warnings(
         for path in unseen[:5]
     ]
     names = (name.strip("/") for pattern in patterns if (name := literal(pattern.removesuffix("**"))))
-    arrives = Paths(files)
-    missed = [
-        name
-        for name in names
-        if os.path.lexists(top / name) and not (name in arrives or name in folders or name in set(present))
-    ]
+    arrives, known = Paths(files), folders.union(present)
+    missed = [name for name in names if os.path.lexists(top / name) and not (name in arrives or name in known)]
     if missed:
         warnings.append(
             f"{key} names {some(missed)}, which jobs will not get: fleet copies only files that git ignores, and "

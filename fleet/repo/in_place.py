@@ -26,6 +26,7 @@ from fleet.repo.paths import Paths, is_cache, truncate_path
 from fleet.repo.repository import Repository
 from fleet.repo.screening import FILE_LIMIT, UnsafeWork, screen
 from fleet.repo.snapshots import Snapshots
+from fleet.repo.submodules import gitlinks
 
 Author = Literal["user", "builders", "gate"]  # who made the changes since the last snapshot
 
@@ -158,7 +159,7 @@ def snapshot(snapshots: Snapshots, filters: Filters, request: SnapshotRequest, s
         write_atomic(known, join(sorted(recorded.nested)))
     users_nested = set(split(known.read_bytes()))
     folders = Paths(
-        [*(users_nested & recorded.nested), *(repository.submodules(request.parent) if request.parent else ())]
+        [*(users_nested & recorded.nested), *(gitlinks(repository, request.parent) if request.parent else ())]
     )
     inside = _files_in_nested(snapshots, (folder for folder in folders if folder not in snapshots.fleet_files), scratch)
 

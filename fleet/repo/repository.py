@@ -190,10 +190,6 @@ class Repository:
         details = {path: words.split() for words, path in entries}
         return {path: Blob(id, int(size)) for path, (_, _, id, size) in details.items() if size.isdigit()}
 
-    def submodules(self, commit: str) -> list[str]:
-        entries = self.git("ls-tree", "-r", "-d", "-z", commit).fields
-        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
-
     def filters(self, commit: str | None) -> Filters:
         """Return the user's rules on content filters, with the .gitattributes files of a commit of theirs."""
         files = self.files(commit) if commit else []

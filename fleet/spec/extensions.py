@@ -54,9 +54,10 @@ def left_off(plan: Plan, files: AgentFiles) -> str | None:
         listed = list(mcp.listed_in(files, Diagnostics()))
     except BadValue:
         listed = []
-    given = {each.name for agent in agents for each in agent.mcp}, {each.name for a in agents for each in a.skills}
-    servers = [name for name in listed if name not in given[0]]
-    skills = [each.name for each in files.skills if each.name not in given[1]]
+    servers_on = {server.name for agent in agents for server in agent.mcp}
+    skills_on = {skill.name for agent in agents for skill in agent.skills}
+    servers = [name for name in listed if name not in servers_on]
+    skills = [each.name for each in files.skills if each.name not in skills_on]
     without = {agent.provider for agent in agents} - {agent.provider for agent in agents if agent.subagents}
     off = {
         "mcp": servers and f"MCP servers ({some(servers, 3)})",

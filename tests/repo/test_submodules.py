@@ -9,6 +9,7 @@ from fleet.base.files import remove
 from fleet.repo.checkouts import UnsafeWork
 from fleet.repo.missing import require_complete
 from fleet.repo.repository import Repository
+from fleet.repo.submodules import gitlinks
 from tests.support.git import commit, git, make_repository, write
 from tests.support.parts import LOCAL, add_submodule, library
 
@@ -37,7 +38,7 @@ def withheld(bench, checkout, script):
     bench.run(checkout, script)
     with pytest.raises(UnsafeWork, match="submodule") as refused:
         bench.checkouts.snapshot(checkout)
-    assert bench.repository.submodules(refused.value.tree) == [LIB]
+    assert list(gitlinks(bench.repository, refused.value.tree)) == [LIB]
     assert not any(path.startswith("third party") for path in bench.changed(refused.value.tree))
     return set(refused.value.withheld)
 
