@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 
+from fleet.agents.prices import Prices
 from fleet.agents.provider import Conclusion, Event, Invocation, Login, Provider, Reader, Request, Site
 from fleet.base.text import last_line, one_line
 
@@ -12,8 +13,8 @@ MESSAGE_LIMIT = 1_000_000  # characters; of a longer output, the end is kept
 class CommandReader(Reader):
     """Logs each line that a program prints, and keeps the end of its output as the final message."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, request: Request) -> None:
+        super().__init__(Prices(unlisted=request.price))
         self._tail: deque[str] = deque()
         self._size = 0
 
@@ -53,4 +54,4 @@ class Command(Provider):
         return Login("none needed", "")
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
-        return Invocation(request.command, {}), CommandReader()
+        return Invocation(request.command, {}), CommandReader(request)

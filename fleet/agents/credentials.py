@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fleet.agents.home import AgentFolder, read_settings, user_folder
+from fleet.agents.prices import Price
 from fleet.agents.provider import Invocation
+from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 
@@ -25,6 +27,12 @@ def _holds_certificates(path: str | None) -> bool:
     return "BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text
 
 
+def price_in(cost: Data) -> Price:
+    """Return the price in a model's `cost`, as pi or opencode spells it."""
+    read, write = (cost[f"cache{kind}"].number or cost[f"cache_{kind.lower()}"].number for kind in ("Read", "Write"))
+    return Price(cost["input"].number, cost["output"].number, read, write)
+
+
 class Credentials:
     """The login, variables and endpoints that a provider finds in the user's set-up. Finding writes nothing."""
 
@@ -34,7 +42,7 @@ class Credentials:
         self.fix = fix
         self.expires_at: float | None = None
         self.model = ""  # empty for the CLI's own choice
-        self.priced: set[str] = set()  # the models that the user has priced, perhaps at nothing
+        self.priced: dict[str, Price] = {}  # the models that the user has priced, perhaps at nothing
         self.subscription = False
         self.env = {name: environ[name] for name in CERTIFICATES if _holds_certificates(environ.get(name))}
         self.read = list(self.env.values())

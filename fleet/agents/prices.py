@@ -7,14 +7,29 @@ import contextlib
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 MAX_MODELS = 8  # in one job; a stream that names more cannot keep the runner busy with look-ups
 
 # For each field of Usage: (threshold, dollars for a million tokens), ascending. The highest threshold
-# that the request's input exceeds sets the rate for all of its tokens.
+# that the request's input exceeds sets the rate for all of its tokens. "search" has the dollars for one web search.
 Rates = dict[str, list[tuple[int, float]]]
+
+
+class Price(NamedTuple):
+    """A model's price as a user gives it, in dollars for a million tokens. The cache's default to the input's."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    @property
+    def rates(self) -> Rates:
+        given = self._asdict() | {"cache_write_1h": self.cache_write}
+        return {kind: [(-1, self.input if rate is None else rate)] for kind, rate in given.items()}
 
 
 class Usage(NamedTuple):
@@ -32,23 +47,37 @@ class Usage(NamedTuple):
 
 
 class Prices:
-    """Prices requests, and caches each model's rates."""
+    """Prices one job's requests, and caches each model's rates. Any thread may use it."""
 
-    def __init__(self, relatives: Callable[[str], Iterable[str]] = lambda model: ()) -> None:
-        """A model that is not listed gets the rates of the first of its `relatives` that is."""
-        self._relatives = relatives
+    def __init__(
+        self,
+        *,
+        own: Mapping[str, Price] | None = None,
+        unlisted: Price | None = None,
+        relatives: Callable[[str], Iterable[str]] = lambda model: (),
+    ) -> None:
+        """A model's rates are the first there are of: its price in `own`, which the user's CLI settings give; its
+        listed price; the plan's price for `unlisted` models; the listed price of one of its `relatives`.
+        """
+        self.own = own or {}
+        self.stand_ins: dict[str, str] = {}  # for each model that is priced like a relative, that relative
+        self._unlisted, self._relatives = unlisted, relatives
         self._rates: dict[str, Rates | None] = {}
-        self.stand_ins: dict[str, str] = {}  # for each such model, that relative
+        self._lock = threading.Lock()
 
     def rates(self, model: str) -> Rates | None:
         """Return a model's rates. The first call takes most of a second, so make it while the model is thinking."""
-        if model not in self._rates and len(self._rates) < MAX_MODELS:
-            listed, self._rates[model] = ask_all([[model, *self._relatives(model)]])[0] or (model, None)
-            if listed != model:
-                self.stand_ins[model] = listed
-        return self._rates.get(model)
+        if model in self.own:
+            return self.own[model].rates
+        with self._lock:
+            if model not in self._rates and len(self._rates) < MAX_MODELS:
+                names = [model, *(() if self._unlisted else self._relatives(model))]
+                listed, self._rates[model] = ask_all([names])[0] or (model, self._unlisted and self._unlisted.rates)
+                if listed != model:
+                    self.stand_ins[model] = listed
+            return self._rates.get(model)
 
-    def cost(self, model: str, usage: Usage) -> float | None:
+    def cost(self, model: str, usage: Usage, searches: int = 0) -> float | None:
         """Return a request's cost in dollars, or None if the model has no known price."""
         if not any(usage):
             return 0.0
@@ -58,7 +87,7 @@ class Prices:
         total = 0.0
         for kind, tokens in zip(Usage._fields, usage, strict=True):
             total += tokens * [rate for threshold, rate in rates[kind] if usage.sent > threshold][-1]
-        return total / 1e6
+        return total / 1e6 + (searches * rates["search"][0][1] if "search" in rates else 0)
 
 
 def ask_all(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:
@@ -96,6 +125,8 @@ def look_up(model: str) -> Rates | None:
                 rates[kind] = rates.get("cache_write", rates["input"])
             else:
                 return None
+        if thousand := getattr(listed.model_price, "web_searches_kcount", None):
+            rates["search"] = [(-1, float(thousand) / 1000)]
         return rates
     return None
 

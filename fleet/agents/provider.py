@@ -1,11 +1,15 @@
 """What fleet needs from an agent CLI: a way to start it, and a reader of what it prints."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from fleet.agents.prices import Price, Prices
 from fleet.agents.types import Tool
+
+ModelApi = Literal["anthropic", "openai", "gemini"]
+PLACEHOLDER = "fleet-gateway-placeholder"  # what a job holds in the place of a key
 
 
 class Resume(NamedTuple):
@@ -70,6 +74,9 @@ class Request(NamedTuple):
     skills: tuple[GivenSkill, ...] = ()
     nested_instructions: tuple[NestedInstructions, ...] = ()
     top: str = "."  # the workspace's top, from the job's working directory
+    gateway: bool = False  # whether a key is to stay outside the sandbox
+    model_api: ModelApi | None = None  # the API that a command calls, through the gateway
+    price: Price | None = None  # of any model that has no known price
 
 
 class Site(NamedTuple):
@@ -83,6 +90,21 @@ class Site(NamedTuple):
     writable: tuple[str, ...]  # every writable path, `cwd` among them if it is
     sandboxed: bool  # by fleet; otherwise the CLI's own sandbox should be on
     variables: tuple[str, ...] = ()  # the names of those that the plan and fleet give the job
+    intercepts: Callable[[str], bool] = lambda url: False  # whether the gateway can take the job's requests for a URL
+
+
+class Route(NamedTuple):
+    """The model's endpoint and the real login, which the gateway adds to a job's requests.
+
+    An endpoint that needs no login has neither `key` nor `headers`.
+    """
+
+    urls: tuple[str, ...]  # base URLs, with no user or password
+    key: str = ""  # goes into the login header where the job put PLACEHOLDER, and else into its API's usual one
+    headers: tuple[tuple[str, str], ...] = ()  # set on every request, whatever the job sent under these names
+    authorities: tuple[str, ...] = ()  # the user's own certificate files, by which the endpoint is verified too
+    trust_files: tuple[Path, ...] = ()  # the certificate files that the job trusts, to which its CA is appended
+    url_variables: tuple[str, ...] = ()  # if any: the job is given the gateway's own URL in these
 
 
 class Invocation(NamedTuple):
@@ -91,9 +113,10 @@ class Invocation(NamedTuple):
     argv: tuple[str, ...]
     env: Mapping[str, str]  # the provider's own variables only
     secrets: tuple[str, ...] = ()  # values to redact
-    endpoints: tuple[str, ...] = ()  # URLs of the model provider
+    endpoints: tuple[str, ...] = ()  # URLs of the model provider, those of the route among them
     read: tuple[str, ...] = ()  # paths that the CLI needs beyond its own installation
     login_files: tuple[Path, ...] = ()  # in the private home; the runner deletes them afterwards
+    route: Route | None = None  # None: the job holds its login, if it has one
 
 
 class Login(NamedTuple):
@@ -135,7 +158,8 @@ class Reader(ABC):
 
     poll_seconds: float | None = None  # how often `poll` has something to look at
 
-    def __init__(self) -> None:
+    def __init__(self, prices: Prices) -> None:
+        self.prices = prices  # which the gateway shares
         self.message = ""  # the final answer, once `conclude` has been called
         self.session: str | None = None
         self.cost: float | None = 0.0  # of this job alone; None when it cannot be priced

@@ -6,11 +6,11 @@ import json
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fleet.agents.mcp_status import ServerStatus
-from fleet.agents.prices import Prices, Usage
+from fleet.agents.prices import Price, Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
 from fleet.base.files import open_regular
 from fleet.base.text import one_line, plain
@@ -104,9 +104,8 @@ class StreamReader(Reader):
     """Reads one JSON object a line. A subclass reports the outcome through `succeed` and `fail`."""
 
     def __init__(self, request: Request, subscription: bool = False) -> None:
-        super().__init__()
+        super().__init__(Prices(unlisted=request.price))
         self._request = request
-        self._prices = Prices()
         self._subscription = subscription
         self._model = ""
         self._id: str | None = None  # it becomes `session` once there is a conversation to resume
@@ -186,13 +185,12 @@ class StreamReader(Reader):
 class SelfPricedReader(StreamReader):
     """A reader for a CLI that prices each response itself, and reports 0 where it knows no price."""
 
-    def __init__(self, request: Request, priced: Collection[str], subscription: bool = False) -> None:
+    def __init__(self, request: Request, priced: Mapping[str, Price], subscription: bool = False) -> None:
         super().__init__(request, subscription)
-        self._priced = priced  # the models that the user has priced, so that 0 means free
+        self.prices = Prices(own=priced, unlisted=request.price)
 
     def charge_as_reported(self, usage: Usage, cost: float, model: str = "") -> None:
-        model = model or self._model
-        self.charge(usage, cost if cost or model in self._priced else self._prices.cost(model, usage))
+        self.charge(usage, cost or self.prices.cost(model or self._model, usage))
 
 
 def diagnose(message: str, status: int = 0) -> Conclusion:

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from fleet.agents.prices import Price
 from fleet.agents.provider import Cause, GivenSkill, McpServer, NestedInstructions, Request, Resume, Subagent
 from fleet.base import disk, locks
 from fleet.base.files import after_move, read_text, remove, write_atomic
@@ -77,6 +78,8 @@ class End(NamedTuple):
     last_msg: str = ""
     leaks: tuple[str, ...] = ()  # files below `watch` that held a secret
     node: str | None = None  # where in a cluster it ran
+    metered: Literal["gateway", "cli"] | None = None  # whose count `cost` is; None for a job that calls no model
+    notices: tuple[str, ...] = ()  # what the user should know about that count, a sentence each
 
 
 class JobFolder:
@@ -110,6 +113,7 @@ class JobFolder:
         job = json.loads(self._job.read_bytes())
         request, rights = job["request"], job["rights"]
         request["resume"] = request["resume"] and Resume(**request["resume"])
+        request["price"] = Price(**request["price"]) if request.get("price") else None
         rights["mounts"] = [Mount(**mount) for mount in rights["mounts"]]
         rights["network"] = Network(**_with_tuples(rights["network"]))
         request["mcp"] = [McpServer(**_with_tuples(server)) for server in request.get("mcp", ())]

@@ -58,7 +58,7 @@ def test_headers_follow_a_redirect_only_within_their_server(status_of):
 @pytest.mark.parametrize(("status", "cause"), [("", "failed"), ("ready", "ok"), ("stopped: exit 1", "ok")])
 def test_an_answer_given_without_a_server_is_no_success(status, cause, tmp_path):
     (tmp_path / "status").write_text(status)
-    reader = PiReader(Request("pi"), ())
+    reader = PiReader(Request("pi"), {})
     reader.watch(ServerStatus({"db": tmp_path / "status"}))
     reader.feed(json.dumps({"type": "message_end", "message": {"role": "assistant", "stopReason": "stop"}}))
     logged = [event.text for event in reader.poll()]

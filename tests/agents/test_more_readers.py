@@ -76,14 +76,14 @@ def step(kind, reason=""):
 
 
 def test_opencode_pays_once_for_each_response_finished_or_not():
-    reader = OpencodeReader(REQUEST, ())
+    reader = OpencodeReader(REQUEST, {})
     feed(reader, *BEGUN, step("usage"), {"type": "tool_use"}, step("step_finish", "stop"), *BEGUN, step("usage"))
     assert (reader.cost, reader.turns, reader.session) == (pytest.approx(0.3), 1, "s")
     assert (reader.conclude(None, "").cause, reader.cost) == ("failed", pytest.approx(0.6))
 
 
 def test_opencodes_own_events_may_lag_behind_the_plugins():
-    reader, (request, start) = OpencodeReader(REQUEST, ()), BEGUN
+    reader, (request, start) = OpencodeReader(REQUEST, {}), BEGUN
     broken = request, step("usage"), {"type": "retry", "status": 500, "message": "Oops"}
     feed(reader, request, step("usage"), step("usage"), *broken, request, step("usage"), {"type": "idle"})
     feed(reader, start, step("step_finish", "tool-calls"), start)
@@ -93,26 +93,26 @@ def test_opencodes_own_events_may_lag_behind_the_plugins():
     for exit_code in (None, 0):
         assert (reader.conclude(exit_code, "").cause, reader.cost) == ("ok", pytest.approx(0.9))
 
-    killed = OpencodeReader(REQUEST, ())
+    killed = OpencodeReader(REQUEST, {})
     feed(killed, request, step("usage"), request, step("usage"), start, step("step_finish", "tool-calls"))
     assert (killed.conclude(None, "").cause, killed.cost) == ("failed", pytest.approx(0.6))
 
 
 @pytest.mark.parametrize(("reason", "cause"), [("stop", "ok"), ("length", "failed")])
 def test_opencode_recovers_from_an_error_but_not_from_an_answer_cut_short(reason, cause):
-    reader = OpencodeReader(REQUEST, ())
+    reader = OpencodeReader(REQUEST, {})
     answer = {"type": "text", "part": {"text": MENTION}}
     feed(reader, {"type": "retry", "status": 500, "message": "Oops"}, *BEGUN, answer, step("step_finish", reason))
     assert (reader.conclude(0, "").cause, reader.message, reader.hopeless) == (cause, MENTION, False)
 
 
 def test_opencode_waits_as_long_as_the_provider_asks():
-    reader, before = OpencodeReader(REQUEST, ()), time.time()
+    reader, before = OpencodeReader(REQUEST, {}), time.time()
     feed(reader, {"type": "retry", "status": 429, "message": "Later", "wait": 600})
     assert reader.hopeless and before + 600 <= reader.conclude(None, "").retry_at <= time.time() + 600
 
 
 def test_opencode_without_fleets_plugin_is_stopped():
-    reader = OpencodeReader(REQUEST, ())
+    reader = OpencodeReader(REQUEST, {})
     feed(reader, BEGUN[1], step("step_finish", "stop"))
     assert reader.hopeless and "plugin" in reader.conclude(None, "").reason

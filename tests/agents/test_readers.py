@@ -13,6 +13,7 @@ from fleet.agents.command import MESSAGE_LIMIT, CommandReader
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.pi.reader import PiReader
+from fleet.agents.prices import Price
 from fleet.agents.provider import Request, Resume
 from fleet.agents.stream import Data, diagnose, tool_call
 
@@ -145,7 +146,7 @@ def test_claudes_interrupted_result_does_not_hide_the_limit():
 
 def test_an_answer_that_mentions_a_limit_after_a_passing_error_is_a_success(tmp_path):
     text = f"{MENTION}\u2028More."
-    claude, codex, pi = ClaudeReader(REQUEST), CodexReader(REQUEST, tmp_path), PiReader(REQUEST, ())
+    claude, codex, pi = ClaudeReader(REQUEST), CodexReader(REQUEST, tmp_path), PiReader(REQUEST, {})
     feed(claude, claude_retry(500, 1), *claude_response({"type": "text", "text": text}, "end_turn"))
     feed(claude, claude_result(result=text))
     feed(codex, {"type": "error", "message": "Reconnecting... 1/5 (stream disconnected)"})
@@ -173,7 +174,7 @@ def test_an_answer_that_mentions_a_limit_after_a_passing_error_is_a_success(tmp_
     ],
 )
 def test_pi_exit_0_is_no_success(event, stderr, cause):
-    reader = PiReader(REQUEST, ())
+    reader = PiReader(REQUEST, {})
     feed(reader, event)
     assert reader.conclude(0, stderr).cause == cause
 
@@ -182,13 +183,13 @@ def test_pi_exit_0_is_no_success(event, stderr, cause):
     ("model", "reported", "cost"), [("any", 0.7, 0.7), ("free", 0, 0), ("priced", 0, 0.3), ("any", 0, None)]
 )
 def test_pi_cost_of_0_is_free_only_if_the_user_said_so(model, reported, cost):
-    reader = PiReader(REQUEST, {"free"})
+    reader = PiReader(REQUEST, {"free": Price(0, 0)})
     feed(reader, pi_response("stop", model=model, cost=reported))
     assert reader.cost == pytest.approx(cost)
 
 
 def test_pi_pays_for_a_response_that_was_cut_off():
-    reader = PiReader(REQUEST, ())
+    reader = PiReader(REQUEST, {})
     feed(reader, {**pi_response("pending", cost=0.2), "type": "message_start"})
     assert (reader.conclude(-9, "").cause, reader.cost) == ("failed", 0.2)
 
@@ -253,7 +254,7 @@ def test_a_tool_call_keeps_a_long_command_whole_and_both_ends_of_a_huge_one():
 
 
 def test_a_commands_message_is_the_end_of_its_output():
-    reader = CommandReader()
+    reader = CommandReader(REQUEST)
     lines = [f"{n:099}\n" for n in range(25_000)]
     assert [reader.feed(line) for line in lines][-1] == [("say", lines[-1][:-1])]
     assert reader.conclude(0, "noise").cause == "ok"
@@ -308,10 +309,10 @@ def test_no_input_makes_a_reader_raise(tmp_path_factory, lines):
     for reader in (
         ClaudeReader(REQUEST),
         CodexReader(REQUEST, nowhere),
-        PiReader(REQUEST, ()),
+        PiReader(REQUEST, {}),
         GeminiReader(REQUEST, nowhere),
-        OpencodeReader(REQUEST, ()),
-        CommandReader(),
+        OpencodeReader(REQUEST, {}),
+        CommandReader(REQUEST),
     ):
         for line in lines:
             assert all(isinstance(event.text, str) for event in reader.feed(line) + reader.poll())

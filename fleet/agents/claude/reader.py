@@ -19,7 +19,7 @@ class ClaudeReader(StreamReader):
         self._transcripts = projects and FileTails(projects, "*/*/subagents/*.jsonl")
         self._delegated: dict[str, Usage] = {}  # each of their responses, as charged so far
         self.poll_seconds = 0.2 if projects else None
-        self._prices = Prices(earlier_releases)
+        self.prices = Prices(unlisted=request.price, relatives=earlier_releases)
         self._usage = Usage()  # of the latest response, as charged so far
         self._response = ""  # that response's id
         self._said_in = ""  # the id of the response that `message` is from
@@ -32,8 +32,8 @@ class ClaudeReader(StreamReader):
             case "system", "init":
                 if self._request.resume:
                     self.session = event["session_id"].text or None
-                self._prices.rates(model := event["model"].text)
-                if other := self._prices.stand_ins.get(model):
+                self.prices.rates(model := event["model"].text)
+                if other := self.prices.stand_ins.get(model):
                     return [Event("note", f"{model} is priced like {other} until claude gives its own figure")]
             case "system", "api_retry":
                 return self._retry(event)
@@ -87,7 +87,7 @@ class ClaudeReader(StreamReader):
         written = max(usage["cache_creation_input_tokens"].count - hour, 0)
         reported = (usage[f"{kind}_tokens"].count for kind in ("input", "output", "cache_read_input"))
         total = Usage(*map(max, before, (*reported, written, hour)))
-        old, new = (self._prices.cost(model, tokens) for tokens in (before, total))
+        old, new = (self.prices.cost(model, tokens) for tokens in (before, total))
         more = Usage(*(now - then for now, then in zip(total, before, strict=True)))
         self.charge(more, None if old is None or new is None else new - old)
         return total
@@ -153,7 +153,7 @@ class ClaudeReader(StreamReader):
 
     def _settle(self, result: Data) -> None:
         """Correct the cost by claude's own, which includes requests that the stream omits, such as compactions."""
-        estimated = bool(self._prices.stand_ins and self._response)
+        estimated = bool(self.prices.stand_ins and self._response)
         if any(model["costBasis"].text == "unknown" for model in result["modelUsage"].items):  # it made up a price
             self.cost = None if estimated else self.cost
             return

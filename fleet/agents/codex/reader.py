@@ -78,12 +78,12 @@ class CodexReader(StreamReader):
                     self._subagents.add(rollout)
                 case "turn_context":
                     self._models[rollout] = payload["model"].text
-                    self._prices.rates(payload["model"].text)
+                    self.prices.rates(payload["model"].text)
                 case "response_item" if payload["type"].text in CALLS:
                     self._calling.add(rollout)
                 case "token_usage_record":
                     usage, model = _usage(payload["usage"]), payload["model"].text or self._models.get(rollout, "")
-                    self.charge(usage, self._prices.cost(model, usage))
+                    self.charge(usage, self.prices.cost(model, usage))
                     self.turns += rollout in self._calling or rollout in self._subagents
                     self._calling.discard(rollout)
         if self.input_tokens or self._request.resume:

@@ -40,7 +40,7 @@ class GeminiReader(StreamReader):
         match kind:
             case "init":
                 self._id = event["session_id"].text or None
-                self._prices.rates(event["model"].text)
+                self.prices.rates(event["model"].text)
             case "tool_use":
                 self.recover()
                 self._asked += not self._calling
@@ -75,7 +75,7 @@ class GeminiReader(StreamReader):
             match record["event.name"].text:
                 case "gemini_cli.api_response":
                     usage = _usage(record)
-                    self.charge(usage, self._prices.cost(record["model"].text, usage))
+                    self.charge(usage, self.prices.cost(record["model"].text, usage))
                     self._paid += main
                     self._delegated += record["role"].text == "subagent"
                 case "gemini_cli.api_error" if (

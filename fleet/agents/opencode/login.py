@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.agents import vendors
-from fleet.agents.credentials import Credentials
+from fleet.agents.credentials import Credentials, price_in
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.provider import Request
 from fleet.agents.stream import Data
@@ -49,7 +49,9 @@ class OpencodeCredentials(Credentials):
         self._missing = False  # a variable or file that the entry names
         entry = Data(self._resolve(self._entries[self.provider].table))
         self.config = {"enabled_providers": [self.provider], "provider": {self.provider: entry.table} if entry else {}}
-        self.priced = {name for name in entry["models"].table if entry["models"][name]["cost"]}
+        self.priced = {
+            name: price_in(cost) for name in entry["models"].table if (cost := entry["models"][name]["cost"])
+        }
         if self.provider:
             self._use_login(self._logins[self.provider])
             self._use_entry(entry)

@@ -5,9 +5,9 @@ The plugin's (`request`, `usage`, `tool_start`, `retry`, `idle` and `subagent_*`
 
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Mapping
 
-from fleet.agents.prices import Usage
+from fleet.agents.prices import Price, Usage
 from fleet.agents.provider import Conclusion, Event, Request
 from fleet.agents.stream import Data, SelfPricedReader, http_error, tool_call, tool_result
 
@@ -17,7 +17,7 @@ NO_PLUGIN = "opencode did not load fleet's plugin, which confines its tools; ins
 class OpencodeReader(SelfPricedReader):
     """Charges a response when opencode reports it or, if it never does, by the usage that the plugin saw."""
 
-    def __init__(self, request: Request, priced: Collection[str], subscription: bool = False) -> None:
+    def __init__(self, request: Request, priced: Mapping[str, Price], subscription: bool = False) -> None:
         super().__init__(request, priced, subscription)
         self._said = ""  # in the response under way
         self._called = False  # that response has asked for a tool

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from fleet.agents.credentials import Credentials
+from fleet.agents.credentials import Credentials, price_in
 from fleet.agents.home import read_settings, user_folder
 from fleet.agents.provider import Request
 from fleet.agents.stream import Data
@@ -25,8 +25,11 @@ class PiCredentials(Credentials):
         self.settings = {key: theirs[key].value for key in ("defaultThinkingLevel", "retry") if theirs[key]}
         self.files: dict[str, Mapping[str, object]] = {}
         entry = self._entries[self.provider]
-        self.priced = {model["id"].text for model in entry["models"].items if model["cost"]}
-        self.priced |= {name for name in entry["modelOverrides"].table if entry["modelOverrides"][name]["cost"]}
+        costs = {model["id"].text: model["cost"] for model in entry["models"].items}
+        costs |= {
+            name: cost for name in entry["modelOverrides"].table if (cost := entry["modelOverrides"][name]["cost"])
+        }
+        self.priced = {name: price_in(cost) for name, cost in costs.items() if cost}
         if self.provider:
             self._use_login(self._logins[self.provider])
             self._use_entry(entry)
