@@ -13,7 +13,7 @@ from fleet.engine.workspace import Workspace
 from fleet.runner.job import Job, JobFolder
 from fleet.sandbox.rights import Mount
 from fleet.spec.items import ITEM_VARIABLE, item_variables, text_of
-from fleet.spec.plan import Plan
+from fleet.spec.plan import MODEL_VARIABLE, Plan
 
 
 class JobWriter:
@@ -65,7 +65,10 @@ class JobWriter:
 def job_variables(plan: Plan, request: JobRequest, slot: int) -> dict[str, str]:
     """Return the variables that the plan and fleet give a job. Those of `pass_env` are not among them."""
     worker = request.worker
-    env = {**item_variables(worker.item if worker else None), **request.default_env, **(worker or plan).access.env}
+    env = {**item_variables(worker.item if worker else None), **request.default_env}
+    if (agent := request.agent) and agent.model_api and agent.model:
+        env[MODEL_VARIABLE] = agent.model
+    env |= (worker or plan).access.env
     env |= {"FLEET_ROOT": str(plan.root), "FLEET_SLOT": str(slot)}
     if worker:
         env |= {"WORKER_ID": worker.id, "WORKER_TYPE": worker.type}

@@ -64,5 +64,7 @@ class JobRequest:
 
 def account(worker: Worker) -> str:
     """Return the name of the login, with its rate limits, that a worker uses. One CLI may reach several vendors."""
+    if worker.model_api:
+        return f"{worker.provider} ({worker.model_api})"
     vendor, slash, _ = (worker.model or "").partition("/")
     return f"{worker.provider} ({vendor})" if slash else worker.provider

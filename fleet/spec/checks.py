@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from fleet.agents import provider
 from fleet.agents.provider import Request
 from fleet.agents.types import TYPES
+from fleet.base.text import some
 from fleet.spec import extensions, globs, growth, names, trust
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import Diagnostics, quoted
@@ -92,12 +93,30 @@ def check_workers(
     providers = {config.provider, *(worker.provider for worker in workers.values())}
     if "command" not in providers and not any(place.endswith(".provider") for place in diagnostics.dropped):
         fix = 'set "provider": "command", or remove it'
-        context.refuse_keys(config, ("command",), "config", "while no worker is on provider command", fix)
+        context.refuse_keys(config, ("command", "model_api"), "config", "while no worker is on provider command", fix)
+    _check_gateway(workers, context)
     if config.provider == "command":
-        for key in config.given(*MODEL_KEYS):
-            diagnostics.warn(f"config.{key}", "ignored; the fleet-wide provider is command, which has no model")
+        is_read = any(worker.model_api and worker.model == config.model for worker in workers.values())
+        for key in config.given(*(key for key in MODEL_KEYS if not (key == "model" and is_read))):
+            diagnostics.warn(f"config.{key}", "ignored; the fleet-wide provider is command, and no program takes it")
     if reviewers and not any(TYPES[w.type].writes_workspace for w in workers.values() if w.id not in reviewers):
         diagnostics.warn("workers", 'no builder may edit the workspace; give one the type "write" or "code-run"')
+
+
+def _check_gateway(workers: Mapping[str, Worker], context: Context) -> None:
+    """Refuse `model_api` without the gateway, and a fleet-wide `gateway` or `price` that no agent would get."""
+    config, owners = context.config, [worker for worker in workers.values() if not worker.candidates]
+    if not config.gateway and (callers := [each.id for each in owners if each.model_api]):
+        message = f"model_api (of {some(callers, 3)}) works only through the gateway"
+        fix = "remove this; or remove model_api and name the key in pass_env, which leaves the program with no cap"
+        context.diagnostics.refuse("config.gateway", message, fix)
+    if context.diagnostics.problems:
+        return
+    if config.provider == "command" and not any(each.calls_model for each in owners):
+        context.refuse_keys(config, ("gateway",), "config", "while no worker calls a model", "remove it")
+    if not any(each.price for each in owners):
+        why = "while no agent is on the fleet-wide provider and model"
+        context.refuse_keys(config, ("price",), "config", why, "move it to the worker whose model it is for")
 
 
 def _check_unused(workers: Mapping[str, Worker], context: Context) -> None:

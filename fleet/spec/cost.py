@@ -44,7 +44,7 @@ def widest_paid_level(workers: Mapping[str, Worker]) -> int:
     """Estimate how many agents run at once: the most that are at one depth of the graph."""
 
     def agents(ids: tuple[str, ...]) -> int:
-        return sum(workers[id].provider != "command" for id in ids)
+        return sum(workers[id].calls_model for id in ids)
 
     nodes = {id: worker for id, worker in workers.items() if worker.is_node}
     levels = Counter(
@@ -59,7 +59,7 @@ def widest_paid_level(workers: Mapping[str, Worker]) -> int:
 
 def capped(worker: Worker, type: FleetType, fleet_cap: float | None, side_by_side: int) -> Worker:
     """Give an agent with no cap of its own the default, shrunk so that it can run beside the others."""
-    if worker.max_budget_usd or worker.provider == "command":
+    if worker.max_budget_usd or not worker.calls_model:
         return worker
     cap = 2.0 if type == "iterative" else 1.0
     return replace(worker, max_budget_usd=min(cap, fleet_cap / side_by_side) if fleet_cap else cap)

@@ -14,7 +14,7 @@ from fleet.spec.inputs import with_inputs
 from fleet.spec.items import fill, values_of
 from fleet.spec.keys import BUDGET_KEYS, EXTENSION_KEYS, GRANT_KEYS, MODEL_KEYS, AgentKeys, ReviewerKeys, WorkerKeys
 from fleet.spec.plan import ANY_ITEM, FIXER, FinalReview, Role, Worker, own_branch
-from fleet.spec.settings import base_worker, check_provider_keys, provider_of
+from fleet.spec.settings import base_worker, check_provider_keys, left_behind
 
 _REVIEW = "Review the work. Is it correct, and does it do all that its task asks?"
 _JUDGE = "Prefer the candidate that does the task correctly and completely. Of equally good ones, prefer the simplest."
@@ -23,7 +23,7 @@ _FIX = (
     "below ask for. Keep the intent of the work, and do not weaken or remove a test."
 )
 _AGENT_FIELDS = (
-    *("provider", *MODEL_KEYS, "command", "deny_tools", *EXTENSION_KEYS),
+    *("provider", *MODEL_KEYS, "command", "model_api", "price", "deny_tools", *EXTENSION_KEYS),
     *("max_budget_usd", "max_turns", "timeout_seconds", "idle_timeout_seconds"),
 )
 
@@ -135,8 +135,10 @@ def _candidate(worker: Worker, keys: WorkerKeys, index: int, place: str, context
     """Return the pattern of a candidate: its own settings over its worker's."""
     spec = keys.candidates[index]
     dropped = [*GRANT_KEYS, *(BUDGET_KEYS if spec.max_budget_usd is not None else ())]  # grants are checked already
-    if spec.provider not in (None, provider_of(keys, context)):
-        dropped += [*MODEL_KEYS, "command"]
+    named = worker.model if keys.model or context.config.model else None  # and not claude's default
+    dropped += left_behind(spec, worker.provider, worker.model_api, named)
+    if spec.provider not in (None, worker.provider):
+        dropped += ["command", "model_api"]
     inherited = {name: getattr(keys, name) for name in keys.model_fields_set if name not in dropped}
     agent = base_worker(WorkerKeys.model_construct(**inherited | _given(spec)), worker.type, place, context)
     check_provider_keys(agent, WorkerKeys.model_construct(**_given(spec)), place, context)

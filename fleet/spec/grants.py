@@ -36,7 +36,7 @@ def grants(plan: Plan) -> list[str]:
         lines.append(f"read {_shown(os.path.realpath(shared))}: shared/ is a link to it, for every job")
     outside = [path for path in plan.prompt_files if not any(map(path.is_relative_to, (plan.root, plan.workspace)))]
     lines += [f"read {_shown(str(path))}: its text goes into a prompt" for path in outside]
-    lines += (*_sensitive_env(plan), *_extensions(plan))
+    lines += (*_sensitive_env(plan), *_extensions(plan), *_logins(plan))
     if plan.setup:
         lines.append(f"setup `{_shown(as_written(plan.setup))}`: runs in the sandbox, with public network")
         lines += _setup_access(plan)
@@ -79,10 +79,22 @@ def _sensitive_env(plan: Plan) -> Iterator[str]:
     """Yield a line for each variable that can redirect an agent. Only an agent has a login to lose."""
 
     def held(worker: Worker) -> Iterable[Grant]:
-        return sensitive_variables(worker.access.env).items() if worker.provider != "command" else ()
+        return sensitive_variables(worker.access.env).items() if worker.calls_model else ()
 
     for name, value, who in _with_holders(plan, held):
         yield f"env {name}={_shown(value)}: can redirect the model's traffic and your login, for {who}"
+
+
+def _logins(plan: Plan) -> Iterator[str]:
+    """Yield a line for each API that a program may call, and one if the gateway is off."""
+
+    def held(worker: Worker) -> Iterable[Grant]:
+        return [("model_api", worker.model_api)] if worker.model_api else ()
+
+    for key, api, who in _with_holders(plan, held):
+        yield f"{key} {api}: a program spends on your key, through the gateway and up to its cap, for {who}"
+    if not all(worker.gateway for worker in plan.workers.values()):
+        yield "gateway false: every agent holds its API key, and costs what its CLI reports"
 
 
 def _extensions(plan: Plan) -> Iterator[str]:

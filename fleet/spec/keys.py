@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from fleet.agents import PROVIDERS
+from fleet.agents.provider import ModelApi
 from fleet.agents.types import TYPES
 from fleet.spec import values as v
 from fleet.spec.items import Item
@@ -32,6 +33,9 @@ Transport = Literal["stdio", "http", "sse"]
 Policy = Literal["label", "approve", "refuse"]
 Provider = Annotated[str, v.choice(PROVIDERS), v.listed(PROVIDERS)]
 WorkerType = Annotated[str, v.choice(TYPES, orchestrator="code-run"), v.listed([*TYPES, "orchestrator"])]
+Api = Annotated[
+    ModelApi | Literal["none"], v.choice([*get_args(ModelApi), "none"]), v.listed([*get_args(ModelApi), "none"])
+]
 
 
 def key(description: str, default: Any = None, shown: str | None = None, name: str | None = None) -> Any:
@@ -71,6 +75,15 @@ class Section(BaseModel):
         return [name for name in keys if name in self.model_fields_set]
 
 
+class PriceKeys(Section):
+    """A model's price, in dollars for a million tokens."""
+
+    input: v.Amount = key("Tokens that it is sent.", ...)
+    output: v.Amount = key("Tokens that it writes, its reasoning among them.", ...)
+    cache_read: v.Amount | None = key("Tokens read from the cache.", shown="`input`")
+    cache_write: v.Amount | None = key("Tokens written to the cache.", shown="`input`")
+
+
 class AgentKeys(Section):
     """A candidate or a judge. A string stands for its `instructions`."""
 
@@ -79,6 +92,8 @@ class AgentKeys(Section):
     model: v.Model | None = key("As on a worker. A model or a command is inherited only on the same provider.")
     reasoning_effort: v.Effort | None = key("As on a worker.")
     command: v.Command | None = key("As on a worker.")
+    model_api: Api | None = key("As on a worker.")
+    price: PriceKeys | None = key("As on a worker. It is inherited only with its model.")
     max_budget_usd: v.Amount | None = key("As on a worker.")
     max_turns: v.Count | None = key("As on a worker.")
     timeout_seconds: v.Amount | None = key("As on a worker.")
@@ -189,14 +204,24 @@ class Settings(Section):
 
     provider: Provider = key("The agent CLI, or `command` for any program.", "claude")
     model: v.Model | None = key(
-        "The model. In `config`, this and the next two keys reach only workers on the fleet-wide provider.",
+        "The model. A program with `model_api` reads it from `$FLEET_MODEL`. "
+        "In `config`, this and the next three keys reach only workers on the fleet-wide provider.",
         shown="`sonnet` for claude, else the CLI's own",
     )
     fallback_model: v.Model | None = key("The model that claude turns to when `model` is overloaded.")
     reasoning_effort: v.Effort | None = key("How hard the model thinks, in the CLI's own levels.")
+    price: PriceKeys | None = key(
+        'For a model that has no known price: dollars for a million tokens, such as `{"input": 3, "output": 15}`. '
+        "It does not reach a worker that names another model."
+    )
     command: v.Command | None = key(
-        "The program of provider `command`: prompt on stdin, final message on stdout, exit 0 for success, "
-        "no cost. In `config` it reaches only workers on that provider."
+        "The program of provider `command`: prompt on stdin, final message on stdout, exit 0 for success. "
+        "In `config`, this and the next key reach only workers on that provider."
+    )
+    model_api: Api | None = key(
+        "The API that this program calls. It gets that vendor's usual key and base URL variables, for the gateway, "
+        "and has a cap and a cost like any agent. It needs a key. A grant.",
+        shown="`none`: no cap and no cost",
     )
     max_budget_usd: v.Amount | None = key(
         "The cap for one attempt, in dollars. An agent always has one, so 0 is refused.",
@@ -289,6 +314,9 @@ class Config(Settings):
         "label",
     )
     trust_repo: v.Flag = key("false labels every worker that sees the repository as untrusted.", True)
+    gateway: v.Flag = key(
+        "Whether API keys stay outside the sandbox, and cost is counted there. false is a grant.", True
+    )
     keep_panes_open: v.Flag = key("Whether a job's tmux window stays open after it ends.", False)
 
 
@@ -441,6 +469,7 @@ SECTIONS: dict[str, type[Section]] = {
 NESTED_SECTIONS: tuple[type[Section], ...] = (
     AgentKeys,
     ReviewerKeys,
+    PriceKeys,
     GlobKeys,
     SourceKeys,
     ChecklistKeys,

@@ -187,6 +187,8 @@ def _resolver(workers: dict[str, Worker], fleet_cap: float | None, context: Cont
     trust.check_policy({worker.id: worker}, {worker.id: "config"}, own)
     if own.diagnostics.problems or (worker.provider == "command" and not worker.command):
         return None
+    if worker.model_api and not worker.gateway:
+        return None
     return None if provider(worker.provider).refusal(worker.request) else worker
 
 

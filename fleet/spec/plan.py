@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fleet.agents.provider import McpServer, Request
+from fleet.agents.prices import Price
+from fleet.agents.provider import McpServer, ModelApi, Request
 from fleet.agents.types import TYPES
 from fleet.runner.readiness import Needs
 from fleet.runner.services import Service
@@ -18,6 +19,7 @@ FleetType = Literal["dag", "worktree", "iterative", "autoresearch"]
 Role = Literal["worker", "list", "candidate", "judge", "reviewer", "fixer"]
 UNTRUSTED_TRAILER = "Fleet-Untrusted"
 ANY_ITEM = "*"  # stands for the item in the id of a list's candidate, judge or reviewer, as in `part-*-review`
+MODEL_VARIABLE = "FLEET_MODEL"  # holds `model` for a command with `model_api`
 FIXER = "final-fix"  # the id of the worker that mends the merged result, unless the plan has taken it
 
 
@@ -99,7 +101,7 @@ class Worker:
     reasoning_effort: str | None
     command: Command | None
     deny_tools: tuple[str, ...]
-    max_budget_usd: float  # 0 for a command; a default is already shrunk to share the fleet's cap
+    max_budget_usd: float  # 0 unless it calls a model; a default is already shrunk to share the fleet's cap
     max_turns: int
     timeout_seconds: float | None
     idle_timeout_seconds: float | None
@@ -133,6 +135,14 @@ class Worker:
     mcp: tuple[McpServer, ...] = ()
     skills: tuple[Skill, ...] = ()
     subagents: bool = False
+    model_api: ModelApi | None = None  # of a command that calls a model
+    price: Price | None = None
+    gateway: bool = True
+
+    @property
+    def calls_model(self) -> bool:
+        """Whether it is an agent, with a login, a cap and a cost: an agent CLI, or a command with `model_api`."""
+        return self.provider != "command" or self.model_api is not None
 
     @property
     def is_node(self) -> bool:
@@ -188,6 +198,9 @@ class Worker:
             max_turns=self.max_turns,
             mcp=self.mcp,
             subagents=self.subagents,
+            gateway=self.gateway and self.calls_model,
+            model_api=self.model_api,
+            price=self.price,
         )
 
 

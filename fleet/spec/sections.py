@@ -227,6 +227,13 @@ def _setup(value: Any, place: str, diagnostics: Diagnostics) -> keys.SetupKeys |
     )
 
 
+def _price(value: Any, place: str, diagnostics: Diagnostics) -> keys.PriceKeys | None:
+    if not isinstance(value, dict):
+        fix = 'write dollars for a million tokens, such as {"input": 3, "output": 15}'
+        raise BadValue(f"expected an object, found {describe(value)}", fix)
+    return read_section(keys.PriceKeys, value, place, diagnostics)
+
+
 def _mcp(value: Any, place: str, diagnostics: Diagnostics) -> tuple[str, ...] | dict[str, keys.ServerKeys]:
     if isinstance(value, dict):
         servers = value.get("mcpServers", value)
@@ -269,6 +276,7 @@ _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "common_files": _common_files,
     "services": _services,
     "setup": _setup,
+    "price": _price,
     "mcp": _mcp,
     "skills": _skills,
 }

@@ -12,11 +12,11 @@ _WEB = "reads the web"
 
 
 def has_shell(worker: Worker) -> bool:
-    """Return whether a worker's type has a shell, or it has an MCP server, which may do as much.
+    """Return whether a worker's type has a shell, or it has an MCP server or `model_api`, which may do as much.
 
-    A `command` of another type is the user's own program, and not a shell.
+    Any other `command` of another type is the user's own program, and not a shell.
     """
-    return "shell" in TYPES[worker.type].tools or bool(worker.mcp)
+    return "shell" in TYPES[worker.type].tools or bool(worker.mcp or worker.model_api)
 
 
 def reads_repository(worker: Worker) -> bool:

@@ -109,15 +109,21 @@ def _checked(
         _check_graph_keys(template, keys, place, context)
     template = with_inputs(template, context)  # only now: an input is no `env` to look for placeholders in
     patterns = crew.patterns_for(template, keys, place, context)
-    if (
-        keys.candidates
-        and keys.command
-        and not any(each.provider == "command" for each in patterns[: len(keys.candidates)])
-    ):
-        context.diagnostics.refuse(
-            f"{place}.command", "no candidate runs it", 'remove it, or set the provider "command"'
-        )
+    if keys.candidates:
+        _check_taken(patterns[: len(keys.candidates)], keys, place, context)
     return template, patterns
+
+
+def _check_taken(candidates: list[Worker], keys: WorkerKeys, place: str, context: Context) -> None:
+    """Refuse a worker's program, API or price if none of its candidates takes it."""
+    if not any(each.provider == "command" for each in candidates):
+        fix = 'remove it, or set the provider "command"'
+        if keys.command:
+            context.diagnostics.refuse(f"{place}.command", "no candidate runs it", fix)
+        context.refuse_keys(keys, ("model_api",), place, "while no candidate is a command", fix)
+    if not any(each.price for each in candidates):
+        fix = "move it to the candidate whose model it is for"
+        context.refuse_keys(keys, ("price",), place, "while no candidate takes it", fix)
 
 
 def _instantiate(template: Worker, patterns: list[Worker], member: Member, context: Context, size: PlanSize) -> Worker:
@@ -193,7 +199,7 @@ def _check_readers(members: list[Member], workers: Mapping[str, Worker], context
         if (when := workers[member.id].when) and (source := workers.get(when.source)):
             authors = [workers[id] for id in source.candidates] or [source]
             with context.diagnostics.at(f"{member.place}.when"):
-                conditions.check_source(when, source, is_agent=any(each.provider != "command" for each in authors))
+                conditions.check_source(when, source, is_agent=any(each.calls_model for each in authors))
 
 
 def _with_prompt(worker: Worker, keys: WorkerKeys, place: str, context: Context) -> Worker:
