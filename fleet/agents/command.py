@@ -1,13 +1,56 @@
 """Any program as a worker: the prompt on stdin, the final message on stdout, and exit 0 for success."""
 
+import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from fleet.agents.prices import Prices
-from fleet.agents.provider import Conclusion, Event, Invocation, Login, Provider, Reader, Request, Site
+from fleet.agents.provider import (
+    PLACEHOLDER,
+    Conclusion,
+    Event,
+    Invocation,
+    Login,
+    Provider,
+    Reader,
+    Request,
+    Route,
+    Site,
+)
+from fleet.base.errors import FleetError
 from fleet.base.text import last_line, one_line
 
 MESSAGE_LIMIT = 1_000_000  # characters; of a longer output, the end is kept
+
+
+class _Api(NamedTuple):
+    """The variables in which programs look for one vendor's key and base URL, the usual one first."""
+
+    keys: Mapping[str, str]  # each with the header that takes its value
+    urls: tuple[str, ...]
+    default_url: str
+
+    @property
+    def usual_key(self) -> str:
+        return next(iter(self.keys))
+
+
+_APIS = {
+    "anthropic": _Api(
+        {"ANTHROPIC_API_KEY": "x-api-key", "ANTHROPIC_AUTH_TOKEN": "authorization"},
+        ("ANTHROPIC_BASE_URL",),
+        "https://api.anthropic.com",
+    ),
+    "openai": _Api(
+        {"OPENAI_API_KEY": "authorization"}, ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1"
+    ),
+    "gemini": _Api(
+        {"GEMINI_API_KEY": "x-goog-api-key", "GOOGLE_API_KEY": "x-goog-api-key"},
+        ("GOOGLE_GEMINI_BASE_URL",),
+        "https://generativelanguage.googleapis.com",
+    ),
+}
 
 
 class CommandReader(Reader):
@@ -51,7 +94,31 @@ class Command(Provider):
         return None
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
-        return Login("none needed", "")
+        if not request.model_api:
+            return Login("none needed", "")
+        api = _APIS[request.model_api]
+        return Login(_first_set(api.keys, environ), f"set {api.usual_key}, which `model_api` needs")
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
-        return Invocation(request.command, {}), CommandReader(request)
+        if not request.model_api:
+            return Invocation(request.command, {}), CommandReader(request)
+        from fleet.agents.credentials import Credentials
+
+        api, environ = _APIS[request.model_api], site.environ
+        if not (name := _first_set(api.keys, environ)):
+            raise FleetError(f"`model_api` needs {api.usual_key}, which was not set when fleet was launched")
+        url = environ.get(_first_set(api.urls, environ) or "", api.default_url)
+        if not re.fullmatch(r"https?://[^/@?#]+(/[^?#]*)?", url):
+            raise FleetError(
+                f"{_first_set(api.urls, environ)} must be a URL with no password or query: https://host/path"
+            )
+        key, header = environ[name].strip(), api.keys[name]
+        login = header, f"Bearer {key}" if header == "authorization" else key
+        authorities = tuple(Credentials(environ, "").read)
+        route = Route((url,), headers=(login,), authorities=authorities, url_variables=api.urls)
+        env = dict.fromkeys((api.usual_key, *(other for other in api.keys if other in site.variables)), PLACEHOLDER)
+        return Invocation(request.command, env, (key,), route=route), CommandReader(request)
+
+
+def _first_set(names: Iterable[str], environ: Mapping[str, str]) -> str | None:
+    return next(filter(environ.get, names), None)

@@ -69,6 +69,8 @@ class Prices:
         """Return a model's rates. The first call takes most of a second, so make it while the model is thinking."""
         if model in self.own:
             return self.own[model].rates
+        if model in self._rates:  # without waiting for another model's look-up
+            return self._rates[model]
         with self._lock:
             if model not in self._rates and len(self._rates) < MAX_MODELS:
                 names = [model, *(() if self._unlisted else self._relatives(model))]
@@ -76,6 +78,10 @@ class Prices:
                 if listed != model:
                     self.stand_ins[model] = listed
             return self._rates.get(model)
+
+    def is_known(self, model: str) -> bool:
+        """Return whether a model's rates are at hand, with no look-up."""
+        return model in self.own or bool(self._rates.get(model))
 
     def cost(self, model: str, usage: Usage, searches: int = 0) -> float | None:
         """Return a request's cost in dollars, or None if the model has no known price."""

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from fleet.agents.prices import Price, Prices
 from fleet.agents.types import Tool
+from fleet.base.text import dollars
 
 ModelApi = Literal["anthropic", "openai", "gemini"]
 PLACEHOLDER = "fleet-gateway-placeholder"  # what a job holds in the place of a key
@@ -78,6 +79,15 @@ class Request(NamedTuple):
     model_api: ModelApi | None = None  # the API that a command calls, through the gateway
     price: Price | None = None  # of any model that has no known price
 
+    @property
+    def at_cap(self) -> str:
+        """The reason of a job that was stopped for its cost."""
+        return f"it reached its cap of {dollars(self.cap)} (max_budget_usd)"
+
+    @property
+    def at_max_turns(self) -> str:
+        return f"it reached max_turns ({self.max_turns})"
+
 
 class Site(NamedTuple):
     """Where a job runs, as its provider needs to know it."""
@@ -113,7 +123,7 @@ class Invocation(NamedTuple):
     argv: tuple[str, ...]
     env: Mapping[str, str]  # the provider's own variables only
     secrets: tuple[str, ...] = ()  # values to redact
-    endpoints: tuple[str, ...] = ()  # URLs of the model provider, those of the route among them
+    endpoints: tuple[str, ...] = ()  # URLs of the model provider, as the job asks for them
     read: tuple[str, ...] = ()  # paths that the CLI needs beyond its own installation
     login_files: tuple[Path, ...] = ()  # in the private home; the runner deletes them afterwards
     route: Route | None = None  # None: the job holds its login, if it has one

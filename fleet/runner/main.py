@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet.base import disk
 from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
@@ -20,6 +21,9 @@ from fleet.runner.secrets import Secrets
 from fleet.runner.services import SUBJECT
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount, Process, Program, Start
+
+if TYPE_CHECKING:
+    from fleet.runner.gateway import Gateway
 
 
 def main(ticket: Path) -> None:
@@ -45,7 +49,8 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     job, log = take_over_home(folder.job(), folder), logs.Log(folder.log)
     prepared = prepare(job, folder, launcher)
     invocation, secrets = prepared.invocation, prepared.secrets()
-    meter = Meter(job, folder, prepared.reader, log, secrets)
+    gateway = _gateway(job, prepared, launcher, log, signals)
+    meter = Meter(job, folder, prepared.reader, log, secrets, gateway)
     if job.session_link:
         folder.link_session(Path(job.session_link))
     rights = job.rights._replace(
@@ -60,7 +65,7 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     def is_stopped() -> bool:
         return signals.stop or not folder.claimed
 
-    companions = _companions(job, prepared, launcher, log)
+    companions = [*_services(job, prepared, launcher, log), *([gateway] if gateway else [])]  # the innermost first
     start: Start = functools.partial(backend(job.sandbox).start, launcher=launcher)
     for companion in companions:
         start = companion.around(start, is_stopped)
@@ -90,13 +95,25 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
         printed, is_down = logs.printed(folder.log, 8000), bool(troubles) or end.reason.startswith(SUBJECT)
         if advice := hint(printed, rights, list(meter.connections), launcher, env, service_is_down=is_down):
             end = end._replace(reason=f"{end.reason} ({one_line(secrets.redact_text(advice), 500)})")
+    for notice in end.notices:
+        log.add("note", notice)
     cost = "cost unknown" if end.cost is None else dollars(end.cost)
     log.add("note", f"finished, {cost}" if end.cause == "ok" else f"{end.reason}; {cost}")
     return end._replace(leaks=report.leaks)
 
 
-def _companions(job: Job, prepared: PreparedJob, launcher: Mapping[str, str], log: logs.Log) -> list[Companion]:
-    """Return all that is to live as long as the job."""
+def _gateway(
+    job: Job, prepared: PreparedJob, launcher: Mapping[str, str], log: logs.Log, signals: StopSignals
+) -> "Gateway | None":
+    if not (route := prepared.invocation.route):
+        return None
+    from fleet.runner.gateway import Gateway
+
+    sandbox, secrets = backend(job.sandbox), prepared.secrets()
+    return Gateway(route, job.request, prepared.reader, sandbox, launcher, secrets, log.add, signals.wake)
+
+
+def _services(job: Job, prepared: PreparedJob, launcher: Mapping[str, str], log: logs.Log) -> list[Companion]:
     if not job.services:
         return []
     from fleet.runner.service_group import ServiceGroup
@@ -146,6 +163,10 @@ def _title(job: Job) -> str:
     """Return the first line of the job's log."""
     request = job.request
     if request.provider == "command":
-        return "running " + one_line(" ".join(request.command).removeprefix("sh -c "))
+        return (
+            "running "
+            + one_line(" ".join(request.command).removeprefix("sh -c "))
+            + (f", cap {dollars(request.cap)}" if request.model_api else "")
+        )
     verb = "continuing" if request.resume else "starting"
     return f"{verb} {request.provider} ({request.model or 'its default model'}), cap {dollars(request.cap)}"

@@ -8,15 +8,19 @@ import signal
 import threading
 import time
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from fleet.agents.provider import Event, Reader
+from fleet.agents.provider import Conclusion, Event, Reader
 from fleet.base import disk
 from fleet.base.files import write_atomic
-from fleet.base.text import dollars, duration, one_line
+from fleet.base.text import duration, one_line
 from fleet.runner.job import FULL, LOST, End, Job, JobFolder
 from fleet.runner.log import CappedFile, Log
 from fleet.runner.secrets import LONGEST, LONGEST_TEXT, DeltaRedactor, LineBuffer, Secrets
 from fleet.sandbox.rights import Connection, Process
+
+if TYPE_CHECKING:
+    from fleet.runner.gateway import Gateway
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 SESSION_LIMIT = 64 * 2**20
@@ -49,15 +53,19 @@ class StopSignals:
 
 
 class Meter:
-    def __init__(self, job: Job, folder: JobFolder, reader: Reader, log: Log, secrets: Secrets) -> None:
+    def __init__(
+        self, job: Job, folder: JobFolder, reader: Reader, log: Log, secrets: Secrets, gateway: "Gateway | None"
+    ) -> None:
         self._job, self._folder, self._reader, self._log, self._secrets = job, folder, reader, log, secrets
+        self._gateway = gateway
+        self._plain = job.request.provider == "command"
         self._session = CappedFile(folder.session, SESSION_LIMIT, json.dumps({"type": "truncated"}))
         self._deltas = DeltaRedactor(secrets)
         self.connections: set[Connection] = set()
         self._started = self._last_output = self._last_saved = self._last_polled = time.monotonic()
         self._tick = min(reader.poll_seconds or _TICK, _TICK)
         self._saved = self._live_record()
-        self._finished_at: float | None = None
+        self._finished_at: float | None = None  # when it gave its result, or was left with no request to wait for
         self._interrupted_at: float | None = None
         self._stopped: End | None = None  # fleet's reason for stopping it, which overrides the CLI's account
         self._exit_code: int | None = None
@@ -66,7 +74,6 @@ class Meter:
         self._stderr = ""
         self._disk_filled = False
         (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
-        self._plain = job.request.provider == "command"
         self._streams = {
             stdout: (LineBuffer(secrets, LONGEST_TEXT if self._plain else LONGEST), self._on_stdout),
             stderr: (LineBuffer(secrets, LONGEST_TEXT), self._on_stderr),
@@ -107,6 +114,9 @@ class Meter:
                     self._record(self._reader.poll())
                     self._disk_filled |= disk.is_full(self._folder.path)
                 if drained:
+                    self._save_live()
+                    if self._gateway:
+                        self._gateway.close()
                     return self._conclude(self._exit_code if self._interrupted_at is None else None)
                 self._save_live()
                 if not exited:
@@ -168,10 +178,10 @@ class Meter:
             self._stop(End("full", FULL))
         # Only when it asks for another turn: a final answer that crosses the cap is paid for, and complete.
         wants_more, self._turns_seen = reader.turns > self._turns_seen, reader.turns
-        if wants_more and job.request.cap and (reader.cost or 0) >= job.request.cap:
-            self._stop(End("budget", f"it reached its cap of {dollars(job.request.cap)}"))
+        if wants_more and job.request.cap and (self._live_record().cost or 0) >= job.request.cap:
+            self._stop(End("budget", job.request.at_cap))
         if job.request.max_turns and reader.turns >= job.request.max_turns:
-            self._stop(End("turns", f"it reached max_turns ({job.request.max_turns})"))
+            self._stop(End("turns", job.request.at_max_turns))
         if job.timeout and now - self._started >= job.timeout:
             self._stop(End("timeout", f"it timed out after {duration(job.timeout)}"))
         if job.idle_timeout and now - self._last_output >= job.idle_timeout:
@@ -181,6 +191,8 @@ class Meter:
             self._finished_at = now
             if not reader.poll_seconds:  # else its cost is in a file, which is complete only once it has exited
                 self._conclude(None)
+        if self._finished_at is None and self._gateway and self._gateway.bill.has_stopped_the_job:
+            self._finished_at = now
         lingers = self._finished_at is not None and now - self._finished_at >= GRACE_SECONDS
         if self._interrupted_at is None and (self._stopped or reader.hopeless or lingers):
             self._interrupted_at = now
@@ -191,6 +203,8 @@ class Meter:
     def _live_record(self) -> End:
         """Return the job's figures so far, as the end record that stands if this runner dies."""
         reader = self._reader
+        if self._gateway:
+            return End("lost", LOST, session=reader.session, **self._gateway.bill.spent()._asdict())
         return End(
             "lost",
             LOST,
@@ -199,6 +213,7 @@ class Meter:
             output_tokens=reader.output_tokens,
             turns=reader.turns,
             session=reader.session,
+            metered=None if self._plain else "cli",
         )
 
     def _save_live(self) -> None:
@@ -214,16 +229,28 @@ class Meter:
                     raise
                 self._disk_filled = True
 
+    def _account_of_its_end(self, exit_code: int | None) -> Conclusion:
+        """Return why the job ended: its reader's account, corrected by what the gateway saw.
+
+        A CLI's final answer stands even if a side request was refused. Another program's exit code says too little.
+        """
+        own, gateway = self._reader.conclude(exit_code, self._stderr), self._gateway
+        if gateway and (limit := gateway.bill.refused_for) and (self._plain or own.cause != "ok"):
+            return Conclusion(limit, gateway.bill.reason(limit))
+        if gateway and self._plain and own.cause == "failed" and (error := gateway.last_error):
+            return own if error.cause == "failed" else error
+        return own
+
     def _conclude(self, exit_code: int | None) -> End:
         """Write the job's final message and outcome, so that they survive the death of this runner."""
-        cause, reason, retry_at = self._reader.conclude(exit_code, self._stderr)
+        cause, reason, retry_at = self._account_of_its_end(exit_code)
         why = self._stopped or End(cause, reason, retry_at=retry_at)
         said = self._stderr if why.cause == "failed" else ""
         if why.cause in ("ok", "failed") and (self._disk_filled or disk.is_full(self._folder.path, said)):
             why = End("full", FULL)  # even after a success: an agent reports one though it could not write
         message = self._secrets.redact_text(self._reader.message)
         try:
-            write_atomic(self._folder.message, message, sync=self._exit_code is not None and self._reader.cost != 0)
+            write_atomic(self._folder.message, message, sync=self._exit_code is not None and self._saved.cost != 0)
         except OSError as error:
             if not disk.lacks_room(error):
                 raise
@@ -233,6 +260,7 @@ class Meter:
             reason=one_line(self._secrets.redact_text(why.reason), 1000),
             retry_at=why.retry_at,
             last_msg=one_line(message or self._last_msg),
+            notices=self._gateway.bill.notices() if self._gateway else (),
         )
         self._folder.write_outcome(end)
         return end

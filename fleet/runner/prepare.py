@@ -16,6 +16,7 @@ from fleet.runner.mcp_variables import filled, required
 from fleet.runner.secrets import Secrets
 from fleet.runner.sensitive_env import provider_environ
 from fleet.sandbox import backend
+from fleet.sandbox.rights import Sandbox
 
 
 class PreparedJob(NamedTuple):
@@ -37,7 +38,7 @@ def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Prepare
     sandbox, cli = backend(job.sandbox), provider(job.request.provider)
     seen = {mount.target if sandbox.remaps else mount.source: mount.writable for mount in job.rights.mounts}
     site = Site(
-        environ=provider_environ(launcher, job.env) if cli.program else {},  # a command has no login to find
+        environ=provider_environ(launcher, job.env) if cli.program or job.request.model_api else {},
         home=folder.home,
         home_inside=Path(launcher.get("HOME") or Path.home()) if sandbox.remaps else Path(job.rights.home),
         cwd=job.rights.cwd,
@@ -45,10 +46,22 @@ def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Prepare
         writable=tuple(path for path, writable in seen.items() if writable),
         sandboxed=sandbox.confines,
         variables=(*job.env, *job.pass_env),
+        intercepts=lambda url: job.request.gateway and passes_the_exit(url, sandbox),
     )
     passed = {name: launcher[name] for name in job.pass_env if name in launcher}
     invocation, reader = cli.start(_with_variables(job.request, {**passed, **job.env}), site)
     return PreparedJob(invocation, reader, passed)
+
+
+def passes_the_exit(url: str, sandbox: Sandbox) -> bool:
+    """Return whether a job's connections to a URL pass its network exit, where the gateway can take them."""
+    from fleet.sandbox.network.policy import is_loopback, url_target
+
+    try:
+        host = url_target(url).host
+    except ValueError:
+        return False
+    return sandbox.confines and not (sandbox.shares_loopback and is_loopback(host))
 
 
 def _with_variables(request: Request, values: Mapping[str, str]) -> Request:

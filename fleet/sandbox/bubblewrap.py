@@ -55,7 +55,7 @@ class Bubblewrap(Sandbox):
             if rights.network != Network():
                 from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 
-                exit_ = NetworkExit(rights.network, launcher, program.on_connection)
+                exit_ = NetworkExit(rights.network, launcher, program.on_connection, program.interceptor)
                 process.cleanup.callback(exit_.close)
                 own |= exit_.variables
                 rights = rights._replace(mounts=(*rights.mounts, LISTENERS))

@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import socket
 
 
 class Mount(NamedTuple):
@@ -43,6 +46,17 @@ class Connection(NamedTuple):
     refusal: str | None  # why it was refused, with the key that would allow it
 
 
+class Interceptor(ABC):
+    """Something that answers a job's connections to some hosts, in their place."""
+
+    @abstractmethod
+    def takes(self, host: str, port: int) -> bool: ...
+
+    @abstractmethod
+    def serve(self, sock: "socket.socket", host: str, port: int, received: bytes = b"") -> None:
+        """Serve a connection to its end, and never raise. `received` is the start of a plain HTTP request."""
+
+
 class Program(NamedTuple):
     """A command to run in a sandbox, and where its input and output go."""
 
@@ -54,6 +68,7 @@ class Program(NamedTuple):
     on_connection: Callable[[Connection], None] = lambda connection: None  # told of each, allowed or refused
     wrapper: Sequence[str] = ()  # a command that runs first, with `argv` as further arguments, and then becomes that
     descriptors: Sequence[int] = ()  # for the wrapper to inherit
+    interceptor: Interceptor | None = None  # of connections that pass the job's network exit
 
     @property
     def command(self) -> list[str]:

@@ -8,6 +8,10 @@ OpenAI's Responses and Chat Completions APIs, and the Gemini API.
 
 Each request takes the next step of its script, and the last step repeats. A function in a step's place chooses
 the step from the request.
+
+It can also pose as the vendors, over TLS, behind what looks like the user's proxy:
+
+    environ |= server.pose_as("api.anthropic.com", folder=home)
 """
 
 import contextlib
@@ -17,6 +21,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+from fleet.runner.gateway import certificates
 
 ERRORS = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error"}
 ERRORS |= {404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
@@ -151,7 +157,8 @@ def _chat(step, model):
         delta["tool_calls"].append({"index": index, "id": f"call_{next(IDS)}", "function": function})
     yield {**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     end = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if step.tools else "stop"}
-    usage = {"prompt_tokens": step.usage.input, "completion_tokens": step.usage.output}
+    usage = {"prompt_tokens": step.usage.input + step.usage.cache_read, "completion_tokens": step.usage.output}
+    usage |= {"prompt_tokens_details": {"cached_tokens": step.usage.cache_read}, "total_tokens": sum(step.usage)}
     yield {**chunk, "choices": [end], "usage": usage}
 
 
@@ -166,7 +173,39 @@ def _gemini(step, model):
     yield {"candidates": [last], "usageMetadata": usage}
 
 
-DIALECTS = {"messages": _messages, "responses": _responses, "completions": _chat, "streamGenerateContent": _gemini}
+DIALECTS = {"messages": _messages, "responses": _responses, "completions": _chat}
+DIALECTS |= dict.fromkeys(("streamGenerateContent", "generateContent"), _gemini)
+
+
+def whole_answer(dialect, step, model):
+    """A response that is not streamed."""
+    first, *_, last = 2 * list(dialect(step, model))
+    if dialect is _messages:
+        content = [{"type": "text", "text": step.text}] * (step.text is not None)
+        content += [
+            {"type": "tool_use", "id": f"toolu_{next(IDS)}", "name": call.name, "input": call.input}
+            for call in step.tools
+        ]
+        usage = first["message"]["usage"] | {"output_tokens": step.usage.output}
+        stop = "tool_use" if step.tools else "end_turn"
+        return first["message"] | {"content": content, "stop_reason": stop, "usage": usage}
+    if dialect is _responses:
+        return last["response"]
+    if dialect is _chat:
+        message = first["choices"][0]["delta"]
+        message["tool_calls"] = [call | {"type": "function"} for call in message["tool_calls"]] or None
+        choice = {"index": 0, "message": message, "finish_reason": last["choices"][0]["finish_reason"]}
+        return last | {"object": "chat.completion", "created": 1, "choices": [choice]}
+    last["candidates"][0]["content"]["parts"] = [
+        part for event in dialect(step, model) for part in event["candidates"][0]["content"]["parts"]
+    ]
+    return last
+
+
+def event_stream(events):
+    return "".join(
+        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n" for event in events
+    )
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -174,12 +213,20 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def reply(self, status, kind, text, headers=None):
-        with contextlib.suppress(ConnectionError):  # the agent was stopped
+        with contextlib.suppress(OSError):  # the agent was stopped
             self.send_response(status)
             for name, value in {"content-type": kind, **(headers or {})}.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(text.encode())
+
+    def do_CONNECT(self):
+        """Be the user's proxy, and then the vendor behind it."""
+        self.server.tunnels.append(self.path)
+        self.send_response(200 if self.path.rpartition(":")[0] in self.server.hosts else 403)
+        self.end_headers()
+        with contextlib.suppress(OSError), self.server.tls.wrap_socket(self.connection.dup(), server_side=True) as sock:
+            _Handler(sock, self.client_address, self.server)
 
     def do_GET(self):
         page = self.server.pages.get(self.path)
@@ -200,11 +247,11 @@ class _Handler(BaseHTTPRequestHandler):
             kind = ERRORS.get(step.status, "api_error")
             error = {"type": "error", "error": {"type": kind, "message": step.text or kind, **step.error}}
             return self.reply(step.status, "application/json", json.dumps(error), step.headers)
-        stream = ""
-        for event in dialect(step, body.get("model")):
-            stream += f"event: {event['type']}\n" if "type" in event else ""
-            stream += f"data: {json.dumps(event)}\n\n"
-        return self.reply(200, "text/event-stream", stream, step.headers)
+        self.server.served.append(step)
+        if not (body.get("stream") or ":stream" in self.path):
+            answer = whole_answer(dialect, step, body.get("model"))
+            return self.reply(200, "application/json", json.dumps(answer), step.headers)
+        return self.reply(200, "text/event-stream", event_stream(dialect(step, body.get("model"))), step.headers)
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -214,6 +261,9 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.pages = {}  # path -> HTML, for GET requests
+        self.served = []  # the steps that were answered with a 200
+        self.tunnels = []  # each host:port that it was asked for as a proxy
+        self.hosts, self.tls = (), None
         self.closing = False
         self._scripts = {}
         self._received = []
@@ -229,6 +279,13 @@ class ModelServer(ThreadingHTTPServer):
         self.shutdown()
         self._thread.join()
         self.server_close()
+
+    def pose_as(self, *hosts, folder):
+        """Answer for these hosts over TLS. Return the launcher's variables that lead there, and name its CA."""
+        authority, self.tls = certificates.issue(hosts)
+        self.hosts = hosts
+        (folder / "vendor-ca.pem").write_text(authority)
+        return {"HTTPS_PROXY": self.url, "NODE_EXTRA_CA_CERTS": str(folder / "vendor-ca.pem")}
 
     def script(self, *steps, marker=""):
         """Set the steps for requests that hold `marker`; with none, for all others.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from fleet.sandbox import jvm
 from fleet.sandbox.network.policy import LOCALHOST, NetworkPolicy, Target
-from fleet.sandbox.rights import Connection, Mount, Network
+from fleet.sandbox.rights import Connection, Interceptor, Mount, Network
 from fleet.sandbox.toolchains import PYTHON
 
 if TYPE_CHECKING:
@@ -34,12 +34,16 @@ class NetworkExit:
     """
 
     def __init__(
-        self, network: Network, launcher: Mapping[str, str], on_connection: Callable[[Connection], None]
+        self,
+        network: Network,
+        launcher: Mapping[str, str],
+        on_connection: Callable[[Connection], None],
+        interceptor: Interceptor | None = None,
     ) -> None:
         self._policy = NetworkPolicy(network, _resolve)
         self._reaches_sites = network.public or bool(network.hosts)
         self._launcher = launcher
-        self._on_connection = on_connection
+        self._on_connection, self._interceptor = on_connection, interceptor
         self._port = next(p for p in range(_FIRST_PROXY_PORT, 65536) if p not in self._policy.forwarded)
         self._listeners: dict[int, socket.socket] = {}
         self._channel: socket.socket | None = None
@@ -162,7 +166,7 @@ class NetworkExit:
     def _make_proxy(self) -> "Proxy":
         from fleet.sandbox.network.proxy import Proxy  # h11 is slow to import, so it waits for a connection
 
-        return Proxy(self._policy, self._launcher, self._report, self._dial)
+        return Proxy(self._policy, self._launcher, self._report, self._dial, self._interceptor)
 
     def _serve(self, proxy: "Proxy", sock: socket.socket) -> None:
         try:

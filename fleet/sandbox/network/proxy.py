@@ -21,13 +21,13 @@ from fleet.sandbox.network.policy import (
     split_authority,
     url_target,
 )
-from fleet.sandbox.rights import Connection
+from fleet.sandbox.rights import Connection, Interceptor
 
 Headers = list[tuple[bytes, bytes]]
 
 _CHUNK = 64 * 1024
 _LONGEST_HEAD = 64 * 1024
-_HOP_BY_HOP = {
+HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"te", b"upgrade", b"expect", b"host"),
     *(b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"),
 }
@@ -42,6 +42,11 @@ class Peer:
     def __init__(self, sock: socket.socket, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.sock = sock
         self.http = h11.Connection(our_role, max_incomplete_event_size=_LONGEST_HEAD)
+
+    @property
+    def is_done(self) -> bool:
+        """Whether a request and its response are complete, and the connection can carry another."""
+        return self.http.our_state is h11.DONE and self.http.their_state is h11.DONE
 
     def receive(self, chunk: int = _CHUNK) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
@@ -103,7 +108,7 @@ def read_request(client: Peer) -> ProxyRequest:
 def end_to_end(headers: Headers) -> Headers:
     """Return the headers to pass on. They close the connection after one request, so that each request is vetted."""
     chunked = any(name.lower() == b"transfer-encoding" for name, _ in headers)
-    dropped = _HOP_BY_HOP | {b"content-length"} if chunked else _HOP_BY_HOP
+    dropped = HOP_BY_HOP | {b"content-length"} if chunked else HOP_BY_HOP
     return [*(header for header in headers if header[0].lower() not in dropped), (b"Connection", b"close")]
 
 
@@ -174,16 +179,25 @@ class Proxy:
     """Serves one job's connections, each in the thread that calls it."""
 
     def __init__(
-        self, policy: NetworkPolicy, launcher: Mapping[str, str], report: Callable[[Connection], None], dial: Dialer
+        self,
+        policy: NetworkPolicy,
+        launcher: Mapping[str, str],
+        report: Callable[[Connection], None],
+        dial: Dialer,
+        interceptor: Interceptor | None = None,
     ) -> None:
         self._policy = policy
         self._launcher = launcher
         self._report = report
         self._dial = dial
+        self._interceptor = interceptor
 
     def forward(self, sock: socket.socket, port: int) -> None:
         """Carry plain TCP to a port on this machine's loopback."""
         target = Target("localhost", port)
+        if self._interceptor and self._interceptor.takes(*target):
+            self._interceptor.serve(sock, *target)
+            return
         self._report(Connection(*target, None))
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             splice(sock, self._connect(stack, target))
@@ -199,6 +213,9 @@ class Proxy:
                 _answer(client, HTTPStatus.BAD_REQUEST, str(error))
                 return
             sock.settimeout(None)  # a model may think for a long time
+            if self._interceptor and self._interceptor.takes(*request.target):
+                self._interceptor.serve(sock, *request.target, _hand_over(client, request))
+                return
             try:
                 self._carry(client, request)
             except Refused as refusal:
@@ -228,8 +245,7 @@ class Proxy:
             if request.path:
                 _exchange(client, request, server, None)
                 return
-            client.receive()  # the end of the CONNECT request
-            client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
+            _accept_connect(client)
             server.sendall(client.http.trailing_data[0])
             splice(client.sock, server)
 
@@ -248,14 +264,34 @@ class Proxy:
                 if upstream is None:
                     return stack.enter_context(self._dial(Target(host, target.port)))
                 server = self._connect(stack, upstream.address)
-                _tunnel(server, Target(host, target.port), upstream)
+                tunnel(server, Target(host, target.port), upstream)
                 return server
             except OSError as error:
                 errors.append(error)
         raise errors[0]
 
 
-def _tunnel(sock: socket.socket, target: Target, upstream: Upstream) -> None:
+def _accept_connect(client: Peer) -> None:
+    client.receive()  # the end of the request
+    client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
+
+
+def _hand_over(client: Peer, request: ProxyRequest) -> bytes:
+    """Leave the connection as if it led to the server itself, and return what that would have received so far."""
+    if not request.path:
+        _accept_connect(client)
+        return b""
+    headers = [*request.head.headers.raw_items(), (b"Connection", b"close")]  # its next may be for another host
+    head = h11.Request(
+        method=request.head.method,
+        target=request.path,
+        headers=[(b"Host", request.authority.encode()), *(each for each in headers if each[0].lower() != b"host")],
+    )
+    return h11.Connection(h11.CLIENT).send(head) + client.http.trailing_data[0]
+
+
+def tunnel(sock: socket.socket, target: Target, upstream: Upstream) -> None:
+    """Have the user's proxy, which `sock` leads to, connect it to `target`."""
     proxy = Peer(sock, h11.CLIENT)
     headers = [(b"Host", str(target).encode()), *upstream.headers]
     proxy.send(h11.Request(method="CONNECT", target=str(target), headers=headers))

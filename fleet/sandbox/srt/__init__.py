@@ -73,7 +73,7 @@ class Srt(Sandbox):
                     run = "exec " + shlex.join([PYTHON, "-I", "-S", _ENTRY, str(passed.add(theirs.detach()))])
                     ports = []
                     if rights.network != Network():
-                        exit_ = NetworkExit(rights.network, launcher, program.on_connection)
+                        exit_ = NetworkExit(rights.network, launcher, program.on_connection, program.interceptor)
                         process.cleanup.callback(exit_.close)
                         if platform.shares_loopback:
                             ports = exit_.listen_here()

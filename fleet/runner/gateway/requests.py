@@ -1,0 +1,158 @@
+"""Which of a job's requests may reach its model's endpoint. Decisions only: nothing here opens a connection."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Literal, NamedTuple
+
+from fleet.agents.stream import Data
+
+WireFormat = Literal["messages", "responses", "chat", "gemini"]
+
+LARGEST_BODY = 64 * 2**20  # above every vendor's own limit
+
+
+class Refusal(Exception):
+    """A request that the gateway answers itself. The message is a sentence or two that say what was refused."""
+
+    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(message)
+        self.status = status  # no CLI retries a 400
+
+
+class Operation(NamedTuple):
+    """What a known path does."""
+
+    format: WireFormat | None = None
+    is_billed: bool = False
+    needs_web: bool = False
+
+
+class Question(NamedTuple):
+    """What the gateway needs to know of a request to a model."""
+
+    model: str
+    streams: bool
+    size: int  # in bytes, uncompressed
+
+
+# A vendor's own prefix is words and then a version, as in /api/paas/v4. So it can hold no id of a stored object.
+_PREFIX = r"(?:/[a-z]+){0,4}(?:/v\d[a-z\d]*)?"
+_GEMINI_MODEL = r"/models/(?P<model>\w[\w.@:-]*(?:/\w[\w.@:-]*)*)"
+_PATHS = {
+    re.compile(f"{method} {_PREFIX}{path}", re.ASCII): operation
+    for method, path, operation in (
+        ("POST", "/messages", Operation("messages", is_billed=True)),
+        ("POST", "/messages/count_tokens", Operation("messages")),
+        ("POST", "/responses(?:/compact)?", Operation("responses", is_billed=True)),
+        ("POST", "/responses/input_tokens", Operation("responses")),
+        ("POST", "/alpha/search", Operation("responses", needs_web=True)),
+        ("POST", "/chat/completions", Operation("chat", is_billed=True)),
+        ("POST", _GEMINI_MODEL + ":(?:generate|(?P<streams>streamGenerate))Content", Operation("gemini", True)),
+        ("POST", _GEMINI_MODEL + ":countTokens", Operation("gemini")),
+        ("GET", r"/models(?:/\w[\w.-]*)?", Operation()),
+        ("GET", "/api/claude_code/(?:settings|policy_limits)", Operation("messages")),
+        ("GET", "/api/web/domain_info", Operation("messages", needs_web=True)),
+        ("(?:GET|HEAD)", "/api/hello", Operation("messages")),
+    )
+}
+
+# Names are compared in lower case and without `_`, since Google takes both googleSearch and google_search.
+_WEB_TOOL = re.compile("web|(?<!tool)search|fetch|brows|urlcontext|retrieval|maps|mcp")
+_WEB_OPTIONS = ("websearchoptions", "searchparameters", "enablesearch", "mcpservers", "plugins")
+_WEB_MODEL = re.compile("-search|deep-research|:online|sonar|compound")
+_ADDRESSES = ("url", "imageurl", "fileurl", "fileuri", "filedata")
+_FREE_FORM = re.compile(r".*schema|parameters|args|response|metadata|citations|annotations")  # a tool's, or the user's
+_CONTENT = ("source", "imageurl", "inputimage", "inputfile", "file", "filedata", "computerscreenshot")
+
+
+def operation_of(method: str, path: str) -> Operation | None:
+    """Return what a request does, if its path below the endpoint's base URL is a known one."""
+    return next((each for pattern, each in _PATHS.items() if pattern.fullmatch(f"{method} {path}")), None)
+
+
+def read_question(path: str, body: bytes, encoding: str, *, web: bool) -> Question:
+    """Read a POST to a known path. Raises Refusal if it could not be counted, or would use the web without `web`."""
+    text = _decompressed(body, encoding)
+    try:
+        fields = Data(json.loads(text, object_pairs_hook=_without_duplicates))
+    except (ValueError, RecursionError):
+        fields = Data()
+    if not isinstance(fields.value, dict):
+        raise Refusal("The gateway refused a request whose body is not a JSON object with each key once.")
+    if fields["background"]:
+        raise Refusal("The gateway refused a request to run in the background, whose cost it could not see.")
+    in_path = re.search(_GEMINI_MODEL + r":(\w+)$", path)
+    model = in_path["model"] if in_path else fields["model"].text
+    if not web and (use := next(_uses_of_the_web(fields.table, model), None)):
+        raise needs_research(use)
+    streams = in_path[2].startswith("stream") if in_path else fields["stream"].value is True
+    return Question(model[:200], streams, len(text))
+
+
+def needs_research(use: str) -> Refusal:
+    return Refusal(f"The gateway refused {use}: only a `research` worker may have the vendor use the web.")
+
+
+def _decompressed(body: bytes, encoding: str) -> bytes:
+    if encoding in ("", "identity"):
+        return body
+    stream = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)  # gzip or deflate
+    try:
+        text = stream.decompress(body, LARGEST_BODY)
+    except zlib.error:
+        text = b""
+    if not stream.eof or stream.unused_data:
+        raise Refusal(f"The gateway refused a request whose body it cannot read: its encoding is {encoding[:40]!r}.")
+    return text
+
+
+def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Build an object, unless a key repeats: the vendor might take the value that the gateway did not."""
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        raise ValueError
+    return table
+
+
+def _uses_of_the_web(fields: dict[str, object], model: str) -> Iterator[str]:
+    """Yield each thing in a request that has the vendor search, fetch or connect on the job's behalf."""
+    if _WEB_MODEL.search(model):
+        yield f"the model {model[:100]!r}, which searches"
+    yield from (f"the option {key!r}" for key, value in fields.items() if _plain(key) in _WEB_OPTIONS and _is_on(value))
+    pending: list[tuple[str, object]] = [("", fields)]  # each value, with the name that it stands under
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, list):
+            pending += ((name, item) for item in value)
+        elif isinstance(value, dict):
+            table = {_plain(key): item for key, item in value.items()}
+            kind = Data(table)["type"].text
+            if name == "tools" and (tool := next(filter(_is_web_tool, (kind, *value)), None)):
+                yield f"the tool {tool[:100]!r}"
+            if (name in _CONTENT or _plain(kind) in _CONTENT) and _has_address(table):
+                yield "a file or an image that is given by its URL"
+            for key, item in value.items():
+                is_arguments = key == "input" and name == "content" and kind.endswith("tool_use")
+                if isinstance(item, dict | list) and not (is_arguments or _FREE_FORM.fullmatch(_plain(key))):
+                    pending.append((_plain(key), item))
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def _is_on(option: object) -> bool:
+    return option not in (None, False, [])
+
+
+def _is_web_tool(name: str) -> bool:
+    return bool(_WEB_TOOL.search(_plain(name)))
+
+
+def _has_address(content: dict[str, object]) -> bool:
+    """Return whether an image or a file is named by an address, and not given as data."""
+    starts = (Data(content.get(key)).text.lstrip()[:100] for key in _ADDRESSES)
+    return any(":" in start and not start.startswith("data:") for start in starts)
