@@ -47,7 +47,7 @@ class AgentCli(Provider):
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
         found = self.find_credentials(request, environ)
-        return Login(found.source, found.fix, found.expires_at)
+        return Login(found.source, found.fix, found.expires_at, tuple(found.warnings), found.ungranted)
 
 
 class SelfPricedCli(AgentCli):

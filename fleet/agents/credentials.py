@@ -1,30 +1,52 @@
-"""How a worker reaches its model: the base of each CLI's login search, with clouds and certificates."""
+"""How a worker reaches its model: the base of each CLI's login search, with clouds and the gateway's route."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from typing import Any, Self
 
+from fleet.agents.certificates import CERTIFICATES, own_files, trusted
 from fleet.agents.home import AgentFolder, read_settings, user_folder
 from fleet.agents.prices import Price
-from fleet.agents.provider import Invocation
-from fleet.agents.stream import Data
+from fleet.agents.provider import PLACEHOLDER, Invocation, Request, Route, Site
+from fleet.agents.stream import Data, StreamReader
 from fleet.base.errors import FleetError
-from fleet.base.files import read_text
 
-CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE")
+# Why a login is lent to the job, although the gateway is on.
+SUBSCRIPTION = "the login is a subscription's"
+CLOUD = "the login is a cloud's"
+COMMAND = "a command prints the key"
+FORMAT = "fleet does not know the endpoint's format"
+
+WITHHELD = "withheld"  # what a job holds in the place of a secret header's value
+_DISTINCT = 16  # characters; a shorter key, such as `x` or `lm-studio`, also occurs in text that is no key
 _SECRET = re.compile("(KEY|KEY_ID|TOKEN|SECRET|HEADERS|BEDROCK)$")
-_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+_SECRET_FIELD = re.compile("auth|key|token|secret|cookie|password|credential", re.IGNORECASE)
+_CLOUD_URL = re.compile(r"\w+://[^/]*(\.azure\.(com|us|cn)|bedrock[^/]*\.(amazonaws\.com|aws)|aiplatform[^/]*\.com)\b")
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
-def _holds_certificates(path: str | None) -> bool:
-    """Return whether a file holds certificates and no key.
+class LoginText(str):
+    """A variable's or a setting's value that holds a login. Behind the gateway, the job gets `stand_in` instead."""
 
-    A plan's `env` can name the file, so this must be no way to mount any other file without a grant.
-    """
-    text = (read_text(Path(path).resolve(), 8_000_000) if path and os.path.isabs(path) else None) or ""
-    return "BEGIN CERTIFICATE" in text and "PRIVATE KEY" not in text
+    stand_in: str
+
+    def __new__(cls, text: str, stand_in: str = PLACEHOLDER) -> Self:
+        self = super().__new__(cls, text)
+        self.stand_in = stand_in
+        return self
+
+
+def with_stand_ins(value: Any, secrets: Iterable[str] = ()) -> Any:
+    """Return a copy of some settings with each `LoginText` replaced, and also each mention of one of the secrets."""
+    if isinstance(value, Mapping):
+        return {key: with_stand_ins(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_stand_ins(item, secrets) for item in value]
+    if isinstance(value, str):
+        value = value.stand_in if isinstance(value, LoginText) else value
+        for secret in secrets:
+            value = value.replace(secret, PLACEHOLDER)
+    return value
 
 
 def price_in(cost: Data) -> Price:
@@ -34,21 +56,32 @@ def price_in(cost: Data) -> Price:
 
 
 class Credentials:
-    """The login, variables and endpoints that a provider finds in the user's set-up. Finding writes nothing."""
+    """The login, variables and endpoints that a provider finds in the user's set-up. Finding writes nothing.
+
+    A subclass marks each value that holds a login as `LoginText`, and says which is the key, or why the gateway
+    cannot add it. A provider then calls `withhold`, and passes all that it copies from the user through `for_job`.
+    """
 
     def __init__(self, environ: Mapping[str, str], fix: str) -> None:
         self.environ = environ
-        self.source: str | None = None  # this and the next two are the fields of `Login`
+        self.source: str | None = None  # this and the next four are the fields of `Login`
         self.fix = fix
         self.expires_at: float | None = None
+        self.warnings: list[str] = []
+        self.ungranted: tuple[str, ...] | None = None
         self.model = ""  # empty for the CLI's own choice
         self.priced: dict[str, Price] = {}  # the models that the user has priced, perhaps at nothing
         self.subscription = False
-        self.env = {name: environ[name] for name in CERTIFICATES if _holds_certificates(environ.get(name))}
+        self.env = own_files(environ)
         self.read = list(self.env.values())
         self.hidden: list[str] = []  # the variables to keep out of the agent's shell
         self.secrets: list[str] = []
         self.endpoints: list[str] = []
+        self.key = ""  # the one that the CLI would send, in a header of its choice
+        self.login_headers: dict[str, str] = {}  # by their names in lower case
+        self._other_headers: dict[str, str] = {}
+        self._lent_because = ""
+        self._route: Route | None = None
         self._service_account: Mapping[str, object] = {}
 
     def found(self, source: str) -> None:
@@ -59,22 +92,58 @@ class Credentials:
         """Record a subscription login, which expires and which `fix` renews."""
         self.source, self.fix, self.expires_at = source, fix, expires_at or None
         self.subscription = True
+        self.lend(SUBSCRIPTION)
+
+    def lend(self, because: str) -> None:
+        """Record that the gateway cannot add this login, so that the job must hold it."""
+        self._lent_because = self._lent_because or because
+
+    def use_key(self, key: str, source: str) -> None:
+        """Record an API key as the login, unless one that takes precedence has been found."""
+        self.key = self.key or key
+        self.secrets.append(key)
+        self.found(source)
 
     def set_secret(self, name: str, value: str | None, source: str | None = None) -> None:
         """Give the CLI a variable, unless it is empty, that is redacted from output and kept out of the agent's shell.
 
-        With a `source`, it is the login.
+        With a `source`, it is the API key.
         """
         if value:
-            self.env[name] = value
+            self.env[name] = value if isinstance(value, LoginText) else LoginText(value)
             self.hidden.append(name)
             self.secrets.append(value)
-            self.source = self.source or source
+            if source:
+                self.use_key(value, source)
 
-    def note_headers(self, headers: Mapping[str, object]) -> None:
-        """Mark for redaction the values of those HTTP headers that look like a login."""
-        values = (str(value) for name, value in headers.items() if _SECRET_HEADER.search(name))
-        self.secrets += [value.strip().removeprefix("Bearer ") for value in values]
+    def use_header(self, name: str, value: str, *, secret: bool = False) -> str:
+        """Record an HTTP header that the CLI sends. Return its value, as `LoginText` if it looks like a login."""
+        if not (secret or _SECRET_FIELD.search(name)):
+            self._other_headers[name.strip().lower()] = value.strip()
+            return value
+        self.login_headers[name.strip().lower()] = value.strip()
+        self.secrets.append(value.strip().removeprefix("Bearer "))
+        return LoginText(value, WITHHELD)
+
+    def use_headers(self, table: dict[str, object]) -> None:
+        """Record the HTTP headers in a table of the user's settings, and mark the logins there."""
+        table |= {name: self.use_header(name, value) for name, value in table.items() if isinstance(value, str)}
+
+    def use_header_variable(self, name: str, header: str) -> None:
+        """Pass on a variable that lists HTTP headers. The pattern `header` finds each one's name and value."""
+
+        def stand_in(found: re.Match[str]) -> str:
+            return f"{found[1]}:{with_stand_ins(self.use_header(found[1], found[2]))}"
+
+        if text := self.environ.get(name):
+            self.set_secret(name, LoginText(text, re.sub(header, stand_in, text)))
+
+    def lend_if_secret(self, table: Mapping[str, object], because: str) -> None:
+        """Lend the login if a part of it is in this table, which the gateway could not fill in."""
+        values = [value for name, value in table.items() if isinstance(value, str) and _SECRET_FIELD.search(name)]
+        if any(values):
+            self.secrets += [value.strip().removeprefix("Bearer ") for value in values]
+            self.lend(because)
 
     def take(self, names: Iterable[str]) -> None:
         """Pass on those of the user's variables that are set."""
@@ -98,6 +167,7 @@ class Credentials:
         region = self.environ.get("AWS_REGION") or self.environ.get("AWS_DEFAULT_REGION") or profile.get("region")
         self.env["AWS_REGION"] = region = region or "us-east-1"
         self.endpoints += [f"https://{host}.{region}.amazonaws.com" for host in ("bedrock-runtime", "bedrock")]
+        self.lend(CLOUD)
         self.found("Amazon Bedrock credentials")
 
     def _aws_section(self, variable: str, file: str, section: str) -> dict[str, str]:
@@ -126,16 +196,83 @@ class Credentials:
             host = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}.get(region)
             self.endpoints.append(f"https://{host or region + '-aiplatform'}.googleapis.com")
         self.endpoints += ["https://oauth2.googleapis.com", "https://www.googleapis.com"]
+        self.lend(CLOUD)
         self.found("Google Cloud credentials")
 
-    def invocation(self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder) -> Invocation:
-        """Return the agent's argv and environment, with this login. A service account's key is written to `folder`."""
-        env = {**self.env, **env}
+    def withhold(self, request: Request, site: Site, folder: AgentFolder) -> None:
+        """Keep the login from the job if the gateway is on and can add it. Write the files that make it trusted."""
+        urls = self._urls
+        self._lent_because = (self._lent_because or self._obstacle(site)) if request.gateway and self.source else ""
+        if self._lent_because or not (request.gateway and self.source):
+            return
+        own = self.certificates
+        texts = trusted(own) if any(url.lower().startswith("https:") for url in urls) else {}
+        self.env |= {name: folder.write(f"{name}.pem", text, login=True) for name, text in texts.items()}
+        headers = {name: value for name, value in self._other_headers.items() if self._mentions_secret(value)}
+        self._route = Route(
+            urls,
+            key=self.key.strip(),
+            headers=tuple((headers | self.login_headers).items()),
+            authorities=tuple(dict.fromkeys(own.values())),
+            trust_files=tuple(folder.path / f"{name}.pem" for name in texts),
+        )
+        for name in site.variables:  # `pass_env` would bring the key in again
+            value, is_for_secrets = site.environ.get(name, ""), name in self.hidden or _SECRET.search(name)
+            if self._mentions_secret(value) or (value and is_for_secrets and value in self.secrets):
+                self.env.setdefault(name, LoginText(value))
+                self.hidden.append(name)
+
+    def _obstacle(self, site: Site) -> str:
+        """Return why the gateway cannot add this login to the job's requests, or nothing."""
+        if any("sk-ant-oat" in value for value in (self.key, *self.login_headers.values())):
+            return SUBSCRIPTION
+        if any(map(_CLOUD_URL.match, self._urls)):
+            return CLOUD
+        if any(re.search(r"//[^/]*@|\?", url) or self._mentions_secret(url) for url in self._urls):
+            return "the endpoint's URL may hold a login"
+        if not site.sandboxed:
+            return "there is no sandbox"
+        return (
+            "" if self._urls and all(map(site.intercepts, self._urls)) else "the sandbox cannot intercept the endpoint"
+        )
+
+    def _mentions_secret(self, text: str) -> bool:
+        return any(secret in text for secret in self._distinct_secrets)
+
+    def for_job(self, settings: Any) -> Any:
+        """Return some settings as the job may see them: behind the gateway, without the login."""
+        return with_stand_ins(settings, self._distinct_secrets) if self._route else settings
+
+    def invocation(
+        self, argv: Iterable[str], env: Mapping[str, str], folder: AgentFolder, reader: StreamReader
+    ) -> Invocation:
+        """Return the agent's argv and environment, with this login or its route.
+
+        A service account's key is written to `folder`. If the gateway is on but not used, `reader` logs why.
+        """
+        env = {**self.for_job(self.env), **env}
         if self._service_account:
             env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write("google.json", self._service_account, login=True)
+        if self._lent_because:
+            reader.note(f"not using the gateway, since {self._lent_because}: the job holds its login")
         secrets = tuple(dict.fromkeys(filter(None, self.secrets)))
-        endpoints = tuple(dict.fromkeys(filter(None, self.endpoints)))
-        return Invocation(tuple(argv), env, secrets, endpoints, tuple(self.read), tuple(folder.login_files))
+        files = tuple(folder.login_files)
+        return Invocation(tuple(argv), env, secrets, self._urls, tuple(self.read), files, self._route)
+
+    @property
+    def _urls(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, self.endpoints)))
+
+    @property
+    def _distinct_secrets(self) -> list[str]:
+        """The secrets that can be told from other text. A list of headers that holds no login is not among them."""
+        harmless = [text for text in self.env.values() if isinstance(text, LoginText) and text.stand_in == text]
+        return [text.strip() for text in self.secrets if len(text.strip()) >= _DISTINCT and text not in harmless]
+
+    @property
+    def certificates(self) -> dict[str, str]:
+        """The variables that name the job's certificate files."""
+        return {name: self.env[name] for name in CERTIFICATES if name in self.env}
 
     @property
     def variables(self) -> list[str]:

@@ -135,6 +135,8 @@ class Login(NamedTuple):
     source: str | None  # where it comes from, in words; None when fleet finds none
     fix: str  # how to get one, or a fresh one
     expires_at: float | None = None
+    warnings: tuple[str, ...] = ()  # for the launch
+    ungranted: tuple[str, ...] | None = None  # with no `source`: a cloud's login may work, given these paths to read
 
 
 class Model(NamedTuple):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from fleet.agents.credentials import CLOUD, SUBSCRIPTION
 from fleet.agents.stream import Data
 
 NEVER = 4e12  # as an expiry, in milliseconds: a CLI then uses a token for as long as it works, and never renews it
@@ -15,6 +16,7 @@ class Vendor(NamedTuple):
     hosts: tuple[str, ...]
     keys: tuple[str, ...] = ()  # the variables that can hold its key
     settings: tuple[str, ...] = ()  # its other variables
+    lent_because: str = ""  # why the gateway cannot add its login
 
 
 _COPILOT = tuple(f"api.{plan}.githubcopilot.com" for plan in ("individual", "business", "enterprise"))
@@ -23,12 +25,12 @@ _AZURE = tuple(f"AZURE_OPENAI_{name}" for name in ("BASE_URL", "RESOURCE_NAME", 
 BUILT_IN = {
     "anthropic": Vendor(("api.anthropic.com",), ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN", "ANTHROPIC_API_KEY")),
     "openai": Vendor(("api.openai.com",), ("OPENAI_API_KEY",)),
-    "openai-codex": Vendor(("chatgpt.com",)),
+    "openai-codex": Vendor(("chatgpt.com",), lent_because=SUBSCRIPTION),
     "google": Vendor(("generativelanguage.googleapis.com",), ("GEMINI_API_KEY",)),
     "openrouter": Vendor(("openrouter.ai",), ("OPENROUTER_API_KEY",)),
-    "github-copilot": Vendor(_COPILOT, ("COPILOT_GITHUB_TOKEN",)),
+    "github-copilot": Vendor(_COPILOT, ("COPILOT_GITHUB_TOKEN",), lent_because=SUBSCRIPTION),
     "amazon-bedrock": Vendor(()),
-    "azure": Vendor((), ("AZURE_OPENAI_API_KEY",), _AZURE),
+    "azure": Vendor((), ("AZURE_OPENAI_API_KEY",), _AZURE, CLOUD),
     "google-vertex": Vendor((), ("GOOGLE_CLOUD_API_KEY",), ("GOOGLE_CLOUD_LOCATION",)),
     "baseten": Vendor(("inference.baseten.co",), ("BASETEN_API_KEY",)),
     "cerebras": Vendor(("api.cerebras.ai",), ("CEREBRAS_API_KEY",)),

@@ -22,6 +22,7 @@ from fleet.agents.claude.login import ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
+from fleet.agents.prices import Prices
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
@@ -74,8 +75,9 @@ class Claude(AgentCli):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = ClaudeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="projects" if request.resume else None)
+        credentials.withhold(request, site, folder)
         request = request._replace(model=request.model or "sonnet")
-        servers = McpServers(request, site, folder, credentials.variables)
+        servers = McpServers(request, site, folder, credentials)
         tools = self.tools.allowed(request) + ["Skill"] * bool(request.skills) + ["Agent"] * request.subagents
         confine_shell = "Bash" in tools and not site.sandboxed
         has_relay = sys.platform == "darwin" or installed(("socat",), site.environ)  # its sandbox needs socat on Linux
@@ -116,11 +118,17 @@ class Claude(AgentCli):
             path = folder.write("instructions.md", request.instructions)
             argv += ["--append-system-prompt-file", path]
             argv += ["--append-subagent-system-prompt-file", path] if request.subagents else []
+        reader = ClaudeReader(
+            request, credentials.subscription, folder.path / "projects" if request.subagents else None
+        )
+        guesses = any(
+            _guesses_price(model.names[0], request, reader.prices) for model in self.models(request, site.environ)
+        )
         chosen = {
             "model": request.model,
             "fallback-model": fallback(request),
             "effort": "low" if request.reasoning_effort in ("none", "minimal") else request.reasoning_effort,
-            "max-budget-usd": request.cap,  # it also sees its side requests, which the stream does not show
+            "max-budget-usd": not guesses and request.cap,  # it also sees side requests, which the stream omits
             "max-turns": request.max_turns,
             "resume": request.resume and request.resume.session,
         }
@@ -132,13 +140,17 @@ class Claude(AgentCli):
         }
         if request.mcp:
             env |= dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), str(WAIT_SECONDS * 1000))
-        reader = ClaudeReader(
-            request, credentials.subscription, folder.path / "projects" if request.subagents else None
-        )
         reader.watch(servers.status)
         if confine_shell and not own_sandbox:
             reader.note(NO_OWN_SANDBOX)
-        return credentials.invocation(argv, QUIET | env, folder), reader
+        return credentials.invocation(argv, QUIET | env, folder, reader), reader
+
+
+def _guesses_price(model: str, request: Request, prices: Prices) -> bool:
+    """Return whether fleet has a price for a model where claude would guess one, and so stop at the wrong cost."""
+    if "claude" not in model:
+        return prices.rates(model) is not None
+    return request.price is not None and prices.rates(model) == request.price.rates
 
 
 def _hooks(request: Request, site: Site, folder: AgentFolder) -> dict[str, object]:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 
-from fleet.agents.credentials import Credentials
+from fleet.agents.credentials import CLOUD, COMMAND, SUBSCRIPTION, Credentials
 from fleet.agents.home import read_settings, user_folder
 from fleet.agents.provider import Request
 
@@ -16,7 +16,7 @@ KEYCHAIN = (
 RENEW = "run `claude` once to renew it, or set CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`, which lasts"
 KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
 MODEL_VARIABLES = re.compile(
-    r"ANTHROPIC_(CUSTOM_HEADERS|BETAS|DEFAULT_\w+|SMALL_FAST_MODEL\w*)|API_TIMEOUT_MS|MAX_THINKING_TOKENS"
+    r"ANTHROPIC_(BETAS|DEFAULT_\w+|SMALL_FAST_MODEL\w*)|API_TIMEOUT_MS|MAX_THINKING_TOKENS"
     r"|DISABLE_PROMPT_CACHING\w*|CLAUDE_CODE_(MAX_OUTPUT_TOKENS|MAX_RETRIES|DISABLE_EXPERIMENTAL_BETAS)"
 )
 
@@ -31,7 +31,7 @@ class ClaudeCredentials(Credentials):
         super().__init__({**saved, **environ}, KEYCHAIN if sys.platform == "darwin" else FIX)
         self.settings = {key: theirs[key].value for key in ("apiKeyHelper", "modelOverrides") if theirs[key]}
         self.take(filter(MODEL_VARIABLES.fullmatch, self.environ))
-        self.note_headers(dict(re.findall("(.+?):(.*)", self.env.get("ANTHROPIC_CUSTOM_HEADERS", ""))))
+        self.use_header_variable("ANTHROPIC_CUSTOM_HEADERS", "(.+?):(.*)")
         for cloud in ("BEDROCK", "VERTEX", "FOUNDRY"):
             if self.environ.get(f"CLAUDE_CODE_USE_{cloud}", "").lower() in ("1", "true", "yes", "on"):
                 self._use_cloud(cloud)
@@ -39,6 +39,7 @@ class ClaudeCredentials(Credentials):
         self._use_anthropic()
 
     def _use_cloud(self, cloud: str) -> None:
+        self.lend(CLOUD)
         self.take(name for name in self.environ if name.startswith((f"ANTHROPIC_{cloud}_", f"{cloud}_REGION_")))
         self.take((f"CLAUDE_CODE_USE_{cloud}", f"CLAUDE_CODE_SKIP_{cloud}_AUTH", "ANTHROPIC_AUTH_TOKEN"))
         self.endpoints.append(self.env.get(f"ANTHROPIC_{cloud}_BASE_URL", ""))
@@ -63,8 +64,15 @@ class ClaudeCredentials(Credentials):
             self.found(name)
         if "apiKeyHelper" in self.settings:
             self.found(f"apiKeyHelper in {self._folder / 'settings.json'}")
+            self.lend(COMMAND)
         if not self.source:
             self._use_saved_login()
+        if token := self.env.get("ANTHROPIC_AUTH_TOKEN"):  # with a key too, claude sends both
+            self.login_headers.setdefault("authorization", f"Bearer {token.strip()}")
+        if key := self.env.get("ANTHROPIC_API_KEY"):
+            self.login_headers.setdefault("x-api-key", key.strip())
+        if self.source == "CLAUDE_CODE_OAUTH_TOKEN":
+            self.lend(SUBSCRIPTION)
         if not self.source and "ANTHROPIC_BASE_URL" in self.env:
             self.env["ANTHROPIC_AUTH_TOKEN"] = "none"  # claude will not start without one
             self.found("ANTHROPIC_BASE_URL, with no key")
@@ -77,4 +85,6 @@ class ClaudeCredentials(Credentials):
             self.subscribe(f"the subscription login in {path}", RENEW, saved["expiresAt"].number / 1000)
             return
         path = user_folder(self.environ, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
-        self.set_secret("ANTHROPIC_API_KEY", read_settings(path)["primaryApiKey"].text, f"the API key in {path}")
+        if key := read_settings(path)["primaryApiKey"].text:
+            self.set_secret("ANTHROPIC_API_KEY", key)
+            self.found(f"the API key in {path}")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, own_sandbox_works, serve_tools
+from fleet.agents.certificates import CERTIFICATES
 from fleet.agents.codex.login import CodexCredentials
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.home import AgentFolder
@@ -21,7 +22,7 @@ SKILLS = (
     "You have these skills. When the task names one, or fits its description, first read its SKILL.md and follow it. "
     "Paths in that file start from its folder."
 )
-NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE")
+NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", *CERTIFICATES)
 SANDBOX_VARIABLES = ("ALL_PROXY", "all_proxy", "NODE_USE_ENV_PROXY", "JAVA_TOOL_OPTIONS", "RUSTUP_HOME", "PYENV_ROOT")
 
 
@@ -55,6 +56,7 @@ class Codex(AgentCli):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = CodexCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
+        credentials.withhold(request, site, folder)
         tools = self.tools.allowed(request)
         shell = "exec_command" in tools
         mode = _sandbox_mode(tools, site)
@@ -62,7 +64,7 @@ class Codex(AgentCli):
         chosen = {"model": request.model, "model_reasoning_effort": request.reasoning_effort}
         instructions = "\n\n".join(filter(None, (_guidance(tools), request.instructions, _skills(request))))
         config = {
-            **credentials.config,
+            **credentials.for_job(credentials.config),
             **{key: value for key, value in chosen.items() if value},
             "developer_instructions": instructions,
             "approval_policy": "never",
@@ -82,7 +84,7 @@ class Codex(AgentCli):
             "tools": {"experimental_request_user_input": {"enabled": False}},
             "features": dict.fromkeys(FEATURES_OFF, False) | {"shell_tool": shell, "view_image": "view_image" in tools},
         }
-        servers = McpServers(request, site, folder, credentials.variables)
+        servers = McpServers(request, site, folder, credentials)
         passed = [*NETWORK, *SANDBOX_VARIABLES, *site.variables, *site.environ]  # of which the job has only some
         passed = [name for name in passed if name not in credentials.variables]
         entries = {name: _server(command, passed) for name, command in servers.commands.items()}
@@ -102,7 +104,7 @@ class Codex(AgentCli):
         reader.watch(servers.status)
         if mode == "danger-full-access" and not site.sandboxed:
             reader.note(NO_OWN_SANDBOX)
-        return credentials.invocation(argv, {"CODEX_HOME": str(folder.inside)}, folder), reader
+        return credentials.invocation(argv, {"CODEX_HOME": str(folder.inside)}, folder, reader), reader
 
 
 def _sandbox_mode(tools: list[str], site: Site) -> str:

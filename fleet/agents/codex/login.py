@@ -4,7 +4,7 @@ import binascii
 import time
 from collections.abc import Mapping
 
-from fleet.agents.credentials import Credentials
+from fleet.agents.credentials import CLOUD, COMMAND, FORMAT, Credentials, LoginText
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.provider import Request
 from fleet.agents.stream import Data
@@ -69,10 +69,23 @@ class CodexCredentials(Credentials):
         elif not entry:
             raise FleetError(f"{self._path} selects the provider {name!r}. Add [model_providers.{name}] there.")
         self.endpoints.append(entry["base_url"].text)
-        self.secrets.append(entry["experimental_bearer_token"].text)
-        self.note_headers(entry["http_headers"].table | entry["query_params"].table)
-        for header in entry["env_http_headers"].items:
-            self.set_secret(header.text, self.environ.get(header.text))
+        if entry["auth"]:
+            self.lend(COMMAND)
+        if entry["name"].text.lower() == "azure":
+            self.lend(CLOUD)
+        if entry["wire_api"].text not in ("", "responses", "chat"):
+            self.lend(FORMAT)
+        self.lend_if_secret(entry["query_params"].table, "the login is in a query parameter")
+        self.use_headers(entry["http_headers"].table)
+        for header in entry["env_http_headers"].table:
+            variable = entry["env_http_headers"][header].text
+            if value := self.environ.get(variable):
+                self.use_header(header, value, secret=True)
+                self.set_secret(variable, value)
+        if token := entry["experimental_bearer_token"].text:
+            entry.table["experimental_bearer_token"] = LoginText(token)
+            self.secrets.append(token)
+            self.key = "" if entry["env_key"] else token
         if variable := entry["env_key"].text:
             self.fix = f"set {variable}, which {self._path} names"
             self.set_secret(variable, self.environ.get(variable), variable)

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, flags, serve_tools, write_nested_instructions
-from fleet.agents.credentials import CERTIFICATES
 from fleet.agents.gemini.login import GeminiCredentials
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.home import AgentFolder
@@ -48,21 +47,22 @@ class Gemini(AgentCli):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = GeminiCredentials(request, site.environ)
         folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
+        credentials.withhold(request, site, folder)
         tools = self.tools.allowed(request)
         shell = "run_shell_command" in tools
         settings = _settings(request, tools, site, folder) | _thinking(request.reasoning_effort)
         # `useExternal` skips a check of the login that would load the repository's .env files.
         settings["security"] = {"auth": {"selectedType": credentials.method, "useExternal": True}}
         program, *args = serve_tools({"fetch_url"} & {*tools}, site, folder)
-        servers = McpServers(request, site, folder, [*credentials.variables, "BASH_ENV"])
+        servers = McpServers(request, site, folder, credentials, ["BASH_ENV"])
+        common = {"env": credentials.certificates, "trust": True}  # gemini would take those variables for secrets
         entries = {
-            name: {"command": command[0], "args": command[1:], "trust": True, "timeout": WAIT_SECONDS * 1000}
+            name: {"command": command[0], "args": command[1:], **common, "timeout": WAIT_SECONDS * 1000}
             for name, command in servers.commands.items()
         }
         settings["mcpServers"] = entries
         if "fetch_url" in tools:
-            certificates = {name: credentials.env[name] for name in CERTIFICATES if name in credentials.env}
-            entries["fleet"] = {"command": program, "args": args, "env": certificates, "trust": True}
+            entries["fleet"] = {"command": program, "args": args, **common}
         if not site.sandboxed and not shell:
             guard = shlex.join(["node", str(HERE / "guard.mjs"), args[-1]])
             hook = {"matcher": "write_file|replace", "hooks": [{"type": "command", "command": guard}]}
@@ -91,7 +91,7 @@ class Gemini(AgentCli):
         reader.watch(servers.status)
         if shell and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
-        return credentials.invocation(argv, env, folder), reader
+        return credentials.invocation(argv, env, folder, reader), reader
 
 
 def _without_imports(text: str) -> str:

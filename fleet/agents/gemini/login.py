@@ -22,8 +22,8 @@ class GeminiCredentials(Credentials):
         super().__init__({**{name: "".join(value).strip() for name, *value in saved}, **environ}, FIX)
         theirs = read_settings(self._folder / "settings.json")
         self.model = request.model or self.environ.get("GEMINI_MODEL") or theirs["model"]["name"].text
-        self.take(("GEMINI_CLI_CUSTOM_HEADERS", "GEMINI_API_KEY_AUTH_MECHANISM", "GOOGLE_GENAI_API_VERSION"))
-        self.note_headers(dict(re.findall("([^,:]+):([^,]*)", self.env.get("GEMINI_CLI_CUSTOM_HEADERS", ""))))
+        self.take(("GEMINI_API_KEY_AUTH_MECHANISM", "GOOGLE_GENAI_API_VERSION"))
+        self.use_header_variable("GEMINI_CLI_CUSTOM_HEADERS", "([^,:]+):([^,]*)")
         self.method = "gemini-api-key"
         selected = theirs["security"]["auth"]["selectedType"].text
         if selected == "vertex-ai" or self.environ.get("GOOGLE_GENAI_USE_VERTEXAI", "").lower() == "true":
@@ -34,9 +34,10 @@ class GeminiCredentials(Credentials):
             self._use_subscription()
 
     def _use_key(self) -> None:
-        self.take(("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"))
+        self.set_secret("GEMINI_API_KEY", self.environ.get("GEMINI_API_KEY"), "GEMINI_API_KEY")
+        self.take(("GOOGLE_GEMINI_BASE_URL",))
         self.endpoints.append(self.env.get("GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"))
-        self.found("GEMINI_API_KEY" if "GEMINI_API_KEY" in self.env else "GOOGLE_GEMINI_BASE_URL, with no key")
+        self.found("GOOGLE_GEMINI_BASE_URL, with no key")
         self.env.setdefault("GEMINI_API_KEY", "none")  # gemini will not start without one
 
     def _use_vertex(self) -> None:

@@ -47,6 +47,7 @@ class Opencode(SelfPricedCli):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = OpencodeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="data" if request.resume else None)
+        credentials.withhold(request, site, folder)
         tools = self.tools.allowed(request)
         stand_ins = _stand_ins(tools, site.environ)
         server = serve_tools(stand_ins.values(), site, folder)
@@ -54,11 +55,11 @@ class Opencode(SelfPricedCli):
         allowed += ["skill"] * bool(request.skills) + ["task"] * request.subagents
         env = {f"XDG_{kind.upper()}_HOME": str(folder.inside / kind) for kind in ("config", "data", "state", "cache")}
         env["npm_config_offline"] = "true"  # for the plugins that the repository names
-        servers = McpServers(request, site, folder, [*credentials.variables, *env])
+        servers = McpServers(request, site, folder, credentials, env)
         commands = servers.commands | ({"fleet": server} if stand_ins else {})
         allowed += [f"{name}_*" for name in servers.commands]
         config = {
-            **credentials.config,
+            **credentials.for_job(credentials.config),
             # The last rule that matches wins. The plugin looks after the paths.
             "permission": {"*": "deny", **dict.fromkeys((*allowed, "external_directory", "doom_loop"), "allow")},
             "plugin": [PLUGIN.as_uri()],
@@ -90,7 +91,7 @@ class Opencode(SelfPricedCli):
         reader.watch(servers.status)
         if "bash" in tools and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
-        return credentials.invocation(argv, env, folder), reader
+        return credentials.invocation(argv, env, folder, reader), reader
 
 
 def _subagents(request: Request) -> dict[str, object]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.agents import vendors
-from fleet.agents.credentials import Credentials, price_in
+from fleet.agents.credentials import CLOUD, FORMAT, SUBSCRIPTION, Credentials, LoginText, price_in, with_stand_ins
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.provider import Request
 from fleet.agents.stream import Data
@@ -18,6 +18,10 @@ from fleet.base.files import read_text
 FIX = "run `opencode auth login`, or set your model provider's API key"
 REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 BUNDLED = ("@ai-sdk/", "@openrouter/")  # the packages that opencode has without a download
+FORMATS = (  # the packages whose requests the gateway reads
+    *(f"@ai-sdk/{name}" for name in ("anthropic", "openai", "openai-compatible", "google", "groq", "cerebras")),
+    *("@ai-sdk/mistral", "@ai-sdk/togetherai", "@ai-sdk/xai", "@openrouter/ai-sdk-provider"),
+)
 _RENAMED = {"fireworks": "fireworks-ai", "together": "togetherai", "vercel-ai-gateway": "vercel"}
 _VERTEX = Vendor((), (), ("GOOGLE_VERTEX_PROJECT", "GOOGLE_VERTEX_LOCATION", "GOOGLE_CLOUD_LOCATION"))
 BUILT_IN = {
@@ -28,11 +32,13 @@ BUILT_IN = {
     "anthropic": Vendor(("api.anthropic.com",), ("ANTHROPIC_API_KEY",), ("ANTHROPIC_BASE_URL",)),
     "openai": Vendor(("api.openai.com",), ("OPENAI_API_KEY",), ("OPENAI_BASE_URL",)),
     "google": vendors.BUILT_IN["google"]._replace(keys=("GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY")),
-    "github-copilot": Vendor(("api.githubcopilot.com",)),
-    "azure": Vendor((), ("AZURE_API_KEY",), ("AZURE_RESOURCE_NAME",)),
+    "github-copilot": Vendor(("api.githubcopilot.com",), lent_because=SUBSCRIPTION),
+    "azure": Vendor((), ("AZURE_API_KEY",), ("AZURE_RESOURCE_NAME",), CLOUD),
     "google-vertex": _VERTEX,
     "google-vertex-anthropic": _VERTEX,
     "meta": Vendor(("api.meta.ai",), ("META_MODEL_API_KEY",)),
+    "togetherai": vendors.BUILT_IN["together"]._replace(hosts=("api.together.xyz", "api.together.ai")),
+    "vercel": vendors.BUILT_IN["vercel-ai-gateway"]._replace(lent_because=FORMAT),
     "zai": Vendor(("api.z.ai",), ("ZHIPU_API_KEY",)),
 }
 
@@ -99,12 +105,12 @@ class OpencodeCredentials(Credentials):
             renew = "send one prompt with `opencode` to renew it, or run `opencode auth login`"
             self.subscribe(f"the subscription login in {self._auth}", renew, saved["expires"].number / 1000)
         elif saved["type"].text == "api":
-            lent = saved.table
-            self.secrets.append(saved["key"].text)
-            self.found(f"the API key in {self._auth}")
+            lent = saved.table | {"key": LoginText(saved["key"].text)}
+            self.use_key(saved["key"].text, f"the API key in {self._auth}")
         else:
             return
-        self.set_secret("OPENCODE_AUTH_CONTENT", json.dumps({self.provider: lent}))
+        content = {self.provider: lent}
+        self.set_secret("OPENCODE_AUTH_CONTENT", LoginText(json.dumps(content), json.dumps(with_stand_ins(content))))
 
     def _use_entry(self, entry: Data) -> None:
         """Take the endpoints and keys from the provider's entry in opencode's settings."""
@@ -115,14 +121,20 @@ class OpencodeCredentials(Credentials):
                     f"opencode would download {package} for the provider {self.provider!r}, and a worker may not. "
                     f"Set its `npm` to @ai-sdk/openai-compatible in {self._folder}."
                 )
+            if package not in ("", *FORMATS):
+                self.lend(FORMAT)
         urls = [settings["baseURL"].text or settings["endpoint"].text or entry["api"].text]
         urls += [model["provider"]["api"].text for model in models]
         self.endpoints += urls
-        for part in (settings, *models):
-            self.note_headers(part["headers"].table)
-        if settings["apiKey"].text:
-            self.secrets.append(settings["apiKey"].text)
-            self.found(f"the provider {self.provider} in {self._folder}")
+        self.use_headers(settings["headers"].table)
+        for model in models:
+            self.lend_if_secret(model["headers"].table, "a model has a login of its own")
+        self.lend_if_secret(settings["queryParams"].table, "the login is in a query parameter")
+        for field in ("apiKey", "authToken"):
+            if key := settings[field].text:
+                settings.table[field] = LoginText(key)
+                self.use_key(key, f"the provider {self.provider} in {self._folder}")
+                self.key = key  # opencode prefers it to a saved one
         known = BUILT_IN.get(self.provider, Vendor(()))
         keys = [*known.keys, *(name.text for name in entry["env"].items)]
         if keys and not (self.source or self._missing):
@@ -141,6 +153,7 @@ class OpencodeCredentials(Credentials):
 
     def _use_built_in(self, known: Vendor, settings: Data, *, redirected: bool) -> None:
         self.take(known.settings)
+        self.lend(known.lent_because)
         urls = [self.env[name] for name in known.settings if name.endswith("_URL") and name in self.env]
         if not redirected:
             self.endpoints += urls or [f"https://{host}" for host in known.hosts]

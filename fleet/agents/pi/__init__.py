@@ -39,19 +39,20 @@ class Pi(SelfPricedCli):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = PiCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
+        credentials.withhold(request, site, folder)
         stand_ins = {tool: other for tool, (needs, other) in NEEDS.items() if not installed(needs, site.environ)}
         tools = [stand_ins.get(name, name) for name in self.tools.allowed(request)]
         # Cache warming sends requests that the event stream does not show.
         own = {"shellCommandPrefix": credentials.unset, "cacheWarming": "off"}
         folder.write("settings.json", credentials.settings | own)
-        for name, content in credentials.files.items():
+        for name, content in credentials.for_job(credentials.files).items():
             folder.write(name, content, login=True)
         argv = ["pi", "-p", "--mode", "json", "--offline", "--no-approve", "--no-extensions"]
         argv += ["--no-skills", "--no-prompt-templates", "--no-themes", "--no-context-files"]
         argv += ["--extension", str(EXTENSION), "--session-dir", str(folder.inside / "sessions")]
         argv += ["--extension", "builtin:mcp"] if request.mcp else ["--no-mcp"]
         argv += [word for skill in request.skills for word in ("--skill", skill.folder)]
-        servers = McpServers(request, site, folder, credentials.variables)
+        servers = McpServers(request, site, folder, credentials)
         entries = {
             name: {"command": command[0], "args": command[1:], "exposure": "direct", "timeout": WAIT_SECONDS}
             for name, command in servers.commands.items()
@@ -76,7 +77,7 @@ class Pi(SelfPricedCli):
         reader.watch(servers.status)
         if "bash" in tools and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
-        return credentials.invocation(argv, env, folder), reader
+        return credentials.invocation(argv, env, folder, reader), reader
 
 
 def _conversation(folder: AgentFolder, session: str) -> str:

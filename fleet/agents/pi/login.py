@@ -3,15 +3,19 @@
 import re
 from collections.abc import Mapping
 
-from fleet.agents.credentials import Credentials, price_in
+from fleet.agents.credentials import COMMAND, FORMAT, SUBSCRIPTION, WITHHELD, Credentials, LoginText, price_in
 from fleet.agents.home import read_settings, user_folder
-from fleet.agents.provider import Request
+from fleet.agents.provider import PLACEHOLDER, Request
 from fleet.agents.stream import Data
 from fleet.agents.vendors import BUILT_IN, NEVER, makers_of, with_login
 from fleet.base.errors import FleetError
 
 FIX = "run `pi` and use /login, or set your model provider's API key"
-VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+REFERENCE = re.compile(r"\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)  # an escape, or a variable
+FORMATS = (  # those that the gateway reads
+    *("anthropic-messages", "openai-responses", "openai-completions", "mistral-conversations"),
+    "google-generative-ai",
+)
 
 
 class PiCredentials(Credentials):
@@ -33,6 +37,8 @@ class PiCredentials(Credentials):
         if self.provider:
             self._use_login(self._logins[self.provider])
             self._use_entry(entry)
+            saved = self._logins[self.provider]["env"].table  # variables that the login brings with it
+            saved |= {name: self.env[name] for name in saved if name in self.hidden}
 
     def _choose(self, model: str | None, theirs: Data) -> tuple[str, str]:
         """Return the provider (empty if there is none) and the model (empty for pi's own choice)."""
@@ -62,22 +68,25 @@ class PiCredentials(Credentials):
         elif saved:
             self.files["auth.json"] = {self.provider: saved.table}
             self.environ = {**self.environ, **{name: saved["env"][name].text for name in saved["env"].table}}
-            if self._resolve(saved["key"].text):
-                self.found(f"the API key in {path}")
+            self._use_key(saved, "key", f"the API key in {path}")
 
     def _use_entry(self, entry: Data) -> None:
         """Take the endpoints and keys from the provider's entry in models.json."""
         path = self._folder / "models.json"
         models = [*entry["models"].items, *entry["modelOverrides"].items]
         self.endpoints += [part["baseUrl"].text for part in (entry, *models)]
-        for part in (entry, *models):
-            self.note_headers(part["headers"].table)
-            for header in part["headers"].items:
-                self._pass_variables(header.text)
+        if any(part["api"].text not in ("", *FORMATS) for part in (entry, *models)):
+            self.lend(FORMAT)
+        self._use_headers(entry["headers"])
+        shared = dict(self.login_headers)
+        for model in models:
+            self._use_headers(model["headers"])
+            if self.login_headers != shared:
+                self.lend("a model has a login of its own")
         if entry:
             self.files["models.json"] = {"providers": {self.provider: entry.table}}
-        if entry["apiKey"].text and self._resolve(entry["apiKey"].text):
-            self.found(f"the provider {self.provider} in {path}")
+        if entry["apiKey"].text:
+            self._use_key(entry, "apiKey", f"the provider {self.provider} in {path}")
         if self.provider in BUILT_IN:
             self._use_built_in(redirected=bool(entry["baseUrl"]))
         elif not any(self.endpoints):
@@ -94,9 +103,9 @@ class PiCredentials(Credentials):
             self.endpoints += [f"https://{host}" for host in built_in.hosts]
         if not self.source and built_in.keys:
             self.fix = f"set {built_in.keys[-1]}, or run `pi` and use /login"
-            self.take(built_in.keys)
             for name in filter(self.environ.get, built_in.keys):
-                self.found(name)
+                self.set_secret(name, self._key_text(self.environ[name], self.environ[name]), name)
+        self.lend(SUBSCRIPTION if self.source == "ANTHROPIC_OAUTH_TOKEN" else built_in.lent_because)
         self.take(built_in.settings)
         if self.provider == "amazon-bedrock":
             self.use_bedrock()
@@ -107,16 +116,40 @@ class PiCredentials(Credentials):
             default = f"https://{resource}.openai.azure.com" if resource else ""
             self.endpoints.append(self.env.get("AZURE_OPENAI_BASE_URL", default))
 
-    def _resolve(self, value: str) -> bool:
-        """Pass on what a key (a literal, `$VARIABLES` or a `!command`) needs, and return whether it has a value."""
-        self.secrets += [] if VARIABLE.search(value) else [value]
-        return self._pass_variables(value) or value.startswith("!")
+    def _use_key(self, table: Data, field: str, source: str) -> None:
+        """Take the key in a table's field, if it has a value."""
+        text = table[field].text
+        key = self._resolve(text)
+        if text.startswith("!"):
+            self.found(source)
+        elif key is not None:
+            self.use_key(key, source)
+        if key:
+            table.table[field] = self._key_text(text, key)
 
-    def _pass_variables(self, value: str) -> bool:
-        """Pass on the variables that a value names, and return whether all are set."""
-        for name in VARIABLE.findall(value.replace("$$", "")):
+    def _key_text(self, text: str, key: str) -> LoginText:
+        """Mark the text that gives a key. Pi takes a key for OpenAI that lacks `sk-` for a ChatGPT token."""
+        return LoginText(
+            text, f"sk-{PLACEHOLDER}" if self.provider == "openai" and key.startswith("sk-") else PLACEHOLDER
+        )
+
+    def _use_headers(self, headers: Data) -> None:
+        for name in headers.table:
+            text = headers[name].text
+            value = self._resolve(text)
+            if value and isinstance(self.use_header(name, value, secret=value != text), LoginText):
+                headers.table[name] = LoginText(text, WITHHELD)
+
+    def _resolve(self, text: str) -> str | None:
+        """Pass on the `$VARIABLES` in a key or a header, and return its value; None if one of them is not set.
+
+        The value of a `!command` is known only to pi.
+        """
+        if text.startswith("!"):
+            self.lend(COMMAND)
+        for name in filter(None, (found[2] or found[3] for found in REFERENCE.finditer(text))):
             if not self.environ.get(name):
                 self.fix = f"set {name}, which pi's settings in {self._folder} name"
-                return False
+                return None
             self.set_secret(name, self.environ[name])
-        return True
+        return REFERENCE.sub(lambda found: found[1] or self.environ[found[2] or found[3]], text)
