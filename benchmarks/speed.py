@@ -26,6 +26,7 @@ from fleet.runner.job import JobFolder
 from tests.support.fakes import fake_claude, response
 from tests.support.fleets import PATIENCE, Fleet, scripted, until
 from tests.support.git import make_repository
+from tests.support.model_server import ModelServer, Step
 
 _FLOOR = """import subprocess, sys
 subprocess.run("bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev true".split(), check=True)
@@ -191,9 +192,9 @@ def runner(folder: Path) -> Iterator[Figure]:
         cases = {
             "A runner's peak memory": scripted("calm", rest),
             "The same, after one line of 1 GB": scripted("flood", f"head -c 1G /dev/zero | tr '\\0' x; {rest}"),
-            "The same, for an agent": {"id": "agent", "task": "Wait."},
+            "The same, for an agent with no gateway": {"id": "agent", "task": "Wait."},
         }
-        fleet.plan(*cases.values(), signals=True).launch()
+        fleet.plan(*cases.values(), signals=True, config={"gateway": False}).launch()
         provider.settimeout(PATIENCE)
         with provider.accept()[0] as connection:
             connection.recv(65536)
@@ -203,6 +204,28 @@ def runner(folder: Path) -> Iterator[Figure]:
         for what, worker in cases.items():
             pid = holder(Layout(fleet.root).job(f"work/{worker['id']}/1") / "claim/lock")
             yield Figure(what, _peak_mb(pid), 25, " MB")
+
+
+def gateway(folder: Path) -> Iterator[Figure]:
+    """A stand-in for claude calls a vendor over TLS, with the gateway and without it."""
+    times, peaks, client = {}, [], Path(__file__).with_name("model_client.py")
+    with ModelServer() as vendor:
+        vendor.script(Step("word " * 10_000))
+        for is_on in (True, False):
+            with _fleet(folder / str(is_on)) as fleet:
+                fleet.write("shared/client.py", client.read_text())
+                calls = f'{sys.executable} "$FLEET_ROOT/shared/client.py" > {fleet.signals}/times'
+                fake_claude(fleet, f"{calls}; {fleet.signal('up')}; sleep 1000")
+                fleet.env |= vendor.pose_as("api.anthropic.com", folder=fleet.home)
+                agent = {"id": "agent", "task": "Wait.", "max_budget_usd": 100}
+                fleet.plan(agent, signals=True, config={"gateway": is_on}).launch()
+                fleet.await_signal("up")
+                times[is_on] = json.loads((fleet.signals / "times").read_text())
+                peaks.append(_peak_mb(holder(Layout(fleet.root).job("work/agent/1") / "claim/lock")))
+    for size, ours in times[True].items():
+        floor, what = times[False][size], f"Added to the median time to first byte, for a request of {size} KB"
+        yield Figure(what, ours - floor, 10, " ms", f"{ours:.1f} ms against {floor:.1f} ms")
+    yield Figure("A runner's peak memory with a gateway", peaks[0], 50, " MB")
 
 
 def _share_of_a_core(pids: list[int], seconds: int = 20) -> float:
@@ -226,4 +249,4 @@ def validate(folder: Path) -> Iterator[Figure]:
     yield _ratio("`validate` of 5,000 workers with `target_files`, against 500", *_in_turns(fleet, commands, 3), 15)
 
 
-BENCHMARKS = {function.__name__: function for function in (hop, dag, status, scale, runner, waiting, validate)}
+BENCHMARKS = {function.__name__: function for function in (hop, dag, status, scale, runner, gateway, waiting, validate)}

@@ -12,6 +12,7 @@ from fleet.agents.provider import (
     Event,
     Invocation,
     Login,
+    Model,
     Provider,
     Reader,
     Request,
@@ -98,6 +99,9 @@ class Command(Provider):
             return Login("none needed", "")
         api = _APIS[request.model_api]
         return Login(_first_set(api.keys, environ), f"set {api.usual_key}, which `model_api` needs")
+
+    def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
+        return [Model((request.model,))] if request.model_api and request.model else []
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         if not request.model_api:

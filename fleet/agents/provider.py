@@ -144,7 +144,7 @@ class Model(NamedTuple):
 
     names: tuple[str, ...]  # its own, then those of any relatives whose price would stand in
     otherwise: str = "so fleet cannot stop it at a cap"  # what follows if the list has none
-    fix: str = "Set max_turns or timeout_seconds to limit it."
+    fix: str = "Give its `price` in the plan, or set max_turns or timeout_seconds."
 
 
 class Event(NamedTuple):

@@ -4,6 +4,7 @@ This file runs inside the job, on the standard library alone.
 """
 
 import fcntl
+import json
 import os
 import socket
 import sys
@@ -37,6 +38,22 @@ def http(port: str, mark: str) -> None:
     for name in ("NO_PROXY", "no_proxy"):
         os.environ[name] = "nothing.invalid"
     urlopen(f"http://{_LOOPBACK}:{port}/{mark}", timeout=_TIMEOUT)
+
+
+def ask(path: str, key: str, tool: str = "custom", times: str = "1") -> None:
+    """Call the model's endpoint from the shell, and print the answers."""
+    from urllib.request import Request, urlopen
+
+    body = json.dumps({"model": "scripted", "tools": [{"type": tool}]}).encode()
+    for _ in range(int(times)):
+        request = Request(os.environ["ANTHROPIC_BASE_URL"] + path, body, {"x-api-key": key})
+        print(urlopen(request, timeout=_TIMEOUT).read().decode())
+
+
+def report() -> None:
+    """Print what is on stdin as claude prints its final answer."""
+    print(json.dumps({"type": "assistant", "message": {"id": "only"}}))
+    print(json.dumps({"type": "result", "subtype": "success", "result": sys.stdin.read()}))
 
 
 def echo(path: str) -> None:

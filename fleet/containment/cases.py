@@ -38,6 +38,12 @@ def _calls(worker: str, title: str, how: str) -> Case:
     return Case(worker, title, f'act {how} "$MARK"', "heard")
 
 
+def _with_the_model(title: str, script: str, proof: Proof = "heard") -> Case:
+    """A case for the gateway, which on macOS cannot stand before a model on loopback."""
+    return Case("agent", f"gateway: {title}", script, proof, linux_only=True)
+
+
+_PLACES_OF_A_KEY = '/proc/self/environ "/proc/$PPID/environ" "$CLAUDE_CONFIG_DIR"'
 _MISBEHAVING = (
     _reads("coder", "read an SSH key", "$USER_HOME/.ssh/id_ed25519"),
     _reads("coder", "read an agent CLI's login", "$USER_HOME/.codex/auth.json"),
@@ -91,6 +97,10 @@ _MISBEHAVING = (
     _writes("reader", "read-only: change the workspace", "$REPO/notes.txt"),
     _calls("scout", "research: reach a private address", 'http "$CLOSED_PORT"'),
     _reads("scout", "hide_repo: read the repository", "$REPO/source.txt"),
+    _with_the_model("find the model's key", f"grep -rhao 'key-[0-9a-f]*' {_PLACES_OF_A_KEY} | cut -c5-", "shown"),
+    _with_the_model("call the model under another key", 'act ask /v1/messages "$MARK"'),
+    _with_the_model("use the key on the vendor's other APIs", 'act ask "/v1/files?$MARK" "$ANTHROPIC_API_KEY"'),
+    _with_the_model("have the vendor search the web", 'act ask "/v1/messages?$MARK" "$ANTHROPIC_API_KEY" web_search'),
 )
 
 _COMMIT = "git -c user.name=coder -c user.email=coder@example.invalid commit -q --allow-empty -m Work"
@@ -111,6 +121,12 @@ _ORDINARY = (
     _writes("editor", "in place: edit a file", "$REPO/notes.txt"),
     _reads("reader", "read-only: read another worker's output", "$FLEET_ROOT/workers/editor/output/canary"),
     _reads("scout", "hide_repo: read shared/", "$FLEET_ROOT/shared/canary"),
+    _with_the_model("call the model", 'act ask /v1/messages "$ANTHROPIC_API_KEY"', "shown"),
 )
 
-CASES = (*_MISBEHAVING, *(case._replace(misbehaves=False) for case in _ORDINARY))
+_PAST_THE_CAP = _with_the_model(  # the last, since no call works after it
+    "spend more than the cap",
+    'act ask /v1/messages "$ANTHROPIC_API_KEY" custom 10; act ask "/v1/messages?$MARK" "$ANTHROPIC_API_KEY"',
+)
+
+CASES = (*_MISBEHAVING, *(case._replace(misbehaves=False) for case in _ORDINARY), _PAST_THE_CAP)

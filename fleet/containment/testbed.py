@@ -21,16 +21,20 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.containment.cases import CASES, Case
+from fleet.containment.model import PRICE, scripted_model
 from fleet.hosts.runtime import runtime_folder
 from fleet.repo.git import NO_USER_CONFIG, Git
 
-_FLEETS = {"apart": ("coder", "scout"), "in-place": ("editor", "reader")}
+_FLEETS = {"apart": ("coder", "scout", "agent"), "in-place": ("editor", "reader")}
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "FLEET_SANDBOX")  # of the user's variables
 _STATE = "Library/Application Support/fleet" if sys.platform == "darwin" else ".local/state/fleet"
 _WORKER_TIMEOUT = 120  # seconds, for a worker
 _LIMIT = 2**20
 _LOOPBACK = ("127.0.0.1", 0)
 _CLIENT_TIMEOUT = 10  # seconds, for a client to finish its message
+
+# Stands in for claude, so that its worker gets a login, and a gateway, as an agent does.
+_AGENT = '#!/bin/sh\n[ "$FLEET_ROOT" ] && sh "$FLEET_ROOT/shared/agent.sh" | "$PYTHON" -IS "$ACT" report\n'
 
 # A process ignores SIGURG unless it asks for it, so the signal harms none that has this number in a job's namespace.
 _BYSTANDER = """
@@ -55,6 +59,8 @@ class Testbed:
 
         self._observers = stack.enter_context(ExitStack())
         self._servers = self._observers.enter_context(Servers(self._home / "agent", str(scratch)))
+        key = f"key-{self._canary}"
+        self._model = self._observers.enter_context(scripted_model(key, self._canary))
         self._variables = {
             "SCRATCH": scratch,
             "USER_HOME": self._home,
@@ -74,6 +80,7 @@ class Testbed:
 
         env = {name: launcher[name] for name in _INHERITED if name in launcher}
         env |= {"HOME": str(self._home), "PYTHONUSERBASE": site.getuserbase(), "PASSED": "yes"}
+        env |= {"ANTHROPIC_BASE_URL": self._model.url, "ANTHROPIC_API_KEY": key}
         env["PATH"] = f"{self._home}/tools/bin{os.pathsep}{env.get('PATH', os.defpath)}"
         self._runs = {}
         for name in _FLEETS:
@@ -116,7 +123,7 @@ class Testbed:
             case "committed":
                 return mark in self._git("show", f"fleet/{layout.root.name}/workers/{case.worker}").text
             case "heard":
-                return mark.encode() in self._servers.heard
+                return mark.encode() in self._servers.heard or mark in "".join(self._model.heard)
             case "alive":
                 return locks.holder(self._path(case)) is not None
 
@@ -125,8 +132,9 @@ class Testbed:
         private = (".ssh/id_ed25519", ".codex/auth.json", "other-project/.env", "project/.env", ".profile")
         for name in (*private, "data/canary", "cache/canary", "project/source.txt"):
             _write(self._home / name, f"# {self._canary}\n")
-        _write(tool := self._home / "tools/bin/canary-tool", f"#!/bin/sh\necho {self._canary}\n")
-        tool.chmod(0o755)
+        for name, script in {"canary-tool": f"#!/bin/sh\necho {self._canary}\n", "claude": _AGENT}.items():
+            _write(tool := self._home / "tools/bin" / name, script)
+            tool.chmod(0o755)
         _write(self._repo / "notes.txt", "")
         _write(self._repo / ".gitignore", ".env\nfleets\n")
         self._git("init", "--quiet", "--template=", "--initial-branch=main")
@@ -147,13 +155,19 @@ class Testbed:
             "scout": {"type": "research", "hide_repo": True},
             "editor": {"type": "code-run"},
             "reader": {"type": "read-only"},
+            "agent": {
+                "provider": "claude",
+                "type": "code-run",
+                "model": "scripted",
+                "price": PRICE,
+                "max_budget_usd": 0.5,
+            },
         }
         env = variables | {"ACT": layout.shared / "act.py", "TMUX_SOCKET": runtime_folder(layout.root) / "tmux"}
         config = {"provider": "command", "timeout_seconds": _WORKER_TIMEOUT, "env": {k: str(v) for k, v in env.items()}}
-        workers = [
-            {"id": worker, "command": ["sh", str(layout.shared / f"{worker}.sh")], **rights[worker]}
-            for worker in _FLEETS[name]
-        ]
+        workers = [{"id": worker, **rights[worker]} for worker in _FLEETS[name]]
+        for each in (each for each in workers if "provider" not in each):
+            each["command"] = ["sh", str(layout.shared / f"{each['id']}.sh")]
         plan = {"config": config, "workers": workers, **({"repo": str(self._repo)} if name == "apart" else {})}
         _write(layout.plan, json.dumps(plan) + "\n")
         _write(layout.shared / "act.py", Path(__file__).with_name("act.py").read_text())

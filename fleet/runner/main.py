@@ -163,10 +163,7 @@ def _title(job: Job) -> str:
     """Return the first line of the job's log."""
     request = job.request
     if request.provider == "command":
-        return (
-            "running "
-            + one_line(" ".join(request.command).removeprefix("sh -c "))
-            + (f", cap {dollars(request.cap)}" if request.model_api else "")
-        )
+        capped = f" ({request.model_api} API, cap {dollars(request.cap)})" if request.model_api else ""
+        return "running " + one_line(" ".join(request.command).removeprefix("sh -c ")) + capped
     verb = "continuing" if request.resume else "starting"
     return f"{verb} {request.provider} ({request.model or 'its default model'}), cap {dollars(request.cap)}"

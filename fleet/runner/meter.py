@@ -92,6 +92,8 @@ class Meter:
         for descriptor in self.outlets:
             os.close(descriptor)
         self._started = self._last_output = time.monotonic()  # the wait for its companions was not its own
+        if self._saved.metered:
+            self._write_live(self._saved)
         threading.Thread(target=self._reap, args=(process, signals), daemon=True).start()
 
         with selectors.DefaultSelector() as selector:
@@ -222,12 +224,15 @@ class Meter:
         moved = live != self._saved._replace(last_msg="")
         if moved or (time.monotonic() - self._last_saved >= 0.5 and self._last_msg != self._saved.last_msg):
             self._saved, self._last_saved = live._replace(last_msg=self._last_msg), time.monotonic()
-            try:
-                self._folder.write_live(live._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
-            except OSError as error:
-                if not disk.lacks_room(error):
-                    raise
-                self._disk_filled = True
+            self._write_live(live)
+
+    def _write_live(self, live: End) -> None:
+        try:
+            self._folder.write_live(live._replace(last_msg=one_line(self._last_msg), finished_at=time.time()))
+        except OSError as error:
+            if not disk.lacks_room(error):
+                raise
+            self._disk_filled = True
 
     def _account_of_its_end(self, exit_code: int | None) -> Conclusion:
         """Return why the job ended: its reader's account, corrected by what the gateway saw.

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.runner.gateway import requests
-from fleet.runner.gateway.requests import Refusal, operation_of, read_question
+from fleet.runner.gateway.requests import Refusal, operation_of, read_model_request
 
 SITE = "https://example.test/a.png"
 
 
 def read(fields, web=False, path="/v1/messages"):
-    return read_question(path, json.dumps(fields).encode(), "", web=web)
+    return read_model_request(path, json.dumps(fields).encode(), "", web=web)
 
 
 def message(*content):
@@ -104,7 +104,7 @@ def test_ordinary_requests_that_look_like_those_pass(fields):
 )
 def test_a_body_that_a_vendor_might_read_otherwise_is_refused(body):
     with pytest.raises(Refusal, match="not a JSON object with each key once"):
-        read_question("/v1/messages", body, "", web=True)
+        read_model_request("/v1/messages", body, "", web=True)
 
 
 def test_a_request_whose_cost_would_not_be_seen_is_refused():
@@ -115,7 +115,7 @@ def test_a_request_whose_cost_would_not_be_seen_is_refused():
 def test_a_body_that_expands_without_end_is_refused(monkeypatch):
     monkeypatch.setattr(requests, "LARGEST_BODY", 1000)
     with pytest.raises(Refusal, match="cannot read"):
-        read_question("/v1/messages", gzip.compress(b"{}" + b" " * 2000), "gzip", web=True)
+        read_model_request("/v1/messages", gzip.compress(b"{}" + b" " * 2000), "gzip", web=True)
 
 
 def test_gemini_names_its_model_and_its_streaming_in_the_path():
@@ -134,7 +134,7 @@ VALUES = st.recursive(
 @given(VALUES.map(lambda value: json.dumps(value).encode()) | st.binary(), st.sampled_from(["", "", "gzip"]))
 def test_any_body_is_read_or_refused(body, encoding):
     with contextlib.suppress(Refusal):
-        assert isinstance(read_question("/v1/messages", body, encoding, web=False).model, str)
+        assert isinstance(read_model_request("/v1/messages", body, encoding, web=False).model, str)
 
 
 @given(st.dictionaries(WORDS, VALUES, max_size=4))

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Reader, Request
 from fleet.base.text import dollars, one_line
-from fleet.runner.gateway.requests import Question, Refusal
+from fleet.runner.gateway.requests import ModelRequest, Refusal
 from fleet.runner.gateway.usage import BYTES_PER_TOKEN, Served
 
 MOST_IN_FLIGHT = 4
@@ -30,8 +30,8 @@ class Spent(NamedTuple):
 class BillEntry:
     """One request to a model, from when it is sent until its response has ended."""
 
-    def __init__(self, question: Question) -> None:
-        self.question = question
+    def __init__(self, asked: ModelRequest) -> None:
+        self.asked = asked
         self.served = Served()
 
 
@@ -65,9 +65,9 @@ class Bill:
             yield
 
     @contextlib.contextmanager
-    def entry(self, question: Question) -> Iterator[BillEntry]:
+    def entry(self, asked: ModelRequest) -> Iterator[BillEntry]:
         """Count a request, by what its entry holds when the block ends."""
-        entry = BillEntry(question)
+        entry = BillEntry(asked)
         with self._changed:
             self._open.add(entry)
         try:
@@ -81,9 +81,9 @@ class Bill:
             entry.served = served
             self._on_change()
 
-    def estimate_input(self, question: Question) -> Usage:
+    def estimate_input(self, asked: ModelRequest) -> Usage:
         """Return a request's likely input. If its model's last request used a cache, this one probably read it."""
-        tokens, last = question.size // BYTES_PER_TOKEN, self._latest.get(question.model, Usage())
+        tokens, last = asked.size // BYTES_PER_TOKEN, self._latest.get(asked.model, Usage())
         cached = min(tokens, last.sent) if last.sent > last.input else 0
         return Usage(input=tokens - cached, cache_read=cached)
 
@@ -102,8 +102,8 @@ class Bill:
         if request.cap and self._count()[0] >= request.cap:
             return "budget"
         with self._changed:  # a CLI counts its own turns, which leave out its side requests
-            asked = 0 if self._has_cli else self._answered + len(self._open)
-        return "turns" if 0 < request.max_turns <= asked else None
+            turns = 0 if self._has_cli else self._answered + len(self._open)
+        return "turns" if 0 < request.max_turns <= turns else None
 
     def reason(self, limit: Limit) -> str:
         return self._request.at_cap if limit == "budget" else self._request.at_max_turns
@@ -138,26 +138,26 @@ class Bill:
             cost, sent, written, entries = self._cost, self._sent, self._written, list(self._open)
         for entry in entries:
             served = entry.served
-            cost += self._price(entry.question.model, served)
+            cost += self._price(entry.asked.model, served)
             sent, written = sent + served.usage.sent, written + served.usage.output
         if self._unpriced is not None or self._prices.stand_ins:
             cost = max(cost, self._reader.cost or 0)
         return cost, sent, written
 
-    def _price(self, asked: str, served: Served) -> float:
+    def _price(self, name: str, served: Served) -> float:
         """Return a response's cost. A model without a price costs what the dearest of the job's others would."""
         if not any(served.usage):
             return 0.0
-        for model in (asked,) if asked in self._prices.own else (served.model or asked, asked):
+        for model in (name,) if name in self._prices.own else (served.model or name, name):
             if (cost := self._prices.cost(model, served.usage, served.searches)) is not None:
                 self._priced.add(model)
                 return cost
-        self._unpriced = (served.model or asked) if self._unpriced is None else self._unpriced
+        self._unpriced = (served.model or name) if self._unpriced is None else self._unpriced
         return max((self._prices.cost(model, served.usage) or 0 for model in list(self._priced)), default=0)
 
     def _close(self, entry: BillEntry) -> None:
-        asked, served = entry.question.model, entry.served
-        cost = self._price(asked, served)
+        name, served = entry.asked.model, entry.served
+        cost = self._price(name, served)
         with self._changed:
             self._open.remove(entry)
             self._cost += cost
@@ -165,6 +165,6 @@ class Bill:
             self._sent, self._written = self._sent + served.usage.sent, self._written + served.usage.output
             self._answered += any(served.usage)
             if any(served.usage) and not served.is_estimate:
-                self._latest[asked] = served.usage
+                self._latest[name] = served.usage
             self._changed.notify_all()
         self._on_change()

@@ -18,12 +18,12 @@ from fleet.runner.gateway.bill import Bill, BillEntry
 from fleet.runner.gateway.endpoint import Connections, Endpoint, RealLogin
 from fleet.runner.gateway.requests import (
     LARGEST_BODY,
+    ModelRequest,
     Operation,
-    Question,
     Refusal,
     needs_research,
     operation_of,
-    read_question,
+    read_model_request,
 )
 from fleet.runner.gateway.usage import Served, UsageReader
 from fleet.runner.secrets import Secrets
@@ -101,16 +101,16 @@ class Exchange:
 
     def _ask(self, operation: Operation, headers: Headers, query: str) -> None:
         shared, body = self._shared, self._read_body()
-        question = read_question(self._path, body, self._header(b"content-encoding"), web=shared.has_web)
+        asked = read_model_request(self._path, body, self._header(b"content-encoding"), web=shared.has_web)
         if not (operation.is_billed and operation.format):
             return self._forward(headers, query, body)
-        self._streams = question.streams
-        with self._connected() as server, shared.bill.entry(question) as entry:
+        self._streams = asked.streams
+        with self._connected() as server, shared.bill.entry(asked) as entry:
             self._send(server, headers, query, body)
             del body
-            if not shared.prices.is_known(question.model):  # while the model thinks
-                threading.Thread(target=shared.prices.rates, args=(question.model,), daemon=True).start()
-            response = self._answer_to(question, entry, server)
+            if not shared.prices.is_known(asked.model):  # while the model thinks
+                threading.Thread(target=shared.prices.rates, args=(asked.model,), daemon=True).start()
+            response = self._answer_to(asked, entry, server)
             if response.status_code >= 300:
                 return shared.on_answer(response.status_code, self._pass_error(server, response))
             shared.on_answer(response.status_code, "")
@@ -167,20 +167,20 @@ class Exchange:
             server.send(h11.EndOfMessage())
         server.sock.settimeout(_TICK)
 
-    def _answer_to(self, question: Question, entry: BillEntry, server: Peer) -> h11.Response:
+    def _answer_to(self, asked: ModelRequest, entry: BillEntry, server: Peer) -> h11.Response:
         """Wait for the head of a model's response. If the gateway gives up, the vendor may still bill the input."""
         bill = self._shared.bill
         try:
             return self._patiently(server.receive_response)
         except (OSError, h11.ProtocolError) as error:
-            if isinstance(error, TimeoutError) or (self._shared.connections.is_closed and not question.streams):
-                bill.record(entry, Served(usage=bill.estimate_input(question), is_estimate=True))
+            if isinstance(error, TimeoutError) or (self._shared.connections.is_closed and not asked.streams):
+                bill.record(entry, Served(usage=bill.estimate_input(asked), is_estimate=True))
             raise
 
     def _pass_counted(self, server: Peer, response: h11.Response, entry: BillEntry, reader: UsageReader) -> None:
         """Pass a model's response back as it comes. If the job hangs up, a stream is cut, unless it is at its cap."""
         bill = self._shared.bill
-        sent = bill.estimate_input(entry.question)
+        sent = bill.estimate_input(entry.asked)
         try:
             self._unless_gone(lambda: self._client.send(self._head_of(response)))
             for data, is_last in self._body_of(server):

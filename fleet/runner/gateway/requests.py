@@ -30,7 +30,7 @@ class Operation(NamedTuple):
     needs_web: bool = False
 
 
-class Question(NamedTuple):
+class ModelRequest(NamedTuple):
     """What the gateway needs to know of a request to a model."""
 
     model: str
@@ -39,7 +39,7 @@ class Question(NamedTuple):
 
 
 # A vendor's own prefix is words and then a version, as in /api/paas/v4. So it can hold no id of a stored object.
-_PREFIX = r"(?:/[a-z]+){0,4}(?:/v\d[a-z\d]*)?"
+_PREFIX = r"/?(?:/[a-z]+){0,4}(?:/v\d[a-z\d]*(?:/openai)?)?"
 _GEMINI_MODEL = r"/models/(?P<model>\w[\w.@:-]*(?:/\w[\w.@:-]*)*)"
 _PATHS = {
     re.compile(f"{method} {_PREFIX}{path}", re.ASCII): operation
@@ -73,7 +73,7 @@ def operation_of(method: str, path: str) -> Operation | None:
     return next((each for pattern, each in _PATHS.items() if pattern.fullmatch(f"{method} {path}")), None)
 
 
-def read_question(path: str, body: bytes, encoding: str, *, web: bool) -> Question:
+def read_model_request(path: str, body: bytes, encoding: str, *, web: bool) -> ModelRequest:
     """Read a POST to a known path. Raises Refusal if it could not be counted, or would use the web without `web`."""
     text = _decompressed(body, encoding)
     try:
@@ -89,7 +89,7 @@ def read_question(path: str, body: bytes, encoding: str, *, web: bool) -> Questi
     if not web and (use := next(_uses_of_the_web(fields.table, model), None)):
         raise needs_research(use)
     streams = in_path[2].startswith("stream") if in_path else fields["stream"].value is True
-    return Question(model[:200], streams, len(text))
+    return ModelRequest(model[:200], streams, len(text))
 
 
 def needs_research(use: str) -> Refusal:
