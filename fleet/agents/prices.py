@@ -100,12 +100,17 @@ def ask_all(models: Sequence[Sequence[str]]) -> list[tuple[str, Rates] | None]:
     """Look up several models in one process. Each is a list of names, of which the first with a price answers."""
     import subprocess
 
+    from fleet.agents import price_cache
+
     usable = [names if re.fullmatch(r"[\w./:@\[\]-]{1,200}", names[0]) else [] for names in models]
     found: list[tuple[str, Rates] | None] = [None] * len(models)
     if any(usable):
+        if kept := price_cache.recall(usable):
+            return kept
         with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
             argv, question = [sys.executable, "-P", __file__], json.dumps(usable).encode()
             found = json.loads(subprocess.run(argv, input=question, capture_output=True, timeout=60).stdout)
+            price_cache.keep(usable, found)
     return found
 
 

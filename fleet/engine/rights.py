@@ -8,10 +8,10 @@ from pathlib import Path
 from fleet.agents.types import TYPES
 from fleet.base.files import make_ignored
 from fleet.base.layout import Layout
+from fleet.base.runtime import RUNTIME
 from fleet.engine import registry
 from fleet.engine.request import JobRequest
 from fleet.engine.workspace import JobPlace, Workspace
-from fleet.hosts.runtime import RUNTIME
 from fleet.runner.job import JobFolder
 from fleet.sandbox.rights import Mount, Network, Rights
 from fleet.spec.plan import Access, Worker

@@ -13,6 +13,7 @@ from typing import Any
 from fleet.base import disk, locks
 from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
 from fleet.base.files import remove
+from fleet.base.runtime import RUNTIME
 from fleet.engine import halt
 from fleet.engine.control import KILL_WORKERS, KILLED_BY_HAND, STEP_DOWN
 from fleet.engine.events import Stopped
@@ -21,7 +22,6 @@ from fleet.engine.notify import notify
 from fleet.engine.run import Run
 from fleet.engine.running_plan import keep_running_plan
 from fleet.engine.scope import Scope, Task
-from fleet.hosts.runtime import RUNTIME
 from fleet.spec.inputs import input_variables
 
 _ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so

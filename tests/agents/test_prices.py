@@ -1,7 +1,12 @@
+import json
+import os
+import time
+
 import genai_prices
 import pytest
 
-from fleet.agents.prices import Prices, Usage, look_up
+from fleet.agents import price_cache
+from fleet.agents.prices import Prices, Usage, ask_all, look_up
 
 
 @pytest.mark.parametrize("model", ["claude-sonnet-4-5", "gpt-5.5"])
@@ -29,3 +34,28 @@ def test_a_gateways_name_for_a_model_is_priced(model):
 def test_an_unknown_model_has_no_price():
     assert Prices().cost("a-local-model", Usage(1, 1)) is None
     assert Prices().cost("null\0byte", Usage(1, 1)) is None
+
+
+def test_an_answer_is_kept_while_it_is_recent_and_private_and_of_this_installation(tmp_path, monkeypatch):
+    monkeypatch.setattr("fleet.base.runtime.RUNTIME", tmp_path)
+    monkeypatch.setattr(price_cache, "_FOLDER", folder := tmp_path / "prices")
+    monkeypatch.setattr(price_cache, "_SECONDS", 10**9)  # so that no period ends during the test
+    tmp_path.chmod(0o700)
+    models = [["gpt-5.5"], ["a-local-model"]]
+    listed, unlisted = answers = ask_all(models)
+    assert listed == ["gpt-5.5", json.loads(json.dumps(look_up("gpt-5.5")))] and unlisted is None
+
+    monkeypatch.setattr("sys.executable", "/bin/false")  # from here on, a look-up fails
+    assert ask_all(models) == answers and ask_all(models[:1]) == [listed]
+    assert ask_all([["gpt-5"]]) == [None] and price_cache.recall([["gpt-5"]]) is None
+
+    tmp_path.chmod(0o770)
+    assert price_cache.recall(models) is None
+    tmp_path.chmod(0o700)
+    with monkeypatch.context() as reinstalled:
+        reinstalled.setattr(price_cache, "stamp", lambda path: (1, 2, 3))
+        assert price_cache.recall(models) is None
+    assert price_cache.recall(models) == answers
+    for file in folder.iterdir():
+        os.utime(file, (0, time.time() - 10**9))
+    assert price_cache.recall(models) is None

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fleet.hosts.runtime import RUNTIME, runtime_folder
+from fleet.base.runtime import RUNTIME
+from fleet.hosts.runtime import runtime_folder
 from tests.support.chaos import fill, on_a_small_disk
 from tests.support.fleets import TOP, Fleet, scripted, until
 from tests.support.loops import outcomes, research
