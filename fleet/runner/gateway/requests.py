@@ -64,8 +64,9 @@ _WEB_TOOL = re.compile("web|(?<!tool)search|fetch|brows|urlcontext|retrieval|map
 _WEB_OPTIONS = ("websearchoptions", "searchparameters", "enablesearch", "mcpservers", "plugins")
 _WEB_MODEL = re.compile("-search|deep-research|:online|sonar|compound")
 _ADDRESSES = ("url", "imageurl", "fileurl", "fileuri", "filedata")
-_FREE_FORM = re.compile(r".*schema|parameters|args|response|metadata|citations|annotations")  # a tool's, or the user's
-_CONTENT = ("source", "imageurl", "inputimage", "inputfile", "file", "filedata", "computerscreenshot")
+_FREE_FORM = ("parameters", "args", "response", "metadata", "citations", "annotations")  # as is every schema
+_HOLDERS_OF_FILES = ("source", "imageurl", "file", "filedata")
+_TYPES_OF_FILES = ("image_url", "input_image", "input_file", "computer_screenshot")
 
 
 def operation_of(method: str, path: str) -> Operation | None:
@@ -122,22 +123,28 @@ def _uses_of_the_web(fields: dict[str, object], model: str) -> Iterator[str]:
     if _WEB_MODEL.search(model):
         yield f"the model {model[:100]!r}, which searches"
     yield from (f"the option {key!r}" for key, value in fields.items() if _plain(key) in _WEB_OPTIONS and _is_on(value))
-    pending: list[tuple[str, object]] = [("", fields)]  # each value, with the name that it stands under
+    for name, table in _objects_in(fields):
+        if name == "tools":
+            kinds = (Data(value).text for key, value in table.items() if _plain(key) == "type")
+            yield from (f"the tool {tool[:100]!r}" for tool in (*kinds, *table) if _WEB_TOOL.search(_plain(tool)))
+        if (name in _HOLDERS_OF_FILES or table.get("type") in _TYPES_OF_FILES) and _has_address(table):
+            yield "a file or an image that is given by its URL"
+
+
+def _objects_in(fields: dict[str, object]) -> Iterator[tuple[str, dict[str, object]]]:
+    """Yield each object that the vendor gives a meaning to, with the plain name that it or its list stands under."""
+    pending: list[tuple[str, object]] = [("", fields)]
     while pending:
         name, value = pending.pop()
         if isinstance(value, list):
-            pending += ((name, item) for item in value)
+            pending += [(name, item) for item in value]
         elif isinstance(value, dict):
-            table = {_plain(key): item for key, item in value.items()}
-            kind = Data(table)["type"].text
-            if name == "tools" and (tool := next(filter(_is_web_tool, (kind, *value)), None)):
-                yield f"the tool {tool[:100]!r}"
-            if (name in _CONTENT or _plain(kind) in _CONTENT) and _has_address(table):
-                yield "a file or an image that is given by its URL"
+            yield name, value
             for key, item in value.items():
-                is_arguments = key == "input" and name == "content" and kind.endswith("tool_use")
-                if isinstance(item, dict | list) and not (is_arguments or _FREE_FORM.fullmatch(_plain(key))):
-                    pending.append((_plain(key), item))
+                if isinstance(item, (dict, list)) and not (key == "input" and name == "content"):  # a call's arguments
+                    plain = _plain(key)
+                    if plain not in _FREE_FORM and not plain.endswith("schema"):
+                        pending.append((plain, item))
 
 
 def _plain(name: str) -> str:
@@ -148,11 +155,7 @@ def _is_on(option: object) -> bool:
     return option not in (None, False, [])
 
 
-def _is_web_tool(name: str) -> bool:
-    return bool(_WEB_TOOL.search(_plain(name)))
-
-
 def _has_address(content: dict[str, object]) -> bool:
     """Return whether an image or a file is named by an address, and not given as data."""
-    starts = (Data(content.get(key)).text.lstrip()[:100] for key in _ADDRESSES)
+    starts = (Data(value).text.lstrip()[:100] for key, value in content.items() if _plain(key) in _ADDRESSES)
     return any(":" in start and not start.startswith("data:") for start in starts)
