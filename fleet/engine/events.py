@@ -419,6 +419,8 @@ def decode(kind: str, fields: dict[str, Any]) -> Event:
         case "intent":
             fields["pins"] = _decode_pins(fields["key"], fields["pins"])
         case "end":
+            fields.setdefault("metered", "cli")  # before format 3, an agent's cost was always its CLI's figure
+            fields["notices"] = tuple(fields.get("notices", ()))
             return Ended(fields.pop("key"), fields.pop("commit"), End(**fields))
         case "iteration":
             recovered, loop = fields.pop("recovered"), fields.pop("loop", TOP)

@@ -19,7 +19,7 @@ from fleet.engine.state import State
 from fleet.hosts.runtime import runtime_folder
 from fleet.runner.job import JobFolder
 
-FORMAT = 2
+FORMAT = 3
 _READABLE = range(1, FORMAT + 1)
 
 

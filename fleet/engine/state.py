@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fleet.base.text import one_line
 from fleet.engine import events
 from fleet.engine.events import TOP, Event, Iteration, Launched, Pins, WorkerOutline, WorkerStatus
 from fleet.engine.halt import Stop
@@ -163,6 +164,7 @@ class State:
         self.notes: list[str] = []
         self.messages: list[events.Told] = []
         self.notices: list[str] = []  # of the latest launch
+        self.cost_notices: list[tuple[str, str]] = []  # of the latest run, over its crashes and pauses: worker, text
         self.saved: dict[str, dict[str, str]] = {}  # by folder and file: the checksum of each that the run wrote
         self.users_files: dict[str, dict[str, str]] = {}  # likewise, of those that are or once were the user's
         self.spent = 0.0
@@ -367,6 +369,8 @@ class State:
     def _launch(self, launch: Launched) -> None:
         self._restore_the_run()
         self.ship = None
+        if self.came_to_its_end and self.stop and self.stop.status != "paused":
+            self.cost_notices = []
         self.is_launched, self.launch = True, launch
         self.stop, self.exit_code, self.landed, self.notices = None, None, None, []
         self.epoch += launch.again
@@ -461,6 +465,10 @@ class State:
     def _end_step(self, step: Step, commit: str | None, end: End) -> None:
         step.end, step.commit = end, commit
         self.spent += step.charge(end)
+        if self.ship and self._aside:
+            self.ship.notices += (f"{step.title}: {one_line(text, 400)}" for text in end.notices)
+        else:
+            self.cost_notices += ((step.title, text) for text in end.notices)
         if step.never_started:
             self.series[step.series].remove(step)
             if step.worker:

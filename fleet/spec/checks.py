@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from fleet.agents import provider
 from fleet.agents.provider import Request
 from fleet.agents.types import TYPES
+from fleet.base.files import read_text
 from fleet.base.text import some
 from fleet.spec import extensions, globs, growth, names, trust
+from fleet.spec.commands import named_files
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import Diagnostics, quoted
 from fleet.spec.keys import EXTENSION_KEYS, MODEL_KEYS
-from fleet.spec.plan import CommonFile, Plan, Worker
+from fleet.spec.plan import MODEL_VARIABLE, CommonFile, Plan, Worker
+from fleet.spec.reader import MB
 from fleet.spec.sections import Sections
 
 MAX_GLOBS = 50_000
@@ -95,6 +98,7 @@ def check_workers(
         fix = 'set "provider": "command", or remove it'
         context.refuse_keys(config, ("command", "model_api"), "config", "while no worker is on provider command", fix)
     _check_gateway(workers, context)
+    _check_models_are_read(workers, places, context)
     if config.provider == "command":
         is_read = any(worker.model_api and worker.model == config.model for worker in workers.values())
         for key in config.given(*(key for key in MODEL_KEYS if not (key == "model" and is_read))):
@@ -117,6 +121,17 @@ def _check_gateway(workers: Mapping[str, Worker], context: Context) -> None:
     if not any(each.price for each in owners):
         why = "while no agent is on the fleet-wide provider and model"
         context.refuse_keys(config, ("price",), "config", why, "move it to the worker whose model it is for")
+
+
+def _check_models_are_read(workers: Mapping[str, Worker], places: Mapping[str, str], context: Context) -> None:
+    """Warn of a program's `model` that neither its command nor a file that this names seems to read."""
+    owners = (each for each in workers.values() if each.model_api and each.model and not each.candidates)
+    for command, worker in {each.command or (): each for each in owners}.items():
+        files = (path for folder in (context.glob_root, context.root) for path in named_files(command, folder))
+        texts = itertools.chain(command, (read_text(path, MB) or "" for path in files))
+        if not any(MODEL_VARIABLE in text for text in texts):
+            message = f"its command does not mention ${MODEL_VARIABLE}, and only that tells a program the `model`"
+            context.diagnostics.warn(places[worker.id], message)
 
 
 def _check_unused(workers: Mapping[str, Worker], context: Context) -> None:

@@ -122,7 +122,7 @@ def clip(text: str, limit: int, source: Path | str | None = None) -> str:
 
 def _uses_of_items(run: Run, worker: Worker) -> Iterator[Handoff]:
     """Yield the task of each list that an agent feeds, so that it can write items which fit."""
-    for template in (run.plan.workers[id] for id in worker.feeds if worker.provider != "command"):
+    for template in (run.plan.workers[id] for id in worker.feeds if worker.calls_model):
         if PLACEHOLDER.sub("", template.prompt).strip():
             title = f"The task that `{template.id}` does for each of your items. It is not yours"
             yield Handoff(title, clip(fill(template.prompt, values_of(None, run.plan.inputs)), _TEMPLATE_LIMIT))

@@ -71,7 +71,7 @@ def current_items(so_far: ListsSoFar, template: Worker, sources: dict[str, Worke
         return so_far.arrange(template.id, [checklist_items(listing, so_far.lists.get(template.id, ()))]), 0
     answers = [_items(_message(layout, id), listing, author) for id, author in sources.items()]
     distinct = list(dict.fromkeys(text_of(item) for answer in answers for item in answer.items))
-    if len(distinct) > listing.most and any(author.provider != "command" for author in sources.values()):
+    if len(distinct) > listing.most and any(author.calls_model for author in sources.values()):
         message = f"{some(list(sources), 3)} list {len(distinct):,} items in all, and its `max` is {listing.most}"
         raise BadValue(message, "raise it, and run the fleet again")
     taken = set(distinct[: listing.most])
@@ -99,7 +99,6 @@ def _message(layout: Layout, id: str) -> str:
 
 
 def _items(message: str, listing: Listing, author: Worker) -> ItemList:
-    is_command = author.provider == "command"
-    if is_command and len(message) >= COMMAND_LIMIT:  # only its end was kept
+    if author.provider == "command" and len(message) >= COMMAND_LIMIT:  # only its end was kept
         raise BadValue(f"it printed over {COMMAND_LIMIT:,} characters", "print fewer items, as with `| head`")
-    return items_in(message, listing, of_command=is_command)
+    return items_in(message, listing, of_command=not author.calls_model)

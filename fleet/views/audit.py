@@ -53,19 +53,28 @@ def _job(job: JobRecord) -> Iterator[str]:
     yield from _field("observed", "refused", seen.refused or ())
     yield from _field("observed", "secret in", seen.leaks)
     yield from _field("observed", "end", [seen.failure or seen.ended or "none yet"])
+    if seen.usage:
+        yield from _field("observed", "usage", [f"{_usage(**seen.usage)}, counted at the gateway"])
+    elif told:
+        yield from _field("reported", "usage", [_usage(told.cost, told.input_tokens, told.output_tokens)])
+    yield from _field("observed", "notice", seen.notices)
     if told:
-        cost = "cost unknown" if told.cost is None else dollars(told.cost)
-        yield from _field("reported", "usage", [f"{cost}, {told.input_tokens} tokens in, {told.output_tokens} out"])
         calls = (f"{call['tool']}: {call['input']}".removesuffix(": ") for call in told.tool_calls)
         yield from _field("reported", "tool calls", calls)
     yield from _field("unknown", "", job.gaps)
 
 
+def _usage(cost: float | None, input_tokens: int, output_tokens: int) -> str:
+    return f"{'cost unknown' if cost is None else dollars(cost)}, {input_tokens} tokens in, {output_tokens} out"
+
+
 def _rights(rights: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
-    is_agent = rights["provider"] != "command"
-    if is_agent:
-        agent = " ".join(filter(None, (rights["provider"], rights["model"])))
-        cap = f"cap {dollars(rights['cap'])}" if rights["cap"] else "no cap"
+    is_agent = rights["provider"] != "command" or rights["model_api"]
+    agent = " ".join(filter(None, (rights["provider"], rights["model"])))
+    cap = f"cap {dollars(rights['cap'])}" if rights["cap"] else "no cap"
+    if rights["model_api"]:
+        yield "agent", [f"{agent} on the {rights['model_api']} API, {cap}"]
+    elif is_agent:
         denied = f"; denied: {', '.join(rights['deny_tools'])}" if rights["deny_tools"] else ""
         yield "agent", [f"{agent}, {cap}; tools: {', '.join(rights['tools'])}{denied}"]
         given = [f"{key}: {', '.join(rights[key])}" for key in ("mcp", "skills") if rights[key]]

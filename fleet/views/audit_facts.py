@@ -21,12 +21,14 @@ from fleet.spec.plan import as_written
 from fleet.views.candidates import Comparison, comparison_of, has_competed
 from fleet.views.danger import dangers
 from fleet.views.feed import describe_choice, describe_iteration
+from fleet.views.metering import Metered, metered_by
 from fleet.views.places import repository_of
 from fleet.views.status import ITERATION_NOUNS, status_of
 from fleet.views.tree import tree_of, walk
 
 FOLDER_GONE = "its folder under .fleet/ is gone, and with it its rights, hosts and tool calls"
 LOG_FULL = "its log reached the size limit, so later hosts and tool calls are missing"
+CLI_COUNTED = "its cost is its CLI's own figure, which leaves out any call to the model from its shell"
 _SHELL_TOOLS = ("bash", "shell", "run_shell_command")
 
 
@@ -53,10 +55,14 @@ class Observed:
     ended: str | None = None
     failure: str | None = None
     leaks: list[str] = field(default_factory=list)
+    usage: dict[str, Any] | None = None  # its cost and tokens, if the gateway counted them
+    notices: list[str] = field(default_factory=list)  # about its cost
 
 
 @dataclass
 class Reported:
+    """What an agent's CLI said. Where the gateway counted, the figures repeat the observed `usage`."""
+
     tool_calls: list[dict[str, Any]]
     cost: float | None
     input_tokens: int
@@ -70,11 +76,12 @@ class JobRecord:
     started_at: float
     observed: Observed
     untrusted: str | None = None
-    reported: Reported | None = None  # None for a plain command, which reports nothing
+    reported: Reported | None = None  # None for a command, which reports nothing
     gaps: list[str] = field(default_factory=list)  # what this record cannot tell
     role: str | None = None  # of the worker whose job it is
     parent: str | None = None  # the id that this worker belongs to
     revision: int = 0
+    metered: Metered | None = None
 
 
 @dataclass
@@ -198,6 +205,10 @@ def _record(step: Step, folder: JobFolder) -> JobRecord:
         observed.ended, observed.leaks, observed.node = end.cause, list(end.leaks), end.node
         observed.failure = step.failure or (end.reason if end.cause != "ok" else None)
     record = JobRecord(step.key, step.title, step.started_at, observed, step.untrusted)
+    figures = end or folder.live()
+    record.metered, observed.notices = metered_by(step, figures), list(figures.notices)
+    if record.metered == "gateway":
+        observed.usage = {name: getattr(figures, name) for name in ("cost", "input_tokens", "output_tokens")}
     try:
         job = folder.job()
     except (OSError, ValueError):
@@ -217,8 +228,11 @@ def _record(step: Step, folder: JobFolder) -> JobRecord:
         record.gaps.append(LOG_FULL)
     if job.request.provider == "command":
         observed.command = as_written(job.request.command)
+        if job.request.model_api:
+            record.gaps.append("its program reports no tool calls, so the commands that it ran are unknown")
     else:
-        figures = end or folder.live()
+        if record.metered == "cli":
+            record.gaps.append(CLI_COUNTED)
         calls = [_call(entry) for entry in entries if entry.kind == "tool"]
         record.reported = Reported(calls, figures.cost, figures.input_tokens, figures.output_tokens)
     return record
@@ -236,6 +250,7 @@ def _rights(job: Job) -> dict[str, Any]:
         "sandbox": job.sandbox,
         "provider": request.provider,
         "model": request.model,
+        "model_api": request.model_api,
         "tools": [tool for tool in request.tools if tool not in request.deny_tools],
         "deny_tools": request.deny_tools,
         "mcp": [server.name for server in request.mcp],

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet.agents.types import TYPES
 from fleet.base.text import count, dollars, one_line
-from fleet.lifecycle.prices import price_warnings, unpriced
+from fleet.lifecycle.prices import price_warnings, unpriced, unpriced_warnings
 from fleet.spec.common_files import how_it_combines
 from fleet.spec.cost import worst_case_cost
 from fleet.spec.grants import approval_reason, grants
@@ -27,6 +27,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "common_files": [rule._asdict() for rule in plan.common_files],
         "inputs": dict(plan.inputs),
         "final_review": plan.final_review and plan.final_review._asdict(),
+        "gateway": all(worker.gateway for worker in plan.workers.values()),
         "grants": grants(plan),
         "worst_case_cost": None if unpriced(plan.job_owners) else worst_case_cost(plan),
         "warnings": warnings(plan),
@@ -69,8 +70,12 @@ def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:
         yield f"  {worker.id}: {worker.type}, done by its candidates"
     else:
         agent = " ".join(filter(None, (worker.provider, worker.model)))
+        agent += f" on the {worker.model_api} API" if worker.model_api else ""
         cap = f", up to {dollars(worker.max_budget_usd)} an attempt" if worker.max_budget_usd else ""
         yield f"  {worker.id}: {worker.type}, {agent}{', with no known price' if is_unpriced else cap}"
+        if worker.price:
+            rates = ", ".join(f"{kind} ${rate:g}" for kind, rate in facts["price"].items() if rate is not None)
+            yield f"    price, for a million tokens of a model that has no known one: {rates}"
         writes, reaches = (", ".join(facts[key]) or "nothing" for key in ("writes", "network"))
         yield f"    writes {writes}; reaches {reaches}"
         extras = {key: ", ".join(facts[key]) for key in ("mcp", "skills")} | {"services": "; ".join(facts["services"])}
@@ -85,21 +90,27 @@ def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:
 
 def _cost(plan: Plan) -> Iterator[str]:
     """Yield the worst-case cost, and each way in which a bill can pass it."""
-    if reasons := price_warnings(plan.job_owners):
+    if reasons := unpriced_warnings(plan.job_owners):
         yield from ("Worst-case cost: unknown", *(f"  {reason}" for reason in reasons))
         return
     capped = f" (the fleet's cap is {dollars(plan.max_budget_fleet)})" if plan.max_budget_fleet else ""
     yield f"Worst-case cost: {dollars(worst_case_cost(plan))}{capped}"
-    agents = [worker for worker in plan.job_owners if worker.provider != "command"]
+    agents = [worker for worker in plan.job_owners if worker.calls_model]
     if agents:
-        yield "  That is for one run, at list prices, plus the one response by which each attempt can pass its cap."
+        yield "  That is for one run, at list prices, plus the responses in flight when an attempt reaches its cap."
+    if not all(worker.gateway for worker in agents):
+        yield "  The gateway is off, so each CLI counts its own cost, and a call from its shell passes the cap unseen."
+    elif any(not worker.model_api for worker in agents):
+        yield "  The gateway counts the calls on an API key. With another login, or no sandbox, the CLI's figure counts."
+    if any(worker.model_api and not (worker.model or worker.price) for worker in agents):
+        yield "  A program chooses its own model, and a cap holds only if that has a known price, or `price` gives one."
     if agents and any(worker.listing and not worker.listing.checklist for worker in plan.nodes):
         yield "  It counts each list as full, with `max` items."
     if agents and any(worker.role in ("reviewer", "judge") for worker in plan.workers.values()):
         yield "  It leaves out what follows `tell`, `resume --note` or `pick`: your answer starts a new run."
     if any(TYPES[worker.type].public_network for worker in agents):
         yield "  Fees for web searches may come on top."
-    if plan.resolver and plan.resolver.provider != "command" and any(w.branch for w in plan.workers.values()):
+    if plan.resolver and plan.resolver.calls_model and any(w.branch for w in plan.workers.values()):
         yield "  It leaves out the attempts of `merge --resolve`, which run only if you ask."
 
 
@@ -110,7 +121,7 @@ def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
         writes += worker.target_files or ["the workspace"]
     if kind.writes_output:
         writes.append("its output folder")
-    network = [] if worker.provider == "command" else ["its model provider"]
+    network = ["its model provider"] if worker.calls_model else []
     if kind.public_network:
         network.append("public hosts")
     asked = "the plan asks for it" if worker.needs_approval else None
@@ -119,6 +130,8 @@ def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
         "type": worker.type,
         "provider": None if worker.candidates else worker.provider,
         "model": None if worker.candidates else worker.model,
+        "model_api": None if worker.candidates else worker.model_api,
+        "price": worker.price._asdict() if worker.price and not worker.candidates else None,
         "depends_on": worker.depends_on,
         "tools": kind.tools,
         "deny_tools": worker.deny_tools,

@@ -13,6 +13,7 @@ from fleet.engine.events import Launched, Outcome, WorkerOutline, WorkerStatus
 from fleet.engine.halt import StopReason
 from fleet.engine.state import State, Step
 from fleet.runner.job import FULL, End, JobFolder
+from fleet.views.metering import Metered, cost_notices, metered_by, weakest
 
 ITERATION_NOUNS = {"iterative": "round", "autoresearch": "attempt"}  # by type of fleet, for the loops
 
@@ -43,6 +44,7 @@ class WorkerRow:
     item: str | None
     letter: str | None  # by which the judge knows a candidate
     forgiven: bool  # it did not finish, but it is optional
+    metered: Metered | None  # who counted its cost; None if it has called no model
 
 
 @dataclass
@@ -154,7 +156,7 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
         holdout_baseline=loop.holdout_baseline,
         holdout_best=loop.holdout_best,
         iterations=[IterationRow(*loop.iterations[n]) for n in sorted(loop.iterations)],
-        notices=state.notices,
+        notices=[*state.notices, *cost_notices(state)],
     )
 
 
@@ -255,4 +257,5 @@ def _row(outline: WorkerOutline, state: State, live: dict[str, End], running: se
         item=outline.item,
         letter=next((each.letter for each in contest.entrants if each.id == outline.id), None) if contest else None,
         forgiven=worker.forgiven,
+        metered=weakest(map(metered_by, worker.steps, ends)),
     )

@@ -8,7 +8,7 @@ from tests.support.fleets import scripted
 def test_every_command_refuses_a_newer_format_and_leaves_it_untouched(fleet, monkeypatch):
     monkeypatch.setenv("HOME", str(fleet.home))
     fleet.plan(scripted("a", "true"))
-    fleet.write(".fleet/run/journal.jsonl", '{"event": "created", "format": 3}\n{"event": "of the future"}\n')
+    fleet.write(".fleet/run/journal.jsonl", '{"event": "created", "format": 4}\n{"event": "of the future"}\n')
 
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in fleet.root.parent.rglob("*")}

@@ -69,7 +69,7 @@ def test_any_damage_gives_a_state_or_a_clear_error(line, data):
     assert isinstance(outcome, float) or "fleet reset" in outcome or "Upgrade fleet" in outcome
 
 
-def test_format_1_opens_unchanged_and_becomes_format_2_when_it_is_continued():
+def test_format_1_opens_unchanged_and_becomes_format_3_when_it_is_continued():
     with journal_of([1]) as journal:
         events = journal.path.read_bytes().partition(b"\n")[2]
         released = b'{"event": "created", "t": 1.5, "format": 1, "run": "0123456789abcdef"}\n' + events
@@ -77,7 +77,7 @@ def test_format_1_opens_unchanged_and_becomes_format_2_when_it_is_continued():
         opened = Journal(journal.path)
         assert opened.state.spent == 1 and journal.path.read_bytes() == released
         opened.append(FilesSaved("workers/a/output", {}))
-        assert journal.path.read_bytes().startswith(released.replace(b'"format": 1', b'"format": 2'))
+        assert journal.path.read_bytes().startswith(released.replace(b'"format": 1', b'"format": 3'))
 
 
 def test_the_copy_follows_the_journal_whatever_it_held_before(tmp_path):

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
-from fleet.base.text import count, dollars, duration, one_line
+from fleet.base.text import count, dollars, duration, one_line, some
 from fleet.engine.events import Launched
 from fleet.engine.state import State, Step
 from fleet.lifecycle.load import load_plan
@@ -26,6 +26,7 @@ from fleet.views.audit_facts import FOLDER_GONE, LOG_FULL, Flag, flags_of, job_r
 from fleet.views.candidates import Comparison, comparison_of, has_competed
 from fleet.views.curve import Curve
 from fleet.views.merge import before_fixes, runs_as_you, size_of
+from fleet.views.metering import weakest
 from fleet.views.places import place, repository_of
 from fleet.views.status import ITERATION_NOUNS, Status, WorkerRow, count_keeps, counted, has_unpriced_work, progress_of
 from fleet.views.summary import advice
@@ -123,7 +124,9 @@ class Report:
         if has_unpriced_work(status):
             yield Figure("Cost", "unknown", f"a model has no known price; {dollars(status.total_cost)} counted, {cap}")
         else:
-            yield Figure("Cost", dollars(status.total_cost), cap)
+            counter = weakest(row.metered for row in status.workers)
+            how = ", counted at the gateway" if counter == "gateway" else ""
+            yield Figure("Cost", dollars(status.total_cost), cap + how)
         jobs = sum(not step.never_started for step in self.state.steps.values())
         yield Figure("Time", duration(status.elapsed_seconds), count(jobs, "job"))
         if self.result:
@@ -153,14 +156,21 @@ def gather(layout: Layout) -> Report:
     status, state = watch.read(), watch.state
     tree, repository = by_urgency(tree_of(status, state)), repository_of(layout, state)
     report = Report(status, state, watch.outline, watch.curve, time.time(), list(_next_steps(status, state)), tree)
-    incomplete = 0
+    incomplete, self_reported = 0, dict[str, None]()
     for job in job_records(layout, state):
         report.flagged += flags_of(job)
         incomplete += FOLDER_GONE in job.gaps or LOG_FULL in job.gaps
+        if job.metered == "cli":
+            self_reported[job.who] = None
         report.refused += ((job.who, why) for why in job.observed.refused or ())
     if incomplete:
         logs = f"The logs of {count(incomplete, 'job')} are gone or cut short"
         report.omissions.append(f"{logs}, so flagged commands and refused connections may be missing.")
+    if self_reported:
+        report.omissions.append(
+            f"The cost of {some(list(self_reported), 3)} is a CLI's own figure, which leaves out any call to the model "
+            "from its shell."
+        )
     report.refused = list(dict.fromkeys(report.refused))
     report.flagged = list({(flag.who, flag.command): flag for flag in report.flagged}.values())
     for add in (_add_round_reviews, _add_reviews, _add_messages, _add_outputs):
