@@ -101,7 +101,7 @@ def _cost(plan: Plan) -> Iterator[str]:
     if not all(worker.gateway for worker in agents):
         yield "  The gateway is off, so each CLI counts its own cost, and a call from its shell passes the cap unseen."
     elif any(not worker.model_api for worker in agents):
-        yield "  The gateway counts the calls on an API key. With another login, or no sandbox, the CLI's figure counts."
+        yield "  The gateway counts the calls on an API key. With another login, or no sandbox, the CLI counts."
     if any(worker.model_api and not (worker.model or worker.price) for worker in agents):
         yield "  A program chooses its own model, and a cap holds only if that has a known price, or `price` gives one."
     if agents and any(worker.listing and not worker.listing.checklist for worker in plan.nodes):

@@ -53,14 +53,20 @@ def test_items_candidates_a_judge_a_review_and_a_revision_in_the_same_conversati
         "pass_env": "SECRET",
     }
     fleet.env |= SETTINGS
-    source = scripted("list", """echo '[{"id": "a", "name": "item"}]'""", type="read-only")
+    ask = "import urllib.request as r; r.urlopen('$ANTHROPIC_BASE_URL/v1/messages', open(0, 'rb').read()).read()"
+    body = json.dumps({"model": "own", "messages": [{"role": "user", "content": "FROM-A-PROGRAM"}]})
+    lists = f"""echo '{body}' | python3 -c "{ask}" && echo '[{{"id": "a", "name": "item"}}]'"""
+    source = scripted("list", lists, type="read-only", model_api="anthropic", price={"input": 1000, "output": 0})
     fleet.plan(source, part, repo=str(repo), config={"setup": "echo FROM-SETUP > ~/tool"})
     with ModelServer() as server:
         server.script(*first, *second)
+        server.script(claude.say("Hello."), marker="FROM-A-PROGRAM")
         cluster.add("head", cpus=2, env=claude.set_up(cluster.folder, server) | {"SECRET": secret})
         fleet.run("--ray", cluster.address)
 
-    rows, asked = fleet.workers(), [request.text for request in server.requests()]
+    rows, asked = fleet.workers(), [request.text for request in server.requests("")]
+    assert (rows["list"]["cost"], rows["list"]["metered"], rows["part-a-1"]["metered"]) == (0.1, "gateway", "gateway")
+    assert [request.key for request in server.requests("FROM-A-PROGRAM")] == [KEY]
     assert rows["part-a"]["winner"] == "part-a-1"
     assert files_of(repo, "fleet/crew/result")["work"] == "first item\nrevised"
     assert all(rows[f"part-a-{name}"]["node"] for name in ("1", "2", "judge", "review"))

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import pytest
 
+from fleet.agents.provider import PLACEHOLDER
 from tests.support.agents import AGENTS
 from tests.support.fleets import TOP
 from tests.support.git import commit, files_of, git, make_repository
-from tests.support.model_server import ModelServer
+from tests.support.model_server import Call, ModelServer, Step
 
 CLAUDE, CODEX, PI = (AGENTS[name] for name in ("claude", "codex", "pi"))
 MAKEFILE = "test:\n\t@! grep -r BROKEN src server client 2>/dev/null | grep .\n"
@@ -52,8 +53,8 @@ class Reader:
             shutil.rmtree(self.repo / ".fleets")
         return self.fleet
 
-    def runs_the_next_command(self, code=0):
-        said = self.fleet(*next(self._commands), root=False, code=code)
+    def runs_the_next_command(self, *flags, code=0):
+        said = self.fleet(*next(self._commands), *flags, root=False, code=code)
         assert "warning" not in said.stderr
         return said
 
@@ -85,8 +86,8 @@ def done(*ids):
     return dict.fromkeys(ids, "DONE")
 
 
-def test_each_of_the_eight_is_a_short_plan_or_one_command():
-    assert len(RECIPES) == 8
+def test_each_of_the_nine_is_a_short_plan_or_one_command():
+    assert len(RECIPES) == 9
     for plan, commands in RECIPES.values():
         lines = (plan or "").splitlines()
         assert len(lines) <= 25 and [line for line in lines if len(line) > 120] == []
@@ -201,3 +202,27 @@ def test_one_task_needs_no_file(reader):
     reader.runs_the_next_command()
     (fleet.root,) = (reader.repo / ".fleets").iterdir()
     assert fleet.statuses() == done("work") and reader.result()["src/parser"] == "tabs"
+
+
+def test_another_agent_does_its_task_at_the_served_cost_and_a_second_is_stopped_at_its_cap(reader):
+    fleet, key = reader.copies("Another agent under a cap", {"server/orders": "all"}), "dummy-key-of-the-launcher"
+    (bin := fleet.home / ".local/bin").mkdir(parents=True)
+    (bin / "mini").symlink_to(TOP / ".tools/mini/bin/mini")  # as pipx and uv install it
+    fleet.env |= {"PATH": f"{bin}:{fleet.env['PATH']}", "ANTHROPIC_API_KEY": key}
+    fleet.env |= {"ANTHROPIC_BASE_URL": reader.server.url}
+
+    def bash(command):
+        return Step("Next.", [Call("bash", {"command": command})]).using(input=100_000, output=50_000)  # $1.05
+
+    writes = bash('printf "paged, with $ANTHROPIC_API_KEY" > server/orders')
+    reader.script("server", writes, bash("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"))
+    reader.script("client", bash("true"))
+    reader.runs_the_next_command("--yes", code=1)
+
+    server, client = (fleet.workers()[id] for id in ("server", "client"))
+    assert (server["status"], server["cost"], server["metered"]) == ("DONE", 2.1, "gateway")
+    assert (server["input_tokens"], server["output_tokens"]) == (200_000, 100_000)
+    assert files_of(reader.repo, server["branch"])["server/orders"] == f"paged, with {PLACEHOLDER}"
+    assert (client["status"], client["cost"]) == ("FAILED", 3.15) and "max_budget_usd" in client["reason"]
+    assert [request.key for request in reader.server.requests()] == [key] * 5
+    assert "allow_hosts to allow it" not in fleet("audit").stdout

@@ -59,7 +59,7 @@ def test_a_launch_warns_too(fleet, flag):
 def test_the_bound_says_what_it_leaves_out(fleet, tmp_path):
     repo = str(make_repository(tmp_path / "repo"))
     text = fleet.plan(agent("w", "claude", target_files=["x"]), repo=repo)("validate").stdout
-    assert "Worst-case cost: $1.00\n" in text and "one response" in text and "merge --resolve" in text
+    assert "Worst-case cost: $1.00\n" in text and "responses in flight" in text and "merge --resolve" in text
     assert fleet.plan(scripted("w", "true"))("validate").stdout.endswith("Worst-case cost: $0.00\nThe plan is valid.\n")
 
 

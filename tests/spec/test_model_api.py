@@ -65,7 +65,9 @@ def test_only_a_gateway_that_is_off_is_a_grant(folder):
 
 def test_a_price_stays_with_its_model_and_a_model_with_its_api(folder):
     others = [{"model": "m"}, {"model": "other"}, {"model_api": "openai"}, {"provider": "codex"}]
-    loaded = folder.load(plan({}, *others, {"candidates": others}, **PROGRAM, model="m", price=PRICE))
+    loaded = folder.load(
+        plan({}, *others, {"type": "read-only", "candidates": others}, **PROGRAM, model="m", price=PRICE)
+    )
     expected = [("m", Price(3, 15)), ("other", None), (None, None), (None, None)]
     for ids in ("bcde", loaded.workers["f"].candidates):
         assert [(loaded.workers[id].model, loaded.workers[id].price) for id in ids] == expected

@@ -156,19 +156,19 @@ def gather(layout: Layout) -> Report:
     status, state = watch.read(), watch.state
     tree, repository = by_urgency(tree_of(status, state)), repository_of(layout, state)
     report = Report(status, state, watch.outline, watch.curve, time.time(), list(_next_steps(status, state)), tree)
-    incomplete, self_reported = 0, dict[str, None]()
+    incomplete, self_reported = 0, set()
     for job in job_records(layout, state):
         report.flagged += flags_of(job)
         incomplete += FOLDER_GONE in job.gaps or LOG_FULL in job.gaps
         if job.metered == "cli":
-            self_reported[job.who] = None
+            self_reported.add(job.who)
         report.refused += ((job.who, why) for why in job.observed.refused or ())
     if incomplete:
         logs = f"The logs of {count(incomplete, 'job')} are gone or cut short"
         report.omissions.append(f"{logs}, so flagged commands and refused connections may be missing.")
     if self_reported:
         report.omissions.append(
-            f"The cost of {some(list(self_reported), 3)} is a CLI's own figure, which leaves out any call to the model "
+            f"The cost of {some(sorted(self_reported), 3)} is a CLI's own figure, which leaves out any call to the model "
             "from its shell."
         )
     report.refused = list(dict.fromkeys(report.refused))

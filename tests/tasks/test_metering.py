@@ -20,7 +20,9 @@ def records(monkeypatch):
     monkeypatch.setattr(
         JobFolder,
         "write_end",
-        lambda folder, end: write(folder, end._replace(**added.get(folder.path.name.replace("+", "/"), {}))),
+        lambda folder, end: write(
+            folder, end._replace(**added.get(folder.path.name.replace("+", "/").removeprefix("work/"), {}))
+        ),
     )
     return added
 
@@ -40,12 +42,16 @@ def test_the_views_say_who_counted_each_workers_cost(fake, records):
     assert metered == {"keyed": "gateway", "lent": "cli", "both": "cli", "program": "gateway", "plain": None}
 
     facts = audit_of(fake.layout)
-    assert {job.key for job in facts.jobs if job.observed.usage} == {"keyed/1", "program/1", "both/2"}
-    assert {job.key for job in facts.jobs if CLI_COUNTED in job.gaps} == {"lent/1", "both/1"}
+    assert {job.key.removeprefix("work/") for job in facts.jobs if job.observed.usage} == {
+        "keyed/1",
+        "program/1",
+        "both/2",
+    }
+    assert {job.key.removeprefix("work/") for job in facts.jobs if CLI_COUNTED in job.gaps} == {"lent/1", "both/1"}
     text = " ".join(" ".join(audit.describe(facts)).split())
     assert "observed usage $0.25, 0 tokens in, 0 out, counted at the gateway" in text
     assert "reported usage $0.50" in text and "command on the openai API, cap $1.00" in text
-    assert any(line.startswith("The cost of lent, both is a CLI's own") for line in gather(fake.layout).omissions)
+    assert any(line.startswith("The cost of both, lent is a CLI's own") for line in gather(fake.layout).omissions)
 
 
 def test_a_running_attempt_is_metered_by_its_live_record(fake):
