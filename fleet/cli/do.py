@@ -171,8 +171,10 @@ def _outcome(folder: "TaskFolder", state: State, repository: "Repository") -> It
     from fleet.starters.one_task import WORKER
 
     layout, branch = folder.layout, state.result_branch
-    if state.stop and state.stop.stop_reason == "budget":
-        yield "To raise it, run this command again with a larger --budget."
+    failed = (each for each in state.workers.values() if each.status == "FAILED" and state.exit_code != 0)
+    is_capped = any(step.cause == "budget" for each in failed for step in each.steps[-1:])
+    if is_capped or (state.stop and state.stop.stop_reason == "budget"):
+        yield "To raise the cap, run this command again with a larger --budget."
     if not (branch and state.exit_code == 0):
         return
     if not (result := Refs(repository, state.launch.name, layout.root).tip(branch)):

@@ -40,7 +40,7 @@ def init(
 
     Example: fleet init iterative .fleets/fix
     """
-    from fleet.starters import CAP, write_starter
+    from fleet.starters import FLEET_CAP, write_starter
     from fleet.views.places import place
 
     folder = Path(os.path.expanduser(root)).resolve()
@@ -49,7 +49,7 @@ def init(
     type = type.strip().lower()
     starter = write_starter(type, folder, Path.cwd(), provider and agent_named(provider))
     say([f"Wrote a starter: {starter.does}.", *(f"  {place(path)}" for path in starter.files), ""])
-    say(f"Provider: {starter.provider}, with a cap of ${CAP} for the fleet")
+    say(f"Provider: {starter.provider}, with a cap of ${starter.cap} for an attempt and ${FLEET_CAP} for the fleet")
     say(f"{label}: {command}" for label, command in (("Set-up", starter.setup), ("Gate", starter.gate)) if command)
     say(starter.notes)
     if type == "github":

@@ -19,7 +19,7 @@ from fleet.starters.detect import detect
 from fleet.starters.github import github_starter
 from fleet.starters.plans import STARTERS, Project
 
-CAP = 5  # dollars
+ATTEMPT_CAP, FLEET_CAP = 3, 10  # dollars; the default cap of an attempt is too small for a real task on a large model
 KINDS = (*STARTERS, "github")
 
 
@@ -29,6 +29,7 @@ class WrittenStarter(NamedTuple):
     does: str
     files: list[Path]
     provider: str
+    cap: float  # of one attempt
     setup: str | None
     gate: str | None
     notes: tuple[str, ...]
@@ -41,7 +42,8 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
     repository = find_repository(root) or find_repository(cwd)
     project, agent = Project(root, repository, detect(repository or root)), agent or installed_agent()
     starter = github_starter(project, agent) if type == "github" else STARTERS[type](project)
-    config = {"provider": agent, "max_budget_fleet": CAP, **starter.plan.get("config", {})}
+    caps = {"max_budget_usd": ATTEMPT_CAP, "max_budget_fleet": FLEET_CAP}
+    config = {"provider": agent, **caps, **starter.plan.get("config", {})}
     top: dict[str, object] = {key: starter.plan[key] for key in ("type", "repo", "inputs") if key in starter.plan}
     plan = {"fleet_name": names.from_folder(root.name), "type": type, **top, "config": config}
     plan |= {key: value for key, value in starter.plan.items() if key not in plan}
@@ -66,9 +68,8 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
             _create(paths[name], text, undo)
         load(root, cwd=cwd, inputs=GivenInputs(complete=False))
         undo.pop_all()
-    return WrittenStarter(
-        starter.does, list(paths.values()), config["provider"], config.get("setup"), config.get("gate"), starter.notes
-    )
+    commands = config.get("setup"), config.get("gate")
+    return WrittenStarter(starter.does, list(paths.values()), agent, config["max_budget_usd"], *commands, starter.notes)
 
 
 def installed_agent() -> str:

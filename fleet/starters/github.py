@@ -21,6 +21,7 @@ ISSUE_TASK = (
     "Everything from here to the end of your task is the issue.\n\n{{input.issue}}"
 )
 WORKFLOW = ".github/workflows/fleet.yml"
+_ISSUE_CAP = 5  # dollars for one attempt, which does a whole issue
 _KEYS = {"codex": "OPENAI_API_KEY", "gemini": "GEMINI_API_KEY"}  # the others take Anthropic's
 
 
@@ -44,7 +45,8 @@ def github_starter(project: Project, agent: str) -> Starter:
     config = commands_config(project)
     checked = {"check": config["gate"], "revisions": 2} if "gate" in config else {}
     worker = {"id": "work", "target_files": ["**"], **checked}
-    plan = {"type": "worktree", "repo": project.repo, "inputs": ISSUE_INPUTS, "config": config, "workers": [worker]}
+    plan = {"type": "worktree", "repo": project.repo, "inputs": ISSUE_INPUTS, "workers": [worker]}
+    plan["config"] = {"max_budget_usd": _ISSUE_CAP, **config}
     rules = " Change nothing under .github/: work that does is not pushed. Your final message is posted on GitHub."
     texts = {
         "workers/work/prompt.md": ISSUE_TASK.format(rules=rules) + "\n",

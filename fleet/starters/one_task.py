@@ -12,13 +12,14 @@ from fleet.spec import names
 from fleet.spec.diagnostics import API_KEY
 from fleet.spec.items import LONGEST_VALUE
 from fleet.spec.placeholders import ITEM
-from fleet.starters import CAP, installed_agent
+from fleet.starters import installed_agent
 from fleet.starters.detect import detect
 from fleet.starters.github import ISSUE_INPUTS
 from fleet.starters.plans import Project
 
 WORKER = "work"
 _REVISIONS = 2
+_BUDGET = 5  # dollars for each provider
 _READERS_SHARE = 0.2  # of the budget, for the judge and again for the reviewer
 _LEAST_BUDGET = 0.01
 _NAME_WIDTH = 32  # before the hash
@@ -78,7 +79,7 @@ def plan_for(task: OneTask, name: str, root: Path, top: Path) -> dict[str, Any]:
     project = Project(root, top, detect(top))
     agents = task.agents or [{"provider": installed_agent()}]
     first, competes = agents[0], len(agents) > 1
-    budget = task.budget or CAP * len(agents)
+    budget = task.budget or _BUDGET * len(agents)
     reader = {**first, "max_budget_usd": _rounded_down(budget * _READERS_SHARE)}
     authors_budget = budget * (1 - _READERS_SHARE * (competes + task.review))
     check = project.commands.test if task.check is None else task.check
