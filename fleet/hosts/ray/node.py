@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.files import remove, write_atomic
+from fleet.base.runtime import RUNTIME
 from fleet.base.text import one_line
 from fleet.hosts.ray import archive, node_cache
 from fleet.hosts.ray.archive import Archive
 from fleet.hosts.ray.payload import Payload, conversation_in
-from fleet.hosts.runtime import RUNTIME, write_ticket
+from fleet.hosts.runtime import write_ticket
 from fleet.repo import bundles
 from fleet.repo.remote import NodeCheckout, RemoteSnapshot, node_repository
 from fleet.repo.repository import Repository

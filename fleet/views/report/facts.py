@@ -168,8 +168,8 @@ def gather(layout: Layout) -> Report:
         report.omissions.append(f"{logs}, so flagged commands and refused connections may be missing.")
     if self_reported:
         report.omissions.append(
-            f"The cost of {some(sorted(self_reported), 3)} is a CLI's own figure, which leaves out any call to the model "
-            "from its shell."
+            f"The cost of {some(sorted(self_reported), 3)} is a CLI's own figure, which leaves out any call to the "
+            "model from its shell."
         )
     report.refused = list(dict.fromkeys(report.refused))
     report.flagged = list({(flag.who, flag.command): flag for flag in report.flagged}.values())
