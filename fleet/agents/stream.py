@@ -1,14 +1,13 @@
-"""What the readers of the CLIs' JSON events share: lenient parsing, metering, and the meaning of an API error."""
+"""What the readers of the CLIs' JSON events share: lenient parsing, metering, and following a file."""
 
 import contextlib
 import itertools
 import json
-import re
-import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from fleet.agents.api_errors import diagnose, is_final
 from fleet.agents.mcp_status import ServerStatus
 from fleet.agents.prices import Price, Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
@@ -18,23 +17,6 @@ from fleet.base.text import one_line, plain
 LARGEST = 1e15  # of any count, time or amount
 SUBJECTS = ("command", "pattern", "url", "query", "file_path", "filePath", "path", "dir_path", "prompt")
 SUBJECT_LIMIT = 8000  # characters; of a longer one, both ends are kept
-_STATUS = re.compile(r"(?:^|\bstatus:? |\berror:? \(?|\"code\": ?)([45]\d\d)\b", re.IGNORECASE)
-# Waiting does not refill an account, although some providers report an empty one as 429.
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|quota exceeded\. check|billing_error", re.IGNORECASE)
-_LOGIN = re.compile(
-    r"authentication_(error|failed)|not logged in|no api key|api key not valid|(invalid|incorrect).api.key"
-    r"|token (is |has )?(expired|invalid)|token could not be refreshed|missing environment variable",
-    re.IGNORECASE,
-)
-_LIMIT = re.compile(
-    r"rate.limit|usage.limit|too many requests|overloaded|at capacity|high demand|throttl|resource.exhausted",
-    re.IGNORECASE,
-)
-_WAIT = re.compile(
-    r"(?:try again in|retry in|reset after) ~?((?:\d{1,6}(?:\.\d{1,9})? ?(?:ms|[hms])[a-z]* ?){1,3})", re.IGNORECASE
-)
-_RESETS = re.compile(r'"resets_at": ?(\d{10})\b')
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 LINE_LIMIT = 1_000_000  # bytes; of a longer line, only the start is looked at
 MOST_FILES = 1000  # that are followed at once
 READ_LIMIT = 256_000_000  # bytes at one look
@@ -156,15 +138,16 @@ class StreamReader(Reader):
 
     def fail(self, failure: Conclusion) -> list[Event]:
         """Record an error. It is the outcome unless the CLI recovers."""
-        if self.hopeless and failure.cause == "failed":
+        final = is_final(failure.reason)
+        if self.hopeless and failure.cause == "failed" and not final:
             return []  # it only tells of being stopped
-        cause = "expired" if failure.cause == "login" and self._subscription else failure.cause
+        cause = "expired" if failure.cause == "login" and self._subscription and not final else failure.cause
         self._outcome = Conclusion(cause, one_line(plain(failure.reason), 400), failure.retry_at)
         return [Event("error", self._outcome.reason)]
 
     def fail_early(self, failure: Conclusion) -> list[Event]:
         """Record an error that the CLI would retry. Retries are hopeless against a limit or a refused login."""
-        self.hopeless |= failure.cause != "failed"
+        self.hopeless |= failure.cause != "failed" or is_final(failure.reason)
         return self.fail(failure)
 
     def recover(self) -> None:
@@ -193,33 +176,9 @@ class SelfPricedReader(StreamReader):
         self.charge(usage, cost or self.prices.cost(model or self._model, usage))
 
 
-def diagnose(message: str, status: int = 0) -> Conclusion:
-    """Classify a model provider's error. Pass only a CLI's error fields, never an agent's words.
-
-    The HTTP status decides where there is one, since an error can quote the request that caused it.
-    """
-    message = plain(message[:4000])
-    if not status and (found := _STATUS.search(message)):
-        status = int(found[1])
-    if status in (401, 402) or _NO_CREDIT.search(message):
-        return Conclusion("login", message)
-    if status in (429, 503, 529) or ((not status or status >= 500) and _LIMIT.search(message)):
-        return Conclusion("rate_limit", message, _retry_at(message))
-    return Conclusion("login" if _LOGIN.search(message) else "failed", message or "an error with no message")
-
-
 def http_error(status: int, message: str) -> Conclusion:
-    """Classify an error whose HTTP status, if it had one, the CLI gives apart from the message."""
+    """Classify an error whose HTTP status, if it had one, comes apart from its message or body."""
     return diagnose(f"{status} {message}" if status else message, status)
-
-
-def _retry_at(message: str) -> float | None:
-    if found := _RESETS.search(message):
-        return float(found[1])
-    if found := _WAIT.search(message):
-        parts = re.findall(r"([\d.]+) ?(ms|[hms])", found[1].lower())
-        return time.time() + sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
-    return None
 
 
 class FileTail:

@@ -5,20 +5,22 @@ import time
 from pathlib import Path
 
 from fleet.agents.agent_cli import fallback
+from fleet.agents.api_errors import ACCOUNT_STOPPED, diagnose
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, FileTails, StreamReader, diagnose, tool_call, tool_result
+from fleet.agents.stream import Data, FileTails, StreamReader, tool_call, tool_result
 
 
 class ClaudeReader(StreamReader):
     """Prices each response as it streams, and corrects the total by claude's own at the end."""
 
     def __init__(self, request: Request, subscription: bool = False, projects: Path | None = None) -> None:
-        """`projects` holds the subagents' transcripts, if there can be any. The stream lacks their output tokens."""
+        """`projects` holds the transcripts. The stream lacks subagents' output tokens, and a retried error's text."""
         super().__init__(request, subscription)
-        self._transcripts = projects and FileTails(projects, "*/*/subagents/*.jsonl")
+        self._own_transcript = projects and FileTails(projects, "*/*.jsonl")
+        self._transcripts = FileTails(projects, "*/*/subagents/*.jsonl") if projects and request.subagents else None
         self._delegated: dict[str, Usage] = {}  # each of their responses, as charged so far
-        self.poll_seconds = 0.2 if projects else None
+        self.poll_seconds = 0.2 if self._transcripts else None
         self.prices = Prices(unlisted=request.price, relatives=earlier_releases)
         self._usage = Usage()  # of the latest response, as charged so far
         self._response = ""  # that response's id
@@ -26,6 +28,9 @@ class ClaudeReader(StreamReader):
         self._turn_in = ""  # the id of the latest response that counted as a turn
         self._streamed = False
         self._resets_at: float | None = None
+        self._plan_resets = False  # that is the end of a subscription's window, which needs no extra usage
+        self._retried = 0  # the status of the latest error that it was to retry
+        self._last_limit = ""  # the text of the latest 429 in its transcript
 
     def read(self, event: Data) -> list[Event]:
         match event["type"].text, event["subtype"].text:
@@ -40,6 +45,7 @@ class ClaudeReader(StreamReader):
             case "rate_limit_event", _:
                 limit = event["rate_limit_info"]
                 self._resets_at = limit["resetsAt"].number if limit["status"].text == "rejected" else None
+                self._plan_resets = limit["rateLimitType"].text.startswith(("five_hour", "seven_day"))
             case "stream_event", _ if not event["parent_tool_use_id"]:
                 self._stream(event["event"])
             case "assistant", _ if event["parent_tool_use_id"]:
@@ -115,6 +121,7 @@ class ClaudeReader(StreamReader):
     def _retry(self, event: Data) -> list[Event]:
         """Record an API error that claude will retry, and decide whether its retries are hopeless."""
         status, tries = event["error_status"].count, event["attempt"].count
+        self._retried = status
         failure = diagnose(f"{status or 'no answer'} from the model provider: {event['error'].text}", status)
         if failure.cause == "rate_limit":
             wait = event["retry_delay_ms"].number / 1000
@@ -134,22 +141,41 @@ class ClaudeReader(StreamReader):
         subtype, said = event["subtype"].text, event["result"].text
         answered = event["stop_reason"].text == "end_turn" and self._said_in == self._response != ""
         if subtype == "error_max_budget_usd" and not answered:
-            return self.fail(Conclusion("budget", "reached its cap"))
+            return self.fail(Conclusion("budget", self._request.at_cap))
         if subtype == "error_max_turns":
-            return self.fail(Conclusion("turns", "reached its turn limit"))
+            return self.fail(Conclusion("turns", self._request.at_max_turns))
         if event["is_error"] and subtype != "error_max_budget_usd":
             if event["terminal_reason"].text.startswith("aborted"):
                 return self.fail(Conclusion("failed", "interrupted"))
             errors = "; ".join(error.text for error in event["errors"].items)
-            failure = diagnose(said or errors, event["api_error_status"].count)
-            if failure.cause == "rate_limit" and self._resets_at:
-                failure = failure._replace(retry_at=self._resets_at)
-            return self.fail(failure)
+            return self._refused(diagnose(said or errors, event["api_error_status"].count))
         if not self._response:
             return self.fail(Conclusion("failed", f"claude never asked the model. {said}"))
         self.message = said or self.message
         self.succeed()
         return []
+
+    def _refused(self, failure: Conclusion) -> list[Event]:
+        """Record an API error whose text is known, with the reset time that claude gave apart from it."""
+        if self._resets_at and self._plan_resets and failure.reason.startswith(ACCOUNT_STOPPED):
+            failure = Conclusion("rate_limit", failure.reason.partition(": ")[2])
+        if failure.cause == "rate_limit" and self._resets_at:
+            failure = failure._replace(retry_at=self._resets_at)
+        return self.fail(failure)
+
+    def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
+        if self._own_transcript and self.hopeless and self._retried == 429:
+            lines = (line for _, line in self._own_transcript.lines() if b'"api_error"' in line)
+            for error in (Data.parse(line)["error"] for line in lines):
+                if error["status"].count == 429:
+                    self._last_limit = error["message"].text
+            if self._last_limit and self._outcome:
+                failure = diagnose(self._last_limit, 429)
+                waits = failure.cause == "rate_limit"
+                self._refused(
+                    failure._replace(retry_at=self._outcome.retry_at or failure.retry_at) if waits else failure
+                )
+        return super().conclude(exit_code, stderr)
 
     def _settle(self, result: Data) -> None:
         """Correct the cost by claude's own, which includes requests that the stream omits, such as compactions."""

@@ -4,9 +4,10 @@ import re
 import time
 from pathlib import Path
 
+from fleet.agents.api_errors import diagnose
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, FileTails, StreamReader, diagnose, tool_call, tool_result
+from fleet.agents.stream import Data, FileTails, StreamReader, tool_call, tool_result
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 THREAD = re.compile("[0-9a-f-]{36}")  # given anything else to resume, codex starts afresh
@@ -121,7 +122,7 @@ def _usage(usage: Data) -> Usage:
 def _diagnose(message: str) -> Conclusion:
     """Classify an error. Codex gives a usage limit's end in local time, to the minute, with a date unless today."""
     retrying = RETRYING.fullmatch(message)
-    failure = diagnose(retrying[1] if retrying else message)
+    failure = diagnose(retrying[1] if retrying else message, 400 if message.startswith("{") else 0)  # a 400's bare body
     found = TRY_AGAIN.search(failure.reason)
     if failure.cause != "rate_limit" or not found:
         return failure

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from fleet.agents.api_errors import diagnose, is_final
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import LINE_LIMIT, Data, FileTail, StreamReader, diagnose, http_error, tool_call, tool_result
+from fleet.agents.stream import LINE_LIMIT, Data, FileTail, StreamReader, http_error, tool_call, tool_result
 from fleet.base.text import last_line
 
 MESSAGE_LIMIT = 8_000_000  # characters
@@ -28,6 +29,7 @@ class GeminiReader(StreamReader):
         self._delegated = 0  # the responses of subagents
         self._total = Usage()  # by its own account, at the end
         self._trouble = ""
+        self._status = 0  # of the latest request, if it failed
 
     def read(self, event: Data) -> list[Event]:
         kind = event["type"].text
@@ -62,7 +64,7 @@ class GeminiReader(StreamReader):
         if event["status"].text != "success":
             if self.hopeless:  # the file has told of this error already, and with its status
                 return []
-            return self.fail(diagnose(_message(event["error"]["message"].text) or self._trouble))
+            return self.fail(diagnose(event["error"]["message"].text or self._trouble, self._status))
         if self._trouble or not self._total.sent + self._asked + len(self.message):
             return self.fail(Conclusion("failed", self._trouble or "gemini never asked the model"))
         self.succeed()
@@ -77,13 +79,17 @@ class GeminiReader(StreamReader):
                     usage = _usage(record)
                     self.charge(usage, self.prices.cost(record["model"].text, usage))
                     self._paid += main
+                    self._status = 0
                     self._delegated += record["role"].text == "subagent"
                 case "gemini_cli.api_error" if (
                     main or record["role"].text == "subagent"
                 ) and self._outcome != Conclusion("ok"):
-                    failure = http_error(record["status_code"].count, _message(record["error"].text))
-                    if failure.cause != "failed":
+                    self._status = record["status_code"].count
+                    failure = http_error(self._status, record["error"].text)
+                    if failure.cause != "failed" or is_final(failure.reason):
                         events += self.fail_early(failure)
+                    elif self.finished and 400 <= self._status < 500:  # its result came first, and had no status
+                        self.fail(failure)
         self.turns = min(self._asked, self._paid) + self._delegated
         if self._asked or self._paid or self._request.resume:
             self.session = self._id
@@ -114,12 +120,3 @@ def _usage(record: Data) -> Usage:
     kinds = ("input", "cached_content", "tool", "output", "thoughts")
     sent, cached, tool, output, thoughts = (record[f"{kind}_token_count"].count for kind in kinds)
     return Usage(max(sent - cached, 0) + tool, output + thoughts, cached)
-
-
-def _message(error: str) -> str:
-    """Return the API's own words, which come wrapped in one or two layers of JSON."""
-    if error.startswith("[API Error: {"):
-        error = error.removeprefix("[API Error: ").removesuffix("]")
-    for _ in range(2):
-        error = Data.parse(error)["error"]["message"].text or error
-    return error

@@ -80,7 +80,9 @@ class OpencodeReader(SelfPricedReader):
             case "error":
                 self._answered = True
                 name, details = event["error"]["name"].text, event["error"]["data"]
-                failure = http_error(details["statusCode"].count, details["message"].text or name)
+                body = details["responseBody"].text  # which has the error's code too
+                said = body if Data.parse(body)["error"]["message"].text else details["message"].text
+                failure = http_error(details["statusCode"].count, said or name)
                 return self.fail(failure._replace(cause="login") if name == "ProviderAuthError" else failure)
             case "idle":
                 self._idle = True
