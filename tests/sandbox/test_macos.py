@@ -75,6 +75,14 @@ def test_the_profile_for_a_worker_that_edits_in_place(mac):
     assert "trustd" not in str(profile.filters("mach-lookup"))
 
 
+def test_it_may_ask_for_preferences_as_codex_does_but_not_change_them(mac):
+    mac.output("true")
+    profile = mac.profiles[0]
+    for service in ("daemon", "agent"):
+        assert ["global-name", f"com.apple.cfprefsd.{service}"] in profile.filters("mach-lookup")
+    assert "user-preference-write" not in str(vars(profile)) and "user-preference-read" in str(vars(profile))
+
+
 def test_it_may_connect_only_to_its_own_exit_and_its_ports(mac, serve):
     granted, other = serve(), serve()
     script = f"echo $HTTPS_PROXY; curl -fs --noproxy '' {granted.url} >&2 && ! curl -fs --noproxy '' {other.url}"

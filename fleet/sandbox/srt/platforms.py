@@ -28,6 +28,7 @@ _FOLDERS = (
 )
 _STREAMS = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 _CERTIFICATES = "/etc/ssl/cert.pem"
+_PREFERENCES = ("com.apple.cfprefsd.daemon", "com.apple.cfprefsd.agent")  # codex stops if it cannot ask these
 _MOVE = "file-write-create file-write-unlink"  # srt names these two, and a wildcard does not overrule a name
 
 
@@ -159,6 +160,7 @@ class MacOS(Platform):
     def command_line(self, job: SrtJob) -> list[str]:
         settings = _closed_settings()
         settings["network"]["allowLocalPorts"] = list(job.ports)
+        settings["network"]["allowMachLookup"] = list(_PREFERENCES)
         settings["enableWeakerNetworkIsolation"] = job.rights.network.public  # the service that verifies certificates
         argv = job.install.wrap(settings, job.script)
         _, flag, profile, *command = argv[argv.index(_SEATBELT) :]
