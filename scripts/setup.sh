@@ -125,6 +125,20 @@ need_python() {
     echo "$wanted" >"$stamp"
 }
 
+# mini-swe-agent, in a virtual environment of its own. A job cannot write there, so a first import leaves the bytecode.
+need_mini() {
+    venv=$top/.tools/mini
+    if cmp -s "$top/scripts/mini-requirements.txt" "$venv/installed" && "$venv/bin/python" -c '' 2>/dev/null; then return; fi
+    need_uv
+    say "Installing mini-swe-agent into .tools/mini"
+    rm -rf "$venv"
+    "$uv" venv --quiet --no-project --relocatable --python "$top/.venv/bin/python" "$venv"
+    "$uv" pip sync --quiet --python "$venv" "$top/scripts/mini-requirements.txt"
+    "$top/scripts/offline" env LITELLM_LOCAL_MODEL_COST_MAP=True \
+        "$venv/bin/python" -c 'import minisweagent.run.mini, minisweagent.models.litellm_model' >/dev/null
+    cp "$top/scripts/mini-requirements.txt" "$venv/installed"
+}
+
 # Programs from conda-forge, each in a folder of .tools
 
 # `install_tool NAME PACKAGE VERSION` installs into .tools/NAME. Without micromamba, Homebrew's NAME will do.
@@ -170,10 +184,13 @@ need_node() {
 # The lines of scripts/npm-packages.txt that hold $1.
 pinned() { grep -v '^#' "$top/scripts/npm-packages.txt" | grep -F -- "$1"; }
 
-# Takes NAME@VERSION words. Install scripts may start the program that they install, so they run offline.
+# Takes a folder of .tools, then NAME@VERSION words. Install scripts may start the program that they install, so they
+# run offline.
 need_npm_packages() {
     need_node
-    prefix=$top/.tools/npm
+    folder=.tools/$1
+    prefix=$top/$folder
+    shift
     missing=
     for pin; do
         if [ -e "$prefix/unfinished" ] ||
@@ -182,7 +199,7 @@ need_npm_packages() {
         fi
     done
     [ -n "$missing" ] || return 0
-    say "Installing into .tools/npm:$missing"
+    say "Installing into $folder:$missing"
     mkdir -p "$prefix"
     : >"$prefix/unfinished"
     remove_moved_venv # scripts/offline refuses one
@@ -201,7 +218,7 @@ need_runtime() {
         have brew || PATH=$PATH:/opt/homebrew/bin:/usr/local/bin
         have brew || die "Install Homebrew, which also brings git and Python, then run this again."
         need_packages tmux git
-        need_npm_packages "$(pinned sandbox-runtime)"
+        need_npm_packages npm "$(pinned sandbox-runtime)"
     else
         need_packages tmux git bubblewrap
     fi

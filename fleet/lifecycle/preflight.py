@@ -29,7 +29,9 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
             raise FleetError(f"{tool} is not installed. Install it with your package manager, then run this again.")
     _check_hook(plan)
     workers, base = list(workers), check_repository(plan, on_cluster=bool(cluster))
-    alike = {repr((worker.provider, worker.model, worker.access)): worker for worker in reversed(workers)}
+    alike = {
+        repr((worker.provider, worker.model, worker.model_api, worker.access)): worker for worker in reversed(workers)
+    }
     unlike = list(reversed(alike.values()))
     warnings = _check_cluster(plan, unlike, sandbox, cluster) if cluster else _check_this_machine(plan, unlike, sandbox)
     return warnings + price_warnings(workers) + (_filter_warnings(plan, workers, *base) if base else [])
@@ -60,7 +62,7 @@ def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list
         raise FleetError(refusal)
     if sandbox != "none":
         probe(os.environ, sandbox)
-    warnings = [warning for worker in workers for warning in worker.needs.check(os.environ)]
+    warnings = [each for worker in workers for each in worker.needs.check(os.environ, sandboxed=sandbox != "none")]
     unset = (name for name in plan.setup_access.pass_env if name not in os.environ)
     warnings += (f"pass_env names {name}, which is not set here." for name in unset)
     if any(access.resources for access in accesses):

@@ -1,17 +1,20 @@
 """Whether this machine can run a worker: its CLI, its login, and the variables that it is passed."""
 
+import os
 import shutil
 import time
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import NamedTuple
 
 from fleet.agents import provider
 from fleet.agents.provider import Login, Request
+from fleet.agents.versions import installed_version, too_old
 from fleet.base.errors import FleetError
 from fleet.base.text import duration
 from fleet.runner.sensitive_env import provider_environ
 
-_SOON = 4 * 3600  # seconds
+SOON = 12 * 3600  # seconds: a night. A saved Claude login lasts about 8 hours
 
 
 class Needs(NamedTuple):
@@ -21,23 +24,36 @@ class Needs(NamedTuple):
     request: Request
     env: Mapping[str, str]
     pass_env: tuple[str, ...]
+    granted: tuple[str, ...] = ()  # the paths in its `read` and `write`
 
     def login(self, launcher: Mapping[str, str]) -> Login:
         return provider(self.request.provider).login(self.request, provider_environ(launcher, self.env))
 
-    def check(self, launcher: Mapping[str, str]) -> list[str]:
+    def check(self, launcher: Mapping[str, str], *, sandboxed: bool = True) -> list[str]:
         """Raise FleetError for anything that would fail the worker, and return warnings about the rest."""
         name, cli = self.request.provider, provider(self.request.provider)
-        if cli.program and not shutil.which(cli.program, path=self.env.get("PATH") or launcher.get("PATH")):
+        path = self.env.get("PATH") or launcher.get("PATH", os.defpath)
+        if cli.program and not shutil.which(cli.program, path=path):
             raise FleetError(
                 f"The worker {self.worker} needs `{cli.program}`, which is not on PATH. Install it: {cli.install}"
             )
         login = self.login(launcher)
-        if login.source is None:
-            raise FleetError(f"The worker {self.worker} needs a login for {name}, and there is none. {login.fix}")
+        if login.source is None and not self._finds_its_own(login, sandboxed):
+            whose = f"the {self.request.model_api} API" if self.request.model_api else name
+            raise FleetError(f"The worker {self.worker} needs a login for {whose}, and there is none. {login.fix}")
         warnings = [
             f"pass_env names {unset}, which is not set here." for unset in self.pass_env if unset not in launcher
         ]
-        if login.expires_at and 0 < (left := login.expires_at - time.time()) < _SOON:
-            warnings.append(f"The {name} login expires in {duration(left)}, and the fleet pauses then. {login.fix}")
-        return warnings
+        if cli.program and (old := too_old(cli.program, installed_version(cli.program, {"PATH": path}))):
+            warnings.append(f"{old}. Update it: {cli.install}")
+        if login.expires_at and 0 < (left := login.expires_at - time.time()) < SOON:
+            then = "and the fleet pauses then unless it has been renewed"
+            warnings.append(f"The {name} login expires in {duration(left)}, {then}. {login.fix}")
+        return [*warnings, *login.warnings]
+
+    def _finds_its_own(self, login: Login, sandboxed: bool) -> bool:
+        """Whether the CLI can reach a cloud login that fleet cannot lend it."""
+        if login.ungranted is None:
+            return False
+        is_granted = (any(map(PurePath(path).is_relative_to, self.granted)) for path in login.ungranted)
+        return not sandboxed or bool(login.ungranted and all(is_granted))
