@@ -1,5 +1,6 @@
 """Runs an attempt as the runner does, in fleet's sandbox, but in the test's process and with no limits."""
 
+import functools
 import os
 import queue
 import threading
@@ -8,10 +9,11 @@ from typing import NamedTuple
 from fleet.agents import provider
 from fleet.agents.provider import Conclusion, Event, Invocation, Reader, Request
 from fleet.agents.types import TYPES
+from fleet.runner.gateway import Gateway
 from fleet.runner.job import Job, JobFolder
 from fleet.runner.prepare import prepare
 from fleet.sandbox import backend
-from fleet.sandbox.rights import Mount, Network, Program, Rights
+from fleet.sandbox.rights import Connection, Mount, Network, Program, Rights
 from tests.support.agents import require_offline
 
 
@@ -20,6 +22,7 @@ class Attempt(NamedTuple):
     reader: Reader
     events: list[Event]
     conclusion: Conclusion
+    connections: list[Connection]
 
 
 class Bench:
@@ -50,10 +53,20 @@ class Bench:
         return "\n".join(path.read_text(errors="replace") for path in files)
 
     def run(self, name, type="code-run", prompt="Do the task.", kill_when=None, env=None, hosts=(), ports=(), **keys):
-        """With `sandboxed=False` it runs as under --no-sandbox. It reaches its model, `hosts` and `ports`."""
+        """With `sandboxed=False` it runs as under --no-sandbox. It reaches its model, `hosts` and `ports`.
+
+        A key stays with the gateway, which must refuse nothing, and count what the CLI does.
+        """
         require_offline()
-        job = self._job(name, type, **keys)._replace(env=env or {})
-        launch, reader, _ = prepare(job, self._folder, self.environ)
+        job = self._job(name, type, **{"gateway": keys.get("sandboxed", True), **keys})._replace(env=env or {})
+        launch, reader, _ = prepared = prepare(job, self._folder, self.environ)
+        sandbox, logged, connections = backend(job.sandbox), [], []
+        start = functools.partial(sandbox.start, launcher=self.environ)
+        if gateway := launch.route and Gateway(
+            *(launch.route, job.request, reader, sandbox, self.environ, prepared.secrets()),
+            *(lambda *entry: logged.append(entry), lambda: None),
+        ):
+            start = gateway.around(start, lambda: False)
         rights = job.rights._replace(
             mounts=(*(Mount(path, path) for path in launch.read), *job.rights.mounts),
             network=Network(hosts=hosts, ports=ports, endpoints=launch.endpoints),
@@ -65,8 +78,8 @@ class Bench:
         threading.Thread(target=_pump, args=(stdout, lines), daemon=True).start()
         with open(self.temp / "stderr", "w+") as stderr:
             with open(self._folder.prompt) as stdin, open(outlet, "w"):
-                program = Program(launch.argv, env, stdin.fileno(), outlet, stderr.fileno())
-                process = backend(job.sandbox).start(program, rights, self.environ)
+                program = Program(launch.argv, env, stdin.fileno(), outlet, stderr.fileno(), connections.append)
+                process = start(program, rights)
             try:
                 while (line := _next(lines)) is not None:
                     events += reader.feed(line.decode().removesuffix("\n")) + reader.poll()
@@ -78,12 +91,16 @@ class Bench:
                 raise
             finally:
                 exit_code = process.wait()
+                if gateway:
+                    gateway.close()
             events += reader.poll()
             stderr.seek(0)
             conclusion = reader.conclude(None if stopped else exit_code, stderr.read())
         for path in launch.login_files:
             path.unlink()
-        return Attempt(launch, reader, events, conclusion)
+        assert not logged
+        assert not (gateway and gateway.bill.notices())
+        return Attempt(launch, reader, events, conclusion, connections)
 
     def _job(self, name, type, sandboxed=True, **keys):
         kind = TYPES[type]
