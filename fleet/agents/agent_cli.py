@@ -46,8 +46,11 @@ class AgentCli(Provider):
         return None
 
     def login(self, request: Request, environ: Mapping[str, str]) -> Login:
+        from fleet.base.digest import digest
+
         found = self.find_credentials(request, environ)
-        return Login(found.source, found.fix, found.expires_at, tuple(found.warnings), found.ungranted)
+        details = tuple(found.warnings), found.ungranted, found.lent_because, digest(found.secrets)
+        return Login(found.source, found.fix, found.expires_at, *details)
 
 
 class SelfPricedCli(AgentCli):
@@ -56,7 +59,10 @@ class SelfPricedCli(AgentCli):
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
         cli, found = self.program, self.find_credentials(request, environ)
         otherwise = f"so unless {cli} knows one, fleet cannot stop it at a cap"
-        fix = f"Give the model a `cost` in {cli}'s settings (zeros if it is free), or set max_turns or timeout_seconds."
+        fix = (
+            f"Give its `price` in the plan, or a `cost` in {cli}'s settings (zeros if it is free), "
+            "or set max_turns or timeout_seconds."
+        )
         return [Model((found.model,), otherwise, fix)] if found.model and found.model not in found.priced else []
 
 

@@ -1,15 +1,16 @@
 """How a worker reaches its model: the base of each CLI's login search, with clouds and the gateway's route."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from fleet.agents.aws import AwsProfile
 from fleet.agents.certificates import CERTIFICATES, own_files, trusted
 from fleet.agents.home import AgentFolder, read_settings, user_folder
 from fleet.agents.prices import Price
 from fleet.agents.provider import PLACEHOLDER, Invocation, Request, Route, Site
 from fleet.agents.stream import Data, StreamReader
-from fleet.base.errors import FleetError
 
 # Why a login is lent to the job, although the gateway is on.
 SUBSCRIPTION = "the login is a subscription's"
@@ -81,6 +82,7 @@ class Credentials:
         self.login_headers: dict[str, str] = {}  # by their names in lower case
         self._other_headers: dict[str, str] = {}
         self._lent_because = ""
+        self._note = ""  # for the job's log
         self._route: Route | None = None
         self._service_account: Mapping[str, object] = {}
 
@@ -153,57 +155,70 @@ class Credentials:
             else:
                 self.env[name] = self.environ[name]
 
-    def use_bedrock(self) -> None:
-        """Log in to Amazon Bedrock. Pass on one profile's keys, and not the file that holds every profile's."""
+    def use_aws(self, source: str = "Amazon Bedrock credentials") -> str:
+        """Log in to AWS, and return the region. Pass on one profile's keys, and not the file that holds them all."""
+        self.lend(CLOUD)
         self.take(("AWS_BEARER_TOKEN_BEDROCK",) if self.environ.get("AWS_BEARER_TOKEN_BEDROCK") else _AWS_KEYS)
-        name = self.environ.get("AWS_PROFILE") or "default"
-        profile = self._aws_section("AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}")
-        profile |= self._aws_section("AWS_SHARED_CREDENTIALS_FILE", "credentials", name)
+        profile = AwsProfile(self.environ)
+        self.env["AWS_REGION"] = profile.region
         if not any(variable.startswith("AWS_") for variable in self.hidden):
             for variable in _AWS_KEYS:
-                self.set_secret(variable, profile.get(variable.lower()))
-            if "aws_access_key_id" not in profile:  # single sign-on or a role, which work if granted
-                self.take(("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"))
-        region = self.environ.get("AWS_REGION") or self.environ.get("AWS_DEFAULT_REGION") or profile.get("region")
-        self.env["AWS_REGION"] = region = region or "us-east-1"
+                self.set_secret(variable, profile.settings.get(variable.lower()))
+        if any(variable.startswith("AWS_") for variable in self.hidden):
+            self.found(source)
+        else:
+            self.take(("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"))
+            self.take(("AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"))
+            self.needs_grants("set AWS_BEARER_TOKEN_BEDROCK, or AWS's access keys", *profile.grants())
+        return profile.region
+
+    def use_bedrock(self) -> None:
+        region = self.use_aws()
         self.endpoints += [f"https://{host}.{region}.amazonaws.com" for host in ("bedrock-runtime", "bedrock")]
-        self.lend(CLOUD)
-        self.found("Amazon Bedrock credentials")
 
-    def _aws_section(self, variable: str, file: str, section: str) -> dict[str, str]:
-        import configparser
+    def needs_grants(self, fix: str, paths: list[str], hosts: list[str]) -> None:
+        """Record that fleet has no cloud login to lend. With these grants, the CLI may find the user's by itself."""
+        if self.source:
+            return
+        self.ungranted, self.fix = tuple(paths), fix
+        if paths:
+            grants = json.dumps({"read": paths, **({"allow_hosts": hosts} if hosts else {})}, ensure_ascii=False)[1:-1]
+            self.fix = f"fleet does not lend this cloud login by itself: give the worker {grants}; or {fix}"
 
-        path = user_folder(self.environ, variable, f".aws/{file}")
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read(path, encoding="utf-8")
-        except (configparser.Error, ValueError):  # its message would quote the line, which may hold a key
-            raise FleetError(f"Cannot read {path}. Repair that file, or move it away.") from None
-        return dict(parser[section]) if parser.has_section(section) else {}
-
-    def use_vertex(self, regions: Iterable[str]) -> None:
-        """Log in to Vertex AI with a copy of a service account's key.
+    def use_google_cloud(self) -> None:
+        """Log in to Google Cloud with a copy of a service account's key.
 
         A person's own login holds a refresh token, so it is not copied, and needs a grant.
         """
+        self.lend(CLOUD)
         self.take(("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GOOGLE_APPLICATION_CREDENTIALS"))
+        self.endpoints += ["https://oauth2.googleapis.com", "https://www.googleapis.com"]
         default = ".config/gcloud/application_default_credentials.json"
-        account = read_settings(user_folder(self.environ, "GOOGLE_APPLICATION_CREDENTIALS", default))
+        account = read_settings(path := user_folder(self.environ, "GOOGLE_APPLICATION_CREDENTIALS", default))
         if account["type"].text == "service_account":
             self._service_account = account.table
             self.secrets += [line for line in account["private_key"].text.split("\n") if len(line) > 40]
+            self.found("Google Cloud credentials")
+        paths = filter(None, (str(path) if account else "", account["credential_source"]["file"].text))
+        urls = (account[field].text for field in ("token_url", "service_account_impersonation_url"))
+        hosts = [found[1] for url in urls if (found := re.match("https://([^/]+)", url))]
+        self.needs_grants("set GOOGLE_APPLICATION_CREDENTIALS to a service account's key", list(paths), hosts)
+
+    def use_vertex(self, regions: Iterable[str]) -> None:
         for region in regions:
             host = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}.get(region)
             self.endpoints.append(f"https://{host or region + '-aiplatform'}.googleapis.com")
-        self.endpoints += ["https://oauth2.googleapis.com", "https://www.googleapis.com"]
-        self.lend(CLOUD)
-        self.found("Google Cloud credentials")
+        self.use_google_cloud()
 
     def withhold(self, request: Request, site: Site, folder: AgentFolder) -> None:
         """Keep the login from the job if the gateway is on and can add it. Write the files that make it trusted."""
-        urls = self._urls
-        self._lent_because = (self._lent_because or self._obstacle(site)) if request.gateway and self.source else ""
-        if self._lent_because or not (request.gateway and self.source):
+        if not request.gateway or not (self.source or self._lent_because):
+            return
+        urls, why = self._urls, self.lent_because
+        if not (why or (site.sandboxed and urls and all(map(site.intercepts, urls)))):
+            why = "the sandbox cannot intercept the endpoint" if site.sandboxed else "there is no sandbox"
+        if why:
+            self._note = f"not using the gateway, since {why}: the job holds its login"
             return
         own = self.certificates
         texts = trusted(own) if any(url.lower().startswith("https:") for url in urls) else {}
@@ -222,19 +237,17 @@ class Credentials:
                 self.env.setdefault(name, LoginText(value))
                 self.hidden.append(name)
 
-    def _obstacle(self, site: Site) -> str:
-        """Return why the gateway cannot add this login to the job's requests, or nothing."""
+    @property
+    def lent_because(self) -> str:
+        """Why the gateway cannot add this login in any sandbox; empty if it can."""
+        if self._lent_because:
+            return self._lent_because
         if any("sk-ant-oat" in value for value in (self.key, *self.login_headers.values())):
             return SUBSCRIPTION
         if any(map(_CLOUD_URL.match, self._urls)):
             return CLOUD
-        if any(re.search(r"//[^/]*@|\?", url) or self._mentions_secret(url) for url in self._urls):
-            return "the endpoint's URL may hold a login"
-        if not site.sandboxed:
-            return "there is no sandbox"
-        return (
-            "" if self._urls and all(map(site.intercepts, self._urls)) else "the sandbox cannot intercept the endpoint"
-        )
+        is_secret = any(re.search(r"//[^/]*@|\?", url) or self._mentions_secret(url) for url in self._urls)
+        return "the endpoint's URL may hold a login" if is_secret else ""
 
     def _mentions_secret(self, text: str) -> bool:
         return any(secret in text for secret in self._distinct_secrets)
@@ -253,8 +266,8 @@ class Credentials:
         env = {**self.for_job(self.env), **env}
         if self._service_account:
             env["GOOGLE_APPLICATION_CREDENTIALS"] = folder.write("google.json", self._service_account, login=True)
-        if self._lent_because:
-            reader.note(f"not using the gateway, since {self._lent_because}: the job holds its login")
+        if self._note:
+            reader.note(self._note)
         secrets = tuple(dict.fromkeys(filter(None, self.secrets)))
         files = tuple(folder.login_files)
         return Invocation(tuple(argv), env, secrets, self._urls, tuple(self.read), files, self._route)

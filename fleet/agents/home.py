@@ -65,6 +65,13 @@ class AgentFolder:
             self.login_files.append(self.path / name)
         return str(self.inside / name)
 
+    def copy(self, name: str, source: Path) -> None:
+        """Copy a large file of the user's, which is deleted with the login."""
+        import shutil
+
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        self.login_files.append(shutil.copyfile(source, self.path / name))
+
     def link_skills(self, name: str, skills: Iterable[GivenSkill]) -> None:
         """Make the folder in which the CLI looks for skills, with a link to each."""
         for skill in (Path(each.folder) for each in skills):

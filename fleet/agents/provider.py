@@ -137,6 +137,8 @@ class Login(NamedTuple):
     expires_at: float | None = None
     warnings: tuple[str, ...] = ()  # for the launch
     ungranted: tuple[str, ...] | None = None  # with no `source`: a cloud's login may work, given these paths to read
+    lent_because: str = ""  # why a job would hold it even in the sandbox, with the gateway on
+    digest: str = ""  # changes when the login does
 
 
 class Model(NamedTuple):

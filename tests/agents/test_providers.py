@@ -290,3 +290,95 @@ def test_nothing_that_a_worker_left_in_its_settings_survives_or_is_followed(benc
     bench.start(name, resume=Resume("s", 0))
     assert [path.name for path in (bench.user / "real").iterdir()] == ["kept"]
     assert not {"hooks.json", "projects", "sessions"} & {path.name for path in (bench.home / FOLDER).iterdir()}
+
+
+SSO = "[default]\nsso_session = s\nregion = eu-west-1\n[sso-session s]\nsso_region = us-west-2\n"
+ROLE = "[default]\nrole_arn = r\nsource_profile = b\n[profile b]\nsso_start_url = u\nsso_region = us-west-2\n"
+SSO_HOSTS = '"portal.sso.us-west-2.amazonaws.com", "oidc.us-west-2.amazonaws.com"]'
+PERSONAL = ".config/gcloud/application_default_credentials.json"
+BEDROCK, VERTEX = {"CLAUDE_CODE_USE_BEDROCK": "1"}, {"CLAUDE_CODE_USE_VERTEX": "1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "environ", "files", "paths", "hosts"),
+    [
+        ("claude", None, BEDROCK, {".aws/config": SSO}, ".aws/config .aws/sso/cache", SSO_HOSTS),
+        ("claude", None, BEDROCK, {".aws/config": ROLE}, ".aws/config .aws/sso/cache", '["sts.us-east-1.amazonaws.com'),
+        ("claude", None, BEDROCK, {}, "", "set AWS_BEARER_TOKEN_BEDROCK"),
+        ("claude", None, VERTEX, {PERSONAL: '{"type": "authorized_user"}'}, PERSONAL, ""),
+        ("claude", None, {"CLAUDE_CODE_USE_FOUNDRY": "1"}, {".azure/config": ""}, ".azure", ""),
+        ("codex", None, {}, {".codex/config.toml": 'model_provider = "amazon-bedrock"'}, "", "AWS's access keys"),
+        ("pi", "amazon-bedrock/m", {}, {".aws/config": SSO}, ".aws/config .aws/sso/cache", SSO_HOSTS),
+        (
+            "gemini",
+            None,
+            {"GOOGLE_GENAI_USE_VERTEXAI": "true"},
+            {PERSONAL: '{"type": "authorized_user"}'},
+            PERSONAL,
+            "",
+        ),
+        ("opencode", "google-vertex/m", {}, {}, "", "a service account's key"),
+    ],
+)
+def test_a_cloud_login_that_is_not_lent_is_no_login_and_names_its_grants(
+    bench, name, model, environ, files, paths, hosts
+):
+    bench.environ |= environ
+    for file, text in files.items():
+        bench.save(bench.user / file, text)
+    login, paths = bench.login(name, model=model), [str(bench.user / path) for path in paths.split()]
+    assert (login.source, login.ungranted) == (None, tuple(paths)) and hosts in login.fix
+    assert (f'"read": {json.dumps(paths)}' in login.fix) == bool(paths)
+
+
+@pytest.mark.parametrize(
+    ("cloud", "login", "host"),
+    [
+        ("MANTLE", "AWS_BEARER_TOKEN_BEDROCK", "bedrock-mantle.us-east-1.api.aws"),
+        ("ANTHROPIC_AWS", "ANTHROPIC_AWS_API_KEY", "aws-external-anthropic.us-east-1.api.aws"),
+        ("ANTHROPIC_GOOGLE_CLOUD", "CLAUDE_CODE_SKIP_ANTHROPIC_GOOGLE_CLOUD_AUTH", "claude.googleapis.com"),
+        ("BEDROCK", "CLAUDE_CODE_SKIP_BEDROCK_AUTH", "bedrock-runtime.us-east-1.amazonaws.com"),
+    ],
+)
+def test_claude_gets_the_login_and_host_of_the_cloud_that_is_selected(bench, cloud, login, host):
+    bench.environ |= KEYS | (own := {f"CLAUDE_CODE_USE_{cloud}": "1", login: "1"})
+    launch, _ = bench.start("claude")
+    assert bench.login("claude").source and f"https://{host}" in launch.endpoints
+    assert own.items() <= launch.env.items() and "ANTHROPIC_API_KEY" not in launch.env
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "text"),
+    [
+        ("claude", ".claude/settings.json", '{"env": {"BASH_MAX_TIMEOUT_MS": 7654321}}'),
+        ("claude", ".claude/settings.json", '{"env": {"BASH_DEFAULT_TIMEOUT_MS": "7654321"}}'),
+        ("codex", ".codex/config.toml", "background_terminal_max_timeout = 7654321"),
+        ("pi", ".pi/agent/settings.json", '{"httpIdleTimeoutMs": 7654321}'),
+        ("gemini", ".gemini/settings.json", '{"tools": {"shell": {"inactivityTimeout": 7654321}}}'),
+    ],
+)
+def test_the_users_time_limits_are_passed_on(bench, name, file, text):
+    bench.save(bench.user / file, text)
+    assert "7654321" in repr(bench.start(name)[0].env) + bench.private_text()
+
+
+@pytest.mark.parametrize("settings", [{"model": "opus"}, {"env": {"ANTHROPIC_MODEL": "opus"}, "model": "haiku"}])
+def test_the_launch_is_told_when_fleets_default_model_overrides_claudes(bench, settings):
+    assert not bench.login("claude").warnings
+    bench.save(bench.user / ".claude/settings.json", json.dumps(settings))
+    assert "runs on sonnet, not on 'opus'" in bench.login("claude").warnings[0]
+    assert not bench.login("claude", model="sonnet").warnings
+
+
+def test_opencode_gets_no_cached_catalogue_that_lacks_its_model(bench):
+    bench.save(bench.user / ".cache/opencode/models.json", '{"anthropic": {"models": {"cached-model": {}}}}')
+    for model, given in (("anthropic/cached-model", True), ("anthropic/built-in-model", False)):
+        bench.start("opencode", model=model)
+        assert (bench.home / FOLDER / "cache/opencode/models.json").exists() == given
+
+
+def test_a_short_lived_login_says_how_long_it_lasts_and_what_lasts_longer(bench):
+    bench.save(bench.user / ".claude/.credentials.json", '{"claudeAiOauth": {"accessToken": "a"}}')
+    bench.save(bench.user / ".pi/agent/auth.json", '{"github-copilot": {"type": "oauth", "access": "a"}}')
+    assert bench.login("claude").fix.startswith("run `claude setup-token`")
+    assert "about 30 minutes" in bench.login("pi").fix

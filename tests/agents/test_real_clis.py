@@ -234,3 +234,10 @@ def test_claude_obeys_deny_tools(agent, bench, server):
     bench.run("claude", model=agent.model, deny_tools=("edit", "Glob", "Bash(touch *)"))
     assert server.requests()[0].tools == {"Read", "Grep", "Write", "Bash"}
     assert [path.name for path in bench.work.iterdir()] == ["allowed"]
+
+
+def test_codex_with_a_key_asks_no_host_but_its_api(bench, server):
+    bench.environ |= server.pose_as("api.openai.com", folder=bench.user) | {"OPENAI_API_KEY": KEY}
+    server.script(Step("Done."))
+    attempt = bench.run("codex", "read-only")
+    assert attempt.reader.message == "Done." and {each.host for each in attempt.connections} == {"api.openai.com"}

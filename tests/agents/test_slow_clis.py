@@ -104,3 +104,14 @@ def test_opencode_on_a_local_server_with_no_key_and_no_ripgrep_patches_only_its_
     assert (attempt.conclusion.cause, attempt.reader.cost, last.body["reasoning_effort"]) == ("ok", 0, "high")
     assert last.tools == {"read", "fleet_list_files", "fleet_search_files", "apply_patch"}
     assert "a.py:1:needle = 1" in last.text and not (bench.inputs / "b").exists()
+
+
+def test_opencode_runs_a_model_that_only_the_users_cached_catalogue_has(bench, server):
+    model = {"id": "new", "name": "New", "release_date": "2030-01-01", "limit": {"context": 200_000, "output": 8000}}
+    model |= {"cost": {"input": 3, "output": 15}, "tool_call": True}
+    vendor = {"id": "groq", "name": "Groq", "env": ["GROQ_API_KEY"], "npm": "@ai-sdk/groq", "models": {"new": model}}
+    bench.save(bench.user / ".cache/opencode/models.json", json.dumps({"groq": vendor}))
+    bench.environ |= server.pose_as("api.groq.com", folder=bench.user) | {"GROQ_API_KEY": KEY}
+    server.script(Step("Done."))
+    assert bench.run("opencode", "read-only", model="groq/new").reader.message == "Done."
+    assert [(each.path, each.key) for each in server.requests()] == [("/openai/v1/chat/completions", KEY)]

@@ -32,7 +32,9 @@ class Vendor(NamedTuple):
         return sum(step.usage.input * self.rates[0] + step.usage.output * self.rates[1] for step in steps) / 1e6
 
 
-ANTHROPIC = Vendor("api.anthropic.com", "ANTHROPIC_API_KEY", "x-api-key: ", "/v1/messages", "claude-sonnet-4-5", (3, 15))
+ANTHROPIC = Vendor(
+    "api.anthropic.com", "ANTHROPIC_API_KEY", "x-api-key: ", "/v1/messages", "claude-sonnet-4-5", (3, 15)
+)
 OPENAI = Vendor("api.openai.com", "OPENAI_API_KEY", "Authorization: Bearer ", "/v1/responses", "gpt-5.5", (5, 30))
 GOOGLE = Vendor(
     *("generativelanguage.googleapis.com", "GEMINI_API_KEY", "x-goog-api-key: "),

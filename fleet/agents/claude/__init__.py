@@ -18,7 +18,7 @@ from fleet.agents.agent_cli import (
     write_nested_instructions,
 )
 from fleet.agents.claude import nested_hook
-from fleet.agents.claude.login import ClaudeCredentials
+from fleet.agents.claude.login import DEFAULT_MODEL, ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
@@ -66,7 +66,7 @@ class Claude(AgentCli):
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
         env, names = ClaudeCredentials(request, environ).env, []
-        for name in filter(None, (request.model or "sonnet", fallback(request))):
+        for name in filter(None, (request.model or DEFAULT_MODEL, fallback(request))):
             alias = ALIAS.fullmatch(name)
             names.append(env.get(f"ANTHROPIC_DEFAULT_{alias[1].upper()}_MODEL") if alias else name)
         without_price = "so claude may guess one, and then the worker can spend more than its cap"
@@ -76,7 +76,7 @@ class Claude(AgentCli):
         credentials = ClaudeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="projects" if request.resume else None)
         credentials.withhold(request, site, folder)
-        request = request._replace(model=request.model or "sonnet")
+        request = request._replace(model=request.model or DEFAULT_MODEL)
         servers = McpServers(request, site, folder, credentials)
         tools = self.tools.allowed(request) + ["Skill"] * bool(request.skills) + ["Agent"] * request.subagents
         confine_shell = "Bash" in tools and not site.sandboxed

@@ -17,6 +17,7 @@ FEATURES_OFF = (
     *("apps", "plugins", "hooks", "goals", "memories", "tool_suggest", "image_generation", "sleep_tool"),
     *("browser_use", "computer_use", "unbounded_connection_retries"),
     "shell_snapshot",  # it would save the environment, key included
+    "api_key_model_discovery",  # it would wait for a list of models from chatgpt.com, which a key's job may not reach
 )
 SKILLS = (
     "You have these skills. When the task names one, or fits its description, first read its SKILL.md and follow it. "

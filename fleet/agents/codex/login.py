@@ -14,7 +14,7 @@ FIX = 'set OPENAI_API_KEY, or run `codex login` with cli_auth_credentials_store 
 RENEW = "run `codex` once to renew it, or `codex login`"
 MODEL_KEYS = (
     *("model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "model_context_window"),
-    *("model_auto_compact_token_limit", "model_catalog_json", "chatgpt_base_url"),
+    *("model_auto_compact_token_limit", "model_catalog_json", "chatgpt_base_url", "background_terminal_max_timeout"),
 )
 LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}  # of the providers that are built in
 
@@ -91,7 +91,7 @@ class CodexCredentials(Credentials):
             self.set_secret(variable, self.environ.get(variable), variable)
         elif entry["requires_openai_auth"]:
             self._use_openai_login()
-        else:
+        elif self.ungranted is None or token:
             self.found(f"the provider {name} in {self._path}")
         if not any(self.endpoints):
             self._allow_openai()

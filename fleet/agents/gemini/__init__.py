@@ -50,7 +50,7 @@ class Gemini(AgentCli):
         credentials.withhold(request, site, folder)
         tools = self.tools.allowed(request)
         shell = "run_shell_command" in tools
-        settings = _settings(request, tools, site, folder) | _thinking(request.reasoning_effort)
+        settings = _settings(request, tools, credentials.shell, site, folder) | _thinking(request.reasoning_effort)
         # `useExternal` skips a check of the login that would load the repository's .env files.
         settings["security"] = {"auth": {"selectedType": credentials.method, "useExternal": True}}
         program, *args = serve_tools({"fetch_url"} & {*tools}, site, folder)
@@ -99,12 +99,14 @@ def _without_imports(text: str) -> str:
     return re.sub(r"(`+).*?\1|(?<!\S)@(?=[./A-Za-z])", lambda found: found[0] if found[1] else "\\@", text, flags=re.S)
 
 
-def _settings(request: Request, tools: list[str], site: Site, folder: AgentFolder) -> dict[str, object]:
+def _settings(
+    request: Request, tools: list[str], shell: Mapping[str, object], site: Site, folder: AgentFolder
+) -> dict[str, object]:
     offered = [f"mcp_fleet_{name}" if name == "fetch_url" else name for name in tools]
     offered += [f"mcp_{server.name}_*" for server in request.mcp]
     offered += ["activate_skill"] * bool(request.skills) + ["invoke_agent", "complete_task"] * request.subagents
     return {
-        "tools": {"core": offered, "shell": {"enableInteractiveShell": False}},
+        "tools": {"core": offered, "shell": {**shell, "enableInteractiveShell": False}},
         "context": {
             "includeDirectories": [
                 path for path in dict.fromkeys((*site.readable, *site.writable)) if path != site.cwd

@@ -24,6 +24,7 @@ class GeminiCredentials(Credentials):
         self.model = request.model or self.environ.get("GEMINI_MODEL") or theirs["model"]["name"].text
         self.take(("GEMINI_API_KEY_AUTH_MECHANISM", "GOOGLE_GENAI_API_VERSION"))
         self.use_header_variable("GEMINI_CLI_CUSTOM_HEADERS", "([^,:]+):([^,]*)")
+        self.shell = {key: value for key, value in theirs["tools"]["shell"].table.items() if key == "inactivityTimeout"}
         self.method = "gemini-api-key"
         selected = theirs["security"]["auth"]["selectedType"].text
         if selected == "vertex-ai" or self.environ.get("GOOGLE_GENAI_USE_VERTEXAI", "").lower() == "true":
@@ -46,8 +47,8 @@ class GeminiCredentials(Credentials):
         self.endpoints.append(self.env.get("GOOGLE_VERTEX_BASE_URL", ""))
         if "GOOGLE_API_KEY" in self.env:
             self.found("GOOGLE_API_KEY")
-        self.use_vertex([self.env.setdefault("GOOGLE_CLOUD_LOCATION", "global"), "global"])
         self.fix = "set GOOGLE_API_KEY, or GOOGLE_CLOUD_PROJECT and a service account's key"
+        self.use_vertex([self.env.setdefault("GOOGLE_CLOUD_LOCATION", "global"), "global"])
 
     def _use_subscription(self) -> None:
         path = self._folder / "oauth_creds.json"

@@ -73,6 +73,8 @@ class Opencode(SelfPricedCli):
             **dict.fromkeys(("snapshot", "lsp", "formatter"), False),
         }
         folder.write("config/opencode/opencode.json", config, login=True)  # the user's entry may hold a key
+        if catalogue := credentials.catalogue():
+            folder.copy("cache/opencode/models.json", catalogue)
         # Opencode downloads this package at every start, unless it seems to be installed.
         lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
         folder.write("config/opencode/package-lock.json", lock)

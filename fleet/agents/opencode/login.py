@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fleet.agents import vendors
@@ -13,7 +14,7 @@ from fleet.agents.provider import Request
 from fleet.agents.stream import Data
 from fleet.agents.vendors import NEVER, Vendor, makers_of, with_login
 from fleet.base.errors import FleetError
-from fleet.base.files import read_text
+from fleet.base.files import open_regular, read_text
 
 FIX = "run `opencode auth login`, or set your model provider's API key"
 REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
@@ -50,6 +51,7 @@ class OpencodeCredentials(Credentials):
         self._auth = user_folder(environ, "XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
         self._logins = read_settings(self._auth)
         theirs = self._read_config()
+        self.take(("OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS",))
         self._entries = theirs["provider"]
         self.provider, self.model = self._choose(request.model or theirs["model"].text)
         self._missing = False  # a variable or file that the entry names
@@ -61,6 +63,19 @@ class OpencodeCredentials(Credentials):
         if self.provider:
             self._use_login(self._logins[self.provider])
             self._use_entry(entry)
+
+    def catalogue(self) -> Path | None:
+        """Return the list of models that the user's opencode last fetched, which may be newer than its binary's.
+
+        It may also be older, so it is left out if it lacks the worker's model.
+        """
+        cache = user_folder(self.environ, "XDG_CACHE_HOME", ".cache") / "opencode/models.json"
+        path = expand(self.environ.get("OPENCODE_MODELS_PATH") or str(cache), self.environ)
+        if not (file := open_regular(path.resolve())):
+            return None
+        with file:
+            data = file.read()  # as text, its megabytes could take four times the memory
+        return path if b'"models"' in data and (not self.model or json.dumps(self.model).encode() in data) else None
 
     def _read_config(self) -> Data:
         paths = [self._folder / name for name in ("config.json", "opencode.json", "opencode.jsonc")]

@@ -12,6 +12,7 @@ from fleet.base.errors import FleetError
 
 FIX = "run `pi` and use /login, or set your model provider's API key"
 REFERENCE = re.compile(r"\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)  # an escape, or a variable
+SETTINGS = ("defaultThinkingLevel", "retry", "httpIdleTimeoutMs")
 FORMATS = (  # those that the gateway reads
     *("anthropic-messages", "openai-responses", "openai-completions", "mistral-conversations"),
     "google-generative-ai",
@@ -26,7 +27,7 @@ class PiCredentials(Credentials):
         self._logins = read_settings(self._folder / "auth.json")
         theirs = read_settings(self._folder / "settings.json")
         self.provider, self.model = self._choose(request.model, theirs)
-        self.settings = {key: theirs[key].value for key in ("defaultThinkingLevel", "retry") if theirs[key]}
+        self.settings = {key: theirs[key].value for key in SETTINGS if theirs[key]}
         self.files: dict[str, Mapping[str, object]] = {}
         entry = self._entries[self.provider]
         costs = {model["id"].text: model["cost"] for model in entry["models"].items}
@@ -64,6 +65,8 @@ class PiCredentials(Credentials):
             self.files["auth.json"] = {self.provider: {**kept, "refresh": "", "expires": NEVER}}
             self.secrets.append(saved["access"].text)
             renew = f"run `pi auth print-bearer-token --provider {self.provider} >/dev/null` to renew it"
+            if self.provider == "github-copilot":
+                renew = f"pi's Copilot token lasts about 30 minutes, too short for a long run: {renew}"
             self.subscribe(f"the subscription login in {path}", renew, saved["expires"].number / 1000)
         elif saved:
             self.files["auth.json"] = {self.provider: saved.table}
