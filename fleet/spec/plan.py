@@ -182,7 +182,8 @@ class Worker:
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.id, self.request, self.access.env, self.access.pass_env)
+        access = self.access
+        return Needs(self.id, self.request, access.env, access.pass_env, tuple(map(str, (*access.read, *access.write))))
 
     @property
     def request(self) -> Request:

@@ -118,6 +118,12 @@ def test_candidates_run_side_by_side_and_leave_money_for_the_judge_and_the_revie
     assert 1.8 < fleet.status()["total_cost"] < 2
 
 
+def test_a_worker_that_reaches_its_cap_is_told_of_the_budget_flag(fleet, server):
+    server.script(CLAUDE.costing(0.9, CLAUDE.shell("true")))
+    said = do(fleet, "Go.", "--name", "it", "--provider", f"claude:{CLAUDE.model}", "--review", "--budget", "1", code=1)
+    assert "max_budget_usd" in said.stdout and "with a larger --budget" in said.stdout
+
+
 def test_a_larger_budget_goes_on_and_another_model_needs_consent(fleet, repo, server):
     edit, report = writes(CLAUDE, "good")
     server.script(CLAUDE.costing(0.9, CLAUDE.say("Not yet.")), edit, report)

@@ -28,7 +28,8 @@ def test_a_starter_fits_the_repository_from_any_folder(tmp_path, type, where):
     repository = make_repository(tmp_path / "project", NODE)
     said = call("init", type, where, "--provider", "codex", cwd=repository).out
     plan = load((repository / where).resolve(), cwd=tmp_path)
-    assert (plan.type, plan.repository, plan.max_budget_fleet, plan.warnings) == (type, repository, 5, ())
+    assert (plan.type, plan.repository, plan.max_budget_fleet, plan.warnings) == (type, repository, 10, ())
+    assert {worker.max_budget_usd for worker in plan.workers.values()} == {3}
     assert {worker.provider for worker in plan.workers.values()} == {"codex"}
     assert "fleet validate" in said and "fleet run" in said
     if type != "dag":
