@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from fleet.agents.provider import Conclusion, Event, Reader
+from fleet.agents.provider import Event, Reader
 from fleet.base import disk
 from fleet.base.files import write_atomic
 from fleet.base.text import duration, one_line
@@ -234,21 +234,10 @@ class Meter:
                 raise
             self._disk_filled = True
 
-    def _account_of_its_end(self, exit_code: int | None) -> Conclusion:
-        """Return why the job ended: its reader's account, corrected by what the gateway saw.
-
-        A CLI's final answer stands even if a side request was refused. Another program's exit code says too little.
-        """
-        own, gateway = self._reader.conclude(exit_code, self._stderr), self._gateway
-        if gateway and (limit := gateway.bill.refused_for) and (self._plain or own.cause != "ok"):
-            return Conclusion(limit, gateway.bill.reason(limit))
-        if gateway and self._plain and own.cause == "failed" and (error := gateway.last_error):
-            return own if error.cause == "failed" else error
-        return own
-
     def _conclude(self, exit_code: int | None) -> End:
         """Write the job's final message and outcome, so that they survive the death of this runner."""
-        cause, reason, retry_at = self._account_of_its_end(exit_code)
+        own = self._reader.conclude(exit_code, self._stderr)
+        cause, reason, retry_at = self._gateway.correct(own) if self._gateway else own
         why = self._stopped or End(cause, reason, retry_at=retry_at)
         said = self._stderr if why.cause == "failed" else ""
         if why.cause in ("ok", "failed") and (self._disk_filled or disk.is_full(self._folder.path, said)):

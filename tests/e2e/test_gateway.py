@@ -61,7 +61,7 @@ def test_a_program_reaches_each_vendor_with_a_key_that_it_never_holds_and_stops_
     )
     assert len(server.served) == 6 and {request.key for request in server.requests()} == {KEY}
     assert "_API_KEY" not in fleet.result("plain") and KEY.encode() not in everything_in(fleet.root)
-    assert "api.openai.com:443" in fleet("logs", "openai").text
+    assert "api.openai.com:443" in fleet("log", "openai").text
 
 
 @pytest.mark.parametrize(("flags", "sandbox"), [(["--no-sandbox"], "bwrap"), ([], "srt")])
@@ -76,13 +76,13 @@ def test_model_api_works_on_the_other_back_ends(fleet, server, flags, sandbox):
     assert fleet.workers()["a"]["cost"] == len(server.served) == (1 if flags else 2)
 
 
-def test_a_programs_refused_key_is_a_login_error_and_a_missing_one_starts_nothing(fleet, server):
+def test_a_programs_refused_key_is_not_tried_again_and_a_missing_one_starts_nothing(fleet, server):
     server.script(Step("invalid x-api-key", status=401))
     fleet.plan(scripted("a", call(options="-f"), model_api="anthropic", retries=2))
     assert "set ANTHROPIC_API_KEY" in fleet.run(code=None).text and not (fleet.root / ".fleet/run/jobs").exists()
     fleet.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": server.url}
     said = fleet.run(code=None).text
-    assert "invalid x-api-key" in said and "login" in said and len(server.requests()) == 1
+    assert "invalid x-api-key" in said and len(server.requests()) == 1
 
 
 @pytest.mark.parametrize("through", ["", "--proxytunnel"])

@@ -6,6 +6,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from fleet.agents.command import CommandReader
 from fleet.agents.prices import Price
-from fleet.agents.provider import PLACEHOLDER, Request
+from fleet.agents.provider import PLACEHOLDER, Conclusion, Request
 from fleet.base.errors import FleetError
 from fleet.runner.gateway import exchange
 from fleet.sandbox.rights import Network
@@ -289,7 +290,16 @@ def test_an_error_is_passed_back_without_the_key_that_it_quotes_and_costs_nothin
     response = job.send().getresponse()
     seen = f"{response.headers}{response.read().decode()}"
     assert response.status == 401 and "Incorrect key" in seen and "retry-after: 3" in seen and KEY not in seen
-    assert job.spent().cost == 0 and job.gateway.last_error.cause == "login"
+    assert job.spent().cost == 0 and job.gateway.correct(Conclusion("failed")).cause == "login"
+
+
+def test_what_a_cli_drops_of_a_429_is_put_back(caller, server):
+    too_large = Step("Request too large for a-model: Limit 30000, Requested 50000.", status=429)
+    server.script(Step("Slow down.", status=429, headers={"retry-after": "900"}), too_large, Step("Hello."))
+    job, own = caller(server.url, provider="codex"), Conclusion("rate_limit", "last status: 429")
+    waits, final, recovered = (job.ask() and job.gateway.correct(own) for _ in range(3))
+    assert waits[:2] == ("rate_limit", "429 Slow down.") and waits.retry_at > time.time()
+    assert final.cause == "failed" and "Requested 50000" in final.reason and recovered == own
 
 
 def test_a_key_that_cannot_be_sent_is_refused_without_being_quoted(caller, server):

@@ -11,8 +11,8 @@ from http import HTTPStatus
 
 import h11
 
+from fleet.agents.api_errors import is_final
 from fleet.agents.provider import Conclusion, Reader, Request, Route
-from fleet.agents.stream import http_error
 from fleet.base.errors import FleetError
 from fleet.runner.companions import Companion
 from fleet.runner.gateway import certificates
@@ -50,7 +50,7 @@ class Gateway(Companion, Interceptor):
         on_change: Callable[[], None],
     ) -> None:
         self.bill = Bill(request, reader, on_change)
-        self.last_error: Conclusion | None = None  # if that is how the model's latest request ended
+        self._last_error: Conclusion | None = None  # if that is how the model's latest request ended
         self._route, self._sandbox, self._launcher, self._secrets, self._log = route, sandbox, launcher, secrets, log
         self._connections = Connections(route.authorities, launcher)
         self._shared = Shared(
@@ -89,6 +89,20 @@ class Gateway(Companion, Interceptor):
         self.bill.wait_until_idle(_HANDSHAKE_SECONDS)
         self._held.close()
         return []
+
+    def correct(self, own: Conclusion) -> Conclusion:
+        """Return why the job ended: its `own` account, corrected by what the gateway saw.
+
+        A CLI's final answer stands even if a side request was refused. Another program's exit code says too little.
+        Some CLIs drop the words of a 429 and its Retry-After, so those come from here.
+        """
+        is_cli, error = self.bill.has_cli, self._last_error
+        if (limit := self.bill.refused_for) and not (is_cli and own.cause == "ok"):
+            return Conclusion(limit, self.bill.reason(limit))
+        if not error or own.cause != ("rate_limit" if is_cli else "failed"):
+            return own
+        says_more = is_final(error.reason) or error.cause != "failed"
+        return error._replace(retry_at=error.retry_at or own.retry_at) if says_more else own
 
     def takes(self, host: str, port: int) -> bool:
         return _front(host, port) in self._fronts
@@ -192,8 +206,8 @@ class Gateway(Companion, Interceptor):
             return False
         return True
 
-    def _note_answer(self, status: int, error: str) -> None:
-        self.last_error = http_error(status, error) if status >= 400 else None
+    def _note_answer(self, error: Conclusion | None) -> None:
+        self._last_error = error
 
 
 def _front(host: str, port: int) -> Target:

@@ -44,7 +44,7 @@ class Bill:
     def __init__(self, request: Request, reader: Reader, on_change: Callable[[], None]) -> None:
         self.refused_for: Limit | None = None  # the limit at which a request has been refused
         self._request, self._reader, self._prices, self._on_change = request, reader, reader.prices, on_change
-        self._has_cli = request.provider != "command"
+        self.has_cli = request.provider != "command"
         self._slots = threading.Semaphore(MOST_IN_FLIGHT)
         self._changed = threading.Condition()  # guards the rest
         self._open: set[BillEntry] = set()
@@ -61,7 +61,7 @@ class Bill:
             if limit := self.limit_reached():
                 self.refused_for = limit
                 self._on_change()
-                raise Refusal(f"The gateway refused this job's request: {self.reason(limit)}.")
+                raise Refusal(f"The gateway refused this job's request: {self.reason(limit)}. Raise that to go on.")
             yield
 
     @contextlib.contextmanager
@@ -102,7 +102,7 @@ class Bill:
         if request.cap and self._count()[0] >= request.cap:
             return "budget"
         with self._changed:  # a CLI counts its own turns, which leave out its side requests
-            turns = 0 if self._has_cli else self._answered + len(self._open)
+            turns = 0 if self.has_cli else self._answered + len(self._open)
         return "turns" if 0 < request.max_turns <= turns else None
 
     def reason(self, limit: Limit) -> str:
@@ -110,7 +110,7 @@ class Bill:
 
     def spent(self) -> Spent:
         cost, sent, written = self._count()
-        turns, own = (self._reader.turns, self._reader.cost) if self._has_cli else (self._answered, None)
+        turns, own = (self._reader.turns, self._reader.cost) if self.has_cli else (self._answered, None)
         if self._unpriced is None:
             return Spent(cost, sent, written, turns, "gateway")
         return Spent(None if own is None else cost, sent, written, turns, "cli" if own == cost else "gateway")
@@ -120,8 +120,8 @@ class Bill:
         spent, own, cli = self.spent(), self._reader.cost, self._request.provider
         if spent.cost is None:
             model = one_line(self._unpriced or "", 100)
-            return () if self._has_cli else (f"The model {model!r} has no known price. Give the worker its `price`.",)
-        if not self._has_cli or own is None:
+            return () if self.has_cli else (f"The model {model!r} has no known price. Give the worker its `price`.",)
+        if not self.has_cli or own is None:
             return ()
         if abs(spent.cost - own) <= self._estimated + max(0.01, _TOLERANCE * spent.cost):
             return ()

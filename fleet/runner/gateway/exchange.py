@@ -14,6 +14,8 @@ from typing import NamedTuple, TypeVar
 import h11
 
 from fleet.agents.prices import Prices
+from fleet.agents.provider import Conclusion
+from fleet.agents.stream import Data, http_error
 from fleet.runner.gateway.bill import Bill, BillEntry
 from fleet.runner.gateway.endpoint import Connections, Endpoint, RealLogin
 from fleet.runner.gateway.requests import (
@@ -49,7 +51,7 @@ class Shared(NamedTuple):
     secrets: Secrets
     has_web: bool
     is_granted: Callable[[Endpoint], bool]  # whether the plan opens that host to the job anyway
-    on_answer: Callable[[int, str], None]  # told the status of each answer of a model's, and its error message
+    on_answer: Callable[[Conclusion | None], None]  # told of each answer of a model's: what went wrong, if anything
 
 
 class Exchange:
@@ -112,8 +114,8 @@ class Exchange:
                 threading.Thread(target=shared.prices.rates, args=(asked.model,), daemon=True).start()
             response = self._answer_to(asked, entry, server)
             if response.status_code >= 300:
-                return shared.on_answer(response.status_code, self._pass_error(server, response))
-            shared.on_answer(response.status_code, "")
+                return self._pass_error(server, response, shared.on_answer)
+            shared.on_answer(None)
             return self._pass_counted(server, response, entry, UsageReader(operation.format))
 
     def _forward(self, headers: Headers, query: str, body: bytes, *, is_plain: bool = False) -> None:
@@ -193,8 +195,10 @@ class Exchange:
             reader.feed(b"", is_last=True)
             bill.record(entry, reader.total(sent))
 
-    def _pass_error(self, server: Peer, response: h11.Response) -> str:
-        """Pass back an error, and return its message. It is read whole, since it may quote the user's key."""
+    def _pass_error(
+        self, server: Peer, response: h11.Response, tell: Callable[[Conclusion], None] = lambda _: None
+    ) -> None:
+        """Tell `tell` what an error means, and pass it back. It is read whole, since it may quote the key."""
         if response.status_code < 400:
             raise Refusal(f"The gateway refused a redirect ({response.status_code}) in answer to {self._name}.")
         body = b""
@@ -203,10 +207,9 @@ class Exchange:
             if len(body) > _LARGEST_ERROR:
                 break
         body = self._shared.secrets.redact(body)
-        with contextlib.suppress(OSError):
-            self._client.send(self._head_of(response, length=len(body)))
-            self._pass(body if self._method != "HEAD" else b"", is_last=True)
-        return body[:4000].decode(errors="replace")
+        tell(_meaning_of(response, body))
+        self._client.send(self._head_of(response, length=len(body)))
+        self._pass(body if self._method != "HEAD" else b"", is_last=True)
 
     def _head_of(self, response: h11.Response, length: int | None = None) -> h11.Response:
         redact = self._shared.secrets.redact
@@ -255,6 +258,12 @@ class Exchange:
                     self._left_at = time.monotonic()  # while it waits, a client sends nothing but its goodbye
                 if self._left_at and time.monotonic() - max(self._left_at, began) >= _PATIENCE[self._streams]:
                     raise
+
+
+def _meaning_of(response: h11.Response, body: bytes) -> Conclusion:
+    error = http_error(response.status_code, body.decode(errors="replace"))
+    wait = Data.parse(dict(response.headers).get(b"retry-after", b"")).number
+    return error._replace(retry_at=time.time() + wait) if wait and error.cause == "rate_limit" else error
 
 
 def refuse(client: Peer, status: HTTPStatus, message: str) -> None:
