@@ -61,7 +61,7 @@ def test_a_program_reaches_each_vendor_with_a_key_that_it_never_holds_and_stops_
     )
     assert len(server.served) == 6 and {request.key for request in server.requests()} == {KEY}
     assert "_API_KEY" not in fleet.result("plain") and KEY.encode() not in everything_in(fleet.root)
-    assert "api.openai.com:443" in fleet("log", "openai").text
+    assert "api.openai.com:443" in fleet("view", "openai").text
 
 
 @pytest.mark.parametrize(("flags", "sandbox"), [(["--no-sandbox"], "bwrap"), ([], "srt")])
