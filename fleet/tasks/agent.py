@@ -2,11 +2,15 @@
 
 import contextlib
 import itertools
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fleet.agents.api_errors import ACCOUNT_STOPPED, is_final
+from fleet.agents.provider import Login
+from fleet.base.errors import FleetError
 from fleet.base.text import count, dollars
 from fleet.engine import halt, ownership
 from fleet.engine.control import KILLED_BY_HAND
@@ -26,6 +30,10 @@ from fleet.tasks.approval import Tokens, wait_for_approval
 from fleet.tasks.prompt import Handoff
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 900
+_MOST_LIMITS = 20  # in a row, with no response and no reset time: the waits between them come to three hours
+_MOST_FALSE_RESETS = 120  # the same with reset times: over a day, by when a daily quota has come back
+_TRUSTED_RESETS = 3  # in a row; after those the back-off applies too
+_MOST_RENEWALS = 3  # tokens in a row that are refused before any response
 _CONTINUE = "You were interrupted at this task. Whatever could be kept of your changes is in place: carry on."
 _TOLD = (
     "The person who runs this fleet has a new message for you, below your task. Your files are as you left them: "
@@ -78,6 +86,9 @@ class _Attempts:
         self._scope, self._run, self._worker, self._request, self._brief = scope, scope.run, worker, request, brief
         self._owner = scope.run.workers[worker.works_for]
         self._messages = scope.run.state.messages_for(worker.id, worker.works_for)
+        self._ran: list[Step] = []  # the attempts that this supervisor has started
+        self._login_at_start: str | None = None  # a digest of the login, as the latest of those began
+        self._resumed: str | None = None  # the conversation that it was to continue
 
     async def to_the_end(self) -> Result:
         scope, run, started, deaths = self._scope, self._run, None, 0
@@ -94,6 +105,9 @@ class _Attempts:
             run.require_login(self._worker)
             broken = tries[-1] if tries and self._broke_its_services(tries[-1]) else None
             started = await scope.attempt(self._next_request(tries[:-1] if broken else tries, broken))
+            self._ran.append(started)
+            if self._resumed and _end(started).session not in (None, self._resumed):
+                self._tell_of_a_new_conversation(f"{self._worker.provider} no longer had it")
             deaths = deaths + 1 if started.cause == "lost" else 0
             limit_deaths(started, deaths)
 
@@ -114,26 +128,59 @@ class _Attempts:
         if last.cause == "killed":
             raise run.slots.halted or halt.killed(KILLED_BY_HAND)
         if last.cause == "expired" and just_ran:
-            run.pause(halt.paused(_end(last).reason))
+            self._require_a_new_login(last)
         if last.cause == "rate_limit":
-            run.slots.limit(account(worker), _retry_time(tries))
+            self._wait_out_the_limit(tries)
         if _can_continue(run, worker, last):
             return None
 
+        if last.cause == "login":  # before any await, or the next worker would start
+            what = "has a stopped account" if _end(last).reason.startswith(ACCOUNT_STOPPED) else "could not log in"
+            why = halt.failed("workers_failed", f"{account(worker)} {what} (see the worker {worker.id})")
+            run.slots.halt(why, account=account(worker))
         if last.cause != "ok":
             await checks.publish(run, worker, last)
         revised = f", after {count(last.pins.revision, 'revision')}" if last.pins.revision else ""
         failed = Result("FAILED", reason := _why_failed(worker, last) + revised, last)
         if last.cause == "login":
-            why = halt.failed("workers_failed", f"{account(worker)} could not log in (see the worker {worker.id})")
-            run.slots.halt(why, account=account(worker))
             return failed._replace(halt=halt.failed("workers_failed", reason))
         if last.cause == "budget" and _is_out_of_money(run):
             return failed._replace(halt=run.slots.out_of_budget())
         given_up = (step for step, after in itertools.pairwise(tries) if not after.pins.origin)
         failures = sum(step.epoch == run.state.epoch and _failed(step) for step in given_up) + 1
-        is_final = last.cause in INTERRUPTED or run.state.is_follow_up(last)  # a retry would drop finished work
-        return failed if failures > worker.retries or is_final else None
+        is_last = last.cause in INTERRUPTED or run.state.is_follow_up(last)  # a retry would drop finished work
+        return failed if failures > worker.retries or is_last or is_final(_end(last).reason) else None
+
+    def _require_a_new_login(self, refused: Step) -> None:
+        """Pause the fleet, unless the saved token has changed since the attempt that it was refused in began."""
+        name, login = self._worker.provider, self._saved_login()
+        if login and login.digest != self._login_at_start and len(self._in_vain("expired")) < _MOST_RENEWALS:
+            return
+        fix = f" {login.fix}" if login else ""
+        self._run.pause(halt.paused(f"the {name} login was refused ({_end(refused).reason}).{fix}"))
+
+    def _saved_login(self) -> Login | None:
+        """Return the login that a job would get now, if it is on this machine and can be read."""
+        with contextlib.suppress(FleetError):  # its CLI may be writing the file
+            return self._worker.needs.login(os.environ) if self._run.host.local else None
+        return None
+
+    def _wait_out_the_limit(self, tries: list[Step]) -> None:
+        """Hold back the worker's account until the limit may have ended. If it never seems to, pause the fleet."""
+        name, end, in_vain = account(self._worker), _end(tries[-1]), self._in_vain("rate_limit")
+        without_reset = _trailing(in_vain, lambda step: not _reset_time(step))
+        if len(without_reset) >= _MOST_LIMITS or len(in_vain) >= _MOST_FALSE_RESETS:
+            times = f"{len(in_vain)} times in a row, with no progress"
+            self._run.pause(halt.fault(f"{name} hit a limit {times} (see the worker {self._worker.id}): {end.reason}"))
+        if reset := _reset_time(tries[-1]):
+            until = max(min(reset, time.time() + 8 * 86400), end.finished_at + _backoff(len(in_vain) - _TRUSTED_RESETS))
+        else:
+            until = end.finished_at + _backoff(len(_trailing(tries, lambda step: step.cause == "rate_limit")))
+        self._run.slots.limit(name, until)
+
+    def _in_vain(self, cause: str) -> list[Step]:
+        """Return the latest attempts that ended for this cause with no response. A resume counts afresh."""
+        return _trailing(self._ran, lambda step: step.cause == cause and not _got_a_response(step))
 
     def _has_news(self, step: Step) -> bool:
         """Whether the user has told the worker something since this attempt began."""
@@ -170,6 +217,7 @@ class _Attempts:
             speaker = broken
 
         def begin() -> str:
+            self._login_at_start = login.digest if (login := self._saved_login()) else None
             if is_told or not earlier:
                 brief.before()
             if not (earlier or worker.repeats):
@@ -189,7 +237,10 @@ class _Attempts:
                 handoffs.append(Handoff("Why your services are not running", _end(broken).reason))
             return prompt.compose(run, worker, rules, handoffs, edits=self._request.edits)
 
-        session = speaker and _end(speaker).session
+        session = _end(speaker).session if speaker else None
+        if speaker and speaker.pins.resumes and not session:
+            self._tell_of_a_new_conversation(_end(speaker).reason)
+        self._resumed = session
         pins = Pins(
             fingerprint=brief.fingerprint,
             resumes=bool(session),
@@ -205,6 +256,9 @@ class _Attempts:
         cost = _cost_of_conversation(steps, session) if session else 0
         request = replace(self._request, worker=worker) if broken else self._request
         return replace(request, begin=begin, continues=speaker, conversation_cost=cost, pins=pins)
+
+    def _tell_of_a_new_conversation(self, why: str) -> None:
+        self._run.notice(f"{self._worker.id} could not continue its conversation ({why}), and began a new one.")
 
     def _told_since_its_round(self) -> Step | None:
         """Return the attempt of an earlier round whose conversation goes on, since the user has answered it."""
@@ -280,12 +334,20 @@ def _cost_of_conversation(steps: list[Step], session: str) -> float:
     return cost
 
 
-def _retry_time(tries: list[Step]) -> float:
-    end = _end(tries[-1])
-    if end.retry_at and end.retry_at > end.finished_at:
-        return min(end.retry_at, time.time() + 8 * 86400)
-    in_a_row = len(_trailing(tries, lambda step: step.cause == "rate_limit"))
-    return end.finished_at + min(_LONGEST_BACKOFF, _FIRST_BACKOFF << (in_a_row - 1))
+def _got_a_response(step: Step) -> bool:
+    end = _end(step)
+    return bool(end.turns or end.output_tokens or end.cost)
+
+
+def _reset_time(step: Step) -> float | None:
+    """Return when the provider said that the limit would end, unless that had passed."""
+    end = _end(step)
+    return end.retry_at if end.retry_at and end.retry_at > end.finished_at else None
+
+
+def _backoff(in_a_row: int) -> int:
+    """Return the seconds to wait after so many limits."""
+    return min(_LONGEST_BACKOFF, _FIRST_BACKOFF << (in_a_row - 1)) if in_a_row > 0 else 0
 
 
 def _last_failure(run: Run, worker: Worker, tries: list[Step], continued: Step | None) -> Iterator[Handoff]:
