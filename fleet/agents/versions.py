@@ -12,7 +12,7 @@ from fleet.base.files import read_text
 Version = tuple[int, ...]
 
 _OLDEST = {  # the first release that has all that fleet uses, and what goes wrong before it
-    "claude": ((2, 1, 261), "older ones reject some of its flags"),
+    "claude": ((2, 1, 284), "older ones fail with some of its flags and settings"),
     "codex": ((0, 153, 0), "older ones do not record each request's usage, by which it counts cost and turns"),
 }
 _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}

@@ -20,6 +20,7 @@ from fleet.cli.terminal import say
 _PATIENCE = 60  # seconds, for a program to say its version
 _VERSION = re.compile(r"(\S+ )?v?\d+\.\d+.*")  # a line that is no warning
 _PACKAGE = "`sudo apt install {0}`, `sudo dnf install {0}` or `brew install {0}`"
+_NEWER_TMUX = "`conda install -c conda-forge tmux` or `brew install tmux`, with that tmux first on PATH"
 
 
 class Finding(NamedTuple):
@@ -43,9 +44,10 @@ def doctor(
     from concurrent.futures import ThreadPoolExecutor
 
     from fleet.agents import PROVIDERS, provider
+    from fleet.repo.worktrees import NEWER_GIT
 
     sandbox = _sandbox()
-    needed = [_tool("tmux", "-V", (3, 0)), _tool("git", "--version", (2, 38)), sandbox]
+    needed = [_tool("tmux", "-V", (3, 0), _NEWER_TMUX), _tool("git", "--version", (2, 38), NEWER_GIT), sandbox]
     agents = [name for name in PROVIDERS if provider(name).program and not containment]
     with ThreadPoolExecutor() as pool:
         findings = [*needed, *pool.map(partial(_agent, confined=not sandbox.fix), agents)]
@@ -80,15 +82,16 @@ def _containment() -> bool:
     return not any(outcome.fault for outcome in outcomes)
 
 
-def _tool(name: str, flag: str, oldest: tuple[int, int]) -> Finding:
-    fix = f"install {name} {oldest[0]}.{oldest[1]} or later: {_PACKAGE.format(name)}"
+def _tool(name: str, flag: str, oldest: tuple[int, int], newer: str) -> Finding:
+    """Check a program's version. `newer` says how to get a later one than the system's package."""
+    fix = f"install {name} {oldest[0]}.{oldest[1]} or later"
     try:
         version = _version(name, flag)
     except FleetError as error:
-        return Finding(name, str(error), fix)
+        return Finding(name, str(error), f"{fix}: {_PACKAGE.format(name)}. If that one is older: {newer}")
     numbers = re.search(r"(\d+)\.(\d+)", version)  # a build from source may have none
     if numbers and (int(numbers[1]), int(numbers[2])) < oldest:
-        return Finding(name, f"{version}, which is too old", fix)
+        return Finding(name, f"{version}, which is too old", f"{fix}: {newer}")
     return Finding(name, version)
 
 
@@ -109,6 +112,8 @@ def _agent(name: str, *, confined: bool) -> Finding:
     """Check an agent CLI and its login. `confined` is false if the sandbox is unusable."""
     from fleet.agents import provider
     from fleet.agents.provider import Request
+    from fleet.agents.versions import parse, too_old
+    from fleet.runner.readiness import SOON
 
     cli = provider(name)
     program = cli.program or name
@@ -120,18 +125,21 @@ def _agent(name: str, *, confined: bool) -> Finding:
     if failure is not None:
         fix = f"add the folder that it is installed in to `read`, or install it another way: {cli.install}"
         return Finding(name, f"{version}; it does not run in the sandbox: {failure}", fix)
+    if old := too_old(program, parse(version)):
+        return Finding(name, old, cli.install)
     try:
-        login = cli.login(Request(name), os.environ)
+        login = cli.login(Request(name, gateway=True), os.environ)
     except FleetError as error:
         return Finding(name, f"{version}; its settings are unusable", str(error))
     if login.source is None:
         return Finding(name, f"{version}; no login", login.fix)
-    found = f"{version}; login: {login.source}"
+    held = f"lent to its jobs, since {login.lent_because}" if login.lent_because else "kept outside the sandbox"
+    found = f"{version}; login: {login.source} ({held})"
     if login.expires_at is None:
         return Finding(name, found)
     if (left := login.expires_at - time.time()) <= 0:
         return Finding(name, f"{found}, which has expired", login.fix)
-    return Finding(name, f"{found}, which expires in {duration(left)}")
+    return Finding(name, f"{found}, which expires in {duration(left)}", limits=(login.fix,) if left < SOON else ())
 
 
 def _version_in_sandbox(program: str) -> tuple[str | None, str | None]:

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import time
 
 import pytest
 
@@ -38,19 +39,29 @@ def test_it_gives_each_real_clis_version_and_login(fleet):
     assert list(found) == ["tmux", "git", "sandbox", *(name for name in PROVIDERS if name != "command")]
     assert all(re.search(r"\d+\.\d+", found[name][1]) for name in ("tmux", "git", "sandbox", "claude", "codex", "pi"))
     assert [found[name][0] for name in ("tmux", "git", "sandbox", "codex", "claude")] == [*["ok"] * 4, "note"]
-    assert "login: OPENAI_API_KEY" in found["codex"][1]
-    assert "has expired" in found["claude"][1] and "fix: run `claude`" in found["claude"][1]
+    assert "login: OPENAI_API_KEY (kept outside the sandbox)" in found["codex"][1]
+    assert "(lent to its jobs, since the login is a subscription's)" in found["claude"][1]
+    assert "has expired" in found["claude"][1] and "fix: run `claude setup-token`" in found["claude"][1]
     assert KEY not in str(found)
     assert "bwrap (bubblewrap " in found["sandbox"][1]
 
 
 def test_trouble_with_an_agent_is_a_note_with_a_fix(fleet):
-    only(fleet, "tmux", "git", "bwrap", claude="echo 1.2.3", codex="echo 4.5.6", pi="echo no node >&2; exit 1")
+    only(fleet, "tmux", "git", "bwrap", claude="echo 7.2.3", codex="echo 4.5.6", pi="echo no node >&2; exit 1")
     write(fleet.home, {".codex/config.toml": "= broken"})
     found = examine(fleet, 0)
-    assert "1.2.3; no login" in found["claude"][1] and "fix: set ANTHROPIC_API_KEY" in found["claude"][1]
+    assert "7.2.3; no login" in found["claude"][1] and "fix: set ANTHROPIC_API_KEY" in found["claude"][1]
     assert "Repair that file" in found["codex"][1]
     assert "does not run: no node" in found["pi"][1] and "fix: npm install" in found["pi"][1]
+
+
+def test_a_cli_that_is_too_old_and_a_login_that_will_not_last_the_night_get_advice(fleet):
+    only(fleet, "tmux", "git", "bwrap", claude="echo '7.2.3 (Claude Code)'", codex="echo codex-cli 0.99.0")
+    saved = {"claudeAiOauth": {"accessToken": KEY, "expiresAt": (time.time() + 11 * 3600) * 1000}}
+    write(fleet.home, {".claude/.credentials.json": json.dumps(saved)})
+    found = examine(fleet, 0)
+    assert re.search(r"expires in .*\n +limit: run `claude setup-token`", found["claude"][1])
+    assert found["codex"][0] == "note" and re.search(r"0.99.0 is too old: .*\n +fix: npm install", found["codex"][1])
 
 
 def test_a_cli_that_runs_only_outside_the_sandbox_is_not_ok(fleet):
@@ -73,7 +84,7 @@ def test_it_says_what_the_sandbox_cannot_enforce(fleet, monkeypatch):
     ("name", "real", "fakes", "fix"),
     [
         ("tmux", ("git", "bwrap"), {}, "apt install tmux"),
-        ("git", ("tmux", "bwrap"), {"git": "echo git version 2.9.5"}, "install git 2.38 or later"),
+        ("git", ("tmux", "bwrap"), {"git": "echo git version 2.9.5"}, "2.38 or later: on Ubuntu, `sudo add-apt"),
         ("sandbox", ("tmux", "git"), {}, "apt install bubblewrap"),
     ],
 )
