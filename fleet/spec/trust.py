@@ -16,7 +16,7 @@ def has_shell(worker: Worker) -> bool:
 
     Any other `command` of another type is the user's own program, and not a shell.
     """
-    return "shell" in TYPES[worker.type].tools or bool(worker.mcp or worker.model_api)
+    return "shell" in TYPES[worker.type].tools or bool(worker.mcp) or bool(worker.model_api)
 
 
 def reads_repository(worker: Worker) -> bool:
