@@ -31,6 +31,7 @@ class _Api(NamedTuple):
     keys: Mapping[str, str]  # each with the header that takes its value
     urls: tuple[str, ...]
     default_url: str
+    deeper_urls: tuple[tuple[str, str], ...] = ()  # LiteLLM's variables, where they take more of the path
 
     @property
     def usual_key(self) -> str:
@@ -50,6 +51,7 @@ _APIS = {
         {"GEMINI_API_KEY": "x-goog-api-key", "GOOGLE_API_KEY": "x-goog-api-key"},
         ("GOOGLE_GEMINI_BASE_URL",),
         "https://generativelanguage.googleapis.com",
+        (("GEMINI_API_BASE", "/v1beta"),),
     ),
 }
 
@@ -119,7 +121,12 @@ class Command(Provider):
         key, header = environ[name].strip(), api.keys[name]
         login = header, f"Bearer {key}" if header == "authorization" else key
         authorities = tuple(Credentials(environ, "").read)
-        route = Route((url,), headers=(login,), authorities=authorities, url_variables=api.urls)
+        route = Route(
+            (url,),
+            headers=(login,),
+            authorities=authorities,
+            url_variables=(*((each, "") for each in api.urls), *api.deeper_urls),
+        )
         env = dict.fromkeys((api.usual_key, *(other for other in api.keys if other in site.variables)), PLACEHOLDER)
         return Invocation(request.command, env, (key,), route=route), CommandReader(request)
 

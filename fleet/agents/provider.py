@@ -114,7 +114,7 @@ class Route(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()  # set on every request, whatever the job sent under these names
     authorities: tuple[str, ...] = ()  # the user's own certificate files, by which the endpoint is verified too
     trust_files: tuple[Path, ...] = ()  # the certificate files that the job trusts, to which its CA is appended
-    url_variables: tuple[str, ...] = ()  # if any: the job is given the gateway's own URL in these
+    url_variables: tuple[tuple[str, str], ...] = ()  # if any: each gets the gateway's own URL, and this path after it
 
 
 class Invocation(NamedTuple):

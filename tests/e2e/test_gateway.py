@@ -45,6 +45,7 @@ def test_a_program_reaches_each_vendor_with_a_key_that_it_never_holds_and_stops_
     careless = f"for n in 1 2 3 4; do {call()}; done; exit 0"
     workers.append(scripted("careless", careless, model_api="anthropic", max_budget_usd=1.5, **PRICED))
     workers.append(scripted("endless", f"while :; do {call()}; sleep 1; done", model_api="anthropic", **PRICED))
+    workers.append(scripted("stubborn", "curl -sS https://api.anthropic.com/v1/messages", model_api="anthropic"))
     fleet.plan(*workers, scripted("plain", "env")).run(code=1)
 
     rows = fleet.workers()
@@ -52,8 +53,10 @@ def test_a_program_reaches_each_vendor_with_a_key_that_it_never_holds_and_stops_
         **dict.fromkeys(URLS, ("DONE", 1, "gateway")),
         "careless": ("FAILED", 2, "gateway"),
         "endless": ("FAILED", 1, "gateway"),
+        "stubborn": ("FAILED", 0, "gateway"),
         "plain": ("DONE", 0, None),
     }
+    assert "Have the program use $ANTHROPIC_BASE_URL" in rows["stubborn"]["reason"]
     assert "its cap of $1.50 (max_budget_usd)" in rows["careless"]["reason"]
     assert all(
         fleet.result(api).startswith("0\n") and "Hello." in fleet.result(api).replace('"}, {"text": "', "")

@@ -250,6 +250,12 @@ def test_the_clis_figure_is_a_cross_check_unless_only_it_has_a_price(
     assert [each.partition(". ")[0] for each in job.bill.notices()] == [notice] * bool(notice)
 
 
+def test_a_cli_whose_requests_went_another_way_does_not_pass_for_free(caller, server):
+    job = caller(server.url, provider="pi")
+    job.reader.cost = 0.25
+    assert (job.spent().cost, job.spent().metered, job.bill.notices()) == (0.25, "cli", ())
+
+
 def test_an_unknown_path_is_refused_by_name_and_never_gets_the_key(caller, server):
     job = caller(server.url)
     status, text = job.ask("/v1/files?key=a-key-in-the-query")

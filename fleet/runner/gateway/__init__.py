@@ -129,7 +129,7 @@ class Gateway(Companion, Interceptor):
         port = self._listen() if self._sandbox.shares_loopback else _OWN_PORT
         self._fronts[Target("localhost", port)] = self._endpoints
         url = f"http://127.0.0.1:{port}{self._prefix}{self._endpoints[0].path}"
-        env = {**program.env, **dict.fromkeys(self._route.url_variables, url)}
+        env = {**program.env, **{name: url + path for name, path in self._route.url_variables}}
         if not self._sandbox.confines:  # the job has the user's proxy, which cannot reach this machine's loopback
             theirs = {**self._launcher, **program.env}
             env |= {
@@ -137,7 +137,16 @@ class Gateway(Companion, Interceptor):
                 for name in ("NO_PROXY", "no_proxy")
             }
         network = rights.network._replace(endpoints=(url,))
-        return start(program._replace(env=env, interceptor=self), rights._replace(network=network))
+        program = program._replace(env=env, interceptor=self, on_connection=self._note_connection)
+        return start(program, rights._replace(network=network))
+
+    def _note_connection(self, connection: Connection) -> None:
+        """Report a connection of a program's. If it went for the vendor itself, `allow_hosts` is the wrong advice."""
+        if connection.refusal and connection.host == self._endpoints[0].target.host and self._endpoints[0].is_secure:
+            variable = self._route.url_variables[0][0]
+            why = f"{connection.host} is reached only through the gateway. Have the program use ${variable}."
+            connection = connection._replace(refusal=why)
+        self._report(connection)
 
     def _stand_in_for_the_endpoints(self) -> None:
         for endpoint in self._endpoints:

@@ -111,6 +111,8 @@ class Bill:
     def spent(self) -> Spent:
         cost, sent, written = self._count()
         turns, own = (self._reader.turns, self._reader.cost) if self.has_cli else (self._answered, None)
+        if self.has_cli and own != 0 and not (sent or written):  # whatever it paid for went another way
+            return Spent(own, self._reader.input_tokens, self._reader.output_tokens, turns, "cli")
         if self._unpriced is None:
             return Spent(cost, sent, written, turns, "gateway")
         return Spent(None if own is None else cost, sent, written, turns, "cli" if own == cost else "gateway")
