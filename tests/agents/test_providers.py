@@ -377,6 +377,12 @@ def test_opencode_gets_no_cached_catalogue_that_lacks_its_model(bench):
         assert (bench.home / FOLDER / "cache/opencode/models.json").exists() == given
 
 
+def test_opencode_gets_a_gemini_key_in_the_variable_that_it_sends(bench):
+    bench.environ |= KEYS
+    launch, _ = bench.start("opencode", model="gemini-3.1-pro-preview")
+    assert launch.env["GOOGLE_GENERATIVE_AI_API_KEY"] == KEYS["GEMINI_API_KEY"]
+
+
 def test_a_short_lived_login_says_how_long_it_lasts_and_what_lasts_longer(bench):
     bench.save(bench.user / ".claude/.credentials.json", '{"claudeAiOauth": {"accessToken": "a"}}')
     bench.save(bench.user / ".pi/agent/auth.json", '{"github-copilot": {"type": "oauth", "access": "a"}}')

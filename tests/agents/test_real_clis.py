@@ -70,7 +70,9 @@ def test_the_shell_has_fleets_variables_and_no_key_and_only_fleets_instructions_
     server.script(*steps)
     instructions = 'Use "tabs" \\ \x7f é 😀.'
 
-    attempt = bench.run(agent.name, model=agent.model, instructions=instructions, env={"MY_TOKEN": "passed-on"})
+    attempt = bench.run(
+        agent.name, model=agent.model, instructions=instructions, env={"MY_TOKEN": "passed-on"}, gateway=False
+    )
 
     seen = (bench.output / "env").read_text()
     assert "MY_TOKEN=passed-on" in seen and bench.environ["PATH"] in seen and KEY not in seen

@@ -24,7 +24,9 @@ from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.prices import Prices
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
+from fleet.agents.versions import with_flag
 
+ACCOUNT_SWITCH_SINCE = (2, 1, 341)  # earlier releases reject --allow-account-switch, and resume without it
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
 ALIAS = re.compile(r"(sonnet|opus|haiku|opusplan|best|default)(?:\[1m\])?", re.IGNORECASE)  # claude prices these
 HINTS = {  # a subagent's fields that limit no tool, and the JSON that each may hold
@@ -118,9 +120,7 @@ class Claude(AgentCli):
             path = folder.write("instructions.md", request.instructions)
             argv += ["--append-system-prompt-file", path]
             argv += ["--append-subagent-system-prompt-file", path] if request.subagents else []
-        reader = ClaudeReader(
-            request, credentials.subscription, folder.path / "projects" if request.subagents else None
-        )
+        reader = ClaudeReader(request, credentials.subscription, folder.path / "projects")
         guesses = any(
             _guesses_price(model.names[0], request, reader.prices) for model in self.models(request, site.environ)
         )
@@ -133,7 +133,8 @@ class Claude(AgentCli):
             "resume": request.resume and request.resume.session,
         }
         argv += flags(chosen)
-        argv += ["--allow-account-switch"] if request.resume else []  # the login may have been renewed
+        if request.resume:  # the login may have been renewed
+            argv = with_flag(argv, "--allow-account-switch", ACCOUNT_SWITCH_SINCE, site.environ)
         env = {
             "CLAUDE_CONFIG_DIR": str(folder.inside),
             "CLAUDE_ENV_FILE": folder.write("shell.sh", credentials.unset),

@@ -155,7 +155,8 @@ class OpencodeCredentials(Credentials):
         if keys and not (self.source or self._missing):
             self.fix = f"set {keys[-1]}, or run `opencode auth login`"
             if name := next(filter(self.environ.get, keys), None):
-                self.set_secret(name, self.environ[name], name)
+                # It lists Google's models for either variable, but sends only the first.
+                self.set_secret(keys[0] if name in known.keys else name, self.environ[name], name)
         if self.provider in BUILT_IN:
             self._use_built_in(known, settings, redirected=bool(urls[0]))
         elif not any(urls) and not self._missing:
