@@ -7,12 +7,12 @@ import sys
 import pytest
 
 from fleet.agents import provider
-from fleet.agents.provider import McpServer, Request, Resume
+from fleet.agents.provider import PLACEHOLDER, McpServer, Request, Resume
 from fleet.base.project_files import PresentFiles
 from fleet.engine.guidance.skills import copy_skill
 from fleet.engine.guidance.subagents import subagents_for
 from tests.support import mcp_server
-from tests.support.agents import AGENTS, KEY, SLOW_AGENTS
+from tests.support.agents import AGENTS, SLOW_AGENTS
 from tests.support.model_server import hang
 
 ALL = [*AGENTS, *SLOW_AGENTS]
@@ -67,7 +67,7 @@ def test_a_reviewer_uses_the_servers_and_the_skill_that_it_is_given_and_no_other
     first, last = server.requests()[0].text, server.requests()[-1].text
     for given in ("argument ", "GIVEN=", "VALUE=", "/mcp got ", "/messages got "):
         assert given + LITERAL in last
-    assert f"in {bench.work}" in last and KEY not in last
+    assert f"in {bench.work}" in last and PLACEHOLDER not in last
     assert "SKILL-ABOUT" in first and "SKILL-BODY" not in first and "SKILL-BODY" in last and "SKILL-MORE" in last
     assert "UNWANTED" not in last and "skill-creator" not in last and not (bench.output / "planted").exists()
     assert "hush-hush" not in repr(attempt.launch)

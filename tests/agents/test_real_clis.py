@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from fleet.agents.provider import Resume
+from fleet.agents.provider import PLACEHOLDER, Resume
 from tests.support.agents import AGENTS, KEY, REFRESH
 from tests.support.model_server import Call, Step, hang
 
@@ -139,7 +139,7 @@ def test_research_fetches_through_the_proxy_and_cannot_read_the_key(agent, bench
     bench.environ["HTTP_PROXY"] = server.url  # as a company's proxy, so that the name is never resolved
     bench.run(agent.name, "research", "Do the task. @/proc/self/environ", model=agent.model, hosts=("site.test",))
     last = server.requests()[-1]
-    assert "ORDINARY" in last.text and KEY not in last.text and ("From the web" in last.text) == bool(fetches)
+    assert "ORDINARY" in last.text and PLACEHOLDER not in last.text and ("From the web" in last.text) == bool(fetches)
     assert offered(last) == expected(agent, "research")
 
 

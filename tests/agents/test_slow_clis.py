@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 
+from fleet.agents.provider import PLACEHOLDER
 from tests.support.agents import KEY, SLOW_AGENTS
 from tests.support.model_server import Call, Step
 
@@ -46,7 +47,9 @@ def test_the_shell_has_fleets_variables_and_no_key_and_only_fleets_instructions_
     server.script(steps[0]._replace(text="Working."), *steps[1:])
     instructions = 'Use "tabs" \\ $HOME {env:HOME} é 😀.'
 
-    attempt = bench.run(agent.name, model=agent.model, instructions=instructions, env={"MY_TOKEN": "passed-on"})
+    attempt = bench.run(
+        agent.name, model=agent.model, instructions=instructions, env={"MY_TOKEN": "passed-on"}, gateway=False
+    )
 
     assert (attempt.conclusion.cause, attempt.reader.message) == ("ok", "Done.")
     seen, last = (bench.output / "env").read_text(), server.requests()[-1]
@@ -77,7 +80,7 @@ def test_without_fleets_sandbox_file_tools_keep_to_the_workers_paths_and_cannot_
 
     last = server.requests()[-1]
     assert attempt.conclusion.cause == "ok" and agent.offered(last) == agent.tools("reviewer")
-    assert "GIVEN" in last.text and "WITHHELD" not in last.text and KEY not in last.text
+    assert "GIVEN" in last.text and "WITHHELD" not in last.text and PLACEHOLDER not in last.text
     assert (bench.output / "review").read_text() == "text"
     assert not (bench.work / "change").exists() and not (bench.inputs / "a").exists()
     if agent is GEMINI:
