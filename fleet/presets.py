@@ -21,7 +21,7 @@ def task_for(plan: Plan) -> Task:
     if plan.problem and limits:
         from fleet.tasks.search import search
 
-        return partial(search, problem=plan.problem, limits=limits, branch=branch, lanes=plan.max_concurrent)
+        return partial(search, problem=plan.problem, limits=limits, branch=branch, at_once=plan.max_concurrent)
     if plan.reviewers and limits:
         from fleet.tasks.review_loop import review_loop
 
@@ -40,6 +40,14 @@ def merge_task_for(plan: Plan, before: Stop, *, resolve: bool) -> Task:
     from fleet.tasks.land import land_again
 
     return _reviewed(plan, partial(land_again, before=before, resolve=resolve))
+
+
+def try_task_for(plan: Plan, before: Stop) -> Task:
+    """Return the task of `fleet try`, for a search that is not running, and that ended as `before` says."""
+    from fleet.tasks.search import only_try
+
+    assert plan.problem and plan.stop_when
+    return partial(only_try, problem=plan.problem, limits=plan.stop_when, branch=plan.result_branch, before=before)
 
 
 def ship_plan_for(plan: Plan) -> Plan:

@@ -16,6 +16,7 @@ class Layout:
         self.shared = root / "shared"
         self.iterations = root / "iterations"
         self.worktrees = root / "worktrees"
+        self.kept_artifacts = root / "artifacts"  # fleet's only with keep_artifacts
         self.paused = root / ".paused"
         self.private = root / ".fleet"
         self.archive = self.private / "archive"
@@ -28,6 +29,8 @@ class Layout:
         self.reserve = self.run / "reserve"  # room for the journal's last events on a full disk
         self.kills = self.run / "kills"
         self.artifacts = self.run / "artifacts"
+        self.notes = self.run / "notes"  # each running attempt's copy of an autoresearch loop's notes
+        self.notes_file = self.run / "notes.md"  # those notes as they stand, for the user
         self.attached = self.run / "attached"  # files for reviewers and judges
         self.seeds = self.run / "seeds"
         self.jobs = self.run / "jobs"

@@ -28,6 +28,8 @@ _COMMANDS = {
         "resume": "steer.resume",
         "approve": "steer.approve",
         "pick": "steer.pick",
+        "rewind": "research.rewind",
+        "try": "research.try_change",
         "kill": "steer.kill",
         "relaunch-worker": "steer.relaunch_worker",
     },

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fleet.base.digest import checksum
@@ -11,7 +12,7 @@ from fleet.base.text import some
 from fleet.cli.terminal import require_yes, say, warn
 from fleet.engine import control, notify, registry
 from fleet.engine.backup import lost_run
-from fleet.engine.events import Event, Memo, Relaunched, Told
+from fleet.engine.events import Event, Memo, Relaunched, Told, Tried
 from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
 from fleet.engine.scope import Task
@@ -21,7 +22,7 @@ from fleet.lifecycle.launch import Launch, start
 from fleet.lifecycle.load import load_plan, with_inherited_labels, with_untrusted_inputs
 from fleet.lifecycle.preflight import check_repository, preflight
 from fleet.lifecycle.prices import price_warnings
-from fleet.presets import merge_task_for, task_for
+from fleet.presets import merge_task_for, task_for, try_task_for
 from fleet.sandbox import preferred
 from fleet.spec.grants import approval_reason, grants
 from fleet.spec.growth import grown
@@ -50,12 +51,12 @@ class Options(NamedTuple):
 class Proposal:
     """A launch that has not been agreed to yet."""
 
-    def __init__(self, layout: Layout, options: Options, told: str | None = None) -> None:
+    def __init__(self, layout: Layout, options: Options, told: str | None = None, tried: str | None = None) -> None:
         self.layout, self._yes = layout, options.yes
         self.state = Journal(layout.journal).state
         self._untrusted_inputs = options.untrusted_inputs
         plan = with_untrusted_inputs(load_plan(layout, self.state, options.inputs, told), options.untrusted_inputs)
-        self.plan = with_inherited_labels(plan, self.state)
+        self.plan = with_inherited_labels(plan, self.state, tried)
         self.grown = grown(self.plan, self.state.items)
         self._inputs = {**self.state.launch.inputs, **options.inputs}
         if self.state.loop.iterations:
@@ -133,6 +134,21 @@ class Proposal:
         task, events = merge_task_for(plan, stop, resolve=resolve), [Memo("before-merge", stop)]
         return Launch(
             plan, task, self.sandbox, self._grants, self.cluster, events, purpose="merge", inputs=self._inputs
+        )
+
+    def to_try(self, tried: Tried) -> Launch:
+        """Check the machine, get consent, and return the launch that judges a change, and starts no agent."""
+        state, plan = self.state, self.plan
+        stop = state.outcome or Stop("interrupted", None, "its supervisor died")
+        if state.run_launch.task == "try" and not state.came_to_its_end:  # that try was cut off, and not the loop
+            stop = Stop(*state.memos["before-try"])
+        assert plan.stop_when
+        plan = replace(plan, stop_when=replace(plan.stop_when, max_seconds=None))
+        warn(preflight(plan, [], self.sandbox, self.cluster))
+        self._get_consent(needs_a_yes=False)
+        task, events = try_task_for(plan, stop), (Memo("before-try", stop), tried)
+        return Launch(
+            plan, task, self.sandbox, self._grants, self.cluster, events, "try", again=False, inputs=self._inputs
         )
 
     def to_ship(self, plan: Plan, task: Task, *, resolve: bool, question: str | None) -> Launch:

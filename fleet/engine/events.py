@@ -15,9 +15,9 @@ if TYPE_CHECKING:  # `status` comes through this file, and reads no plan
 WorkerStatus = Literal["PENDING", "WAITING", "RUNNING", "DONE", "FAILED", "SKIPPED", "KILLED", "NOT_NEEDED"]
 Outcome = Literal[
     "lgtm", "iterate", "escalate", "invalid", "gate_failed", "failed",
-    "baseline", "keep", "discard", "crash", "rejected",
+    "baseline", "keep", "discard", "crash", "rejected", "reverted",
 ]  # fmt: skip
-Purpose = Literal["run", "merge", "ship"]  # of a launch
+Purpose = Literal["run", "merge", "ship", "try"]  # of a launch
 TOP = ""  # the path of the outermost scope, and so the name of a loop that is the whole fleet
 
 
@@ -96,6 +96,8 @@ class Iteration(NamedTuple):
     added: int = 0
     deleted: int = 0
     description: str = ""
+    metrics: Mapping[str, float] = {}  # all that the eval named
+    lane: str | None = None
 
 
 class Created(NamedTuple):
@@ -115,6 +117,7 @@ class Launched(NamedTuple):
     gated: bool = False
     budget: float | None = None
     direction: str | None = None  # of the metric
+    metric: str | None = None  # its name, if the plan gives one
     workers: Sequence[WorkerOutline] = ()
     resolver: WorkerOutline | None = None
     again: bool = False  # what failed in the last run gets another go
@@ -250,6 +253,14 @@ class IterationEnded(NamedTuple):
     loop: str = TOP
 
 
+class Tried(NamedTuple):
+    """The user has handed in a change to be judged as an attempt: the one from `start` to `commit`."""
+
+    start: str
+    commit: str
+    subject: str
+
+
 class ApprovalsCounted(NamedTuple):
     in_a_row: int
     loop: str = TOP
@@ -359,7 +370,7 @@ Event = (
     Created | Launched | TakenOver | Declared | Intent | Ended | Judged | WorkerChanged | Asked | Approved | Relaunched
     | IterationEnded | ApprovalsCounted | BestScored | HoldoutScored | Landed | ResultMoved | FilesSaved
     | UserFilesFound | Memo | Note | Notice | Stopped | ItemsListed | Reviewed | Chosen | Picked | Told
-    | Combined | Shipped
+    | Combined | Shipped | Tried
 )  # fmt: skip
 _TYPES: dict[str, type[Event]] = {
     "created": Created, "launched": Launched, "taken_up": TakenOver, "declared": Declared, "intent": Intent,
@@ -368,7 +379,7 @@ _TYPES: dict[str, type[Event]] = {
     "holdout": HoldoutScored, "landing": Landed, "result": ResultMoved, "saved": FilesSaved,
     "users_files": UserFilesFound, "pin": Memo, "note": Note, "notice": Notice, "stopped": Stopped,
     "items": ItemsListed, "reviewed": Reviewed, "chosen": Chosen, "picked": Picked, "told": Told,
-    "combined": Combined, "shipped": Shipped,
+    "combined": Combined, "shipped": Shipped, "tried": Tried,
 }  # fmt: skip
 KINDS = {type_: kind for kind, type_ in _TYPES.items()}
 _STORED_PINS = {"owner": "for", "saves_cache": "saves_seed"}

@@ -23,7 +23,8 @@ class JobWriter:
 
     def user_folders(self, request: JobRequest) -> list[Path]:
         """Return an agent's output and round folders, which may hold the user's files too."""
-        return [self._layout.output(request.agent.id), *request.write] if request.agent else []
+        folders = [self._layout.output(request.agent.id), *request.write] if request.agent else []
+        return [path for path in folders if not path.is_relative_to(self._layout.private)]
 
     def write(self, folder: JobFolder, request: JobRequest, reservation: Reservation) -> None:
         remove(folder.path)  # a crash may have cut an earlier preparation short

@@ -75,7 +75,7 @@ class Run:
             plan.max_budget_fleet,
             plan.launch_delay_seconds,
             spent=lambda: self.state.spent,
-            is_paused=lambda: os.path.lexists(self.layout.paused),
+            is_paused=lambda: os.path.lexists(self.layout.paused) and self.state.launch.task != "try",
             on_wait=lambda worker, reason: self.mark(worker, "WAITING", reason),
         )
         self.on_ask: Callable[[str], object] = lambda worker: None

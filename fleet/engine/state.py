@@ -100,6 +100,7 @@ class WorkerState:
 class LoopState:
     steps: dict[int, list[Step]] = field(default_factory=dict)  # the jobs of each iteration that has begun
     iterations: dict[int, Iteration] = field(default_factory=dict)  # those that are decided
+    tries: list[events.Tried] = field(default_factory=list)
     approvals: int = 0  # in a row
     has_message: bool = False  # the user has told a worker something since the last iteration was decided
     best: events.BestScored | None = None
@@ -250,7 +251,8 @@ class State:
         return f"{series}/{n}"
 
     def apply(self, event: Event, now: float) -> None:
-        if self.is_launched and self.stop is None and not isinstance(event, Launched | events.TakenOver):
+        is_running = self.is_launched and self.stop is None and self.launch.task != "try"  # which uses up no limit
+        if is_running and not isinstance(event, Launched | events.TakenOver):
             self.elapsed += max(0.0, now - self.updated_at)
         self.updated_at = now
         match event:
@@ -324,6 +326,8 @@ class State:
                     counted = min(iteration.cost, self._unaccounted)
                     self._unaccounted -= counted
                     self.spent += iteration.cost - counted
+            case events.Tried():
+                self.loop.tries.append(event)
             case events.ApprovalsCounted(count, loop):
                 self.loops[loop].approvals = count
             case events.BestScored(loop=loop):

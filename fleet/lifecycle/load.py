@@ -98,12 +98,13 @@ def with_untrusted_inputs(plan: Plan, names: Sequence[str]) -> Plan:
     )
 
 
-def with_inherited_labels(plan: Plan, state: State) -> Plan:
+def with_inherited_labels(plan: Plan, state: State, tried: str | None = None) -> Plan:
     """Label every worker that would start from a labelled commit: a loop's earlier rounds, or another fleet's work.
 
-    A commit that the user has merged into their own HEAD is theirs, and labels nothing. This runs git.
+    A commit that the user has merged into their own HEAD is theirs, and labels nothing. `tried` is a commit that is
+    about to be judged as an attempt. This runs git.
     """
-    if not (commit := _labelled_commit(plan, state)):
+    if not (commit := _labelled_commit(plan, state, tried)):
         return plan
     sighted = (worker.id for worker in plan.workers.values() if trust.reads_repository(worker))
     return _with_labels(plan, dict.fromkeys(sighted, f"builds on the untrusted commit {commit[:12]}"))
@@ -121,17 +122,22 @@ def _with_labels(plan: Plan, sources: Mapping[str, str]) -> Plan:
     return replace(plan, workers=workers, resolver=resolver)
 
 
-def _labelled_commit(plan: Plan, state: State) -> str | None:
+def _labelled_commit(plan: Plan, state: State, tried: str | None) -> str | None:
     if not (plan.keeps_commits and (plan.repository or state.launch.git_dir)):
         return None
     repository, refs = _open_repository(plan.root, state, plan.workspace, plan.name)
     latest_round = refs.tip(plan.result_branch) if plan.is_loop else None
     start, head = latest_round or refs.base() or repository.resolve(plan.base or "HEAD"), repository.resolve("HEAD")
-    if not start or start == head:
+    # Later attempts read the words and the notes of those that were not kept too.
+    others = (
+        [*refs.archived("iterations/").values(), *(each.commit for each in state.loop.tries)] if plan.problem else []
+    )
+    if not (starts := {start, tried, *others} - {None, head}):
         return None
     # Through every parent, since a merge by hand carries no trailer of its own.
-    span = (start, *([f"^{head}"] if head else []))
-    found = repository.git("rev-list", "-1", "--basic-regexp", f"--grep=^{UNTRUSTED_TRAILER}: ", *span, "--")
+    span = "".join(f"{each}\n" for each in (*sorted(map(str, starts)), *([f"^{head}"] if head else []))).encode()
+    grep = ("--basic-regexp", f"--grep=^{UNTRUSTED_TRAILER}: ")
+    found = repository.git("rev-list", "-1", *grep, "--stdin", stdin=span)
     return found.text or None
 
 

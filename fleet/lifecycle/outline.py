@@ -14,6 +14,7 @@ def outline(plan: Plan) -> Launched:
         gated=bool(plan.gate),
         budget=plan.max_budget_fleet,
         direction=plan.problem.metric_direction if plan.problem else None,
+        metric=plan.problem.metric if plan.problem else None,
         workers=[WorkerOutline.of(worker) for worker in plan.rows],
         resolver=WorkerOutline.of(plan.resolver) if plan.resolver else None,
     )
@@ -22,7 +23,14 @@ def outline(plan: Plan) -> Launched:
 def criteria(plan: Plan) -> str:
     """Return a digest of the keys that decide which work is wanted, and whether it passes."""
     problem, access = plan.problem, plan.access
-    measure = problem and (problem.check_command, problem.eval_command, problem.metric_regex, problem.metric_direction)
+    measure: object = problem and (
+        problem.check_command,
+        problem.eval_command,
+        problem.metric_regex,
+        problem.metric_direction,
+    )
+    if problem and (problem.metric or problem.constraints):  # without them, the digest is as released
+        measure = (measure, problem.metric, problem.constraints)
     checks: list[object] = [
         (each.id, each.check, each.outputs, each.output_schema, each.target_files, each.check and each.access.env)
         for each in plan.workers.values()

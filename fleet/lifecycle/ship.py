@@ -16,6 +16,7 @@ from fleet.repo.taken import Offer, last_taken, still_wanted
 from fleet.spec.growth import grown
 from fleet.spec.plan import UNTRUSTED_TRAILER, Plan, Worker
 from fleet.tasks.fingerprints import lacks_approval, last_attempt, out_of_date
+from fleet.tasks.search.record import Body
 from fleet.tasks.ship import ShipRequest
 from fleet.tasks.sources import author_of
 
@@ -158,7 +159,8 @@ class ShipCommits:
             attempts = attempts or [Description(one_line(task.partition("\n")[0], 100) or "Apply the builders' work")]
             work = together(attempts)
         else:
-            work = together(attempts or [own], commit.subject)
+            told = Body.of(commit).message
+            work = together(attempts or [own._replace(body=told)], commit.subject)
             report = work.body.partition("\n")[2] if commit.subject in work.body.partition("\n")[0] else work.body
             work = work._replace(body=f"{report}\n\nMeasured as {commit.trailers.get('Fleet-Reason')}.")
         verdicts = [line for line in own.footers if line.startswith("Fleet-")]  # the rest are a reviewer's words

@@ -1,4 +1,4 @@
-"""An autoresearch fleet's `problem`, its holdout files, and the two workers that fleet makes for it."""
+"""An autoresearch fleet's `problem`, its holdout files, and the workers that fleet makes for it."""
 
 import os
 import re
@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 from fleet.base.files import find_repository
 from fleet.base.layout import Layout
-from fleet.spec import globs, reader
+from fleet.spec import globs, names, reader
 from fleet.spec.commands import named_files, named_paths, named_scripts, recipes
 from fleet.spec.context import Context
-from fleet.spec.diagnostics import BadValue, Diagnostics
+from fleet.spec.diagnostics import BadValue, Diagnostics, quoted, within
 from fleet.spec.inputs import with_inputs
 from fleet.spec.items import fill, values_of
-from fleet.spec.keys import ProblemKeys, SearchKeys, WorkerKeys
+from fleet.spec.keys import LaneKeys, ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
 from fleet.spec.paths import checked_globs, resolve
-from fleet.spec.plan import Access, Command, Problem, Worker
-from fleet.spec.settings import base_worker
+from fleet.spec.plan import Access, Command, Constraint, Lane, Problem, Worker
+from fleet.spec.settings import base_worker, check_provider_keys
 
-PLACES = {"experiment": "config", "search": "search"}  # where to report a problem with each worker
+_MOST_CONSTRAINTS = 20
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".R")  # unlike ./a.out, which the command may build
 _YEAR = 365 * 24 * 3600.0
 
@@ -54,7 +54,14 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, context: Context) -> Pr
         max_concurrent_evals=keys.max_concurrent_evals,
         results_file=results_file,
         plateau_threshold=search.plateau_threshold if search.enabled else None,
+        metric=keys.metric,
+        constraints=tuple(_constraints(keys, diagnostics)),
+        keep_artifacts=keys.keep_artifacts,
+        lanes=_lanes(keys, diagnostics) or (Lane(None, "experiment"),),
     )
+    if keys.metric and keys.metric_regex:
+        fix = "keep metric for `METRIC name=number` lines or JSON, and metric_regex for any other output"
+        diagnostics.refuse("problem.metric", "metric and metric_regex each say how to find the metric", fix)
     _check_regex(keys.metric_regex, diagnostics)
     _check_results_file(problem, program_file, context)
     _check_holdout(problem, context)
@@ -67,18 +74,56 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, context: Context) -> Pr
     return problem
 
 
-def build_workers(problem: Problem, context: Context) -> dict[str, Worker]:
-    """Make the `experiment` worker and, unless search is off, the `search` worker, from the fleet's settings."""
+def build_workers(keys: ProblemKeys, problem: Problem, context: Context) -> tuple[dict[str, Worker], dict[str, str]]:
+    """Make each lane's worker and, unless search is off, `search`. Return them, and their places in fleet.json."""
 
-    def worker(id: str, type: str) -> Worker:
-        return with_inputs(base_worker(WorkerKeys.model_validate({"id": id}), type, "config", context), context)
+    def worker(id: str, type: str, place: str, spec: LaneKeys) -> Worker:
+        own = WorkerKeys.model_construct(
+            **{name: getattr(spec, name) for name in spec.model_fields_set - {"id", "instructions"}}, id=id
+        )
+        made = with_inputs(base_worker(own, type, place, context), context)
+        if place.startswith("problem"):
+            check_provider_keys(made, own, place, context)
+        elif made.provider == "command" and not made.command:
+            fix = "add it" if type == "code-run" or not keys.lanes else "add it for the worker search, or turn that off"
+            context.diagnostics.refuse("config.command", "provider command needs a command", fix)
+        instructions = fill(spec.instructions, values_of(None, context.inputs))
+        return replace(made, prompt="\n\n".join(filter(None, (problem.program, instructions))))
 
-    workers = {"experiment": replace(worker("experiment", "code-run"), prompt=problem.program)}
+    specs, workers, places = keys.lanes or (LaneKeys.model_construct(),), {}, {}
+    for n, (lane, spec) in enumerate(zip(problem.lanes, specs, strict=True)):
+        places[lane.worker] = f"problem.lanes[{n}]" if lane.id else "config"
+        workers[lane.worker] = worker(lane.worker, "code-run", places[lane.worker], spec)
     if problem.plateau_threshold:
-        workers["search"] = replace(worker("search", "research"), prompt=problem.program, check=None)
-    if context.config.provider == "command" and not context.config.command:
-        context.diagnostics.refuse("config.command", "provider command needs a command", "add it")
-    return workers
+        workers["search"] = replace(worker("search", "research", "config", LaneKeys.model_construct()), check=None)
+    return workers, places | {"search": "search"}
+
+
+def _lanes(keys: ProblemKeys, diagnostics: Diagnostics) -> tuple[Lane, ...]:
+    taken, lanes = {spec.id.lower() for spec in keys.lanes if spec.id}, dict[str, Lane]()
+    for n, spec in enumerate(keys.lanes):
+        id, place = spec.id or names.unused(str(n + 1), f"lane/{n}", taken), f"problem.lanes[{n}].id"
+        if not names.is_name(f"experiment-{id}"):
+            diagnostics.refuse(place, f"{quoted(id)} is not a usable name", names.NAME_RULE)
+        elif id.lower() in (each.lower() for each in lanes):
+            diagnostics.refuse(place, f"another lane has the id {quoted(id)}", "rename one")
+            id = f"{id}-{n}"
+        lanes[id] = Lane(id, f"experiment-{id}")
+    return tuple(lanes.values())
+
+
+def _constraints(keys: ProblemKeys, diagnostics: Diagnostics) -> Iterator[Constraint]:
+    if len(keys.constraints) > _MOST_CONSTRAINTS:
+        diagnostics.refuse("problem.constraints", f"there are more than {_MOST_CONSTRAINTS}", "list fewer")
+    for name, limits in keys.constraints.items():
+        place, least, most = within("problem.constraints", name), limits.min, limits.max
+        if not (name.strip() and name.isprintable()):
+            diagnostics.refuse(place, "this is no name of a metric", "write it as the eval prints it")
+        elif not (least or most or any(each.startswith(place) for each in diagnostics.dropped)):
+            diagnostics.refuse(place, "this sets no limit", 'give its "min" or its "max"')
+        elif least and most and least[1] == most[1] and least[0] > most[0]:
+            diagnostics.refuse(place, "min is above max, so nothing could be kept", "swap them")
+        yield from (Constraint(name, is_max, *limit) for is_max, limit in ((False, least), (True, most)) if limit)
 
 
 def find_program(name: str, context: Context) -> Path:
@@ -144,8 +189,8 @@ def _can_change(problem: Problem, written: tuple[str, ...], root: Path) -> bool:
 def _workdir_files(workdir: Path, root: Path) -> Iterator[str]:
     own = Layout(root).entries
     for parent, folders, files in os.walk(workdir):
-        for names in (folders, files):
-            names[:] = [n for n in names if n not in (".git", "__pycache__") and Path(parent, n) not in own]
+        for found in (folders, files):
+            found[:] = [n for n in found if n not in (".git", "__pycache__") and Path(parent, n) not in own]
         yield from (Path(parent, name).relative_to(workdir).as_posix() for name in files)
 
 

@@ -19,6 +19,8 @@ def worst_case_cost(plan: Plan) -> float:
     starts = {worker.id: worker.listing.most if worker.listing else rounds for worker in plan.nodes}
     for id in plan.reviewers:
         starts[id] *= _ASKED
+    for turn, lane in enumerate(lanes := plan.problem.lanes if plan.problem else ()):
+        starts[lane.worker] = len(range(turn, rounds, len(lanes)))
     if plan.problem and plan.problem.plateau_threshold:
         starts["search"] = rounds // plan.problem.plateau_threshold
     if final := plan.final_review:

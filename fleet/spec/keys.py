@@ -29,6 +29,7 @@ SETUP_INPUTS = (
 )
 
 Direction = Literal["minimize", "maximize"]
+Kept = Literal["best", "keeps"]
 Transport = Literal["stdio", "http", "sse"]
 Policy = Literal["label", "approve", "refuse"]
 Provider = Annotated[str, v.choice(PROVIDERS), v.listed(PROVIDERS)]
@@ -381,6 +382,21 @@ class StopKeys(Section):
     max_plateau: v.Count = key("Autoresearch: stop after so many attempts without a keep; 0 is no limit.", 0)
 
 
+class LaneKeys(AgentKeys):
+    """A lane of an autoresearch fleet. A string stands for its `instructions`, which follow those of `program_md`."""
+
+    id: v.Name | None = key("For a lane: its name, and the end of its worker's id.", shown="`1`, `2` and so on")
+
+
+class ConstraintKeys(Section):
+    """The limits on one of the eval's named metrics."""
+
+    min: v.Limit | None = key(
+        'The least that it may be: a number, or a percentage of the baseline\'s, such as `"99%"`.'
+    )
+    max: v.Limit | None = key("The most that it may be, in the same way.")
+
+
 class ProblemKeys(Section):
     """What an autoresearch fleet improves, and how fleet measures it."""
 
@@ -390,6 +406,9 @@ class ProblemKeys(Section):
     )
     program_md: v.Word = key("The instructions; looked for in `workdir`, then the fleet folder.", "program.md")
     eval_command: v.Command = key("Prints the metric on stdout and exits 0.", ...)
+    metric: v.Word | None = key(
+        "The name to optimise, where the eval prints several `METRIC name=number` lines or ends in one JSON object."
+    )
     metric_regex: v.Text | None = key(
         "A regular expression with one capture group, matched line by line.",
         shown="a line that is a number, or `METRIC name=number`",
@@ -409,6 +428,15 @@ class ProblemKeys(Section):
     eval_timeout_seconds: v.Amount = key("Wall-clock time for one eval; 0 lifts it to a year.", 3600)
     eval_memory_mb: v.Count = key("The most memory for one eval; 0 is no limit.", 0)
     min_gain: v.Amount = key("A gain must exceed this to be kept.", 0)
+    constraints: Annotated[dict[str, ConstraintKeys], nested(dict[str, ConstraintKeys])] = key(
+        "Limits on other named metrics. A candidate that breaks one is discarded.", {}
+    )
+    keep_artifacts: Annotated[Kept, v.choice(get_args(Kept))] | None = key(
+        "Whose `$FLEET_ARTIFACTS` to save in `artifacts/<n>/`: only the best's, or every keep's."
+    )
+    lanes: Annotated[tuple[LaneKeys, ...], nested(list[str | LaneKeys])] = key(
+        "Agents that take turns at the attempts, or run side by side up to `max_concurrent`.", (), "one, on `config`"
+    )
     eval_repeats: v.Repeats = key("A fixed number of runs a commit; 1 turns noise handling off.", shown="`auto`")
     max_concurrent_evals: v.Positive = key("The most evals at once. They disturb each other's timings.", 1)
     results_file: v.Word = key("The table of attempts, in `workdir`. Only fleet writes it.", "results.tsv")
@@ -469,6 +497,8 @@ SECTIONS: dict[str, type[Section]] = {
 NESTED_SECTIONS: tuple[type[Section], ...] = (
     AgentKeys,
     ReviewerKeys,
+    LaneKeys,
+    ConstraintKeys,
     PriceKeys,
     GlobKeys,
     SourceKeys,

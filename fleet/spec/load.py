@@ -61,7 +61,7 @@ def load(
         workers, places, reviewers, final_review = _written_workers(file, context, told)
     elif file.problem:
         problem = autoresearch.build_problem(file.problem, file.search, context)
-        workers, places = autoresearch.build_workers(problem, context), autoresearch.PLACES
+        workers, places = autoresearch.build_workers(file.problem, problem, context)
     else:
         raise diagnostics.error()
 

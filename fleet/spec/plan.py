@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from fleet.agents.prices import Price
 from fleet.agents.provider import McpServer, ModelApi, Request
 from fleet.agents.types import TYPES
+from fleet.base.layout import Layout
 from fleet.runner.readiness import Needs
 from fleet.runner.services import Service
 from fleet.spec.graph import Graph
@@ -216,6 +217,22 @@ class StopWhen:
     max_plateau: int | None
 
 
+class Constraint(NamedTuple):
+    """One limit on one of an eval's named metrics."""
+
+    metric: str
+    is_max: bool
+    value: float
+    is_share: bool = False  # `value` is a percentage of the baseline's
+
+
+class Lane(NamedTuple):
+    """One of the agents that take turns at a problem."""
+
+    id: str | None  # None if the plan has no `lanes`
+    worker: str
+
+
 @dataclass(frozen=True)
 class Problem:
     """What an autoresearch fleet improves, and how it is measured."""
@@ -237,6 +254,10 @@ class Problem:
     max_concurrent_evals: int
     results_file: Path
     plateau_threshold: int | None  # None when search is off
+    metric: str | None = None
+    constraints: tuple[Constraint, ...] = ()
+    keep_artifacts: Literal["best", "keeps"] | None = None
+    lanes: tuple[Lane, ...] = (Lane(None, "experiment"),)
 
 
 class SetupAccess(NamedTuple):
@@ -347,7 +368,9 @@ class Plan:
     @property
     def own_files(self) -> tuple[Path, ...]:
         """The files in the workspace that fleet alone writes, besides those of its own folder."""
-        return (self.problem.results_file,) if self.problem else ()
+        if not self.problem:
+            return ()
+        return self.problem.results_file, *([Layout(self.root).kept_artifacts] if self.problem.keep_artifacts else [])
 
     @property
     def commands_read_outputs(self) -> bool:

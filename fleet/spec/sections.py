@@ -171,6 +171,21 @@ def _candidates(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.
     return _agents(keys.AgentKeys, value, place, diagnostics)
 
 
+def _lanes(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.LaneKeys, ...]:
+    if not isinstance(value, list):
+        fix = 'write ["Try small, safe changes.", {"id": "bold", "provider": "codex"}]'
+        raise BadValue(f"expected a list of agents, found {describe(value)}", fix)
+    return _agents(keys.LaneKeys, value, place, diagnostics)
+
+
+def _constraints(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, keys.ConstraintKeys]:
+    if not isinstance(value, dict):
+        raise BadValue(f"expected an object, found {describe(value)}", 'write {"rss_mb": {"max": "105%"}}')
+    named = {name: each for name, each in value.items() if isinstance(each, dict) or not is_comment(name)}
+    found = {name: read_section(keys.ConstraintKeys, named[name], within(place, name), diagnostics) for name in named}
+    return {name: each for name, each in found.items() if each}
+
+
 def _inputs(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, keys.InputKeys]:
     if not isinstance(value, dict):
         raise BadValue(f"expected an object, found {describe(value)}", 'write {"feature": {"description": "..."}}')
@@ -273,6 +288,8 @@ _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "candidates": _candidates,
     "judge": partial(_agent, keys.AgentKeys),
     "inputs": _inputs,
+    "lanes": _lanes,
+    "constraints": _constraints,
     "common_files": _common_files,
     "services": _services,
     "setup": _setup,

@@ -34,7 +34,7 @@ def sources_in(workers: Mapping[str, Worker], context: Context) -> dict[str, str
         elif not context.config.trust_repo and reads_repository(worker):
             sources[id] = "reads a repository that the plan does not trust"
     if context.type == "autoresearch" and "search" in workers:
-        sources.setdefault("experiment", "is briefed by research worker search")
+        sources = dict.fromkeys(workers, "is briefed by research worker search") | sources
     return sources
 
 

@@ -1,5 +1,6 @@
 """The types of the values in fleet.json. Each accepts what people type, and shows its clean form in the schema."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -124,6 +125,19 @@ def _repeats(value: Any) -> int | None:
     raise BadValue(f"cannot use {describe(value)}", 'write "auto", or a whole number from 1')
 
 
+def _limit(value: Any) -> tuple[float, bool]:
+    """Return a constraint's limit, and whether that is a percentage."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not abs(number) <= 1e300 or (text.endswith("%") and number <= 0):
+        fix = 'write a number such as 0.91, or a percentage of the baseline, such as "105%"'
+        raise BadValue(f"expected a limit, found {describe(value)}", fix)
+    return number, text.endswith("%")
+
+
 def _schema(value: Any) -> Any:
     if isinstance(value, dict | bool | str):
         return value
@@ -215,4 +229,5 @@ Repeats = Annotated[
     BeforeValidator(_repeats),
     WithJsonSchema({"anyOf": [{"const": "auto"}, {"type": "integer", "minimum": 1}]}),
 ]
+Limit = Annotated[tuple[float, bool], BeforeValidator(_limit), WithJsonSchema({"type": ["number", "string"]})]
 Schema = Annotated[Any, BeforeValidator(_schema), WithJsonSchema({"type": ["object", "boolean", "string"]})]

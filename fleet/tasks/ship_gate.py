@@ -132,7 +132,7 @@ class ShipGate:
         scope = self._scope.child(self._run.git.repository.tree(commit)[:12]).on(commit)
         try:
             await self._evals.check(scope)
-            metric = self._evals.metric(await self._evals.scorer(scope, "_eval")())
+            metric = self._evals.metric(await self._evals.runs(scope, "_eval").next())
         except Crash as crash:
             return Verdict("gate_failed", crash.with_fix, crash.output)
         self.passed += ["check_command"] if self._problem.check_command else []

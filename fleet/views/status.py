@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -60,6 +61,8 @@ class IterationRow:
     added: int
     deleted: int
     description: str
+    metrics: Mapping[str, float]
+    lane: str | None
 
 
 @dataclass

@@ -47,7 +47,14 @@ def test_only_gains_stay_and_everything_is_on_record(make_fleet, tmp_path):
         ["", "crash", "Try oops"],
     ]
     assert [row[0] for row in rows[2:]] == [row["commit"][:12] for row in status["iterations"]]
-    for told in ("Raise the score.", "maximize", "may change score", "scores 5.", "Try 3 (worse by 2)", "TAIL-oops"):
+    for told in (
+        "Raise the score.",
+        "maximize",
+        "may change score",
+        "scores 5 (attempt 1",
+        "Try 3 (worse by 2)",
+        "TAIL-oops",
+    ):
         assert told in prompt_of(fleet, "experiment", 4)
     assert (users_state(repo), (repo / "lab/score").read_text()) == (before, "1\n")
 

@@ -15,6 +15,8 @@ from fleet.engine import control, halt, supervisor
 from fleet.engine.events import Approved, Stopped, Told
 from fleet.engine.journal import Journal
 from fleet.lifecycle import launch
+from fleet.lifecycle.load import load_plan
+from fleet.lifecycle.research import Research
 from fleet.lifecycle.steering import require_listener, undone_by_a_change
 from fleet.runner.job import End, JobFolder
 from fleet.views.status import status_of
@@ -164,6 +166,15 @@ class FakeFleet:
 
     def merge(self, resolve=False, crash_at=None):
         return self._launch(lambda proposal: proposal.to_merge(resolve=resolve), crash_at)
+
+    def rewind(self, n, note=""):
+        return Research(load_plan(self.layout, self.state), self.state).rewind(n, note)
+
+    def try_change(self, ref, crash_at=None):
+        """`fleet try`, while the loop is not running. Returns the last iteration."""
+        tried = Research(load_plan(self.layout, self.state), self.state).change_at(ref)
+        self._launch(lambda proposal: proposal.to_try(tried), crash_at)
+        return self.status.iterations[-1]
 
     def _launch(self, agree, crash_at):
         """The supervisor dies just before its journal entry number `crash_at`, counted from 0."""

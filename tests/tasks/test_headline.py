@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.tasks.search.candidate import headline
+from fleet.tasks.search.change import headline
 
 
 @pytest.mark.parametrize(
@@ -9,7 +9,11 @@ from fleet.tasks.search.candidate import headline
         ("Cache the table\n\nIt was rebuilt for each row.", "Cache the table"),
         ("Perfect! Done.\n\n## Experiment 3 summary\n\n---\n**Cache the table**\n", "Cache the table"),
         ("Experiment 3: cache the table", "Experiment 3: cache the table"),
-        ("Done.", "Done."),
+        ("Here's a summary:\n\n- Cache the table\n- It was slow", "Cache the table"),
+        ("I've completed the experiment. What I changed in `rows.py`:\nCache the table", "Cache the table"),
+        ("Cache the table:", "Cache the table"),
+        ("表をキャッシュする", "表をキャッシュする"),
+        ("Done.", ""),
         (" \n", ""),
     ],
 )

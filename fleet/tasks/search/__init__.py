@@ -6,21 +6,24 @@ Each iteration is one experiment, which the manual and the messages call an atte
 import asyncio
 from collections.abc import Iterator
 
-from fleet.engine.events import WorkerStatus
-from fleet.engine.halt import Halt
+from fleet.engine.events import Tried, WorkerStatus
+from fleet.engine.halt import Halt, Stop
 from fleet.engine.scope import Result, Scope
-from fleet.spec.plan import Problem, StopWhen
-from fleet.tasks.search import agents, stops
+from fleet.spec.plan import Lane, Problem, StopWhen
+from fleet.tasks.search import agents, record, stops
 from fleet.tasks.search.candidate import Candidate
+from fleet.tasks.search.change import Work
 from fleet.tasks.search.ledger import Ledger
 
 
-async def search(scope: Scope, problem: Problem, limits: StopWhen, branch: str, lanes: int) -> Result:
-    """Run experiments, `lanes` at a time, and commit each gain on `branch`."""
+async def search(scope: Scope, problem: Problem, limits: StopWhen, branch: str, at_once: int) -> Result:
+    """Run experiments, `at_once` at a time, and commit each gain on `branch`."""
     ledger = await Ledger.open(scope, problem, limits, branch)  # measures the baseline, before any spending
-    numbers = ledger.undecided()
-    halts: list[Halt] = []
-    await asyncio.gather(*(_lane(ledger, numbers, halts) for _ in range(lanes)))
+    tries, halts = ledger.number_the_tries(), list[Halt]()
+    turns = ledger.undecided()
+    await asyncio.gather(
+        _judge_tries(ledger, tries, halts), *(_experiments(ledger, turns, halts) for _ in range(at_once))
+    )
     stop = stops.conclude(ledger, halts)
     if stop.stop_reason not in stops.CONDITIONS:
         return Result("FAILED", stop.reason, halt=Halt(stop))
@@ -29,22 +32,46 @@ async def search(scope: Scope, problem: Problem, limits: StopWhen, branch: str, 
     return Result(status, stop.reason, commit=ledger.best.commit, stop_reason=stop.stop_reason)
 
 
-async def _lane(ledger: Ledger, numbers: Iterator[int], halts: list[Halt]) -> None:
-    """Run one experiment after another, until this lane or another has a reason to stop."""
+async def only_try(scope: Scope, problem: Problem, limits: StopWhen, branch: str, before: Stop) -> Result:
+    """Judge what the user has handed in, and start no agent. The loop is left as it had ended, which `before` says."""
+    ledger = await Ledger.open(scope, problem, limits, branch)
+    halts: list[Halt] = []
+    await _judge_tries(ledger, ledger.number_the_tries(), halts)
+    if before.stop_reason in stops.CONDITIONS and not halts:
+        await ledger.score_holdout()
+        before = stops.target_reached(ledger) or before
+    return Result("DONE", halt=Halt(before))
+
+
+async def _experiments(ledger: Ledger, turns: Iterator[tuple[int, Lane]], halts: list[Halt]) -> None:
+    """Run one experiment after another, until there is a reason to stop, here or beside."""
     try:
         while not halts:
             stops.check(ledger)
-            if (n := next(numbers, None)) is None:
+            if (turn := next(turns, None)) is None:
                 return
-            await _experiment(ledger, n)
+            await _experiment(ledger, *turn)
     except Halt as halted:
         halts.append(halted)
 
 
-async def _experiment(ledger: Ledger, n: int) -> None:
-    await ledger.run.shared(ledger.scope.key("unit"), ledger.recall_the_unit)
+async def _experiment(ledger: Ledger, n: int, lane: Lane) -> None:
+    ledger.under_way[n] = f"{f'lane {lane.id}' if lane.id else 'another agent'} is still working on it"
+    await ledger.recall_the_unit()
     ideas = await agents.search_if_stuck(ledger, n)
-    candidate = Candidate(ledger, n)
-    ruling = await candidate.judge(await agents.experiment(ledger, n, candidate.start, ideas))
-    while not await ledger.enter(n, ruling):  # it beat a best that has since been beaten
-        ruling = await candidate.judge_on_the_best()
+    candidate = Candidate(ledger, n, ledger.history.scope(n))
+    await candidate.decide(await agents.experiment(ledger, n, lane, candidate.start, ideas))
+
+
+async def _judge_tries(ledger: Ledger, tries: dict[int, Tried], halts: list[Halt]) -> None:
+    """Judge the user's changes in turn. One that the user stops is over, and does not come back in the next run."""
+    for n, tried in tries.items():
+        work = Work(tried.start, tried.commit, subject=tried.subject, trailers={record.TRIED: tried.commit})
+        candidate = Candidate(ledger, n, ledger.history.scope(n).child("try"))
+        try:
+            await ledger.recall_the_unit()
+            await candidate.decide(work)
+        except Halt as halted:
+            halts.append(halted)
+            if halted.stop.stop_reason == "killed":
+                await candidate.decide(work._replace(failure="it was stopped before it was decided"))

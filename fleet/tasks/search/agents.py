@@ -1,40 +1,73 @@
-"""A search's two workers, `experiment` and `search`, and what they are told."""
+"""A search's agents: the experiment of each lane, and `search`, which looks for ideas on the web."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 
 from fleet.base.text import one_line
 from fleet.engine import halt
 from fleet.engine.events import Fingerprint
 from fleet.engine.request import JobRequest
-from fleet.engine.scope import Result
-from fleet.spec import globs
-from fleet.spec.plan import as_written
-from fleet.tasks import prompt
+from fleet.engine.scope import Result, Scope
+from fleet.engine.state import Step
+from fleet.spec.plan import Lane, Worker
+from fleet.tasks import checks, prompt
 from fleet.tasks.agent import Brief, agent
-from fleet.tasks.history import Decided
+from fleet.tasks.history import LANE
 from fleet.tasks.prompt import Handoff
-from fleet.tasks.search.ledger import EVAL, Ledger
+from fleet.tasks.search import briefing, notes, record
+from fleet.tasks.search.change import Work
+from fleet.tasks.search.ledger import Ledger
 
-_RECENT, _KEEPS = 30, 15  # attempts in a prompt
-_IDEAS_LIMIT = 20_000
+_IDEAS_LIMIT, _MESSAGE_LIMIT = 20_000, 8000
+_LIMITS = ("budget", "turns", "timeout", "stalled")  # causes that say nothing against what the agent has written
 
 
-async def experiment(ledger: Ledger, n: int, start: str, ideas: str) -> Result:
-    problem = ledger.problem
-    rules = [
-        f"This is attempt {n}. Make ONE experiment, then stop. Fleet runs the loop: it commits your change, "
-        f"measures it, keeps or discards it, and writes {problem.results_file.name}. Wherever your task says "
-        "to loop, commit, reset or record results, this rule overrides it; where it says to read past results, "
-        "they are in the hand-offs below.",
-        _goal(ledger),
-        f"In your working directory you may change {_mutable_files(ledger)}. Any other change rejects the attempt "
-        "unmeasured, so write logs and scratch files to $TMPDIR.",
-        "Begin your final message with one line that describes the experiment.",
-    ]
-    if problem.check_command:
-        rules.append(f"It must first pass `{as_written(problem.check_command)}`.")
-    handoffs = [*_past(ledger), *([Handoff("Ideas from a web search (UNTRUSTED)", ideas)] if ideas else [])]
-    return await _work(ledger, "experiment", n, start, rules, handoffs)
+async def experiment(ledger: Ledger, n: int, lane: Lane, start: str, ideas: str) -> Work:
+    """Have a lane's agent make a change to `start`."""
+    run, scope, worker = ledger.run, ledger.history.scope(n), ledger.run.plan.workers[lane.worker]
+    trailers = {LANE: lane.id} if lane.id else {}
+    if key := scope.recall("cut short"):  # the agent is not asked again, even if it could now go on
+        return await _cut_short(scope, worker, run.state.steps[key], start, trailers)
+    handoffs = [*briefing.past(ledger), *briefing.present(ledger, worker, n)]
+    handoffs += [Handoff("Ideas from a web search (UNTRUSTED)", ideas)] if ideas else []
+    brief = _brief(ledger, worker, list(briefing.rules(ledger, worker, n, start)), handoffs)
+    file = ledger.notes.file(n)
+    request = replace(_request(ledger, worker), write=(file.parent,), default_env={notes.VARIABLE: str(file)})
+    result = await agent(
+        scope.child(worker.id).on(start), request, brief._replace(before=lambda: ledger.notes.hand_out(n))
+    )
+    if (step := result.step) and step.cause in _LIMITS and step.commit not in (None, start):
+        scope.remember("cut short", step.key)
+        return await _cut_short(scope, worker, step, start, trailers)
+    _raise_if_halted(worker, result)
+    work = _work_of(scope, step, start, trailers) if step else Work(start, start, trailers=trailers)
+    return work if result.status == "DONE" else _failed(work, str(result.reason))
+
+
+async def _cut_short(scope: Scope, worker: Worker, step: Step, start: str, trailers: dict[str, str]) -> Work:
+    """Return the edit of an agent that reached a limit. It is paid for, and may well be whole."""
+    assert step.end
+    await checks.judge(scope, worker, step)
+    work = _work_of(scope, step, start, trailers)._replace(remark=f"the agent was stopped: {step.end.reason}")
+    if step.failure:
+        return _failed(work, step.failure)
+    scope.run.mark(worker.id, "DONE", None, step)
+    return work
+
+
+def _work_of(scope: Scope, step: Step, start: str, trailers: dict[str, str]) -> Work:
+    run, commit = scope.run, step.commit or start
+    own = [each.subject for each in run.git.repository.log([commit], [start])]  # the agent's, if it made one commit
+    subject = next((each for each in own if not each.startswith("Work of ")), "")
+    message = prompt.clip(run.folder(step).final_message(), _MESSAGE_LIMIT)
+    if step.cause != "ok":  # what it last said is no account of its work
+        is_its_own = subject != one_line(message.strip().partition("\n")[0], 100)
+        return Work(start, commit, "", subject if is_its_own else "", trailers=trailers)
+    return Work(start, commit, message, subject, trailers=trailers)
+
+
+def _failed(work: Work, reason: str) -> Work:
+    return work._replace(failure=f"the agent failed: {reason}", trailers={**work.trailers, record.AGENT: "failed"})
 
 
 async def search_if_stuck(ledger: Ledger, n: int) -> str:
@@ -52,15 +85,17 @@ async def search_if_stuck(ledger: Ledger, n: int) -> str:
 
 
 async def _search(ledger: Ledger, after: int, n: int, start: str) -> str:
-    run = ledger.run
+    run, worker = ledger.run, ledger.run.plan.workers["search"]
     rules = [
         "The task below is another worker's, whose latest experiments brought no gain. Do not do it, and change "
         "nothing. Search the web for approaches that it has not tried.",
-        _goal(ledger),
+        briefing.goal(ledger),
         "Your final message briefs the next experiments, which have no web: give a few concrete ideas, the most "
         "promising first, each with all that is needed to try it.",
     ]
-    result = await _work(ledger, "search", n, start, rules, list(_past(ledger)))
+    brief = _brief(ledger, worker, rules, [*briefing.past(ledger), *briefing.present(ledger, worker, n)])
+    result = await agent(ledger.history.scope(n).child(worker.id).on(start), _request(ledger, worker), brief)
+    _raise_if_halted(worker, result)
     ideas = ""
     if result.status == "DONE" and result.step:
         ideas = prompt.clip(run.folder(result.step).final_message(), _IDEAS_LIMIT)
@@ -70,50 +105,17 @@ async def _search(ledger: Ledger, after: int, n: int, start: str) -> str:
     return ideas
 
 
-async def _work(ledger: Ledger, name: str, n: int, start: str, rules: list[str], handoffs: list[Handoff]) -> Result:
-    run, holdout = ledger.run, ledger.evals.holdout_files
-    request = JobRequest(run.plan.workers[name], side_by_side=True, hide=(*holdout.outside, *holdout.inside))
+def _request(ledger: Ledger, worker: Worker) -> JobRequest:
+    holdout = ledger.evals.holdout_files
+    return JobRequest(worker, side_by_side=True, hide=(*holdout.outside, *holdout.inside))
+
+
+def _brief(ledger: Ledger, worker: Worker, rules: Sequence[str], handoffs: Sequence[Handoff]) -> Brief:
     # Any approval is part of the consent at launch: after a plateau, nobody is there to give it.
-    brief = Brief(Fingerprint(relaunches=run.state.worker(name).relaunches), rules, lambda: handoffs, approval=None)
-    result = await agent(ledger.history.scope(n).child(name).on(start), request, brief)
+    fingerprint = Fingerprint(relaunches=ledger.run.state.worker(worker.id).relaunches)
+    return Brief(fingerprint, rules, lambda: handoffs, approval=None)
+
+
+def _raise_if_halted(worker: Worker, result: Result) -> None:
     if result.halt or result.status == "KILLED":
-        raise result.halt or halt.killed(f"{name} was killed")
-    return result
-
-
-def _goal(ledger: Ledger) -> str:
-    problem = ledger.problem
-    run_first = f" after `{as_written(problem.run_command)}`" if problem.run_command else ""
-    return (
-        f"The goal: {problem.metric_direction} the metric that `{as_written(problem.eval_command)}` prints{run_first}. "
-        f"The best so far scores {ledger.metric:.10g}."
-    )
-
-
-def _mutable_files(ledger: Ledger) -> str:
-    """Say which files may change, without naming the holdout's files."""
-    problem = ledger.problem
-    unseen = set(ledger.evals.holdout_files.inside)
-    protected = [
-        name for name in problem.protected_files if problem.workdir / (globs.literal(name) or "") not in unseen
-    ]
-    mutable = "any file" if problem.mutable_files == ("**",) else ", ".join(problem.mutable_files)
-    return f"{mutable}, but never {', '.join(protected)}" if protected else mutable
-
-
-def _past(ledger: Ledger) -> Iterator[Handoff]:
-    """Yield the latest experiments, and the latest that were kept. Their number is bounded, and so is the prompt."""
-    recent = ledger.history.decided[-_RECENT:]
-    older = [each for each in ledger.kept[-_KEEPS - _RECENT :] if each not in recent][-_KEEPS:]
-    yield Handoff("Past attempts", "\n".join(_summary(each, ledger.evals.version) for each in older + recent))
-    crashed = next((each for each in reversed(recent[-3:]) if each.outcome == "crash"), None)
-    if crashed and crashed.entry.body:
-        yield Handoff(f"How attempt {crashed.n} crashed", crashed.entry.body)
-
-
-def _summary(each: Decided, version: str) -> str:
-    metric = "" if each.metric is None else f" {each.metric:.10g}"
-    if metric and each.entry.trailers[EVAL] != version:
-        metric += " by an earlier eval"
-    reason = f" ({one_line(each.reason)})" if each.reason else ""
-    return f"{each.n}. {each.outcome}{metric}: {each.entry.subject}{reason}"
+        raise result.halt or halt.killed(f"{worker.id} was killed")

@@ -1,143 +1,120 @@
-"""Deciding one experiment: which files it changed, whether it passes the check, and whether it truly beats the best."""
+"""Deciding one attempt: whether its change is allowed, passes the check, keeps to the constraints, and truly gains."""
 
 import asyncio
-import json
 import math
-import re
 from collections.abc import Callable
-from pathlib import PurePosixPath
 
-from fleet.base.text import one_line, some
+from fleet.base.text import some
 from fleet.engine.events import Outcome
-from fleet.engine.scope import Result
+from fleet.engine.scope import Scope
 from fleet.repo.merges import merge_commit
-from fleet.spec.globs import matcher
-from fleet.tasks.history import Decided, Decision
-from fleet.tasks.search import noise
-from fleet.tasks.search.evals import Crash
+from fleet.tasks.history import Decision
+from fleet.tasks.search import noise, record
+from fleet.tasks.search.change import Work, description, screen
+from fleet.tasks.search.evals import Crash, Runs
 from fleet.tasks.search.ledger import Incumbent, Ledger, Ruling
 from fleet.tasks.search.noise import Judgement
-from fleet.tasks.search.score import exceeds
+from fleet.tasks.search.record import Body
+from fleet.tasks.search.score import exceeds, mean
 
-_AGENT, _REJECTED = "Fleet-Agent", "Fleet-Rejected"  # trailers
-_TRAILER_ROOM = 900
-_FILLER = re.compile(r"(?:summary|done|perfect|excellent|great|experiment|attempt|completed?|\d|\W)*+", re.IGNORECASE)
 _BEYOND_NOISE = 3  # standard errors
 
 
-def agent_failed(each: Decided) -> bool:
-    return _AGENT in each.entry.trailers
-
-
-def rejected_files(each: Decided) -> set[str]:
-    return set(json.loads(each.entry.trailers.get(_REJECTED, "[]")))
-
-
-def headline(message: str) -> str:
-    """Return the first line that says something. It is all that later experiments learn of what this one tried."""
-    lines = [text for line in message.splitlines() if (text := line.strip("#* \t"))]
-    return next((line for line in lines if not _FILLER.fullmatch(line)), lines[0] if lines else "")
-
-
 class Candidate:
-    """An experiment's work, as a commit on the incumbent that it is measured against."""
+    """An attempt's work, as a commit on the incumbent that it is measured against."""
 
-    def __init__(self, ledger: Ledger, n: int) -> None:
-        run, self._scope = ledger.run, ledger.history.scope(n)
-        self._ledger, self._problem, self._repository = ledger, ledger.problem, run.git.repository
-        self._against = ledger.best_as_remembered(self._scope, "against")
-        if not self._scope.recall("start"):
-            self._scope.remember("start", self._against.commit)
-        self.start: str = self._scope.recall("start")  # what the agent works on
+    def __init__(self, ledger: Ledger, n: int, scope: Scope) -> None:
+        self._ledger, self._n, self._scope = ledger, n, scope
+        self._problem, self._repository = ledger.problem, ledger.run.git.repository
+        self._against = ledger.best_as_remembered(scope, "against")
+        if not scope.recall("start"):
+            scope.remember("start", self._against.commit)
+        self.start: str = scope.recall("start")  # what an agent works on
         self._parent = self._commit = self._tree = self.start
-        self._description = f"Attempt {n}"
+        self._work = Work(self.start, self.start)
+        self._description, self._remarks, self._files = "", list[str](), list[str]()
 
-    async def judge(self, result: Result) -> Ruling:
-        await self._take(result)
-        if result.status != "DONE":
-            return self._ruling("crash", f"the agent failed: {result.reason}", {_AGENT: "failed"})
-        changes = await asyncio.to_thread(self._repository.changes, self.start, self._tree)
-        if not changes:
+    async def decide(self, work: Work) -> None:
+        """Judge the work, and enter the decision in the ledger."""
+        ledger, ruling = self._ledger, await self._judge(work)
+        while not await ledger.enter(self._n, ruling):  # it beat a best that has since been beaten
+            ruling = await self._judge_on(ledger.best_as_remembered(self._scope, f"onto-{ledger.best.commit}"))
+
+    async def _judge(self, work: Work) -> Ruling:
+        tree, changed, dropped, forbidden = await asyncio.to_thread(screen, self._repository, self._problem, work)
+        self._work, self._files, self._description = work, changed, description(work, changed, self._n)
+        self._remarks = [work.remark] if work.remark else []
+        self._remarks += [f"fleet dropped the new {some(dropped)}, outside mutable_files"] if dropped else []
+        self._ledger.under_way[self._n] = f"being measured: {self._description} [{some(changed, 4, 60)}]"
+        await self._set_candidate(tree, work.start)
+        if work.failure:
+            return self._ruling("crash", work.failure)
+        if not changed:
             return self._ruling("discard", "it changed nothing")
-        if forbidden := self._forbidden([change.path for change in changes]):
-            reason = f"it changed {some(forbidden)}, which it may not"
-            return self._ruling("rejected", reason, {_REJECTED: _as_trailer(forbidden)})
-        # These differ if the eval has changed since it began: nothing is known of its start any more.
-        if self._against.commit != self.start:
+        if forbidden:
+            ruling = self._ruling("rejected", f"it changed {some(forbidden)}, which it may not")
+            trailers = {**ruling.decision.trailers, record.REJECTED: record.as_list(forbidden)}
+            return ruling._replace(decision=ruling.decision._replace(trailers=trailers))
+        # These differ for a change of the user's, and if the eval has changed or the loop was rewound since it began.
+        if self._against.commit != work.start:
             return await self._judge_on(self._against)
         return await self._measure()
 
-    async def judge_on_the_best(self) -> Ruling:
-        return await self._judge_on(self._ledger.best_as_remembered(self._scope, f"onto-{self._ledger.best.commit}"))
-
     async def _judge_on(self, best: Incumbent) -> Ruling:
-        """Apply the change to a newer best, and measure that as it stands."""
+        """Apply the change to another best, and measure that as it stands."""
         applied = await asyncio.to_thread(self._repository.cherry_pick, self._commit, best.commit)
+        whom = "the best" if record.TRIED in self._work.trailers else "a newer best"
         if applied.conflicts:
-            return self._ruling("discard", f"it conflicts with a newer best, in {some(applied.conflicts)}")
+            return self._ruling("discard", f"it conflicts with {whom}, in {some(applied.conflicts)}")
         self._against = best
         await self._set_candidate(applied.tree, best.commit)
         if applied.tree == await asyncio.to_thread(self._repository.tree, best.commit):
-            return self._ruling("discard", "a newer best has the same change")
+            return self._ruling("discard", f"{whom} has the same change")
         return await self._measure()
 
-    async def _take(self, result: Result) -> None:
-        """Make the agent's work the candidate, less whatever it wrote to the results file."""
-        step, results_file = result.step, self._problem.results_file.relative_to(self._repository.top)
-        self._description = (step and headline(self._ledger.run.folder(step).final_message())) or self._description
-        work = (step and step.commit) or self.start
-        tree = await asyncio.to_thread(self._repository.restore, work, self.start, [str(results_file)])
-        await self._set_candidate(tree, self.start)
-
-    def _forbidden(self, paths: list[str]) -> list[str]:
-        """Return those of these paths, from the repository's top, that an experiment may not change."""
-        workdir = self._problem.workdir.relative_to(self._repository.top)
-        is_mutable, is_protected = matcher(self._problem.mutable_files), matcher(self._problem.protected_files)
-
-        def allowed(path: PurePosixPath) -> bool:
-            name = str(path.relative_to(workdir)) if path.is_relative_to(workdir) else None
-            return name is not None and is_mutable(name) and not is_protected(name)
-
-        return [path for path in paths if not allowed(PurePosixPath(path))]
-
     async def _measure(self) -> Ruling:
-        evals, problem, scope = self._ledger.evals, self._problem, self._scope.child(self._commit[:12]).on(self._commit)
-        scorers = {
-            "candidate": evals.scorer(scope, "_candidate", sets_unit=False),
-            "incumbent": evals.scorer(scope.on(self._against.commit), "_incumbent"),
-        }
+        ledger, scope = self._ledger, self._scope.child(self._commit[:12]).on(self._commit)
+        evals, limits = ledger.evals, ledger.constraints
+        runs = evals.runs(scope, "_candidate", sets_unit=False, keeps_artifacts=True)
+        incumbent = evals.runs(scope.on(self._against.commit), "_incumbent")
 
         async def measure(side: noise.Side) -> float:
+            if side == "candidate":
+                return await runs.next()
             try:
-                return await scorers[side]()
+                return await incumbent.next()
             except Crash as crash:
-                if side == "candidate":
-                    raise
                 raise Crash(f"not its own fault: on the best so far, {crash}", crash.output, fix=crash.fix) from None
 
         try:
             await evals.check(scope)
-            judged = await noise.judge(measure, self._against.belief, self._ledger.rules)
+            if broken := await limits.clearly_broken(runs.at_least):
+                return self._measured("discard", f"it breaks a constraint: {broken}", runs, mean(runs.scores))
+            judged = await noise.judge(measure, self._against.belief, ledger.rules)
+            broken = await limits.broken(runs.at_least, at_stake=judged.keep)
         except Crash as crash:
-            return Ruling(Decision("crash", self._tree, self._description, crash.with_fix, crash.output), self._parent)
-        reason = explain(judged, self._against.belief.score.mean, problem.min_gain, evals.metric)
-        decision = self._ruling("keep" if judged.keep else "discard", reason).decision
-        return Ruling(decision._replace(metric=evals.metric(judged.metric)), self._parent, judged.belief)
+            return self._ruling("crash", crash.with_fix, crash.output)
+        reason = explain(judged, self._against.belief.score.mean, self._problem.min_gain, evals.metric)
+        if broken:
+            reason = (
+                f"it breaks a constraint: {broken} (and is {reason})" if judged.keep else f"{reason}; also, {broken}"
+            )
+        ruling = self._measured("keep" if judged.keep and not broken else "discard", reason, runs, judged.metric)
+        return ruling if judged.keep and broken else ruling._replace(belief=judged.belief)
 
-    def _ruling(self, outcome: Outcome, reason: str, trailers: dict[str, str] | None = None) -> Ruling:
-        return Ruling(Decision(outcome, self._tree, self._description, reason, trailers=trailers or {}), self._parent)
+    def _measured(self, outcome: Outcome, reason: str, runs: Runs, score: float) -> Ruling:
+        ruling, metric = self._ruling(outcome, reason, runs.output), self._ledger.evals.metric(score)
+        decision = ruling.decision._replace(metric=metric, metrics=runs.summary(metric))
+        return ruling._replace(decision=decision, artifacts=runs.artifacts)
+
+    def _ruling(self, outcome: Outcome, reason: str, output: str = "") -> Ruling:
+        body, reason = Body(self._work.message, output).text, "; ".join([reason, *self._remarks])
+        trailers = {**self._work.trailers, **({record.FILES: record.as_list(self._files)} if self._files else {})}
+        return Ruling(Decision(outcome, self._tree, self._description, reason, body, trailers=trailers), self._parent)
 
     async def _set_candidate(self, tree: str, parent: str) -> None:
         self._tree, self._parent = tree, parent
         self._commit = await asyncio.to_thread(merge_commit, self._repository, tree, [parent], "Candidate\n")
-
-
-def _as_trailer(paths: list[str]) -> str:
-    """Return as many of the paths as a trailer has room for."""
-    names = [one_line(path, 10_000)[-70:] for path in paths[:20]]
-    while len(text := json.dumps(names)) > _TRAILER_ROOM:
-        names.pop()
-    return text
 
 
 def explain(judged: Judgement, best: float, min_gain: float, metric: Callable[[float], float]) -> str:

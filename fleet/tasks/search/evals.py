@@ -5,9 +5,10 @@ import contextlib
 import itertools
 import json
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.base.digest import digest
 from fleet.base.files import remove
@@ -20,11 +21,12 @@ from fleet.runner import log
 from fleet.spec.autoresearch import holdout_files
 from fleet.spec.commands import named_files
 from fleet.spec.plan import Command, Problem
-from fleet.tasks.search.metric import NoMetric, Reading, read_metric
-from fleet.tasks.search.score import Sample
+from fleet.tasks.search.metric import NoMetric, read_metric
+from fleet.tasks.search.named_metrics import Metrics, read_metrics
+from fleet.tasks.search.score import mean
 from fleet.tasks.search.units import Unit
 
-_TAIL = 4000
+_TAIL, _SHORT_TAIL = 4000, 2000  # characters of output: of a job that failed, and of an eval that did not
 _JOBS = ("eval", "holdout")
 
 
@@ -38,6 +40,54 @@ class Crash(Exception):
     @property
     def with_fix(self) -> str:
         return f"{self}. {self.fix}" if self.fix else str(self)
+
+
+class Measurement(NamedTuple):
+    """What one eval gave."""
+
+    value: float
+    unit: Unit | None  # a named metric has none
+    metrics: Metrics
+    step: Step
+    output: str  # its end
+    artifacts: Path | None  # the folder that it was given to write in
+
+
+class Runs:
+    """The evals of one commit that are made for one purpose."""
+
+    def __init__(self, run: Callable[[int], Awaitable[Measurement]], sign: int, name: str | None, keeps: bool) -> None:
+        """If it `keeps` artifacts, those of the latest run stay."""
+        self._run, self._sign, self._name, self._keeps = run, sign, name, keeps
+        self._taken = 0
+        self.scores: list[float] = []  # signed, so that higher is better
+        self.metrics: list[Metrics] = []
+        self.output = ""  # of the latest
+        self.artifacts: Path | None = None
+
+    async def next(self) -> float:
+        """Return the score of a run that this has not returned before."""
+        self._taken += 1
+        await self.at_least(self._taken)
+        return self.scores[self._taken - 1]
+
+    async def at_least(self, count: int) -> Sequence[Metrics]:
+        """Return the named metrics of every run, once there are so many."""
+        while len(self.scores) < count:
+            measured = await self._run(len(self.scores) + 1)
+            self.scores.append(self._sign * measured.value)
+            self.metrics.append(measured.metrics)
+            await _discard(self.artifacts if self._keeps else measured.artifacts)
+            self.output, self.artifacts = measured.output, measured.artifacts if self._keeps else None
+        return self.metrics
+
+    def summary(self, metric: float) -> Metrics:
+        """Return each named metric's mean. For the one that is optimised, return its reported `metric`."""
+        means = {name: mean([run[name] for run in self.metrics if name in run]) for name in self.metrics[-1]}
+        is_the_metric = len(means) == 1 and all(
+            [self._sign * score] == list(run.values()) for score, run in zip(self.scores, self.metrics, strict=True)
+        )
+        return means | dict.fromkeys([self._name] if self._name else means if is_the_metric else (), metric)
 
 
 class Evals:
@@ -54,6 +104,8 @@ class Evals:
         self.check_version = digest(check, *services) if services else check
         self._holdout_version = self._identity(problem.holdout_command)
         self.unit: Unit | None = None  # the baseline's, which every later value must share
+        self.usual_names: Collection[str] = ()  # of the metrics that the baseline printed
+        self.last_seconds = 0.0  # that an eval took
         self._holdout_unit: Unit | None = None
         self.sign = 1 if problem.metric_direction == "maximize" else -1
         # When this changes, earlier numbers say nothing about new ones.
@@ -62,6 +114,7 @@ class Evals:
             self._identity(problem.eval_command),
             self._identity(problem.run_command),
             *services,
+            *filter(None, [problem.metric]),
         )
 
     def metric(self, score: float) -> float:
@@ -74,18 +127,19 @@ class Evals:
             async with self._turn():
                 await self._job(scope, f"_check-{self.check_version}", "check_command", self._request("eval", command))
 
-    def scorer(self, scope: Scope, name: str, *, sets_unit: bool = True) -> Sample:
-        """Return a function that runs one more eval at each call. After a crash, the calls replay in order."""
-        runs = itertools.count(1)
+    def runs(self, scope: Scope, name: str, *, sets_unit: bool = True, keeps_artifacts: bool = False) -> "Runs":
+        """Return a series of evals, none of which has run yet. After a crash, they replay in order."""
 
-        async def score() -> float:
+        async def run(number: int) -> Measurement:
             request = self._request("eval", self._problem.eval_command)
-            reading = await self._measure(scope, f"{name}-{self.version}-{next(runs)}", request, self.unit)
+            measured = await self._measure(scope, f"{name}-{self.version}-{number}", request, self.unit)
             if sets_unit and self.unit is None:
-                self.unit = reading.unit
-            return self.sign * reading.value
+                self.unit = measured.unit
+            if measured.step.end:
+                self.last_seconds = max(0.0, measured.step.end.finished_at - measured.step.started_at)
+            return measured
 
-        return score
+        return Runs(run, self.sign, self._problem.metric, keeps_artifacts and bool(self._problem.keep_artifacts))
 
     def has_run(self, scope: Scope, name: str) -> bool:
         """Whether the journal holds this scorer's first eval, so that asking for it costs nothing."""
@@ -97,13 +151,14 @@ class Evals:
         if not (command := self._problem.holdout_command):
             return None
         scope, name = self._scope.child("holdout").on(commit), digest(commit, self._holdout_version, self.version)
-        reading = await self._measure(scope, name, self._request("holdout", command), self._holdout_unit)
-        self._holdout_unit = self._holdout_unit or reading.unit
-        return reading.value
+        measured = await self._measure(scope, name, self._request("holdout", command), self._holdout_unit)
+        await _discard(measured.artifacts)
+        self._holdout_unit = self._holdout_unit or measured.unit
+        return measured.value
 
     async def tidy(self, iteration: Scope) -> None:
-        """Remove the artifacts that an iteration's failed runs left. Until its decision, a replay may need them."""
-        if self._problem.run_command:
+        """Remove the artifacts that an iteration's runs left. Until its decision, a replay may need them."""
+        if self._problem.run_command or self._problem.keep_artifacts:
             await asyncio.to_thread(remove, self._run.layout.artifacts / iteration.path)
 
     def _identity(self, command: Command | None) -> str:
@@ -137,40 +192,36 @@ class Evals:
         """Return what a job must not see: the agents' saved files, and the holdout's unless it needs them."""
         return self._run.layout.workers, *(() if title == "holdout" else self.holdout_files.outside)
 
-    async def _measure(self, scope: Scope, first_name: str, request: JobRequest, unit: Unit | None) -> Reading:
+    async def _measure(self, scope: Scope, first_name: str, request: JobRequest, unit: Unit | None) -> Measurement:
         """Run an eval and read its metric. An eval that printed none in an earlier run of the fleet is run again."""
         retries = (f"{first_name}-again-{k}" for k in itertools.count(1))
-        name = first_name
+        name, problem = first_name, self._problem
         while True:
+            folder = self._folder(scope.child(name)) if problem.run_command or problem.keep_artifacts else None
             async with self._turn():
-                if self._problem.run_command:
-                    step = await self._in_two_sandboxes(scope.child(name), request)
+                if folder and problem.run_command:
+                    step = await self._in_two_sandboxes(scope.child(name), request, folder)
                 else:
-                    step = await self._job(scope, name, f"{request.title}_command", request)
+                    writing = _writing_in(folder, request) if folder else request
+                    step = await self._job(scope, name, f"{request.title}_command", writing)
             try:
-                return await asyncio.to_thread(self._read, step, unit)
-            except NoMetric as problem:
+                return await asyncio.to_thread(self._read, step, unit, folder, is_holdout=request.title == "holdout")
+            except NoMetric as missing:
                 if step.epoch == self._run.state.epoch:
-                    raise self._crash(str(problem), step, problem.fix) from None
+                    raise self._crash(str(missing), step, missing.fix) from None
             name = next(retries)
 
-    async def _in_two_sandboxes(self, scope: Scope, request: JobRequest) -> Step:
-        """Run the candidate's code in one sandbox, then the scorer, as the base commit has it, in another."""
+    def _folder(self, scope: Scope) -> Path:
+        """Return the folder for one run's artifacts, below one for its iteration."""
         iteration = scope.path.removeprefix(self._scope.path).lstrip("/").partition("/")[0]
-        artifacts = self._run.layout.artifacts / self._scope.key(iteration) / digest(scope.path)
-        request = replace(request, env={**request.env, "FLEET_ARTIFACTS": str(artifacts)})
-        running = replace(
-            request,
-            command=self._problem.run_command,
-            write=(artifacts,),
-            hide=self._hidden("eval"),
-            begin=lambda: _empty(artifacts),
-        )
+        return self._run.layout.artifacts / self._scope.key(iteration) / digest(scope.path)
+
+    async def _in_two_sandboxes(self, scope: Scope, request: JobRequest, artifacts: Path) -> Step:
+        """Run the candidate's code in one sandbox, then the scorer, as the base commit has it, in another."""
+        running = replace(_writing_in(artifacts, request), command=self._problem.run_command, hide=self._hidden("eval"))
         ran = await self._job(scope, "run", "run_command", running)
-        scoring = replace(request, env={**request.env, "FLEET_SEED": str(ran.pins.seed)}, read=(artifacts,))
-        scored = await self._job(scope.on(self._scope.start), "score", f"{request.title}_command", scoring)
-        await asyncio.to_thread(remove, artifacts)
-        return scored
+        scoring = replace(request, env={**running.env, "FLEET_SEED": str(ran.pins.seed)}, read=(artifacts,))
+        return await self._job(scope.on(self._scope.start), "score", f"{request.title}_command", scoring)
 
     async def _job(self, scope: Scope, name: str, key: str, request: JobRequest) -> Step:
         """Run a command to its success, or raise Crash. `key` is its name in fleet.json."""
@@ -181,13 +232,20 @@ class Evals:
             raise self._crash(failure, step)
         return step
 
-    def _read(self, step: Step, unit: Unit | None) -> Reading:
-        """Read the metric from all of stdout: a score that was pushed out by a flood of output must not go unseen."""
+    def _read(self, step: Step, unit: Unit | None, artifacts: Path | None, *, is_holdout: bool) -> Measurement:
+        """Read the metrics from all of stdout: a score that was pushed out by a flood of output must not go unseen."""
         with self._run.folder(step).session.open(encoding="utf-8", newline="\n") as file:
             events = [json.loads(line) for line in file]
         if events and events[-1]["type"] != "stdout":
             raise NoMetric("the eval printed more than fleet keeps; send its progress to stderr")
-        return read_metric("".join(event["text"] for event in events), self._problem.metric_regex, unit)
+        stdout, problem = "".join(event["text"] for event in events), self._problem
+        needed = [*filter(None, [problem.metric]), *(each.metric for each in problem.constraints if not is_holdout)]
+        reading = None if problem.metric else read_metric(stdout, problem.metric_regex, unit)
+        metrics = read_metrics(stdout, needed, self.usual_names)
+        value, unit = reading or (metrics[needed[0]], None)
+        return Measurement(
+            value, unit, metrics, step, plain(log.printed(self._run.folder(step).log, _SHORT_TAIL)), artifacts
+        )
 
     def _crash(self, reason: str, step: Step, fix: str = "") -> Crash:
         return Crash(reason, plain(log.printed(self._run.folder(step).log, _TAIL)), step.title, fix)
@@ -198,6 +256,18 @@ def _head_digest(path: Path) -> object:
     with contextlib.suppress(OSError), path.open("rb") as file:
         return path.stat().st_size, digest(file.read(2**20).hex())
     return None
+
+
+def _writing_in(folder: Path, request: JobRequest) -> JobRequest:
+    """Return the request with an empty folder as its $FLEET_ARTIFACTS."""
+    return replace(
+        request, env={**request.env, "FLEET_ARTIFACTS": str(folder)}, write=(folder,), begin=lambda: _empty(folder)
+    )
+
+
+async def _discard(artifacts: Path | None) -> None:
+    if artifacts:
+        await asyncio.to_thread(remove, artifacts)
 
 
 def _empty(folder: Path) -> str:

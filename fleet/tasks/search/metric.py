@@ -64,7 +64,7 @@ def _read(stdout: str, regex: str | None, baseline: Unit | None) -> Reading:
         if other != value:
             raise NoMetric(
                 f"the eval printed more than one value for the metric: {value} and {other}",
-                'Give a metric_regex that matches only the one that counts, such as "^METRIC loss=(.+)"',
+                "Name the one that counts in problem.metric, or give a metric_regex that matches only that one",
             )
     if regex and (line := _passed_over(text, pattern)):
         raise NoMetric(
@@ -100,7 +100,8 @@ def _missing(stdout: str, regex: str | None) -> NoMetric:
     wanted = f"matches `{one_line(regex)}`" if regex else "is a number or `METRIC name=number`"
     return NoMetric(
         f"no line of the eval's output {wanted}; the last is `{one_line(last, 80)}`",
-        'Give a metric_regex that captures the number, such as "score: ([-+0-9.e]+)". Only stdout is read',
+        'Give a metric_regex that captures the number, such as "score: ([-+0-9.e]+)"; or, if the eval ends in a JSON '
+        "object, name its key in problem.metric. Only stdout is read",
     )
 
 
@@ -109,7 +110,7 @@ def _value(found: re.Match[str]) -> float:
     text = found[1]
     if text[-1:].isdigit() and (exponent := _UNCAPTURED_EXPONENT.match(found.string, found.end(1))):
         text += exponent[1]
-    value = _finite(text.strip().removesuffix("."))  # the end of a sentence
+    value = finite(text.strip().removesuffix("."))  # the end of a sentence
     if is_cut_short(found):
         raise NoMetric(
             f"metric_regex captures only `{one_line(found[1], 30)}` of a number in `{_quoted(found)}`",
@@ -123,9 +124,10 @@ def _quoted(found: re.Match[str]) -> str:
     return one_line(found.string[max(0, found.start(1) - 40) :], 80)
 
 
-def _finite(text: str) -> float:
+def finite(text: str, name: str = "the metric") -> float:
+    """Return a printed number. Raises NoMetric unless it is one that can be compared."""
     if not re.fullmatch(f"{_NUMBER}|{_THOUSANDS}", text) or not math.isfinite(value := float(text.replace(",", ""))):
-        raise NoMetric(f"the eval printed `{one_line(text, 60)}` as the metric, which is not a finite number")
+        raise NoMetric(f"the eval printed `{one_line(text, 60)}` as {name}, which is not a finite number")
     if abs(value) > _LARGEST:
-        raise NoMetric(f"the eval printed {value} as the metric, which is too large to compare: the limit is 1e300")
+        raise NoMetric(f"the eval printed {value} as {name}, which is too large to compare: the limit is 1e300")
     return value

@@ -9,6 +9,8 @@ from pathlib import Path
 from fleet.base.errors import FleetError
 from fleet.base.files import write_atomic
 from fleet.base.text import one_line
+from fleet.spec.plan import Problem
+from fleet.tasks.history import Decided
 
 HEADER = b"commit\tmetric\tstatus\tdescription"
 
@@ -19,9 +21,13 @@ def row(commit: str, metric: float | None, status: str, description: str) -> str
     return "\t".join((_cell(commit), number, _cell(status), _cell(description)))
 
 
-def write_all(path: Path, rows: Sequence[str]) -> None:
+def _row(each: Decided) -> str:
+    return row(each.entry.commit[:12], each.metric, each.outcome, each.entry.subject)
+
+
+def write_all(problem: Problem, decided: Sequence[Decided]) -> None:
     """Make the file end with exactly these rows, after whatever else it held."""
-    ours = [line.encode() for line in rows]
+    path, ours = problem.results_file, [_row(each).encode() for each in decided]
     try:
         before = _read(path)
         lines = _with_header(_other_lines(before, ours)) + ours
@@ -31,11 +37,12 @@ def write_all(path: Path, rows: Sequence[str]) -> None:
         raise _unwritable(path, error) from error
 
 
-def append(path: Path, row: str) -> None:
+def append(problem: Problem, decided: Decided) -> None:
     """Add a row, at a cost that does not grow with the file."""
+    path, row = problem.results_file, _row(decided)
     try:
         if not _is_regular(path) or not path.lstat().st_size:
-            write_all(path, [row])
+            write_all(problem, [decided])
             return
         with open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW), "r+b") as file:
             file.seek(-1, os.SEEK_END)
@@ -74,8 +81,8 @@ def _other_lines(data: bytes, ours: list[bytes]) -> list[bytes]:
     *lines, unfinished = data.split(b"\n")
     if not any(line.startswith(unfinished) for line in (HEADER, *ours)):
         lines.append(unfinished)
-    known = set(ours)
-    return [line for line in lines if line.rstrip(b"\r") not in known]
+    known = {line.partition(b"\t")[0] for line in ours}
+    return [line for line in lines if line.partition(b"\t")[0] not in known]
 
 
 def _with_header(lines: list[bytes]) -> list[bytes]:

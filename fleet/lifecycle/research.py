@@ -1,0 +1,97 @@
+"""Steering an autoresearch loop from outside: rewinding it, and finding the change that `fleet try` is to judge."""
+
+from pathlib import Path
+
+from fleet.base.errors import FleetError
+from fleet.base.layout import Layout
+from fleet.base.text import one_line, some
+from fleet.engine import backup, control
+from fleet.engine.events import BestScored, IterationEnded, Stopped, Tried
+from fleet.engine.halt import Stop
+from fleet.engine.state import State
+from fleet.repo.refs import Refs
+from fleet.repo.repository import Repository
+from fleet.spec.plan import Plan
+from fleet.tasks.history import Decided, LoopLog
+from fleet.tasks.search import record, results_file
+from fleet.tasks.search.noise import Belief
+
+
+class Research:
+    """A launched autoresearch fleet's record in git."""
+
+    def __init__(self, plan: Plan, state: State) -> None:
+        if not (plan.problem and state.launch.git_dir):
+            raise FleetError("Only an autoresearch fleet has a best to go back to, or to measure a change against.")
+        self._plan, self._problem, self._base = plan, plan.problem, state.launch.base
+        self._repository = Repository(plan.workspace, Path(state.launch.git_dir))
+        self._refs = Refs(self._repository, plan.name, plan.root)
+        if not self._read().decided:
+            raise FleetError("This loop has no baseline yet. `fleet run` measures it.")
+
+    def rewind(self, n: int, note: str) -> tuple[Decided, list[Decided], str | None]:
+        """Make a kept attempt the best again. Return it, the keeps that are reverted, and why the branch stays put."""
+        layout = Layout(self._plan.root)
+        with control.commanding(layout):
+            if control.supervisor_pid(layout) is not None:
+                raise FleetError(
+                    "The fleet is running. `fleet pause` and `fleet wait`, or `fleet kill`, stop it first."
+                )
+            with control.writing(layout):
+                journal, log = backup.open_for_writing(layout), self._read()
+                best = _require_kept(log, n)
+                later = log.kept()[log.kept().index(best) + 1 :]
+                if later or note:
+                    log.rewind(self._repository, self._refs, best, note)
+                obstacle, log = self._refs.advance(self._plan.result_branch, best.entry.commit), self._read()
+                state = journal.state
+                stale = [each for each in log.decided if each.outcome == "reverted" and each.n in state.loop.iterations]
+                stale = [each for each in stale if state.loop.iterations[each.n].outcome != "reverted"]
+                if stale:
+                    journal.append(_score_of(best, log.decided[0]))
+                if stale and state.stop and state.stop.stop_reason == "target_metric":  # which it no longer has
+                    stop = Stop("paused", None, f"it was rewound to attempt {n}")
+                    journal.append(Stopped(stop, stop.exit_code))
+                for each in stale:
+                    journal.append(IterationEnded(state.loop.iterations[each.n]._replace(outcome="reverted")))
+                results_file.write_all(self._problem, log.decided)
+        return best, later, obstacle
+
+    def change_at(self, ref: str) -> Tried:
+        """Return a commit's own changes: an attempt's one commit, or those of a branch that are the branch's alone."""
+        repository, log = self._repository, self._read()
+        numbered = {str(each.n): each.entry.commit for each in log.decided}
+        if not (commit := numbered.get(ref) or repository.resolve(ref)):
+            raise FleetError(f"{one_line(ref, 80)} is neither an attempt's number nor a commit in {repository.top}.")
+        shared = [each.entry.commit for each in log.decided]
+        shared += filter(None, [(branch := self._refs.base_branch()) and repository.resolve(f"refs/heads/{branch}")])
+        own = repository.log([commit], shared) or repository.log(
+            [commit], list(filter(None, [repository.resolve(f"{commit}^")]))
+        )
+        if not own[0].parents:
+            raise FleetError(f"{one_line(ref, 80)} shares no history with the loop, so it has no change to apply.")
+        return Tried(own[0].parents[0], commit, own[-1].subject)
+
+    def hold(self, tried: Tried) -> None:
+        """Keep a change from `git gc`, whatever becomes of its branch."""
+        self._refs.archive(f"tried/{tried.commit[:12]}", tried.commit)
+
+    def _read(self) -> LoopLog:
+        return LoopLog.read(self._repository, self._refs, self._plan.result_branch, self._base)
+
+
+def _require_kept(log: LoopLog, n: int) -> Decided:
+    found = next((each for each in log.decided if each.n == n), None)
+    if found and found in log.kept():
+        return found
+    what = f"Attempt {n} is a {found.outcome}" if found else f"There is no attempt {n}"
+    if found and found.outcome == "reverted":
+        what = f"Attempt {n} was reverted, and only `fleet try` can bring it back"
+    kept = [str(each.n) for each in reversed(log.kept()[1:])]
+    raise FleetError(f"{what}. Rewind to 0, the baseline" + (f", or to a keep: {some(kept, 20)}" if kept else "."))
+
+
+def _score_of(best: Decided, baseline: Decided) -> BestScored:
+    belief = Belief.from_json(best.entry.trailers[record.BELIEF])
+    same_eval = best.entry.trailers[record.EVAL] == baseline.entry.trailers[record.EVAL]
+    return BestScored(best.metric or 0.0, belief.score.spread, belief.score.runs, same_eval and not belief.drifted)
