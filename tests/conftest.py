@@ -32,11 +32,11 @@ def warm():
     """A command line that runs fleet with its imports done."""
     script, env = TOP / "tests/support/warm.py", {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
     with tempfile.TemporaryDirectory(prefix="fleet-warm-", dir="/tmp") as folder:  # short, for a socket
-        argv = [sys.executable, "-P", script, "serve", f"{folder}/socket"]
+        argv = [sys.executable, "-P", script, f"{folder}/socket"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}  # as a command has
         with subprocess.Popen(argv, env=env, text=True, **pipes) as server:
             assert server.stdout.readline() == "ready\n", server.communicate()[0]
-            yield [sys.executable, "-I", "-S", str(script), "call", f"{folder}/socket"]
+            yield [sys.executable, "-I", "-S", str(script.with_name("warm_call.py")), f"{folder}/socket"]
 
 
 @pytest.fixture

@@ -1,11 +1,15 @@
 """Runs `fleet` in a fork of a process that has imported it already, which saves half a second a command.
 
-`python warm.py serve SOCKET` is that process, and ends with its input. `python warm.py call SOCKET ARGUMENTS...`
-hands it its own descriptors, folder and environment, and exits as the command does. It passes on no signal.
+`python warm.py SOCKET` is that process, and ends with its input. warm_call.py asks it to run a command.
 """
 
+import atexit
+import contextlib
+import gc
+import importlib
 import marshal
 import os
+import select
 import socket
 import sys
 
@@ -13,25 +17,41 @@ _MODULES = (
     *("cli.main", "cli.starting", "cli.following", "cli.status", "cli.adjusting", "lifecycle.reset"),
     *("tasks.land", "tasks.review_loop", "tasks.search", "tasks.final_review", "views.table", "views.work"),
     *("sandbox.bubblewrap", "sandbox.hints", "sandbox.network.exit", "agents.claude", "agents.command"),
+    *("agents.price_cache", "views.approval", "views.audit", "views.report.page", "views.report.markdown"),
 )
 
 
-def call(address, arguments):
-    with socket.socket(socket.AF_UNIX) as server:
-        server.connect(address)
-        socket.send_fds(server, [b"\0"], [0, 1, 2])
-        server.sendall(marshal.dumps((arguments, os.getcwd(), dict(os.environ))))
-        server.shutdown(socket.SHUT_WR)
-        return int(server.recv(16))
-
-
 def serve(address):
-    import gc
-    import importlib
-    import select
-    import signal
+    exit_code = []
+    atexit.register(_leave, exit_code)  # first, so that it is called last
+    main = _import_fleet()
+    listener, running = socket.create_server(address, family=socket.AF_UNIX), {}
+    print("ready", flush=True)
+    while sys.stdin not in (ready := select.select([sys.stdin, listener, *running], [], [])[0]):
+        for ended in running.keys() & ready:
+            _report(*running.pop(ended))
+            os.close(ended)
+        if listener in ready:
+            client, _ = listener.accept()
+            if child := os.fork():
+                running[os.pidfd_open(child)] = child, client
+                continue
+            listener.close()
+            for descriptor, (_, other) in running.items():
+                os.close(descriptor)
+                other.close()
+            _become_the_command(client)
+            try:
+                main()
+            except SystemExit as end:
+                exit_code.append(end.code)
+                raise
+            return
 
+
+def _import_fleet():
     import git  # noqa: F401
+    import psutil  # noqa: F401
     import typer
 
     from fleet.cli.main import build_app, main
@@ -43,39 +63,35 @@ def serve(address):
     for model in (*keys.SECTIONS.values(), *keys.NESTED_SECTIONS):
         model.model_rebuild()
     gc.freeze()
-    listener = socket.create_server(address, family=socket.AF_UNIX)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    print("ready", flush=True)
-    while listener in select.select([listener, sys.stdin], [], [])[0]:
-        client, _ = listener.accept()
-        if os.fork() == 0:
-            listener.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            _become_the_command(client)
-            return main()
-        client.close()
-    return 0
+    return main
 
 
 def _become_the_command(client):
-    """Returns in a child, while this process stays to report how that ends."""
     _, descriptors, _, _ = socket.recv_fds(client, 1, 3)
-    with client.makefile("rb") as request:
+    with client, client.makefile("rb") as request:
         arguments, folder, environment = marshal.loads(request.read())
-    if child := os.fork():
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        client.sendall(str(code if code >= 0 else 128 - code).encode())
-        os._exit(0)
-    client.close()
     for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number)
         os.close(descriptor)
     os.chdir(folder)
     os.environ.clear()
-    os.environ.update(environment)
+    os.environb.update(environment)
     sys.argv = ["fleet", *arguments]
 
 
+def _leave(exit_code):
+    """Exit without taking Python apart, for which a fork would copy nearly all of its memory."""
+    if exit_code and isinstance(exit_code[0], int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_code[0])
+
+
+def _report(child, client):
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    with client, contextlib.suppress(BrokenPipeError):
+        client.sendall(str(code if code >= 0 else 128 - code).encode())
+
+
 if __name__ == "__main__":
-    role, address, *arguments = sys.argv[1:]
-    sys.exit(serve(address) if role == "serve" else call(address, arguments))
+    serve(sys.argv[1])
