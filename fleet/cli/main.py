@@ -1,5 +1,6 @@
 """The `fleet` command, and its one error boundary."""
 
+import atexit
 import gc
 import os
 import re
@@ -98,6 +99,7 @@ def _dispatch(words: list[str]) -> None:
 def main() -> None:
     """Run the command line. Exit 2 is bad input or a refusal, and 70 is a bug in fleet."""
     gc.set_threshold(20_000)  # imports make many objects and no garbage, and are most of a command's time
+    atexit.register(gc.freeze)  # or collecting those objects on the way out would take a quarter of it
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if a parent left it ignored, every child would seem to exit 0
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
