@@ -70,11 +70,13 @@ def find_strays(tmp: str, session: int | None = None) -> list[psutil.Process]:
     found = set()
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_ZOMBIE and os.getsid(pid) != os.getsid(0):
-                living[pid] = process, process.ppid(), os.getsid(pid)
-                if living[pid][2] == session or process.environ().get(MARK) == tmp:
-                    found.add(pid)
+            if (sid := os.getsid(pid)) in (0, os.getsid(0)):  # the kernel's threads, often most of all, have none
+                continue
+            with (process := psutil.Process(pid)).oneshot():
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    living[pid] = process, process.ppid(), sid
+                    if sid == session or process.environ().get(MARK) == tmp:
+                        found.add(pid)
     while True:
         sessions = {living[pid][2] for pid in found}
         related = {pid for pid, (_, parent, sid) in living.items() if parent in found or sid in sessions}
