@@ -12,8 +12,9 @@ from tests.support.scenarios import SCENARIOS
 
 
 @pytest.mark.parametrize("name", ["dag", "worktree", "iterative", "autoresearch", "growing", "choosing", "checklist"])
-def test_whatever_is_killed_a_fleet_comes_to_the_same_end(tmp_path, name):
-    calm, shaken = (Fleet(*(tmp_path / n / part for part in ("crew", "home", "signals"))) for n in ("calm", "shaken"))
+def test_whatever_is_killed_a_fleet_comes_to_the_same_end(tmp_path, warm, name):
+    parts = ("crew", "home", "signals")
+    calm, shaken = (Fleet(*(tmp_path / each / part for part in parts), warm) for each in ("calm", "shaken"))
     with contextlib.closing(calm), contextlib.closing(shaken):
         for fleet in (calm, shaken):
             SCENARIOS[name].write(fleet)

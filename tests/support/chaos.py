@@ -97,7 +97,7 @@ class Chaos:
         while True:
             self._client, before = self._fleet.spawn("run", "--yes"), self.kills["supervisor"] + self.fills
             while self._client.poll() is None and self.kills.total() + self.fills < self._most:
-                self._await(self._is_time)
+                self._await(self._is_time, pause=0.02)
                 self._random.choices(strikes, weights)[0]()
             said = self._client.communicate(timeout=PATIENCE)[0]
             stop = state_of(self._fleet).stop
@@ -189,7 +189,7 @@ class Chaos:
         return [int(word) for word in subprocess.run(argv, capture_output=True).stdout.split()]
 
     def _is_time(self):
-        finished = len(list(self._layout.jobs.glob("*/outcome.json")))
+        finished = len(self._jobs_with("outcome.json"))
         return (self.kills.total() + self.fills) / self._most < (finished + 0.5) / (len(self._due.steps) + 0.5)
 
     def _some_time(self):
@@ -198,9 +198,15 @@ class Chaos:
 
     def _await_new(self, name):
         """The folder of the next job to get a file of this name."""
-        known = set(self._layout.jobs.glob(f"*/{name}"))
-        new = self._await(lambda: set(self._layout.jobs.glob(f"*/{name}")) - known, pause=0.001)
-        return new and new.pop().parent
+        known = self._jobs_with(name)
+        new = self._await(lambda: self._jobs_with(name, but=known), pause=0.001)
+        return new and self._layout.jobs / new.pop()
+
+    def _jobs_with(self, name, but=()):
+        """The names of the jobs that have such a file. Asked this often, a glob would take most of a core."""
+        jobs = self._layout.jobs
+        names = os.listdir(jobs) if jobs.exists() else ()
+        return {job for job in names if job not in but and os.access(f"{jobs}/{job}/{name}", os.F_OK)}
 
     def _lines(self):
         return self._layout.journal.read_bytes().count(b"\n") if self._layout.journal.exists() else 0
