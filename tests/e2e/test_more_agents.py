@@ -110,14 +110,15 @@ def test_a_cap_and_a_kill_in_mid_command_each_stop_it_with_its_cost(fleet, serve
     workers, expected = [], {}
     with web_server("127.0.0.2") as site:
         for agent, fetch in ((GEMINI, "mcp_fleet_fetch_url"), (OPENCODE, "webfetch")):
-            fetching = Step(tools=[Call(fetch, {"url": site.url})]).using(0, 0)
+            fetching = Step(tools=[Call(fetch, {"url": site.url})])
             dear = agent.costing(0.3, agent.read(fleet.root / "fleet.json"))
             slow = agent.shell(fleet.hold("shell")).using(10_000, 1000)
             capped, killed = f"{agent.name}-capped", f"{agent.name}-killed"
             keys = {"max_budget_usd": 0.1, "allow_hosts": f"127.0.0.2:{site.port}"}
             workers.append(worker(server, agent, capped, "research", fetching, dear, hang(), **keys))
             workers.append(worker(server, agent, killed, "code-run", slow, deny_tools="edit", write=str(fleet.signals)))
-            expected |= {capped: ("FAILED", pytest.approx(0.3)), killed: ("KILLED", pytest.approx(agent.cost(slow)))}
+            expected |= {capped: ("FAILED", pytest.approx(agent.cost(fetching, dear)))}
+            expected |= {killed: ("KILLED", pytest.approx(agent.cost(slow)))}
         fleet.plan(*workers, scripted("after", "true", depends_on="gemini-killed")).launch()
         fleet.await_signal("shell", 2)
         for agent in AGENTS:
