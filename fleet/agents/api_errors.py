@@ -15,8 +15,9 @@ ACCOUNT_STOPPED = "the account is stopped"  # how the reason starts when no requ
 INCURABLE = "waiting would not help"  # and when this one never can
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
+def _any_of(*patterns: str) -> str:
+    """Return one pattern for them all, uncompiled: every runner imports this, and few meet an error."""
+    return "(?is)" + "|".join(patterns)
 
 
 _WHOSE = r"(?:(?:your|this|the) )?(?:[\w'<>-]+ ){0,4}?"  # as in "Your team 1f3a " or "This API key "
@@ -95,9 +96,9 @@ def diagnose(message: str, status: int = 0) -> Conclusion:
     if status != 401 and (final := _final(words, codes, status)):
         return final._replace(reason=f"{final.reason}: {reason}")
     said = " ".join([*codes, _QUOTED.sub("", words)])
-    if status in (429, 503, 529) or ((not status or status >= 500) and _LIMIT.search(said)):
+    if status in (429, 503, 529) or ((not status or status >= 500) and re.search(_LIMIT, said)):
         return Conclusion("rate_limit", reason, _retry_at(message))
-    if status == 401 or (any(map(_LOGIN.match, (words, *codes))) if status in _BAD_REQUEST else _LOGIN.search(said)):
+    if status == 401 or (_starts(_LOGIN, words, *codes) if status in _BAD_REQUEST else re.search(_LOGIN, said)):
         return Conclusion("login", reason)
     return Conclusion("failed", reason or "an error with no message")
 
@@ -110,10 +111,10 @@ def is_final(reason: str) -> bool:
 def _final(words: str, codes: list[str], status: int) -> Conclusion | None:
     """Return the cause, in fleet's words, of an error that a person must mend."""
 
-    def says(pattern: re.Pattern[str]) -> bool:
+    def says(pattern: str) -> bool:
         text = " ".join([words, *codes])
-        found = pattern.search(_QUOTED.sub("", text)) if status == 429 else None
-        return bool(found or pattern.match(text) or any(map(pattern.match, codes)))
+        found = re.search(pattern, _QUOTED.sub("", text)) if status == 429 else None
+        return bool(found) or _starts(pattern, text, *codes)
 
     if why := next((why for why, pattern in _INCURABLE.items() if says(pattern)), None):
         return Conclusion("failed", f"{INCURABLE}, since {why}")
@@ -123,11 +124,15 @@ def _final(words: str, codes: list[str], status: int) -> Conclusion | None:
     return None
 
 
+def _starts(pattern: str, *texts: str) -> bool:
+    return any(re.match(pattern, text) for text in texts)
+
+
 def _unwrap(message: str) -> tuple[str, list[str]]:
     """Return the provider's own words and its names for the error, from within any preambles and layers of JSON."""
     codes: list[str] = []
     for _ in range(4):
-        message = _PREAMBLE.sub("", message, count=1)
+        message = re.sub(_PREAMBLE, "", message, count=1)
         try:
             error = json.JSONDecoder().raw_decode(message)[0]
         except (ValueError, RecursionError):
