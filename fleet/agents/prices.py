@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-MAX_MODELS = 8  # in one job; a stream that names more cannot keep the runner busy with look-ups
+MAX_MODELS = 16  # names looked up in one job, so that no stream can keep the runner busy; a model often has two
 
 # For each field of Usage: (threshold, dollars for a million tokens), ascending. The highest threshold
 # that the request's input exceeds sets the rate for all of its tokens. "search" has the dollars for one web search.
@@ -77,7 +77,7 @@ class Prices:
                 listed, self._rates[model] = ask_all([names])[0] or (model, self._unlisted and self._unlisted.rates)
                 if listed != model:
                     self.stand_ins[model] = listed
-            return self._rates.get(model)
+            return self._rates.get(model, self._unlisted.rates if self._unlisted else None)
 
     def is_known(self, model: str) -> bool:
         """Return whether a model's rates are at hand, with no look-up."""

@@ -116,9 +116,12 @@ def _gateway(
 def _services(job: Job, prepared: PreparedJob, launcher: Mapping[str, str], log: logs.Log) -> list[Companion]:
     if not job.services:
         return []
+    from fleet.agents.certificates import CERTIFICATES
     from fleet.runner.service_group import ServiceGroup
 
-    env, secrets = {**prepared.passed, **job.env}, prepared.secrets()
+    own = prepared.invocation.env if prepared.invocation.route else {}  # the gateway answers a service's calls too
+    trust = {name: own[name] for name in CERTIFICATES if name in own}
+    env, secrets = {**prepared.passed, **job.env, **trust}, prepared.secrets()
     return [ServiceGroup(job.services, backend(job.sandbox), env, launcher, secrets, log.add, job.timeout)]
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.agents import KEY
-from tests.support.fakes import fake_claude, response
+from tests.support.fakes import answer, fake_claude, response
 from tests.support.fleets import scripted, until
 from tests.support.model_server import ModelServer, Step
 
@@ -98,6 +98,18 @@ def test_calls_that_an_agent_does_not_report_are_counted_at_once_and_noticed(fle
     until(lambda: fleet.workers()["a"]["cost"] == 1)
     fleet.release("called")
     assert "The gateway counted $1.00, and claude reported" in fleet("wait", code=None).text
+
+
+def test_a_service_trusts_the_gateway_that_answers_for_the_vendor(fleet, server):
+    server.script(A_DOLLAR)
+    fake_claude(fleet, answer())
+    fleet.env |= server.pose_as(HOSTS[0], folder=fleet.home)
+    service = {"command": f"ANTHROPIC_BASE_URL=https://{HOSTS[0]}; {call()} && touch $TMPDIR/up && sleep 600"}
+    services = [{**service, "ready": "test -e $TMPDIR/up"}]
+    fleet.plan(
+        {"id": "a", "task": "Work.", "type": "code-run", "max_budget_usd": 5, "services": services, **PRICED}
+    ).run()
+    assert fleet.workers()["a"]["cost"] == 1
 
 
 def test_a_job_that_needs_no_gateway_imports_none_of_it():

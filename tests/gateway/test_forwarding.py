@@ -13,10 +13,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fleet.agents.command import CommandReader
-from fleet.agents.prices import Price
+from fleet.agents.prices import MAX_MODELS, Price, Prices, Usage
 from fleet.agents.provider import PLACEHOLDER, Conclusion, Request
 from fleet.base.errors import FleetError
-from fleet.runner.gateway import exchange
+from fleet.runner.gateway import certificates, exchange
 from fleet.sandbox.rights import Network
 from tests.support.agents import KEY
 from tests.support.fleets import until
@@ -215,6 +215,55 @@ def test_max_turns_counts_a_programs_answered_requests(caller, server):
     assert job.bill.refused_for == "turns"
 
 
+def test_max_turns_holds_for_requests_sent_at_once_and_an_error_gives_its_turn_to_the_next(caller, server):
+    server.script(error := Step(status=529)._replace(wait=threading.Event()), Step("Hello."))
+    job = caller(server.url, max_turns=1)
+    clients = [job.send() for _ in range(4)]
+    until(lambda: len(job.bill._queue) == 4)
+    error.wait.set()
+    assert sorted(client.getresponse().status for client in clients) == [200, 400, 400, 529]
+
+
+def test_counting_tokens_is_free_and_so_passes_at_the_cap(caller, server):
+    server.script(A_DOLLAR)
+    job = caller(server.url, cap=1)
+    assert job.ask()[0] == 200 and job.spent().cost == 1
+    assert job.ask("/v1/messages/count_tokens")[0] != 400 and not job.bill.refused_for
+
+
+def test_a_request_that_was_given_up_while_it_waited_is_not_sent(caller, server):
+    server.script(step := A_DOLLAR._replace(wait=threading.Event()))
+    job = caller(server.url)
+    clients = [job.send() for _ in range(4)]
+    server.wait_for(4)
+    job.send().close()
+    clients.append(job.send())
+    until(lambda: len(job.bill._queue) == 6)
+    step.wait.set()
+    assert all(client.getresponse().read() for client in clients)
+    until(lambda: not job.bill._queue)
+    assert job.spent().cost == len(server.requests()) == 5
+
+
+def test_a_stream_without_usage_is_estimated_before_the_job_sees_it_end_and_a_notice_says_so(caller, bare):
+    job, said = caller(bare.url), {"choices": [{"delta": {"content": "x" * 400}, "finish_reason": "stop"}]}
+    client, body = job.send(PATHS[2]), f"data: {json.dumps(said)}\n\ndata: [DONE]\n\n"
+    with bare.request()[0] as upstream:
+        upstream.sendall(HEAD + chunk(body))
+        assert client.getresponse().read(len(body)) and job.bill.spent().output_tokens == 100
+    assert job.spent() and job.bill.notices()[0].startswith("1 response reported no usage")
+
+
+def test_an_advisor_costs_what_its_own_model_does(caller, bare):
+    parts = [{"output_tokens": 200_000, "model": "cheap"}, {"output_tokens": 100_000, "model": "dear"}]
+    answer = {"model": "cheap", "usage": {"output_tokens": 200_000, "iterations": parts}}
+    job = caller(bare.url)
+    client = job.send(stream=False)
+    with bare.request()[0] as upstream:
+        upstream.sendall(HEAD + chunk(json.dumps(answer)) + chunk(""))
+        assert client.getresponse().read() and job.spent()[:3] == (1 + 5, 0, 300_000)
+
+
 def test_a_model_without_a_price_costs_what_the_dearest_other_would_and_so_cannot_pass_the_cap(caller, server):
     server.script(Step("a"), Step("b"), A_DOLLAR)
     job = caller(server.url, cap=5)
@@ -227,6 +276,11 @@ def test_the_plans_price_is_for_a_model_that_has_none(caller, server):
     job = caller(server.url, price=Price(0, 15))
     assert job.ask(model="unlisted")[0] == job.ask(model="cheap")[0] == 200
     assert job.spent().cost == 3 + 1
+
+
+def test_the_plans_price_holds_however_many_models_a_job_names():
+    prices = Prices(unlisted=Price(0, 15))
+    assert {prices.cost(f"model-{n}", Usage(output=200_000)) for n in range(MAX_MODELS + 1)} == {3}
 
 
 @pytest.mark.parametrize(
@@ -340,6 +394,19 @@ def test_the_vendor_is_verified_and_reached_through_the_users_proxy(caller, serv
     with pytest.raises(ssl.SSLCertVerificationError):
         job.connect(earlier_jobs_trust)
     assert "did not trust the gateway's certificate" in until(lambda: job.log)[0]
+
+
+def test_an_error_that_comes_before_a_large_request_is_all_sent_is_passed_back(caller, bare, tmp_path):
+    authority, tls = certificates.issue(["127.0.0.1"])
+    (vendors := tmp_path / "vendor.pem").write_text(authority)
+    route = {"authorities": (str(vendors),), "trust_files": (tmp_path / "job.pem",)}
+    job = caller(bare.url.replace("http", "https"), route=route)
+    client = job.send(on=job.connect(ssl.create_default_context(cafile=tmp_path / "job.pem")), padding="x" * 2**24)
+    with tls.wrap_socket(bare.listener.accept()[0], server_side=True) as upstream:
+        upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        upstream.recv(9000)
+        upstream.sendall(b"HTTP/1.1 413 Too large\r\nContent-Length: 2\r\n\r\n{}")
+    assert client.getresponse().status == 413
 
 
 def test_plain_http_goes_through_the_users_proxy_too(caller, bare):

@@ -29,6 +29,7 @@ def message(*content):
             "/anthropic/v1/messages",
             "/v1/responses/compact",
             "/api/paas/v4/chat/completions",
+            "/deepinfra/v1/openai/chat/completions",
         ),
         *("/v1beta/models/gemini-3.1-pro:streamGenerateContent", "/v1/models/team/gemini:generateContent"),
     ],
@@ -64,6 +65,9 @@ def test_any_other_path_is_unknown(path):
         {"type": "tool_use", "tools": [{"type": "web_search"}]},
         {"mcp_servers": [{"url": SITE}]},
         {"web_search_options": {}},
+        {"tools": [{"type": "shell", "environment": {"network_policy": {"type": "allowlist"}}}]},
+        {"tools": [{"type": "code_interpreter", "container": {"network_policy": {"type": "allowlist"}}}]},
+        message({"type": "video_url", "video_url": {"url": SITE}}),
         {"model": "gpt-4o-search-preview"},
         {"model": "openai/gpt-5:online"},
         message({"type": "image", "source": {"type": "url", "url": SITE}}),
@@ -87,6 +91,8 @@ def test_each_way_to_have_the_vendor_use_the_web_needs_research(fields):
         {"tools": [{"type": "function", "name": "mcp__web__search"}, {"type": "custom"}, {"type": "tool_search"}]},
         {"tools": [{"type": "tool_search_tool_regex_20251119"}, {"type": "bash_20250124"}, {"type": "a_new_kind"}]},
         {"tools": [{"functionDeclarations": [{"name": "search", "parametersJsonSchema": {"tools": {"fetch": 1}}}]}]},
+        {"tools": [{"name": "download", "input_examples": [{"source": {"url": SITE}}]}]},
+        {"tools": [{"type": "shell", "environment": {"network_policy": {"type": "disabled"}}}]},
         {"plugins": [], "web_search_options": None, "background": False},
         message({"type": "tool_use", "input": {"source": {"url": SITE}, "tools": [{"type": "web_search"}]}}),
         message({"type": "text", "text": SITE}, {"type": "image", "source": {"type": "base64", "data": "AAAA"}}),
@@ -105,6 +111,19 @@ def test_ordinary_requests_that_look_like_those_pass(fields):
 def test_a_body_that_a_vendor_might_read_otherwise_is_refused(body):
     with pytest.raises(Refusal, match="not a JSON object with each key once"):
         read_model_request("/v1/messages", body, "", web=True)
+
+
+def test_an_image_counts_for_little_in_an_estimate_and_text_counts_in_full():
+    data = "A" * 100_000
+    images = (
+        {"type": "image", "source": {"type": "base64", "data": data}},
+        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}},
+        {"type": "input_image", "image_url": f"data:image/png;base64,{data}"},
+        {"inlineData": {"data": data}},
+    )
+    texts = ({"type": "text", "text": data}, {"type": "document", "source": {"type": "text", "data": data}})
+    assert all(6000 < read(message(image)).size < 7000 for image in images)
+    assert all(read(message(text)).size > len(data) for text in texts)
 
 
 def test_a_request_whose_cost_would_not_be_seen_is_refused():

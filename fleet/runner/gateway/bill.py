@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Reader, Request
-from fleet.base.text import dollars, one_line
+from fleet.base.text import count, dollars, one_line
 from fleet.runner.gateway.requests import ModelRequest, Refusal
 from fleet.runner.gateway.usage import BYTES_PER_TOKEN, Served
 
@@ -45,24 +45,37 @@ class Bill:
         self.refused_for: Limit | None = None  # the limit at which a request has been refused
         self._request, self._reader, self._prices, self._on_change = request, reader, reader.prices, on_change
         self.has_cli = request.provider != "command"
-        self._slots = threading.Semaphore(MOST_IN_FLIGHT)
+        self._max_turns = 0 if self.has_cli else request.max_turns  # a CLI counts its own, without its side requests
         self._changed = threading.Condition()  # guards the rest
+        self._queue: list[object] = []  # the requests in flight, and after them those that wait
         self._open: set[BillEntry] = set()
         self._cost = self._estimated = 0.0  # of the closed entries; and of those among them that are estimates
-        self._sent = self._written = self._answered = 0
+        self._sent = self._written = self._answered = self._without_usage = 0
         self._latest: dict[str, Usage] = {}  # the last usage that was reported for a request to each model
         self._priced: set[str] = set()  # the models that had a price
         self._unpriced: str | None = None  # the first model that had none
 
     @contextlib.contextmanager
-    def slot(self) -> Iterator[None]:
-        """Wait for a turn to send a request. Raises Refusal if the job has reached a limit by then."""
-        with self._slots:
-            if limit := self.limit_reached():
+    def slot(self, *, is_free: bool) -> Iterator[bool]:
+        """Wait until a request may be sent, and yield whether it had to wait.
+
+        Raises Refusal if the job has reached a limit by then, unless the request `is_free`.
+        """
+        ticket = object()
+        try:
+            with self._changed:
+                self._queue.append(ticket)
+                has_waited = not self._may_go(ticket)
+                self._changed.wait_for(lambda: self._may_go(ticket))
+            if not is_free and (limit := self.limit_reached()):
                 self.refused_for = limit
                 self._on_change()
                 raise Refusal(f"The gateway refused this job's request: {self.reason(limit)}. Raise that to go on.")
-            yield
+            yield has_waited
+        finally:
+            with self._changed:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
 
     @contextlib.contextmanager
     def entry(self, asked: ModelRequest) -> Iterator[BillEntry]:
@@ -98,12 +111,9 @@ class Bill:
         return bool(self.refused_for) and not self._open
 
     def limit_reached(self) -> Limit | None:
-        request = self._request
-        if request.cap and self._count()[0] >= request.cap:
+        if self._request.cap and self._count()[0] >= self._request.cap:
             return "budget"
-        with self._changed:  # a CLI counts its own turns, which leave out its side requests
-            turns = 0 if self.has_cli else self._answered + len(self._open)
-        return "turns" if 0 < request.max_turns <= turns else None
+        return "turns" if 0 < self._max_turns <= self._answered else None
 
     def reason(self, limit: Limit) -> str:
         return self._request.at_cap if limit == "budget" else self._request.at_max_turns
@@ -119,6 +129,18 @@ class Bill:
 
     def notices(self) -> tuple[str, ...]:
         """Return what the user should know about the count."""
+        estimate = (
+            f"{count(self._without_usage, 'response')} reported no usage, so the cost is an estimate, and leaves out "
+            'hidden reasoning. A Chat Completions stream needs "stream_options": {"include_usage": true}.'
+        )
+        return self._notices_about_prices() + ((estimate,) if self._without_usage else ())
+
+    def _may_go(self, ticket: object) -> bool:
+        """Return whether a request is near the queue's front. It waits for those that may take the last turns."""
+        turns_left = max(self._max_turns - self._answered, 1) if self._max_turns else MOST_IN_FLIGHT
+        return ticket in self._queue[: min(turns_left, MOST_IN_FLIGHT)]
+
+    def _notices_about_prices(self) -> tuple[str, ...]:
         spent, own, cli = self.spent(), self._reader.cost, self._request.provider
         if spent.cost is None:
             model = one_line(self._unpriced or "", 100)
@@ -147,7 +169,13 @@ class Bill:
         return cost, sent, written
 
     def _price(self, name: str, served: Served) -> float:
-        """Return a response's cost. A model without a price costs what the dearest of the job's others would."""
+        """Return the cost of a response to a request for the model `name`."""
+        own = served._replace(usage=served.own_usage)
+        others = sum(self._price_of_one_model(model, Served(model, usage)) for model, usage in served.others)
+        return self._price_of_one_model(name, own) + others
+
+    def _price_of_one_model(self, name: str, served: Served) -> float:
+        """A model without a price costs what the dearest of the job's others would."""
         if not any(served.usage):
             return 0.0
         for model in (name,) if name in self._prices.own else (served.model or name, name):
@@ -166,6 +194,7 @@ class Bill:
             self._estimated += cost if served.is_estimate else 0
             self._sent, self._written = self._sent + served.usage.sent, self._written + served.usage.output
             self._answered += any(served.usage)
+            self._without_usage += served.lacks_usage
             if any(served.usage) and not served.is_estimate:
                 self._latest[name] = served.usage
             self._changed.notify_all()

@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import select
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -82,12 +83,18 @@ class Exchange:
         headers.append((b"Accept-Encoding", b"identity"))  # or its usage could not be read
         if self._method != "POST":
             return self._forward(headers, query, self._read_body())
-        with shared.bill.slot():  # before the body is read, so that few are in memory at once
-            return self._ask(operation, headers, query)
+        is_free = not (operation.is_billed or operation.needs_web)
+        with shared.bill.slot(is_free=is_free) as has_waited:  # before the body is read, so that few are in memory
+            return self._ask(operation, headers, query, has_waited)
 
     @property
     def _name(self) -> str:
         return f"{self._method[:20]} {self._endpoint.authority}{self._path[:200]}"
+
+    @property
+    def _has_hung_up(self) -> bool:
+        """Whether the job has given up a request. While it waits, a client sends nothing but its goodbye."""
+        return bool(select.select([self._client.sock], [], [], 0)[0])
 
     def _header(self, name: bytes) -> str:
         return b", ".join(value for key, value in self._head.headers if key == name).decode("latin-1").lower()
@@ -97,12 +104,14 @@ class Exchange:
         query = self._query
         if not self._shared.is_granted(self._endpoint):
             if not (self._shared.has_web and self._method in ("GET", "HEAD")):
-                raise Refusal(f"The gateway refused {self._name}, which is no request to a model that it knows.")
+                raise Refusal(f"The gateway refused {self._name}, which is not a path that it knows.")
             headers, query = self._shared.login.removed(headers, query)
         self._forward(headers, query, self._read_body(), is_plain=True)
 
-    def _ask(self, operation: Operation, headers: Headers, query: str) -> None:
+    def _ask(self, operation: Operation, headers: Headers, query: str, has_waited: bool) -> None:
         shared, body = self._shared, self._read_body()
+        if has_waited and self._has_hung_up:
+            raise ConnectionAbortedError("nobody would read the answer")
         asked = read_model_request(self._path, body, self._header(b"content-encoding"), web=shared.has_web)
         if not (operation.is_billed and operation.format):
             return self._forward(headers, query, body)
@@ -164,7 +173,7 @@ class Exchange:
         server.send(
             h11.Request(method=self._method, target=url, headers=[(b"Host", endpoint.authority.encode()), *headers])
         )
-        with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # it may have answered early
+        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):  # it may have answered early
             server.send(h11.Data(data=body))
             server.send(h11.EndOfMessage())
         server.sock.settimeout(_TICK)
@@ -187,7 +196,7 @@ class Exchange:
             self._unless_gone(lambda: self._client.send(self._head_of(response)))
             for data, is_last in self._body_of(server):
                 reader.feed(data, is_last)
-                bill.record(entry, reader.total(sent) if is_last else reader.served)
+                bill.record(entry, reader.total(sent) if reader.has_ended else reader.served)
                 self._unless_gone(functools.partial(self._pass, data, is_last))
                 if self._left_at and self._streams and not is_last and bill.limit_reached() != "budget":
                     break
@@ -254,8 +263,8 @@ class Exchange:
             except TimeoutError as error:
                 if error.errno:  # the kernel's, and not the tick
                     raise
-                if self._left_at is None and select.select([self._client.sock], [], [], 0)[0]:
-                    self._left_at = time.monotonic()  # while it waits, a client sends nothing but its goodbye
+                if self._left_at is None and self._has_hung_up:
+                    self._left_at = time.monotonic()
                 if self._left_at and time.monotonic() - max(self._left_at, began) >= _PATIENCE[self._streams]:
                     raise
 

@@ -10,8 +10,10 @@ from typing import Literal, NamedTuple
 from fleet.agents.stream import Data
 
 WireFormat = Literal["messages", "responses", "chat", "gemini"]
+Table = dict[str, object]
 
 LARGEST_BODY = 64 * 2**20  # above every vendor's own limit
+_LARGEST_FILE = 6400  # bytes of text that cost about as much as an image, however large that is
 
 
 class Refusal(Exception):
@@ -35,7 +37,7 @@ class ModelRequest(NamedTuple):
 
     model: str
     streams: bool
-    size: int  # in bytes, uncompressed
+    size: int  # in bytes, uncompressed, and with little for an image or a file in it
 
 
 # A vendor's own prefix is words and then a version, as in /api/paas/v4. So it can hold no id of a stored object.
@@ -63,10 +65,10 @@ _PATHS = {
 _WEB_TOOL = re.compile("web|(?<!tool)search|fetch|brows|urlcontext|retrieval|maps|mcp")
 _WEB_OPTIONS = ("websearchoptions", "searchparameters", "enablesearch", "mcpservers", "plugins")
 _WEB_MODEL = re.compile("-search|deep-research|:online|sonar|compound")
-_ADDRESSES = ("url", "imageurl", "fileurl", "fileuri", "filedata")
-_FREE_FORM = ("parameters", "args", "response", "metadata", "citations", "annotations")  # as is every schema
-_HOLDERS_OF_FILES = ("source", "imageurl", "file", "filedata")
-_TYPES_OF_FILES = ("image_url", "input_image", "input_file", "computer_screenshot")
+_ADDRESSES = ("url", "imageurl", "audiourl", "videourl", "fileurl", "fileuri", "filedata")
+_FREE_FORM = ("parameters", "args", "response", "metadata", "citations", "annotations", "inputexamples")  # and schemas
+_HOLDERS_OF_FILES = ("source", "imageurl", "audiourl", "videourl", "file", "filedata", "inlinedata", "inputaudio")
+_TYPES_OF_FILES = ("image_url", "input_image", "input_audio", "input_file", "computer_screenshot")
 
 
 def operation_of(method: str, path: str) -> Operation | None:
@@ -87,10 +89,12 @@ def read_model_request(path: str, body: bytes, encoding: str, *, web: bool) -> M
         raise Refusal("The gateway refused a request to run in the background, whose cost it could not see.")
     in_path = re.search(_GEMINI_MODEL + r":(\w+)$", path)
     model = in_path["model"] if in_path else fields["model"].text
-    if not web and (use := next(_uses_of_the_web(fields.table, model), None)):
+    objects = list(_objects_in(fields.table))
+    files = [table for name, table in objects if name in _HOLDERS_OF_FILES or table.get("type") in _TYPES_OF_FILES]
+    if not web and (use := next(_uses_of_the_web(fields.table, model, objects, files), None)):
         raise needs_research(use)
     streams = in_path[2].startswith("stream") if in_path else fields["stream"].value is True
-    return ModelRequest(model[:200], streams, len(text))
+    return ModelRequest(model[:200], streams, len(text) - sum(map(_excess_of, files)))
 
 
 def needs_research(use: str) -> Refusal:
@@ -110,7 +114,7 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
     return text
 
 
-def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _without_duplicates(pairs: list[tuple[str, object]]) -> Table:
     """Build an object, unless a key repeats: the vendor might take the value that the gateway did not."""
     table = dict(pairs)
     if len(table) < len(pairs):
@@ -118,20 +122,22 @@ def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return table
 
 
-def _uses_of_the_web(fields: dict[str, object], model: str) -> Iterator[str]:
+def _uses_of_the_web(fields: Table, model: str, objects: list[tuple[str, Table]], files: list[Table]) -> Iterator[str]:
     """Yield each thing in a request that has the vendor search, fetch or connect on the job's behalf."""
     if _WEB_MODEL.search(model):
         yield f"the model {model[:100]!r}, which searches"
     yield from (f"the option {key!r}" for key, value in fields.items() if _plain(key) in _WEB_OPTIONS and _is_on(value))
-    for name, table in _objects_in(fields):
+    for name, table in objects:
         if name == "tools":
             kinds = (Data(value).text for key, value in table.items() if _plain(key) == "type")
             yield from (f"the tool {tool[:100]!r}" for tool in (*kinds, *table) if _WEB_TOOL.search(_plain(tool)))
-        if (name in _HOLDERS_OF_FILES or table.get("type") in _TYPES_OF_FILES) and _has_address(table):
-            yield "a file or an image that is given by its URL"
+        elif name == "networkpolicy" and table.get("type") != "disabled":
+            yield "a container with a network"
+    if any(map(_has_address, files)):
+        yield "a file or an image that is given by its URL"
 
 
-def _objects_in(fields: dict[str, object]) -> Iterator[tuple[str, dict[str, object]]]:
+def _objects_in(fields: Table) -> Iterator[tuple[str, Table]]:
     """Yield each object that the vendor gives a meaning to, with the plain name that it or its list stands under."""
     pending: list[tuple[str, object]] = [("", fields)]
     while pending:
@@ -155,7 +161,13 @@ def _is_on(option: object) -> bool:
     return option not in (None, False, [])
 
 
-def _has_address(content: dict[str, object]) -> bool:
+def _excess_of(file: Table) -> int:
+    """Return by how many bytes an image or a file that is given as data overstates its cost."""
+    texts = ((_plain(key), Data(value).text) for key, value in file.items() if file.get("type") != "text")
+    return sum(max(len(text) - _LARGEST_FILE, 0) for key, text in texts if key == "data" or key in _ADDRESSES)
+
+
+def _has_address(content: Table) -> bool:
     """Return whether an image or a file is named by an address, and not given as data."""
     starts = (Data(value).text.lstrip()[:100] for key, value in content.items() if _plain(key) in _ADDRESSES)
     return any(":" in start and not start.startswith("data:") for start in starts)

@@ -1,5 +1,6 @@
 """Reads what a response cost from its bytes as they go by, in each of the four wire formats."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fleet.agents.prices import Usage
@@ -17,7 +18,15 @@ class Served(NamedTuple):
     model: str = ""
     usage: Usage = Usage()
     searches: int = 0
+    others: tuple[tuple[str, Usage], ...] = ()  # the parts of `usage` that other models served, such as an advisor
     is_estimate: bool = False
+    lacks_usage: bool = False  # the model finished, and the vendor said nothing of it
+
+    @property
+    def own_usage(self) -> Usage:
+        """The part of `usage` that the response's own model served."""
+        others = _sum(usage for _, usage in self.others)
+        return Usage(*(max(whole - part, 0) for whole, part in zip(self.usage, others, strict=True)))
 
 
 class EventSplitter:
@@ -75,6 +84,7 @@ class UsageReader:
 
     def __init__(self, format: WireFormat) -> None:
         self.served = Served()  # as far as the vendor has said
+        self.has_ended = False  # a client may ask again as soon as it has seen that
         readers = {"messages": self._messages, "responses": self._responses, "chat": self._chat, "gemini": self._gemini}
         self._read = readers[format]
         self._events = EventSplitter()
@@ -86,7 +96,9 @@ class UsageReader:
     def feed(self, chunk: bytes, is_last: bool) -> None:
         """Take the next bytes of the body."""
         self._unread += len(chunk) if self._unread >= 0 else 0
+        self.has_ended |= is_last
         for text in self._events.feed(chunk) + (self._events.finish() if is_last else []):
+            self.has_ended |= text.strip() == b"[DONE]"
             whole = Data.parse(text)
             for event in whole.items if isinstance(whole.value, list) else [whole] * bool(whole.table):
                 self._unread = -1
@@ -102,24 +114,25 @@ class UsageReader:
             return self.served
         written = self._written + self._events.skipped + max(self._unread, 0) * (not self._events.skipped)
         output = max(reported.output, written // BYTES_PER_TOKEN)
-        return self.served._replace(
-            usage=(reported if reported.sent else sent)._replace(output=output), is_estimate=True
-        )
+        usage = (reported if reported.sent else sent)._replace(output=output)
+        return self.served._replace(usage=usage, is_estimate=True, lacks_usage=self._is_complete)
 
     def _report(self, model: Data, usage: Usage, searches: int = 0) -> None:
         """Take in a report. Its counts are totals so far, and it may leave some out."""
         before = self.served
-        self.served = Served(model.text or before.model, usage if any(usage) else before.usage, searches)
+        self.served = Served(model.text or before.model, usage if any(usage) else before.usage, searches, before.others)
 
     def _messages(self, event: Data) -> None:
         message = event["message"] or event
         usage, before = message["usage"], self.served.usage
         if usage:
-            # The figures at the top leave out a compaction on the vendor's side, which `iterations` lists.
-            parts = [anthropic_usage(part) for part in usage["iterations"].items] or [Usage()]
-            now = Usage(*map(max, anthropic_usage(usage, before), map(sum, zip(*parts, strict=True))))
+            # The figures at the top leave out the vendor's compactions and advisors, which `iterations` lists.
+            parts = [(part["model"].text, anthropic_usage(part)) for part in usage["iterations"].items]
+            now = Usage(*map(max, anthropic_usage(usage, before), _sum(part for _, part in parts)))
             searches = max(usage["server_tool_use"]["web_search_requests"].count, self.served.searches)
             self._report(message["model"], now, searches)
+            if others := tuple(part for part in parts if part[0] not in ("", self.served.model)):
+                self.served = self.served._replace(others=others)
         self._is_complete |= bool(usage) and event["type"].text != "message_start"
         self._written += _written_in(event["delta"], *event["content"].items)
 
@@ -165,6 +178,10 @@ def _openai_usage(usage: Data, sent: str, written: str) -> Usage:
     # Some vendors leave reasoning out of the output, and not out of the total.
     output = max(usage[f"{written}_tokens"].count, usage["total_tokens"].count - total)
     return Usage(max(total - read - cached, 0), output, read, cached)
+
+
+def _sum(parts: Iterable[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*parts, strict=True)))
 
 
 def _written_in(*parts: Data) -> int:
