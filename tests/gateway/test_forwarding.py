@@ -96,6 +96,7 @@ def test_a_body_and_unknown_headers_pass_unchanged_and_the_key_goes_into_none_of
     head, _, arrived = bare.request()[1].decode().partition("\r\n\r\n")
     assert arrived == body and head.startswith("POST /v1/messages?beta=1 ")
     assert f"X-New-Thing: {PLACEHOLDER}\r\n" in head and "x-team-token: the-teams\r\n" in head and "another" not in head
+    assert [line for line in head.split("\r\n") if KEY in line] == [f"x-api-key: {KEY}"]
 
 
 def test_a_compressed_request_is_read_and_passed_on_compressed(caller, bare):
