@@ -264,6 +264,10 @@ class Opencode(SlowAgent):
             "models": {"model": {"cost": {"input": 3, "output": 15}}},
         }
         _write(home / ".config/opencode/opencode.json", json.dumps({"provider": {"scripted": entry}}))
+        # As if it had fetched this list. Going through the thousands of models in its own is half of its start.
+        listed = {"model": {"id": "model", "name": "Model", "limit": {"context": 200_000, "output": 8000}}}
+        catalogue = {"other": {"id": "other", "name": "Other", "env": [], "models": listed}}
+        _write(home / ".cache/opencode/models.json", json.dumps(catalogue))
         return {"SCRIPTED_OPENCODE_KEY": key}
 
     def shell(self, command):
