@@ -1,10 +1,14 @@
 // Runs in gemini's process before gemini does, for what its settings cannot express.
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
+import { setFlagsFromString } from "node:v8";
 import { nestedInstructions } from "../nested.mjs";
 
 const home = process.env.GEMINI_CLI_HOME;
 process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/^\S+ ?/, ""); // not in the programs that it starts
+
+// Optimising the WebAssembly of its shell parser would take a second of CPU and half a gigabyte of memory.
+setFlagsFromString("--no-wasm-tier-up --no-wasm-dynamic-tiering");
 
 // It will not start with a path that is no folder, and only here in the sandbox can one tell.
 const settings = JSON.parse(fs.readFileSync(`${home}/.gemini/settings.json`, "utf8"));
