@@ -99,3 +99,11 @@ def test_without_the_gateway_the_same_search_finds_the_key(fleet, server):
     fleet.run()
     assert "/environ" in output(fleet, "key") and output(fleet, "placeholder") == ""
     assert fleet.workers()["a"]["metered"] == "cli"
+
+
+def test_the_launch_says_that_fleets_default_model_overrides_the_users(fleet, server):
+    log_in(fleet, server, "claude")
+    fleet.env["ANTHROPIC_MODEL"] = "opus"
+    server.script(Step("Done."))
+    assert "not on 'opus'" in fleet.plan({"id": "a", "task": "TASK"}).run().text
+    assert "sonnet" in server.requests()[0].body["model"]
