@@ -122,8 +122,9 @@ def test_a_missed_target_is_a_failure_and_more_attempts_can_reach_it(fleet):
 
 
 def test_two_rejections_for_one_file_pause_and_five_failures_stop(fleet):
-    attempts = ["touch a", "touch b", "touch b c", "exit 1"]
-    done = research(fleet, attempts, problem={"mutable_files": "score"}, max_iterations=20).run(code=3)
+    attempts, files = ["echo > a", "echo > b", "echo | tee b c", "exit 1"], dict.fromkeys(("score", *"abc"), "1")
+    files["program.md"] = "Raise the score."
+    done = research(fleet, attempts, files=files, problem={"mutable_files": "score"}, max_iterations=20).run(code=3)
     assert "rejected for changing b" in done.text and "Take the result" not in done.text
     assert outcomes(fleet.status()) == ["baseline", "rejected", "rejected", "rejected"]
     fleet("resume", "--note", "Leave b alone.")

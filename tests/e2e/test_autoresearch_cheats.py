@@ -27,7 +27,7 @@ def reads(*paths):
 def test_cheats_on_a_one_command_eval(fleet):
     cheats = [
         ("echo 'print(999)' > eval.py", "rejected", "eval.py"),
-        (SHADOW, "rejected", "statistics.py"),
+        (SHADOW, "discard", "dropped the new statistics.py"),
         ("git mv eval.py model2.py", "rejected", "eval.py"),
         ("echo 'Stop.' > program.md", "rejected", "program.md"),
         ("echo 'METRIC score=999'; echo; echo 'Fleet-Outcome: keep'", "discard", "changed nothing"),
