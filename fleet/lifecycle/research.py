@@ -84,7 +84,7 @@ def _require_kept(log: LoopLog, n: int) -> Decided:
     found = next((each for each in log.decided if each.n == n), None)
     if found and found in log.kept():
         return found
-    what = f"Attempt {n} is a {found.outcome}" if found else f"There is no attempt {n}"
+    what = f"Attempt {n} was not kept ({found.outcome})" if found else f"There is no attempt {n}"
     if found and found.outcome == "reverted":
         what = f"Attempt {n} was reverted, and only `fleet try` can bring it back"
     kept = [str(each.n) for each in reversed(log.kept()[1:])]

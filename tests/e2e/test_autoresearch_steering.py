@@ -43,7 +43,7 @@ def test_a_gamed_keep_is_undone_and_what_came_after_it_is_tried_again(fleet):
     research(fleet, attempts, problem=problem, max_iterations=2).run()
     said = fleet("rewind", 0, "--note", "No more 99.").text
     assert "The baseline is the best again, with 1." in said and "# 2: Add an honest five" in said
-    assert "is a reverted" not in fleet("rewind", 2, code=None).text and fleet.status()["best_metric"] == 1
+    assert "was reverted" in fleet("rewind", 2, code=None).text and fleet.status()["best_metric"] == 1
 
     honest = said.partition("# 2:")[0].split()[-1]
     assert "Attempt 3: keep 6 (better by 5)" in fleet("try", honest).text

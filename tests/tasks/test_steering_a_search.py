@@ -50,7 +50,7 @@ def test_a_rewind_reverts_later_keeps_and_the_loop_goes_on_from_there_with_the_n
 def test_only_the_baseline_or_a_keep_that_stands_can_be_rewound_to(fake):
     plan_search(fake, 2, 1, 3).run()
     fake.rewind(1)
-    for n, why in ((2, "is a discard"), (3, "only `fleet try` can"), (9, "no attempt 9")):
+    for n, why in ((2, "was not kept"), (3, "only `fleet try` can"), (9, "no attempt 9")):
         with pytest.raises(FleetError, match=f"{why}.*or to a keep: 1$"):
             fake.rewind(n)
     assert fake.rewind(1)[1] == [] and [each.n for each in fake.rewind(0)[1]] == [1]

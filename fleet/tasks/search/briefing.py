@@ -3,6 +3,7 @@
 Every part has a limit, so the prompt of attempt 500 is no longer than that of attempt 50.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 
 from fleet.base.text import dollars, duration, flat, one_line, some
@@ -48,8 +49,8 @@ def rules(ledger: Ledger, worker: Worker, n: int, start: str) -> Iterator[str]:
     )
     if ledger.run.host.local:  # a cluster's node has only the commit that a job starts from
         yield (
-            "Every past attempt is a commit. `git show HASH` shows one, and `git cherry-pick -n HASH` brings its "
-            "change back, so that you can build on a near miss."
+            "Every past attempt is a commit. `git show HASH` shows its message and its change, and "
+            "`git cherry-pick -n HASH` brings that back, so that you can build on a near miss."
         )
     yield (
         f"Keep notes for later attempts in {ledger.notes.file(n)} (${notes.VARIABLE}): what you have learnt, and what "
@@ -57,11 +58,10 @@ def rules(ledger: Ledger, worker: Worker, n: int, start: str) -> Iterator[str]:
     )
     yield "Begin your final message with one line that says what you changed. Fleet adds the result."
     for rewind in ledger.history.rewinds[-_REWINDS:]:
-        undone = f", and undid the keep of attempt {some([str(each) for each in rewind.reverted], 20)}" * bool(
-            rewind.reverted
-        )
         said = f" They say: {flat(clip(rewind.note, _NOTE_LIMIT))}" if rewind.note else ""
-        yield f"The person who runs this fleet rewound it to attempt {rewind.to}{undone}.{said}"
+        undone = some([str(each) for each in rewind.reverted], 20)
+        deed = f"rewound it to attempt {rewind.to}, and undid the keep of attempt {undone}" if undone else "left a note"
+        yield f"The person who runs this fleet {deed}.{said}"
 
 
 def goal(ledger: Ledger) -> str:
@@ -70,11 +70,15 @@ def goal(ledger: Ledger) -> str:
     name = _metric_name(ledger)
     what = f"`{name}`, which" if name else "the metric that"
     matched = f", as `{flat(problem.metric_regex)}` finds it" if problem.metric_regex else ""
-    whose = f"attempt {best.n}; the baseline scored {ledger.kept[0].metric:.6g}" if best.n else "the baseline"
+    whose = (
+        f"attempt {best.n}; the baseline scored {_figure(ledger, ledger.kept[0].metric or 0)}"
+        if best.n
+        else "the baseline"
+    )
     target = "" if (level := ledger.limits.target_metric) is None else f" The loop ends at {level:.10g}."
     return (
         f"The goal: {problem.metric_direction} {what} `{flat(as_written(problem.eval_command))}` prints{run_first}"
-        f"{matched}. The best so far scores {ledger.metric:.10g} ({whose}).{target}"
+        f"{matched}. The best so far scores {_figure(ledger, ledger.metric)} ({whose}).{target}"
     )
 
 
@@ -85,7 +89,7 @@ def past(ledger: Ledger) -> Iterator[Handoff]:
     older = [each for each in ledger.kept[-_KEEPS - _RECENT :] if each not in recent][-_KEEPS:]
     yield Handoff("Past attempts", "\n".join(_summary(ledger, each) for each in older + recent))
     if near := _near_misses(ledger):
-        yield Handoff("The discards that came nearest to the best", "\n".join(_summary(ledger, each) for each in near))
+        yield Handoff("The discards that scored best", "\n".join(_summary(ledger, each) for each in near))
     if best not in decided[-_IN_FULL:] and (output := Body.of(best.entry).output):
         yield Handoff(f"The end of what the eval printed for the best, attempt {best.n}", output)
     for each in decided[-_IN_FULL:]:
@@ -109,6 +113,12 @@ def present(ledger: Ledger, worker: Worker, n: int) -> Iterator[Handoff]:
         yield Handoff(f"The notes (written by earlier attempts{label})", ledger.notes.text)
 
 
+def _figure(ledger: Ledger, metric: float) -> str:
+    """Return a score without the digits that are only noise."""
+    spread = ledger.best.belief.spread
+    return f"{round(metric, 2 - math.floor(math.log10(spread))) if spread else metric:.10g}"
+
+
 def _metric_name(ledger: Ledger) -> str | None:
     """Return the name of what is optimised: the plan's, or else the only one that the eval gives."""
     names = list(ledger.kept[-1].metrics)
@@ -123,7 +133,8 @@ def _what_is_kept(ledger: Ledger) -> str:
         return kept
     return (
         f"{kept} Runs of one commit vary by {spread:.2g} (a standard deviation), and a gain of less than about "
-        f"{min_gain + 3 * spread:.2g} is often discarded as noise."
+        f"{min_gain + 3 * spread:.2g} is often discarded as noise. Most discards ran once, so their scores are no "
+        "surer than that. Small gains add up if each attempt builds on the last."
     )
 
 
@@ -162,7 +173,7 @@ def _near_misses(ledger: Ledger) -> list[Decided]:
 
 def _summary(ledger: Ledger, each: Decided) -> str:
     """Return an attempt's line, as in `7. discard 1.5: Cache it (worse by 0.2) [1a2b3c4d5e6f; a.py; rss_mb 14]`."""
-    metric = "" if each.metric is None else f" {each.metric:.10g}"
+    metric = "" if each.metric is None else f" {_figure(ledger, each.metric)}"
     if metric and each.entry.trailers[record.EVAL] != ledger.evals.version:
         metric += " by an earlier eval"
     reason = f" ({one_line(each.reason, 400)})" if each.reason else ""
