@@ -158,7 +158,7 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
         best_spread=loop.best.spread if loop.best else None,
         holdout_baseline=loop.holdout_baseline,
         holdout_best=loop.holdout_best,
-        iterations=[IterationRow(*loop.iterations[n]) for n in sorted(loop.iterations)],
+        iterations=[IterationRow(*loop.iterations[n][:13]) for n in sorted(loop.iterations)],
         notices=[*state.notices, *cost_notices(state)],
     )
 
