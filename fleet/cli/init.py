@@ -55,7 +55,7 @@ def init(
     if type == "github":
         return
     here = "" if folder == Path.cwd() else f" {place(folder)}"
-    say(["", "Put your own task in those files, or keep this one. Then:", f"  fleet validate{here}"])
+    say(["", f"{starter.advice} Then:", f"  fleet validate{here}"])
     say(f"  fleet run{here}")
 
 

@@ -33,6 +33,7 @@ class WrittenStarter(NamedTuple):
     setup: str | None
     gate: str | None
     notes: tuple[str, ...]
+    advice: str
 
 
 def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> WrittenStarter:
@@ -40,7 +41,7 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
     if type not in KINDS:
         raise FleetError(f"There is no type of fleet {type!r}. Use one of: {', '.join(KINDS)}.")
     repository = find_repository(root) or find_repository(cwd)
-    project, agent = Project(root, repository, detect(repository or root)), agent or installed_agent()
+    project, agent = Project(root, repository, detect(repository or root), cwd), agent or installed_agent()
     starter = github_starter(project, agent) if type == "github" else STARTERS[type](project)
     caps = {"max_budget_usd": ATTEMPT_CAP, "max_budget_fleet": FLEET_CAP}
     config = {"provider": agent, **caps, **starter.plan.get("config", {})}
@@ -69,7 +70,10 @@ def write_starter(type: str, root: Path, cwd: Path, agent: str | None) -> Writte
         load(root, cwd=cwd, inputs=GivenInputs(complete=False))
         undo.pop_all()
     commands = config.get("setup"), config.get("gate")
-    return WrittenStarter(starter.does, list(paths.values()), agent, config["max_budget_usd"], *commands, starter.notes)
+    written = list(paths.values())
+    return WrittenStarter(
+        starter.does, written, agent, config["max_budget_usd"], *commands, starter.notes, starter.advice
+    )
 
 
 def installed_agent() -> str:

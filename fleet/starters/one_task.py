@@ -76,7 +76,7 @@ def plan_for(task: OneTask, name: str, root: Path, top: Path) -> dict[str, Any]:
     The judge and the reviewer each have a share of the budget kept for them. The authors split the rest, so all can
     start at once, and their revisions run on whatever is left.
     """
-    project = Project(root, top, detect(top))
+    project = Project(root, top, detect(top), top)
     agents = task.agents or [{"provider": installed_agent()}]
     first, competes = agents[0], len(agents) > 1
     budget = task.budget or _BUDGET * len(agents)

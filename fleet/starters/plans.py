@@ -1,12 +1,17 @@
 """One starter for each type of fleet. Each does something useful as it stands, under a small cap."""
 
+import json
 import os
+import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet.base.errors import FleetError
+from fleet.base.files import find_repository
+from fleet.base.text import some
 from fleet.spec.keys import SETUP_INPUTS
-from fleet.starters.detect import Commands
+from fleet.starters.detect import Commands, detect
+from fleet.starters.program import Guess, read_program
 
 _TESTS = ["**/{test,tests,__tests__}/", "**/{test_*,*_test.*,*.test.*,*.spec.*,conftest.py}"]
 _TEST_SETTINGS = "**/{Makefile,GNUmakefile,pytest.ini,tox.ini,jest.config.*,vitest.config.*}"
@@ -19,6 +24,7 @@ class Project(NamedTuple):
     root: Path
     repository: Path | None
     commands: Commands
+    cwd: Path
 
     @property
     def repo(self) -> str:
@@ -33,6 +39,7 @@ class Starter(NamedTuple):
     plan: dict[str, Any]  # fleet.json, less what all starters share
     files: dict[str, str]  # the other files: path -> text
     notes: tuple[str, ...] = ()
+    advice: str = "Put your own task in those files, or keep this one."
 
 
 def _dag(project: Project) -> Starter:
@@ -89,6 +96,8 @@ def _iterative(project: Project) -> Starter:
 
 
 def _autoresearch(project: Project) -> Starter:
+    if program_file := _existing_program(project):
+        return _for_program(project, program_file)
     setup, test = project.commands
     if not (project.repository and test):
         return _practice(project)
@@ -108,6 +117,79 @@ def _autoresearch(project: Project) -> Starter:
     plan = {"config": {"setup": setup} if setup else {}, "problem": problem, **_SHORT_SEARCH}
     note = "For a metric of your own, make `eval_command` print it, and describe it in program.md."
     return Starter("attempts make the code faster, timed by its tests", plan, {"program.md": program}, (note,))
+
+
+def _existing_program(project: Project) -> Path | None:
+    """Return the user's program.md: in the fleet's folder, the current one, or at the repository's top."""
+    root, repository, cwd = project.root, project.repository, project.cwd
+    is_related = find_repository(cwd) == repository if repository else root.is_relative_to(cwd)
+    folders = filter(None, (root, cwd if is_related else None, repository))
+    return next((folder / "program.md" for folder in folders if (folder / "program.md").is_file()), None)
+
+
+def _for_program(project: Project, file: Path) -> Starter:
+    """Return a plan for the user's own program.md. If that leaves the eval in doubt, the plan fails at its baseline."""
+    is_alone = all(each == file or each.name.startswith(".") for each in file.parent.iterdir())
+    workdir = project.repository if project.repository and is_alone else file.parent
+    guess, top = read_program(file, workdir), project.repository or workdir
+    setup, prefix = _environment(top, workdir)
+    if guess.command and not guess.command.startswith(("uv ", "poetry ")):
+        guess = guess._replace(command=prefix + guess.command)
+    problem: dict[str, Any] = {}
+    if workdir != project.root:
+        is_near = project.root.is_relative_to(top)
+        problem["workdir"] = os.path.relpath(workdir, project.root) if is_near else str(workdir)
+    if workdir != file.parent:
+        problem["program_md"] = os.path.relpath(file, workdir)
+    guessed: dict[str, Any] = {"eval_command": guess.command}
+    if metric := guess.metric:
+        guessed |= {"metric_regex": metric.regex} if metric.regex else {"metric": metric.name}
+    guessed |= {"metric_direction": guess.direction, "mutable_files": guess.mutable}
+    guessed = {key: value for key, value in guessed.items() if value}
+    notes = ["", "Guessed from program.md:"] * bool(guessed)
+    notes += [f'  "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in guessed.items()]
+    notes += ["", *_gaps(guess)]
+    problem |= guessed | {"mutable_files": guess.mutable or ["**"]}
+    advice = "Check fleet.json against what you meant."
+    if unknown := " and ".join(key for key in ("eval_command", "metric_direction") if key not in guessed):
+        todo = f"set {unknown} in fleet.json" + (f", and make eval_command: {guess.command}" if guess.command else "")
+        problem["eval_command"] = f"echo {shlex.quote(f'This plan is unfinished: {todo}')} >&2; exit 1"
+        advice = f"The plan is unfinished, and its eval fails until you {todo}."
+    plan = {"config": {"setup": setup} if setup else {}, "problem": problem, **_SHORT_SEARCH}
+    return Starter(f"attempts follow your own {os.path.relpath(file, project.cwd)}", plan, {}, tuple(notes), advice)
+
+
+def _environment(top: Path, workdir: Path) -> tuple[str | None, str]:
+    """Return the set-up of `workdir`, or else of the repository, and what makes a command in `workdir` use it."""
+    folder = workdir if detect(workdir).setup else top
+    if not (setup := detect(folder).setup):
+        return None, ""
+    prefix = "poetry run " if setup.startswith("poetry") else ""
+    if setup.startswith(("uv sync", "python3 -m venv")):
+        prefix = f". {os.path.relpath(folder / '.venv/bin/activate', workdir)} && "
+    return setup if folder == top else f"cd {shlex.quote(os.path.relpath(folder, top))} && {setup}", prefix
+
+
+def _gaps(guess: Guess) -> list[str]:
+    """Say what a program.md did not tell, and which grants it may need. Only the user gives those."""
+    gaps = []
+    if not guess.command:
+        choice = f"It names several: {some(guess.commands)}" if guess.commands else "It must print the metric"
+        gaps.append(f"No one command was found for `eval_command`. {choice}.")
+    if not guess.direction:
+        gaps.append("No one goal was found for `metric_direction`, which is minimize or maximize.")
+    if not guess.metric:
+        gaps.append("No metric's name was found. Unless the eval prints one number, set `metric` or `metric_regex`.")
+    if not guess.mutable:
+        gaps.append("No files to edit were found, so all but the eval's may change. Narrow `mutable_files`.")
+    elif set(guess.mutable) & set((guess.command or "").split()):
+        gaps.append("The agent may edit the script that prints its score, so read each change that is kept.")
+    if guess.home_folders:
+        folders = json.dumps(guess.home_folders, ensure_ascii=False)
+        gaps.append(f'Jobs do not see your home. If the eval needs it, add to `config`: "read": {folders}')
+    if guess.names_a_gpu:
+        gaps.append('Jobs get no GPU. If the eval needs one, add to `config`: "gpu": true')
+    return gaps
 
 
 def _practice(project: Project) -> Starter:
