@@ -103,6 +103,11 @@ def diagnose(message: str, status: int = 0) -> Conclusion:
     return Conclusion("failed", reason or "an error with no message")
 
 
+def http_error(status: int, message: str) -> Conclusion:
+    """Classify an error whose HTTP status, if it had one, comes apart from its message or body."""
+    return diagnose(f"{status} {message}" if status else message, status)
+
+
 def is_final(reason: str) -> bool:
     """Return whether an error with this reason would only come again, after a wait or in a retry."""
     return reason.startswith((ACCOUNT_STOPPED, INCURABLE))

@@ -10,7 +10,7 @@ from fleet.agents.certificates import CERTIFICATES, own_files, trusted
 from fleet.agents.home import AgentFolder, read_settings, user_folder
 from fleet.agents.prices import Price
 from fleet.agents.provider import PLACEHOLDER, Invocation, Request, Route, Site
-from fleet.agents.stream import Data, StreamReader
+from fleet.agents.stream import StreamReader
 
 # Why a login is lent to the job, although the gateway is on.
 SUBSCRIPTION = "the login is a subscription's"
@@ -48,12 +48,6 @@ def with_stand_ins(value: Any, secrets: Iterable[str] = ()) -> Any:
         for secret in secrets:
             value = value.replace(secret, PLACEHOLDER)
     return value
-
-
-def price_in(cost: Data) -> Price:
-    """Return the price in a model's `cost`, as pi or opencode spells it."""
-    read, write = (cost[f"cache{kind}"].number or cost[f"cache_{kind.lower()}"].number for kind in ("Read", "Write"))
-    return Price(cost["input"].number, cost["output"].number, read, write)
 
 
 class Credentials:

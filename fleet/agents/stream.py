@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from fleet.agents.api_errors import diagnose, is_final
+from fleet.agents.api_errors import is_final
 from fleet.agents.mcp_status import ServerStatus
 from fleet.agents.prices import Price, Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
@@ -80,6 +80,14 @@ def tool_call(name: str, arguments: Data) -> Event:
 def tool_result(text: str, failed: bool) -> list[Event]:
     line = one_line(("failed: " if failed else "") + plain(text[:SUBJECT_LIMIT]))
     return [Event("result", line)] if line else []
+
+
+def anthropic_usage(usage: Data, before: Usage = Usage()) -> Usage:  # noqa: B008
+    """Return a response's usage in the Messages API, from a report that may omit fields and from what came before."""
+    hour = max(usage["cache_creation"]["ephemeral_1h_input_tokens"].count, before.cache_write_1h)
+    written = max(usage["cache_creation_input_tokens"].count - hour, 0)
+    reported = (usage[f"{kind}_tokens"].count for kind in ("input", "output", "cache_read_input"))
+    return Usage(*map(max, before, (*reported, written, hour)))
 
 
 class StreamReader(Reader):
@@ -174,11 +182,6 @@ class SelfPricedReader(StreamReader):
 
     def charge_as_reported(self, usage: Usage, cost: float, model: str = "") -> None:
         self.charge(usage, cost or self.prices.cost(model or self._model, usage))
-
-
-def http_error(status: int, message: str) -> Conclusion:
-    """Classify an error whose HTTP status, if it had one, comes apart from its message or body."""
-    return diagnose(f"{status} {message}" if status else message, status)
 
 
 class FileTail:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fleet.agents.credentials import CLOUD, SUBSCRIPTION
+from fleet.agents.prices import Price
 from fleet.agents.stream import Data
 
 NEVER = 4e12  # as an expiry, in milliseconds: a CLI then uses a token for as long as it works, and never renews it
@@ -58,6 +59,12 @@ _FAMILIES = {
     r"gpt-\d|o\d": ("openai-codex", "openai"),
     "gemini": ("google",),
 }
+
+
+def price_in(cost: Data) -> Price:
+    """Return the price in a model's `cost`, as pi or opencode spells it."""
+    read, write = (cost[f"cache{kind}"].number or cost[f"cache_{kind.lower()}"].number for kind in ("Read", "Write"))
+    return Price(cost["input"].number, cost["output"].number, read, write)
 
 
 def makers_of(model: str) -> tuple[str, ...]:

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleet.agents.api_errors import http_error
 from fleet.agents.claude.reader import ClaudeReader
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.pi.reader import PiReader
 from fleet.agents.provider import Request
-from fleet.agents.stream import http_error
 from tests.agents.test_readers import claude_result, claude_retry, feed
 
 REQUEST = Request("any")

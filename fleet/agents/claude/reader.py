@@ -8,7 +8,7 @@ from fleet.agents.agent_cli import fallback
 from fleet.agents.api_errors import ACCOUNT_STOPPED, diagnose
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, FileTails, StreamReader, tool_call, tool_result
+from fleet.agents.stream import Data, FileTails, StreamReader, anthropic_usage, tool_call, tool_result
 
 
 class ClaudeReader(StreamReader):
@@ -88,11 +88,8 @@ class ClaudeReader(StreamReader):
         self._usage = self._charge_more(self._model, self._usage, usage)
 
     def _charge_more(self, model: str, before: Usage, usage: Data) -> Usage:
-        """Charge for what is new in a response's usage, and return all of it. A report may omit fields."""
-        hour = max(usage["cache_creation"]["ephemeral_1h_input_tokens"].count, before.cache_write_1h)
-        written = max(usage["cache_creation_input_tokens"].count - hour, 0)
-        reported = (usage[f"{kind}_tokens"].count for kind in ("input", "output", "cache_read_input"))
-        total = Usage(*map(max, before, (*reported, written, hour)))
+        """Charge for what is new in a response's usage, and return all of it."""
+        total = anthropic_usage(usage, before)
         old, new = (self.prices.cost(model, tokens) for tokens in (before, total))
         more = Usage(*(now - then for now, then in zip(total, before, strict=True)))
         self.charge(more, None if old is None or new is None else new - old)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fleet.agents.prices import Usage
-from fleet.agents.stream import Data
+from fleet.agents.stream import Data, anthropic_usage
 from fleet.runner.gateway.requests import WireFormat
 
 LARGEST_EVENT = 16 * 2**20  # a larger one is passed on unread
@@ -161,14 +161,6 @@ class UsageReader:
             event["promptFeedback"]["blockReason"]
         )
         self._written += _written_in(*(part for each in candidates for part in each["content"]["parts"].items))
-
-
-def anthropic_usage(usage: Data, before: Usage = Usage()) -> Usage:  # noqa: B008
-    """Return a response's usage in the Messages API, from a report that may omit fields and from what came before."""
-    hour = max(usage["cache_creation"]["ephemeral_1h_input_tokens"].count, before.cache_write_1h)
-    written = max(usage["cache_creation_input_tokens"].count - hour, 0)
-    reported = (usage[f"{kind}_tokens"].count for kind in ("input", "output", "cache_read_input"))
-    return Usage(*map(max, before, (*reported, written, hour)))
 
 
 def _openai_usage(usage: Data, sent: str, written: str) -> Usage:
