@@ -41,15 +41,23 @@ _ACCOUNT_STOPS = {
     ),
     "it is disabled": _any_of(
         r"(?:account_deactivated|deactivated_workspace|access_terminated|organization_deactivated|usage_not_included)$",
+        r"organization_restricted$",
         r"(?:your|this|the) (?:\w+ )?(?:organi[sz]ation|account|workspace|project|usage allocation) (?:[\w<>-]+ ){0,5}?"
         r"(?:has been|is|was) (?:disabled|deactivated|suspended|archived|on hold|not active)",
-        r"your \w+ belongs to a disabled organization|your organization has disabled|your access was terminated",
+        r"your \w+ belongs to a disabled organization|your access was terminated",
+        r"your organization has disabled (?:claude subscription|api key)",  # and not just one model or tool
         r"permission denied: consumer .{0,80}has been suspended|to use codex with your chatgpt plan, upgrade",
     ),
 }
+_PASSES = _any_of(  # what shows a limit of minutes, or of a router's own account, in the words of a stopped account
+    r"error-code#token-limit|allocated quota exceeded",  # Alibaba's limit for a minute has OpenAI's words and code
+    r"in.flight (?:requests|budget)",  # OpenRouter holds back credit for each request
+    r'"is_byok": ?false|error from provider \(',
+    r"(?:try again|retry) (?:in|after) ~?\d|per.(?:second|minute|hour)|hourly|temporarily",
+)
 _INCURABLE = {
     "the quota for this model is 0": _any_of(
-        r"(?:you exceeded your current quota|quota exceeded|rate limit).*\blimit:? 0(?!\.?\d)",
+        r"(?:you exceeded your current quota|quota exceeded|rate limit).*(?<!remaining )\blimit:? 0(?!\.?\d)",
         r"this request would exceed .{0,120}\bof 0 (?:\w+ ){1,2}per ",
         r"[\w. -]{1,60} (?:doesn't have a free quota tier|is not available on the [\w ]{1,30} plan)",
     ),
@@ -61,6 +69,7 @@ _INCURABLE = {
 _LOGIN = _any_of(
     r"authentication_(error|failed)|not logged in|no api key|api key (not valid|expired)|(invalid|incorrect).api.key",
     r"token (is |has )?(expired|invalid)|token could not be refreshed|missing environment variable",
+    r"your api key was reported as leaked",
 )
 _LIMIT = _any_of(
     r"rate.limit|usage.limit|too many requests|overloaded|at capacity|high demand|throttl|resource.exhausted"
@@ -78,6 +87,7 @@ _WAIT = re.compile(
 _RESETS = re.compile(r'"resets_at": ?(\d{10})\b')
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BAD_REQUEST = (400, 404, 413, 422)
+_CAN_PASS = (0, 402, 429, 503)  # 0: in a stream, or from a CLI that drops the status
 _LONGEST = 4000  # characters of a message that are looked at
 
 
@@ -94,6 +104,8 @@ def diagnose(message: str, status: int = 0) -> Conclusion:
     if words.startswith("fleet:"):  # the gateway's own refusal
         return Conclusion("failed", words)
     if status != 401 and (final := _final(words, codes, status)):
+        if final.cause == "login" and status in _CAN_PASS and re.search(_PASSES, message):
+            return Conclusion("rate_limit", reason, _retry_at(message))
         return final._replace(reason=f"{final.reason}: {reason}")
     said = " ".join([*codes, _QUOTED.sub("", words)])
     if status in (429, 503, 529) or ((not status or status >= 500) and re.search(_LIMIT, said)):

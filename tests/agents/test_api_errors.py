@@ -64,6 +64,11 @@ CURABLE = [
     "Rate limit reached. Add a payment method at https://platform.openai.com/account/billing to increase it.",
     "You have exceeded the spend-based rate limit. Please retry in 40s.",
     "Rate limit reached for the model `insufficient balance`.",
+    f"{QUOTA} For details, see: https://www.alibabacloud.com/help/en/model-studio/error-code#token-limit",
+    f"Error from provider (Alibaba): {QUOTA}",
+    "API key limit exceeded: 60 requests per minute.",
+    "Your token budget has been exceeded. Try again in 30s.",
+    "Rate limit exceeded. Remaining limit: 0.",
 ]
 
 
@@ -106,6 +111,11 @@ def test_a_limit_that_looks_like_one_of_those_is_waited_out(conclusions):
         assert {each.cause for each in conclusions(429, message)} == {"rate_limit"}, message
 
 
+def test_credit_that_is_held_for_requests_in_flight_is_waited_for(conclusions):
+    message = "This request would exceed your available credits given your current in-flight requests."
+    assert {each.cause for each in conclusions(402, message)} == {"rate_limit"}
+
+
 def test_a_stopped_account_is_told_from_one_bad_request_and_from_an_expired_login(conclusions):
     for status, message, why in STOPS:
         for cause, reason, _ in conclusions(status, message):
@@ -144,6 +154,12 @@ def test_the_gateways_refusal_is_no_login_error_and_no_limit(conclusions):
             {"message": f"stream disconnected before completion: {TOO_LARGE}", "code": "rate_limit_exceeded"},
             "failed",
         ),
+        (429, {"message": "Provider returned error", "metadata": {"raw": QUOTA, "is_byok": False}}, "rate_limit"),
+        (429, {"message": "Provider returned error", "metadata": {"raw": QUOTA, "is_byok": True}}, "login"),
+        (403, {"message": "Your organization has disabled access to this model."}, "failed"),
+        (403, {"message": "Your organization has disabled API key authentication"}, "login"),
+        (403, {"message": "Your API key was reported as leaked. Please use another API key."}, "login"),
+        (400, {"message": "No.", "code": "organization_restricted"}, "login"),
         (0, {"message": "Try later", "type": "overloaded_error"}, "rate_limit"),
     ],
 )

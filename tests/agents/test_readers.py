@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.agents import prices
+from fleet.agents.api_errors import diagnose
 from fleet.agents.claude.reader import ClaudeReader
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.command import MESSAGE_LIMIT, CommandReader
@@ -15,7 +16,7 @@ from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.pi.reader import PiReader
 from fleet.agents.prices import Price
 from fleet.agents.provider import Request, Resume
-from fleet.agents.stream import Data, diagnose, tool_call
+from fleet.agents.stream import Data, tool_call
 
 REQUEST = Request("any")
 THREAD = "01a2aba7-df3d-7c01-899d-d8e033d3cb51"

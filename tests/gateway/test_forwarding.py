@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fleet.agents.api_errors import diagnose
 from fleet.agents.command import CommandReader
 from fleet.agents.prices import MAX_MODELS, Price, Prices, Usage
 from fleet.agents.provider import PLACEHOLDER, Conclusion, Request
@@ -361,6 +362,13 @@ def test_what_a_cli_drops_of_a_429_is_put_back(caller, server):
     waits, final, recovered = (job.ask() and job.gateway.correct(own) for _ in range(3))
     assert waits[:2] == ("rate_limit", "429 Slow down.") and waits.retry_at > time.time()
     assert final.cause == "failed" and "Requested 50000" in final.reason and recovered == own
+
+
+def test_a_limit_that_a_cli_rewords_as_a_stopped_account_is_still_waited_out(caller, server):
+    server.script(Step("Allocated quota exceeded.", status=429, error={"type": "insufficient_quota"}))
+    job, own = caller(server.url, provider="codex"), diagnose("Quota exceeded. Check your plan and billing details.")
+    job.ask()
+    assert (own.cause, job.gateway.correct(own).cause) == ("login", "rate_limit")
 
 
 def test_a_key_that_cannot_be_sent_is_refused_without_being_quoted(caller, server):

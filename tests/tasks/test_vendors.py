@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from fleet.agents.stream import http_error
+from fleet.agents.api_errors import http_error
 from fleet.engine.slots import Slots
 from fleet.runner.job import JobFolder
 from tests.support.fake_host import Ends

@@ -94,11 +94,13 @@ class Gateway(Companion, Interceptor):
         """Return why the job ended: its `own` account, corrected by what the gateway saw.
 
         A CLI's final answer stands even if a side request was refused. Another program's exit code says too little.
-        Some CLIs drop the words of a 429 and its Retry-After, so those come from here.
+        Some CLIs drop or replace the words of an error, and its Retry-After, so those come from here.
         """
         is_cli, error = self.bill.has_cli, self._last_error
         if (limit := self.bill.refused_for) and not (is_cli and own.cause == "ok"):
             return Conclusion(limit, self.bill.reason(limit))
+        if error and error.cause == "rate_limit" and is_final(own.reason):
+            return error
         if not error or own.cause != ("rate_limit" if is_cli else "failed"):
             return own
         says_more = is_final(error.reason) or error.cause != "failed"
