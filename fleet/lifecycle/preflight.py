@@ -30,7 +30,8 @@ def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str 
     _check_hook(plan)
     workers, base = list(workers), check_repository(plan, on_cluster=bool(cluster))
     alike = {
-        repr((worker.provider, worker.model, worker.model_api, worker.access)): worker for worker in reversed(workers)
+        repr((each.provider, each.model, each.has_default_model, each.model_api, each.access)): each
+        for each in reversed(workers)
     }
     unlike = list(reversed(alike.values()))
     warnings = _check_cluster(plan, unlike, sandbox, cluster) if cluster else _check_this_machine(plan, unlike, sandbox)

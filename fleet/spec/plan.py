@@ -138,6 +138,7 @@ class Worker:
     model_api: ModelApi | None = None  # of a command that calls a model
     price: Price | None = None
     gateway: bool = True
+    has_default_model: bool = False  # fleet chose its `model`, since the plan names none
 
     @property
     def calls_model(self) -> bool:
@@ -182,8 +183,8 @@ class Worker:
 
     @property
     def needs(self) -> Needs:
-        access = self.access
-        return Needs(self.id, self.request, access.env, access.pass_env, tuple(map(str, (*access.read, *access.write))))
+        access, request = self.access, self.request._replace(model=None if self.has_default_model else self.model)
+        return Needs(self.id, request, access.env, access.pass_env, tuple(map(str, (*access.read, *access.write))))
 
     @property
     def request(self) -> Request:

@@ -47,7 +47,8 @@ def base_worker(keys: WorkerKeys, type: str, place: str, context: Context, *, re
     is_agent = is_cli or model_api is not None
     model, price = (setting(key) if is_agent else None for key in ("model", "price"))
     fallback_model, effort = (setting(key) if is_cli else None for key in ("fallback_model", "reasoning_effort"))
-    model = model or ("sonnet" if provider == "claude" else None)
+    has_default_model = provider == "claude" and not model
+    model = "sonnet" if has_default_model else model
     if fallback_model and provider != "claude":
         context.diagnostics.warn(keys.place_of("fallback_model", place), f"ignored; {provider} has no fallback model")
     idle = setting("idle_timeout_seconds")
@@ -80,6 +81,7 @@ def base_worker(keys: WorkerKeys, type: str, place: str, context: Context, *, re
         model_api=model_api,
         price=price and Price(**dict(price)),
         gateway=config.gateway,
+        has_default_model=has_default_model,
     )
     return with_extensions(worker, keys, place, context, reviews=reviews or type == "reviewer")
 

@@ -366,8 +366,8 @@ def test_the_users_time_limits_are_passed_on(bench, name, file, text):
 def test_the_launch_is_told_when_fleets_default_model_overrides_claudes(bench, settings):
     assert not bench.login("claude").warnings
     bench.save(bench.user / ".claude/settings.json", json.dumps(settings))
-    assert "not on 'opus'" in bench.login("claude", model="sonnet").warnings[0]
-    assert not bench.login("claude", model="haiku").warnings
+    assert "not on 'opus'" in bench.login("claude").warnings[0]
+    assert not bench.login("claude", model="sonnet").warnings
 
 
 def test_opencode_gets_no_cached_catalogue_that_lacks_its_model(bench):

@@ -39,9 +39,9 @@ class ClaudeCredentials(Credentials):
         self.take(filter(MODEL_VARIABLES.fullmatch, self.environ))
         self.use_header_variable("ANTHROPIC_CUSTOM_HEADERS", "(.+?):(.*)")
         own = self.environ.get("ANTHROPIC_MODEL") or theirs["model"].text
-        if request.model in (None, DEFAULT_MODEL) and own not in ("", DEFAULT_MODEL):  # a plan fills the default in
+        if not request.model and own not in ("", DEFAULT_MODEL):
             self.warnings.append(
-                f"A claude worker runs on {DEFAULT_MODEL}, fleet's default, not on {own!r} as your own claude does. "
+                f"A claude worker with no `model` runs on {DEFAULT_MODEL}, not on {own!r} as your own claude does. "
                 "To use that one, set `model` in the plan."
             )
         clouds = [cloud for cloud in CLOUDS if self._is_on(f"CLAUDE_CODE_USE_{cloud}")]
