@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fleet.agents.prices import Prices
 from fleet.agents.provider import (
+    DISTINCT,
     PLACEHOLDER,
     Conclusion,
     Event,
@@ -23,6 +24,7 @@ from fleet.base.errors import FleetError
 from fleet.base.text import last_line, one_line
 
 MESSAGE_LIMIT = 1_000_000  # characters; of a longer output, the end is kept
+_BASE_URL = r"(?ai)https?://(?:\[[\da-f:.]+\]|[\w.-]+)(?::(?P<port>\d{1,5}))?(?:/(?:(?![?#])[!-~])*)?"
 
 
 class _Api(NamedTuple):
@@ -36,6 +38,17 @@ class _Api(NamedTuple):
     @property
     def usual_key(self) -> str:
         return next(iter(self.keys))
+
+    def base_url(self, environ: Mapping[str, str]) -> str:
+        """Return the user's base URL, or else the vendor's. Raises FleetError if the gateway could not use it."""
+        if not (name := _first_set(self.urls, environ)):
+            return self.default_url
+        found = re.fullmatch(_BASE_URL, environ[name].strip())
+        if not (found and 0 < int(found["port"] or 80) < 2**16):  # it is not quoted, since it may hold a password
+            raise FleetError(
+                f"`model_api` cannot use {name}. Set it to a URL with no password or query, such as https://host/path."
+            )
+        return found[0]
 
 
 _APIS = {
@@ -100,6 +113,7 @@ class Command(Provider):
         if not request.model_api:
             return Login("none needed", "")
         api = _APIS[request.model_api]
+        api.base_url(environ)  # to refuse a bad one at the launch
         return Login(_first_set(api.keys, environ), f"set {api.usual_key}, which `model_api` needs")
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
@@ -108,26 +122,22 @@ class Command(Provider):
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         if not request.model_api:
             return Invocation(request.command, {}), CommandReader(request)
-        from fleet.agents.credentials import Credentials
+        from fleet.agents.certificates import own_files
 
         api, environ = _APIS[request.model_api], site.environ
         if not (name := _first_set(api.keys, environ)):
             raise FleetError(f"`model_api` needs {api.usual_key}, which was not set when fleet was launched")
-        url = environ.get(_first_set(api.urls, environ) or "", api.default_url)
-        if not re.fullmatch(r"https?://[^/@?#]+(/[^?#]*)?", url):
-            raise FleetError(
-                f"{_first_set(api.urls, environ)} must be a URL with no password or query: https://host/path"
-            )
         key, header = environ[name].strip(), api.keys[name]
         login = header, f"Bearer {key}" if header == "authorization" else key
-        authorities = tuple(Credentials(environ, "").read)
         route = Route(
-            (url,),
+            (api.base_url(environ),),
             headers=(login,),
-            authorities=authorities,
+            authorities=tuple(own_files(environ).values()),
             url_variables=(*((each, "") for each in api.urls), *api.deeper_urls),
         )
-        env = dict.fromkeys((api.usual_key, *(other for other in api.keys if other in site.variables)), PLACEHOLDER)
+        copies = (each for each in site.variables if len(key) >= DISTINCT and key in environ.get(each, ""))
+        env = {each: environ[each].replace(key, PLACEHOLDER) for each in copies}
+        env |= dict.fromkeys((api.usual_key, *(other for other in api.keys if other in site.variables)), PLACEHOLDER)
         return Invocation(request.command, env, (key,), route=route), CommandReader(request)
 
 

@@ -9,7 +9,7 @@ from fleet.agents.aws import AwsProfile
 from fleet.agents.certificates import CERTIFICATES, own_files, trusted
 from fleet.agents.home import AgentFolder, read_settings, user_folder
 from fleet.agents.prices import Price
-from fleet.agents.provider import PLACEHOLDER, Invocation, Request, Route, Site
+from fleet.agents.provider import DISTINCT, PLACEHOLDER, Invocation, Request, Route, Site
 from fleet.agents.stream import StreamReader
 
 # Why a login is lent to the job, although the gateway is on.
@@ -19,9 +19,12 @@ COMMAND = "a command prints the key"
 FORMAT = "fleet does not know the endpoint's format"
 
 WITHHELD = "withheld"  # what a job holds in the place of a secret header's value
-_DISTINCT = 16  # characters; a shorter key, such as `x` or `lm-studio`, also occurs in text that is no key
 _SECRET = re.compile("(KEY|KEY_ID|TOKEN|SECRET|HEADERS|BEDROCK)$")
-_SECRET_FIELD = re.compile("auth|key|token|secret|cookie|password|credential", re.IGNORECASE)
+# Not one that only describes a login, such as x-portkey-provider or x-auth-type: its value is ordinary text.
+_SECRET_FIELD = re.compile(
+    "(?:auth|key|token|secret|cookie|password|credential|jwt)(?!.*[-_](?:provider|type|method|host|metadata)$)",
+    re.IGNORECASE,
+)
 _CLOUD_URL = re.compile(r"\w+://[^/]*(\.azure\.(com|us|cn)|bedrock[^/]*\.(amazonaws\.com|aws)|aiplatform[^/]*\.com)\b")
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -114,7 +117,7 @@ class Credentials:
 
     def use_header(self, name: str, value: str, *, secret: bool = False) -> str:
         """Record an HTTP header that the CLI sends. Return its value, as `LoginText` if it looks like a login."""
-        if not (secret or _SECRET_FIELD.search(name)):
+        if not (secret or _SECRET_FIELD.search(name.strip()) or value.strip().startswith("Bearer ")):
             self._other_headers[name.strip().lower()] = value.strip()
             return value
         self.login_headers[name.strip().lower()] = value.strip()
@@ -227,8 +230,9 @@ class Credentials:
         )
         for name in site.variables:  # `pass_env` would bring the key in again
             value, is_for_secrets = site.environ.get(name, ""), name in self.hidden or _SECRET.search(name)
-            if self._mentions_secret(value) or (value and is_for_secrets and value in self.secrets):
-                self.env.setdefault(name, LoginText(value))
+            is_login = bool(value and is_for_secrets and value in self.secrets)
+            if is_login or self._mentions_secret(value):  # of a longer text, `for_job` replaces only the key
+                self.env.setdefault(name, LoginText(value) if is_login else value)
                 self.hidden.append(name)
 
     @property
@@ -274,7 +278,7 @@ class Credentials:
     def _distinct_secrets(self) -> list[str]:
         """The secrets that can be told from other text. A list of headers that holds no login is not among them."""
         harmless = [text for text in self.env.values() if isinstance(text, LoginText) and text.stand_in == text]
-        return [text.strip() for text in self.secrets if len(text.strip()) >= _DISTINCT and text not in harmless]
+        return [text.strip() for text in self.secrets if len(text.strip()) >= DISTINCT and text not in harmless]
 
     @property
     def certificates(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from fleet.base.text import dollars
 
 ModelApi = Literal["anthropic", "openai", "gemini"]
 PLACEHOLDER = "fleet-gateway-placeholder"  # what a job holds in the place of a key
+DISTINCT = 16  # characters; a shorter key, such as `x` or `lm-studio`, also occurs in text that is no key
 
 
 class Resume(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fleet.agents.provider import Invocation
 from fleet.base import disk
 from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
 from fleet.base.text import dollars, one_line
@@ -116,13 +117,24 @@ def _gateway(
 def _services(job: Job, prepared: PreparedJob, launcher: Mapping[str, str], log: logs.Log) -> list[Companion]:
     if not job.services:
         return []
-    from fleet.agents.certificates import CERTIFICATES
     from fleet.runner.service_group import ServiceGroup
 
-    own = prepared.invocation.env if prepared.invocation.route else {}  # the gateway answers a service's calls too
-    trust = {name: own[name] for name in CERTIFICATES if name in own}
-    env, secrets = {**prepared.passed, **job.env, **trust}, prepared.secrets()
-    return [ServiceGroup(job.services, backend(job.sandbox), env, launcher, secrets, log.add, job.timeout)]
+    env, secrets = {**prepared.passed, **job.env}, prepared.secrets()
+    shared = _for_the_gateway(env, prepared.invocation)
+    return [ServiceGroup(job.services, backend(job.sandbox), env, launcher, secrets, log.add, job.timeout, shared)]
+
+
+def _for_the_gateway(env: Mapping[str, str], invocation: Invocation) -> list[str]:
+    """Return the variables in which services need the program's values: the gateway answers their calls too.
+
+    That includes each that holds the key, since a worker can read its services' variables.
+    """
+    if not (route := invocation.route):
+        return []
+    from fleet.agents.certificates import CERTIFICATES
+
+    keys = (name for name, value in env.items() if any(secret in value for secret in invocation.secrets))
+    return [*CERTIFICATES, *(name for name, _ in route.url_variables), *keys]
 
 
 def _watch(process: Process, meter: Meter, signals: StopSignals) -> End:

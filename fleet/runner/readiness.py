@@ -15,6 +15,8 @@ from fleet.base.text import duration
 from fleet.runner.sensitive_env import provider_environ
 
 SOON = 12 * 3600  # seconds: a night. A saved Claude login lasts about 8 hours
+# A plan that gives a worker one of these has arranged a cloud's login by itself.
+_CLOUD_LOGINS = {"AWS_CONTAINER_CREDENTIALS_FULL_URI", "AZURE_FEDERATED_TOKEN_FILE", "AZURE_CLIENT_CERTIFICATE_PATH"}
 
 
 class Needs(NamedTuple):
@@ -55,5 +57,7 @@ class Needs(NamedTuple):
         """Whether the CLI can reach a cloud login that fleet cannot lend it."""
         if login.ungranted is None:
             return False
+        if not sandboxed or _CLOUD_LOGINS & {*self.env, *self.pass_env}:
+            return True
         is_granted = (any(map(PurePath(path).is_relative_to, self.granted)) for path in login.ungranted)
-        return not sandboxed or bool(login.ungranted and all(is_granted))
+        return bool(login.ungranted and all(is_granted))

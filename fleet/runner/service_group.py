@@ -31,7 +31,7 @@ _TICK = 0.05  # seconds between looks at whether the job has been stopped
 
 
 class ServiceGroup(Companion):
-    """A job's services. They get the variables in `env`, and not the rest of the program's, such as its login."""
+    """A job's services. They get `env`, and over it only those of the program's variables that are `shared`."""
 
     def __init__(
         self,
@@ -42,9 +42,10 @@ class ServiceGroup(Companion):
         secrets: Secrets,
         log: Callable[[str, str], None],
         timeout: float | None = None,
+        shared: Sequence[str] = (),
     ) -> None:
         self._services, self._sandbox, self._env, self._launcher = services, sandbox, env, launcher
-        self._secrets, self._log = secrets, log
+        self._secrets, self._log, self._shared = secrets, log, shared
         self._patience = min(START_SECONDS, timeout or START_SECONDS)
         self._outputs = [_ServiceOutput(secrets, log) for _ in services]
         self._reports: queue.SimpleQueue[tuple[int, str] | None] = queue.SimpleQueue()  # None: the sandbox has ended
@@ -66,6 +67,7 @@ class ServiceGroup(Companion):
         return troubles
 
     def _start(self, start: Start, program: Program, rights: Rights) -> Process:
+        self._env = {**self._env, **{name: program.env[name] for name in self._shared if name in program.env}}
         if self._sandbox.shares_loopback:
             self._locks = os.open(_LOCKS, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             self._held.callback(os.close, self._locks)

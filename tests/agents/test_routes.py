@@ -174,6 +174,20 @@ def test_pass_env_and_mcp_servers_get_the_placeholder_for_the_key_alone(bench):
     assert KEY not in seen_by_the_job(bench, launch) and OTHER in bench.private_text()
 
 
+def test_a_passed_variable_that_only_mentions_the_key_keeps_the_rest_of_its_text(bench):
+    launch, _ = start(bench, "codex", {"OPENAI_API_KEY": KEY, "OPTIONS": f"--key={KEY} -v"}, passed=("OPTIONS",))
+    assert launch.env["OPTIONS"] == f"--key={PLACEHOLDER} -v"
+
+
+def test_a_header_is_a_login_by_its_name_or_its_value_but_not_if_it_only_describes_one(bench):
+    route = "@anthropic-production"
+    set_up = opencode(headers={"x-portkey-api-key": KEY, "x-portkey-provider": route, "x-corp": f"Bearer {OTHER}"})
+    set_up[OPENCODE]["provider"]["a"]["models"] = {"m": {"id": f"{route}/claude"}}
+    launch, _ = start(bench, "opencode", set_up)
+    assert f"{route}/claude" in bench.private_text() and route not in launch.secrets
+    assert "real-" not in seen_by_the_job(bench, launch)
+
+
 def test_pis_placeholder_for_openai_starts_as_a_key_does(bench):
     launch, _ = start(bench, "pi", {"OPENAI_API_KEY": KEY, "COPY": KEY}, passed=("COPY",))
     assert (launch.env["OPENAI_API_KEY"], launch.env["COPY"]) == (f"sk-{PLACEHOLDER}", PLACEHOLDER)

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from fleet.agents.provider import PLACEHOLDER
 from tests.support.agents import KEY
 from tests.support.fakes import answer, fake_claude, response
 from tests.support.fleets import scripted, until
@@ -110,6 +111,20 @@ def test_a_service_trusts_the_gateway_that_answers_for_the_vendor(fleet, server)
         {"id": "a", "task": "Work.", "type": "code-run", "max_budget_usd": 5, "services": services, **PRICED}
     ).run()
     assert fleet.workers()["a"]["cost"] == 1
+
+
+def test_a_service_gets_the_placeholder_and_the_gateway_although_pass_env_names_the_key(fleet, server):
+    server.script(A_DOLLAR)
+    fleet.env |= {"ANTHROPIC_API_KEY": KEY, "A_COPY": f"key={KEY}", "ANTHROPIC_BASE_URL": server.url}
+    command = f'{call()} && echo "$ANTHROPIC_API_KEY $A_COPY" > $TMPDIR/up && sleep 600'
+    look = f"cat /proc/*/environ /proc/*/cmdline | grep -c {KEY[:-1]}[{KEY[-1]}]; cat $TMPDIR/up"
+    keys = {
+        "pass_env": ["ANTHROPIC_API_KEY", "A_COPY"],
+        "services": [{"command": command, "ready": "test -s $TMPDIR/up"}],
+    }
+    fleet.plan(scripted("a", look, model_api="anthropic", max_budget_usd=5, **keys, **PRICED)).run()
+    assert fleet.result("a").split() == ["0", PLACEHOLDER, f"key={PLACEHOLDER}"]
+    assert [request.key for request in server.requests()] == [KEY] and fleet.workers()["a"]["cost"] == 1
 
 
 def test_a_job_that_needs_no_gateway_imports_none_of_it():

@@ -55,6 +55,7 @@ def log_in(fleet, server, name, **config):
     vendor, key = VENDORS[name], f"sk-{secrets.token_hex(16)}"
     fleet.env |= server.pose_as(vendor.host, folder=fleet.home) | {vendor.variable: key}
     worker = {"id": "a", "task": "TASK", "type": "code-run", "provider": name, "model": vendor.model}
+    worker["services"] = [{"command": "sleep 600", "ready": "true"}]  # whose variables the worker can read too
     fleet.plan(worker | {"max_budget_usd": 1, "pass_env": [vendor.variable]}, config=config)
     return key
 
@@ -107,3 +108,5 @@ def test_the_launch_says_that_fleets_default_model_overrides_the_users(fleet, se
     server.script(Step("Done."))
     assert "not on 'opus'" in fleet.plan({"id": "a", "task": "TASK"}).run().text
     assert "sonnet" in server.requests()[0].body["model"]
+    chosen = fleet.plan({"id": "a", "task": "TASK", "model": "sonnet"}, {"id": "b", "task": "TASK", "model": "sonnet"})
+    assert "not on 'opus'" not in chosen.run().text and len(server.requests()) == 2  # and `a` is still done

@@ -40,3 +40,21 @@ def test_a_cloud_login_that_cannot_be_lent_needs_its_grants_or_no_sandbox(enviro
         with pytest.raises(FleetError, match="grant it"):
             NEEDS._replace(granted=granted).check(environ)
     assert NEEDS._replace(granted=("/h/.aws",)).check(environ) == NEEDS.check(environ, sandboxed=False) == []
+    assert NEEDS._replace(env={"AWS_CONTAINER_CREDENTIALS_FULL_URI": "http://localhost:9911"}).check(environ) == []
+
+
+def test_a_base_url_that_model_api_cannot_use_is_refused_at_the_launch_and_not_quoted():
+    def check(url):
+        needs = NEEDS._replace(request=Request("command", model_api="openai"))
+        return needs.check({"OPENAI_API_KEY": "key", "OPENAI_API_BASE": url})
+
+    for url in (
+        "llm.example/v1",
+        "https://me:secret@llm.example",
+        "http://llm.example:99999",
+        "https://llm.example/a b",
+    ):
+        with pytest.raises(FleetError, match="cannot use OPENAI_API_BASE") as raised:
+            check(url)
+        assert "llm.example" not in str(raised.value)
+    assert check("https://llm.example/team_7/v1/\n") == check("http://[::1]:4000") == []
