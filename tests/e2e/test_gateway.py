@@ -89,10 +89,12 @@ def test_a_programs_refused_key_is_not_tried_again_and_a_missing_one_starts_noth
     assert "invalid x-api-key" in said and len(server.requests()) == 1
 
 
-@pytest.mark.parametrize("through", ["", "--proxytunnel"])
-def test_calls_that_an_agent_does_not_report_are_counted_at_once_and_noticed(fleet, server, through):
+@pytest.mark.parametrize(
+    ("host", "through"), [("llm.corp.test", ""), ("llm.corp.test", "--proxytunnel"), ("0.0.0.0", "")]
+)
+def test_calls_that_an_agent_does_not_report_are_counted_at_once_and_noticed(fleet, server, host, through):
     server.script(A_DOLLAR)
-    fleet.env |= {"ANTHROPIC_BASE_URL": "http://llm.corp.test", "HTTP_PROXY": server.url}
+    fleet.env |= {"ANTHROPIC_BASE_URL": f"http://{host}:{server.server_port}", "HTTP_PROXY": server.url}
     fake_claude(fleet, f"{call(options=through)} > /dev/null; {fleet.hold('called')}; {response()}")
     fleet.plan({"id": "a", "task": "Work.", "max_budget_usd": 5, **PRICED}, signals=True).launch()
     fleet.await_signal("called")

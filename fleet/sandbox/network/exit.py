@@ -58,7 +58,7 @@ class NetworkExit:
     def variables(self) -> dict[str, str]:
         """The variables that point a job at the proxy. Loopback bypasses it, so a job reaches its own servers."""
         url = f"http://127.0.0.1:{self._port}"
-        upper = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": ",".join((*LOCALHOST, "0.0.0.0"))}
+        upper = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": ",".join(LOCALHOST)}
         variables = upper | {name.lower(): value for name, value in upper.items()} | {"NODE_USE_ENV_PROXY": "1"}
         if self._reaches_sites:  # only then, since a JVM that is given options prints them
             variables |= jvm.proxy_variables("127.0.0.1", self._port)

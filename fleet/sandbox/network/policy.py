@@ -11,7 +11,7 @@ from fleet.sandbox.rights import Network
 
 Resolver = Callable[[str], Sequence[str]]
 
-LOCALHOST = ("localhost", "127.0.0.1", "::1")
+LOCALHOST = ("localhost", "127.0.0.1", "::1", "0.0.0.0")  # servers print the last, and people copy it
 _AUTHORITY = re.compile(
     r"(?:\[([0-9a-f:.]{2,45})\]|((?:[a-z0-9_-]{1,63}\.){0,126}[a-z0-9_-]{1,63})\.?)(?::([0-9]{1,5}))?"
 )
