@@ -2,19 +2,25 @@
 
 Each simulated loop starts from a fresh baseline, whose own runs are not counted. In the first table one edit in ten
 gains three standard deviations, and the others change nothing. In the second no edit changes anything, and the
-target lies a little beyond the true level.
+target lies a little beyond the true level. In the third every edit but the empty ones gains, and a second metric
+has the noise and a constraint: an edit leaves it well within its limit, puts it on the limit, or breaks that.
 """
 
 import argparse
 import asyncio
+import itertools
 import math
 import random
 import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from fleet.spec.plan import Constraint
+from fleet.tasks.search import constraints
 from fleet.tasks.search.noise import Rules, Side, baseline, judge
+from fleet.tasks.search.runs import Measurement, Runs
 
 LENGTHS = (10, 50, 500)
 TARGET = 0.25  # standard deviations beyond the level at the start
@@ -22,6 +28,7 @@ MAX_FALSE_CLAIMS = 1 / 200  # of loops
 MAX_FALSE_KEEPS = 1 / 200
 MIN_GAINS_KEPT = 0.85
 MAX_EVALS = 2.0
+MAX_BREAKS_KEPT, MAX_GOOD_LOST = 1 / 100, 1 / 10
 
 
 def normal(rng: random.Random) -> float:
@@ -134,6 +141,93 @@ async def false_claims(scenario: Scenario, lengths: tuple[int, ...], loops: int,
     return [sum(first <= length for first in firsts) / loops for length in lengths]
 
 
+class Limited(NamedTuple):
+    """A plan with one constraint, on a metric that starts at 100 with a standard deviation of 1."""
+
+    is_share: bool
+    is_max: bool
+    main_noise: float  # the standard deviation of the metric that is optimised
+    repeats: int | None
+
+    @property
+    def constraint(self) -> Constraint:
+        return Constraint("other", self.is_max, 110 if self.is_max else 90, self.is_share)
+
+
+PLANS = [Limited(*each) for each in itertools.product((False, True), (False, True), (0.0, 1.0), (None, 3))]
+BEYOND = {"empty": -10, "within": -3, "on": 0, "breaks": 3}  # each edit's standard deviations beyond the limit
+
+
+async def limited_loop(scenario: Scenario, plan: Limited, length: int, rng: random.Random, tally: Counter[str]) -> None:
+    best, base, deviation, edit = 0.0, 100.0, 1.0, "baseline"
+    constraint, rules, sign = plan.constraint, Rules(repeats=plan.repeats), 1 if plan.is_max else -1
+
+    def runs(main: float, other: float, spread: float) -> Runs:
+        async def run(_: int) -> Measurement:
+            tally[f"{edit} evals"] += 1
+            return Measurement(main + plan.main_noise * normal(rng), {"other": other + spread * scenario.noise(rng)})
+
+        return Runs(run, 1)
+
+    belief = await baseline((first := runs(best, base, 1)).next, rules)
+    limits = await constraints.Limits.measure([constraint], plan.repeats, first)
+    for _ in range(length):
+        base += scenario.drift
+        edit = rng.choice(list(BEYOND))
+        gain, spread = (0, deviation) if edit == "empty" else (6, deviation * scenario.shrink)
+        # A percentage is no sharper than the baseline that it rests on, whose noise does not shrink.
+        limit, unit = (constraint.value / 100 * base, 1) if plan.is_share else (constraint.value, spread)
+        candidate = runs(best + gain, limit + sign * BEYOND[edit] * unit, spread)
+        incumbent = runs(best, base, deviation)
+        judged, broken = await constraints.judge(candidate, incumbent, runs(0, base, 1), belief, rules, limits)
+        tally[edit] += 1
+        tally[f"{edit} lost"] += bool(broken)
+        if judged and not (judged.keep and broken):
+            belief = judged.belief
+        if judged and judged.keep and not broken:
+            tally[f"{edit} kept"] += 1
+            best, deviation = best + gain, spread
+
+
+async def simulate_limits(scenario: Scenario, plan: Limited, loops: int, seed: int = 0) -> dict[str, float]:
+    """For each edit, the shares that are kept and that are lost to the constraint, and its evals."""
+    rng, tally = random.Random(f"limits {plan} {seed}"), Counter[str]()
+    for _ in range(loops):
+        await limited_loop(scenario, plan, 50, rng, tally)
+    return {
+        f"{edit} {what}": tally[f"{edit} {what}"] / tally[edit] for edit in BEYOND for what in ("kept", "lost", "evals")
+    }
+
+
+def meets_limit_targets(found: dict[str, float]) -> bool:
+    return found["breaks kept"] <= MAX_BREAKS_KEPT and max(found["on lost"], found["within lost"]) <= MAX_GOOD_LOST
+
+
+def report_limits(seed: int) -> bool:
+    line = "{:<12}{:<12}{:>13}{:>15}{:>14}  {}".format
+    print("\nConstraints: the worst of min and max, a deterministic and a noisy main metric, and auto and 3 repeats.")
+    print(line("noise", "limit", "breaks kept", "lost, on it", "lost, within", ""))
+    print(line("target", "", f"<= {MAX_BREAKS_KEPT:.2%}", *[f"<= {MAX_GOOD_LOST:.1%}"] * 2, ""))
+    met, found = True, dict[tuple[str, Limited], dict[str, float]]()
+    for name, is_share in itertools.product((name for name in SCENARIOS if not SCENARIOS[name].repeats), (False, True)):
+        plans = [plan for plan in PLANS if plan.is_share == is_share]
+        found |= {(name, plan): asyncio.run(simulate_limits(SCENARIOS[name], plan, 60, seed)) for plan in plans}
+        worst = {key: max(found[name, plan][key] for plan in plans) for key in found[name, plans[0]]}
+        shares = f"{worst['breaks kept']:.2%}", f"{worst['on lost']:.1%}", f"{worst['within lost']:.1%}"
+        verdict = "" if meets_limit_targets(worst) else "MISSED"
+        print(line(name, "percentage" if is_share else "absolute", *shares, verdict), flush=True)
+        met &= not verdict
+    line = ("{:<15}{:<12}" + "{:>15}" * len(BEYOND)).format
+    print("\nEvals an edit, with auto, from the cheapest to the dearest kind of noise:")
+    print(line("main metric", "limit", *BEYOND))
+    for noise, is_share in itertools.product((0.0, 1.0), (False, True)):
+        rows = [row for (_, plan), row in found.items() if plan == (is_share, plan.is_max, noise, None)]
+        costs = [sorted(row[f"{edit} evals"] for row in rows) for edit in BEYOND]
+        ranges = (f"{each[0]:.1f} to {each[-1]:.1f}" for each in costs)
+        print(line("noisy" if noise else "deterministic", "percentage" if is_share else "absolute", *ranges))
+    return met
+
+
 def report_edits(seed: int) -> bool:
     line = "{:<18}{:>6}{:>14}{:>13}{:>22}{:>15}  {}".format
     print(line("noise", "loop", "false keeps", "gains kept", "evals an empty edit", "evals a gain", ""))
@@ -168,7 +262,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--loops", type=int, default=1000, help="of empty edits, for each kind of noise")
     args = parser.parse_args()
-    return int(not all([report_edits(args.seed), report_loops(args.loops, args.seed)]))
+    return int(not all([report_edits(args.seed), report_loops(args.loops, args.seed), report_limits(args.seed)]))
 
 
 if __name__ == "__main__":

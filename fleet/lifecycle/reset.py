@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from pathlib import Path
 
 from fleet.base.digest import contents
@@ -23,6 +24,7 @@ from fleet.repo.repository import Repository
 from fleet.runner.job import JobFolder
 from fleet.sandbox import backend
 from fleet.spec.diagnostics import PlanError
+from fleet.tasks.search import artifacts
 
 
 def readable_state(layout: Layout) -> State:
@@ -45,9 +47,12 @@ def affected(layout: Layout, state: State) -> list[str]:
     if checkouts := _open_checkouts(layout, state):
         found += [f"the worktree {path}" for path in checkouts.refs.worktrees.ours()]
         found += [f"the branch {branch}" for branch in checkouts.refs.branches()]
-    for folder, (own, mixed) in _saved_files(layout, _state_or_backup(layout, state)).items():
+    known = _state_or_backup(layout, state)
+    for folder, (own, mixed) in _saved_files(layout, known).items():
         found += [f"{count(len(own), 'file')} in {folder}"] if own else []
         found += [f"(never deleted, only archived: {some(mixed)} in {folder})"] if mixed else []
+    for saved in artifacts.all_saved(layout, known):
+        found.append(str(saved.folder) if saved.is_unchanged() else f"(never deleted, only archived: {saved.folder})")
     return [*found, *map(str, _other_belongings(layout))]
 
 
@@ -80,6 +85,7 @@ def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
         ownership.move_files(folder, mixed if deletes else own + mixed, archive / layout.name_of(folder))
         for name in own if deletes else ():
             remove(folder / name)
+    _clear_artifacts(layout, known, archive, deletes=deletes)
     _rescue_set_aside(layout, state, archive if deletes else None)
     for folder in _writable_folders(layout, known):
         ownership.remove_empty_folders(folder)
@@ -100,6 +106,18 @@ def _clear_folder(layout: Layout, state: State, *, hard: bool) -> list[str]:
         return [f"Deleted the run. Files that you may have written or edited were moved to {archive}."]
     why = " Without its journal, fleet cannot tell its files from yours, so it deleted none." if hard else ""
     return [f"Archived the run in {archive}.{why}"]
+
+
+def _clear_artifacts(layout: Layout, state: State, archive: Path, *, deletes: bool) -> None:
+    """Archive or delete the folders that `keep_artifacts` saved. The rest of `artifacts/` is the user's."""
+    for saved in (all_saved := artifacts.all_saved(layout, state)):
+        if deletes and saved.is_unchanged():
+            remove(saved.folder)
+        else:
+            (target := archive / layout.name_of(saved.folder)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(saved.folder, target)
+    if all_saved:
+        _remove_if_empty(layout.kept_artifacts)
 
 
 def _remove_if_empty(folder: Path) -> None:

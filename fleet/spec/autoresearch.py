@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fleet.base.files import find_repository
 from fleet.base.layout import Layout
-from fleet.spec import globs, names, reader
+from fleet.spec import globs, names, placeholders, reader
 from fleet.spec.commands import named_files, named_paths, named_scripts, recipes
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics, quoted, within
@@ -22,6 +22,7 @@ from fleet.spec.plan import Access, Command, Constraint, Lane, Problem, Worker
 from fleet.spec.settings import base_worker, check_provider_keys
 
 _MOST_CONSTRAINTS = 20
+_SMALL_SHARE = 25  # a percentage below this was probably meant as a change
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".R")  # unlike ./a.out, which the command may build
 _YEAR = 365 * 24 * 3600.0
 
@@ -62,6 +63,9 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, context: Context) -> Pr
     if keys.metric and keys.metric_regex:
         fix = "keep metric for `METRIC name=number` lines or JSON, and metric_regex for any other output"
         diagnostics.refuse("problem.metric", "metric and metric_regex each say how to find the metric", fix)
+    if keys.metric:
+        _check_metric_name(keys.metric, "problem.metric", diagnostics)
+    _check_artifacts_folder(problem, context)
     _check_regex(keys.metric_regex, diagnostics)
     _check_results_file(problem, program_file, context)
     _check_holdout(problem, context)
@@ -84,6 +88,7 @@ def build_workers(keys: ProblemKeys, problem: Problem, context: Context) -> tupl
         made = with_inputs(base_worker(own, type, place, context), context)
         if place.startswith("problem"):
             check_provider_keys(made, own, place, context)
+            placeholders.check_crew(replace(made, prompt=spec.instructions), own, place, context)
         elif made.provider == "command" and not made.command:
             fix = "add it" if type == "code-run" or not keys.lanes else "add it for the worker search, or turn that off"
             context.diagnostics.refuse("config.command", "provider command needs a command", fix)
@@ -117,13 +122,38 @@ def _constraints(keys: ProblemKeys, diagnostics: Diagnostics) -> Iterator[Constr
         diagnostics.refuse("problem.constraints", f"there are more than {_MOST_CONSTRAINTS}", "list fewer")
     for name, limits in keys.constraints.items():
         place, least, most = within("problem.constraints", name), limits.min, limits.max
-        if not (name.strip() and name.isprintable()):
-            diagnostics.refuse(place, "this is no name of a metric", "write it as the eval prints it")
-        elif not (least or most or any(each.startswith(place) for each in diagnostics.dropped)):
+        _check_metric_name(name, place, diagnostics)
+        if not (least or most or {f"{place}.min", f"{place}.max"} & diagnostics.dropped):
             diagnostics.refuse(place, "this sets no limit", 'give its "min" or its "max"')
         elif least and most and least[1] == most[1] and least[0] > most[0]:
             diagnostics.refuse(place, "min is above max, so nothing could be kept", "swap them")
-        yield from (Constraint(name, is_max, *limit) for is_max, limit in ((False, least), (True, most)) if limit)
+        for key, (value, is_share) in ((key, limit) for key, limit in (("min", least), ("max", most)) if limit):
+            if is_share and value < _SMALL_SHARE:
+                meant = (
+                    f'"{100 + value:g}%" allows {value:g}% more'
+                    if key == "max"
+                    else f'"{100 - value:g}%" allows {value:g}% less'
+                )
+                diagnostics.warn(f"{place}.{key}", f"this is {value:g}% of the baseline's value; {meant}")
+            yield Constraint(name, key == "max", value, is_share)
+
+
+def _check_metric_name(name: str, place: str, diagnostics: Diagnostics) -> None:
+    if not (name and name == name.strip() and name.isprintable()):
+        diagnostics.refuse(place, f"{quoted(name)} is no name of a metric", "write it as the eval prints it")
+
+
+def _check_artifacts_folder(problem: Problem, context: Context) -> None:
+    folder = Layout(context.root).kept_artifacts
+    if problem.keep_artifacts and os.path.lexists(folder) and (folder.is_symlink() or not folder.is_dir()):
+        fix = "move it, or move the fleet into a folder of its own"
+        context.diagnostics.refuse("problem.keep_artifacts", f"{folder} is a file or a link, and not a folder", fix)
+
+
+def check_turns(problem: Problem, max_iterations: int, diagnostics: Diagnostics) -> None:
+    """Warn of lanes that get no attempt. It is no error, since the limit may be raised later."""
+    for n in range(max_iterations, len(problem.lanes)):
+        diagnostics.warn(f"problem.lanes[{n}]", f"it gets no turn, since max_iterations is {max_iterations}")
 
 
 def find_program(name: str, context: Context) -> Path:

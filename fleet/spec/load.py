@@ -72,6 +72,8 @@ def load(
     workers = {id: capped(worker, type, fleet_cap, side_by_side) for id, worker in workers.items()}
     if stop_when := _stop_when(file, type):
         workers = {id: replace(worker, repeats=True) for id, worker in workers.items()}
+    if problem and stop_when:
+        autoresearch.check_turns(problem, stop_when.max_iterations, diagnostics)
     workers = trust.labelled(workers, trust.sources_in(workers, context))
     common = common_files.build_rules(workers, context)
     checks.check_workers(workers, places, reviewers, common, context)

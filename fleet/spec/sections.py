@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from fleet.agents import PROVIDERS
+from fleet.base.text import one_line
 from fleet.spec import keys
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, within
 from fleet.spec.keys import MAX_WORKERS, SECTIONS, Config, File, ProblemKeys, SearchKeys, Section, StopKeys, WorkerKeys
@@ -182,6 +183,9 @@ def _constraints(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, 
     if not isinstance(value, dict):
         raise BadValue(f"expected an object, found {describe(value)}", 'write {"rss_mb": {"max": "105%"}}')
     named = {name: each for name, each in value.items() if isinstance(each, dict) or not is_comment(name)}
+    if name := next((name for name, each in named.items() if not isinstance(each, dict)), None):
+        fix = f'write {{"{one_line(name, 40)}": {{"max": "105%"}}}}, or "min"'
+        raise BadValue(f"expected the limits of {one_line(name, 40)}, found {describe(named[name])}", fix)
     found = {name: read_section(keys.ConstraintKeys, named[name], within(place, name), diagnostics) for name in named}
     return {name: each for name, each in found.items() if each}
 

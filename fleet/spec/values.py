@@ -132,7 +132,7 @@ def _limit(value: Any) -> tuple[float, bool]:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = math.nan
-    if not abs(number) <= 1e300 or (text.endswith("%") and number <= 0):
+    if not abs(number) <= 1e300 or (text.endswith("%") and (number <= 0 or text.startswith("+"))):
         fix = 'write a number such as 0.91, or a percentage of the baseline, such as "105%"'
         raise BadValue(f"expected a limit, found {describe(value)}", fix)
     return number, text.endswith("%")

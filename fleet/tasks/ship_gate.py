@@ -132,11 +132,15 @@ class ShipGate:
         scope = self._scope.child(self._run.git.repository.tree(commit)[:12]).on(commit)
         try:
             await self._evals.check(scope)
-            metric = self._evals.metric(await self._evals.runs(scope, "_eval").next())
+            runs = self._evals.runs(scope, "_eval")
+            metric = self._evals.metric(await runs.next())
         except Crash as crash:
             return Verdict("gate_failed", crash.with_fix, crash.output)
         self.passed += ["check_command"] if self._problem.check_command else []
-        self.passed.append(f"the eval (one run gave {metric:.8g}, which is not compared)")
+        limited = dict.fromkeys(each.metric for each in self._problem.constraints)
+        others = some([f"{name} {runs.metrics[0][name]:.7g}" for name in limited])
+        unchecked = f"; and {others}, not checked against the constraints" if others else ""
+        self.passed.append(f"the eval (one run gave {metric:.8g}, which is not compared{unchecked})")
         return Verdict()
 
 

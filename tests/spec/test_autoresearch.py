@@ -1,5 +1,6 @@
 import pytest
 
+from fleet.spec.cost import worst_case_cost
 from tests.spec.plans import research, worker
 
 
@@ -101,3 +102,78 @@ def test_something_must_be_mutable(lab):
 )
 def test_refusals(lab, plan, place):
     assert list(lab.refused(plan)) == [place]
+
+
+def test_limits_are_numbers_or_percentages(lab):
+    limits = {"rss": {"max": "105 %"}, "accuracy": {"min": "0.91", "max": 1}, "_note": "a comment"}
+    plan = lab.load(research({"metric": "time", "constraints": limits, "keep_artifacts": "best"}))
+    assert plan.problem.constraints == (
+        ("rss", True, 105, True),
+        ("accuracy", False, 0.91, False),
+        ("accuracy", True, 1, False),
+    )
+    assert not plan.warnings
+
+
+@pytest.mark.parametrize(
+    ("problem", "place", "told"),
+    [
+        ({"metric": "a\nb"}, "metric", "as the eval prints it"),
+        ({"metric": "a", "metric_regex": "a: (.+)"}, "metric", "each say how"),
+        ({"constraints": ["rss"]}, "constraints", '{"max": "105%"}'),
+        ({"constraints": {"rss": 200}}, "constraints", '{"rss": {"max": "105%"}}'),
+        ({"constraints": {"rss": {}}}, "constraints.rss", "sets no limit"),
+        ({"constraints": {"": {"max": 1}}}, "constraints", "no name of a metric"),
+        ({"constraints": {"rss": {"min": 2, "max": 1}}}, "constraints.rss", "swap them"),
+        *(
+            ({"constraints": {"rss": {"max": bad}}}, "constraints.rss.max", '"105%"')
+            for bad in ("200 MB", "+5%", "-5%", "nan", True)
+        ),
+        ({"keep_artifacts": True}, "keep_artifacts", "best, keeps"),
+        ({"lanes": 2}, "lanes", "a list of agents"),
+        ({"lanes": [{"id": "a"}, {"id": "A"}]}, "lanes[1].id", "another lane"),
+        ({"lanes": [{"id": "../a"}]}, "lanes[0].id", "not a usable name"),
+        ({"lanes": [{"read": "/etc"}]}, "lanes[0].read", "belongs in config"),
+        ({"lanes": [{"model_api": "anthropic"}]}, "lanes[0].model_api", "does nothing"),
+        ({"lanes": [{"provider": "command"}]}, "lanes[0].command", "needs a command"),
+        ({"lanes": [{"provider": "command", "command": "go {input.x}"}]}, "lanes[0].command", "$FLEET_INPUT_X"),
+    ],
+)
+def test_a_bad_metric_constraint_or_lane_is_refused_with_the_fix(lab, problem, place, told):
+    ((where, said),) = lab.refused(research(problem, inputs={"x": {"default": "1"}})).items()
+    assert where.startswith(f"problem.{place}") and told in said
+
+
+@pytest.mark.parametrize(
+    ("problem", "told"),
+    [
+        ({"constraints": {"rss": {"max": "5%"}}}, '"105%" allows 5% more'),
+        ({"constraints": {"accuracy": {"min": "1%"}}}, '"99%" allows 1% less'),
+        ({"lanes": ["a", "b", "c"]}, "lanes[2]: it gets no turn"),
+        ({"lanes": ["Try {item}"]}, "no item is filled in"),
+        ({"lanes": ["Try {input.y}"]}, "does not declare that name"),
+    ],
+)
+def test_a_limit_or_lane_that_is_probably_a_mistake_gets_a_warning(lab, problem, told):
+    (warning,) = lab.load(research(problem, inputs={"x": {"default": "1"}}, stop_when={"max_iterations": 2})).warnings
+    assert told in warning
+
+
+def test_artifacts_are_not_kept_behind_a_link(lab, tmp_path):
+    (lab.root / "artifacts").symlink_to(tmp_path)
+    assert "a file or a link" in lab.refused(research({"keep_artifacts": "best"}))["problem.keep_artifacts"]
+    assert lab.load(research()).problem.keep_artifacts is None
+
+
+def test_lanes_share_the_fleets_grants_and_label_and_each_counts_in_the_worst_case(lab):
+    own = {"id": "own", "provider": "command", "command": "go", "model_api": "anthropic", "max_budget_usd": 3}
+    lanes = {"lanes": ["Mind {input.x}.", own, {"provider": "command", "command": "free"}]}
+    config = {"allow_hosts": "example.com", "max_budget_usd": 2, "retries": 0}
+    top = {"inputs": {"x": {"default": "memory"}}, "stop_when": {"max_iterations": 7}}
+    plan = lab.load(research(lanes, config=config, **top))
+    first, second, third = workers = [plan.workers[lane.worker] for lane in plan.problem.lanes]
+    assert (first.prompt, second.model_api, third.id) == ("Make it fast.\n\nMind memory.", "anthropic", "experiment-3")
+    assert all(each.access.allow_hosts == ("example.com",) and each.untrusted for each in workers)
+    assert worst_case_cost(plan) == 3 * 2 + 2 * 3 + 2 * 2  # the last is for two searches
+    refused = lab.refused(research(lanes, config={"untrusted_input": "refuse"}, **top))
+    assert list(refused) == [f"problem.lanes[{n}]" for n in range(3)]

@@ -9,12 +9,13 @@ from fleet.engine.events import Outcome
 from fleet.engine.scope import Scope
 from fleet.repo.merges import merge_commit
 from fleet.tasks.history import Decision
-from fleet.tasks.search import noise, record
+from fleet.tasks.search import constraints, record
 from fleet.tasks.search.change import Work, description, screen
-from fleet.tasks.search.evals import Crash, Runs
+from fleet.tasks.search.evals import Crash
 from fleet.tasks.search.ledger import Incumbent, Ledger, Ruling
 from fleet.tasks.search.noise import Judgement
 from fleet.tasks.search.record import Body
+from fleet.tasks.search.runs import Runs
 from fleet.tasks.search.score import exceeds, mean
 
 _BEYOND_NOISE = 3  # standard errors
@@ -74,33 +75,25 @@ class Candidate:
 
     async def _measure(self) -> Ruling:
         ledger, scope = self._ledger, self._scope.child(self._commit[:12]).on(self._commit)
-        evals, limits = ledger.evals, ledger.constraints
+        evals, against = ledger.evals, self._against
         runs = evals.runs(scope, "_candidate", sets_unit=False, keeps_artifacts=True)
-        incumbent = evals.runs(scope.on(self._against.commit), "_incumbent")
-
-        async def measure(side: noise.Side) -> float:
-            if side == "candidate":
-                return await runs.next()
-            try:
-                return await incumbent.next()
-            except Crash as crash:
-                raise Crash(f"not its own fault: on the best so far, {crash}", crash.output, fix=crash.fix) from None
-
+        incumbent = evals.runs(scope.on(against.commit), "_incumbent", blame="not its own fault: on the best so far, ")
+        baseline = evals.runs(scope.on(ledger.history.base), "_baseline", blame="not its own fault: on the baseline, ")
         try:
             await evals.check(scope)
-            if broken := await limits.clearly_broken(runs.at_least):
-                return self._measured("discard", f"it breaks a constraint: {broken}", runs, mean(runs.scores))
-            judged = await noise.judge(measure, self._against.belief, ledger.rules)
-            broken = await limits.broken(runs.at_least, at_stake=judged.keep)
+            judged, broken = await constraints.judge(
+                runs, incumbent, baseline, against.belief, ledger.rules, ledger.constraints
+            )
         except Crash as crash:
             return self._ruling("crash", crash.with_fix, crash.output)
-        reason = explain(judged, self._against.belief.score.mean, self._problem.min_gain, evals.metric)
-        if broken:
-            reason = (
-                f"it breaks a constraint: {broken} (and is {reason})" if judged.keep else f"{reason}; also, {broken}"
-            )
-        ruling = self._measured("keep" if judged.keep and not broken else "discard", reason, runs, judged.metric)
-        return ruling if judged.keep and broken else ruling._replace(belief=judged.belief)
+        if not judged:
+            return self._measured("discard", f"it breaks a constraint: {broken}", runs, mean(runs.scores))
+        reason = explain(judged, against.belief.score.mean, self._problem.min_gain, evals.metric)
+        if judged.keep and broken:
+            return self._measured("discard", f"it breaks a constraint: {broken} (but is {reason})", runs, judged.metric)
+        reason += f"; it also breaks a constraint: {broken}" if broken else ""
+        ruling = self._measured("keep" if judged.keep else "discard", reason, runs, judged.metric)
+        return ruling._replace(belief=judged.belief)
 
     def _measured(self, outcome: Outcome, reason: str, runs: Runs, score: float) -> Ruling:
         ruling, metric = self._ruling(outcome, reason, runs.output), self._ledger.evals.metric(score)

@@ -5,10 +5,9 @@ import contextlib
 import itertools
 import json
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from fleet.base.digest import digest
 from fleet.base.files import remove
@@ -22,8 +21,8 @@ from fleet.spec.autoresearch import holdout_files
 from fleet.spec.commands import named_files
 from fleet.spec.plan import Command, Problem
 from fleet.tasks.search.metric import NoMetric, read_metric
-from fleet.tasks.search.named_metrics import Metrics, read_metrics
-from fleet.tasks.search.score import mean
+from fleet.tasks.search.named_metrics import read_metrics
+from fleet.tasks.search.runs import Measurement, Runs
 from fleet.tasks.search.units import Unit
 
 _TAIL, _SHORT_TAIL = 4000, 2000  # characters of output: of a job that failed, and of an eval that did not
@@ -40,54 +39,6 @@ class Crash(Exception):
     @property
     def with_fix(self) -> str:
         return f"{self}. {self.fix}" if self.fix else str(self)
-
-
-class Measurement(NamedTuple):
-    """What one eval gave."""
-
-    value: float
-    unit: Unit | None  # a named metric has none
-    metrics: Metrics
-    step: Step
-    output: str  # its end
-    artifacts: Path | None  # the folder that it was given to write in
-
-
-class Runs:
-    """The evals of one commit that are made for one purpose."""
-
-    def __init__(self, run: Callable[[int], Awaitable[Measurement]], sign: int, name: str | None, keeps: bool) -> None:
-        """If it `keeps` artifacts, those of the latest run stay."""
-        self._run, self._sign, self._name, self._keeps = run, sign, name, keeps
-        self._taken = 0
-        self.scores: list[float] = []  # signed, so that higher is better
-        self.metrics: list[Metrics] = []
-        self.output = ""  # of the latest
-        self.artifacts: Path | None = None
-
-    async def next(self) -> float:
-        """Return the score of a run that this has not returned before."""
-        self._taken += 1
-        await self.at_least(self._taken)
-        return self.scores[self._taken - 1]
-
-    async def at_least(self, count: int) -> Sequence[Metrics]:
-        """Return the named metrics of every run, once there are so many."""
-        while len(self.scores) < count:
-            measured = await self._run(len(self.scores) + 1)
-            self.scores.append(self._sign * measured.value)
-            self.metrics.append(measured.metrics)
-            await _discard(self.artifacts if self._keeps else measured.artifacts)
-            self.output, self.artifacts = measured.output, measured.artifacts if self._keeps else None
-        return self.metrics
-
-    def summary(self, metric: float) -> Metrics:
-        """Return each named metric's mean. For the one that is optimised, return its reported `metric`."""
-        means = {name: mean([run[name] for run in self.metrics if name in run]) for name in self.metrics[-1]}
-        is_the_metric = len(means) == 1 and all(
-            [self._sign * score] == list(run.values()) for score, run in zip(self.scores, self.metrics, strict=True)
-        )
-        return means | dict.fromkeys([self._name] if self._name else means if is_the_metric else (), metric)
 
 
 class Evals:
@@ -127,19 +78,25 @@ class Evals:
             async with self._turn():
                 await self._job(scope, f"_check-{self.check_version}", "check_command", self._request("eval", command))
 
-    def runs(self, scope: Scope, name: str, *, sets_unit: bool = True, keeps_artifacts: bool = False) -> "Runs":
-        """Return a series of evals, none of which has run yet. After a crash, they replay in order."""
+    def runs(
+        self, scope: Scope, name: str, *, sets_unit: bool = True, keeps_artifacts: bool = False, blame: str = ""
+    ) -> Runs:
+        """Return a series of evals, none of which has run yet. After a crash, they replay in order.
+
+        `blame` begins the reason, should one of them crash.
+        """
 
         async def run(number: int) -> Measurement:
             request = self._request("eval", self._problem.eval_command)
-            measured = await self._measure(scope, f"{name}-{self.version}-{number}", request, self.unit)
+            try:
+                measured = await self._measure(scope, f"{name}-{self.version}-{number}", request, self.unit)
+            except Crash as crash:
+                raise Crash(f"{blame}{crash}", crash.output, crash.job, crash.fix) from None
             if sets_unit and self.unit is None:
                 self.unit = measured.unit
-            if measured.step.end:
-                self.last_seconds = max(0.0, measured.step.end.finished_at - measured.step.started_at)
             return measured
 
-        return Runs(run, self.sign, self._problem.metric, keeps_artifacts and bool(self._problem.keep_artifacts))
+        return Runs(run, self.sign, keeps_artifacts and bool(self._problem.keep_artifacts))
 
     def has_run(self, scope: Scope, name: str) -> bool:
         """Whether the journal holds this scorer's first eval, so that asking for it costs nothing."""
@@ -158,8 +115,8 @@ class Evals:
 
     async def tidy(self, iteration: Scope) -> None:
         """Remove the artifacts that an iteration's runs left. Until its decision, a replay may need them."""
-        if self._problem.run_command or self._problem.keep_artifacts:
-            await asyncio.to_thread(remove, self._run.layout.artifacts / iteration.path)
+        if (folder := self._run.layout.artifacts / iteration.path).exists():
+            await _discard(folder)
 
     def _identity(self, command: Command | None) -> str:
         """Return a digest of a command, and of the files that it names outside the repository."""
@@ -198,15 +155,21 @@ class Evals:
         name, problem = first_name, self._problem
         while True:
             folder = self._folder(scope.child(name)) if problem.run_command or problem.keep_artifacts else None
-            async with self._turn():
-                if folder and problem.run_command:
-                    step = await self._in_two_sandboxes(scope.child(name), request, folder)
-                else:
-                    writing = _writing_in(folder, request) if folder else request
-                    step = await self._job(scope, name, f"{request.title}_command", writing)
+            try:
+                async with self._turn():
+                    if folder and problem.run_command:
+                        step = await self._in_two_sandboxes(scope.child(name), request, folder)
+                    else:
+                        writing = _writing_in(folder, request) if folder else request
+                        step = await self._job(scope, name, f"{request.title}_command", writing)
+            except Crash:
+                if not problem.run_command:  # a scorer that is run again needs its files
+                    await _discard(folder)
+                raise
             try:
                 return await asyncio.to_thread(self._read, step, unit, folder, is_holdout=request.title == "holdout")
             except NoMetric as missing:
+                await _discard(folder)
                 if step.epoch == self._run.state.epoch:
                     raise self._crash(str(missing), step, missing.fix) from None
             name = next(retries)
@@ -243,9 +206,10 @@ class Evals:
         reading = None if problem.metric else read_metric(stdout, problem.metric_regex, unit)
         metrics = read_metrics(stdout, needed, self.usual_names)
         value, unit = reading or (metrics[needed[0]], None)
-        return Measurement(
-            value, unit, metrics, step, plain(log.printed(self._run.folder(step).log, _SHORT_TAIL)), artifacts
-        )
+        if step.end and not is_holdout:
+            self.last_seconds = max(0.0, step.end.finished_at - step.started_at)
+        output = plain(log.printed(self._run.folder(step).log, _SHORT_TAIL))
+        return Measurement(value, metrics, unit, output, artifacts)
 
     def _crash(self, reason: str, step: Step, fix: str = "") -> Crash:
         return Crash(reason, plain(log.printed(self._run.folder(step).log, _TAIL)), step.title, fix)

@@ -1,19 +1,23 @@
 """Reading an eval's named metrics: its `METRIC name=number` lines, and the JSON object that it may end in."""
 
+import contextlib
+import itertools
 import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from fleet.base.text import one_line, plain, some
+from fleet.base.text import plain, some
 from fleet.tasks.search.metric import NoMetric, finite
 
 Metrics = dict[str, float]
 
 MOST_METRICS, _LONGEST_NAME = 100, 100
-_LINE = re.compile(r"^[ \t]*+METRIC[ \t]++([^\s=]++)[ \t]*+=(.*)", re.MULTILINE)
+_LINE = re.compile(r"^[^\S\n]*+METRIC[^\S\n]++([^\s=]++)[^\S\n]*+=(.*)", re.MULTILINE)
+_OBJECT = re.compile(r'^\{\s*+"', re.MULTILINE)
 _DEEPEST = 3  # objects within objects, whose names are joined by dots
-_MOST_OBJECTS = 10_000  # the last so many are looked at
+
+_Printed = dict[str, list[str]]  # by name, each value as it was written
 
 
 def read_metrics(stdout: str, needed: Collection[str], usual: Collection[str] = ()) -> Metrics:
@@ -21,25 +25,27 @@ def read_metrics(stdout: str, needed: Collection[str], usual: Collection[str] = 
 
     `usual` are the names that the baseline printed, if it has run.
     """
-    text, found = plain(stdout.removeprefix("\ufeff").replace("\r", "\n")), dict[str, list[str]]()
-    for name, value in (*_LINE.findall(text), *_in_json(text, usual)):
-        found.setdefault(name, []).append(value.strip())
+    stdout = stdout.removeprefix("\ufeff")
+    found = _printed(plain(stdout), usual)
+    if "\r" in stdout.replace("\r\n", ""):  # text that was written over counts only for a name that the rest lacks
+        found |= {
+            name: each for name, each in _printed(plain(stdout.replace("\r", "\n")), usual).items() if name not in found
+        }
     metrics = {name: _only_value(name, found) for name in needed}
     for name in found:
-        if len(metrics) < MOST_METRICS and len(name) <= _LONGEST_NAME:
-            try:
+        if len(metrics) < MOST_METRICS and 0 < len(name) <= _LONGEST_NAME and name.isprintable():
+            with contextlib.suppress(NoMetric):
                 metrics[name] = _only_value(name, found)
-            except NoMetric:
-                continue
     return metrics
 
 
-def _only_value(name: str, found: dict[str, list[str]]) -> float:
+def _only_value(name: str, found: _Printed) -> float:
     if name not in found:
-        printed = f"only {some([one_line(each, 40) for each in found], 8)}" if found else "no named metric"
+        printed = f"only {some(list(found), 8, 40)}" if found else "no named metric"
         raise NoMetric(
             f"the eval printed no {name}, but {printed}",
-            f'Print a line `METRIC {name}=NUMBER` on stdout, or end with one JSON object, such as {{"{name}": 1.5}}',
+            f"Correct the name in fleet.json, or print it on stdout: as a line `METRIC {name}=NUMBER`, "
+            f'or in a JSON object at the very end, such as {{"{name}": 1.5}}',
         )
     first, *others = (finite(text, name) for text in dict.fromkeys(found[name]))
     if other := [value for value in others if value != first]:
@@ -50,26 +56,33 @@ def _only_value(name: str, found: dict[str, list[str]]) -> float:
     return first
 
 
-def _in_json(text: str, usual: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Yield the numbers of the object that ends the text, and of any earlier one that could be the true result.
+def _printed(text: str, usual: Collection[str]) -> _Printed:
+    """Return the values of the result, with those of any other object that could be the true result.
 
-    A candidate can print a result of its own after the eval's. An object with a name that a result lacks is progress.
+    A candidate can print a result of its own after the eval's. An object with a number that a result lacks is progress.
     """
-    objects, end = [], 0
-    for start in [found.start() for found in re.finditer(r"^\{", text, re.MULTILINE)][-_MOST_OBJECTS:]:
-        if start >= end:
-            # One line, or as json.dumps indents it. A slice, since an error costs as much as all the text before it.
-            stop = text.find("\n{", start)
-            try:
-                value, length = _DECODER.raw_decode(text[start : stop if stop > 0 else None])
-            except (ValueError, RecursionError):
-                continue
-            objects.append(list(_numbers(value)))
-            end = start + length
-    if objects and not text[end:].strip():
-        results = {*usual, *(name for name, _ in objects[-1])}
-        for numbers in objects:
-            yield from numbers if results.issuperset(name for name, _ in numbers) else ()
+    found, objects = _Printed(), list(_objects(text))
+    last = objects.pop()[0] if objects and not text[objects[-1][1] :].strip() else []
+    for name, value in (*_LINE.findall(text), *last):
+        found.setdefault(name, []).append(value.strip())
+    results = {*usual, *found}
+    for fields, _ in objects:
+        if all(name in results for name, value in fields if isinstance(value, _Number)):
+            for name, value in fields:
+                if name in found:
+                    found[name].append(value)
+    return found
+
+
+def _objects(text: str) -> Iterator[tuple[list[tuple[str, str]], int]]:
+    """Yield the fields of each JSON object that begins a line, and where it ends."""
+    starts = [found.start() for found in _OBJECT.finditer(text)]
+    for start, stop in itertools.pairwise([*starts, len(text)]):
+        try:
+            pairs, length = _DECODER.raw_decode(text[start:stop])  # an error costs as much as all the text before it
+        except (ValueError, RecursionError):
+            continue
+        yield list(_fields(pairs)), start + length
 
 
 class _Number(str):
@@ -79,9 +92,12 @@ class _Number(str):
 _DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number, object_pairs_hook=tuple)
 
 
-def _numbers(pairs: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
+def _fields(pairs: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
+    """Yield each name with its value's text. A value that is no number counts too: JavaScript writes NaN as null."""
     for name, value in pairs:
-        if isinstance(value, _Number):
-            yield prefix + name, value
-        elif isinstance(value, tuple) and depth < _DEEPEST:
-            yield from _numbers(value, f"{prefix}{name}.", depth + 1)
+        if isinstance(value, tuple) and depth < _DEEPEST:
+            yield from _fields(value, f"{prefix}{name}.", depth + 1)
+        elif isinstance(value, tuple | list):
+            yield prefix + name, "{...}" if isinstance(value, tuple) else "[...]"
+        else:
+            yield prefix + name, value if isinstance(value, _Number) else json.dumps(value)
