@@ -200,6 +200,7 @@ def parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path):
             "mutable_files": "gain-*",
             "run_command": 'ls gain-* 2>/dev/null | wc -l > "$FLEET_ARTIFACTS/count"',
             "eval_command": 'cat "$FLEET_ARTIFACTS/count"',
+            "keep_artifacts": "best",
             "metric_direction": "maximize",
             "eval_repeats": 1,
         },
@@ -222,6 +223,7 @@ def parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path):
     assert sorted(each["outcome"] for each in status["iterations"]) == ["baseline", "discard", "keep"]
     assert status["best_metric"] == 1 and status["workers"][0]["attempts"] == 3
     assert "gain-1" in files_of(repo, "fleet/lab/result")
+    assert [path.read_text() for path in fleet.root.glob("artifacts/*/count")] == ["1\n"]
 
     needs_codex = fleet.plan({"id": "a", "task": "Go.", "provider": "codex", "target_files": "keep"}, repo=str(repo))
     fleet("reset", "--yes")

@@ -45,7 +45,7 @@ def what_is_lost(layout: Layout, best: Decided) -> str | None:
     if ARTIFACTS not in best.entry.trailers or _saved(layout, json.loads(best.entry.trailers[ARTIFACTS])):
         return None
     return (
-        f"The artifacts of the best, attempt {best.n}, are gone. To make them again, run the eval on "
+        f"The artifacts of attempt {best.n} are gone. To make them again, run the eval on "
         f'{best.entry.commit[:12]}. "keep_artifacts": "keeps" saves those of every keep, and "best" only the latest.'
     )
 

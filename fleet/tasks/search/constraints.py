@@ -44,6 +44,9 @@ class Limits(NamedTuple):
         scores = {each.metric: Score.of(without_outlier(_values(runs, each))) for each in constraints}
         return cls(constraints, scores, repeats)
 
+    def limit(self, constraint: Constraint) -> float:
+        return _limit(constraint, self.reference[constraint.metric].mean)
+
     def describe(self, constraint: Constraint, baseline: float | None = None) -> str:
         """Return a constraint in words, as in "at most 14.7 (105% of the baseline's 14)"."""
         baseline = self.reference[constraint.metric].mean if baseline is None else baseline

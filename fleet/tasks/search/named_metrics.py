@@ -41,9 +41,9 @@ def read_metrics(stdout: str, needed: Collection[str], usual: Collection[str] = 
 
 def _only_value(name: str, found: _Printed) -> float:
     if name not in found:
-        printed = f"only {some(list(found), 8, 40)}" if found else "no named metric"
+        printed = f"but only {some(list(found), 8, 40)}" if found else "and no METRIC line or valid JSON at its end"
         raise NoMetric(
-            f"the eval printed no {name}, but {printed}",
+            f"the eval printed no {name}, {printed}",
             f"Correct the name in fleet.json, or print it on stdout: as a line `METRIC {name}=NUMBER`, "
             f'or in a JSON object at the very end, such as {{"{name}": 1.5}}',
         )
