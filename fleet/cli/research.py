@@ -28,6 +28,7 @@ def rewind(
     """
     from fleet.lifecycle.load import load_plan
     from fleet.lifecycle.research import Research
+    from fleet.tasks.search.artifacts import what_is_lost
     from fleet.views.places import place
 
     layout = find(root)
@@ -41,7 +42,7 @@ def rewind(
             f"  fleet try {where} {each.entry.commit[:12]}    # {each.n}: {one_line(each.entry.subject)}"
             for each in reverted
         )
-    warn(filter(None, [obstacle]))
+    warn(filter(None, [obstacle, what_is_lost(layout, best)]))
     if reverted and state.shipped:
         warn(["What you have shipped still holds the reverted work."])
     say(f"{'The note reaches the next attempts. ' * bool(note.strip())}Go on with: fleet run {where}")

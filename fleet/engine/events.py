@@ -98,6 +98,7 @@ class Iteration(NamedTuple):
     description: str = ""
     metrics: Mapping[str, float] = {}  # all that the eval named
     lane: str | None = None
+    tried: bool = False  # the user handed it in
 
 
 class Created(NamedTuple):
@@ -118,6 +119,7 @@ class Launched(NamedTuple):
     budget: float | None = None
     direction: str | None = None  # of the metric
     metric: str | None = None  # its name, if the plan gives one
+    keeps_artifacts: bool = False
     workers: Sequence[WorkerOutline] = ()
     resolver: WorkerOutline | None = None
     again: bool = False  # what failed in the last run gets another go
@@ -261,6 +263,20 @@ class Tried(NamedTuple):
     subject: str
 
 
+class Rewound(NamedTuple):
+    """The user has made an earlier keep, or the baseline, the best again."""
+
+    to: int
+    note: str = ""
+
+
+class LimitsSet(NamedTuple):
+    """A search's constraints, as numbers: each one's metric, whether it is a maximum, and its value."""
+
+    limits: Sequence[tuple[str, bool, float]]
+    loop: str = TOP
+
+
 class ApprovalsCounted(NamedTuple):
     in_a_row: int
     loop: str = TOP
@@ -370,7 +386,7 @@ Event = (
     Created | Launched | TakenOver | Declared | Intent | Ended | Judged | WorkerChanged | Asked | Approved | Relaunched
     | IterationEnded | ApprovalsCounted | BestScored | HoldoutScored | Landed | ResultMoved | FilesSaved
     | UserFilesFound | Memo | Note | Notice | Stopped | ItemsListed | Reviewed | Chosen | Picked | Told
-    | Combined | Shipped | Tried
+    | Combined | Shipped | Tried | Rewound | LimitsSet
 )  # fmt: skip
 _TYPES: dict[str, type[Event]] = {
     "created": Created, "launched": Launched, "taken_up": TakenOver, "declared": Declared, "intent": Intent,
@@ -379,7 +395,7 @@ _TYPES: dict[str, type[Event]] = {
     "holdout": HoldoutScored, "landing": Landed, "result": ResultMoved, "saved": FilesSaved,
     "users_files": UserFilesFound, "pin": Memo, "note": Note, "notice": Notice, "stopped": Stopped,
     "items": ItemsListed, "reviewed": Reviewed, "chosen": Chosen, "picked": Picked, "told": Told,
-    "combined": Combined, "shipped": Shipped, "tried": Tried,
+    "combined": Combined, "shipped": Shipped, "tried": Tried, "rewound": Rewound, "limits": LimitsSet,
 }  # fmt: skip
 KINDS = {type_: kind for kind, type_ in _TYPES.items()}
 _STORED_PINS = {"owner": "for", "saves_cache": "saves_seed"}

@@ -101,6 +101,7 @@ class LoopState:
     steps: dict[int, list[Step]] = field(default_factory=dict)  # the jobs of each iteration that has begun
     iterations: dict[int, Iteration] = field(default_factory=dict)  # those that are decided
     tries: list[events.Tried] = field(default_factory=list)
+    rewound: events.Rewound | None = None  # since the last run began
     approvals: int = 0  # in a row
     has_message: bool = False  # the user has told a worker something since the last iteration was decided
     best: events.BestScored | None = None
@@ -326,6 +327,8 @@ class State:
                     counted = min(iteration.cost, self._unaccounted)
                     self._unaccounted -= counted
                     self.spent += iteration.cost - counted
+            case events.Rewound():
+                self.loop.rewound = event
             case events.Tried():
                 self.loop.tries.append(event)
             case events.ApprovalsCounted(count, loop):
@@ -378,6 +381,8 @@ class State:
         self.is_launched, self.launch = True, launch
         self.stop, self.exit_code, self.landed, self.notices = None, None, None, []
         self.epoch += launch.again
+        if launch.task == "run":
+            self.loop.rewound = None
         planned = {each.id: each for each in launch.workers}
         self.declared = {id: each for id, each in self.declared.items() if id not in planned}  # the plan took the id
         self._build_roster()

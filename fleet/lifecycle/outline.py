@@ -15,6 +15,7 @@ def outline(plan: Plan) -> Launched:
         budget=plan.max_budget_fleet,
         direction=plan.problem.metric_direction if plan.problem else None,
         metric=plan.problem.metric if plan.problem else None,
+        keeps_artifacts=bool(plan.problem and plan.problem.keep_artifacts),
         workers=[WorkerOutline.of(worker) for worker in plan.rows],
         resolver=WorkerOutline.of(plan.resolver) if plan.resolver else None,
     )

@@ -6,7 +6,7 @@ from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import one_line, some
 from fleet.engine import backup, control
-from fleet.engine.events import BestScored, IterationEnded, Stopped, Tried
+from fleet.engine.events import BestScored, IterationEnded, Rewound, Stopped, Tried
 from fleet.engine.halt import Stop
 from fleet.engine.state import State
 from fleet.repo.refs import Refs
@@ -43,6 +43,7 @@ class Research:
                 later = log.kept()[log.kept().index(best) + 1 :]
                 if later or note:
                     log.rewind(self._repository, self._refs, best, note)
+                    journal.append(Rewound(n, note))
                 obstacle, log = self._refs.advance(self._plan.result_branch, best.entry.commit), self._read()
                 state = journal.state
                 stale = [each for each in log.decided if each.outcome == "reverted" and each.n in state.loop.iterations]

@@ -18,7 +18,7 @@ from fleet.repo.refs import Refs
 from fleet.repo.repository import CommitInfo, Repository
 
 ARCHIVE = "iterations/"
-LANE, _METRICS, _REWIND = "Fleet-Lane", "Fleet-Metrics", "Fleet-Rewind"  # trailers
+LANE, TRIED, _METRICS, _REWIND = "Fleet-Lane", "Fleet-Tried", "Fleet-Metrics", "Fleet-Rewind"  # trailers
 _TRAILER_ROOM = 900
 MOST_FAILURES = 5  # in a row
 
@@ -212,6 +212,7 @@ class History:
                 description=entry.subject,
                 metrics=decided.metrics,
                 lane=decided.lane,
+                tried=TRIED in trailers,
             )
             run.record(IterationEnded(iteration, recovered=not steps, loop=self._scope.path))
         self.decided.append(decided)

@@ -10,6 +10,7 @@ from fleet.engine.events import Tried, WorkerStatus
 from fleet.engine.halt import Halt, Stop
 from fleet.engine.scope import Result, Scope
 from fleet.spec.plan import Lane, Problem, StopWhen
+from fleet.tasks.history import TRIED
 from fleet.tasks.search import agents, record, stops
 from fleet.tasks.search.candidate import Candidate
 from fleet.tasks.search.change import Work
@@ -66,7 +67,7 @@ async def _experiment(ledger: Ledger, n: int, lane: Lane) -> None:
 async def _judge_tries(ledger: Ledger, tries: dict[int, Tried], halts: list[Halt]) -> None:
     """Judge the user's changes in turn. One that the user stops is over, and does not come back in the next run."""
     for n, tried in tries.items():
-        work = Work(tried.start, tried.commit, subject=tried.subject, trailers={record.TRIED: tried.commit})
+        work = Work(tried.start, tried.commit, subject=tried.subject, trailers={TRIED: tried.commit})
         candidate = Candidate(ledger, n, ledger.history.scope(n).child("try"))
         try:
             await ledger.recall_the_unit()

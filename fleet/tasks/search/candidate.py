@@ -8,7 +8,7 @@ from fleet.base.text import some
 from fleet.engine.events import Outcome
 from fleet.engine.scope import Scope
 from fleet.repo.merges import merge_commit
-from fleet.tasks.history import Decision
+from fleet.tasks.history import TRIED, Decision
 from fleet.tasks.search import constraints, record
 from fleet.tasks.search.change import Work, description, screen
 from fleet.tasks.search.evals import Crash
@@ -64,7 +64,7 @@ class Candidate:
     async def _judge_on(self, best: Incumbent) -> Ruling:
         """Apply the change to another best, and measure that as it stands."""
         applied = await asyncio.to_thread(self._repository.cherry_pick, self._commit, best.commit)
-        whom = "the best" if record.TRIED in self._work.trailers else "a newer best"
+        whom = "the best" if TRIED in self._work.trailers else "a newer best"
         if applied.conflicts:
             return self._ruling("discard", f"it conflicts with {whom}, in {some(applied.conflicts)}")
         self._against = best

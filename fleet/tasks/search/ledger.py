@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from fleet.engine.events import BestScored, HoldoutScored, Tried
+from fleet.engine.events import BestScored, HoldoutScored, LimitsSet, Tried
 from fleet.engine.halt import Halt
 from fleet.engine.run import Run
 from fleet.engine.scope import Scope
 from fleet.spec.plan import Lane, Problem, StopWhen
-from fleet.tasks.history import Decided, Decision, History
+from fleet.tasks.history import TRIED, Decided, Decision, History
 from fleet.tasks.search import record, results_file
 from fleet.tasks.search.artifacts import KeptArtifacts
 from fleet.tasks.search.constraints import Limits
@@ -55,7 +55,7 @@ class Ledger:
         self.rules = Rules(problem.min_gain, problem.eval_repeats, target)
         self._start = StartingPoint(scope, problem, self.rules, history, self.evals)
         self._artifacts = KeptArtifacts(scope, history, problem.keep_artifacts)
-        self._tries = {each.n for each in history.decided if record.TRIED in each.entry.trailers}
+        self._tries = {each.n for each in history.decided if TRIED in each.entry.trailers}
         self._entering = asyncio.Lock()
 
     @classmethod
@@ -66,6 +66,8 @@ class Ledger:
         await ledger._artifacts.load()
         for decided in ledger.history.decided:  # a crash may have come before this
             await ledger.evals.tidy(ledger.history.scope(decided.n))
+        bounds = [(each.metric, each.is_max, ledger.constraints.limit(each)) for each in problem.constraints]
+        run.record(LimitsSet(bounds, scope.path))
         ledger._report()
         results_file.write_all(problem, ledger.history.decided)
         return ledger

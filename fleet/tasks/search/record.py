@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from fleet.base.text import one_line
 from fleet.repo.repository import CommitInfo
-from fleet.tasks.history import Decided
+from fleet.tasks.history import TRIED, Decided
 
 # Which eval and check decided; what was then known of the best; the metric's unit; the baseline, for the constraints.
 EVAL, CHECK, BELIEF, UNIT, LIMITS = "Fleet-Eval", "Fleet-Check", "Fleet-Belief", "Fleet-Unit", "Fleet-Limits"
 # The agent failed; the files that it changed; those that it was not allowed to; the commit of the notes after it.
 AGENT, FILES, REJECTED, NOTES = "Fleet-Agent", "Fleet-Files", "Fleet-Rejected", "Fleet-Notes"
-TRIED, ARTIFACTS = "Fleet-Tried", "Fleet-Artifacts"  # the commit that the user had judged; that its files were saved
+ARTIFACTS = "Fleet-Artifacts"  # its eval's files were saved
 
 _OUTPUT = "The end of what it printed:"
 _ROOM = 900  # of one trailer
