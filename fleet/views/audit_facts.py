@@ -20,7 +20,7 @@ from fleet.spec.items import text_of
 from fleet.spec.plan import as_written
 from fleet.views.candidates import Comparison, comparison_of, has_competed
 from fleet.views.danger import dangers
-from fleet.views.feed import describe_choice, describe_iteration
+from fleet.views.feed import describe_choice, describe_iteration, describe_rewind, describe_try
 from fleet.views.metering import Metered, metered_by
 from fleet.views.places import repository_of
 from fleet.views.status import ITERATION_NOUNS, status_of
@@ -173,6 +173,13 @@ def _acts(timed: TimedEvent, layout: Layout, state: State, repository: Repositor
             yield Act(now, "choice", id, describe_choice(choice))
         case events.Picked(id, winner):
             yield Act(now, "choice", "you", f"picked {winner} for {id}")
+        case events.Rewound() as rewind:
+            yield Act(now, "rewind", "you", describe_rewind(rewind))
+        case events.Tried() as tried:
+            files = _changed_files(repository, tried.start, tried.commit)
+            yield Act(now, "try", "you", describe_try(tried), [describe_file(file) for file in files or ()])
+        case events.IterationEnded(iteration, recovered=False) if iteration.outcome == "reverted":
+            yield Act(now, "rewind", "you", f"reverted attempt {iteration.n} ({iteration.commit[:12]})")
         case events.IterationEnded(iteration):
             files = _changed_files(repository, f"{iteration.commit}^", iteration.commit) if iteration.files else None
             noun, details = ITERATION_NOUNS[state.launch.type], [describe_file(file) for file in files or ()]

@@ -52,6 +52,10 @@ def describe(timed: TimedEvent, state: State) -> FeedLine | None:
             who, text = id, f"WAITING: {reason}"
         case events.IterationEnded(iteration):
             text = describe_iteration(state, iteration)
+        case events.Rewound() as rewind:
+            text = f"you {describe_rewind(rewind)}"
+        case events.Tried() as tried:
+            text = f"you {describe_try(tried)}"
         case events.Note(note):
             text = f"note: {note}"
         case events.Approved(id):
@@ -61,8 +65,19 @@ def describe(timed: TimedEvent, state: State) -> FeedLine | None:
 
 def describe_iteration(state: State, iteration: events.Iteration) -> str:
     metric = "" if iteration.metric is None else f" {iteration.metric:.8g}"
-    reason = f" ({iteration.reason})" if iteration.reason else ""
-    return f"{ITERATION_NOUNS[state.launch.type]} {iteration.n}: {iteration.outcome}{metric}{reason}"
+    why = "a keep that you rewound past" if iteration.outcome == "reverted" else iteration.reason
+    whose = ", your try" if iteration.tried else f", lane {iteration.lane}" if iteration.lane else ""
+    what = f"{iteration.outcome}{metric}" + (f" ({why})" if why else "")
+    return f"{ITERATION_NOUNS[state.launch.type]} {iteration.n}{whose}: {what}"
+
+
+def describe_rewind(rewind: events.Rewound) -> str:
+    words = f"rewound to {f'attempt {rewind.to}' if rewind.to else 'the baseline'}"
+    return f"{words}, with the note: {rewind.note}" if rewind.note else words
+
+
+def describe_try(tried: events.Tried) -> str:
+    return f"handed in {tried.start[:12]}..{tried.commit[:12]} to be tried: {tried.subject}"
 
 
 def describe_choice(choice: events.Chosen) -> str:

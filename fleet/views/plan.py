@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet.agents.types import TYPES
+from fleet.base.layout import Layout
 from fleet.base.text import count, dollars, one_line
 from fleet.lifecycle.prices import price_warnings, unpriced, unpriced_warnings
 from fleet.spec.common_files import how_it_combines
 from fleet.spec.cost import worst_case_cost
 from fleet.spec.grants import approval_reason, grants
-from fleet.spec.plan import Plan, Worker, as_written
+from fleet.spec.plan import Plan, Problem, Worker, as_written
 from fleet.views.graph import entries_of, graph_lines, groups_of
 
 
@@ -24,6 +25,11 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "workers": [_worker(plan, worker) for worker in plan.workers.values()],
         "mutable_files": problem.mutable_files if problem else [],
         "protected_files": problem.protected_files if problem else [],
+        "metric": problem and problem.metric,
+        "metric_direction": problem and problem.metric_direction,
+        "constraints": _constraints(problem) if problem else {},
+        "keep_artifacts": problem and problem.keep_artifacts,
+        "lanes": [lane._asdict() for lane in problem.lanes if lane.id] if problem else [],
         "common_files": [rule._asdict() for rule in plan.common_files],
         "inputs": dict(plan.inputs),
         "final_review": plan.final_review and plan.final_review._asdict(),
@@ -56,12 +62,34 @@ def describe(plan: Plan) -> Iterator[str]:
     if problem := plan.problem:
         yield from ("", f"Mutable: {', '.join(problem.mutable_files)}")
         yield f"Protected: {', '.join(problem.protected_files) or 'nothing'}"
+        yield from _research(plan, problem)
     if plan.common_files:
         yield from ("", "Common files")
         yield from (f"  {one_line(f'{rule.glob}: {how_it_combines(rule)}', 1000)}" for rule in plan.common_files)
     if granted := grants(plan):
         yield from ("", "Grants", *(f"  {line}" for line in granted))
     yield from ("", *_cost(plan))
+
+
+def _constraints(problem: Problem) -> dict[str, dict[str, float | str]]:
+    """Return the constraints as a plan writes them."""
+    limits: dict[str, dict[str, float | str]] = {}
+    for each in problem.constraints:
+        limit = f"{each.value:.12g}%" if each.is_share else each.value
+        limits.setdefault(each.metric, {})["max" if each.is_max else "min"] = limit
+    return limits
+
+
+def _research(plan: Plan, problem: Problem) -> Iterator[str]:
+    yield f"Metric: {problem.metric_direction} {one_line(problem.metric or 'the number that the eval prints')}"
+    for each in problem.constraints:
+        limit = f"{each.value:.12g}" + "% of the baseline's" * each.is_share
+        yield f"Constraint: {one_line(each.metric)} at {'most' if each.is_max else 'least'} {limit}"
+    if problem.keep_artifacts:
+        whose = "the best's" if problem.keep_artifacts == "best" else "every keep's"
+        yield f"Artifacts: {whose}, in {Layout(plan.root).kept_artifacts}"
+    if lanes := [lane.id for lane in problem.lanes if lane.id]:
+        yield f"Lanes: {', '.join(lanes)}"
 
 
 def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:

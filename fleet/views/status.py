@@ -63,6 +63,7 @@ class IterationRow:
     description: str
     metrics: Mapping[str, float]
     lane: str | None
+    tried: bool  # the user handed it in, with `fleet try`
 
 
 @dataclass
@@ -158,7 +159,7 @@ def status_of(layout: Layout, state: State, pid: int | None, outline: Launched |
         best_spread=loop.best.spread if loop.best else None,
         holdout_baseline=loop.holdout_baseline,
         holdout_best=loop.holdout_best,
-        iterations=[IterationRow(*loop.iterations[n][:13]) for n in sorted(loop.iterations)],
+        iterations=[IterationRow(*loop.iterations[n]) for n in sorted(loop.iterations)],
         notices=[*state.notices, *cost_notices(state)],
     )
 
@@ -202,6 +203,21 @@ def has_unpriced_work(status: Status) -> bool:
 
 def count_keeps(status: Status) -> int:
     return sum(row.outcome == "keep" for row in status.iterations)
+
+
+def no_keeps(status: Status) -> str:
+    """Return why the baseline is the best."""
+    is_rewound = any(row.outcome == "reverted" for row in status.iterations)
+    return "every kept change was reverted" if is_rewound else "no change was kept"
+
+
+def author_of(row: IterationRow) -> str:
+    """Return whose attempt this is: its lane's, or the user's."""
+    return "your try" if row.tried else row.lane or ""
+
+
+def is_untrusted(status: Status) -> bool:
+    return any(row.untrusted for row in status.workers)
 
 
 def time_of_step(step: Step) -> str:

@@ -25,12 +25,14 @@ from fleet.views.status import (
     count_keeps,
     counted,
     has_unpriced_work,
+    no_keeps,
     passed_a_check,
 )
 from fleet.views.tree import TreeNode, tally, tree_of, walk
 from fleet.views.waiting import commands_for_you
 
 _MOST_NAMED = 15
+_LIMITS = {"max_iterations": "max_iterations", "max_seconds": "max_seconds", "budget": "max_budget_fleet"}  # by stop
 
 
 def summary(status: Status, state: State) -> Iterator[str]:
@@ -38,8 +40,9 @@ def summary(status: Status, state: State) -> Iterator[str]:
     if status.iteration is None:
         work = tally(counted(status.workers, state)) or "nothing done"
     else:
-        decided = sum(row.n > 0 for row in status.iterations)
-        work = count(decided, ITERATION_NOUNS[status.type])
+        tries = sum(row.tried for row in status.iterations)
+        work = count(sum(row.n > 0 for row in status.iterations) - tries, ITERATION_NOUNS[status.type])
+        work += f" and {tries} {'try' if tries == 1 else 'tries'} of yours" if tries else ""
     cost = dollars(status.total_cost)
     if has_unpriced_work(status):
         cost = f"cost unknown (a model has no known price; {cost} is counted against the budget)"
@@ -71,6 +74,8 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
     yield from status.notices
     yield from _missing_files(layout, status, state, root)
     yield from _metric(status, state)
+    yield from _artifacts(layout, status, state)
+    yield from _reverted(status, state, root)
     if left_out:
         yield f"See each branch, and what failed: fleet merge {root}"
     needed = (node.row for node in walk(tree) if not node.is_excused)
@@ -86,6 +91,9 @@ def advice(status: Status, state: State, *, merge_shown: bool = False) -> Iterat
         yield f"Its supervisor is gone. What it had finished is kept; go on with: fleet run {root}"
     if status.status == "killed":
         yield f"Go on with: fleet run {root}"
+    if state.loop.rewound and status.status in ("completed", "failed"):
+        limit = _LIMITS.get(status.stop_reason or "")
+        yield f"{f'Raise {limit}, and go' if limit else 'Go'} on from the rewind: fleet run {root}"
     if status.status != "running":
         yield from _results(layout, status, state, root)
 
@@ -129,12 +137,35 @@ def _metric(status: Status, state: State) -> Iterator[str]:
         return
     spread = f" ± {best.spread:.2g} ({count(best.runs, 'fresh run')})" if best.spread else ""
     if not (keeps := count_keeps(status)):
-        yield f"Best: {best.metric:.8g}{spread}, which is the baseline. No change was kept, so there is no gain"
+        why = no_keeps(status).capitalize()
+        yield f"Best: {best.metric:.8g}{spread}, which is the baseline. {why}, so there is no gain"
         return
     baseline = f", from a baseline of {status.iterations[0].metric:.8g}" if best.comparable else ""
     yield f"Best: {best.metric:.8g}{spread}{baseline}, in {count(keeps, 'kept change')}"
     if status.holdout_baseline is not None and status.holdout_best is not None:
         yield f"Holdout: {status.holdout_best:.8g}, from a baseline of {status.holdout_baseline:.8g} (one run each)"
+
+
+def _artifacts(layout: Layout, status: Status, state: State) -> Iterator[str]:
+    kept = [each.n for each in state.loop.iterations.values() if each.outcome in ("baseline", "keep")]
+    if not (state.launch.keeps_artifacts and kept) or status.stop_reason == "baseline_failed":
+        return
+    if (folder := layout.kept_artifacts / str(kept[-1])).is_dir():
+        yield f"The best's artifacts: {place(folder)}"
+    else:
+        yield f"The best has no saved artifacts: {place(folder)} is not there."
+
+
+def _reverted(status: Status, state: State, root: str) -> Iterator[str]:
+    """Say where the keeps that were reverted still are, and how to bring back those that have not been tried since."""
+    reverted = {row.commit: row.n for row in status.iterations if row.outcome == "reverted"}
+    if shipped := [each for each in state.shipped if each.result in reverted]:
+        yield f"What was shipped as {shipped[-1].commit[:12]} still holds work that you have reverted since."
+    tried = {each.commit for each in state.loop.tries}
+    if numbers := [str(n) for commit, n in reverted.items() if commit not in tried]:
+        which, n = (f"attempt {numbers[0]}", numbers[0]) if len(numbers) == 1 else ("one", "N")
+        keeps = f"{count(len(numbers), 'keep')} ({some(numbers, 10)})"
+        yield f"You reverted {keeps}. Judge {which} again: fleet try {root} {n}"
 
 
 def _results(layout: Layout, status: Status, state: State, root: str) -> Iterator[str]:
@@ -235,7 +266,11 @@ def _branch_advice(
         yield from last_ship(state)
         shipped = state.ship and state.ship.shipped
         tips = (f"refs/heads/{ship_branch(state.launch.name)}", shipped.onto_name) if shipped else ()
-        if recommended and shipped and [*map(repository.resolve, tips)] == [shipped.commit, shipped.onto]:
+        is_current = shipped and [shipped.result, shipped.commit, shipped.onto] == [
+            result,
+            *map(repository.resolve, tips),
+        ]
+        if recommended and shipped and is_current:
             yield f"Take the result: {merge_command(repository, layout, state.launch.name, shipped.onto_name)}"
             return
         untested = list(moved_on(repository, state, result))

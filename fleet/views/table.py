@@ -14,6 +14,7 @@ from fleet.views.status import (
     IterationRow,
     Status,
     WorkerRow,
+    author_of,
     has_unpriced_work,
     progress_of,
     time_of_step,
@@ -25,7 +26,7 @@ STYLES = {
     **dict.fromkeys(("RUNNING", "running", "baseline"), "cyan"),
     **dict.fromkeys(("WAITING", "paused", "interrupted", "escalate", "invalid", "rejected"), "yellow"),
     **dict.fromkeys(("FAILED", "failed", "gate_failed", "crash"), "red"),
-    **dict.fromkeys(("KILLED", "killed"), "magenta"),
+    **dict.fromkeys(("KILLED", "killed", "reverted"), "magenta"),
     **dict.fromkeys(("PENDING", "pending", "SKIPPED", "NOT_NEEDED", "discard"), "dim"),
 }
 _RECENT = 12  # iterations
@@ -138,14 +139,15 @@ def workers_table(nodes: Sequence[TreeNode], *, verbose: bool = False) -> Table:
 
 
 def _iterations(status: Status, iterations: list[IterationRow]) -> Table:
-    measured = status.type == "autoresearch"
+    measured, has_authors = status.type == "autoresearch", any(map(author_of, iterations))
 
     def cells(row: IterationRow) -> list[str | Text]:
         metric = ["" if row.metric is None else f"{row.metric:.6g}"] if measured else []
         change = f"{row.files}f +{row.added} -{row.deleted}" if row.files else ""
         note = "; ".join(filter(None, (row.description if measured else "", row.reason)))
         seconds = "" if row.seconds is None else duration(row.seconds)
-        return [str(row.n), styled(row.outcome), *metric, dollars(row.cost), seconds, change, note]
+        author = [one_line(author_of(row), 16)] if has_authors else []
+        return [str(row.n), *author, styled(row.outcome), *metric, dollars(row.cost), seconds, change, note]
 
-    first = ["attempt", "outcome", "metric"] if measured else ["round", "outcome"]
+    first = ["attempt", *["by"] * has_authors, "outcome", "metric"] if measured else ["round", "outcome"]
     return grid([*first, "cost", "time", "change", ""], map(cells, iterations))

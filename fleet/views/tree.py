@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fleet.base.text import count, dollars
 from fleet.engine.events import Reviewed
 from fleet.engine.state import State
+from fleet.views.lanes import lanes_of
 from fleet.views.status import Status, WorkerRow
 
 URGENCY = ("WAITING", "FAILED", "RUNNING", "KILLED", "PENDING", "SKIPPED", "DONE", "NOT_NEEDED")
@@ -46,6 +47,7 @@ def tree_of(status: Status, state: State) -> list[TreeNode]:
             below[None].append(_list_row(row.parent, [each for each in status.workers if each.parent == row.parent]))
         below[row.parent].append(row)
     verdicts = reviews_by_reviewer(state)
+    tallies = {lane.worker: lane.tally for lane in lanes_of(status, state) if lane.outcomes}
 
     def node(row: WorkerRow, depth: int, owner: WorkerRow | None, is_excused: bool) -> TreeNode:
         rank = "SKIPPED" if row.forgiven else row.status
@@ -56,7 +58,7 @@ def tree_of(status: Status, state: State) -> list[TreeNode]:
         is_excused |= row.forgiven
         children = [node(each, depth + 1, row, is_excused) for each in below.get(row.id, ())]
         urgency = min([URGENCY.index(rank), *(each.urgency for each in children if each.has_begun)])
-        facts = _facts(row, owner, children, verdicts.get(row.id, []), state)
+        facts = tallies.get(row.id), *_facts(row, owner, children, verdicts.get(row.id, []), state)
         return TreeNode(row, depth, name_of(row), " · ".join(filter(None, facts)), is_excused, urgency, children)
 
     return [node(row, 0, None, False) for row in below[None]]

@@ -16,6 +16,7 @@ from fleet.views.places import place
 from fleet.views.status import Status, status_of
 
 _RECENT = 3  # jobs of one name
+_NOTES_BYTES = 2**16  # which holds the longest
 
 
 class Watch:
@@ -57,6 +58,10 @@ class Watch:
             status.total_cost = status.summary.total_cost = round(lost.spent, 6)
             status.notices = [lost_run_notice(self.layout, lost)]
         return status
+
+    def notes(self) -> str:
+        """Return an autoresearch loop's notes as they stand. Its agents wrote them."""
+        return (read_text(self.layout.notes_file, _NOTES_BYTES) or "").strip()
 
     def _start_over(self) -> None:
         self._journal = Journal(self.layout.journal, read=False)

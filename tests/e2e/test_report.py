@@ -79,11 +79,16 @@ def test_every_type_of_fleet_in_markdown_and_in_chromium(make_fleet, tmp_path):
     ).run()
     fleets["autoresearch"].write("score", "10\n")
     fleets["autoresearch"].write("program.md", "Lower the score.")
+    attempt = f'echo $((FLEET_ITERATION * 4)) > score; echo A lesson. >> "$FLEET_NOTES"; {SAY}'
+    measure = "echo METRIC ms=$(cat score); echo 'METRIC <img>=1'; cp score $FLEET_ARTIFACTS"
+    keys = {"metric": "ms", "constraints": {"<img>": {"max": "150%"}}, "lanes": ["a", "b"], "keep_artifacts": "keeps"}
     fleets["autoresearch"].plan(
-        config={"provider": "command", "command": f"echo $((FLEET_ITERATION * 4)) > score; {SAY}"},
-        problem={"eval_command": "cat score", "mutable_files": ["score"], "eval_repeats": 1},
+        config={"provider": "command", "command": attempt},
+        problem={"eval_command": measure, "mutable_files": ["score"], "eval_repeats": 1, **keys},
         stop_when={"max_iterations": 2},
     ).run()
+    fleets["autoresearch"]("rewind", 0)
+    fleets["autoresearch"]("try", 1)
 
     site, texts = tmp_path / "site", {}
     site.mkdir()
@@ -96,7 +101,8 @@ def test_every_type_of_fleet_in_markdown_and_in_chromium(make_fleet, tmp_path):
     assert "`Makefile` +1 -0 **runs later as you" in texts["worktree"]
     assert "Take the result: fleet ship" in texts["worktree"]
     assert "<code>Round 1</code>: iterate" in texts["iterative"] and "`notes` +2 -0" in texts["iterative"]
-    assert "**4**<br>from 10 (-60.0%)" in texts["autoresearch"]
+    for expected in ("**4**<br>from 10 (-60.0%)", "`<img>` | at most 1.5", "| 3 | `your try` |", "artifacts/3"):
+        assert expected in texts["autoresearch"]
 
     (site / "unescaped.html").write_text(HOSTILE.replace("/leak", "/control"))
     pages, asked = inspect(site, tmp_path / "profile")
@@ -109,7 +115,8 @@ def test_every_type_of_fleet_in_markdown_and_in_chromium(make_fleet, tmp_path):
     assert [pages[name]["nodes"] for name in fleets] == [2, 2, 2, 0]
     assert "untrusted" in pages["dag"]["text"] and "force-pushes" in pages["dag"]["text"]
     assert "+line-2" in pages["iterative"]["text"] and "verdict: iterate" in pages["iterative"]["text"]
-    assert pages["autoresearch"]["marks"] == ["baseline", "keep", "discard"]
+    assert pages["autoresearch"]["marks"] == ["discard", "baseline", "reverted", "keep"] * 2  # in each chart
+    assert "A lesson.\nA lesson." in pages["autoresearch"]["text"] and "rewound to 0" in pages["autoresearch"]["text"]
 
     shutil.rmtree(repo)
     assert "The repository is gone" in fleets["worktree"]("report").stdout

@@ -18,7 +18,7 @@ HOSTILE = (
 
 
 class Written:
-    def __init__(self, root, ids, *, type="dag", sandbox="bwrap", budget=None, untrusted=(), needs=None):
+    def __init__(self, root, ids, *, type="dag", sandbox="bwrap", budget=None, untrusted=(), needs=None, **launch):
         self.layout = Layout(root)
         self.journal = Journal(self.layout.journal)
         self.add = self.journal.append
@@ -27,7 +27,7 @@ class Written:
             events.WorkerOutline(id, "code-run", "claude", "sonnet", None, labels.get(id), needs.get(id, []))
             for id in ids
         ]
-        plan = {"budget": budget, "direction": "minimize", "workers": workers}
+        plan = {"budget": budget, "direction": "minimize", "workers": workers, **launch}
         self.add(events.Launched("crew", type, again=True, sandbox=sandbox, **plan))
 
     def start(self, id, *entries, scope="work"):
@@ -51,11 +51,18 @@ class Written:
         self.add(events.Ended(key, None, end))
         self.add(events.WorkerChanged(step.worker, "FAILED" if failure else "DONE", failure))
 
-    def decide(self, n, outcome, metric=None, text="", best=None):
+    def decide(self, n, outcome, metric=None, text="", best=None, **fields):
         """`best` is the metric and the spread that fleet believes in afterwards."""
-        self.add(events.IterationEnded(events.Iteration(n, "0" * 40, outcome, text, metric, description=text)))
+        iteration = events.Iteration(n, f"{n:040}", outcome, text, metric, description=text, **fields)
+        self.add(events.IterationEnded(iteration))
         if best:
             self.add(events.BestScored(*best, runs=3))
 
-    def stop(self, status, reason=""):
-        self.add(events.Stopped(Stop(status, None, reason), exit_code=1))
+    def rewind(self, to, *reverted, best, note=""):
+        self.add(events.Rewound(to, note))
+        self.add(events.BestScored(*best, runs=3))
+        for n in reverted:
+            self.add(events.IterationEnded(self.journal.state.loop.iterations[n]._replace(outcome="reverted")))
+
+    def stop(self, status, reason="", stop_reason=None):
+        self.add(events.Stopped(Stop(status, stop_reason, reason), exit_code=1))

@@ -8,13 +8,14 @@ import shutil
 from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.engine.events import Asked
+from fleet.engine.events import Asked, Notice
 from fleet.runner.job import End, JobFolder
 from fleet.views.dashboard import Actions
 from fleet.views.dashboard.app import Dashboard
 from fleet.views.watch import Watch
 from tests.support.fleets import scripted
 from tests.support.journals import HOSTILE, Written
+from tests.views.test_research_views import steered
 
 
 def in_a_loop(test):
@@ -125,6 +126,23 @@ async def test_an_agents_text_stays_text(tmp_path):
         shown = await screen(pilot)
     assert shown.count(r"[bold red]markup[/] [@click=app.quit]x[/] \x1b[2J") == 5  # row, round, log twice, reason
     assert not set(shown) & set("\x1b\x07\u202e")
+
+
+@in_a_loop
+async def test_a_small_terminal_shows_each_metric_and_the_notes(tmp_path):
+    fleet = steered(tmp_path, text=HOSTILE, untrusted=["experiment-bold"])
+    for n in range(6):  # more advice than there is room for
+        fleet.add(Notice(f"Notice {n}"))
+    async with dashboard(fleet.layout).run_test(size=(80, 24)) as pilot:
+        shown = await screen(pilot)
+        for expected in ("ms  ←→ 1 of 3", "⊘ reverted", "notes untrusted", "│ | x |", "B · 1 of 2 kept", "quit"):
+            assert expected in shown
+        assert "$0.00 no cap" in shown and "Judge attempt 3 again" in shown
+        assert "rss  ←→ 2 of 3  at most 15" in await screen(pilot, "right")
+        assert "[bold red]markup[/]" in (shown := await screen(pilot, "right")) and "3 of 3" in shown
+        notes = await screen(pilot, "n")
+    assert "notes (untrusted)" in notes and "│ [bold red]markup[/]" in notes and "│ # heading" in notes
+    assert not set(shown + notes) & set("\x1b\x07\u202e")
 
 
 @in_a_loop

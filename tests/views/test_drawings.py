@@ -1,6 +1,8 @@
+import re
+
 import pytest
 
-from fleet.views.dashboard.lines import chart
+from fleet.views.dashboard.research import chart
 from fleet.views.report import charts
 from fleet.views.report.facts import gather
 from fleet.views.report.markdown import markdown
@@ -16,16 +18,17 @@ def test_the_curve_shows_the_best_its_noise_and_every_attempt(tmp_path):
     fleet.decide(3, "discard", 1e9, best=(80, 2))
     fleet.decide(4, "crash", best=(80, 2))
     report = gather(fleet.layout)
-    assert [point.best for point in report.curve.points] == [100, 80, 80, 80, 80]
-    assert report.curve.axis() == (78, 102)  # the wild attempt does not stretch it
+    (series,) = report.metrics
+    assert [point.best.value for point in series.points] == [100, 80, 80, 80, 80]
+    assert series.axis() == (78, 102)  # the wild attempt does not stretch it
 
-    plot = charts.plot(report)
+    plot = charts.plot(report, series)
     baseline, keep, discard, wild, crash = plot.marks
     assert wild.y < baseline.y < discard.y < keep.y < crash.y
     assert (wild.tone, discard.tone) == ("discard beyond", "discard")
-    band = [float(corner.split(",")[1]) for corner in plot.band.split()]
+    band = [float(y) for y in re.findall(r"[,V]([\d.]+)", plot.band)]
     assert min(band) < baseline.y and max(band) > keep.y
-    drawn = "\n".join(line.plain for line in chart(report.curve, 80, 6))
+    drawn = "\n".join(line.plain for line in chart(series, {}, 80, 6))
     assert [drawn.count(mark) for mark in "●∘✗"] == [2, 2, 1]
 
 
@@ -35,9 +38,9 @@ def test_any_finite_metrics_can_be_drawn(tmp_path, metrics):
     for n, metric in enumerate(metrics):
         fleet.decide(n, "keep" if n else "baseline", metric, best=(metric, 0.0))
     report = gather(fleet.layout)
-    assert all(0 <= mark.x <= 100 and 0 <= mark.y <= 100 for mark in charts.plot(report).marks)
+    assert all(0 <= mark.x <= 100 and 0 <= mark.y <= 100 for mark in charts.plot(report, *report.metrics).marks)
     assert page(report).count("<circle") == len(metrics)
-    assert {line.cell_len for line in chart(report.curve, 80, 6)} == {80}
+    assert {line.cell_len for line in chart(*report.metrics, {}, 80, 6)} == {80}
 
 
 def test_a_wide_graph_keeps_the_workers_that_need_a_look(tmp_path):

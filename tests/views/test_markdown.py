@@ -8,8 +8,10 @@ from fleet.engine.events import Notice
 from fleet.views.report.facts import gather
 from fleet.views.report.markdown import markdown
 from tests.support.journals import HOSTILE, Written
+from tests.views.test_research_views import steered
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+TEXTS = {"plain": "words", "hostile": HOSTILE}
 
 
 def report_with(root, text, workers=1):
@@ -49,6 +51,12 @@ def test_an_agents_text_changes_nothing_outside_code(tmp_path_factory, text):
     hostile = report_with(tmp_path_factory.mktemp("hostile"), f"{text}x{text}")
     assert outside_code(timeless(hostile)) == outside_code(timeless(plain))
     assert not re.search("[\x1b\r\u202e\u2028]|`{20}", hostile)
+
+
+def test_notes_and_the_names_of_metrics_change_nothing_outside_code(tmp_path):
+    plain, hostile = (markdown(gather(steered(tmp_path / name, text).layout)) for name, text in TEXTS.items())
+    assert outside_code(timeless(hostile)) == outside_code(timeless(plain))
+    assert not re.search("[\x1b\u202e]", hostile)
 
 
 def test_a_huge_fleet_fits_a_pull_request_and_says_what_is_left_out(tmp_path):

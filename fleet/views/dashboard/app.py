@@ -20,17 +20,20 @@ from fleet.engine.state import UNFINISHED
 from fleet.runner.job import JobFolder
 from fleet.views import candidates
 from fleet.views.approval import briefing, tokens_asked
-from fleet.views.dashboard import Actions, Question, lines
+from fleet.views.dashboard import Actions, Question, lines, research
 from fleet.views.dashboard.widgets import Confirm, LogTail, Pager, Roster, Tell
+from fleet.views.lanes import lanes_of
 from fleet.views.places import repository_of
-from fleet.views.status import Status
+from fleet.views.status import Status, is_untrusted
 from fleet.views.summary import advice
+from fleet.views.table import quoted_lines
 from fleet.views.tree import TreeNode
 from fleet.views.watch import Watch
 from fleet.views.work import WorkDiff, has_work
 
 _REFRESH = 0.5  # seconds
 _ADVICE_SECONDS = 5
+_LEAST = 8  # lines: for the heading, three workers, a log's title and one line of it, and the keys
 _WIDE = 100  # columns, from which every key fits with room around it
 _THEME = Theme("fleet", "#72acf7", accent="#72acf7", foreground="#d9dde3", background="#14171c", panel="#1d222a")
 _COLOURS = [  # black, red, green, yellow, blue, magenta, cyan, white
@@ -59,6 +62,9 @@ class Dashboard(App[None]):
         Binding("end", "move(10000)", show=False),
         Binding("pageup", "page(-1)", "log", key_display="PgUp"),
         Binding("pagedown", "page(1)", show=False),
+        Binding("left", "metric(-1)", show=False),  # the chart's title names these, and that of the notes the next
+        Binding("right", "metric(1)", show=False),
+        Binding("n", "notes", show=False),
         Binding("enter", "attach", "attach"),
         Binding("d", "diff", "diff"),
         Binding("t", "tell", "tell"),
@@ -80,6 +86,7 @@ class Dashboard(App[None]):
         self._above, self._title = Static(), Static()
         self.roster, self._tail = Roster(), LogTail()
         self._keys = Footer()
+        self._metric: str | None = None  # the one whose chart is shown
         self._offered: set[str] = set()
         self._advised: tuple[object, list[str]] = None, []
         self._compared: tuple[TreeNode | None, str] = None, ""
@@ -90,6 +97,7 @@ class Dashboard(App[None]):
     def on_mount(self) -> None:
         self.register_theme(_THEME)
         self.theme = _THEME.name
+        self.screen.styles.overflow_y = "hidden"  # a scroll bar would make every full line wrap
         self.ansi_theme_dark = TerminalTheme(_COLOURS[0], (217, 221, 227), _COLOURS)
         self.tick()
         self._heading.set_interval(_REFRESH, self.tick)
@@ -118,7 +126,8 @@ class Dashboard(App[None]):
             steps = [Text("It has not been launched. Start it with `fleet run`, and it shows here.")]
         width, height = self.size
         loop = self._loop_lines(width, height)
-        steps = self._fitted(steps, width - 2, (height - len(loop)) // 2)
+        spare = height - len(loop)
+        steps = self._fitted(steps, width - 2, min(spare // 2, spare - _LEAST))
         self._keys.compact = width < _WIDE
         self._heading.update(lines.heading(self.status, self._source.state, width - 2))
         room = max(3, (height - 3 - len(loop) - self._height(steps, width - 2)) * 3 // 5)
@@ -149,11 +158,17 @@ class Dashboard(App[None]):
     def _loop_lines(self, width: int, height: int) -> list[Text]:
         if self.status.type == "iterative" and self.status.iterations:
             return [lines.rule(Text("rounds", "bold"), width), *lines.rounds(self.status, width, max(2, height // 6))]
-        if self.status.type == "autoresearch" and self._source.curve.points:
-            better = "lower" if self._source.outline.direction == "minimize" else "higher"
-            title = Text.assemble(("metric", "bold"), (f"  {better} is better · ● kept  ∘ discarded  ✗ failed", "dim"))
-            return [lines.rule(title, width), *lines.chart(self._source.curve, width, max(4, height // 4))]
-        return []
+        shown = []
+        if drawn := self._source.curve.drawn:
+            at = drawn.index(self._metric) if self._metric in drawn else 0
+            series = self._source.curve.series(drawn[at])
+            letters = {lane.id: lane.letter for lane in lanes_of(self.status, self._source.state)}
+            shown += [lines.rule(research.title(series, at, len(drawn), width), width)]
+            shown += research.chart(series, letters, width, max(4, height // 4))
+        if notes := self._source.notes():
+            shown += [lines.rule(research.notes_title(notes, untrusted=is_untrusted(self.status)), width)]
+            shown += research.end_of_notes(notes, width, (height - 19) // 5)
+        return shown
 
     def _show_log(self, width: int, room: int) -> None:
         if not (row := self.roster.selected):
@@ -201,6 +216,16 @@ class Dashboard(App[None]):
 
     def action_page(self, by: int) -> None:
         self._tail.scroll_relative(y=by * self._tail.size.height, animate=False)
+
+    def action_metric(self, by: int) -> None:
+        if drawn := self._source.curve.drawn:
+            self._metric = drawn[((drawn.index(self._metric) if self._metric in drawn else 0) + by) % len(drawn)]
+            self.tick()
+
+    def action_notes(self) -> None:
+        if notes := self._source.notes():
+            title = "The agents' notes" + " (untrusted)" * is_untrusted(self.status)
+            self.push_screen(Pager(title, Text("\n".join(quoted_lines(notes)))))
 
     def action_attach(self) -> None:
         failure = None

@@ -10,7 +10,7 @@ from rich.text import Text
 from fleet.base.text import clock, dollars, duration, one_line, visible
 from fleet.engine.state import State
 from fleet.runner import log
-from fleet.views.curve import Curve
+from fleet.views.lanes import lanes_of
 from fleet.views.status import Status, count_keeps, counted, progress_of, time_of_step
 from fleet.views.table import STYLES, agent_of, cost_of, node_of, styled, time_of, total_of
 from fleet.views.tree import URGENCY, TreeNode, by_urgency, tree_of, walk, word_for
@@ -19,7 +19,6 @@ from fleet.views.work import WorkDiff
 
 _MARKS = {"DONE": "✓", "RUNNING": "●", "WAITING": "◆", "FAILED": "✗", "KILLED": "■", "PENDING": "○"}  # else "-"
 _LOG_STYLES = {"tool": "cyan", "error": "red", "refused": "red", "say": "", "fleet": ""}  # the rest is dim
-_POINTS = {"baseline": "●", "keep": "●", "discard": "∘"}
 _LABEL = " untrusted"
 _DIFF_LINES, _DIFF_COLUMNS = 2000, 500
 
@@ -49,19 +48,24 @@ def rows_of(status: Status, watch: Watch, room: int) -> list[Row]:
     """Return the tree, and then fleet's own jobs. When they do not all fit, those that need a look come first."""
     tree, own = tree_of(status, watch.state), _own_rows(status, watch)
     fits = sum(1 for _ in walk(tree)) + len(own) <= room
+    letters = {lane.worker: lane.letter for lane in lanes_of(status, watch.state)}
     groups = [
-        *(list(map(_worker_row, walk([top]))) for top in (tree if fits else by_urgency(tree))),
+        *(
+            [_worker_row(node, letters.get(node.row.id)) for node in walk([top])]
+            for top in (tree if fits else by_urgency(tree))
+        ),
         *([row] for row in own),
     ]
     return [row for group in (groups if fits else sorted(groups, key=lambda group: group[0].urgency)) for row in group]
 
 
-def _worker_row(node: TreeNode) -> Row:
+def _worker_row(node: TreeNode, lane_letter: str | None) -> Row:
     row = node.row
     tries = f"{row.attempts} starts" if row.attempts > 1 else None
     belongs = f"{'item' if row.role == 'worker' else row.role} of {row.parent}" if row.parent else None
     about = " · ".join(filter(None, (belongs, row.type, agent_of(row), tries, node_of(row))))
-    return Row(row.id, row.status, node.note, cost_of(row), time_of(row), about, row.untrusted, node)
+    note = " · ".join(filter(None, (lane_letter, node.note)))
+    return Row(row.id, row.status, note, cost_of(row), time_of(row), about, row.untrusted, node)
 
 
 def _own_rows(status: Status, watch: Watch) -> list[Row]:
@@ -185,35 +189,3 @@ def rounds(status: Status, width: int, height: int) -> list[Text]:
         line.append(one_line(row.reason or ""), "dim").truncate(width, overflow="ellipsis")
         lines.append(line)
     return lines
-
-
-def chart(curve: Curve, width: int, height: int) -> list[Text]:
-    """Draw the best as a line, and each attempt as a point. The last row is for those not measured."""
-    axis, levels = curve.axis(), height - 1
-    labels = {0: f"{axis.high:.6g}", levels - 1: f"{axis.low:.6g}"}
-    if axis.low == axis.high:
-        labels = {round((levels - 1) / 2): labels[0]}
-    if any(point.metric is None for point in curve.points):
-        labels[levels] = "none"
-    margin = max(map(len, labels.values())) + 1
-    room = max(1, width - margin - 3)
-    span = min(room, 8 * len(curve.points))
-    cells: dict[tuple[int, int], tuple[str, str]] = {}
-
-    def level(value: float) -> int:
-        return round((1 - axis.share(value)) * (levels - 1))
-
-    columns = [at * span // len(curve.points) for at in range(len(curve.points))]
-    for point, start, end in zip(curve.points, columns, [*columns[1:], span], strict=True):
-        cells |= {(level(point.best), column): ("─", "green") for column in range(start, end)}
-    # Where attempts share a column, a kept one is drawn last.
-    for point, column in sorted(zip(curve.points, columns, strict=True), key=lambda pair: pair[0].outcome == "keep"):
-        row = levels if point.metric is None else level(point.metric)
-        cells[row, column] = _POINTS.get(point.outcome, "✗"), STYLES[point.outcome]
-    return [
-        Text.assemble(
-            (f"{labels.get(row, ''):>{margin}} {'┤' if row in labels else '│'} ", "dim"),
-            *(cells.get((row, column), " ") for column in range(room)),
-        )
-        for row in range(height)
-    ]

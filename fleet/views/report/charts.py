@@ -1,13 +1,15 @@
 """Where things go in the page's drawings. The timeline and the curve are in percent, so they fit any width."""
 
+import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fleet.base.text import dollars, duration, one_line
 from fleet.engine.state import Step
 from fleet.spec.graph import depths, sort
-from fleet.views.curve import Axis
+from fleet.views.curve import Axis, Level, Series
 from fleet.views.report.facts import Report
 from fleet.views.tree import TreeNode, cost_in_all, walk, word_for
 
@@ -17,6 +19,8 @@ _TALLEST = 10  # nodes in a column
 _MOST_LANES, _MOST_BARS = 60, 300
 _LONGEST_GAP = 60.0  # seconds of the timeline, for a time in which nothing ran
 _UNMEASURED = 96  # percent from the top of the curve: a row of its own, below the axis
+_MOST_LETTERS = 60  # attempts: among more, only those that were kept have their lane's letter
+_BETWEEN = 0.3  # of the way from one decision to the next: where a rewind is drawn
 _RESULT = "/result"  # no worker has this id
 
 
@@ -54,14 +58,19 @@ class Mark(NamedTuple):
     y: float
     tone: str
     title: str
+    label: str  # its lane's letter, or that it is a try
+    is_large: bool  # it has been the best
 
 
 class Plot(NamedTuple):
-    line: str  # SVG points, in a box of 100 by 100
+    series: Series
+    line: str  # an SVG path, in a box of 100 by 100
     band: str
     marks: list[Mark]
     levels: list[tuple[float, str]]
     ticks: list[tuple[float, str]]
+    limits: list[tuple[float, str]]
+    rewinds: list[tuple[float, str]]
     unmeasured: float | None  # where the row of attempts with no metric is, if there are any
 
 
@@ -192,37 +201,67 @@ def _tone(step: Step) -> str:
     return {"killed": "KILLED", "rate_limit": "WAITING", "expired": "WAITING"}.get(step.end.cause, "FAILED")
 
 
-def plot(report: Report) -> Plot | None:
-    points = report.curve.points
-    if not points:
-        return None
-    axis, step = report.curve.axis(), 100 / len(points)
-    unmeasured = _UNMEASURED if any(point.metric is None for point in points) else None
+def plot(report: Report, series: Series) -> Plot:
+    """Lay out a metric's chart. That of a metric which is not optimised is small, and says less."""
+    points, axis, is_main = series.points, series.axis(), bool(series.better)
+    step, letters = 100 / len(points), {lane.id: lane.letter for lane in report.lanes}
+    unmeasured = _UNMEASURED if is_main and any(point.value is None for point in points) else None
 
     def y(value: float) -> float:
-        return round(6 + (78 if unmeasured else 90) * (1 - axis.share(value)), 2)
+        return round(8 + (76 if unmeasured else 88) * (1 - axis.share(value)), 2)
 
-    def stairs(values: list[float]) -> list[str]:
-        corners = ((min(100, (at + side) * step), y(value)) for at, value in enumerate(values) for side in (0.5, 1.5))
-        return [f"{x:.2f},{height}" for x, height in corners]
+    def x(at: float) -> float:
+        return round(min(100, (at + 0.5) * step), 2)
 
     marks = []
-    for at, point in enumerate(points):
-        idea = one_line(report.state.loop.iterations[point.n].description, 100)
-        value = "not measured" if point.metric is None else f"{point.metric:.6g}"
-        tone = point.outcome + (" beyond" if point.metric is not None and not axis.holds(point.metric) else "")
-        title = f"{point.n}: {point.outcome}, {value}. {idea}"
-        marks.append(Mark((at + 0.5) * step, _UNMEASURED if point.metric is None else y(point.metric), tone, title))
-    upper, lower = (stairs([point.best + side * point.spread for point in points]) for side in (1, -1))
-    every = math.ceil(len(points) / 10)
+    for at, (attempt, value, *_) in enumerate(points):
+        if value is None and not unmeasured:
+            continue
+        was_kept = attempt.outcome in ("baseline", "keep", "reverted")
+        letter = letters.get(attempt.lane or "", "") if was_kept or len(points) <= _MOST_LETTERS else ""
+        label = ("try" if attempt.tried else letter) if is_main else ""
+        tone = attempt.outcome + (" beyond" if value is not None and not axis.holds(value) else "")
+        title = f"{attempt.n}: {attempt.outcome}, {'not measured' if value is None else f'{value:.6g}'}"
+        if is_main:
+            title += f"{f', lane {attempt.lane}' if attempt.lane else ''}. {one_line(attempt.description, 100)}"
+        marks.append(Mark(x(at), _UNMEASURED if value is None else y(value), tone, title, label, was_kept))
+    line, band, joined = [], [], False
+    for start, end, level in _stretches(series):
+        if level:
+            line.append(f"{'L' if joined else 'M'}{x(start)},{y(level.value)}H{x(end)}")
+        if level and level.spread:
+            band.append(
+                f"M{x(start)},{y(level.value + level.spread)}H{x(end)}V{y(level.value - level.spread)}H{x(start)}Z"
+            )
+        joined = bool(level)
+    every = math.ceil(len(points) / (10 if is_main else 5))
     return Plot(
-        " ".join(stairs([point.best for point in points])),
-        " ".join([*upper, *reversed(lower)]) if any(point.spread for point in points) else "",
+        series,
+        "".join(line),
+        "".join(band),
         marks,
         [(y(level), f"{level:.7g}") for level in _levels(axis)],
-        [(mark.x, str(point.n)) for mark, point in zip(marks[::every], points[::every], strict=True)],
+        [(x(at), str(points[at].attempt.n)) for at in range(0, len(points), every)],
+        [(y(limit.value), str(limit)) for limit in series.limits],
+        [
+            (x(at + _BETWEEN), f"rewound to {to}")
+            for at, each in enumerate(points)
+            if (to := each.rewound_to) is not None
+        ],
         unmeasured,
     )
+
+
+def _stretches(series: Series) -> Iterator[tuple[float, float, Level | None]]:
+    """Yield each stretch in which the best stays the same. Its ends are counted in decisions."""
+    pieces = (
+        piece
+        for at, point in enumerate(series.points)
+        for piece in ((at, at + _BETWEEN, point.best), (at + _BETWEEN, at + 1, point.later))
+    )
+    for level, same in itertools.groupby(pieces, key=lambda piece: piece[2]):
+        run = list(same)
+        yield run[0][0], run[-1][1], level
 
 
 def _levels(axis: Axis) -> list[float]:

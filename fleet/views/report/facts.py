@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
-from fleet.base.text import count, dollars, duration, one_line, some
+from fleet.base.text import count, dollars, duration, one_line, some, visible
 from fleet.engine.events import Launched
 from fleet.engine.state import State, Step
 from fleet.lifecycle.load import load_plan
@@ -24,11 +24,22 @@ from fleet.runner.job import JobFolder
 from fleet.spec.growth import grown
 from fleet.views.audit_facts import FOLDER_GONE, LOG_FULL, Flag, flags_of, job_records
 from fleet.views.candidates import Comparison, comparison_of, has_competed
-from fleet.views.curve import Curve
+from fleet.views.curve import Series
+from fleet.views.lanes import LaneRow, lanes_of
 from fleet.views.merge import before_fixes, runs_as_you, size_of
 from fleet.views.metering import weakest
 from fleet.views.places import place, repository_of
-from fleet.views.status import ITERATION_NOUNS, Status, WorkerRow, count_keeps, counted, has_unpriced_work, progress_of
+from fleet.views.status import (
+    ITERATION_NOUNS,
+    Status,
+    WorkerRow,
+    count_keeps,
+    counted,
+    has_unpriced_work,
+    is_untrusted,
+    no_keeps,
+    progress_of,
+)
 from fleet.views.summary import advice
 from fleet.views.tree import TreeNode, by_urgency, reviews_by_reviewer, tally, tree_of, walk, word_for
 from fleet.views.watch import Watch
@@ -70,7 +81,6 @@ class Report:
     status: Status
     state: State
     outline: Launched
-    curve: Curve
     made_at: float
     next_steps: list[str]
     tree: list[TreeNode]  # with those that need a look first
@@ -82,6 +92,9 @@ class Report:
     outputs: list[Writing] = field(default_factory=list)
     choices: list[Comparison] = field(default_factory=list)
     messages: list[Writing] = field(default_factory=list)
+    metrics: list[Series] = field(default_factory=list)  # the one that is optimised first
+    lanes: list[LaneRow] = field(default_factory=list)
+    notes: Writing | None = None
     omissions: list[str] = field(default_factory=list)
 
     @property
@@ -90,7 +103,7 @@ class Report:
 
     @property
     def untrusted(self) -> bool:
-        return any(row.untrusted for row in self.status.workers)
+        return is_untrusted(self.status)
 
     @property
     def nodes(self) -> list[TreeNode]:
@@ -101,6 +114,15 @@ class Report:
         """Changed files that a tool will run, or obey, with the user's rights."""
         diffs = [self.result] if self.result else self.diffs
         return sorted({change.path for diff in diffs for change in diff.changes if runs_as_you(change.path)})
+
+    def change_in(self, series: Series) -> str:
+        """Return how far the best is from the baseline in a metric, unless the two scores do not show that."""
+        first, last, scored = series.baseline, series.best, self.state.loop.best
+        if not first or last is None or not count_keeps(self.status):
+            return ""
+        if scored and not scored.comparable:
+            return "not comparable" if series.better else ""
+        return f"{(last - first) / abs(first):+.1%}"
 
     def time_of(self, row: WorkerRow) -> str:
         """Return how long a worker ran, over all its attempts."""
@@ -119,7 +141,9 @@ class Report:
             yield Figure("Workers done", progress_of(status).replace("/", " of "), others)
         else:
             outcomes = Counter(row.outcome.replace("_", " ") for row in status.iterations if row.n)
-            yield Figure(f"{self.noun.title()}s", str(outcomes.total()), _tally(outcomes))
+            tries = sum(row.tried for row in status.iterations)
+            yours = f"; {tries}\N{NO-BREAK SPACE}tried by you" if tries else ""
+            yield Figure(f"{self.noun.title()}s", str(outcomes.total()), _tally(outcomes) + yours)
         cap = f"of {dollars(status.max_budget_fleet)}" if status.max_budget_fleet else "no fleet cap"
         if has_unpriced_work(status):
             yield Figure("Cost", "unknown", f"a model has no known price; {dollars(status.total_cost)} counted, {cap}")
@@ -140,7 +164,7 @@ class Report:
             return
         spread = f"± {status.best_spread:.2g}, " if status.best_spread else ""
         if not count_keeps(status):
-            yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}the baseline: no change was kept")
+            yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}the baseline: {no_keeps(status)}")
             return
         if self.state.loop.best and not self.state.loop.best.comparable:
             yield Figure("Best", f"{status.best_metric:.6g}", f"{spread}not comparable with the baseline")
@@ -155,7 +179,8 @@ def gather(layout: Layout) -> Report:
     watch = Watch(layout)
     status, state = watch.read(), watch.state
     tree, repository = by_urgency(tree_of(status, state)), repository_of(layout, state)
-    report = Report(status, state, watch.outline, watch.curve, time.time(), list(_next_steps(status, state)), tree)
+    report = Report(status, state, watch.outline, time.time(), list(_next_steps(status, state)), tree)
+    _add_research(report, watch)
     incomplete, self_reported = 0, set()
     for job in job_records(layout, state):
         report.flagged += flags_of(job)
@@ -205,6 +230,15 @@ def _first(report: Report, things: list[T], what: str, of: str) -> list[T]:
     if len(things) > _MOST_TEXTS:
         report.omissions.append(f"{what} are shown for {_MOST_TEXTS} of {len(things)} {of}.")
     return things[:_MOST_TEXTS]
+
+
+def _add_research(report: Report, watch: Watch) -> None:
+    curve = watch.curve
+    report.metrics, report.lanes = list(map(curve.series, curve.drawn)), lanes_of(report.status, report.state)
+    if report.metrics and (hidden := len(curve.others) + 1 - len(report.metrics)):
+        report.omissions.append(f"The eval named {count(hidden, 'more metric')}, which `fleet status --json` has.")
+    if notes := watch.notes():
+        report.notes = Writing("The agents' notes", "", report.untrusted, visible(notes))
 
 
 def _add_round_reviews(report: Report, layout: Layout) -> None:

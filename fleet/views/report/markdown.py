@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from fleet.base.text import dollars, duration, fence, one_line, visible
 from fleet.views.audit import CAVEAT
 from fleet.views.candidates import HEADINGS, Comparison
+from fleet.views.curve import Series
 from fleet.views.merge import runs_as_you
 from fleet.views.report.facts import Report, Writing
+from fleet.views.status import author_of
 from fleet.views.table import agent_of, cost_of, node_of
 from fleet.views.tree import folded, word_for
 
@@ -16,12 +18,27 @@ from fleet.views.tree import folded, word_for
 _NEXT, _FLAGGED, _REFUSED, _WORKERS, _FILES = 4_000, 4_000, 2_000, 9_000, 5_000
 _ITERATIONS = _CHOICES = 9_000  # no fleet has both
 _OUTPUTS, _REVIEWS, _MESSAGES = 12_000, 8_000, 7_000
+_METRICS, _LANES, _NOTES = 13_000, 3_000, 9_000  # of autoresearch, which has none of those three
+_BLOCKS, _TREND = "▁▂▃▄▅▆▇█", 16  # a trend's characters, and its length
 _FOLDS = 20  # of reviews, or of messages
 _WRITING = 2_000  # bytes of one text, though a few outputs may each have more
 
 
 def markdown(report: Report) -> str:
-    sections = (_head, _warnings, _outputs, _iterations, _workers, _choices, _files, _writings, _tail)
+    sections = (
+        _head,
+        _warnings,
+        _outputs,
+        _metrics,
+        _lanes,
+        _notes,
+        _iterations,
+        _workers,
+        _choices,
+        _files,
+        _writings,
+        _tail,
+    )
     return "\n\n".join(block for section in sections for block in section(report) if block) + "\n"
 
 
@@ -53,17 +70,65 @@ def _warnings(report: Report) -> Iterator[str]:
         yield "\n".join(_fitted([f"- {code(who)}: {code(why)}" for who, why in report.refused], _REFUSED, "- "))
 
 
+def _metrics(report: Report) -> Iterator[str]:
+    rows = [
+        [_cell(each.name), each.goal, _number(each.baseline), _number(each.best), report.change_in(each), _trend(each)]
+        for each in report.metrics
+    ]
+    if rows:
+        headings = ["Metric", "Goal", "Baseline", "Best", "Change", "The best over time"]
+        yield from ("### Metrics", _table(headings, rows, _METRICS))
+
+
+def _trend(series: Series) -> str:
+    """Return the best's values as a row of blocks, from the baseline's to the present one. A dot is a gap."""
+    axis = series.axis()
+    levels = [level for point in series.points for level in dict.fromkeys((point.best, point.later))]
+    length = min(_TREND, len(levels))
+    shown = (levels[round(at * (len(levels) - 1) / max(1, length - 1))] for at in range(length))
+    return "".join(_BLOCKS[round(axis.share(each.value) * (len(_BLOCKS) - 1))] if each else "·" for each in shown)
+
+
+def _lanes(report: Report) -> Iterator[str]:
+    rows = [
+        [
+            _cell(each.id),
+            *map(str, (each.outcomes.total(), each.outcomes["keep"], each.outcomes["reverted"])),
+            each.cost,
+        ]
+        for each in report.lanes
+    ]
+    if rows:
+        yield from ("### Lanes", _table(["Lane", "Attempts", "Keeps", "Reverted", "Cost"], rows, _LANES))
+
+
+def _notes(report: Report) -> Iterator[str]:
+    if report.notes:
+        yield from ("### Notes", _folded(report.notes, _NOTES))
+
+
 def _iterations(report: Report) -> Iterator[str]:
+    has_authors, first = any(map(author_of, report.status.iterations)), {"keep": 0, "baseline": 0, "reverted": 1}
     measured, rows = report.status.type == "autoresearch", []
-    for row in sorted(report.status.iterations, key=lambda row: (row.outcome not in ("keep", "baseline"), -row.n)):
+    for row in sorted(report.status.iterations, key=lambda row: (first.get(row.outcome, 2), -row.n)):
         outcome = f"**{row.outcome}**" if row.outcome in ("keep", "lgtm") else row.outcome.replace("_", " ")
-        metric = ["" if row.metric is None else f"{row.metric:.6g}", _cell(row.description)] if measured else []
+        metric = [_number(row.metric), _cell(row.description)] if measured else []
         change = f"+{row.added} -{row.deleted}" if row.files else ""
         seconds = "" if row.seconds is None else duration(row.seconds)
-        rows.append([str(row.n), outcome, *metric, change, dollars(row.cost), seconds, _cell(row.reason)])
+        author = [_cell(author_of(row))] if has_authors else []
+        rows.append([str(row.n), *author, outcome, *metric, change, dollars(row.cost), seconds, _cell(row.reason)])
     if rows:
         yield f"### {report.noun.title()}s"
-        headings = ["n", "Outcome", *(["Metric", "Idea"] if measured else []), "Lines", "Cost", "Time", "Why"]
+        headings = [
+            "n",
+            *["By"] * has_authors,
+            "Outcome",
+            *["Metric", "Idea"] * measured,
+            "Lines",
+            "Cost",
+            "Time",
+            "Why",
+        ]
         yield _table(headings, rows, _ITERATIONS)
 
 
@@ -161,6 +226,10 @@ def code(text: str, width: int = 200) -> str:
     line = _short_ticks(one_line(text, width))
     ticks = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`" if line else ""
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.6g}"
 
 
 def _cell(text: str | None) -> str:

@@ -17,6 +17,7 @@ from fleet.views.candidates import HEADINGS
 from fleet.views.merge import runs_as_you
 from fleet.views.report import charts
 from fleet.views.report.facts import Report
+from fleet.views.status import author_of
 from fleet.views.table import agent_of, cost_of, node_of
 from fleet.views.tree import folded
 
@@ -31,7 +32,7 @@ def page(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
     )
-    helpers = (count, dollars, duration, one_line, agent_of, cost_of, node_of, patch_runs)
+    helpers = (author_of, count, dollars, duration, one_line, agent_of, cost_of, node_of, patch_runs)
     environment.filters |= {helper.__name__: helper for helper in helpers} | {"runs_as_you": runs_as_you}
     return environment.from_string(files.joinpath("page.html.j2").read_text(encoding="utf-8")).render(
         report=report,
@@ -43,7 +44,7 @@ def page(report: Report) -> str:
         graph=charts.graph(report),
         node=(charts.NODE_WIDTH, charts.NODE_HEIGHT),
         timeline=charts.timeline(report),
-        plot=charts.plot(report),
+        plots=[charts.plot(report, series) for series in report.metrics],
         dearest=max((row.cost or 0 for row in report.status.workers), default=0),
         folded=list(folded(report.tree)),
         headings=HEADINGS,
