@@ -11,7 +11,7 @@ from fleet.engine.halt import Halt, Stop
 from fleet.engine.scope import Result, Scope
 from fleet.spec.plan import Lane, Problem, StopWhen
 from fleet.tasks.history import TRIED
-from fleet.tasks.search import agents, record, stops
+from fleet.tasks.search import agents, stops
 from fleet.tasks.search.candidate import Candidate
 from fleet.tasks.search.change import Work
 from fleet.tasks.search.ledger import Ledger
