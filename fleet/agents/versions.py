@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.agents.stream import Data
@@ -18,13 +18,6 @@ _OLDEST = {  # the first release that has all that fleet uses, and what goes wro
 _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
 # Where their own installers and Homebrew put a release. A version manager's folders name Node's version instead.
 _RELEASE_FOLDER = re.compile(r"/(?:claude/versions|standalone/releases|Caskroom/(?:claude-code|codex)[^/]*)/([^/]+)")
-_ASK = """
-since=$1 flag=$2 && shift 2
-version=$("$1" --version </dev/null 2>/dev/null | grep -Eo '[0-9]+[.][0-9]+[.][0-9]+' | head -n 1)
-first=$(printf '%s\\n' "$since" "${version:-$since}" | sort -t . -k 1,1n -k 2,2n -k 3,3n | head -n 1)
-[ "$first" != "$since" ] || set -- "$@" "$flag"
-exec "$@"
-"""
 
 
 def parse(text: str) -> Version | None:
@@ -51,18 +44,6 @@ def too_old(program: str, version: Version | None) -> str | None:
     if version and version < oldest:
         return f"{program} {_dotted(version)} is too old: fleet needs {_dotted(oldest)} or later, since {why}"
     return None
-
-
-def with_flag(argv: Sequence[str], flag: str, since: Version, environ: Mapping[str, str]) -> list[str]:
-    """Return a CLI's command with a flag at its end, unless the release is from before that flag.
-
-    If the files name no version, the command itself first asks for it: inside the job's sandbox, like all else of it.
-    """
-    version, found = installed_version(argv[0], environ), shutil.which(argv[0], path=environ.get("PATH")) or ""
-    # A sandbox follows a link in /usr/bin only for the job's own program. A system's package is taken to be recent.
-    if version or (os.path.islink(found) and os.path.dirname(found) in ("/usr/bin", "/bin")):
-        return [*argv, flag] if (version or since) >= since else list(argv)
-    return ["/bin/sh", "-c", _ASK, "sh", _dotted(since), flag, *argv]
 
 
 def _dotted(version: Version) -> str:

@@ -2,13 +2,12 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from fleet.agents.provider import Request, Resume
-from fleet.agents.versions import installed_version, with_flag
+from fleet.agents.versions import installed_version
 from fleet.runner.readiness import Needs
 from tests.support.agents import KEY
 
@@ -28,7 +27,7 @@ def install(top, name, path, script="exit 1"):
 @pytest.mark.parametrize(
     ("agent", "version"), [("claude", (2, 1, 287)), ("codex", (0, 153, 0))], indirect=["agent"], ids=["claude", "codex"]
 )
-def test_an_older_release_counts_its_cost_and_resumes_its_conversation(agent, version, bench, server):
+def test_an_older_release_counts_its_cost_and_resumes_its_conversation(agent, version, bench, server, tmp_path):
     bench.environ["PATH"] = f"{OLDER}:{bench.environ['PATH']}"
     assert installed_version(agent.name, bench.environ) == version, "scripts/test installs it"
     steps = agent.shell("echo REMEM''BERED"), agent.say("First.")
@@ -36,6 +35,11 @@ def test_an_older_release_counts_its_cost_and_resumes_its_conversation(agent, ve
     first = bench.run(agent.name, model=agent.model).reader
     assert (first.cost, first.turns) == (pytest.approx(agent.cost(*steps)), 1)
 
+    if agent.name == "claude":  # then only the conversation tells the version
+        bench.environ["PATH"] = (
+            install(tmp_path, "claude", "bin/shim", f'exec {OLDER}/claude "$@"')["PATH"] + f":{bench.environ['PATH']}"
+        )
+        assert installed_version("claude", bench.environ) is None
     server.script(answer := agent.say("Second."))
     resumed = bench.run(agent.name, model=agent.model, resume=Resume(first.session, first.cost))
     assert (resumed.conclusion.cause, resumed.reader.session) == ("ok", first.session)
@@ -59,19 +63,6 @@ def test_todays_claude_may_resume_under_a_renewed_login(agent, bench):
 )
 def test_the_version_is_read_from_an_installers_folder(tmp_path, name, path, version):
     assert installed_version(name, install(tmp_path, name, path)) == version
-
-
-@pytest.mark.parametrize(
-    ("says", "flags"),
-    [("2.1.340 (Claude Code)", ""), ("2.1.99", ""), ("2.1.341", " -n"), ("2.10.0", " -n"), ("", " -n")],
-)
-def test_a_shim_is_asked_its_version_only_by_the_jobs_own_command(tmp_path, says, flags):
-    script = f'[ "$1" = --version ] && touch {tmp_path}/asked && cat && echo "{says}" && exit; echo "$(cat) $*"'
-    environ = install(tmp_path, "claude", "shim", script)
-    argv = with_flag(["claude", "$(a b)"], "-n", (2, 1, 341), environ)
-    assert not (tmp_path / "asked").exists()
-    ran = subprocess.run(argv, env=environ, input="The prompt", capture_output=True, text=True)
-    assert ran.stdout == f"The prompt $(a b){flags}\n"
 
 
 @pytest.mark.parametrize(("version", "warns"), [("0.152.1", True), ("0.153.0", False)])

@@ -1,5 +1,6 @@
 """Claude Code."""
 
+import itertools
 import json
 import re
 import shlex
@@ -24,7 +25,8 @@ from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.prices import Prices
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
-from fleet.agents.versions import with_flag
+from fleet.agents.stream import Data, FileTail
+from fleet.agents.versions import Version, installed_version, parse
 
 ACCOUNT_SWITCH_SINCE = (2, 1, 341)  # earlier releases reject --allow-account-switch, and resume without it
 RULE = re.compile(r"(\w+)\(.+\)")  # denies some uses of a tool, as in Bash(git push *)
@@ -133,8 +135,8 @@ class Claude(AgentCli):
             "resume": request.resume and request.resume.session,
         }
         argv += flags(chosen)
-        if request.resume:  # the login may have been renewed
-            argv = with_flag(argv, "--allow-account-switch", ACCOUNT_SWITCH_SINCE, site.environ)
+        if request.resume and (_version(site, folder) or ACCOUNT_SWITCH_SINCE) >= ACCOUNT_SWITCH_SINCE:
+            argv += ["--allow-account-switch"]  # the login may have been renewed
         env = {
             "CLAUDE_CONFIG_DIR": str(folder.inside),
             "CLAUDE_ENV_FILE": folder.write("shell.sh", credentials.unset),
@@ -145,6 +147,13 @@ class Claude(AgentCli):
         if confine_shell and not own_sandbox:
             reader.note(NO_OWN_SANDBOX)
         return credentials.invocation(argv, QUIET | env, folder, reader), reader
+
+
+def _version(site: Site, folder: AgentFolder) -> Version | None:
+    """Return claude's version. Behind a shim, its files name none, but the conversation that it has written does."""
+    transcripts = itertools.islice(folder.path.glob("projects/*/*.jsonl"), 1)
+    written = (parse(Data.parse(line)["version"].text) for path in transcripts for line in FileTail(path).lines())
+    return installed_version("claude", site.environ) or max(filter(None, written), default=None)
 
 
 def _guesses_price(model: str, request: Request, prices: Prices) -> bool:
