@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,8 +95,8 @@ def read(path: Path, limit: int = 2 * LOG_LIMIT) -> list[LogEntry]:
     return list(parse(read_text(path, limit, tail=True) or ""))
 
 
-def printed(path: Path, limit: int) -> str:
-    """Return the last `limit` characters that a command printed, with stdout and stderr interleaved."""
+def printed(path: Path, limit: int, tidy: Callable[[str], str] = str) -> str:
+    """Return the last `limit` characters that a command printed, with stdout and stderr interleaved, after `tidy`."""
     entries = read(path, 8 * limit + 8 * ENTRY_LIMIT)
-    text = "\n".join(entry.text for entry in entries if entry.kind not in ("note", "reached", "service"))
+    text = tidy("\n".join(entry.text for entry in entries if entry.kind not in ("note", "reached", "service")))
     return text if len(text) <= limit else f"[Cut here: only the last {limit:,} characters are shown.]\n{text[-limit:]}"

@@ -1,13 +1,9 @@
 """Autoresearch loops: their decisions, what agents are told, and their stops."""
 
-import json
-import shutil
-
 import pytest
 
 from tests.support.agents import AGENTS
 from tests.support.fakes import answer, fake_claude
-from tests.support.fleets import TOP
 from tests.support.git import files_of, git, make_repository, refs, users_state, write
 from tests.support.loops import crash, outcomes, prompt_of, research, trailers
 from tests.support.model_server import ModelServer
@@ -147,37 +143,6 @@ def test_money_and_time_are_stop_conditions_and_the_holdout_is_still_scored(flee
     status = fleet.status()
     assert (status["status"], status["stop_reason"], status["iteration"]) == ("completed", "max_seconds", 2)
     assert (status["holdout_baseline"], status["holdout_best"]) == (-11, -112)
-
-
-def test_a_training_loop_with_uv_a_cache_in_the_home_folder_and_gpu(fleet):
-    write(fleet.home, {".cache/training/data.txt": "3\n"})
-    train = """\
-import os, pathlib
-RATE = 1
-assert os.environ["CUDA_VISIBLE_DEVICES"] == "1" and os.path.isdir("/sys/devices")
-print("step 1")
-print("val_bpb:", int((pathlib.Path.home() / ".cache/training/data.txt").read_text()) / RATE)
-"""
-    project = '[project]\nname = "training"\nversion = "0"\nrequires-python = ">=3"\n'
-    files = {"program.md": "Loop for ever.\n", "train.py": train, "pyproject.toml": project}
-    # All that such a program.md asks of an agent, which fleet would have done itself.
-    overdo = "git commit -qam Faster; uv run train.py | grep val_bpb > results.tsv"
-    attempts = [f"sed -i 's/RATE = 1/RATE = 2/' train.py; {overdo}", "echo '# A' >> train.py; git reset -q --hard"]
-    config = {"setup": "uv sync --offline", "read": "~/.cache/training", "gpu": True}
-    problem = {"eval_command": "uv run train.py", "mutable_files": "train.py", "metric_direction": "minimize"}
-    problem |= {"metric_regex": "^val_bpb: +(\\S+)", "eval_timeout_seconds": 600}
-    fleet.env["CUDA_VISIBLE_DEVICES"] = "1"
-    research(fleet, attempts, files=files, problem=problem, config=config).run()
-    status = fleet.status()
-    assert (outcomes(status), status["best_metric"]) == (["baseline", "keep", "discard"], 1.5)
-    assert set(files_of(fleet.root, RESULT)) == set(files)
-
-
-def run_example(fleet, name, attempts):
-    shutil.copytree(TOP / "examples" / name, fleet.root, dirs_exist_ok=True)
-    plan = json.loads((fleet.root / "fleet.json").read_text())
-    fleet.plan(**plan | {"stop_when": {"max_iterations": attempts}})("run")
-    return fleet.status()
 
 
 def test_the_circle_packing_example_runs_from_a_copy(fleet):

@@ -208,11 +208,11 @@ class Evals:
         value, unit = reading or (metrics[needed[0]], None)
         if step.end and not is_holdout:
             self.last_seconds = max(0.0, step.end.finished_at - step.started_at)
-        output = plain(log.printed(self._run.folder(step).log, _SHORT_TAIL))
+        output = log.printed(self._run.folder(step).log, _SHORT_TAIL, plain)
         return Measurement(value, metrics, unit, output, artifacts)
 
     def _crash(self, reason: str, step: Step, fix: str = "") -> Crash:
-        return Crash(reason, plain(log.printed(self._run.folder(step).log, _TAIL)), step.title, fix)
+        return Crash(reason, log.printed(self._run.folder(step).log, _TAIL, plain), step.title, fix)
 
 
 def _head_digest(path: Path) -> object:
