@@ -62,6 +62,13 @@ def test_a_candidate_cannot_buy_room_by_being_erratic(baseline):
     assert verdict(ABSOLUTE, baseline, [900, 109, 109, 109, 109, 109, 109, 109])[0]
 
 
+@pytest.mark.parametrize("is_max", [True, False])
+def test_a_candidate_that_fails_every_other_run_breaks_a_limit_that_the_baseline_always_meets(is_max):
+    good, bad = (0, 1) if is_max else (1, 0)
+    assert "rss is 0.5" in verdict(Constraint("rss", is_max, good), [good], [bad, good])[0]
+    assert verdict(Constraint("rss", is_max, 0.5), [good], [bad, good])[0] is None
+
+
 def printed(speed, rss=10, **others):
     return json.dumps({"speed": speed, "rss": rss, **others})
 

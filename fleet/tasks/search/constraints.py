@@ -15,7 +15,7 @@ from fleet.tasks.search import noise
 from fleet.tasks.search.named_metrics import Metrics
 from fleet.tasks.search.noise import Belief, Judgement, Rules
 from fleet.tasks.search.runs import Runs
-from fleet.tasks.search.score import Score, critical_t, deviation, exceeds, mean, without_outlier
+from fleet.tasks.search.score import Score, critical_t, exceeds, mean, without_outlier
 
 _REFERENCE_RUNS = 8  # that show whether a metric has noise; a coarse one's often agree three times
 _FEWEST_RUNS, _PASSING_RUNS, _MOST_RUNS = 2, 4, 16  # for a clear case; for a mean within the limit; for any
@@ -71,7 +71,7 @@ class Limits(NamedTuple):
         """Add runs until one constraint is settled. Return how it is broken, if it is."""
         reference, share = self.reference[constraint.metric], constraint.value / 100 if constraint.is_share else 0
         for count in range(1 if self.repeats == 1 else _FEWEST_RUNS, _MOST_RUNS + 1):
-            ours, theirs = Score.of(values := _values(await candidate.at_least(count), constraint)), reference
+            ours, theirs = Score.of(_values(await candidate.at_least(count), constraint)), reference
             if share and (reference.spread or ours.spread):
                 theirs = Score.of(_values(await baseline.at_least(count), constraint))
             usual = max(reference.spread, theirs.spread)
@@ -81,7 +81,7 @@ class Limits(NamedTuple):
                 error = math.hypot(max(ours.spread, usual) / math.sqrt(ours.runs), limit_error)
                 allowance = critical_t(_CLEAR, dof or 1) * error
             else:
-                spread = min(ours.spread, _MOST_NOISE * (usual or _trimmed_spread(values)))
+                spread = min(ours.spread, _MOST_NOISE * usual)
                 allowance = max(_ALLOWANCE * spread, _LIMIT_ERRORS * limit_error)
             if _is_beyond(constraint, ours.mean, theirs.mean, allowance):
                 return self._broke(constraint, ours.mean, theirs.mean)
@@ -119,9 +119,3 @@ def _limit(constraint: Constraint, baseline: float) -> float:
 def _is_beyond(constraint: Constraint, value: float, baseline: float, allowance: float) -> bool:
     sign = 1 if constraint.is_max else -1
     return exceeds(sign * value, sign * _limit(constraint, baseline) + allowance)
-
-
-def _trimmed_spread(values: Sequence[float]) -> float:
-    """Return the standard deviation of the middle half of the values."""
-    quarter = len(values) // 4
-    return deviation(sorted(values)[quarter:-quarter])[0]
