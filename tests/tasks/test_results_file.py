@@ -42,7 +42,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def problem(path):
-    return SimpleNamespace(results_file=path, metric=None, lanes=(Lane(None, "experiment"),))
+    return SimpleNamespace(results_file=path, metric=None, metric_regex=None, lanes=(Lane(None, "experiment"),))
 
 
 def append_each(problem, decided):
@@ -209,3 +209,25 @@ def test_a_link_or_fifo_is_replaced_and_a_folder_refused(problem, path, write):
     path.mkdir()
     with pytest.raises(FleetError, match="results_file"):
         write(problem, DECIDED)
+
+
+@pytest.mark.parametrize("name", ["failed", "baseline", "95"])
+@pytest.mark.parametrize("is_the_users", [False, True])
+def test_a_column_may_be_named_like_a_status_or_a_number(problem, path, name, is_the_users):
+    problem.metric, header = "ms", table(f"commit|metric|status|description|ms|{name}")
+    if is_the_users:
+        path.write_bytes(header)
+    decided = [
+        attempt(A, 2, "baseline", "start", **{"ms": 2, name: 0}),
+        attempt(B, 1, "keep", "less", **{"ms": 1, name: 3}),
+    ]
+    append_each(problem, decided)
+    write_all(problem, decided)
+    assert path.read_bytes() == header + table(f"{A}|2|baseline|start|2|0", f"{B}|1|keep|less|1|3")
+
+
+def test_the_score_goes_to_the_column_that_its_pattern_names(problem, path):
+    problem.metric_regex, header = r"^val_bpb:\s*(\S+)", table("commit|s|val_bpb|status|description")
+    path.write_bytes(header)
+    append(problem, DECIDED[2])
+    assert path.read_bytes() == header + table(f"{C}||1|keep|less")

@@ -67,8 +67,7 @@ class _Table(NamedTuple):
 
     @classmethod
     def of(cls, header: str, problem: Problem) -> "_Table":
-        names = [cell.strip(f'{_BOM}#" ') for cell in _cells(header)]
-        return cls(names, _ending(header) or "\n", problem)
+        return cls(_names(header), _ending(header) or "\n", problem)
 
     def column(self, name: str) -> int | None:
         """Return where the column of this name is. Case counts only between two that differ in nothing else."""
@@ -83,7 +82,8 @@ class _Table(NamedTuple):
     def placed(self, texts: Sequence[str], others: Mapping[str, str], metric_name: str) -> Row:
         """Return a row, given the texts of the four usual columns and of any others.
 
-        A metric that has no column of its name takes the second, or else the next that has no other use.
+        A metric that has no column of its name takes one that `metric_regex` names, or else the second, or else
+        the next that has no other use.
         """
         usual = dict(zip(_COLUMNS, texts, strict=True))
         if usual["status"] == "baseline" and self.names[:4] != _COLUMNS:
@@ -92,6 +92,8 @@ class _Table(NamedTuple):
         row = {n: text for name, text in (*named, *usual.items()) if (n := self.column(name)) is not None}
         if self.column("metric") is None and self.column(metric_name) is None:
             free = [n for n in (*range(1, len(self.names)), 0) if n not in row]
+            words = re.findall(r"\w+", re.sub(r"\\.", " ", self.problem.metric_regex or "").casefold())
+            free.sort(key=lambda n: self.names[n].casefold() not in words)
             row |= dict.fromkeys(free[:1], usual["metric"])
         return row
 
@@ -186,9 +188,13 @@ def _find(table: _Table, rows: Sequence[Row], lines: Sequence[str]) -> list[int 
 
 
 def _header_in(lines: Iterable[str]) -> str | None:
-    """Return the first line that has several cells, unless a number or a status shows it to be a row."""
+    """Return the first line that has several cells, unless a number or a status shows it to be a row.
+
+    A line with one of the usual four names is a header even then, since a metric may be called `failed` or `95`.
+    """
     first = next((line for line in lines if "\t" in line.strip()), None)
-    is_row = first and any(re.fullmatch(f"{_NUMBER}|{_OUTCOME}", cell.strip().lower()) for cell in _cells(first))
+    names = {name.lower() for name in _names(first or "")}
+    is_row = names.isdisjoint(_COLUMNS) and any(re.fullmatch(f"{_NUMBER}|{_OUTCOME}", name) for name in names)
     return None if is_row else first
 
 
@@ -202,6 +208,10 @@ def _lines(text: str) -> list[str]:
 
 def _cells(line: str) -> list[str]:
     return line.rstrip("\r\n").split("\t")
+
+
+def _names(header: str) -> list[str]:
+    return [cell.strip(f'{_BOM}#" ') for cell in _cells(header)]
 
 
 def _ending(line: str) -> str:
