@@ -160,8 +160,8 @@ class StartingPoint:
         if on_the_base:
             reason = (
                 f"{crash.with_fix}. It ran on a clean checkout of {self._history.base[:12]}: for a new or changed "
-                "file, commit it and run `fleet reset`; for one that git ignores, use `copy` or `setup`. An eval has no "
-                "network, so download in `setup`"
+                "file, commit it and run `fleet reset`; for one that git ignores, use `copy` or `setup`. An eval has "
+                "no network, so download in `setup`"
             )
             if len(self._history.kept()) > 1:
                 reason += ". A reset starts the loop again, without the changes that it has kept"
