@@ -1,5 +1,6 @@
 """`rewind` and `try`, which steer an autoresearch loop."""
 
+import os
 import time
 from typing import Annotated
 
@@ -33,9 +34,12 @@ def rewind(
 
     layout = find(root)
     state = launched(layout)
-    best, reverted, obstacle = Research(load_plan(layout, state), state).rewind(n, note.strip())
+    research = Research(load_plan(layout, state), state)
+    best, reverted, obstacle = research.rewind(n, note.strip())
     whom, where = f"Attempt {n}" if n else "The baseline", place(layout.root)
     say(f"{whom} is the best{' again' if reverted else ' already'}, with {best.metric:.10g}.")
+    if research.is_scored_by_an_earlier_eval(best):
+        say("That score is by an earlier eval. The next run measures it again.")
     if reverted:
         say("These keeps are reverted. To judge one again, on the new best:")
         say(
@@ -43,9 +47,10 @@ def rewind(
             for each in reverted
         )
     warn(filter(None, [obstacle, what_is_lost(layout, best)]))
-    if reverted and state.shipped:
-        warn(["What you have shipped still holds the reverted work."])
-    say(f"{'The note reaches the next attempts. ' * bool(note.strip())}Go on with: fleet run {where}")
+    if {each.result for each in state.shipped} & {each.entry.commit for each in reverted}:
+        warn(["What you have shipped still holds the reverted work. `fleet ship` again takes it out."])
+    go_on = "resume" if os.path.lexists(layout.paused) else "run"
+    say(f"{'The note reaches the next attempts. ' * bool(note.strip())}Go on with: fleet {go_on} {where}")
 
 
 def try_change(
@@ -80,7 +85,7 @@ def try_change(
         journal = Journal(layout.journal)
         memo = f"try-{len(journal.state.loop.tries)}"
         warn(start(launch))
-    say(f"Judging {tried.start[:12]}..{tried.commit[:12]}: {one_line(tried.subject)}", aside=True)
+    say(f"Judging {tried.commit[:12]}: {one_line(tried.subject)}", aside=True)
     while control.supervisor_pid(layout) is not None and not (joins and _decision(journal, memo)):
         if interruption.number and joins:
             say("The loop goes on, and will judge it.", aside=True)

@@ -328,7 +328,7 @@ class State:
                     self._unaccounted -= counted
                     self.spent += iteration.cost - counted
             case events.Rewound():
-                self.loop.rewound = event
+                self.loop.rewound, self.notices = event, []  # they spoke of another best
             case events.Tried():
                 self.loop.tries.append(event)
             case events.ApprovalsCounted(count, loop):

@@ -9,6 +9,7 @@ from fleet.engine import backup, control
 from fleet.engine.events import BestScored, IterationEnded, Rewound, Stopped, Tried
 from fleet.engine.halt import Stop
 from fleet.engine.state import State
+from fleet.repo.merges import merge_commit
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from fleet.spec.plan import Plan
@@ -64,18 +65,44 @@ class Research:
         numbered = {str(each.n): each.entry.commit for each in log.decided}
         if not (commit := numbered.get(ref) or repository.resolve(ref)):
             raise FleetError(f"{one_line(ref, 80)} is neither an attempt's number nor a commit in {repository.top}.")
-        shared = [each.entry.commit for each in log.decided]
-        shared += filter(None, [(branch := self._refs.base_branch()) and repository.resolve(f"refs/heads/{branch}")])
-        own = repository.log([commit], shared) or repository.log(
-            [commit], list(filter(None, [repository.resolve(f"{commit}^")]))
-        )
-        if not own[0].parents:
-            raise FleetError(f"{one_line(ref, 80)} shares no history with the loop, so it has no change to apply.")
-        return Tried(own[0].parents[0], commit, own[-1].subject)
+        loops = [each.entry.commit for each in log.decided]
+        users = (branch := self._refs.base_branch()) and repository.resolve(f"refs/heads/{branch}")
+        own = repository.log([commit], [*loops, *filter(None, [users])], all_parents=True)
+        if own:
+            starts = {parent for each in own for parent in each.parents} - {each.commit for each in own}
+        else:
+            own = repository.log([commit], list(filter(None, [repository.resolve(f"{commit}^")])))
+            starts = set(own[0].parents[:1])
+        if not starts:
+            raise FleetError(f"{one_line(ref, 80)} has no parent in the loop's history, so it has no change to apply.")
+        subject = next((each for each in reversed(own) if len(each.parents) == 1), own[-1]).subject
+        return Tried(self._start_of(ref, starts, loops), commit, subject)
+
+    def _start_of(self, ref: str, starts: set[str], loops: list[str]) -> str:
+        """Return a commit with the files that a change was made on: all that its branch began from or has merged.
+
+        It has none of the user's history, where a copy of an attempt's commit would pass for a decision.
+        """
+        repository = self._repository
+        start, *merged = repository.git("merge-base", "--independent", *sorted(starts)).text.split()
+        for other in merged:
+            if (both := repository.merge(start, other)).conflicts:
+                raise FleetError(
+                    f"{one_line(ref, 80)} has merged branches that conflict in {some(both.conflicts)}, so fleet cannot "
+                    f"tell its own changes. Commit those on a branch from {self._plan.result_branch}, and try that."
+                )
+            start = merge_commit(repository, both.tree, [start, other], "Merge\n")
+        if start in loops:
+            return start
+        return merge_commit(repository, repository.tree(start), [self._base], "What a tried change was made on\n")
 
     def hold(self, tried: Tried) -> None:
         """Keep a change from `git gc`, whatever becomes of its branch."""
-        self._refs.archive(f"tried/{tried.commit[:12]}", tried.commit)
+        for commit in (tried.start, tried.commit):
+            self._refs.archive(f"tried/{commit[:12]}", commit)
+
+    def is_scored_by_an_earlier_eval(self, keep: Decided) -> bool:
+        return keep.entry.trailers[record.EVAL] != self._read().decided[-1].entry.trailers[record.EVAL]
 
     def _read(self) -> LoopLog:
         return LoopLog.read(self._repository, self._refs, self._plan.result_branch, self._base)

@@ -159,8 +159,8 @@ def _artifacts(layout: Layout, status: Status, state: State) -> Iterator[str]:
 def _reverted(status: Status, state: State, root: str) -> Iterator[str]:
     """Say where the keeps that were reverted still are, and how to bring back those that have not been tried since."""
     reverted = {row.commit: row.n for row in status.iterations if row.outcome == "reverted"}
-    if shipped := [each for each in state.shipped if each.result in reverted]:
-        yield f"What was shipped as {shipped[-1].commit[:12]} still holds work that you have reverted since."
+    if state.shipped and state.shipped[-1].result in reverted:
+        yield f"What was shipped as {state.shipped[-1].commit[:12]} still holds work that you have reverted since."
     tried = {each.commit for each in state.loop.tries}
     if numbers := [str(n) for commit, n in reverted.items() if commit not in tried]:
         which, n = (f"attempt {numbers[0]}", numbers[0]) if len(numbers) == 1 else ("one", "N")

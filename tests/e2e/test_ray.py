@@ -209,7 +209,7 @@ def parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path):
         signals=True,
         config={
             "provider": "command",
-            "command": f"{meet}; {cut_off}; if [ -e {mark} ]; then touch gain-1; fi",
+            "command": f'{meet}; {cut_off}; if [ -e {mark} ]; then touch gain-1; fi; echo LESSON >> "$FLEET_NOTES"',
             "pass_env": "NODE",
             "max_concurrent": 2,
             "resources": {"seat": 1},
@@ -223,6 +223,7 @@ def parallel_experiments_go_on_when_a_node_is_lost(fleet, cluster, tmp_path):
     assert sorted(each["outcome"] for each in status["iterations"]) == ["baseline", "discard", "keep"]
     assert status["best_metric"] == 1 and status["workers"][0]["attempts"] == 3
     assert "gain-1" in files_of(repo, "fleet/lab/result")
+    assert (fleet.root / ".fleet/run/notes.md").read_text() == "LESSON\n" * 2
     assert [path.read_text() for path in fleet.root.glob("artifacts/*/count")] == ["1\n"]
 
     needs_codex = fleet.plan({"id": "a", "task": "Go.", "provider": "codex", "target_files": "keep"}, repo=str(repo))

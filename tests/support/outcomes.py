@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.engine.journal import Journal
 from fleet.engine.state import INTERRUPTED
@@ -37,6 +38,8 @@ def outcome_of(fleet, in_order=True):
             if revision
         },
         "outputs": {str(path.relative_to(fleet.root)): path.read_text() for path in saved},
+        "notes": sorted((read_text(layout.notes_file, 2**16) or "").splitlines()),
+        "artifacts": sorted(path.name for path in layout.kept_artifacts.glob("*")),
         "jobs": Counter((step.title, step.end.cause) for step in counted if in_order or step.worker),
         # An attempt that was cut off is paid for as well.
         "cost": round(

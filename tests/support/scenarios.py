@@ -92,18 +92,27 @@ def iterative_in_worktrees(fleet):
     iterative(fleet, metered=True, repo=str(make_repository(fleet.root.parent / "repository")))
 
 
-def autoresearch(fleet, lanes=1):
+def autoresearch(fleet, in_lanes=False):
     """Each attempt adds a part of its own to a sum: a gain, a loss, a crash, a gain."""
     parts = "set -- 2 -1 crash 3; shift $((FLEET_ITERATION - 1)); echo $1 > part-$FLEET_ITERATION"
-    _agents(fleet, metered=lanes > 1, experiment=parts)
+    noting = 'grep -qx "lesson $FLEET_ITERATION" "$FLEET_NOTES" || echo "lesson $FLEET_ITERATION" >> "$FLEET_NOTES"'
+    _agents(fleet, metered=in_lanes, **{"experiment*": f"{parts}; {noting}"})
     make_repository(fleet.root, {"program.md": "Raise the sum.\n", "part-0": "1\n"})
     add_up = "! grep -q crash part-* && cat part-* | awk '{sum += $1} END {print sum}'"
+    problem = {"metric_direction": "maximize", "eval_repeats": 1}
+    if in_lanes:  # and the last gain breaks a constraint
+        add_up = (
+            '! grep -q crash part-* && cp part-* "$FLEET_ARTIFACTS" && cat part-* | awk '
+            """'{sum += $1; if ($1 > top) top = $1} END {print "METRIC sum=" sum; print "METRIC top=" top}'"""
+        )
+        problem |= {"metric": "sum", "constraints": {"top": {"max": "250%"}}, "keep_artifacts": "keeps"}
+        problem |= {"lanes": [{"id": "careful"}, {"id": "bold", "instructions": "Be bold."}]}
     fleet.plan(
-        problem={"eval_command": _job(fleet, "eval", add_up), "metric_direction": "maximize", "eval_repeats": 1},
+        problem={"eval_command": _job(fleet, "eval", add_up), **problem},
         search={"enabled": False},
         stop_when={"max_iterations": 4},
         signals=True,
-        config={"max_concurrent": lanes},
+        config={"max_concurrent": 2 if in_lanes else 1},
     )
 
 
@@ -178,7 +187,7 @@ SCENARIOS = {
     "iterative": Scenario(iterative),
     "iterative-in-worktrees": Scenario(iterative_in_worktrees),
     "autoresearch": Scenario(autoresearch),
-    "autoresearch-in-lanes": Scenario(lambda fleet: autoresearch(fleet, lanes=2), in_order=False),
+    "autoresearch-in-lanes": Scenario(lambda fleet: autoresearch(fleet, in_lanes=True), in_order=False),
     "growing": Scenario(growing),
     "choosing": Scenario(choosing),
     "checklist": Scenario(checklist),

@@ -88,6 +88,11 @@ def test_notes_last_across_attempts_lanes_a_rewind_and_the_loss_of_all_but_git(f
     assert sorted(seen[0].split()) == ["FIRST", "SECOND"] and seen[0] in agents(fake)[-1].prompt
 
 
+def test_notes_hold_no_control_characters(fake):
+    plan_search(fake, noting("a\0b\x1b[2J")).run()
+    assert fake.layout.notes_file.read_text().strip() == "a\\x00b\\x1b[2J"
+
+
 def test_no_object_of_the_repository_holds_the_notes_as_text(fake):
     plan_search(fake, noting("CANARY", 2), 3).run()
     assert "CANARY" in agents(fake)[1].prompt and not any("FLEET_NOTES" in job.env for job in fake.started("eval"))

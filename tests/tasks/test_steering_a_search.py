@@ -75,6 +75,23 @@ def test_an_attempt_that_began_before_a_rewind_is_judged_against_the_new_best(fa
     assert outcomes(fake) == ["baseline", "reverted", "keep"] and fake.status.best_metric == 6
 
 
+@pytest.mark.parametrize("stopped_by", ["pause", "kill", "login"])
+def test_an_attempt_with_no_work_to_keep_starts_from_the_best_after_a_rewind(fake, stopped_by):
+    def pause_at_the_keep(job):
+        if stopped_by == "pause" and (job.cwd / "score").read_text() == "99":
+            fake.layout.paused.touch()
+        return (job.cwd / "score").read_text()
+
+    def stopped(job):
+        return Ends(cause={"kill": "killed", "login": "login"}[stopped_by])
+
+    plan_search(fake, 99, stopped, evaluate=pause_at_the_keep).run()
+    fake.rewind(0)
+    fake.layout.paused.unlink(missing_ok=True)
+    plan_search(fake, 0, lambda job: write(job.cwd, {"score": (job.cwd / "score").read_text() + "0"})).run()
+    assert (outcomes(fake), fake.status.best_metric) == (["baseline", "reverted", "keep"], 10)
+
+
 def test_a_try_applies_only_its_own_commit_uses_no_iteration_and_leaves_the_loop_as_it_ended(fake):
     def measure(job):
         return str(sum(int(path.read_text()) for path in job.cwd.glob("score*")))
@@ -106,6 +123,38 @@ def test_a_branch_is_tried_whole_without_what_its_base_has_gained_and_by_the_sam
         fake.try_change("--no-such-thing")
 
 
+def test_a_decision_that_the_user_has_copied_into_their_branch_is_not_the_loops(fake):
+    plan_search(fake, 99, problem={"mutable_files": ["score"]}, files={"eval.py": ""}).run()
+    git(fake.root, "cherry-pick", "-x", RESULT)
+    git(
+        fake.root,
+        "commit",
+        "--amend",
+        "-qm",
+        git(fake.root, "log", "-1", "--format=%B", RESULT).replace(": 1\n", ": 7\n"),
+    )
+    fake.rewind(0)
+    commit_on(fake, "mine", "HEAD", {"eval.py": "changed"})
+    row = fake.try_change("mine")
+    assert git(fake.root, "show", "--format=", "--name-only", row.commit) == "eval.py"
+    fake.run()
+    assert (outcomes(fake), fake.status.best_metric) == (["baseline", "reverted", "rejected"], 1)
+
+
+def test_what_a_branch_has_merged_in_is_not_its_own_change(fake):
+    plan_search(fake, edits(**{"lib/gamed": 1, "score": 99}), problem={"mutable_files": ["score", "lib/"]}).run()
+    commit_on(fake, "mine", "HEAD", {"lib/a": "1"})
+    write(fake.root, {"program.md": "The user's later words."})
+    git(fake.root, "commit", "-qam", "Go on with other things")
+    for other in (git(fake.root, "rev-parse", "HEAD"), RESULT):
+        git(fake.root.parent / "mine", "merge", "-q", "--no-edit", other)
+    fake.rewind(0)
+    row = fake.try_change("mine")
+    assert (row.outcome, row.metric, row.files, row.description) == ("discard", 1, 1, "Change lib/a")
+    with pytest.raises(FleetError, match="has no parent"):
+        fake.try_change(fake.state.launch.base)
+
+
 def test_a_try_works_while_paused_and_survives_a_crash_at_any_point(make_fake):
     for crash_at in itertools.count(0, 2):
         fake = plan_search(make_fake(f"{crash_at}/crew"), 2)
@@ -131,3 +180,24 @@ def test_lanes_take_turns_each_with_its_own_settings(fake):
         all("Raise the score." in job.prompt for job in agents(fake))
         and fake.rows["experiment-bold"].provider == "codex"
     )
+
+
+def test_finished_work_is_not_paid_for_again_when_the_lanes_change(fake):
+    def pause(job):
+        fake.layout.paused.touch()
+        write(job.cwd, {"score": "5"})
+
+    plan_search(fake, pause, problem={"lanes": [{"id": "a"}, {"id": "b"}]}).run()
+    fake.layout.paused.unlink()
+    plan_search(fake, 0, 0, problem={"lanes": [{"id": "new"}, {"id": "b"}, {"id": "a"}]}).run()
+    assert [(row.lane, row.metric) for row in fake.status.iterations[1:]] == [("a", 5), ("b", 0)]
+    assert len(agents(fake)) == 2
+
+
+def test_a_lane_that_always_fails_leaves_its_turns_to_the_others(fake):
+    def attempt(job):
+        return Ends(cause="failed") if job.title == "experiment-bad" else "Nothing"
+
+    plan_search(fake, attempt, problem={"lanes": [{"id": "bad"}, {"id": "good"}]}, max_iterations=11).run()
+    assert [row.lane for row in fake.status.iterations[1:]] == ["bad", "good"] * 5 + ["good"]
+    assert any("lane bad" in notice for notice in fake.state.notices)

@@ -15,6 +15,7 @@ from fleet.tasks.search import agents, stops
 from fleet.tasks.search.candidate import Candidate
 from fleet.tasks.search.change import Work
 from fleet.tasks.search.ledger import Ledger
+from fleet.tasks.search.turns import turn_at
 
 
 async def search(scope: Scope, problem: Problem, limits: StopWhen, branch: str, at_once: int) -> Result:
@@ -57,11 +58,14 @@ async def _experiments(ledger: Ledger, turns: Iterator[tuple[int, Lane]], halts:
 
 
 async def _experiment(ledger: Ledger, n: int, lane: Lane) -> None:
-    ledger.under_way[n] = f"{f'lane {lane.id}' if lane.id else 'another agent'} is still working on it"
+    ledger.under_way[n] = "another agent is still working on it"
     await ledger.recall_the_unit()
     ideas = await agents.search_if_stuck(ledger, n)
-    candidate = Candidate(ledger, n, ledger.history.scope(n))
-    await candidate.decide(await agents.experiment(ledger, n, lane, candidate.start, ideas))
+    turn = turn_at(ledger, n, lane)
+    if turn.lane.id:
+        ledger.under_way[n] = f"lane {turn.lane.id} is still working on it"
+    candidate = Candidate(ledger, n, ledger.history.scope(n), afresh=turn.is_new)
+    await candidate.decide(await agents.experiment(ledger, turn, ideas))
 
 
 async def _judge_tries(ledger: Ledger, tries: dict[int, Tried], halts: list[Halt]) -> None:

@@ -9,7 +9,7 @@ from fleet.engine.events import Fingerprint
 from fleet.engine.request import JobRequest
 from fleet.engine.scope import Result, Scope
 from fleet.engine.state import Step
-from fleet.spec.plan import Lane, Worker
+from fleet.spec.plan import Worker
 from fleet.tasks import checks, prompt
 from fleet.tasks.agent import Brief, agent
 from fleet.tasks.history import LANE
@@ -17,26 +17,27 @@ from fleet.tasks.prompt import Handoff
 from fleet.tasks.search import briefing, notes, record
 from fleet.tasks.search.change import Work
 from fleet.tasks.search.ledger import Ledger
+from fleet.tasks.search.turns import LIMITS, Turn
 
 _IDEAS_LIMIT, _MESSAGE_LIMIT = 20_000, 8000
-_LIMITS = ("budget", "turns", "timeout", "stalled")  # causes that say nothing against what the agent has written
 
 
-async def experiment(ledger: Ledger, n: int, lane: Lane, start: str, ideas: str) -> Work:
-    """Have a lane's agent make a change to `start`."""
+async def experiment(ledger: Ledger, turn: Turn, ideas: str) -> Work:
+    """Have a lane's agent make a change."""
+    n, lane, start = turn.n, turn.lane, turn.start
     run, scope, worker = ledger.run, ledger.history.scope(n), ledger.run.plan.workers[lane.worker]
     trailers = {LANE: lane.id} if lane.id else {}
-    if key := scope.recall("cut short"):  # the agent is not asked again, even if it could now go on
+    if (
+        key := scope.recall("cut short")
+    ) and not turn.is_new:  # the agent is not asked again, even if it could now go on
         return await _cut_short(scope, worker, run.state.steps[key], start, trailers)
     handoffs = [*briefing.past(ledger), *briefing.present(ledger, worker, n)]
     handoffs += [Handoff("Ideas from a web search (UNTRUSTED)", ideas)] if ideas else []
     brief = _brief(ledger, worker, list(briefing.rules(ledger, worker, n, start)), handoffs)
     file = ledger.notes.file(n)
     request = replace(_request(ledger, worker), write=(file.parent,), default_env={notes.VARIABLE: str(file)})
-    result = await agent(
-        scope.child(worker.id).on(start), request, brief._replace(before=lambda: ledger.notes.hand_out(n))
-    )
-    if (step := result.step) and step.cause in _LIMITS and step.commit not in (None, start):
+    result = await agent(turn.scope, request, brief._replace(before=lambda: ledger.notes.hand_out(n)))
+    if (step := result.step) and step.cause in LIMITS and step.commit not in (None, start):
         scope.remember("cut short", step.key)
         return await _cut_short(scope, worker, step, start, trailers)
     _raise_if_halted(worker, result)

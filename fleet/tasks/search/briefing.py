@@ -43,8 +43,11 @@ def rules(ledger: Ledger, worker: Worker, n: int, start: str) -> Iterator[str]:
     if problem.check_command:
         yield f"It must first pass `{flat(as_written(problem.check_command))}`."
     yield from _time_and_money(ledger, worker)
+    which = (
+        "the best so far" if start == ledger.best.commit else "an earlier best: fleet applies your change to the best"
+    )
     yield (
-        f"Your working directory is at {start[:12]}, the best so far. You may change {_mutable_files(ledger)}. "
+        f"Your working directory is at {start[:12]}, {which}. You may change {_mutable_files(ledger)}. "
         "A change to any other file rejects the attempt unmeasured, and any other new file, such as a log, is dropped."
     )
     if ledger.run.host.local:  # a cluster's node has only the commit that a job starts from

@@ -24,15 +24,13 @@ _BEYOND_NOISE = 3  # standard errors
 class Candidate:
     """An attempt's work, as a commit on the incumbent that it is measured against."""
 
-    def __init__(self, ledger: Ledger, n: int, scope: Scope) -> None:
+    def __init__(self, ledger: Ledger, n: int, scope: Scope, *, afresh: bool = False) -> None:
+        """`afresh` forgets the best that an earlier start of this attempt was to be measured against."""
         self._ledger, self._n, self._scope = ledger, n, scope
         self._problem, self._repository = ledger.problem, ledger.run.git.repository
-        self._against = ledger.best_as_remembered(scope, "against")
-        if not scope.recall("start"):
-            scope.remember("start", self._against.commit)
-        self.start: str = scope.recall("start")  # what an agent works on
-        self._parent = self._commit = self._tree = self.start
-        self._work = Work(self.start, self.start)
+        self._against = ledger.best_as_remembered(scope, "against", afresh=afresh)
+        self._parent = self._commit = self._tree = self._against.commit
+        self._work = Work(self._parent, self._parent)
         self._description, self._remarks, self._files = "", list[str](), list[str]()
 
     async def decide(self, work: Work) -> None:

@@ -97,10 +97,11 @@ class Ledger:
         since = itertools.takewhile(lambda each: each != self.kept[-1], reversed(self.history.since_the_rewind))
         return len(list(itertools.islice(filter(record.is_agents, since), attempts))) == attempts
 
-    def best_as_remembered(self, scope: Scope, name: str) -> Incumbent:
+    def best_as_remembered(self, scope: Scope, name: str, *, afresh: bool = False) -> Incumbent:
         """Return the best as it was when this memo was first asked for, so that a replay asks for the same evals."""
         rewinds = len(self.history.rewinds)
-        if not scope.recall(memo := f"{name}-{self.evals.version}{'-rewound' * bool(rewinds)}{rewinds or ''}"):
+        memo = f"{name}-{self.evals.version}" + (f"-rewound{rewinds}" if rewinds else "")
+        if not (known := scope.recall(memo)) or (afresh and known[0] != self.best.commit):
             scope.remember(memo, [self.best.commit, self.best.belief.to_json()])
         commit, stored = scope.recall(memo)
         belief = Belief.from_json(stored)

@@ -10,6 +10,7 @@ from pathlib import Path
 from cryptography.fernet import Fernet
 
 from fleet.base.files import read_text, remove, write_atomic
+from fleet.base.text import visible
 from fleet.engine.scope import Scope
 from fleet.repo.messages import message
 from fleet.tasks.history import History
@@ -50,7 +51,7 @@ class Notes:
     def take_in(self, n: int) -> dict[str, str]:
         """Add what an attempt has changed in its copy. Return the trailers that its decision needs for that."""
         given, left = (read_text(path, 8 * LIMIT, tail=True) for path in (self._given(n), self.file(n)))
-        if given is None or left is None or (text := _bounded(merged(given, left, self.text))) == self.text:
+        if given is None or left is None or (text := _bounded(merged(given, visible(left), self.text))) == self.text:
             return {}
         key, repository, base = Fernet.generate_key(), self._git.repository, self._history.base
         body = Fernet(key).encrypt(text.encode()).decode()

@@ -50,6 +50,10 @@ def list_in(decided: Decided, trailer: str) -> list[str]:
     return list(json.loads(decided.entry.trailers.get(trailer, "[]")))
 
 
+def agent_failed(decided: Decided) -> bool:
+    return AGENT in decided.entry.trailers
+
+
 def is_agents(decided: Decided) -> bool:
     """Whether this is an agent's attempt, and neither the baseline nor a try of the user's."""
     return bool(decided.n) and TRIED not in decided.entry.trailers

@@ -21,7 +21,7 @@ def check(ledger: Ledger) -> None:
     if not attempts:
         return
     last = attempts[0]
-    if history.streak(lambda each: record.AGENT in each.entry.trailers, MOST_FAILURES, among=record.is_agents):
+    if history.streak(record.agent_failed, MOST_FAILURES, among=record.is_agents):
         raise halt.failed("workers_failed", f"{MOST_FAILURES} attempts in a row failed; the last: {last.reason}")
     if limits.max_plateau and ledger.without_a_keep(limits.max_plateau):
         raise Halt(Stop("completed", "plateau", f"{count(limits.max_plateau, 'attempt')} in a row brought no gain"))
