@@ -155,6 +155,18 @@ def test_what_a_branch_has_merged_in_is_not_its_own_change(fake):
         fake.try_change(fake.state.launch.base)
 
 
+def test_a_try_needs_no_budget_and_repeats_no_claim_to_a_target_that_was_raised(fake):
+    def paid(job):
+        return Ends(edits(score=9)(job), cost=1)
+
+    keys = {"config": {"max_budget_fleet": 1}}
+    assert plan_search(fake, paid, target_metric=5, **keys).run().stop_reason == "target_metric"
+    plan_search(fake, paid, target_metric=50, **keys)
+    commit_on(fake, "mine", RESULT, {"score": "10"})
+    assert fake.try_change("mine").outcome == "keep"
+    assert (fake.status.status, fake.status.stop_reason) == ("paused", None)
+
+
 def test_a_try_works_while_paused_and_survives_a_crash_at_any_point(make_fake):
     for crash_at in itertools.count(0, 2):
         fake = plan_search(make_fake(f"{crash_at}/crew"), 2)

@@ -41,6 +41,8 @@ async def only_try(scope: Scope, problem: Problem, limits: StopWhen, branch: str
     await _judge_tries(ledger, ledger.number_the_tries(), halts)
     if before.stop_reason in stops.CONDITIONS and not halts:
         await ledger.score_holdout()
+        if before.stop_reason == "target_metric":  # the target or the eval may have changed since
+            before = Stop("paused", None, "the best no longer reaches the target")
         before = stops.target_reached(ledger) or before
     return Result("DONE", halt=Halt(before))
 
