@@ -1,9 +1,13 @@
 """Autoresearch loops: their decisions, what agents are told, and their stops."""
 
+import json
+import shutil
+
 import pytest
 
 from tests.support.agents import AGENTS
 from tests.support.fakes import answer, fake_claude
+from tests.support.fleets import TOP
 from tests.support.git import files_of, git, make_repository, refs, users_state, write
 from tests.support.loops import crash, outcomes, prompt_of, research, trailers
 from tests.support.model_server import ModelServer
@@ -143,6 +147,13 @@ def test_money_and_time_are_stop_conditions_and_the_holdout_is_still_scored(flee
     status = fleet.status()
     assert (status["status"], status["stop_reason"], status["iteration"]) == ("completed", "max_seconds", 2)
     assert (status["holdout_baseline"], status["holdout_best"]) == (-11, -112)
+
+
+def run_example(fleet, name, attempts):
+    shutil.copytree(TOP / "examples" / name, fleet.root, dirs_exist_ok=True)
+    plan = json.loads((fleet.root / "fleet.json").read_text())
+    fleet.plan(**plan | {"stop_when": {"max_iterations": attempts}})("run")
+    return fleet.status()
 
 
 def test_the_circle_packing_example_runs_from_a_copy(fleet):

@@ -182,7 +182,7 @@ def test_an_experiments_description_is_one_cell_of_one_row(fleet, look):
     *_, kept = rows = list(csv.reader(table.splitlines(), delimiter="\t"))
     assert [len(row) for row in rows] == [4, 4, 4]
     assert kept[1:3] == ["2", "keep"] and kept[3].startswith("'=1+1 ") and AS_TEXT in kept[3]
-    assert AS_TEXT in look("rewind", "0") and AS_TEXT in look("try", "1")
+    assert AS_TEXT in look("rewind", ".", "0") and AS_TEXT in look("try", ".", "1")
 
 
 def test_a_notebook_that_an_agent_wrote_stays_text(fleet, look):
