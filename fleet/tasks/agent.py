@@ -53,6 +53,7 @@ class Brief(NamedTuple):
     handoffs: Callable[[], Iterable[Handoff]] = tuple  # called in a thread, when an attempt starts
     before: Callable[[], None] = lambda: None  # likewise, unless the attempt only carries on another's work
     approval: Tokens | None = Tokens()  # None if something else covers it, such as the consent at launch
+    closing: str = ""  # the prompt's last line, for a rule that a long task would drown
 
 
 async def agent(scope: Scope, request: JobRequest, brief: Brief) -> Result:
@@ -235,7 +236,7 @@ class _Attempts:
             if broken:
                 rules.append(_NO_SERVICES)
                 handoffs.append(Handoff("Why your services are not running", _end(broken).reason))
-            return prompt.compose(run, worker, rules, handoffs, edits=self._request.edits)
+            return prompt.compose(run, worker, rules, handoffs, edits=self._request.edits, closing=brief.closing)
 
         session = _end(speaker).session if speaker else None
         if speaker and speaker.pins.resumes and not session:

@@ -277,7 +277,7 @@ def _branch_advice(
         yield from untested
         if not recommended:
             yield f"Read it: {git} diff {state.launch.base[:12]} {shlex.quote(branch)}"
-        elif state.loop.rewound and state.outcome and state.outcome.status == "paused":
+        elif state.outcome and state.outcome.status == "paused":
             yield f"Or take the result as it stands: fleet kill {place(layout.root)}, then {ship}"
         else:
             yield f"{'Combine them' if untested else 'Take the result'}: {ship}"

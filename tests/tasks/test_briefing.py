@@ -53,6 +53,7 @@ def test_the_header_has_the_bar_the_limits_and_overrides_the_program(fake):
     for words in ("min_gain (0.5)", "vary by 0.89", "more than 10m", "stopped at 5m", "$1.00", "A tie is discarded"):
         assert words in header
     assert all(words in header for words in ("measure a baseline", "run the experiment", "wait for confirmation"))
+    assert "at most 0 more" in header and agents(fake)[0].prompt.endswith("even if your task says never to stop.\n")
 
 
 def test_an_attempt_is_told_of_those_beside_it(fake):

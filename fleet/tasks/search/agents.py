@@ -27,16 +27,15 @@ async def experiment(ledger: Ledger, turn: Turn, ideas: str) -> Work:
     n, lane, start = turn.n, turn.lane, turn.start
     run, scope, worker = ledger.run, ledger.history.scope(n), ledger.run.plan.workers[lane.worker]
     trailers = {LANE: lane.id} if lane.id else {}
-    if (
-        key := scope.recall("cut short")
-    ) and not turn.is_new:  # the agent is not asked again, even if it could now go on
+    if not turn.is_new and (key := scope.recall("cut short")):  # it is not asked again, even if it could now go on
         return await _cut_short(scope, worker, run.state.steps[key], start, trailers)
     handoffs = [*briefing.past(ledger), *briefing.present(ledger, worker, n)]
     handoffs += [Handoff("Ideas from a web search (UNTRUSTED)", ideas)] if ideas else []
     brief = _brief(ledger, worker, list(briefing.rules(ledger, worker, n, start)), handoffs)
     file = ledger.notes.file(n)
     request = replace(_request(ledger, worker), write=(file.parent,), default_env={notes.VARIABLE: str(file)})
-    result = await agent(turn.scope, request, brief._replace(before=lambda: ledger.notes.hand_out(n)))
+    brief = brief._replace(before=lambda: ledger.notes.hand_out(n), closing=briefing.CLOSING)
+    result = await agent(turn.scope, request, brief)
     if (step := result.step) and step.cause in LIMITS and step.commit not in (None, start):
         scope.remember("cut short", step.key)
         return await _cut_short(scope, worker, step, start, trailers)

@@ -19,19 +19,26 @@ _RECENT, _KEEPS, _NEAR_MISSES, _REWINDS = 30, 15, 3, 3  # attempts, and rewinds,
 _IN_FULL = 3  # the latest attempts, whose messages and outputs are given
 _OTHER_METRICS = 6  # on an attempt's line
 _NOTE_LIMIT = 4000
+CLOSING = "Now make ONE experiment, bring the notes up to date, and stop, even if your task says never to stop."
 
 
 def rules(ledger: Ledger, worker: Worker, n: int, start: str) -> Iterator[str]:
     """Yield the lines of an experiment's header."""
     problem = ledger.problem
+    left = ledger.limits.max_iterations - sum(map(record.is_agents, ledger.history.decided)) - len(ledger.under_way)
     yield (
-        f"This is attempt {n}. Make ONE experiment, then stop. Fleet runs the loop: it commits your change, "
-        f"measures it, keeps or discards it, and writes {problem.results_file.name}."
+        f"This is attempt {n}, and at most {max(left, 0)} more will follow. Make ONE experiment, then stop. Fleet runs "
+        f"the loop: it commits your change, measures it, keeps or discards it, and writes {problem.results_file.name}."
     )
     yield (
-        "That overrides your task wherever it says to set up a branch, measure a baseline, run the experiment, wait "
-        "for confirmation, loop, commit, reset or record results. The baseline has been measured, and nobody will "
-        "answer you. Where it says to read past results, they are in the hand-offs below."
+        "That overrides your task wherever it says to do a set-up, make a branch, measure a baseline, run the "
+        "experiment, wait for confirmation, loop, commit, reset or record results. The baseline has been measured, "
+        "and nobody will answer you. Where it says to read past results, they are in the hand-offs below."
+    )
+    is_offline = ledger.run.workspace.sandbox != "none" and not (worker.access.allow_hosts or worker.access.allow_ports)
+    yield (
+        "You need not run the eval, and your runs share the machine with fleet's. But a crash uses up the attempt, so "
+        "check briefly that your change works." + " Neither you nor the eval has a network." * is_offline
     )
     yield goal(ledger)
     yield _what_is_kept(ledger)
@@ -161,7 +168,15 @@ def _mutable_files(ledger: Ledger) -> str:
     protected = [
         name for name in problem.protected_files if problem.workdir / (globs.literal(name) or "") not in unseen
     ]
-    mutable = "any file" if problem.mutable_files == ("**",) else ", ".join(problem.mutable_files)
+    if problem.mutable_files == ("**",):
+        mutable = "any file"
+    else:  # and of the protected files, only those that are among them need saying
+        mutable, is_mutable = f"only {', '.join(problem.mutable_files)}", globs.matcher(problem.mutable_files)
+        protected = [
+            name
+            for name in protected
+            if not (path := globs.literal(name)) or is_mutable(path) or (problem.workdir / path).is_dir()
+        ]
     return f"{mutable}, but never {', '.join(protected)}" if protected else mutable
 
 
