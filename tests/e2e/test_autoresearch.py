@@ -50,7 +50,7 @@ def test_only_gains_stay_and_everything_is_on_record(make_fleet, tmp_path):
     for told in (
         "Raise the score.",
         "maximize",
-        "may change score",
+        "may change only score",
         "scores 5 (attempt 1",
         "Try 3 (worse by 2)",
         "TAIL-oops",
