@@ -208,11 +208,12 @@ def runner(folder: Path) -> Iterator[Figure]:
 
 def gateway(folder: Path) -> Iterator[Figure]:
     """A stand-in for claude calls a vendor over TLS, with the gateway and without it."""
-    times, peaks, client = {}, [], Path(__file__).with_name("model_client.py")
+    times, peaks, client = {True: [], False: []}, [], Path(__file__).with_name("model_client.py")
     with ModelServer() as vendor:
-        vendor.script(Step("word " * 10_000))
-        for is_on in (True, False):
-            with _fleet(folder / str(is_on)) as fleet:
+        vendor.protocol, answer = "HTTP/1.1", Step("word " * 10_000)
+        vendor.take = lambda request: answer  # keeping the requests would slow it down, turn by turn
+        for turn, is_on in enumerate((True, False, False, True, True, False)):
+            with _fleet(folder / str(turn)) as fleet:
                 fleet.write("shared/client.py", client.read_text())
                 calls = f'{sys.executable} "$FLEET_ROOT/shared/client.py" > {fleet.signals}/times'
                 fake_claude(fleet, f"{calls}; {fleet.signal('up')}; sleep 1000")
@@ -220,12 +221,13 @@ def gateway(folder: Path) -> Iterator[Figure]:
                 agent = {"id": "agent", "task": "Wait.", "max_budget_usd": 100}
                 fleet.plan(agent, signals=True, config={"gateway": is_on}).launch()
                 fleet.await_signal("up")
-                times[is_on] = json.loads((fleet.signals / "times").read_text())
+                times[is_on].append(json.loads((fleet.signals / "times").read_text()))
                 peaks.append(_peak_mb(holder(Layout(fleet.root).job("work/agent/1") / "claim/lock")))
-    for size, ours in times[True].items():
-        floor, what = times[False][size], f"Added to the median time to first byte, for a request of {size} KB"
+    for kind in times[True][0]:
+        ours, floor = (median(each[kind] for each in times[is_on]) for is_on in (True, False))
+        what = f"Added to the median time to first byte, for a request {kind}"
         yield Figure(what, ours - floor, 10, " ms", f"{ours:.1f} ms against {floor:.1f} ms")
-    yield Figure("A runner's peak memory with a gateway", peaks[0], 50, " MB")
+    yield Figure("A runner's peak memory with a gateway", max(peaks), 50, " MB")
 
 
 def _share_of_a_core(pids: list[int], seconds: int = 20) -> float:

@@ -76,7 +76,8 @@ def test_a_job_that_ends_after_its_fleet_was_renamed_runs_once(make_fleet, top):
     save = 'echo "$ANTHROPIC_API_KEY" > "$WORKER_OUTPUT_DIR/saved"'
     fake_claude(fleet, f"{save}; {fleet.hold('busy')}; {answer('ANSWER', cost=0.3)}")
     agent = {"id": "a", "type": "code-run", "task": "Work.", "outputs": ["saved"]}
-    fleet.plan(agent, scripted("b", "cat workers/a/output/saved", depends_on=["a"]), signals=True).launch()
+    reader = scripted("b", "cat workers/a/output/saved", depends_on=["a"])
+    fleet.plan(agent, reader, signals=True, config={"gateway": False}).launch()  # so that it has a secret to save
     fleet.await_signal("busy")
     old, fleet.root = fleet.root, fleet.root.rename(top / "renamed")
     fleet.release("busy")

@@ -211,6 +211,10 @@ def event_stream(events):
 class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
+    @property
+    def protocol_version(self):
+        return self.server.protocol
+
     def log_message(self, *args):
         pass
 
@@ -219,12 +223,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_response(status)
             for name, value in {"content-type": kind, **(headers or {})}.items():
                 self.send_header(name, value)
+            self.send_header("content-length", str(len(text.encode())))
             self.end_headers()
             self.wfile.write(text.encode())
 
     def do_CONNECT(self):
         """Be the user's proxy, and then the vendor behind it."""
         self.server.tunnels.append(self.path)
+        self.close_connection = True
         self.send_response(200 if self.path.rpartition(":")[0] in self.server.hosts else 403)
         self.end_headers()
         with contextlib.suppress(OSError), self.server.tls.wrap_socket(self.connection.dup(), server_side=True) as sock:
@@ -265,6 +271,7 @@ class ModelServer(ThreadingHTTPServer):
         self.pages = {}  # path -> HTML, for GET requests
         self.served = []  # the steps that were answered with a 200
         self.tunnels = []  # each host:port that it was asked for as a proxy
+        self.protocol = "HTTP/1.0"  # with 1.1, it keeps connections open
         self.hosts, self.tls = (), None
         self.closing = False
         self._scripts = {}

@@ -114,6 +114,7 @@ class Gateway(Companion, Interceptor):
         self._report(Connection(*_front(*endpoints[0].target), None))
         with contextlib.suppress(OSError, h11.ProtocolError), contextlib.ExitStack() as stack:
             if self._tls and endpoints[0].is_secure and not received:
+                self._connections.prepare(endpoints[0])
                 sock = stack.enter_context(self._handshake(self._tls, sock, host))
             client = Peer(sock, h11.SERVER)
             if received:

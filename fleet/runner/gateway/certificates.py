@@ -24,6 +24,7 @@ def issue(hosts: Iterable[str]) -> tuple[str, ssl.SSLContext]:
         raise FleetError(f'its gateway has no certificate ({last_line(made.stderr)}); "gateway": false needs none')
     authority, chain = json.loads(made.stdout)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.num_tickets = 0  # making them takes a sixth of a handshake
     context.set_alpn_protocols(["http/1.1"])
     with tempfile.NamedTemporaryFile("w") as file:  # ssl reads a key only from a file
         file.write(chain)

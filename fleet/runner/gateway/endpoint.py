@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-import select
 import socket
 import ssl
 import threading
@@ -24,7 +23,7 @@ from fleet.sandbox.network.proxy import Headers, Peer, Upstream, tunnel, upstrea
 _LOGIN_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key")
 _USUAL_HEADER = {"messages": b"x-api-key", "gemini": b"x-goog-api-key"}
 _LOGIN_PARAMETER = re.compile(r"\$?(api[-_]?)?key|(access|oauth|bearer)_token", re.IGNORECASE)
-_CONNECT_SECONDS = 20.0
+_CONNECT_SECONDS, _PREPARE_SECONDS = 20.0, 2.0
 _IDLE_SECONDS = 30.0  # an older connection may have been dropped on the way, in silence
 
 
@@ -81,6 +80,7 @@ class Connections:
         self._lock = threading.Lock()
         self._busy: set[Peer] = set()
         self._idle: dict[Peer, tuple[Target, float]] = {}  # to where, and since when
+        self._preparing: threading.Thread | None = None
 
     @functools.cached_property
     def tls(self) -> ssl.SSLContext:
@@ -97,9 +97,23 @@ class Connections:
         except Refused as error:
             raise Refusal(str(error)) from None
 
+    def prepare(self, endpoint: Endpoint) -> None:
+        """Begin to connect, unless a connection is idle, so that two handshakes take the time of one."""
+
+        def connect() -> None:
+            with contextlib.suppress(OSError, Refusal):  # the request itself will meet that again
+                self._put_back(Peer(self._connect(endpoint), h11.CLIENT), endpoint.target)
+
+        with self._lock:
+            if not (self._idle or (self._preparing and self._preparing.is_alive())):
+                self._preparing = threading.Thread(target=connect, daemon=True)
+                self._preparing.start()
+
     @contextlib.contextmanager
     def to(self, endpoint: Endpoint) -> Iterator[Peer]:
         """Lend a connection for one request. Raises OSError, or Refusal if the endpoint cannot be trusted."""
+        if self._preparing:
+            self._preparing.join(_PREPARE_SECONDS)
         server = self._take_idle(endpoint.target) or Peer(self._connect(endpoint), h11.CLIENT)
         try:
             with self._lock:
@@ -108,13 +122,9 @@ class Connections:
                 self._busy.add(server)
             yield server
         finally:
-            with self._lock:
-                self._busy.discard(server)
-                if server.is_done and not self.is_closed:
-                    server.http.start_next_cycle()
-                    self._idle[server] = endpoint.target, time.monotonic()
-                else:
-                    server.sock.close()
+            if server.is_done:
+                server.http.start_next_cycle()
+            self._put_back(server, endpoint.target)
 
     def close(self) -> None:
         """Cut every connection, which wakes the threads that wait on them."""
@@ -126,10 +136,18 @@ class Connections:
             while self._idle:
                 self._idle.popitem()[0].sock.close()
 
+    def _put_back(self, server: Peer, target: Target) -> None:
+        with self._lock:
+            self._busy.discard(server)
+            if server.http.our_state is h11.IDLE and not self.is_closed:
+                self._idle[server] = target, time.monotonic()
+            else:
+                server.sock.close()
+
     def _take_idle(self, target: Target) -> Peer | None:
         with self._lock:
             for server, (to, since) in list(self._idle.items()):
-                is_stale = time.monotonic() - since > _IDLE_SECONDS or select.select([server.sock], [], [], 0)[0]
+                is_stale = time.monotonic() - since > _IDLE_SECONDS or _has_spoken(server.sock)
                 if is_stale or to == target:
                     del self._idle[server]
                     if not is_stale:
@@ -152,3 +170,13 @@ class Connections:
                     f"The gateway refused the certificate of {endpoint.target.host}: {error.verify_message}. "
                     "If it is your company's, name its CA's file in NODE_EXTRA_CA_CERTS or SSL_CERT_FILE."
                 ) from None
+
+
+def _has_spoken(sock: socket.socket) -> bool:
+    """Return whether the other end of an idle connection has closed it, or has sent what nobody asked for."""
+    sock.setblocking(False)
+    try:
+        sock.recv(1)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError | ssl.SSLWantReadError)
+    return True

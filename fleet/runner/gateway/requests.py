@@ -1,5 +1,6 @@
 """Which of a job's requests may reach its model's endpoint. Decisions only: nothing here opens a connection."""
 
+import functools
 import json
 import re
 import zlib
@@ -89,7 +90,7 @@ def read_model_request(path: str, body: bytes, encoding: str, *, web: bool) -> M
         raise Refusal("The gateway refused a request to run in the background, whose cost it could not see.")
     in_path = re.search(_GEMINI_MODEL + r":(\w+)$", path)
     model = in_path["model"] if in_path else fields["model"].text
-    objects = list(_objects_in(fields.table))
+    objects = _objects_in(fields.table)
     files = [table for name, table in objects if name in _HOLDERS_OF_FILES or table.get("type") in _TYPES_OF_FILES]
     if not web and (use := next(_uses_of_the_web(fields.table, model, objects, files), None)):
         raise needs_research(use)
@@ -137,20 +138,26 @@ def _uses_of_the_web(fields: Table, model: str, objects: list[tuple[str, Table]]
         yield "a file or an image that is given by its URL"
 
 
-def _objects_in(fields: Table) -> Iterator[tuple[str, Table]]:
-    """Yield each object that the vendor gives a meaning to, with the plain name that it or its list stands under."""
-    pending: list[tuple[str, object]] = [("", fields)]
-    while pending:
-        name, value = pending.pop()
-        if isinstance(value, list):
-            pending += [(name, item) for item in value]
-        elif isinstance(value, dict):
-            yield name, value
-            for key, item in value.items():
-                if isinstance(item, (dict, list)) and not (key == "input" and name == "content"):  # a call's arguments
-                    plain = _plain(key)
-                    if plain not in _FREE_FORM and not plain.endswith("schema"):
-                        pending.append((plain, item))
+def _objects_in(fields: Table) -> list[tuple[str, Table]]:
+    """Return each object that the vendor gives a meaning to, with the plain name that it or its list stands under."""
+    objects, plain_name = [("", fields)], functools.cache(_name_to_follow)
+    for name, table in objects:  # which grows
+        for key, value in table.items():
+            if type(value) is str or (key == "input" and name == "content"):  # the latter are a call's arguments
+                continue
+            if (plain := plain_name(key)) is not None:
+                items = value if type(value) is list else [value]
+                for item in items:
+                    if type(item) is dict:
+                        objects.append((plain, item))
+                    elif type(item) is list:
+                        objects.append((name, {key: item}))
+    return objects
+
+
+def _name_to_follow(key: str) -> str | None:
+    plain = _plain(key)
+    return None if plain in _FREE_FORM or plain.endswith("schema") else plain
 
 
 def _plain(name: str) -> str:
