@@ -8,7 +8,7 @@ from tests.support.command_line import call
 @pytest.mark.parametrize(
     ("line", "offers"),
     [
-        ("fleet re", {"report", "reset", "resume", "relaunch-worker"}),
+        ("fleet re", {"report", "reset", "resume", "relaunch-worker", "rewind"}),
         ("fleet status --w", {"--watch"}),
         ("fleet init ", {"dag", "worktree", "iterative", "autoresearch", "github"}),
         ("fleet demo --provider c", {"claude", "codex"}),

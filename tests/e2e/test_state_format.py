@@ -17,7 +17,8 @@ def test_every_command_refuses_a_newer_format_and_leaves_it_untouched(fleet, mon
     for command in build_app().registered_commands:
         parameters = inspect.signature(command.callback).parameters
         if "root" in parameters and command.name not in ("init", "demo"):  # those make a fleet, where there is none
-            commands.append([command.name, ".", *(word for word in ("id", "candidate", "text") if word in parameters)])
+            arguments = ("1" for name in ("id", "candidate", "text", "n", "ref") if name in parameters)
+            commands.append([command.name, ".", *arguments])
     assert len(commands) > 20
     for command in commands:
         assert "Upgrade fleet; nothing was changed" in call(*command, cwd=fleet.root, code=2).err, command
