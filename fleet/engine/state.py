@@ -381,7 +381,7 @@ class State:
         self.is_launched, self.launch = True, launch
         self.stop, self.exit_code, self.landed, self.notices = None, None, None, []
         self.epoch += launch.again
-        if launch.task == "run":
+        if launch.task == "run" and TOP in self.loops:
             self.loop.rewound = None
         planned = {each.id: each for each in launch.workers}
         self.declared = {id: each for id, each in self.declared.items() if id not in planned}  # the plan took the id

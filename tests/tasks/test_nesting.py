@@ -53,7 +53,7 @@ def test_two_loops_run_side_by_side_and_a_dependent_gets_the_work_of_both(fake, 
     assert fake.run(task=two_loops_then_a_reader).status == "completed"
     assert fake.layout.result("last").read_text() == "2 3"
     assert {name: len(fake.started(name)) for name in ROUNDS} == ROUNDS
-    assert {name: len(loop.iterations) for name, loop in fake.state.loops.items() if loop.iterations} == ROUNDS
+    assert {name: len(loop.iterations) for name, loop in fake.state.loops.items()} == ROUNDS
 
 
 def a_worker_for_each_word(plan):
