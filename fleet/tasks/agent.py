@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,14 +24,10 @@ from fleet.engine.state import INTERRUPTED, Step
 from fleet.runner.job import MOVED, OUTPUT_REMOVED, End
 from fleet.runner.services import SUBJECT
 from fleet.spec.plan import Worker
-from fleet.tasks import checks, prompt
+from fleet.tasks import checks, prompt, rate_limits
 from fleet.tasks.approval import Tokens, wait_for_approval
 from fleet.tasks.prompt import Handoff
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 900
-_MOST_LIMITS = 20  # in a row, with no response and no reset time: the waits between them come to three hours
-_MOST_FALSE_RESETS = 120  # the same with reset times: over a day, by when a daily quota has come back
-_TRUSTED_RESETS = 3  # in a row; after those the back-off applies too
 _MOST_RENEWALS = 3  # tokens in a row that are refused before any response
 _CONTINUE = "You were interrupted at this task. Whatever could be kept of your changes is in place: carry on."
 _TOLD = (
@@ -169,15 +164,11 @@ class _Attempts:
     def _wait_out_the_limit(self, tries: list[Step]) -> None:
         """Hold back the worker's account until the limit may have ended. If it never seems to, pause the fleet."""
         name, end, in_vain = account(self._worker), _end(tries[-1]), self._in_vain("rate_limit")
-        without_reset = _trailing(in_vain, lambda step: not _reset_time(step))
-        if len(without_reset) >= _MOST_LIMITS or len(in_vain) >= _MOST_FALSE_RESETS:
+        if rate_limits.is_endless([_end(step) for step in in_vain]):
             times = f"{len(in_vain)} times in a row, with no progress"
             self._run.pause(halt.fault(f"{name} hit a limit {times} (see the worker {self._worker.id}): {end.reason}"))
-        if reset := _reset_time(tries[-1]):
-            until = max(min(reset, time.time() + 8 * 86400), end.finished_at + _backoff(len(in_vain) - _TRUSTED_RESETS))
-        else:
-            until = end.finished_at + _backoff(len(_trailing(tries, lambda step: step.cause == "rate_limit")))
-        self._run.slots.limit(name, until)
+        in_a_row = len(_trailing(tries, lambda step: step.cause == "rate_limit"))
+        self._run.slots.limit(name, rate_limits.retry_time(end, in_a_row=in_a_row, in_vain=len(in_vain)))
 
     def _in_vain(self, cause: str) -> list[Step]:
         """Return the latest attempts that ended for this cause with no response. A resume counts afresh."""
@@ -338,17 +329,6 @@ def _cost_of_conversation(steps: list[Step], session: str) -> float:
 def _got_a_response(step: Step) -> bool:
     end = _end(step)
     return bool(end.turns or end.output_tokens or end.cost)
-
-
-def _reset_time(step: Step) -> float | None:
-    """Return when the provider said that the limit would end, unless that had passed."""
-    end = _end(step)
-    return end.retry_at if end.retry_at and end.retry_at > end.finished_at else None
-
-
-def _backoff(in_a_row: int) -> int:
-    """Return the seconds to wait after so many limits."""
-    return min(_LONGEST_BACKOFF, _FIRST_BACKOFF << (in_a_row - 1)) if in_a_row > 0 else 0
 
 
 def _last_failure(run: Run, worker: Worker, tries: list[Step], continued: Step | None) -> Iterator[Handoff]:
