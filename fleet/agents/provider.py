@@ -79,6 +79,7 @@ class Request(NamedTuple):
     gateway: bool = False  # whether a key is to stay outside the sandbox
     model_api: ModelApi | None = None  # the API that a command calls, through the gateway
     price: Price | None = None  # of any model that has no known price
+    blocks_dangers: bool = False  # whether a risky shell command is to be refused
 
     @property
     def at_cap(self) -> str:

@@ -42,7 +42,7 @@ class JobWriter:
         job = Job(
             request=asked,
             rights=rights._replace(mounts=(*rights.mounts, *skills)),
-            sandbox=self._workspace.sandbox,
+            sandbox="container" if access.image else self._workspace.sandbox,
             env=job_variables(self._plan, request, reservation.slot),
             pass_env=access.pass_env,
             timeout=request.timeout or settings.timeout_seconds,

@@ -33,7 +33,7 @@ class JobRequest:
     setup_cache: Path | None = None  # the files that set-up left, to add to its checkout
     access: Access | None = None  # of a job that installs: in place of the fleet's
     public_network: bool = False
-    memory_mb: int | None = None
+    eval_memory_mb: int | None = None  # the lower of this and `memory_mb` holds
     env: Mapping[str, str] = field(default_factory=dict)
     default_env: Mapping[str, str] = field(default_factory=dict)  # the plan's `env` wins over these
     read: tuple[Path, ...] = ()

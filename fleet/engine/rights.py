@@ -68,6 +68,8 @@ class RightsPolicy:
         mounts += [_mount(path, writable=True) for path in self.own_folders(request)]
 
         public = request.public_network or bool(agent and TYPES[agent.type].public_network)
+        memory = {"eval_memory_mb": request.eval_memory_mb, "memory_mb": access.memory_mb}
+        memory_mb, memory_key = min(((mb, key) for key, mb in memory.items() if mb), default=(None, "memory_mb"))
         return Rights(
             cwd=str(place.cwd),
             home=str(folder.home),
@@ -76,7 +78,12 @@ class RightsPolicy:
             hidden=(*map(str, hidden + unseen), *place.hidden),
             network=Network(public, access.allow_hosts, access.allow_ports),
             gpu=access.gpu,
-            memory_mb=request.memory_mb,
+            memory_mb=memory_mb,
+            memory_key=memory_key,
+            max_processes=access.max_processes or None,
+            cpu_seconds=access.cpu_seconds or None,
+            image=access.image,
+            runtime=access.runtime,
             installs=request.pins.saves_cache is not None,
         )
 

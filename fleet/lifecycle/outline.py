@@ -37,6 +37,11 @@ def criteria(plan: Plan) -> str:
         for each in plan.workers.values()
     ]
     reviews: list[object] = [(each.id, each.prompt) for each in plan.workers.values() if each.role == "reviewer"]
-    services = [*access.services, *(s for each in plan.workers.values() if each.check for s in each.access.services)]
-    rules = [*checks, *reviews, *plan.common_files, *services]
+    checked = (each.access for each in plan.workers.values() if each.check)
+    rules = [
+        *checks,
+        *reviews,
+        *plan.common_files,
+        *(part for each in (access, *checked) for part in each.surroundings),
+    ]
     return digest(plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, rules)

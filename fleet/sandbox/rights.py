@@ -36,6 +36,11 @@ class Rights(NamedTuple):
     memory_mb: int | None = None
     installs: bool = False  # it makes the workspace's own toolchains, so the user's must not stand in their place
     gpu_devices: tuple[str, ...] | None = None  # with `gpu`: only these, where others have the rest
+    memory_key: str = "memory_mb"  # the plan's key that set `memory_mb`
+    max_processes: int | None = None
+    cpu_seconds: float | None = None
+    image: str | None = None  # for the container back end, as is `runtime`
+    runtime: str | None = None
 
 
 class Connection(NamedTuple):

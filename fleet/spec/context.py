@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,6 +118,12 @@ def build_access(
         return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
 
     access = Access(*(own(field.name) for field in fields(Access)))
+    if access.image == "none":
+        access = replace(access, image=None)
+    if not access.image and diagnostics.dropped.isdisjoint((f"{place}.image", "config.image")):
+        if keys.runtime:
+            diagnostics.refuse(f"{place}.runtime", "this does nothing without image", "add that, or remove it")
+        access = replace(access, runtime=None)
     taken = [service.port for service in access.services if service.port in access.allow_ports]
     if taken and keys.given("services", "allow_ports"):
         message = f"port {taken[0]} is a service's, and allow_ports leads it to this machine's own"

@@ -29,7 +29,7 @@ def grants(plan: Plan) -> list[str]:
     others = {grant: [name for name, job in jobs.items() if job] for grant in _grants_in(plan.access)}
     lines = [
         f"{key} {_shown(value)}: for {', '.join(who)}"
-        for key, value in sorted({*holders, *others}, key=lambda grant: (GRANT_KEYS.index(grant[0]), grant))
+        for key, value in sorted({*holders, *others}, key=lambda grant: ((*GRANT_KEYS, "image").index(grant[0]), grant))
         if (who := _name_workers(holders[key, value]) + others.get((key, value), []))
     ]
     if (shared := Layout(plan.root).shared).is_symlink():
@@ -63,7 +63,8 @@ def approval_reason(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
 
 
 def _grants_in(access: Access) -> list[Grant]:
-    return [(key, str(value)) for key in GRANT_KEYS for value in getattr(access, key)]
+    listed = [(key, str(value)) for key in GRANT_KEYS for value in getattr(access, key)]
+    return listed + ([("image", access.container)] if access.container else [])
 
 
 def _holders(plan: Plan, held: Callable[[Worker], Iterable[Grant]]) -> defaultdict[Grant, list[str]]:

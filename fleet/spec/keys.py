@@ -20,6 +20,7 @@ MAX_WORKERS = 5000
 BUDGET_KEYS = ("max_budget_per_iter", "budget_per_iter", "max_budget_usd")  # the first that is given wins
 MODEL_KEYS = ("model", "fallback_model", "reasoning_effort")
 EXTENSION_KEYS = ("mcp", "skills", "subagents")  # only an agent CLI can use them
+LIMIT_KEYS = ("memory_mb", "max_processes", "cpu_seconds")
 GRANT_KEYS = ("pass_env", "read", "write", "allow_hosts", "allow_ports")
 SETUP_INPUTS = (
     "**/{package.json,package-lock.json,npm-shrinkwrap.json,yarn.lock,pnpm-lock.yaml,bun.lock,bun.lockb}",
@@ -31,6 +32,7 @@ SETUP_INPUTS = (
 Direction = Literal["minimize", "maximize"]
 Kept = Literal["best", "keeps"]
 Transport = Literal["stdio", "http", "sse"]
+Guard = Literal["flag", "block"]
 Policy = Literal["label", "approve", "refuse"]
 Provider = Annotated[str, v.choice(PROVIDERS), v.listed(PROVIDERS)]
 WorkerType = Annotated[str, v.choice(TYPES, orchestrator="code-run"), v.listed([*TYPES, "orchestrator"])]
@@ -253,6 +255,22 @@ class Settings(Section):
     allow_hosts: v.Hosts = key("Further HTTP(S) hosts, private ones too. A grant.", ())
     allow_ports: v.Ports = key("TCP ports on this machine's loopback. A grant.", ())
     gpu: v.Flag = key("Whether the job gets the GPU devices.", False)
+    memory_mb: v.Count = key("The most memory that one job's processes may use together; 0 is no limit.", 0)
+    max_processes: v.Count = key("The most processes and threads that one job may have at once; 0 is no limit.", 0)
+    cpu_seconds: v.Amount = key("The most CPU time that one job's processes may use together; 0 is no limit.", 0)
+    image: v.Image | None = key(
+        "An OCI image that podman or docker has already. The job runs in it, with its tools in place of yours. "
+        "On a worker, `none` turns off `config`'s. A grant."
+    )
+    runtime: v.Runtime | None = key(
+        "With `image`: the OCI runtime, such as `runsc` for gVisor. If it cannot be had, nothing starts.",
+        shown="the engine's own",
+    )
+    dangerous_commands: Annotated[Guard, v.choice(get_args(Guard))] = key(
+        "What becomes of an agent's risky shell command, such as a force-push. `flag`: the audit lists it. "
+        "`block`: it is also refused, and the agent is told why. A guard against accidents, and no boundary.",
+        "flag",
+    )
     resources: v.Resources = key(
         'On a Ray cluster, what each job needs, such as `{"CPU": 4, "GPU": 1}`; `memory` is in bytes.',
         {},

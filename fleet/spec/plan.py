@@ -47,6 +47,21 @@ class Access:
     gpu: bool
     resources: Mapping[str, float]
     services: tuple[Service, ...]
+    memory_mb: int = 0  # 0 is no limit, as for the next two
+    max_processes: int = 0
+    cpu_seconds: float = 0
+    image: str | None = None
+    runtime: str | None = None
+
+    @property
+    def surroundings(self) -> tuple[Service | str, ...]:
+        """The services and the image, for digests: a command's result holds only while they are the same."""
+        return *self.services, *([self.image] if self.image else [])
+
+    @property
+    def container(self) -> str | None:
+        """The image and its runtime, in words."""
+        return f"{self.image} under {self.runtime}" if self.runtime else self.image
 
     @property
     def cluster_resources(self) -> Mapping[str, float]:
@@ -139,6 +154,7 @@ class Worker:
     model_api: ModelApi | None = None  # of a command that calls a model
     price: Price | None = None
     gateway: bool = True
+    blocks_dangers: bool = False  # its CLI refuses the shell commands that the audit would flag
     has_default_model: bool = False  # fleet chose its `model`, since the plan names none
 
     @property
@@ -204,6 +220,7 @@ class Worker:
             gateway=self.gateway and self.calls_model,
             model_api=self.model_api,
             price=self.price,
+            blocks_dangers=self.blocks_dangers,
         )
 
 

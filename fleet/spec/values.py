@@ -206,6 +206,13 @@ Model = Annotated[
     ),
     AfterValidator(lambda name: name.lower() if name.lower() in ("sonnet", "haiku", "opus") else name),
 ]
+Image = Annotated[
+    Word,
+    _matching(r"[A-Za-z0-9][\w./:@-]{0,511}", "an image's name", 'write a name such as "python:3.12", or an id'),
+]
+Runtime = Annotated[
+    Word, _matching(r"[A-Za-z0-9][\w.-]{0,63}", "a runtime's name", 'write a name such as "runsc", with no path')
+]
 Effort = Annotated[
     Word, AfterValidator(str.lower), _matching("[a-z]+", "a level of effort", 'write a level such as "high"')
 ]

@@ -36,7 +36,7 @@ def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
         lists = (plan.workers[id] for id in worker.feeds)
         rules += worker.decides, [(each.listing, each.target_files, each.outputs) for each in lists]
     if worker.check:
-        rules += worker.access.services
+        rules += worker.access.surroundings
     if not worker.check or _unchanged_since_format_1(plan, state, worker, step, digest(*rules)):
         return digest(*rules)
     return digest(*rules, worker.access.env, worker.access.pass_env, plan.setup, plan.copy)

@@ -54,7 +54,7 @@ def is_current(plan: Plan, state: State, landed: Landed) -> bool:
 
 
 def _digest(plan: Plan, *more: object) -> str:
-    return digest(plan.gate, plan.setup, plan.access.env, *plan.access.services, *more)
+    return digest(plan.gate, plan.setup, plan.access.env, *plan.access.surroundings, *more)
 
 
 def _stored_inputs(grants: Iterable[str]) -> set[str]:

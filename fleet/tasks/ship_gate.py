@@ -146,4 +146,4 @@ class ShipGate:
 
 def _what_runs(worker: Worker) -> tuple[object, ...]:
     """Return a worker's check, and the settings that it runs with."""
-    return worker.check, worker.access.env, worker.access.pass_env, *worker.access.services
+    return worker.check, worker.access.env, worker.access.pass_env, *worker.access.surroundings

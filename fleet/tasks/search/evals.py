@@ -50,9 +50,9 @@ class Evals:
         self._machine = asyncio.Semaphore(problem.max_concurrent_evals)
         self._inherited = [step.series for step in run.state.open.values() if step.kind in _JOBS]
         self.holdout_files = holdout_files(problem, run.plan.root, run.plan.workspace, run.plan.access)
-        services = [run.plan.access.services] if run.plan.access.services else []  # none leaves a digest as it was
+        around = [run.plan.access.surroundings] if run.plan.access.surroundings else []  # none changes no digest
         check = self._identity(problem.check_command)
-        self.check_version = digest(check, *services) if services else check
+        self.check_version = digest(check, *around) if around else check
         self._holdout_version = self._identity(problem.holdout_command)
         self.unit: Unit | None = None  # the baseline's, which every later value must share
         self.usual_names: Collection[str] = ()  # of the metrics that the baseline printed
@@ -64,7 +64,7 @@ class Evals:
             (problem.metric_regex, self.sign, problem.eval_repeats, run.plan.access.env, run.plan.setup),
             self._identity(problem.eval_command),
             self._identity(problem.run_command),
-            *services,
+            *around,
             *filter(None, [problem.metric]),
         )
 
@@ -139,7 +139,7 @@ class Evals:
             command=command,
             title=title,
             timeout=problem.eval_timeout_seconds,
-            memory_mb=problem.eval_memory_mb,
+            eval_memory_mb=problem.eval_memory_mb,
             env={"FLEET_SEED": seed},
             hide=self._hidden(title),
             pins=Pins(seed=seed),
