@@ -3,7 +3,7 @@
 Nothing here runs a rule's command. A merge only names the rules whose files are *stale*, for `tasks/merging.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fleet.base.text import one_line
@@ -52,34 +52,84 @@ class Conflict(Exception):
 def merge_all(repository: Repository, rules: Sequence[CommonFile], commits: Mapping[str, str]) -> Tip:
     """Merge the commits in order, and return the result. Each key is a worker's name. Raises Conflict."""
     (first, start), *rest = commits.items()
-    tip, merged = Tip(start), [first]
+    chain, merged = Chain(repository, rules, start, commits.values(), {}), [first]
     for name, commit in rest:
-        tip = merge_into(repository, rules, tip, commit, name, merged)
+        chain.merge(commit, name, merged)
         merged.append(name)
-    return tip
+    return chain.tip
 
 
-def merge_into(
-    repository: Repository,
-    rules: Sequence[CommonFile],
-    tip: Tip,
-    commit: str,
-    name: str,
-    others: Sequence[str],
-    trailers: Mapping[str, str] = {},
-) -> Tip:
-    """Return a commit that contains both `tip` and `commit`, by fast-forward if possible. Raises Conflict.
+class _Commit(NamedTuple):
+    date: int
+    parents: list[str]
 
-    `name` is the worker that made `commit`, and `others` are those whose work is in `tip`.
+
+KnownMerges = dict[tuple[str, str, str], Tip]  # by both parents and the message
+
+
+class Chain:
+    """Merges into `start`, one after another, any of `commits`. It adds to `known`, and repeats no merge from there.
+
+    To find a merge's base, git would walk back through all the merges before it. So the history is read once, here.
     """
-    common = repository.git("merge-base", tip.commit, commit).text
-    if common in (tip.commit, commit):
-        return tip._replace(commit=commit) if common == tip.commit else tip
-    merge = merge_trees(repository, rules, tip.commit, commit)
-    if merge.conflicts:
-        raise Conflict(name, others, merge)
-    text = message(f"Merge the work of {name}", "", trailers)
-    return Tip(merge_commit(repository, merge.tree, [tip.commit, commit], text), tip.stale | merge.stale)
+
+    def __init__(
+        self,
+        repository: Repository,
+        rules: Sequence[CommonFile],
+        start: str,
+        commits: Iterable[str],
+        known: KnownMerges,
+    ) -> None:
+        self._repository, self._rules, self._known = repository, rules, known
+        self.tip = Tip(start)
+        self._history = _since_they_parted(repository, {start, *commits})
+        self._merged: set[str] = set()  # the part of that history which the tip contains
+        self._merged |= self._walk(start)[0]
+
+    def merge(self, commit: str, name: str, others: Sequence[str], trailers: Mapping[str, str] = {}) -> None:
+        """Move the tip to a commit that contains `commit` too, by fast-forward if possible. Raises Conflict.
+
+        `name` is the worker that made `commit`, and `others` are those whose work is in the tip.
+        """
+        tip, (new, shared) = self.tip.commit, self._walk(commit)
+        if not new:
+            return
+        if tip in shared:
+            self.tip = self.tip._replace(commit=commit)
+        else:
+            text = message(f"Merge the work of {name}", "", trailers)
+            date = max(self._history[each].date for each in (tip, commit))  # as in `merge_commit`
+            if not (made := self._known.get((tip, commit, text))):
+                merge = merge_trees(self._repository, self._rules, self._repository.stand_in(tip, shared), commit)
+                if merge.conflicts:  # again, so that the markers name the tip
+                    raise Conflict(name, others, merge_trees(self._repository, self._rules, tip, commit))
+                made = Tip(self._repository.commit(merge.tree, [tip, commit], text, date), merge.stale)
+                self._known[tip, commit, text] = made
+            self._history[made.commit] = _Commit(date, [tip, commit])
+            self.tip = Tip(made.commit, self.tip.stale | made.stale)
+        self._merged |= {*new, self.tip.commit}
+
+    def _walk(self, commit: str) -> tuple[set[str], list[str]]:
+        """Return the ancestors of a commit that the tip lacks, itself included, and the nearest that the tip has."""
+        new, shared, pending = set(), set(), [commit]
+        while pending:
+            if (each := pending.pop()) in self._merged or each not in self._history:
+                shared.add(each)
+            elif each not in new:
+                new.add(each)
+                pending += self._history[each].parents
+        return new, sorted(shared)
+
+
+def _since_they_parted(repository: Repository, commits: set[str]) -> dict[str, _Commit]:
+    """Return the history of these commits, back to one that they all contain. That one is left out."""
+    if len(commits) == 1:
+        return {}
+    common = repository.git("merge-base", "--octopus", *commits).text
+    wanted = "".join(f"{each}\n" for each in (*commits, f"^{common}")).encode()
+    lines = repository.git("rev-list", "--timestamp", "--parents", "--stdin", stdin=wanted).text.splitlines()
+    return {id: _Commit(int(date), parents) for date, id, *parents in map(str.split, lines)}
 
 
 def merge_commit(repository: Repository, tree: str, parents: Sequence[str], text: str) -> str:
@@ -125,7 +175,7 @@ def _without_attributes(repository: Repository, rules: Sequence[CommonFile], mer
 def pick_trees(repository: Repository, rules: Sequence[CommonFile], commit: str, onto: str) -> TreeMerge:
     """Apply the changes that `commit` made to its first parent to `onto`, as `merge_trees` would."""
     parent = repository.resolve(f"{commit}^")
-    stand_in = repository.commit(repository.tree(onto), [parent] if parent else [], "Stand-in\n", 0)
+    stand_in = repository.hold(repository.stand_in(onto, [parent] if parent else []))
     return merge_trees(repository, rules, stand_in, commit)
 
 

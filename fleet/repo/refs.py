@@ -28,6 +28,7 @@ from fleet.repo.worktrees import Worktrees
 SAVED = "saved"  # the part of the archive that may hold a person's edits
 _HEADS = "refs/heads/"
 _STATE = "refs/fleet-state/"
+_LIKE_DESCRIBE = re.compile(r"-g[0-9a-fA-F]{4,}$")  # if there is no such ref, git takes the end for a commit's id
 
 
 class Refs:
@@ -88,7 +89,9 @@ class Refs:
         """Record the tip and move the branch there, or return a sentence on why it stays."""
         head, tip, placed = _HEADS + branch, self._tips + branch, self._placed + branch
         with self._lock:
-            refs = self._list(head, tip, placed)
+            refs = self._look_up(head, tip, placed)
+            if refs == dict.fromkeys((head, tip, placed), commit):
+                return None
             if tip in refs and not self._repository.is_ancestor(refs[tip], commit):
                 self.archive(f"abandoned/{branch}/{refs[tip][:12]}", refs[tip])
             if refs.get(head) != commit and (obstacle := self._obstacle(branch, refs.get(head), refs.get(placed))):
@@ -101,7 +104,7 @@ class Refs:
         """Archive the branch and delete it, or return a sentence on why it stays."""
         head, tip, placed = _HEADS + branch, self._tips + branch, self._placed + branch
         with self._lock:
-            refs = self._list(head, tip, placed)
+            refs = self._look_up(head, tip, placed)
             if head in refs and (obstacle := self._obstacle(branch, refs[head], refs.get(placed))):
                 return f"The branch {branch} {obstacle}, so fleet left it alone."
             if tip in refs:
@@ -112,7 +115,7 @@ class Refs:
     def can_check_out(self, branch: str, commit: str) -> bool:
         """Whether one of fleet's worktrees at `commit` may have this branch checked out."""
         with self._lock:
-            return self._get(_HEADS + branch) == commit and not self._obstacle(branch, commit, commit)
+            return self._get(_HEADS + branch) == commit and not self.worktrees.use_of(branch, is_new=True)
 
     def archive(self, name: str, commit: str) -> str:
         """Keep a commit reachable under `name` in this run's archive, and return its ref."""
@@ -234,11 +237,8 @@ class Refs:
 
     def _obstacle(self, branch: str, now: str | None, placed: str | None) -> str | None:
         """Return why fleet must not move the branch, if it must not. `placed` is where fleet last set it."""
-        if operation := self.worktrees.operation_on(branch):
-            return operation
-        for folder in self.worktrees.on_branch(branch):
-            if not self.worktrees.metadata_dir(folder):
-                return f"is checked out in {folder}"
+        if use := self.worktrees.use_of(branch, is_new=now is None):
+            return use
         return "was moved by someone else" if now not in (None, placed) else None
 
     def _archive_entries(self) -> list[tuple[int, str, str, str]]:
@@ -253,7 +253,15 @@ class Refs:
         return dict(line.split(" ") for line in words.split("\n") if line)
 
     def _get(self, ref: str) -> str | None:
-        return self._list(ref).get(ref)
+        return self._look_up(ref).get(ref)
+
+    def _look_up(self, *refs: str) -> dict[str, str]:
+        """Return those of the refs that exist. To list even one, git would read every ref beside it."""
+        if any(map(_LIKE_DESCRIBE.search, refs)):
+            return {ref: id for ref, id in self._list(*refs).items() if ref in refs}
+        names = os.fsencode("".join(f"{ref}\n" for ref in refs))
+        lines = self._git("cat-file", "--batch-check=%(objectname)", stdin=names).text.split("\n")
+        return {ref: line for ref, line in zip(refs, lines, strict=True) if line.isalnum()}
 
     def _read(self, name: str) -> str | None:
         blob = self._get(self._state + name)

@@ -22,6 +22,7 @@ from fleet.repo.paths import CACHES, Paths
 
 __all__ = ["Change", "CommitInfo", "Repository"]
 
+_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _TWO_POINTERS = re.compile(rb"version \S+\s+oid sha256:\w{64}\s+(?:size \d+\s+)?oid sha256:")
 
 
@@ -56,6 +57,8 @@ class Repository:
         self._own_dir = self.admin_dir(self.top) or self.git_dir  # the one with the HEAD and index of `top`
         self.held_refs: str | None = None  # the prefix of `hold`'s refs. Without one, nothing is held
         self.base: str | None = None  # the fleet's base commit, whose attributes hold in every merge
+        self._trees: dict[str, str] = {}  # by commit, as far as they are known, which spares git processes
+        self._parents: dict[str, tuple[str, ...]] = {}
         # With no working tree and no index, git finds no .gitattributes that a worker could have written.
         self._no_index = str(self.git_dir / "fleet-has-no-index")
         self.git = self._git_in(self.git_dir, GIT_INDEX_FILE=self._no_index)
@@ -92,11 +95,11 @@ class Repository:
     def admin_dir(self, worktree: Path) -> Path | None:
         """Return a linked worktree's folder in .git/worktrees, without trusting the worktree's own .git."""
         path, same_name = worktree.parent.resolve() / worktree.name, self.git_dir / "worktrees" / worktree.name
-        return same_name if _worktree_of(same_name) == path else self.admin_dirs().get(path)
+        return same_name if worktree_of(same_name) == path else self.admin_dirs().get(path)
 
     def admin_dirs(self) -> dict[Path, Path]:
         """Map each linked worktree's path to its folder in .git/worktrees."""
-        return {path: folder for folder in self.git_dir.glob("worktrees/*") if (path := _worktree_of(folder))}
+        return {path: folder for folder in self.git_dir.glob("worktrees/*") if (path := worktree_of(folder))}
 
     def working_tree(self) -> Git:
         """Return a git that runs in the user's own working tree, with their filter programs switched off."""
@@ -116,11 +119,18 @@ class Repository:
         return found.text if found.code == 0 and found.text.isalnum() else None
 
     def tree(self, commit: str) -> str:
-        return self.git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}").text
+        if not (tree := self._trees.get(commit)):
+            tree = self.git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}").text
+            if _ID.fullmatch(commit) and commit != tree:  # a name may move, and for a tree this tests that it exists
+                self._trees[commit] = tree
+        return tree
 
     def commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
         """Create a commit and `hold` it. The same arguments give the same commit, so a redone step adds none."""
-        return self.hold(self._write_commit(tree, parents, message, date))
+        commit = self.hold(self._write_commit(tree, parents, message, date))
+        if all(map(_ID.fullmatch, (tree, *parents))):
+            self._trees[commit], self._parents[commit] = tree, tuple(parents)
+        return commit
 
     @property
     def signs(self) -> bool:
@@ -218,7 +228,8 @@ class Repository:
         return any(wanted in self.git("cat-file", "blob", name).data for name in found)
 
     def is_ancestor(self, a: str, b: str) -> bool:
-        return a == b or self.git("merge-base", "--is-ancestor", a, b, ok=(0, 1)).code == 0
+        is_known = a == b or a in self._parents.get(b, ())
+        return is_known or self.git("merge-base", "--is-ancestor", a, b, ok=(0, 1)).code == 0
 
     @cached_property
     def merge_rules(self) -> dict[str, bytes]:
@@ -260,8 +271,11 @@ class Repository:
     def cherry_pick(self, commit: str, onto: str) -> Merge:
         """Apply a commit's changes to `onto`. A stand-in for `onto` makes the commit's parent the merge base."""
         parent = self.resolve(f"{commit}^")
-        stand_in = self._write_commit(f"{onto}^{{tree}}", [parent] if parent else [], "Stand-in\n", 0)
-        return self.merge(stand_in, commit)
+        return self.merge(self.stand_in(onto, [parent] if parent else []), commit)
+
+    def stand_in(self, commit: str, parents: Sequence[str]) -> str:
+        """Return a commit with the same files and other parents, which decide a merge's base. It is not held."""
+        return self._write_commit(f"{commit}^{{tree}}", parents, "Stand-in\n", 0)
 
     def restore(self, tree: str, source: str, paths: Iterable[str]) -> str:
         """Return `tree` with these files and folders as `source` has them."""
@@ -282,6 +296,8 @@ class Repository:
 
     def log(self, revs: Sequence[str], exclude: Sequence[str] = (), *, all_parents: bool = False) -> list[CommitInfo]:
         """List the commits that lead to `revs` and not to `exclude`, oldest first. By default, by first parents."""
+        if set(revs) <= set(exclude):
+            return []
         order = ("--topo-order",) if all_parents else ("--first-parent", "--date-order")
         options = (*order, "--reverse", "--no-commit-header", "--stdin")
         wanted = "".join(f"{rev}\n" for rev in (*revs, *(f"^{rev}" for rev in exclude)))
@@ -310,7 +326,7 @@ class Repository:
         return [read_text(file.resolve(), RULES_LIMIT) or "" for file in files]
 
 
-def _worktree_of(admin_dir: Path) -> Path | None:
+def worktree_of(admin_dir: Path) -> Path | None:
     """Return the path of the worktree to which a folder in .git/worktrees belongs."""
     try:
         pointer = os.fsdecode((admin_dir / "gitdir").read_bytes()).removesuffix("\n")

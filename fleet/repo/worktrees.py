@@ -1,22 +1,29 @@
-"""Git worktrees: which are this fleet's, and adding and removing them."""
+"""Git worktrees: which are this fleet's, and adding and removing them.
 
+Every `git worktree` command reads all of them, so a job uses none: a fleet may have a thousand.
+"""
+
+import contextlib
+import itertools
 import os
 import re
 import stat
 import threading
+from functools import cached_property
 from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
 from fleet.repo.git import Git
 from fleet.repo.gitdirs import pointer, read_pointer
-from fleet.repo.repository import Repository
+from fleet.repo.repository import Repository, worktree_of
 
 _METADATA = "fleet"  # the name of fleet's folder in .git/worktrees/NAME, which also marks the worktree as fleet's
 NEWER_GIT = (  # how to get one where the system's own package is too old, as on Ubuntu 22.04 and Debian 11
     "on Ubuntu, `sudo add-apt-repository ppa:git-core/ppa && sudo apt update && sudo apt install git`; "
     "on any system, `conda install -c conda-forge git` or `brew install git`, with that git first on PATH"
 )
+_HEAD = re.compile(r"ref: refs/heads/(?!\.invalid\n)(.+)\n|[0-9a-f]+\n")  # with reftable, the file is a placeholder
 _OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 # The files in which git names the branches that an operation will move, or return to, when it ends.
 _OPERATION_FILES = {
@@ -33,7 +40,11 @@ class Worktrees:
     def __init__(self, repository: Repository, folder: Path) -> None:
         self._repository = repository
         self._folder = folder.resolve()
-        self.lock = threading.RLock()  # git cannot list worktrees while it adds one
+        self._admin = repository.git_dir / "worktrees"
+        self.lock = threading.RLock()  # for the refs too, so that no branch moves while it is being checked out
+        # By the names of their folders in .git/worktrees: the worktrees of any fleet, and those made for each branch.
+        self._of_fleets: set[str] = set()
+        self._made_for: dict[str, set[str]] = {}
 
     def ours(self) -> list[Path]:
         """List this fleet's worktrees, adopting any that were moved or copied. The user's may lie beside them."""
@@ -42,7 +53,7 @@ class Worktrees:
 
     def metadata_dir(self, path: Path) -> Path | None:
         """Return the folder where fleet keeps what it knows of a worktree, or None if that is not fleet's."""
-        admin_dir = self._repository.admin_dir(path) or self._adopt(path)
+        admin_dir = self._admin_dir(path) or self._adopt(path)
         if admin_dir is None:
             return None
         is_half_made = path.parent.resolve() == self._folder and not (admin_dir / "index").exists()
@@ -50,20 +61,19 @@ class Worktrees:
 
     def on_branch(self, branch: str) -> list[Path]:
         """List the worktrees that have the branch checked out, the user's included."""
-        listing = self._repository.git("worktree", "list", "--porcelain", "-z").text
-        entries = (entry.split("\0") for entry in listing.split("\0\0"))
-        line = f"branch refs/heads/{branch}"
-        return [Path(entry[0].removeprefix("worktree ")) for entry in entries if line in entry]
+        return self._on_branch(branch, self._that_may_use(branch, is_new=False))
 
-    def operation_on(self, branch: str) -> str | None:
-        """Return a phrase such as "is being rebased in FOLDER", if the branch is being rebased or bisected."""
-        repository = self._repository
-        for git_dir in (repository.git_dir, *repository.git_dir.glob("worktrees/*")):
+    def _on_branch(self, branch: str, git_dirs: list[Path]) -> list[Path]:
+        return [path for each in git_dirs if self._branch_in(each) == branch and (path := self._path_of(each))]
+
+    def use_of(self, branch: str, *, is_new: bool) -> str | None:
+        """Return a phrase such as "is being rebased in FOLDER", if a person is using the branch."""
+        git_dirs = self._that_may_use(branch, is_new)
+        for git_dir in git_dirs:
             if verb := in_progress(git_dir).get(branch):
-                folders = {each: path for path, each in repository.admin_dirs().items()}
-                main = git_dir.parent if git_dir.name == ".git" else git_dir
-                return f"is being {verb} in {folders.get(git_dir, main)}"
-        return None
+                return f"is being {verb} in {self._path_of(git_dir) or git_dir}"
+        users = (path for path in self._on_branch(branch, git_dirs) if not self.metadata_dir(path))
+        return next((f"is checked out in {path}" for path in users), None)
 
     def unregistered(self) -> list[Path]:
         """List the worktrees in the fleet's folder that git has pruned, or that are another repository's."""
@@ -74,9 +84,15 @@ class Worktrees:
         """Register a worktree with no files yet."""
         if path.is_symlink() or (path.exists() and any(path.iterdir())):
             raise FleetError(f"{path} is in the way, and is not one of fleet's worktrees. Move it elsewhere.")
-        start = (branch,) if branch else ("--detach", commit)
+        path, admin_dir = path.parent.resolve() / path.name, None
         with self.lock:
-            self._repository.git("worktree", "add", "--force", "--no-checkout", str(path), *start)
+            if self._repository.config.get("extensions.refstorage", "files") == "files":
+                admin_dir = self._register(path, f"ref: refs/heads/{branch}" if branch else commit)
+            else:  # only git can write its HEAD
+                start = (branch,) if branch else ("--detach", commit)
+                self._repository.git("worktree", "add", "--force", "--no-checkout", str(path), *start)
+            self._admin_dirs[path] = admin_dir = admin_dir or Path(read_pointer(path))
+            self._note(admin_dir, branch)
 
     def detach(self, metadata: Path, commit: str) -> None:
         self._repository.git("update-ref", "--no-deref", "HEAD", commit, env={"GIT_DIR": str(metadata.parent)})
@@ -98,6 +114,68 @@ class Worktrees:
             with self.lock:
                 remove(metadata.parent / "gitdir")  # from here on git passes over the rest
                 remove(metadata.parent)
+                self._of_fleets.discard(metadata.parent.name)
+
+    @cached_property
+    def _admin_dirs(self) -> dict[Path, Path]:
+        """Each worktree's folder in .git/worktrees, as last seen."""
+        return self._repository.admin_dirs()
+
+    def _admin_dir(self, path: Path) -> Path | None:
+        path = path.parent.resolve() / path.name
+        for admin_dir in filter(None, (self._admin / path.name, self._admin_dirs.get(path))):
+            if worktree_of(admin_dir) == path:
+                return admin_dir
+        return self._repository.admin_dir(path) if os.path.lexists(path) else None
+
+    def _register(self, path: Path, head: str) -> Path:
+        """Write what `git worktree add --no-checkout` would, as in gitrepository-layout(5), and in git's order."""
+        name = re.sub(r"\.(?=\.|$|lock$)|^\.|[^\w.-]", "-", path.name)  # it must be valid in a ref's name
+        path.mkdir(parents=True, exist_ok=True)
+        for n in itertools.count():
+            with contextlib.suppress(FileExistsError):
+                (admin_dir := self._admin / f"{name}{n or ''}").mkdir(parents=True)
+                break
+        (admin_dir / "locked").write_text("initializing\n")  # against `git worktree prune`
+        (admin_dir / "HEAD").write_bytes(os.fsencode(f"{head}\n"))
+        (admin_dir / "commondir").write_text("../..\n")
+        write_atomic(admin_dir / "gitdir", os.fsencode(f"{path}/.git\n"))
+        (path / ".git").write_bytes(pointer(admin_dir))
+        (admin_dir / "locked").unlink()
+        return admin_dir
+
+    def _that_may_use(self, branch: str, is_new: bool) -> list[Path]:
+        """List the git folders of the worktrees in which the branch may be in use.
+
+        Git keeps a branch to one worktree. So of the fleets' worktrees, only those made for it count, if there are
+        any, and none if the branch `is_new`.
+        """
+        with self.lock:
+            names = set(os.listdir(self._admin)) if self._admin.is_dir() else set()
+            for name in names - self._of_fleets:
+                if (self._admin / name / _METADATA).exists():
+                    self._note(self._admin / name, self._branch_in(self._admin / name))
+            if is_new or branch in self._made_for:
+                names = (names - self._of_fleets) | (names & self._made_for.get(branch, set()))
+        return [self._repository.git_dir, *(self._admin / name for name in sorted(names))]
+
+    def _note(self, admin_dir: Path, branch: str | None) -> None:
+        self._of_fleets.add(admin_dir.name)
+        if branch:
+            self._made_for.setdefault(branch, set()).add(admin_dir.name)
+
+    def _branch_in(self, git_dir: Path) -> str | None:
+        """Return the branch that a worktree has checked out."""
+        if found := _HEAD.fullmatch(read_text(git_dir / "HEAD", 10_000) or ""):
+            return found[1]
+        head = self._repository.git("symbolic-ref", "--quiet", "HEAD", env={"GIT_DIR": str(git_dir)}, ok=(0, 1, 128))
+        return head.text.removeprefix("refs/heads/") or None
+
+    def _path_of(self, git_dir: Path) -> Path | None:
+        if git_dir != self._repository.git_dir:
+            return worktree_of(git_dir)
+        is_bare = self._repository.config.get("core.bare") == "true"
+        return None if is_bare else git_dir.parent if git_dir.name == ".git" else git_dir
 
     def _adopt(self, path: Path) -> Path | None:
         """Register a worktree at its new place, after a move, or in a copy that has a repository of its own.
@@ -113,6 +191,7 @@ class Worktrees:
             if is_its_own and (is_copy or not old.exists()):
                 write_atomic(admin_dir / "gitdir", os.fsencode(f"{self._folder / path.name}/.git\n"))
                 write_atomic(path / ".git", pointer(admin_dir))
+                self._admin_dirs[self._folder / path.name] = admin_dir
                 return admin_dir
         return None
 

@@ -1,13 +1,13 @@
 """Workers' branches, and what merging them would give. Runs nothing, and moves no ref."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleet.base.text import some
 from fleet.engine.state import State
-from fleet.repo.merges import Conflict, Stale, Tip, merge_into
+from fleet.repo.merges import Chain, Conflict, KnownMerges, Stale
 from fleet.repo.repository import Repository
-from fleet.spec.graph import descendants
+from fleet.spec.graph import Graph, descendants
 from fleet.spec.plan import Plan, Worker
 
 
@@ -44,12 +44,17 @@ def branches_of(plan: Plan, state: State) -> list[Branch]:
 
 
 def try_merging(
-    repository: Repository, plan: Plan, tip: str, branches: Iterable[Branch], left_out: Mapping[str, str]
+    repository: Repository,
+    plan: Plan,
+    tip: str,
+    branches: Sequence[Branch],
+    left_out: Mapping[str, str],
+    known: KnownMerges | None = None,
 ) -> TrialMerge:
     """Merge into `tip` each branch that is finished, builds on nothing that was left out, and merges cleanly."""
-    graph = plan.graph
-    blocked = {name: out for out in reversed(list(left_out)) for name in descendants(graph, [out])}
-    merged, out, conflicts = Tip(tip), {}, {}
+    graph, commits = plan.graph, (branch.commit for branch in branches if branch.commit)
+    blocked, out, conflicts = _blocked_by(graph, left_out), {}, {}
+    chain = Chain(repository, plan.common_files, tip, commits, {} if known is None else known)
     for branch in branches:
         name = branch.worker.id
         if branch.commit is None:
@@ -58,13 +63,21 @@ def try_merging(
             out[name] = f"it builds on {blocked[name]}, which was left out"
         else:
             try:
-                trailers = branch.worker.label_trailer
-                merged = merge_into(repository, plan.common_files, merged, branch.commit, name, [], trailers)
+                chain.merge(branch.commit, name, [], branch.worker.label_trailer)
             except Conflict as conflict:
                 conflicts[name] = conflict
                 out[name] = why_left_out(conflict)
                 blocked = dict.fromkeys(descendants(graph, [name]), name) | blocked
-    return TrialMerge(merged.commit, out, conflicts, merged.stale)
+    return TrialMerge(chain.tip.commit, out, conflicts, chain.tip.stale)
+
+
+def _blocked_by(graph: Graph, left_out: Mapping[str, str]) -> dict[str, str]:
+    """Map each worker that builds on any that were left out to the first of those."""
+    rank, blocked = {name: n for n, name in enumerate(left_out)}, dict[str, str]()
+    for name, dependencies in graph.items():
+        if causes := [each for id in dependencies for each in (id, blocked.get(id)) if each in rank]:
+            blocked[name] = min(causes, key=rank.__getitem__)
+    return blocked
 
 
 def why_left_out(conflict: Conflict) -> str:

@@ -8,7 +8,7 @@ from fleet.engine.halt import Halt, Stop
 from fleet.engine.run import Run
 from fleet.engine.scope import Result, Scope, Task
 from fleet.engine.setup import require_setup
-from fleet.repo.merges import Conflict, Tip
+from fleet.repo.merges import Conflict, KnownMerges, Tip
 from fleet.repo.repository import Change
 from fleet.tasks import checks, merging, resolver
 from fleet.tasks.branches import Branch, TrialMerge, branches_of, try_merging, why_left_out
@@ -105,12 +105,14 @@ def _remarks(run: Run, finished: list[Branch], result: str) -> list[str]:
     return remarks
 
 
-async def _merge(run: Run, tip: str, branches: list[Branch], left_out: dict[str, str]) -> TrialMerge:
+async def _merge(
+    run: Run, tip: str, branches: list[Branch], left_out: dict[str, str], known: KnownMerges
+) -> TrialMerge:
     """Merge the branches into `tip`, and then make the stale common files again, once for all of them.
 
     Only if that fails is it done after each branch, to find those that conflict.
     """
-    trial = await asyncio.to_thread(try_merging, run.git.repository, run.plan, tip, branches, left_out)
+    trial = await asyncio.to_thread(try_merging, run.git.repository, run.plan, tip, branches, left_out, known)
     names = [branch.worker.id for branch in branches]
     try:
         commit = await merging.finish(run, Tip(trial.tip, trial.stale), names)
@@ -120,7 +122,7 @@ async def _merge(run: Run, tip: str, branches: list[Branch], left_out: dict[str,
             return TrialMerge(tip, {conflict.name: why_left_out(conflict)}, {conflict.name: conflict})
     trial = TrialMerge(tip, {}, {})
     for branch in branches:
-        one = await _merge(run, trial.tip, [branch], left_out | trial.left_out)
+        one = await _merge(run, trial.tip, [branch], left_out | trial.left_out, known)
         trial = TrialMerge(one.tip, trial.left_out | one.left_out, trial.conflicts | one.conflicts)
     return trial
 
@@ -135,6 +137,7 @@ class _Landing:
         self._resolver_files: dict[str, list[Change]] = {}
         self._gate_output: dict[str, str] = {}
         self._conflicts: dict[str, list[str]] = {}
+        self._merges: KnownMerges = {}  # bisecting asks for most of them again
 
     def as_event(self, branches: list[Branch]) -> Landed:
         left_out = {branch.worker.id: self.left_out.get(branch.worker.id) for branch in branches}
@@ -228,7 +231,7 @@ class _Landing:
         """Land the branches that merge, if together they pass the gate within `runs` runs. Else nothing changes."""
         names = {branch.worker.id for branch in branches}
         others = {name: why for name, why in self.left_out.items() if name not in names}
-        trial = await _merge(self._run, self.tip, branches, others)
+        trial = await _merge(self._run, self.tip, branches, others, self._merges)
         verdict = Verdict() if trial.tip == self.tip else await self._gate.judge(trial.tip, runs)
         if verdict.passed:
             self.tip = trial.tip

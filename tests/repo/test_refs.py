@@ -161,3 +161,29 @@ def test_commits_are_held_only_once_the_repository_is_given_the_prefix(repositor
     assert not git(top, "for-each-ref", refs.held)
     repository.held_refs = refs.held
     assert repository.hold(repository.resolve("HEAD")) in git(top, "for-each-ref", refs.held)
+
+
+def test_a_name_that_ends_like_a_commits_id_is_only_a_name(refs, repository, commits):
+    branch = f"fleet/f/step-g{commits[0][:7]}"
+    assert refs.tip(branch) is None and refs.advance(branch, commits[1]) is None
+    assert refs.tip(branch) == repository.resolve(f"refs/heads/{branch}") == commits[1]
+
+
+def test_git_takes_fleets_worktrees_for_its_own(refs, top, tmp_path, commits):
+    git(top, "worktree", "add", "--detach", tmp_path / "w")  # which has the name already
+    refs.advance(RESULT, commits[0])
+    for name, branch, head in [("w", RESULT, RESULT), ("a..b.lock", None, "HEAD")]:
+        refs.worktrees.add(path := top / "f/worktrees" / name, commits[0], branch)
+        git(top, "worktree", "prune")
+        assert git(path, "rev-parse", "HEAD", "--abbrev-ref", "HEAD").split() == [commits[0], head]
+        assert git(top, "rev-parse", f"worktrees/{refs.worktrees.metadata_dir(path).parent.name}/HEAD") == commits[0]
+        git(top, "worktree", "remove", "--force", path)
+
+
+@pytest.mark.parametrize("made_for", [RESULT, None])
+def test_a_branch_stays_while_it_is_bisected_in_one_of_fleets_worktrees(refs, top, commits, made_for):
+    refs.advance(RESULT, commits[1])
+    refs.worktrees.add(path := top / "f/worktrees/w", commits[1], made_for)
+    git(path, "switch", "--force", RESULT)
+    git(path, "bisect", "start", RESULT, "main")
+    assert f"is being bisected in {path}" in refs.advance(RESULT, commits[2])
