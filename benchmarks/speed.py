@@ -42,13 +42,13 @@ class Figure(NamedTuple):
     detail: str = ""
 
 
-def _ratio(what: str, ours: float, floor: float, most: float) -> Figure:
+def ratio(what: str, ours: float, floor: float, most: float) -> Figure:
     scale, unit = (1000, "ms") if floor < 1 else (1, "s")
     return Figure(what, ours / floor, most, detail=f"{ours * scale:.1f} {unit} against {floor * scale:.1f} {unit}")
 
 
 @contextlib.contextmanager
-def _fleet(folder: Path, *workers: dict, **keys: object) -> Iterator[Fleet]:
+def new_fleet(folder: Path, *workers: dict, **keys: object) -> Iterator[Fleet]:
     """With an environment of its own, in which Python may cache its bytecode as it does for a user."""
     with contextlib.closing(Fleet(folder / "crew", folder / "home", folder / "signals")) as fleet:
         fleet.program = [sys.executable, "-P", str(Path(sys.executable).with_name("fleet"))]
@@ -81,7 +81,7 @@ def hop(folder: Path) -> Iterator[Figure]:
     tmux, hops, floors = ["tmux", "-S", str(folder / "tmux"), "-f", os.devnull], [], []
     os.mkfifo(done := folder / "done")
     for turn in range(5):
-        with _fleet(folder / str(turn), *chain) as fleet:
+        with new_fleet(folder / str(turn), *chain) as fleet:
             _timed(fleet, fleet.argv("run"))
             hops += [later - earlier for earlier, later in itertools.pairwise(_starts(fleet)[1:])]
         subprocess.run([*tmux, "new-session", "-d", "-s", str(turn), "cat"], env=fleet.env, check=True)
@@ -91,9 +91,7 @@ def hop(folder: Path) -> Iterator[Figure]:
             done.read_bytes()
             floors.append(time.perf_counter() - start)
     subprocess.run([*tmux, "kill-server"], check=True)
-    yield _ratio(
-        "One dependency hop, against a tmux window in which Python runs bwrap", median(hops), median(floors), 2
-    )
+    yield ratio("One dependency hop, against a tmux window in which Python runs bwrap", median(hops), median(floors), 2)
 
 
 def _typical_graph() -> tuple[dict[str, list[str]], dict[str, float]]:
@@ -118,15 +116,15 @@ def dag(folder: Path) -> Iterator[Figure]:
     rules = (f"{name}: {' '.join(needs[name])}\n\t@{sleeps[name]}\n" for name in needs)
     (folder / "Makefile").write_text(f"all: {' '.join(needs)}\n{''.join(rules)}")
     workers = (scripted(name, sleeps[name], depends_on=needs[name]) for name in needs)
-    with _fleet(folder, *workers, config={"max_concurrent": 32}) as fleet:
+    with new_fleet(folder, *workers, config={"max_concurrent": 32}) as fleet:
         ours, make = _in_turns(fleet, [fleet.argv("run"), ["make", "-j32", "-C", str(folder)]], 1)
-    yield _ratio("32 workers of 3 to 7 s in a random DAG, against `make -j32`", ours, make, 1.10)
+    yield ratio("32 workers of 3 to 7 s in a random DAG, against `make -j32`", ours, make, 1.10)
 
 
 def status(folder: Path) -> Iterator[Figure]:
     """Of 200 workers, 180 have finished and 20 are running."""
     workers = [scripted(f"w{n}", "echo done" if n < 180 else "echo busy; sleep 1000") for n in range(200)]
-    with _fleet(folder, *workers, config={"max_concurrent": 20}) as fleet:
+    with new_fleet(folder, *workers, config={"max_concurrent": 20}) as fleet:
         fleet.launch()
         jobs = Layout(fleet.root).jobs
         until(lambda: len(list(jobs.glob("*/session.jsonl"))) == 200 and len(list(jobs.glob("*/end.json"))) == 180)
@@ -135,14 +133,14 @@ def status(folder: Path) -> Iterator[Figure]:
                 os.truncate(log, size * 2**20)
             times = _in_turns(fleet, [fleet.argv("status", "--json"), [sys.executable, "-c", _EMPTY]], 30)
             what = f"The same, with logs of {size} MB each" if size else "`status --json` at 200 workers"
-            yield _ratio(what if size else f"{what}, against an empty Typer command", *times, 1.4)
+            yield ratio(what if size else f"{what}, against an empty Typer command", *times, 1.4)
 
 
 def scale(folder: Path) -> Iterator[Figure]:
     """From the first start to the last, so that the command's own start does not flatter the larger fleet."""
     each, peaks = {100: [], 1000: []}, []
     for turn, size in enumerate((100, 1000, 100)):
-        with _fleet(folder / str(turn), *(scripted(f"w{n}", "true") for n in range(size))) as fleet:
+        with new_fleet(folder / str(turn), *(scripted(f"w{n}", "true") for n in range(size))) as fleet:
             running, layout = fleet.spawn("run", stdout=subprocess.DEVNULL), Layout(fleet.root)
             while running.poll() is None:
                 with contextlib.suppress(OSError, IndexError):  # it has not begun, or has just ended
@@ -151,13 +149,13 @@ def scale(folder: Path) -> Iterator[Figure]:
             assert running.returncode == 0
             starts = _starts(fleet)
             each[size].append((starts[-1] - starts[0]) / (size - 1))
-    yield _ratio("Time for each worker at 1,000 workers, against 100", median(each[1000]), median(each[100]), 1.2)
+    yield ratio("Time for each worker at 1,000 workers, against 100", median(each[1000]), median(each[100]), 1.2)
     yield Figure("The supervisor's peak memory at 1,000 workers", max(peaks), 150, " MB")
 
 
 def waiting(folder: Path) -> Iterator[Figure]:
     """32 workers sleep and 200 wait for a slot, while `fleet run` shows them on a terminal."""
-    with _fleet(folder) as fleet, _terminal() as terminal:
+    with new_fleet(folder) as fleet, _terminal() as terminal:
         workers = [scripted(f"w{n}", f"{fleet.signal('up')}; sleep 1000") for n in range(232)]
         fleet.plan(*workers, signals=True, config={"max_concurrent": 32})
         fleet.env["TERM"] = "xterm-256color"
@@ -185,7 +183,7 @@ def _terminal() -> Iterator[int]:
 
 def runner(folder: Path) -> Iterator[Figure]:
     """The agent is a scripted stand-in for claude. Its runner prices a response, and relays a request as its proxy."""
-    with _fleet(folder) as fleet, socket.create_server(("127.0.0.1", 0)) as provider:
+    with new_fleet(folder) as fleet, socket.create_server(("127.0.0.1", 0)) as provider:
         rest = f"{fleet.signal('up')}; sleep 1000"
         fleet.env["ANTHROPIC_BASE_URL"] = url = f"http://127.0.0.1:{provider.getsockname()[1]}"
         fake_claude(fleet, f'{response()}; curl -s --noproxy "" -x "$HTTP_PROXY" {url} > /dev/null && {{ {rest}; }}')
@@ -213,7 +211,7 @@ def gateway(folder: Path) -> Iterator[Figure]:
         vendor.protocol, answer = "HTTP/1.1", Step("word " * 10_000)
         vendor.take = lambda request: answer  # keeping the requests would slow it down, turn by turn
         for turn, is_on in enumerate((True, False, False, True, True, False)):
-            with _fleet(folder / str(turn)) as fleet:
+            with new_fleet(folder / str(turn)) as fleet:
                 fleet.write("shared/client.py", client.read_text())
                 calls = f'{sys.executable} "$FLEET_ROOT/shared/client.py" > {fleet.signals}/times'
                 fake_claude(fleet, f"{calls}; {fleet.signal('up')}; sleep 1000")
@@ -246,9 +244,9 @@ def validate(folder: Path) -> Iterator[Figure]:
     repository, commands = make_repository(folder / "repository"), []
     for size in (5000, 500):
         workers = (scripted(f"w{n}", "true", target_files=[f"src/p{n}/**", f"tests/p{n}_*.py"]) for n in range(size))
-        with _fleet(folder / str(size), *workers, repo=str(repository)) as fleet:
+        with new_fleet(folder / str(size), *workers, repo=str(repository)) as fleet:
             commands.append(fleet.argv("validate"))
-    yield _ratio("`validate` of 5,000 workers with `target_files`, against 500", *_in_turns(fleet, commands, 3), 15)
+    yield ratio("`validate` of 5,000 workers with `target_files`, against 500", *_in_turns(fleet, commands, 3), 15)
 
 
 BENCHMARKS = {function.__name__: function for function in (hop, dag, status, scale, runner, gateway, waiting, validate)}
