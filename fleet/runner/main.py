@@ -1,7 +1,6 @@
 """Runs one job, from its claim to its end record. This needs no supervisor, no terminal and no tmux server."""
 
 import contextlib
-import functools
 import json
 import os
 from collections.abc import Mapping
@@ -21,7 +20,7 @@ from fleet.runner.prepare import PreparedJob, prepare, take_over_home
 from fleet.runner.secrets import Secrets
 from fleet.runner.services import SUBJECT
 from fleet.sandbox import backend
-from fleet.sandbox.rights import Mount, Process, Program, Start
+from fleet.sandbox.rights import Mount, Process, Program, Rights, Start
 
 if TYPE_CHECKING:
     from fleet.runner.gateway import Gateway
@@ -67,7 +66,16 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
         return signals.stop or not folder.claimed
 
     companions = [*_services(job, prepared, launcher, log), *([gateway] if gateway else [])]  # the innermost first
-    start: Start = functools.partial(backend(job.sandbox).start, launcher=launcher)
+    started: list[Process] = []
+
+    def start_sandbox(program: Program, rights: Rights) -> Process:
+        started.append(backend(job.sandbox).start(program, rights, launcher))
+        return started[0]
+
+    def passed_limit() -> str | None:
+        return started[0].stopped if started else None
+
+    start: Start = start_sandbox
     for companion in companions:
         start = companion.around(start, is_stopped)
     try:
@@ -77,11 +85,11 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     except NotUp as failure:
         if failure.output:
             log.add("error", failure.output.strip())
-        why = End("killed", "it was killed") if is_stopped() else End("failed", str(failure))
+        why = End("killed", "it was killed") if is_stopped() else End("failed", passed_limit() or str(failure))
         end = meter.never_started(why, failure.output)
     finally:
         troubles = [trouble for companion in companions for trouble in companion.close()]
-    if troubles and end.cause in ("failed", "timeout", "stalled"):
+    if troubles and not passed_limit() and end.cause in ("failed", "timeout", "stalled"):
         end = end._replace(reason=f"{end.reason}; {troubles[0]}")
 
     job = folder.job()  # its paths are others if the fleet has moved
@@ -90,7 +98,7 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
         end = end._replace(cause="lost", reason=cause)
     for name in report.removed:
         log.add("note", f"removed {name} from its output: only regular files, at paths that can be opened, are kept")
-    if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines:
+    if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines and not passed_limit():
         from fleet.sandbox.hints import hint
 
         printed, is_down = logs.printed(folder.log, 8000), bool(troubles) or end.reason.startswith(SUBJECT)

@@ -69,6 +69,7 @@ class Meter:
         self._interrupted_at: float | None = None
         self._stopped: End | None = None  # fleet's reason for stopping it, which overrides the CLI's account
         self._exit_code: int | None = None
+        self._passed_limit: str | None = None  # the sandbox's reason, which overrides even a success
         self._turns_seen = 0
         self._last_msg = ""
         self._stderr = ""
@@ -133,7 +134,8 @@ class Meter:
         return end
 
     def _reap(self, process: Process, signals: StopSignals) -> None:
-        self._exit_code = process.wait()
+        exit_code = process.wait()
+        self._passed_limit, self._exit_code = process.stopped, exit_code
         signals.wake()
 
     def _wait_seconds(self) -> float:
@@ -238,8 +240,10 @@ class Meter:
         """Write the job's final message and outcome, so that they survive the death of this runner."""
         own = self._reader.conclude(exit_code, self._stderr)
         cause, reason, retry_at = self._gateway.correct(own) if self._gateway else own
+        if self._passed_limit:
+            cause, reason, retry_at = "failed", self._passed_limit, None
         why = self._stopped or End(cause, reason, retry_at=retry_at)
-        said = self._stderr if why.cause == "failed" else ""
+        said = self._stderr if why.cause == "failed" and not self._passed_limit else ""
         if why.cause in ("ok", "failed") and (self._disk_filled or disk.is_full(self._folder.path, said)):
             why = End("full", FULL)  # even after a success: an agent reports one though it could not write
         message = self._secrets.redact_text(self._reader.message)

@@ -5,26 +5,22 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from fleet.base.errors import FleetError
 from fleet.base.text import one_line
-from fleet.sandbox import system
+from fleet.sandbox import limits, seccomp, system, usage
 from fleet.sandbox.environment import job_environment, real_home, search_path, workspaces
 from fleet.sandbox.filesystem import FileSystem
-from fleet.sandbox.memory import limit_memory
 from fleet.sandbox.paths import is_program, within_any
 from fleet.sandbox.rights import Network, Process, Program, Rights, Sandbox
 from fleet.sandbox.spawn import EXEC, Descriptors, Spawned, shell_command, spawn
 from fleet.sandbox.toolchains import Toolchains
 
-if TYPE_CHECKING:
-    import psutil
-
 # This shell is process 1: when it exits the kernel ends all that is left, and only then does bubblewrap
 # return. Its child reports that the sandbox is up and becomes the job. If the caller died while
 # bubblewrap was still starting, too early for the parent-death signal, that report fails and no job runs.
-_INIT = "({prepare} && echo >/proc/self/fd/{ready} || exit 125{exec}); exit $?"
+_INIT = "({prepare} && echo >/proc/self/fd/{ready}{gate} || exit 125{exec}); exit $?"
+_GATE = " && read _ </proc/self/fd/{}"  # where a job with limits waits until they are in force
 MOST_ARGUMENTS = 9000  # bubblewrap's own limit, which counts the command too
 
 _CONFINEMENT = (
@@ -69,13 +65,19 @@ class Bubblewrap(Sandbox):
                 ready, report = os.pipe()
                 process.cleanup.callback(os.close, ready)
                 prepare = exit_.prepare(passed.add, LISTENERS.target) if exit_ else ":"
-                script = _INIT.format(prepare=prepare, ready=passed.add(report), exec=EXEC)
+                gate, opener = "", None
+                if limits.are_set(rights):
+                    closed, opener = os.pipe()
+                    process.cleanup.callback(os.close, opener)
+                    gate = _GATE.format(passed.add(closed))
+                script = _INIT.format(prepare=prepare, ready=passed.add(report), gate=gate, exec=EXEC)
                 process.launch(bwrap, words, shell_command(script, program.command), program, passed)
             if exit_:
                 exit_.open(process.init_pid, program.stderr)
-            os.read(ready, 1)  # empty if bubblewrap failed, which it has then said on the job's stderr
-        if rights.memory_mb:
-            process.cleanup.callback(limit_memory(rights.memory_mb, process.members, process, program.stderr))
+            if os.read(ready, 1):  # empty if bubblewrap failed, which it has then said on the job's stderr
+                process.limit(rights, process.members, process.waiting_pid() if opener else None)
+                if opener:
+                    os.write(opener, b"\n")
         return process
 
 
@@ -117,29 +119,30 @@ class _Confined(Spawned):
         if not self._signal(1, signal.SIGKILL) and self.child:
             self.child.kill()
 
-    def members(self) -> "list[psutil.Process]":
-        import psutil
-
+    def members(self) -> list[int]:
         if self.child is None or self.child.returncode is not None:
             return []
-        try:
-            return psutil.Process(self.child.pid).children(recursive=True)
-        except psutil.Error:
-            return []
+        return usage.family(self.child.pid)[1:]
 
     def init_pid(self) -> int | None:
-        return next((member.pid for member in self.members() if _inner_pid(member.pid) == 1), None)
+        return self._find(1)
+
+    def waiting_pid(self) -> int | None:
+        return self._find(2)
+
+    def _find(self, inner_pid: int) -> int | None:
+        """Return the process with that pid in the sandbox: 1 is the shell, and 2 the job.
+
+        Parents come first, so a nested sandbox's numbers do not mislead.
+        """
+        return next((pid for pid in self.members() if _inner_pid(pid) == inner_pid), None)
 
     def _signal(self, inner_pid: int, number: int) -> bool:
-        """Signal the process with that pid in the sandbox (1 is the shell, 2 the job). Return whether it exists."""
-        import psutil
-
-        for member in self.members():  # parents come first, so a nested sandbox's numbers do not mislead
-            if _inner_pid(member.pid) == inner_pid:
-                with contextlib.suppress(psutil.Error):
-                    member.send_signal(number)
-                return True
-        return False
+        """Signal the process with that pid in the sandbox. Return whether it exists."""
+        if pid := self._find(inner_pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+        return pid is not None
 
 
 def _inner_pid(pid: int) -> int | None:
@@ -153,6 +156,8 @@ def options(files: FileSystem, cwd: str, environment: Mapping[str, str], passed:
     """Translate a job's file system and variables into bubblewrap's options."""
     uid, gid = system.user_ids()
     words = [*_CONFINEMENT, "--uid", str(uid), "--gid", str(gid), "--hostname", system.USER]
+    if calls := seccomp.program(os.uname().machine):
+        words += ["--seccomp", str(passed.pipe_of(calls))]
     sealed = [] if "/" in files.nodes else ["/"]
     for target, node in files.in_order():
         match node.kind:

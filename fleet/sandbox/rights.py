@@ -83,6 +83,8 @@ class Program(NamedTuple):
 class Process(ABC):
     """A job and everything that it starts."""
 
+    stopped: str | None = None  # which limit it passed, as its reason to fail; final once `wait` has returned
+
     @abstractmethod
     def wait(self) -> int:
         """Block until the program exits, end all that it left running, and return its exit code."""

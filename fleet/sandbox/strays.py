@@ -3,15 +3,13 @@
 import contextlib
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Iterator
 
 import psutil
 
-from fleet.sandbox.memory import limit_memory
 from fleet.sandbox.rights import Rights
-from fleet.sandbox.spawn import Spawned
+from fleet.sandbox.spawn import Child, Spawned
 
 MARK = "FLEET_JOB_TMP"  # in each such job's environment: its private temp folder
 _KILL_TIMEOUT = 10.0  # seconds; a process that is stuck in the kernel cannot be killed
@@ -20,20 +18,26 @@ _KILL_TIMEOUT = 10.0  # seconds; a process that is stuck in the kernel cannot be
 class MarkedProcess(Spawned):
     """A job whose processes are found by `find_strays`."""
 
-    program: subprocess.Popen[bytes] | psutil.Process  # which `interrupt` signals
+    program: Child | psutil.Process  # which `interrupt` signals
 
     def __init__(self, rights: Rights) -> None:
         super().__init__()
         self._rights = rights
         self._session: int | None = None  # None again once the job is over, when the number may be reused
 
-    def adopt(self, child: subprocess.Popen[bytes], stderr: int) -> None:
+    def adopt(self, child: Child) -> None:
         """Take charge of the job's outermost process, which leads a session."""
         self.child = self.program = child
         self._session = child.pid
-        if megabytes := self._rights.memory_mb:
-            end_watch = limit_memory(megabytes, lambda: find_strays(self._rights.tmp, child.pid), self, stderr)
-            self.cleanup.callback(end_watch)
+
+    def members(self) -> list[int]:
+        return [stray.pid for stray in find_strays(self._rights.tmp, self._session)]
+
+    def _stop(self, reason: str) -> None:
+        if session := self._session:
+            with contextlib.suppress(OSError):  # all at once: a fork bomb outruns the killing of one at a time
+                os.killpg(session, signal.SIGSTOP)
+        super()._stop(reason)
 
     def interrupt(self) -> None:
         with contextlib.suppress(psutil.Error):

@@ -33,5 +33,6 @@ class Unconfined(Sandbox):
                     os.symlink(os.path.join(real_home(launcher), name), link)
             argv = shell_command(EXEC, program.command)
             environment = job_environment(program, rights, launcher, own, confined=False) | {MARK: rights.tmp}
-            process.adopt(spawn(argv, program, [], environment, rights.cwd), program.stderr)
+            process.adopt(spawn(argv, program, [], environment, rights.cwd))
+            process.limit(rights, process.members)
         return process

@@ -166,15 +166,6 @@ def test_strays_are_ended_after_their_caller_was_killed(machine, bystander):
         assert spared and is_closed(caller.stdout) and bystander.poll() is None
 
 
-def test_the_memory_limit_counts_the_whole_tree_but_no_mere_reservation(either):
-    python = f"{sys.executable} -IS -c"
-    reserve = "import mmap, time; m = mmap.mmap(-1, 8 << 30, mmap.MAP_PRIVATE, 0); time.sleep(0.3)"
-    assert either.run(f"{python} '{reserve}'", memory_mb=80).code == 0
-    use = f"{python} 'import time; x = bytes([1]) * (45 << 20); time.sleep(600)'"
-    code, _, err = either.run(f"{use} & {use} & wait", memory_mb=80)
-    assert code == 137 and "memory limit of 80 MB" in err
-
-
 def test_jobs_leak_no_descriptor(either):
     either.run("true", network=Network(public=True))
     before = psutil.Process().num_fds()

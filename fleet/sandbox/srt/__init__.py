@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 import psutil
 
-from fleet.sandbox import jvm
+from fleet.sandbox import jvm, usage
 from fleet.sandbox.environment import job_environment, real_home, workspaces
 from fleet.sandbox.network.exit import LISTENERS, NetworkExit
 from fleet.sandbox.paths import clean, parents, steps, within
@@ -86,11 +86,13 @@ class Srt(Sandbox):
                     job = marshal.dumps((shell_command(EXEC, program.command), environment, rights.cwd, links))
                     argv = platform.command_line(SrtJob(run, rights, rules, ports, install, launcher))
                     child = spawn(argv, program, passed.numbers, {MARK: rights.tmp})
-                process.adopt(child, program.stderr)
+                process.adopt(child)
                 if exit_:
                     exit_.open(lambda: _innermost(child).pid, program.stderr)
                 if ours.recv(1):  # empty if the sandbox failed, which it has then said on the job's stderr
                     process.program = _innermost(child)
+                    members = process.members if sys.platform == "darwin" else lambda: usage.family(child.pid)
+                    process.limit(rights, members, process.program.pid)
                     ours.sendall(job)
         return process
 
