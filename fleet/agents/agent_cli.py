@@ -87,7 +87,7 @@ def serve_tools(allowed: Collection[str], site: Site, folder: AgentFolder) -> li
         "readable": [site.cwd, *site.readable],
         "writable": site.writable,
     }
-    return [sys.executable, "-I", "-S", tool_server.__file__, folder.write("tools.json", settings)]
+    return [site.python, "-I", "-S", tool_server.__file__, folder.write("tools.json", settings)]
 
 
 def write_nested_instructions(request: Request, site: Site, folder: AgentFolder) -> str:

@@ -1,7 +1,6 @@
 """Setting up a job's MCP servers, in the same way for every CLI."""
 
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,7 +32,7 @@ class McpServers:
             settings["cwd"] = os.path.normpath(os.path.join(site.cwd, request.top))
             settings["start_seconds"] = START_SECONDS
             path = folder.write(f"mcp-{n}.json", settings, login=True)
-            self.commands[server.name] = [sys.executable, "-I", "-S", str(RELAY), path]
+            self.commands[server.name] = [site.python, "-I", "-S", str(RELAY), path]
             self.status_files.append(status)
             watched[server.name] = folder.path / f"mcp-{n}.status"
         self.status = ServerStatus(watched)

@@ -1,5 +1,6 @@
 """What fleet needs from an agent CLI: a way to start it, and a reader of what it prints."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -103,6 +104,7 @@ class Site(NamedTuple):
     sandboxed: bool  # by fleet; otherwise the CLI's own sandbox should be on
     variables: tuple[str, ...] = ()  # the names of those that the plan and fleet give the job
     intercepts: Callable[[str], bool] = lambda url: False  # whether the gateway can take the job's requests for a URL
+    python: str = sys.executable  # fleet's own, as the job sees it
 
 
 class Route(NamedTuple):
@@ -154,7 +156,7 @@ class Model(NamedTuple):
 class Event(NamedTuple):
     """One readable entry of a job's log."""
 
-    kind: Literal["say", "tool", "result", "note", "error"]
+    kind: Literal["say", "tool", "result", "note", "error", "blocked"]
     text: str
 
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from fleet.agents.api_errors import is_final
@@ -103,6 +103,7 @@ class StreamReader(Reader):
         self._outcome: Conclusion | None = None
         self._servers: ServerStatus | None = None
         self._server_failure: Conclusion | None = None
+        self._blocked: Callable[[], list[Event]] = list
 
     @abstractmethod
     def read(self, event: Data) -> list[Event]:
@@ -112,12 +113,16 @@ class StreamReader(Reader):
         """Put a note in the log, ahead of the CLI's next event."""
         self._notes.append(Event("note", text))
 
-    def watch(self, servers: ServerStatus) -> None:
-        """Fail the job, as soon as that is known, if one of its MCP servers does not come up."""
+    def watch(self, servers: ServerStatus, blocked: Callable[[], list[Event]]) -> None:
+        """Log the commands that the guard has `blocked`, and fail the job if an MCP server does not come up."""
+        self._blocked = blocked
         if servers.starting:
             self._servers, self.poll_seconds = servers, self.poll_seconds or 0.2
 
     def poll(self) -> list[Event]:
+        return self._check_servers() + self._blocked()
+
+    def _check_servers(self) -> list[Event]:
         if not self._servers or self._server_failure:
             return []
         went_on = bool(self.input_tokens or self._outcome == Conclusion("ok"))
@@ -164,7 +169,7 @@ class StreamReader(Reader):
             self._outcome = None
 
     def conclude(self, exit_code: int | None, stderr: str) -> Conclusion:
-        StreamReader.poll(self)
+        self._check_servers()
         if outcome := self._server_failure or self._outcome:
             return outcome
         said = [line for line in plain(stderr).split("\n") if line.strip() and not line.startswith("WARNING")]

@@ -25,6 +25,7 @@ STYLES = {  # kind: (mark, ANSI style)
     "service": ("│ ", "2"),
     "reached": ("· reached ", "2"),
     "refused": ("✗ ", "31"),
+    "blocked": ("✗ blocked, since it ", "31"),
 }
 
 

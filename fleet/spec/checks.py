@@ -135,12 +135,16 @@ def _check_models_are_read(workers: Mapping[str, Worker], places: Mapping[str, s
 
 
 def _check_unused(workers: Mapping[str, Worker], context: Context) -> None:
-    """Refuse fleet-wide services and extensions that no job would get."""
+    """Refuse fleet-wide services, extensions and guards that no job would get."""
     config, owners = context.config, [worker for worker in workers.values() if not worker.candidates]
     if context.diagnostics.problems:  # a problem may have cost a worker its type or its check
         return
     if not (config.gate or any(each.runs_programs or each.check for each in owners)):
         context.refuse_keys(config, ("services",), "config", "with no shell, check or gate", "remove it")
+    may_resolve = config.provider != "command" and any(each.branch for each in owners)  # the resolver has a shell
+    if config.dangerous_commands == "block" and not (may_resolve or any(each.blocks_dangers for each in owners)):
+        why = "without an agent CLI that has a shell"
+        context.refuse_keys(config, ("dangerous_commands",), "config", why, "remove it")
     if all(each.provider == "command" for each in owners):
         asked = tuple(key for key in EXTENSION_KEYS if getattr(config, key))
         context.refuse_keys(config, asked, "config", "while every worker is a command", "remove it")

@@ -23,7 +23,7 @@ _FIX = (
     "below ask for. Keep the intent of the work, and do not weaken or remove a test."
 )
 _AGENT_FIELDS = (
-    *("provider", *MODEL_KEYS, "command", "model_api", "price", "deny_tools", *EXTENSION_KEYS),
+    *("provider", *MODEL_KEYS, "command", "model_api", "price", "deny_tools", "blocks_dangers", *EXTENSION_KEYS),
     *("max_budget_usd", "max_turns", "timeout_seconds", "idle_timeout_seconds"),
 )
 

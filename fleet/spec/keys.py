@@ -20,7 +20,6 @@ MAX_WORKERS = 5000
 BUDGET_KEYS = ("max_budget_per_iter", "budget_per_iter", "max_budget_usd")  # the first that is given wins
 MODEL_KEYS = ("model", "fallback_model", "reasoning_effort")
 EXTENSION_KEYS = ("mcp", "skills", "subagents")  # only an agent CLI can use them
-LIMIT_KEYS = ("memory_mb", "max_processes", "cpu_seconds")
 GRANT_KEYS = ("pass_env", "read", "write", "allow_hosts", "allow_ports")
 SETUP_INPUTS = (
     "**/{package.json,package-lock.json,npm-shrinkwrap.json,yarn.lock,pnpm-lock.yaml,bun.lock,bun.lockb}",

@@ -18,6 +18,7 @@ from fleet.spec.items import Item
 Command = tuple[str, ...]  # an argv; a string in fleet.json becomes ("sh", "-c", string)
 FleetType = Literal["dag", "worktree", "iterative", "autoresearch"]
 Role = Literal["worker", "list", "candidate", "judge", "reviewer", "fixer"]
+LIMIT_KEYS = ("memory_mb", "max_processes", "cpu_seconds")
 UNTRUSTED_TRAILER = "Fleet-Untrusted"
 ANY_ITEM = "*"  # stands for the item in the id of a list's candidate, judge or reviewer, as in `part-*-review`
 MODEL_VARIABLE = "FLEET_MODEL"  # holds `model` for a command with `model_api`

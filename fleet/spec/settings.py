@@ -3,6 +3,7 @@
 from typing import Any
 
 from fleet.agents.prices import Price
+from fleet.agents.types import TYPES
 from fleet.spec.context import Context, build_access
 from fleet.spec.extensions import with_extensions
 from fleet.spec.keys import BUDGET_KEYS, EXTENSION_KEYS, MODEL_KEYS, AgentKeys, Settings, WorkerKeys
@@ -81,7 +82,7 @@ def base_worker(keys: WorkerKeys, type: str, place: str, context: Context, *, re
         model_api=model_api,
         price=price and Price(**dict(price)),
         gateway=config.gateway,
-        blocks_dangers=is_cli and setting("dangerous_commands") == "block",
+        blocks_dangers=is_cli and "shell" in TYPES[type].tools and setting("dangerous_commands") == "block",
         has_default_model=has_default_model,
     )
     return with_extensions(worker, keys, place, context, reviews=reviews or type == "reviewer")
@@ -109,9 +110,6 @@ def check_provider_keys(worker: Worker, keys: WorkerKeys, place: str, context: C
     if not worker.command and "config.command" not in diagnostics.dropped:
         diagnostics.refuse(f"{place}.command", "provider command needs a command", "add it here or in config")
     context.refuse_keys(keys, ("deny_tools",), place, "for a command", "remove it, and choose a narrower type")
-    if keys.dangerous_commands == "block":
-        why = "for a command, which has no hook for it"
-        context.refuse_keys(keys, ("dangerous_commands",), place, why, "remove it")
     asked = tuple(key for key in EXTENSION_KEYS if getattr(keys, key))
     context.refuse_keys(keys, asked, place, "for a command", "remove it, or choose an agent CLI as the provider")
     if worker.model_api:

@@ -109,8 +109,13 @@ def _checked(
         _check_graph_keys(template, keys, place, context)
     template = with_inputs(template, context)  # only now: an input is no `env` to look for placeholders in
     patterns = crew.patterns_for(template, keys, place, context)
+    doers = patterns[: len(keys.candidates)] or [template]
+    if keys.dangerous_commands == "block" and not (
+        any(w.blocks_dangers for w in doers) or context.diagnostics.problems
+    ):
+        context.refuse_keys(keys, ("dangerous_commands",), place, "without an agent CLI that has a shell", "remove it")
     if keys.candidates:
-        _check_taken(patterns[: len(keys.candidates)], keys, place, context)
+        _check_taken(doers, keys, place, context)
     return template, patterns
 
 

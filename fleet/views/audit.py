@@ -6,6 +6,7 @@ from typing import Any
 from fleet.base.text import clock, count, dollars, flat
 from fleet.views import candidates
 from fleet.views.audit_facts import Audit, JobRecord, describe_file
+from fleet.views.plan import describe_limits
 
 CAVEAT = "A warning, not a boundary: it goes by the words of a command, and a script or a variable hides them."
 _KEY = (
@@ -22,7 +23,7 @@ def describe(audit: Audit) -> Iterator[str]:
     if audit.flagged:
         yield from ("", "Flagged commands", CAVEAT)
     for flag in audit.flagged:
-        yield f"  ! {flag.job} {', '.join(flag.warnings)} ({flag.source})"
+        yield f"  ! {flag.job} {flag.summary} ({flag.source})"
         yield f"      {flat(flag.command)}"
     yield from ("", "Consent, approvals and decisions (observed)")
     for decision in audit.decisions:
@@ -61,6 +62,7 @@ def _job(job: JobRecord) -> Iterator[str]:
     if told:
         calls = (f"{call['tool']}: {call['input']}".removesuffix(": ") for call in told.tool_calls)
         yield from _field("reported", "tool calls", calls)
+        yield from _field("reported", "blocked", (each["command"] for each in told.blocked))
     yield from _field("unknown", "", job.gaps)
 
 
@@ -85,6 +87,8 @@ def _rights(rights: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         *rights["allow_hosts"],
         *(f"localhost:{port}" for port in rights["allow_ports"]),
     ]
+    yield "runs in", [" under ".join(filter(None, (rights["image"], rights["runtime"])))]
+    yield "limits", [describe_limits(rights)]
     yield "may write", rights["write"] or ["nothing"]
     yield "may read", rights["read"]
     yield "may reach", [", ".join(network) or "nothing"]

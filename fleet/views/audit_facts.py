@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.agents.stream import SUBJECT_LIMIT
+from fleet.base.danger import dangers
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import count
@@ -17,9 +18,8 @@ from fleet.repo.repository import Repository
 from fleet.runner import log
 from fleet.runner.job import Job, JobFolder
 from fleet.spec.items import text_of
-from fleet.spec.plan import as_written
+from fleet.spec.plan import LIMIT_KEYS, as_written
 from fleet.views.candidates import Comparison, comparison_of, has_competed
-from fleet.views.danger import dangers
 from fleet.views.feed import describe_choice, describe_iteration, describe_rewind, describe_try
 from fleet.views.metering import Metered, metered_by
 from fleet.views.places import repository_of
@@ -41,6 +41,11 @@ class Flag:
     source: str  # "observed": fleet started it; "reported": the agent's CLI said that it ran
     warnings: list[str]
     command: str
+    blocked: bool = False  # the guard refused it, so it did not run
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(self.warnings) + "; blocked" * self.blocked
 
 
 @dataclass
@@ -67,6 +72,7 @@ class Reported:
     cost: float | None
     input_tokens: int
     output_tokens: int
+    blocked: list[dict[str, Any]]  # the shell commands that the guard refused
 
 
 @dataclass
@@ -131,8 +137,11 @@ def job_records(layout: Layout, state: State) -> Iterator[JobRecord]:
 def flags_of(job: JobRecord) -> Iterator[Flag]:
     if job.observed.command and (warnings := dangers(job.observed.command)):
         yield Flag(job.key, job.who, "observed", warnings, job.observed.command)
+    blocked = {each["command"]: each["warnings"] for each in job.reported.blocked} if job.reported else {}
+    for command, warnings in blocked.items():
+        yield Flag(job.key, job.who, "reported", warnings, command, blocked=True)
     for call in job.reported.tool_calls if job.reported else ():
-        if call["tool"].lower() in _SHELL_TOOLS:
+        if call["tool"].lower() in _SHELL_TOOLS and call["input"] not in blocked:
             cut = ["is too long to be read whole"] if call["cut"] else []
             if warnings := dangers(call["input"]) + cut:
                 yield Flag(job.key, job.who, "reported", warnings, call["input"])
@@ -241,13 +250,19 @@ def _record(step: Step, folder: JobFolder) -> JobRecord:
         if record.metered == "cli":
             record.gaps.append(CLI_COUNTED)
         calls = [_call(entry) for entry in entries if entry.kind == "tool"]
-        record.reported = Reported(calls, figures.cost, figures.input_tokens, figures.output_tokens)
+        blocked = [_blocked(entry) for entry in entries if entry.kind == "blocked"]
+        record.reported = Reported(calls, figures.cost, figures.input_tokens, figures.output_tokens, blocked)
     return record
 
 
 def _call(entry: log.LogEntry) -> dict[str, Any]:
     tool, _, given = entry.text.partition(": ")
     return {"time": entry.time, "tool": tool, "input": given, "cut": len(given) > SUBJECT_LIMIT}
+
+
+def _blocked(entry: log.LogEntry) -> dict[str, Any]:
+    warnings, _, command = entry.text.partition(": ")
+    return {"time": entry.time, "warnings": warnings.split("; "), "command": command}
 
 
 def _rights(job: Job) -> dict[str, Any]:
@@ -273,6 +288,8 @@ def _rights(job: Job) -> dict[str, Any]:
         "allow_ports": rights.network.ports,
         "pass_env": job.pass_env,
         "gpu": rights.gpu,
+        **{key: getattr(rights, key) for key in (*LIMIT_KEYS, "image", "runtime")},
+        "dangerous_commands": "block" if request.blocks_dangers else "flag",
     }
 
 

@@ -1,6 +1,6 @@
 """A plan, for a person or a script to check before launching it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fleet.agents.types import TYPES
@@ -10,7 +10,7 @@ from fleet.lifecycle.prices import price_warnings, unpriced, unpriced_warnings
 from fleet.spec.common_files import how_it_combines
 from fleet.spec.cost import worst_case_cost
 from fleet.spec.grants import approval_reason, grants
-from fleet.spec.plan import Plan, Problem, Worker, as_written
+from fleet.spec.plan import LIMIT_KEYS, Plan, Problem, Worker, as_written
 from fleet.views.graph import entries_of, graph_lines, groups_of
 
 
@@ -107,6 +107,7 @@ def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:
         writes, reaches = (", ".join(facts[key]) or "nothing" for key in ("writes", "network"))
         yield f"    writes {writes}; reaches {reaches}"
         extras = {key: ", ".join(facts[key]) for key in ("mcp", "skills")} | {"services": "; ".join(facts["services"])}
+        extras |= {"image": worker.access.container or "", "limits": describe_limits(facts)}
         yield from (f"    {key}: {one_line(text, 300)}" for key, text in extras.items() if text)
         if worker.subagents:
             yield "    may use subagents"
@@ -114,6 +115,12 @@ def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:
         yield f"    untrusted: {worker.untrusted}"
     if facts["needs_approval"]:
         yield f"    needs approval: {facts['needs_approval']}"
+
+
+def describe_limits(facts: Mapping[str, Any]) -> str:
+    """Return the limits of a worker or a job, such as "memory_mb 2000, dangerous commands are blocked"."""
+    limits = [f"{key} {facts[key]:.12g}" for key in LIMIT_KEYS if facts[key]]
+    return ", ".join(limits + ["dangerous commands are blocked"] * (facts["dangerous_commands"] == "block"))
 
 
 def _cost(plan: Plan) -> Iterator[str]:
@@ -167,6 +174,8 @@ def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
         "skills": [skill.name for skill in worker.skills],
         "subagents": worker.subagents,
         "services": [as_written(each.command) for each in access.services if worker.runs_programs or worker.check],
+        **{key: getattr(access, key) or None for key in (*LIMIT_KEYS, "image", "runtime")},
+        "dangerous_commands": "block" if worker.blocks_dangers else "flag",
         "writes": [*writes, *map(str, access.write)],
         "network": [*network, *access.allow_hosts, *(f"localhost:{port}" for port in access.allow_ports)],
         "max_budget_usd": worker.max_budget_usd,

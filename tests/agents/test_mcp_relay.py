@@ -59,7 +59,7 @@ def test_headers_follow_a_redirect_only_within_their_server(status_of):
 def test_an_answer_given_without_a_server_is_no_success(status, cause, tmp_path):
     (tmp_path / "status").write_text(status)
     reader = PiReader(Request("pi"), {})
-    reader.watch(ServerStatus({"db": tmp_path / "status"}))
+    reader.watch(ServerStatus({"db": tmp_path / "status"}), list)
     reader.feed(json.dumps({"type": "message_end", "message": {"role": "assistant", "stopReason": "stop"}}))
     logged = [event.text for event in reader.poll()]
     assert reader.conclude(0, "").cause == cause

@@ -99,3 +99,21 @@ def test_a_real_clis_long_command_cannot_hide_its_tail(fleet):
     ]
     assert "reported  tool calls  bash: echo git push --force" in fleet("audit").stdout
     assert "`a` **force-pushes** (reported)" in fleet("report").stdout
+
+
+def test_a_blocked_command_does_not_run_and_is_listed_once(fleet):
+    pi, command = AGENTS["pi"], 'touch "$WORKER_OUTPUT_DIR/ran"; git push --force'
+    workers = [{"id": "blocks"}, {"id": "flags", "dangerous_commands": "flag"}]
+    with ModelServer() as server:
+        fleet.env |= pi.set_up(fleet.home, server)
+        for worker in workers:
+            worker |= {"task": f"TASK-{worker['id']}", "type": "code-run", **pi.plan}
+            server.script(pi.shell(command), pi.say("Done."), marker=worker["task"])
+        fleet.plan(*workers, config={"dangerous_commands": "block"}).run()
+
+    assert [path.parts[-3] for path in fleet.root.glob("workers/*/output/ran")] == ["flags"]
+    flagged = json.loads(fleet("audit", "--json").stdout)["flagged"]
+    assert sorted((flag["who"], flag["blocked"]) for flag in flagged) == [("blocks", True), ("flags", False)]
+    assert f"reported  blocked     {command}" in fleet("audit").stdout
+    assert "`blocks` **force-pushes; blocked** (reported)" in fleet("report").stdout
+    assert f"✗ blocked, since it force-pushes: {command}" in fleet("view", "blocks").stdout

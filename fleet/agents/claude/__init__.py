@@ -21,6 +21,7 @@ from fleet.agents.agent_cli import (
 from fleet.agents.claude import nested_hook
 from fleet.agents.claude.login import DEFAULT_MODEL, ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
+from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.prices import Prices
@@ -80,6 +81,7 @@ class Claude(AgentCli):
         credentials = ClaudeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="projects" if request.resume else None)
         credentials.withhold(request, site, folder)
+        guard = Guard(request, site, folder)
         request = request._replace(model=request.model or DEFAULT_MODEL)
         servers = McpServers(request, site, folder, credentials)
         tools = self.tools.allowed(request) + ["Skill"] * bool(request.skills) + ["Agent"] * request.subagents
@@ -90,7 +92,8 @@ class Claude(AgentCli):
         only_readable = [path for path in site.readable if not any(Path(w).is_relative_to(path) for w in site.writable)]
         settings = {
             **credentials.settings,
-            "hooks": _hooks(request, site, folder),  # the only ones, since no other settings are loaded
+            # The only hooks, since no other settings are loaded.
+            "hooks": {"PreToolUse": guard.hooks("Bash"), **_nested_hooks(request, site, folder)},
             "disableBundledSkills": True,
             "disableSkillShellExecution": True,
             "permissions": _permissions(request, tools, site, folder),
@@ -143,7 +146,7 @@ class Claude(AgentCli):
         }
         if request.mcp:
             env |= dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), str(WAIT_SECONDS * 1000))
-        reader.watch(servers.status)
+        reader.watch(servers.status, guard.blocked)
         if confine_shell and not own_sandbox:
             reader.note(NO_OWN_SANDBOX)
         return credentials.invocation(argv, QUIET | env, folder, reader), reader
@@ -163,11 +166,11 @@ def _guesses_price(model: str, request: Request, prices: Prices) -> bool:
     return request.price is not None and prices.rates(model) == request.price.rates
 
 
-def _hooks(request: Request, site: Site, folder: AgentFolder) -> dict[str, object]:
+def _nested_hooks(request: Request, site: Site, folder: AgentFolder) -> dict[str, object]:
     """Return the hooks that bring a folder's instructions when claude would load them."""
     if not request.nested_instructions:
         return {}
-    command = [sys.executable, "-I", "-S", nested_hook.__file__, write_nested_instructions(request, site, folder)]
+    command = [site.python, "-I", "-S", nested_hook.__file__, write_nested_instructions(request, site, folder)]
     needed = sum(len(each.text) for each in request.nested_instructions) // (nested_hook.LIMIT // 2) + 1
     # Claude runs equal commands only once.
     hooks = [{"type": "command", "command": shlex.join([*command, str(n)])} for n in range(min(needed, MOST_HOOKS))]

@@ -8,13 +8,14 @@ from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, own_sand
 from fleet.agents.certificates import CERTIFICATES
 from fleet.agents.codex.login import CodexCredentials
 from fleet.agents.codex.reader import CodexReader
+from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import START_SECONDS, WAIT_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 
 PATCHING = {"write_file", "edit_file", "apply_patch"}  # apply_patch both creates and changes files
 FEATURES_OFF = (
-    *("apps", "plugins", "hooks", "goals", "memories", "tool_suggest", "image_generation", "sleep_tool"),
+    *("apps", "plugins", "goals", "memories", "tool_suggest", "image_generation", "sleep_tool"),
     *("browser_use", "computer_use", "unbounded_connection_retries"),
     "shell_snapshot",  # it would save the environment, key included
     "api_key_model_discovery",  # it would wait for a list of models from chatgpt.com, which a key's job may not reach
@@ -58,12 +59,14 @@ class Codex(AgentCli):
         credentials = CodexCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
         credentials.withhold(request, site, folder)
+        guard = Guard(request, site, folder)
         tools = self.tools.allowed(request)
         shell = "exec_command" in tools
         mode = _sandbox_mode(tools, site)
         folders = [path for path in site.writable if not os.path.isfile(path)]  # a file stops codex's sandbox
         chosen = {"model": request.model, "model_reasoning_effort": request.reasoning_effort}
         instructions = "\n\n".join(filter(None, (_guidance(tools), request.instructions, _skills(request))))
+        features = {"shell_tool": shell, "view_image": "view_image" in tools, "hooks": bool(guard.command)}
         config = {
             **credentials.for_job(credentials.config),
             **{key: value for key, value in chosen.items() if value},
@@ -83,7 +86,7 @@ class Codex(AgentCli):
             "agents": {"enabled": request.subagents},
             "skills": {"include_instructions": False, "bundled": {"enabled": False}},
             "tools": {"experimental_request_user_input": {"enabled": False}},
-            "features": dict.fromkeys(FEATURES_OFF, False) | {"shell_tool": shell, "view_image": "view_image" in tools},
+            "features": dict.fromkeys(FEATURES_OFF, False) | features,
         }
         servers = McpServers(request, site, folder, credentials)
         passed = [*NETWORK, *SANDBOX_VARIABLES, *site.variables, *site.environ]  # of which the job has only some
@@ -100,9 +103,12 @@ class Codex(AgentCli):
         if credentials.tokens:
             folder.write("auth.json", credentials.tokens, login=True)
         argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ignore-rules"]
+        if guard.command:  # the repository's hooks stay off, since its folder is not trusted
+            folder.write("hooks.json", {"hooks": {"PreToolUse": guard.hooks("Bash")}})
+            argv += ["--dangerously-bypass-hook-trust"]
         argv += ["resume", "--", request.resume.session, "-"] if request.resume else ["-"]
         reader = CodexReader(request, folder.path / "sessions", credentials.subscription)
-        reader.watch(servers.status)
+        reader.watch(servers.status, guard.blocked)
         if mode == "danger-full-access" and not site.sandboxed:
             reader.note(NO_OWN_SANDBOX)
         return credentials.invocation(argv, {"CODEX_HOME": str(folder.inside)}, folder, reader), reader

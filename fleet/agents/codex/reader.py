@@ -66,7 +66,7 @@ class CodexReader(StreamReader):
                 return tool_result("the patch was not applied", failed)
             case "web_search":
                 return [tool_call("web_search", item)]
-            case "error":
+            case "error" if "bypass-hook-trust" not in item["message"].text:  # that is about the guard's hook
                 return [Event("note", item["message"].text)]
         return []
 

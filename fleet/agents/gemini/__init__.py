@@ -9,6 +9,7 @@ from pathlib import Path
 from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, flags, serve_tools, write_nested_instructions
 from fleet.agents.gemini.login import GeminiCredentials
 from fleet.agents.gemini.reader import GeminiReader
+from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
@@ -48,6 +49,7 @@ class Gemini(AgentCli):
         credentials = GeminiCredentials(request, site.environ)
         folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
         credentials.withhold(request, site, folder)
+        guard = Guard(request, site, folder)
         tools = self.tools.allowed(request)
         shell = "run_shell_command" in tools
         settings = _settings(request, tools, credentials.shell, site, folder) | _thinking(request.reasoning_effort)
@@ -63,10 +65,11 @@ class Gemini(AgentCli):
         settings["mcpServers"] = entries
         if "fetch_url" in tools:
             entries["fleet"] = {"command": program, "args": args, **common}
+        hooks = guard.hooks("run_shell_command")
         if not site.sandboxed and not shell:
-            guard = shlex.join(["node", str(HERE / "guard.mjs"), args[-1]])
-            hook = {"matcher": "write_file|replace", "hooks": [{"type": "command", "command": guard}]}
-            settings["hooks"] = {"BeforeTool": [hook]}
+            script = shlex.join(["node", str(HERE / "write_hook.mjs"), args[-1]])
+            hooks.append({"matcher": "write_file|replace", "hooks": [{"type": "command", "command": script}]})
+        settings["hooks"] = {"BeforeTool": hooks}
         folder.write(".gemini/settings.json", settings)
         if request.instructions:
             folder.write(".gemini/GEMINI.md", _without_imports(request.instructions))
@@ -88,7 +91,7 @@ class Gemini(AgentCli):
             "BASH_ENV": folder.write("shell.sh", credentials.unset),
         }
         reader = GeminiReader(request, folder.path / USAGE, credentials.subscription)
-        reader.watch(servers.status)
+        reader.watch(servers.status, guard.blocked)
         if shell and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder, reader), reader

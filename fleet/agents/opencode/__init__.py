@@ -13,6 +13,7 @@ from fleet.agents.agent_cli import (
     serve_tools,
     write_nested_instructions,
 )
+from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.opencode.login import OpencodeCredentials
@@ -48,6 +49,7 @@ class Opencode(SelfPricedCli):
         credentials = OpencodeCredentials(request, site.environ)
         folder = AgentFolder(site, keep="data" if request.resume else None)
         credentials.withhold(request, site, folder)
+        guard = Guard(request, site, folder)
         tools = self.tools.allowed(request)
         stand_ins = _stand_ins(tools, site.environ)
         server = serve_tools(stand_ins.values(), site, folder)
@@ -85,12 +87,12 @@ class Opencode(SelfPricedCli):
         plugin = {"paths": server[-1], "nested": write_nested_instructions(request, site, folder)}
         plugin["agents"] = folder.write("agents.json", _subagents(request))
         unset = [*credentials.hidden, *env, "FLEET_PLUGIN"]
-        env["FLEET_PLUGIN"] = json.dumps({**plugin, "shell": "bash" in tools, "unset": unset})
+        env["FLEET_PLUGIN"] = json.dumps({**plugin, "shell": "bash" in tools, "guard": guard.command, "unset": unset})
         env |= {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}
         env["OPENCODE_TEST_HOME"] = str(folder.inside)  # or it would load ~/.opencode, where it may be installed
         env["OPENCODE_ENABLE_EXA"] = str(int("websearch" in tools))
         reader = OpencodeReader(request, credentials.priced, credentials.subscription)
-        reader.watch(servers.status)
+        reader.watch(servers.status, guard.blocked)
         if "bash" in tools and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder, reader), reader

@@ -1,11 +1,12 @@
 // Prints what `opencode run` keeps to itself, keeps the key out of the shell and the repository's settings out of
-// opencode, and keeps the file tools to the worker's paths.
+// opencode, keeps the file tools to the worker's paths, and asks the guard about commands.
 import { readFileSync } from "node:fs";
+import { danger } from "../guard.mjs";
 import { nestedInstructions } from "../nested.mjs";
 import { refusal } from "../paths.mjs";
 import { watch } from "./responses.mjs";
 
-const { paths, nested, agents, shell, unset } = JSON.parse(process.env.FLEET_PLUGIN);
+const { paths, nested, agents, shell, guard, unset } = JSON.parse(process.env.FLEET_PLUGIN);
 const settings = JSON.parse(readFileSync(paths, "utf8"));
 const verbs = { read: "read", grep: "read", glob: "read", write: "write", edit: "write", apply_patch: "write" };
 const PATCHED = /^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)$/gm;
@@ -61,8 +62,9 @@ export default async function () {
       const patched = [...(args.patchText ?? "").matchAll(PATCHED)].map((found) => found[1].trim());
       const targets = tool === "apply_patch" ? patched : [(/^g/.test(tool) ? args.path : args.filePath) ?? "."];
       print("tool_start", { tool, input: tool === "apply_patch" ? patched.join(", ") : args });
-      if (shell || !verbs[tool]) return; // a shell reaches further anyway
-      const reason = targets.map((path) => refusal(settings, verbs[tool], path)).find(Boolean);
+      const confined = !shell && verbs[tool] ? targets : []; // a shell reaches further anyway
+      const outside = confined.map((path) => refusal(settings, verbs[tool], path)).find(Boolean);
+      const reason = tool === "bash" ? danger(guard, args.command) : outside;
       if (reason) throw new Error(reason);
     },
     // The read tool appends the AGENTS.md files that lie above the file. Fleet's copies take their place.

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from fleet.agents.agent_cli import UNCONFINED_SHELL, SelfPricedCli, ToolNames, installed, serve_tools
+from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.pi.login import PiCredentials
@@ -40,6 +41,7 @@ class Pi(SelfPricedCli):
         credentials = PiCredentials(request, site.environ)
         folder = AgentFolder(site, keep="sessions" if request.resume else None)
         credentials.withhold(request, site, folder)
+        guard = Guard(request, site, folder)
         stand_ins = {tool: other for tool, (needs, other) in NEEDS.items() if not installed(needs, site.environ)}
         tools = [stand_ins.get(name, name) for name in self.tools.allowed(request)]
         # Cache warming sends requests that the event stream does not show.
@@ -71,10 +73,11 @@ class Pi(SelfPricedCli):
         env = {
             "PI_CODING_AGENT_DIR": str(folder.inside),
             "FLEET_TOOLS": json.dumps(serve_tools(tools, site, folder)),
+            "FLEET_GUARD": json.dumps(guard.command),
             "FLEET_SERVERS": json.dumps(servers.status_files),
         }
         reader = PiReader(request, credentials.priced, credentials.subscription)
-        reader.watch(servers.status)
+        reader.watch(servers.status, guard.blocked)
         if "bash" in tools and not site.sandboxed:
             reader.note(UNCONFINED_SHELL.format(self.program))
         return credentials.invocation(argv, env, folder, reader), reader

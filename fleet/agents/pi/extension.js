@@ -1,14 +1,16 @@
-// Gives pi the tool server's tools, and keeps pi's own file tools to the worker's paths.
+// Gives pi the tool server's tools, keeps pi's own file tools to the worker's paths, and asks the guard about commands.
 import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { danger } from "../guard.mjs";
 import { refusal } from "../paths.mjs";
 
 const [program, ...args] = JSON.parse(process.env.FLEET_TOOLS);
 const settings = JSON.parse(readFileSync(args.at(-1), "utf8"));
 const verbs = { read: "read", grep: "read", find: "read", ls: "read", write: "write", edit: "write" };
+const block = (reason) => reason && { block: true, reason };
 
 function call(name, input, signal) {
   return new Promise((done, fail) => {
@@ -39,8 +41,8 @@ export default function (pi) {
     while (files.some((file) => !readFileSync(file, "utf8")) && Date.now() < end) await sleep(50);
   });
   pi.on("tool_call", ({ toolName, input }) => {
+    if (toolName === "bash") return block(danger(JSON.parse(process.env.FLEET_GUARD), input.command));
     if (!verbs[toolName] || pi.getActiveTools().includes("bash")) return undefined; // a shell reaches further anyway
-    const reason = refusal(settings, verbs[toolName], expand(input.path || "."));
-    return reason && { block: true, reason };
+    return block(refusal(settings, verbs[toolName], expand(input.path || ".")));
   });
 }

@@ -61,7 +61,7 @@ def _warnings(report: Report) -> Iterator[str]:
     if report.flagged:
         yield from ("### Flagged commands", CAVEAT)
         lines = [
-            f"- {code(flag.who)} **{', '.join(flag.warnings)}** ({flag.source}): {code(flag.command, 300)}"
+            f"- {code(flag.who)} **{flag.summary}** ({flag.source}): {code(flag.command, 300)}"
             for flag in report.flagged
         ]
         yield "\n".join(_fitted(lines, _FLAGGED, "- "))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.views.danger import dangers
+from fleet.base.danger import dangers, without_here_documents
 
 # For each warning: commands that earn it, then near misses that earn none. Nothing here is run.
 CASES = {
@@ -97,3 +97,19 @@ def test_nothing_that_follows_hides_a_command(rest):
 @pytest.mark.parametrize("filler", ["git -c -c --a ", "rm -r ", '"$(', "a" * 50, "kill -a -a ", "sh -c '", "git push "])
 def test_the_longest_command_that_a_log_holds_is_read_to_its_end(filler):
     assert "publishes a package" in dangers((filler * 20_000)[:20_000].rstrip("'\"") + "\nnpm publish")
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("cat > RELEASING.md <<'E'\nnpm publish\nE", "cat > RELEASING.md <<'E'\nSteps\nE\nnpm publish"),
+        ("git commit -m \"$(cat <<'EOF'\nAdd\n\nnpm publish\nEOF\n)\"", "sudo bash <<'EOF'\nnpm publish\nEOF"),
+        ("cat <<-E >x\n\tnpm publish\n\tE", "cat <<-E | sh\n\tnpm publish\n\tE"),
+        ("cat <<'E'\n$(npm publish)\nE", "cat <<E\n$(npm publish)\nE"),
+        ("cat <<E\n\\`npm publish\\`\nE", "cat <<E\nRun `npm publish`\nE"),
+        ("cat <<n\nnpm publish\nn", "echo $((1 <<n))\nnpm publish"),
+    ],
+)
+def test_a_here_document_is_text_unless_a_shell_runs_it(text, command):
+    assert dangers(without_here_documents(text)) == []
+    assert dangers(without_here_documents(command)) == ["publishes a package"]

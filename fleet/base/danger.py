@@ -1,4 +1,4 @@
-"""Flagging risky shell commands. It is a warning, not a boundary: a script or a variable hides any of them."""
+"""Risky shell commands, which the audit flags and the guard refuses. A script or a variable hides any of them."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ _WRAPPER = re.compile(r"sudo|doas|env|command|exec|nohup|nice|time|timeout|xargs
 _WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smh]?", re.DOTALL)
 _SHELL = re.compile(r"(ba|z|da|k|fi)?sh")
 _INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node|php")
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*(['"\\]?)([A-Za-z_][\w-]*)""")
 _DOWNLOADS = ("curl", "wget")
 _DISK = r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/)\S*"
 _EVERYTHING = r"(/|~|\$HOME|\$\{HOME\}|\.\.|/(bin|boot|etc|home|lib|opt|root|usr|var|Users)|/(home|Users)/[^/ ]+)/?\*?"
@@ -43,6 +44,25 @@ _RUNS_A_DOWNLOAD = "runs a download"
 def dangers(script: str) -> list[str]:
     """Return a short warning, such as "force-pushes", for each kind of risky command in a shell script."""
     return list(dict.fromkeys(_dangers(script, _MAX_DEPTH)))
+
+
+def without_here_documents(script: str) -> str:
+    """Return a script without the text of its here-documents, unless a shell runs that text or expands it."""
+    lines, kept, at = script.split("\n"), [], 0
+    last = {line.lstrip("\t"): n for n, line in enumerate(lines)}
+    while at < len(lines):
+        kept.append(line := lines[at])
+        at += 1
+        if (opened := _HERE_DOCUMENT.search(line)) and last.get(opened[2], -1) >= at and not _has_a_shell(line):
+            while (text := lines[at]).lstrip("\t") != opened[2]:
+                kept += [] if opened[1] else re.findall(r"(?<!\\)(?:\$\(.*|`.*?`)", text)
+                at += 1
+    return "\n".join(kept)
+
+
+def _has_a_shell(line: str) -> bool:
+    programs = (_unwrapped(command.words)[:1] for command in simple_commands(line))
+    return any(_evaluates(name) or name == "ssh" for program in programs for name in program)
 
 
 def _dangers(script: str, depth: int) -> Iterator[str]:
