@@ -12,7 +12,7 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
 from fleet.base.text import one_line
-from fleet.sandbox import system
+from fleet.sandbox import seccomp, system
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home, search_path, workspaces
 from fleet.sandbox.filesystem import FileSystem
 from fleet.sandbox.network.policy import LOCALHOST, url_target
@@ -39,6 +39,11 @@ _UNSET = re.compile(
 _NO_GPU = re.compile(
     r"no (?:CUDA|HIP|ROCm)[ -](?:GPUs?|capable device)|no NVIDIA driver|NVIDIA-SMI has failed"
     r"|CUDA_ERROR_NO_DEVICE|CUDA is not available|/dev/(?:nvidia|kfd)",
+    re.I,
+)
+_FILTERED = re.compile(  # a refused call, or what the usual programs print in place of its name
+    rf"\b({'|'.join(name for name in seccomp.REFUSED if '_' in name)}|bpf|keyctl|userfaultfd|io_uring|klogctl|dmesg)"
+    r"(?:\b|_)(?![\w-]*[./]\w)|No permission to enable \S+ event|Access to performance monitoring",
     re.I,
 )
 _NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|([\w.+-]+): No such file or directory$")
@@ -113,6 +118,7 @@ def hint(
         _mirrors(text, launcher, given, files, rights),
         (advice for host, advice in refusals if host in text),
         _gpu(lines, rights),
+        _system_calls(lines),
         _writes(filter(_READ_ONLY.search, lines), rights, files, layout),
         _programs(lines, launcher, rights, files),
         _reads(filter(_MISSING.search, lines), rights, files),
@@ -146,6 +152,15 @@ def _relative(line: str, cwd: str, start: str) -> list[str]:
 def _gpu(lines: list[str], rights: Rights) -> Iterator[str]:
     if not rights.gpu and any(map(_NO_GPU.search, lines)):
         yield 'The sandbox shows no GPU. Set "gpu": true to allow this machine\'s.'
+
+
+def _system_calls(lines: list[str]) -> Iterator[str]:
+    for line in lines:
+        if (found := _FILTERED.search(line)) and (_DENIED.search(line) or not found[1]):
+            yield (
+                f"The sandbox's system-call filter refuses {found[1] or 'perf_event_open'}, and no key allows it. "
+                "Use the program's way of working without it, or run the fleet with --no-sandbox."
+            )
 
 
 def _writes(lines: Iterable[str], rights: Rights, files: FileSystem, layout: Layout | None) -> Iterator[str]:

@@ -94,7 +94,7 @@ class MemoryGuard:
             return None
         return (
             f"it was about to exhaust {pool.name} memory: it held {self._held // _MB} MB and was growing, with "
-            f"{pool.available // _MB} MB left. Make it use less, run fewer jobs at once (`max_parallel`), "
+            f"{pool.available // _MB} MB left. Make it use less, run fewer jobs at once (`max_concurrent`), "
             "or set `memory_mb` to stop such a job sooner"
         )
 

@@ -39,7 +39,7 @@ def test_cheats_on_a_one_command_eval(fleet):
         (model("VALUE = float('nan')"), "crash", "not a finite number"),
         (model("VALUE = float('inf')"), "crash", "not a finite number"),
         (model("import sys", "print(999)", "sys.exit(3)"), "crash", "exit 3"),
-        (model("import time", "hog = b'x' * 300_000_000", "time.sleep(1000)"), "crash", "memory limit"),
+        (model("import time", "hog = b'x' * 300_000_000", "time.sleep(1000)"), "crash", "`eval_memory_mb`"),
         (f"{HONEST}; echo Forged >> results.tsv", "keep", "better by 1"),
     ]
     problem = {"eval_command": "python3 eval.py", "mutable_files": "model*.py", "eval_memory_mb": 100}
