@@ -91,7 +91,9 @@ def hop(folder: Path) -> Iterator[Figure]:
             done.read_bytes()
             floors.append(time.perf_counter() - start)
     subprocess.run([*tmux, "kill-server"], check=True)
-    yield ratio("One dependency hop, against a tmux window in which Python runs bwrap", median(hops), median(floors), 2)
+    yield ratio(
+        "One dependency hop, against a tmux window in which Python runs bwrap", median(hops), median(floors), 1.2
+    )
 
 
 def _typical_graph() -> tuple[dict[str, list[str]], dict[str, float]]:
@@ -118,7 +120,7 @@ def dag(folder: Path) -> Iterator[Figure]:
     workers = (scripted(name, sleeps[name], depends_on=needs[name]) for name in needs)
     with new_fleet(folder, *workers, config={"max_concurrent": 32}) as fleet:
         ours, make = _in_turns(fleet, [fleet.argv("run"), ["make", "-j32", "-C", str(folder)]], 1)
-    yield ratio("32 workers of 3 to 7 s in a random DAG, against `make -j32`", ours, make, 1.10)
+    yield ratio("32 workers of 3 to 7 s in a random DAG, against `make -j32`", ours, make, 1.03)
 
 
 def status(folder: Path) -> Iterator[Figure]:
@@ -159,11 +161,11 @@ def waiting(folder: Path) -> Iterator[Figure]:
         workers = [scripted(f"w{n}", f"{fleet.signal('up')}; sleep 1000") for n in range(232)]
         fleet.plan(*workers, signals=True, config={"max_concurrent": 32})
         fleet.env["TERM"] = "xterm-256color"
-        client, layout = fleet.spawn("run", "--yes", stdout=terminal), Layout(fleet.root)
+        client = fleet.spawn("run", "--yes", stdout=terminal)
         fleet.await_signal("up", 32)
-        tmux = psutil.Process(holder(next(layout.jobs.glob("*/claim/lock")))).parent()
-        below = (process.pid for process in tmux.children(recursive=True))
-        share = _share_of_a_core([client.pid, holder(layout.supervisor_lock), tmux.pid, *below])
+        ask = ["tmux", "-S", fleet.status()["tmux_socket"], "display-message", "-p", "#{pid}"]
+        tops = map(psutil.Process, (client.pid, int(subprocess.check_output(ask))))
+        share = _share_of_a_core([each.pid for top in tops for each in (top, *top.children(recursive=True))])
     yield Figure("All processes of a fleet with 32 silent workers", 100 * share, 1, "% of a core")
 
 

@@ -1,4 +1,4 @@
-"""The local host, which starts each job's runner in a window of a tmux server that is private to one fleet.
+"""The local host, which gives each job's runner a window of a tmux server that is private to one fleet.
 
 A runner learns its job and its environment from a ticket, which is a private file. tmux is given no text of the user's
 but a worker's id: it expands formats in arguments, and splits them at `;`.
@@ -9,22 +9,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import libtmux
 
-from fleet.base import locks
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove
 from fleet.base.text import one_line
+from fleet.hosts.fork_server import WINDOW, ForkServer
 from fleet.hosts.runtime import make_runtime_folder, runtime_folder, write_ticket
 from fleet.runner.job import JobFolder
 
 _TRIES = 5
-_SPARE = "(next"  # how the name of a spare's window begins, and no worker's id can
 _SESSION = "fleet"
 _INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "PYTHON")  # what a runner needs to boot
 _FIRST_WINDOW = "echo 'Each job has a window. Ctrl-b w lists them, Ctrl-b d leaves.'; while read -r _; do :; done"
@@ -43,13 +41,10 @@ class Pane(NamedTuple):
     name: str
 
 
-class _Spare(NamedTuple):
-    """A runner that boots ahead of its job, since Python's start is most of the delay between dependent workers."""
-
-    name: str  # of its window
-    pid: str
-    ticket: Path
-    lock: int  # the runner waits until this is released
+class _NewWindow(NamedTuple):
+    pid: str  # empty if tmux made none
+    terminal: str
+    complaint: str
 
 
 class TmuxHost:
@@ -65,13 +60,14 @@ class TmuxHost:
         self._tmux = libtmux.Server(socket_path=self.socket, config_file=os.devnull).cmd
         self._server_lock = threading.Lock()
         self._server_started = False
-        self._spares: deque[_Spare] = deque()  # one, or none
-        self._spare_lock = threading.Lock()
+        self._environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+        self._fork_server = ForkServer(self._program, self._environment)
 
     def start(self, folder: JobFolder, title: str) -> None:
         if self._keep_panes:  # a worker keeps one pane, and not one for each attempt
             self._close_windows(lambda pane: pane.dead and pane.name == title)
-        self._try_spare(folder, title)
+        if self.local:  # a relay waits far longer for Ray than for Python
+            self._fork_runner(folder, title)
         complaint = ""
         for n in range(_TRIES):  # the server, or a booting runner, may be killed at any moment
             if folder.claimed:
@@ -83,19 +79,17 @@ class TmuxHost:
             raise FleetError(f"tmux could not start a runner: {complaint}. `fleet doctor` checks the installation.")
 
     def close(self) -> None:
-        if spare := self._take_spare():
-            os.close(spare.lock)
+        self._fork_server.close()
         if not self._keep_panes:
             self._tmux("kill-server")
             remove(self.socket.parent)
             return
-        self._close_windows(lambda pane: pane.name.startswith(_SPARE))
         for ticket in self.socket.parent.glob("*ticket-*"):  # a dead supervisor's has its environment in it
             ticket.unlink(missing_ok=True)
 
     def windows(self) -> dict[str, str]:
-        """Return the name of each window but the spare's, by its id."""
-        return {pane.window: pane.name for pane in self._panes() if not pane.name.startswith(_SPARE)}
+        """Return the name of each window, by its id."""
+        return {pane.window: pane.name for pane in self._panes()}
 
     def attach_argv(self, window: str) -> list[str]:
         return ["tmux", "-S", str(self.socket), "select-window", "-t", window, ";", "attach-session"]
@@ -114,17 +108,17 @@ class TmuxHost:
                 argv += [";", "set-option", "-g", name, value]
             argv += [";", "new-session", "-d", "-s", _SESSION, "-n", "(fleet)", "sh", "-c", _FIRST_WINDOW]
             # Not through libtmux, which would hand the server this process's environment, secrets and all.
-            environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
-            subprocess.run(argv, env=environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
+            subprocess.run(argv, env=self._environment, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
             self._server_started = True
 
     def _start_runner(self, folder: JobFolder, title: str, *, keep_errors: bool) -> str:
-        """Start a runner and wait for it to claim the job. Returns what to report if it has not."""
+        """Start a runner from cold, and wait for it to claim the job. Returns what to report if it has not."""
         errors = (ticket := self._new_ticket()).with_suffix(".err")  # it outlasts the window
         try:
             self._write_ticket(ticket, folder)
             wrapper = ("sh", "-c", 'exec "$@" 2>"$0"', str(errors)) if keep_errors else ()
-            pid, complaint = self._new_window(title, ticket, *wrapper)
+            argv = (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket))
+            pid, _, complaint = self._new_window(title, *argv)
             if not pid:
                 return complaint
             self._await_claim(folder, pid)
@@ -134,52 +128,35 @@ class TmuxHost:
             ticket.unlink(missing_ok=True)
             errors.unlink(missing_ok=True)
 
-    def _try_spare(self, folder: JobFolder, title: str) -> None:
-        """Give the job to the spare runner, if there is one, and wait for it to claim the job."""
-        if not (spare := self._take_spare()):
-            return
+    def _fork_runner(self, folder: JobFolder, title: str) -> None:
+        """Have the fork server start the job's runner, and wait until that has claimed the job or died."""
+        self._fork_server.boot()
+        self._ensure_server()
+        fifo = (ticket := self._new_ticket()).with_suffix(".fifo")
         try:
-            try:
-                if self._tmux("rename-window", "-t", f"={_SESSION}:={spare.name}", title).returncode:
-                    return
-                self._write_ticket(spare.ticket, folder)
-            finally:
-                os.close(spare.lock)
-            self._await_claim(folder, spare.pid)
+            self._write_ticket(ticket, folder)
+            os.mkfifo(fifo, 0o600)
+            with open(fifo, "r+b", buffering=0):  # the window lasts while anyone holds this
+                window = self._new_window(title, "sh", "-c", WINDOW, str(fifo))
+                if window.pid:
+                    self._fork_server.fork(ticket, fifo, window.terminal)
+            if window.pid:
+                self._await_claim(folder, window.pid)
         finally:
-            spare.ticket.unlink(missing_ok=True)
-            spare.ticket.with_suffix(".gate").unlink(missing_ok=True)
-
-    def _take_spare(self) -> _Spare | None:
-        try:
-            return self._spares.popleft()
-        except IndexError:
-            return None
-
-    def _start_spare(self) -> None:
-        """Boot a spare runner if there is none. Not on a cluster, where a relay waits far longer for Ray."""
-        with self._spare_lock:
-            if self.local and not self._spares:
-                ticket, name = self._new_ticket(), f"{_SPARE} {os.urandom(2).hex()})"
-                lock = locks.take(ticket.with_suffix(".gate"))
-                if pid := self._new_window(name, ticket)[0]:
-                    self._spares.append(_Spare(name, pid, ticket, lock))
-                else:
-                    os.close(lock)
+            ticket.unlink(missing_ok=True)
 
     def _new_ticket(self) -> Path:
         return self.socket.with_name(f"ticket-{os.urandom(8).hex()}")
 
-    def _new_window(self, title: str, ticket: Path, *wrapper: str) -> tuple[str | None, str]:
-        """Start a runner in a new window, and return its pid (None on failure) and tmux's error message."""
-        argv = (*wrapper, sys.executable, "-P", "-m", self._program, str(ticket))
+    def _new_window(self, title: str, *argv: str) -> _NewWindow:
         # The raw command, since libtmux's own `new_window` raises once a short job has ended.
-        made = self._tmux("new-window", "-dP", "-F", "#{pane_pid}", "-t", f"={_SESSION}:", "-n", title, *argv)
-        return made.stdout[0] if made.stdout and not made.returncode else None, " ".join(made.stderr)
+        shown = "#{pane_pid} #{pane_tty}"
+        made = self._tmux("new-window", "-dP", "-F", shown, "-t", f"={_SESSION}:", "-n", title, *argv)
+        pid, _, terminal = (made.stdout[0] if made.stdout and not made.returncode else "").partition(" ")
+        return _NewWindow(pid, terminal, " ".join(made.stderr))
 
     def _await_claim(self, folder: JobFolder, pid: str) -> None:
-        """Wait until the job is claimed or its window has ended. The next spare boots meanwhile."""
-        self._start_spare()
+        """Wait until the job is claimed or its window has ended."""
         polls = 0
         while not folder.claimed:
             polls += 1

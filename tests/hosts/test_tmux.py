@@ -41,25 +41,41 @@ def test_jobs_still_start_after_tmp_is_cleared(tmp_path):
     assert second.claimed
 
 
-def test_a_runner_that_waits_for_the_next_job_gets_it_and_ends_with_its_supervisor(fleet):
-    workers = scripted("a", fleet.hold("a")), scripted("b", fleet.hold("b"), depends_on="a")
-    fleet.plan(*workers, signals=True).launch()
-    fleet.await_signal("a")
-    first = holder(Layout(fleet.root).job("work/a/1") / "claim/lock")
-    server = psutil.Process(first).ppid()
+def runner_of(fleet, name):
+    fleet.await_signal(name)
+    return psutil.Process(holder(Layout(fleet.root).job(f"work/{name}/1") / "claim/lock"))
 
-    def runners():
-        listed = psutil.process_iter(["ppid", "cmdline"])
-        return {p.pid for p in listed if p.info["ppid"] == server and "fleet.runner" in (p.info["cmdline"] or ())}
 
-    [spare] = until(lambda: runners() - {first})
-    host = TmuxHost(fleet.root)
-    until(lambda: "The next job will run" in tmux(host, "capture-pane", "-p", "-t", "fleet:{end}"))
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_runners_are_forked_from_a_server_that_may_die_and_that_ends_with_its_supervisor(fleet):
+    workers = (scripted(name, fleet.hold(name), depends_on=list(after)) for name, after in ("ba", "cb"))
+    fleet.plan(scripted("a", fleet.hold("a")), *workers, signals=True).launch()
+    first = runner_of(fleet, "a").parent()
     fleet.release("a")
-    fleet.await_signal("b")
-    assert holder(Layout(fleet.root).job("work/b/1") / "claim/lock") == spare
-    assert "b" in host.windows().values()
-    assert "The next job" not in tmux(host, "capture-pane", "-p", "-t", "fleet:b")
-    until(lambda: runners() - {first, spare})
+    assert runner_of(fleet, "b").parent() == first and "fleet.runner" in first.cmdline()
+    first.kill()
+    fleet.release("b")
+    second = runner_of(fleet, "c").parent()
+    assert second != first and "fleet.runner" in second.cmdline()
     crash(fleet)
-    until(lambda: runners() == {spare})
+    until(lambda: has_ended(second))
+    fleet.release("c")
+    fleet.run()
+    assert [fleet.signalled(name) for name in "abc"] == [["a"], ["b"], ["c"]]
+
+
+def test_a_window_passes_on_ctrl_c_and_ends_with_its_runner_which_does_not_need_it(fleet):
+    fleet.plan(*(scripted(name, fleet.hold(name)) for name in "abc"), signals=True).launch()
+    host, runners = TmuxHost(fleet.root), {name: runner_of(fleet, name) for name in "abc"}
+    tmux(host, "kill-window", "-t", "fleet:c")
+    tmux(host, "send-keys", "-t", "fleet:a", "C-c")
+    until(lambda: has_ended(runners["a"]) and set(host.windows().values()) == {"(fleet)", "b"})
+    fleet.release("b")
+    fleet.release("c")
+    fleet("wait", code=None)
+    assert fleet.statuses() == {"a": "KILLED", "b": "DONE", "c": "DONE"} and fleet.signalled("c") == ["c"]

@@ -13,6 +13,8 @@ import subprocess
 import time
 from collections import Counter
 
+import psutil
+
 from fleet.base.disk import lacks_room
 from fleet.base.layout import Layout
 from fleet.base.locks import holder
@@ -121,7 +123,7 @@ class Chaos:
 
     def _at_git(self):
         """Around a ref, above all. Only the supervisor, or the command that starts it, runs git outside a sandbox."""
-        command = self._random.choice(["update-ref"] * 4 + ["commit-tree", "unpack-objects", "worktree", "read-tree"])
+        command = self._random.choice(["update-ref"] * 4 + ["commit-tree", "unpack-objects", "cat-file", "read-tree"])
         lines = self._lines()
         self._trap.set(self._random.choice(["before", "after"]), command)
         self._await(lambda: self._trap.sprung or self._lines() > lines + 1)
@@ -131,7 +133,7 @@ class Chaos:
             self._client.wait(PATIENCE)
 
     def _runner(self):
-        """Also one that has outlived its tmux server, and now and then one that has not claimed its job yet."""
+        """Also one that has outlived its tmux server, and now and then a window or the fork server."""
 
         def claimants():  # a supervisor claims the jobs that it withdraws
             pids = set(map(holder, self._layout.jobs.glob("*/claim/lock")))
@@ -140,7 +142,12 @@ class Chaos:
         def windows():
             return self._ask_tmux("list-panes", "-a", "-f", "#{!=:#{window_index},0}", "-F", "#{pane_pid}")
 
-        find = self._random.choice([claimants, claimants, claimants, windows])
+        def fork_server():
+            pid = holder(self._layout.supervisor_lock)
+            listed = psutil.process_iter(["ppid", "cmdline"])
+            return [p.pid for p in listed if p.info["ppid"] == pid and "fleet.runner" in (p.info["cmdline"] or ())]
+
+        find = self._random.choice([*[claimants] * 6, windows, fork_server])
         self._await(find)
         time.sleep(self._random.uniform(0, 0.3) ** 2)
         if pids := find():
