@@ -10,10 +10,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
-
-import libtmux
+from typing import TYPE_CHECKING, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove
@@ -21,6 +20,9 @@ from fleet.base.text import one_line
 from fleet.hosts.fork_server import WINDOW, ForkServer
 from fleet.hosts.runtime import make_runtime_folder, runtime_folder, write_ticket
 from fleet.runner.job import JobFolder
+
+if TYPE_CHECKING:
+    from libtmux.common import tmux_cmd
 
 _TRIES = 5
 _SESSION = "fleet"
@@ -57,7 +59,6 @@ class TmuxHost:
         self._root = root
         self._keep_panes = keep_panes
         self.socket = runtime_folder(root) / "tmux"
-        self._tmux = libtmux.Server(socket_path=self.socket, config_file=os.devnull).cmd
         self._server_lock = threading.Lock()
         self._server_started = False
         self._environment = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
@@ -93,6 +94,12 @@ class TmuxHost:
 
     def attach_argv(self, window: str) -> list[str]:
         return ["tmux", "-S", str(self.socket), "select-window", "-t", window, ";", "attach-session"]
+
+    @cached_property
+    def _tmux(self) -> "Callable[..., tmux_cmd]":
+        import libtmux  # as slow as the fork server's start, which it overlaps here
+
+        return libtmux.Server(socket_path=self.socket, config_file=os.devnull).cmd
 
     def _write_ticket(self, ticket: Path, folder: JobFolder) -> None:
         write_ticket(ticket, folder.path, os.environ)

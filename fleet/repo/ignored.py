@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from fleet.base.files import walk
 from fleet.base.text import one_line, some
 from fleet.repo.paths import Paths, is_cache
@@ -19,6 +17,8 @@ def files_to_copy(repository: Repository, copy: tuple[str, ...] | None, fleet_fi
     """List the files, from the repository's top. A clone that is wanted whole is one entry, which ends in a slash."""
     if not (patterns := _patterns(repository, copy)):
         return []
+    from pathspec import GitIgnoreSpec  # slow, and most launches do not get here
+
     is_wanted: Callable[[str], bool] = matcher(patterns) if copy else GitIgnoreSpec.from_lines(patterns).match_file
     options = ("-z", "--others", "--ignored", "--exclude-standard", "--", *fleet_files.exclusions())
     found: list[str] = []

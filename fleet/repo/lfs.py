@@ -10,8 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from pathspec import GitIgnoreSpec
-
 from fleet.base.files import open_regular
 from fleet.repo.copies import Copier
 from fleet.repo.repository import Repository
@@ -132,4 +130,6 @@ def less_unchanged(repository: Repository, paths: list[str]) -> list[str]:
 
 
 def _matching(patterns: str, paths: Collection[str]) -> set[str]:
+    from pathspec import GitIgnoreSpec  # slow, and most launches do not get here
+
     return set(filter(GitIgnoreSpec.from_lines(map(str.strip, patterns.split(","))).match_file, paths))

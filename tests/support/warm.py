@@ -13,6 +13,7 @@ import select
 import socket
 import sys
 
+_LIBRARIES = ("git", "libtmux", "markdown_it", "pathspec", "psutil", "yaml")
 _MODULES = (
     *("cli.main", "cli.starting", "cli.following", "cli.status", "cli.adjusting", "lifecycle.reset"),
     *("tasks.land", "tasks.review_loop", "tasks.search", "tasks.final_review", "views.table", "views.work"),
@@ -50,15 +51,13 @@ def serve(address):
 
 
 def _import_fleet():
-    import git  # noqa: F401
-    import psutil  # noqa: F401
     import typer
 
     from fleet.cli.main import build_app, main
     from fleet.spec import keys
 
-    for name in _MODULES:
-        importlib.import_module(f"fleet.{name}")
+    for name in (*_LIBRARIES, *(f"fleet.{name}" for name in _MODULES)):
+        importlib.import_module(name)
     typer.main.get_command(build_app())
     for model in (*keys.SECTIONS.values(), *keys.NESTED_SECTIONS):
         model.model_rebuild()

@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from markdown_it import MarkdownIt
 from wcmatch import glob
 from wcmatch._wcparse import PatternLimitException
 
@@ -19,6 +18,9 @@ from fleet.agents.stream import Data
 from fleet.base.jsonc import to_json
 from fleet.base.project_files import ProjectFiles
 from fleet.engine.guidance import front_matter
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
 
 COMMON = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")  # every CLI gets these, from the top and from where it starts
 _PERSONAL = {
@@ -29,7 +31,6 @@ RULES = ".claude/rules"
 _GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
 _MENTION = re.compile(r"(?<!\S)@((?:\\ |[^\s\\])+)")
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
-_BLOCKS = MarkdownIt().disable("inline")
 
 
 class Instructions(NamedTuple):
@@ -186,10 +187,16 @@ _SEARCHES: dict[str, Callable[[_Search], Iterable[_File]]] = {
 CLIS = tuple(_SEARCHES)
 
 
+def _blocks(text: str) -> "list[Token]":
+    from markdown_it import MarkdownIt  # slow, and most launches do not get here
+
+    return MarkdownIt().disable("inline").parse(text)
+
+
 def _mentions(text: str) -> list[str]:
     """Return the paths that Markdown names with `@`, outside code and comments."""
     paths: list[str] = []
-    for block in _BLOCKS.parse(text) if "@" in text else ():
+    for block in _blocks(text) if "@" in text else ():
         if block.type == "html_block":
             prose = _COMMENT.sub(" ", block.content)
         elif block.type == "inline":  # its source, since emphasis would eat the underscores in a path
@@ -205,7 +212,7 @@ def _mentions(text: str) -> list[str]:
 def _without_comments(text: str) -> str:
     """Remove the HTML comments that stand on lines of their own, which claude keeps from its model."""
     lines = re.split(r"\r\n?|\n", text)
-    for block in reversed(_BLOCKS.parse(text) if "<!--" in text else ()):
+    for block in reversed(_blocks(text) if "<!--" in text else ()):
         if block.type == "html_block" and block.map and block.content.lstrip().startswith("<!--"):
             lines[block.map[0] : block.map[1]] = [_COMMENT.sub("", block.content).strip()]
     return "\n".join(lines)

@@ -5,16 +5,19 @@ list item and not a sentence. It must be one both in the source text and once th
 Any other line gives no verdict, but it can still object to an approval.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, cast
-
-from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
-from markdown_it.rules_inline import StateInline
-from markdown_it.token import Token
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from fleet.tasks.review.objections import Kind, Line, objection
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_block import StateBlock
+    from markdown_it.rules_inline import StateInline
+    from markdown_it.token import Token
 
 VerdictWord = Literal["lgtm", "iterate", "escalate"]
 
@@ -160,6 +163,8 @@ def _bounded_parser(how: str) -> MarkdownIt:
 
     It counts steps, not seconds, so that one text always has one answer.
     """
+    from markdown_it import MarkdownIt  # slow, and a fleet without reviewers does not get here
+
     steps = 0
 
     def spend(cost: int, level: int) -> Literal[False]:
