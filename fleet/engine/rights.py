@@ -73,6 +73,7 @@ class RightsPolicy:
         return Rights(
             cwd=str(place.cwd),
             home=str(folder.home),
+            home_lower=place.home_lower,
             tmp=str(folder.tmp),
             mounts=tuple(mounts),
             hidden=(*map(str, hidden + unseen), *place.hidden),

@@ -1,5 +1,6 @@
 """Where jobs work: in place, in worktrees, or on other machines. It prepares a job's files, and keeps its work."""
 
+import contextlib
 import os
 import time
 from dataclasses import replace
@@ -24,6 +25,7 @@ from fleet.repo.project_files import CommittedFiles, WorkingFiles
 from fleet.repo.refs import Refs
 from fleet.repo.remote import RemoteCheckouts
 from fleet.repo.repository import Repository
+from fleet.repo.setup_layers import flatten
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount
@@ -36,6 +38,7 @@ class JobPlace(NamedTuple):
     cwd: Path
     mounts: list[Mount]
     hidden: tuple[str, ...] = ()
+    home_lower: str | None = None  # set-up's files, to show beneath the job's home
 
 
 class Workspace:
@@ -223,7 +226,16 @@ class WorktreeWorkspace(GitWorkspace):
             return super().prepare(request, folder)
         branch = request.agent.branch if request.agent else None
         checkout = self._checkout(folder, request.pins)._replace(branch=branch, setup_cache=request.setup_cache)
-        return place_in_checkout(self.plan, self._checkouts(request.pins), checkout)
+        place = place_in_checkout(self.plan, self._checkouts(request.pins), checkout, request)
+        if request.continues and request.continues.cause in INTERRUPTED and not request.pins.shipped:
+            self._complete_home(JobFolder(self._layout.job(request.continues.key)), place.home_lower)
+        return place
+
+    def _complete_home(self, earlier: JobFolder, lower: str | None) -> None:
+        """Copy into an interrupted job's home what lay beneath it, unless the job that takes it over has the same."""
+        with contextlib.suppress(FileNotFoundError):
+            if (had := earlier.job().rights.home_lower) not in (None, lower) and earlier.home.is_dir():
+                flatten(earlier.home, Path(str(had)))
 
     def _new_repository(self, plan: Plan) -> Repository:
         return Repository.create(plan.workspace, exclude=(*Layout(plan.root).entries, *plan.own_files))
@@ -252,12 +264,14 @@ class RemoteWorkspace(WorktreeWorkspace):
         return super().pin(request, slot)._replace(shipped=bool(request.pins.commit))
 
 
-def place_in_checkout(plan: Plan, checkouts: Checkouts, checkout: Checkout) -> JobPlace:
+def place_in_checkout(plan: Plan, checkouts: Checkouts, checkout: Checkout, request: JobRequest) -> JobPlace:
     """Make a checkout, and return the place of a job that works in it."""
-    prepared = checkouts.prepare(checkout)
+    # Set-up's files are saved from its own folders, which must hold them all. A container takes no overlay.
+    may_overlay = not (request.pins.saves_cache or request.access_in(plan).image)
+    prepared = checkouts.prepare(checkout._replace(may_overlay=may_overlay))
     below = plan.workdir.relative_to(plan.workspace)
     (checkout.path / below).mkdir(parents=True, exist_ok=True)
-    return JobPlace(prepared.cwd / below, list(prepared.mounts), prepared.hidden)
+    return JobPlace(prepared.cwd / below, list(prepared.mounts), prepared.hidden, prepared.home_lower)
 
 
 def _refused(end: End, unsafe: UnsafeWork, whereabouts: str) -> End:

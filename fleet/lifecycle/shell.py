@@ -102,7 +102,8 @@ class WorkerShell:
         checkouts = Checkouts(repository, self._layout, backend(self._sandbox), os.environ, plan.copy, refs)
         checkout = Checkout(folder.path / "checkout", folder.path, commit, request.writes_workspace)
         cache = self._setup_cache(repository, commit) if plan.setup else None
-        return place_in_checkout(plan, checkouts, checkout._replace(branch=self._worker.branch, setup_cache=cache))
+        checkout = checkout._replace(branch=self._worker.branch, setup_cache=cache)
+        return place_in_checkout(plan, checkouts, checkout, request)
 
     def _setup_cache(self, repository: Repository, commit: str) -> Path | None:
         """Return set-up's files for the worker's commit, or else those that the worker itself was given."""

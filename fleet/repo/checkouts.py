@@ -25,6 +25,7 @@ from fleet.repo.paths import Paths, is_cache
 from fleet.repo.refs import SAVED, Refs
 from fleet.repo.repository import Repository
 from fleet.repo.screening import UnsafeWork
+from fleet.repo.setup_layers import Overlays
 from fleet.repo.snapshots import Snapshots
 from fleet.repo.submodule_changes import made_inside
 from fleet.repo.worktrees import in_progress
@@ -43,6 +44,7 @@ class Checkout(NamedTuple):
     worktree: bool = False  # whether it is a real git worktree. If not, it is deleted after the job
     branch: str | None = None
     setup_cache: Path | None = None  # saved by `Checkouts.save_setup_cache`
+    may_overlay: bool = True  # False: the job needs copies of all of that cache
 
 
 class PreparedCheckout(NamedTuple):
@@ -51,6 +53,7 @@ class PreparedCheckout(NamedTuple):
     cwd: str
     mounts: tuple[Mount, ...]
     hidden: tuple[str, ...]
+    home_lower: str | None = None  # the folder to show beneath the job's home
 
 
 @contextlib.contextmanager
@@ -86,6 +89,7 @@ class Checkouts:
         self.refs = refs
         self._worktrees = refs.worktrees
         self._snapshots = Snapshots(repository, layout, sandbox, launcher, refs)
+        self._overlays = Overlays(sandbox, self._snapshots.launcher)
         self._fleet_files = self._snapshots.fleet_files
         self._copy = copy
         self._copied: list[str] | None = None
@@ -110,8 +114,10 @@ class Checkouts:
         contents = Contents(self._snapshots, path, checkout.scratch, self._filters(checkout.commit))
         cache = checkout.setup_cache
         has_times = cache and file_times.hold_with(cache, self._repository.top, self._files_to_copy())
+        overlay = bool(cache and checkout.may_overlay and self._overlays.work(cache, path, checkout.scratch))
         gitlinks = contents.write(checkout.commit, index, cache if has_times else None)
-        manifest = Manifest(checkout.commit, stamps(path), self._add_extras(checkout), gitlinks)
+        tracked, extras = stamps(path), self._add_extras(checkout, overlay)
+        manifest = Manifest(checkout.commit, tracked, extras.withheld, gitlinks)
         borrowed = contents.make_git_dirs(checkout.branch, [*manifest.extras, *self._fleet_files])
         if cache:
             hooks.restore(cache, path, private)
@@ -121,13 +127,13 @@ class Checkouts:
         manifest.store(metadata)
 
         cwd = str(self._repository.top if self._remaps else path)
-        mounts = (Mount(str(path), cwd, checkout.writable), git_dir, *borrowed)
+        mounts = (Mount(str(path), cwd, checkout.writable, extras.lower), git_dir, *borrowed)
         if not self._remaps:
             return PreparedCheckout(cwd, mounts, ())
         write_atomic(checkout.scratch / "git-pointer", pointer(git_dir.target))
         mounts += (Mount(str(checkout.scratch / "git-pointer"), f"{cwd}/.git"),)
         real = self._repository.git_dir  # outside the top, a grant to read a folder above it would show it
-        return PreparedCheckout(cwd, mounts, () if real.is_relative_to(cwd) else (str(real),))
+        return PreparedCheckout(cwd, mounts, () if real.is_relative_to(cwd) else (str(real),), extras.home_lower)
 
     @os_errors_explained()
     def save_setup_cache(self, checkout: Checkout, cache: Path) -> None:
@@ -140,7 +146,7 @@ class Checkouts:
         with self._snapshots.git_on(checkout.path, manifest.commit, (), checkout.scratch) as git:
             found, untracked = git.leftovers()
         inside = made_inside(checkout.path, manifest.gitlinks, manifest.stamps)
-        paths = (path for path in (*untracked, *inside) if path not in not_its_own)
+        paths = [path for path in (*untracked, *inside) if path not in not_its_own]
         extras, home = [*found.new, *found.ignored, *inside], checkout.scratch / "home"
         with setup_cache.saving(cache, checkout.path, paths, extras, home, relocatable=not self._remaps) as partial:
             file_times.record(partial, self._repository.git, manifest.commit, checkout.path, untouched)
@@ -246,14 +252,15 @@ class Checkouts:
                 self._copied = files_to_copy(self._repository, self._copy, self._fleet_files)
             return self._copied
 
-    def _add_extras(self, checkout: Checkout) -> list[str]:
-        """Add the copied files and the setup cache, and return the paths that must stay out of commits."""
+    def _add_extras(self, checkout: Checkout, overlay: bool) -> setup_cache.Restored:
+        """Add the copied files and the setup cache."""
         copier, copied = Copier(), self._files_to_copy()
         for path in copied:
             copier.copy(self._repository.top / path, checkout.path, path)
         if checkout.setup_cache is None:
-            return copied
-        return copied + setup_cache.restore(checkout.setup_cache, checkout.path, checkout.scratch / "home")
+            return setup_cache.Restored(copied)
+        restored = setup_cache.restore(checkout.setup_cache, checkout.path, checkout.scratch / "home", overlay=overlay)
+        return restored._replace(withheld=copied + restored.withheld)
 
     def _replace_worktree(self, checkout: Checkout) -> None:
         make_ignored(self._layout.worktrees)

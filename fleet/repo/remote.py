@@ -189,9 +189,9 @@ class NodeCheckout(Checkouts):
         self.path = scratch / "checkout"
         self._checkout = Checkout(self.path, scratch, remote.commit, remote.writable, False, remote.branch, cache)
 
-    def prepare_as_sender(self, cwd: str) -> PreparedCheckout:
+    def prepare_as_sender(self, cwd: str, *, may_overlay: bool = True) -> PreparedCheckout:
         """Make the checkout, mounted at the path of the sender's repository. `cwd` is a folder below that path."""
-        prepared, top = self.prepare(self._checkout), self._remote.top
+        prepared, top = self.prepare(self._checkout._replace(may_overlay=may_overlay)), self._remote.top
         (self.path / Path(cwd).relative_to(top)).mkdir(parents=True, exist_ok=True)
         mounts = (
             mount._replace(target=top + mount.target.removeprefix(prepared.cwd))
@@ -200,7 +200,7 @@ class NodeCheckout(Checkouts):
             for mount in prepared.mounts
         )
         theirs = () if Path(self._remote.git_dir).is_relative_to(top) else (self._remote.git_dir,)
-        return PreparedCheckout(top, tuple(mounts), theirs)
+        return PreparedCheckout(top, tuple(mounts), theirs, prepared.home_lower)
 
     def save_as_setup_cache(self, cache: Path) -> None:
         self.save_setup_cache(self._checkout, cache)

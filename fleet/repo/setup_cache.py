@@ -1,7 +1,8 @@
-"""The setup cache: the files that a plan's `setup` command left, saved once and copied into each job's checkout.
+"""The setup cache: the files that a plan's `setup` command left, saved once and given to each job.
 
 A cache is a folder with `files/` (from the checkout), `home/`, `withheld` (the paths that stay out of commits), and
-what file_times.py records.
+what file_times.py records. `shared/files/` and `shared/home/` hold what is too large to copy for each job. They become
+the lower layers of its checkout and its home, and are copied only where no overlay works.
 
 Without a sandbox each job has its checkout at another path, and a virtual environment names its own folder in scripts,
 links and `.pth` files. Those are rewritten for each job. Binary files are not: a path of another length would break
@@ -12,21 +13,34 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from fleet.agents.home import FOLDER
 from fleet.base.files import remove, walk
 from fleet.repo.copies import Copier, keep_times, make_folders
 from fleet.repo.git import join, split
 from fleet.repo.manifest import Manifest
+from fleet.repo.paths import Paths, is_cache
+from fleet.repo.setup_layers import SHARED, add_sample, large
 
 _RELOCATION = "relocation.json"
 _LARGEST_TEXT = 4 << 20  # bytes
+_GIT_RULES = (".gitignore", ".gitattributes")
+
+
+class Restored(NamedTuple):
+    """What a job has of a cache."""
+
+    withheld: list[str]  # the paths that must stay out of commits
+    lower: str | None = None  # the folder to show beneath its checkout
+    home_lower: str | None = None
 
 
 @contextlib.contextmanager
 def saving(
-    cache: Path, checkout: Path, paths: Iterable[str], extras: Iterable[str], home: Path, *, relocatable: bool
+    cache: Path, checkout: Path, paths: list[str], extras: list[str], home: Path, *, relocatable: bool
 ) -> Iterator[Path]:
     """Save `paths` of the checkout, and the home, as a cache that appears whole or not at all. Yields it, to add to.
 
@@ -36,10 +50,16 @@ def saving(
     partial = cache.with_name(f"{cache.name}.partial")
     remove(partial)
     (partial / "files").mkdir(parents=True)
-    copier = Copier()
-    for path in paths:
-        copier.copy(checkout / path, partial / "files", path)
-    copier.copy(home, partial, "home")
+    (partial / "home").mkdir()
+    in_home = os.listdir(home)
+    shared = set() if relocatable else large(checkout, paths)
+    shared_in_home = set() if relocatable else large(home, set(in_home) - {FOLDER})  # the runner writes in that one
+    _save(checkout, [*(set(paths) - shared), *_rules_in(checkout, shared, Paths(extras))], partial / "files")
+    _save(checkout, shared, partial / SHARED / "files")
+    _save(home, set(in_home) - shared_in_home, partial / "home")
+    _save(home, shared_in_home, partial / SHARED / "home")
+    if shared or shared_in_home:
+        add_sample(partial)
     (partial / "withheld").write_bytes(join(extras))
     if relocatable:
         _note_relocations(partial, {"files": checkout, "home": home})
@@ -47,14 +67,18 @@ def saving(
     os.rename(partial, cache)
 
 
-def restore(cache: Path, checkout: Path, home: Path) -> list[str]:
-    """Copy the cache into a checkout and a home, and return the paths that must stay out of commits."""
+def restore(cache: Path, checkout: Path, home: Path, *, overlay: bool) -> Restored:
+    """Copy the cache into a checkout and a home. With `overlay`, its shared part is left for the sandbox to show."""
     copier, places = Copier(), {"files": checkout, "home": home}
     home.mkdir(parents=True, exist_ok=True)
     _relocate(cache, places)  # first, since a copy overwrites nothing
     for part, place in places.items():
         copier.copy(cache / part, place, ".")
-    return split((cache / "withheld").read_bytes())
+        if not overlay:
+            copier.copy(cache / SHARED / part, place, ".")
+    lowers = (cache / SHARED / part for part in places)
+    withheld = split((cache / "withheld").read_bytes())
+    return Restored(withheld, *(str(lower) if overlay and lower.exists() else None for lower in lowers))
 
 
 def remove_restored(checkout: Path, manifest: Manifest, trash: Path) -> None:
@@ -69,6 +93,27 @@ def remove_restored(checkout: Path, manifest: Manifest, trash: Path) -> None:
                 os.rename(top / name, trash / os.urandom(8).hex())
             except OSError:
                 remove(top / name)
+
+
+def _save(top: Path, paths: Collection[str], folder: Path) -> None:
+    """Copy these paths of `top` into `folder`. The folders on the way to them keep their modes and times too."""
+    copier = Copier()
+    for path in paths:
+        folder.mkdir(parents=True, exist_ok=True)
+        copier.copy(top / path, folder, path)
+    for parent in {parent for path in paths for parent in Path(path).parents}:
+        (folder / parent).chmod((status := (top / parent).lstat()).st_mode & 0o777 | 0o700)
+        keep_times(status, folder / parent)
+
+
+def _rules_in(checkout: Path, shared: Iterable[str], withheld: Paths) -> Iterator[str]:
+    """Yield the shared files that tell git what to commit. A snapshot sees no lower layer, so they are copied too."""
+    for path in shared:
+        below = walk(checkout / path) if path.endswith("/") and not (path in withheld or is_cache(path)) else ()
+        for file in (path, *(os.path.relpath(entry.path, checkout) for entry in below if entry.name in _GIT_RULES)):
+            folder, name = os.path.split(file)
+            if name in _GIT_RULES and not (folder in withheld or is_cache(folder)):
+                yield file
 
 
 def _note_relocations(cache: Path, origins: Mapping[str, Path]) -> None:

@@ -19,6 +19,7 @@ from fleet.runner.commit_bodies import save_bodies
 from fleet.runner.job import End, Job, JobFolder
 from fleet.runner.prepare import PreparedJob, prepare, take_over_home
 from fleet.runner.secrets import Secrets
+from fleet.sandbox.overlays import remove_work_folder
 
 _CLOCK_SLACK = 0.05  # file times lag the clock by up to a kernel tick
 _CHUNK = 2**20
@@ -78,6 +79,7 @@ def _end_of_dead_runner(folder: JobFolder, launcher: Mapping[str, str]) -> End:
     from fleet.sandbox.strays import end_strays  # it needs psutil, which would double a runner's start
 
     end_strays(str(folder.tmp))
+    remove_work_folder(folder.home)
     end = folder.outcome() or folder.live()
     try:
         job = take_over_home(folder.job(), folder)

@@ -57,6 +57,7 @@ class Job(NamedTuple):
             return str(after_move(Path(path), Path(self.rights.home).parent, folder))
 
         return self._replace(
+            rights=self.rights._replace(home_lower=self.rights.home_lower and moved(self.rights.home_lower)),
             sweep=tuple(map(moved, self.sweep)),
             watch=self.watch and moved(self.watch),
             earlier_home=self.earlier_home and moved(self.earlier_home),

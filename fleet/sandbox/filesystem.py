@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import system
+from fleet.sandbox.overlays import layers_at, remove_work_folder, work_folder
 from fleet.sandbox.paths import clean, list_folder, nearest, parents, refuse_links, steps, within_any
 from fleet.sandbox.rights import Rights
 from fleet.sandbox.toolchains import Toolchains
@@ -21,6 +22,11 @@ class FileNode(NamedTuple):
     kind: Literal["bind", "device", "link", "copy", "text", "empty folder", "empty file", "proc", "dev"]
     source: str = ""  # a path on the host; for a link, where it leads; for text, the text
     writable: bool = False
+    lower: str | None = None  # of a bind that is an overlay
+
+    def layers(self, names: Sequence[str]) -> list[str]:
+        """Return the folders of the host whose files show at the path `names` below this node, the topmost first."""
+        return layers_at(self.source, self.lower, names)
 
 
 class FileSystem:
@@ -29,7 +35,8 @@ class FileSystem:
     def __init__(self, rights: Rights, home: str, toolchains: Toolchains) -> None:
         self.nodes = {"/proc": FileNode("proc"), "/dev": FileNode("dev")}
         self.nodes["/tmp"] = FileNode("bind", clean(rights.tmp), True)
-        self.nodes[home] = FileNode("bind", clean(rights.home), True)
+        self.nodes[home] = FileNode("bind", clean(rights.home), True, rights.home_lower)
+        self.work_folders: dict[str, str] = {}  # of each writable overlay, by its path
         self._granted: set[str] = set()
         self._missing: dict[str, bool] = {}  # mount points to make on the host: is it a folder?
         self._temporary: list[str] = []
@@ -48,6 +55,9 @@ class FileSystem:
         for path in sorted(self._with_aliases(rights.hidden)):
             self._hide(path)
         self._plan_mount_points()
+        self._own_home = rights.home
+        for n, target in enumerate(target for target, node in self.nodes.items() if node.lower and node.writable):
+            self.work_folders[target] = str(work_folder(rights.home) / str(n))
 
     def in_order(self) -> list[tuple[str, FileNode]]:
         return sorted(self.nodes.items())  # a folder sorts before all that is below it
@@ -57,7 +67,8 @@ class FileSystem:
         holder = path if path in self.nodes else nearest(path, self.nodes)
         if holder is None or self.nodes[holder].kind not in ("bind", "device"):
             return None
-        return os.path.join(self.nodes[holder].source, *steps(holder, path))
+        names = steps(holder, path)
+        return os.path.join(self.nodes[holder].layers(names)[0], *names)
 
     def shows(self, path: str) -> bool:
         shown = self.on_host(path)
@@ -73,6 +84,8 @@ class FileSystem:
         return holder is not None and self.nodes[holder].writable
 
     def make_mount_points(self) -> None:
+        for path in self.work_folders.values():
+            os.makedirs(path, exist_ok=True)
         for path, is_folder in sorted(self._missing.items()):
             with contextlib.suppress(FileExistsError):
                 if is_folder:
@@ -84,8 +97,11 @@ class FileSystem:
         """Remove the mount points that were made in a worktree or the home, to keep them from commits and later jobs.
 
         An empty file left where set-up saw `~/.m2/settings.xml` would stop Maven in every job after it.
-        No link can be on the way to one, since each of its parents was a mount.
+        No link can be on the way to one, since each of its parents was a mount, or a folder of an overlay's lower
+        layer, which cannot be renamed.
         """
+        if self.work_folders:
+            remove_work_folder(self._own_home)
         while self._temporary:
             path = self._temporary.pop()
             with contextlib.suppress(OSError):  # a folder in which the job saved something stays
@@ -104,7 +120,7 @@ class FileSystem:
                 target = os.path.realpath(target)
             elif tree := nearest(source, trees):
                 refuse_links(tree, steps(tree, source), target)
-            self.nodes[target] = FileNode("bind", source, mount.writable)
+            self.nodes[target] = FileNode("bind", source, mount.writable, mount.lower)
             self._granted.add(target)
 
     def _add_system(self, rights: Rights, home: str) -> None:
@@ -138,12 +154,13 @@ class FileSystem:
             above = self.nodes[holder]
             if above.kind != "bind" or above.source == holder:
                 return
+            layers = above.layers(names := steps(holder, path))
             try:
-                found = _existing_steps(above.source, steps(holder, path), os.path.isdir(path), path)
+                found = _existing_steps(layers[0], names, os.path.isdir(path), path)
             except FleetError:
                 return
-            own = os.path.join(above.source, *steps(holder, path))
-            is_there = found == len(steps(holder, path)) and (os.path.isfile(own) or list_folder(own))
+            own = (os.path.join(layer, *names) for layer in layers)
+            is_there = found == len(names) and any(os.path.isfile(each) or list_folder(each) for each in own)
             if holder in self._granted and is_there:
                 return
             if holder in self._granted and rights.installs:
@@ -179,14 +196,16 @@ class FileSystem:
                 continue
             above, names = self.nodes[holder], steps(holder, target)
             is_folder = os.path.isdir(node.source) if node.source else node.kind != "empty file"
+            if above.lower in above.layers(names):
+                _existing_steps(str(above.lower), names, is_folder, target)
             found = _existing_steps(above.source, names, is_folder, target)
-            if not above.writable:
+            if not (above.writable or above.lower):  # an overlay's upper layer is the job's own, and takes mount points
                 if found < len(names):
                     rebuilt[os.path.join(holder, *names[:found])] = os.path.join(above.source, *names[:found])
                 continue
             for depth in range(1, len(names) + 1):
                 source, is_parent = os.path.join(above.source, *names[:depth]), depth < len(names)
-                if is_parent:
+                if is_parent and above.writable and not _is_in_lower_layer(above, names[:depth]):
                     immovable[os.path.join(holder, *names[:depth])] = FileNode("bind", source, True)
                 if depth > found and source not in self._missing:
                     self._missing[source] = is_parent or is_folder
@@ -203,6 +222,11 @@ class FileSystem:
         for entry in list_folder(source):
             node = FileNode("link", os.readlink(entry.path)) if entry.is_symlink() else FileNode("bind", entry.path)
             self.nodes.setdefault(os.path.join(target, entry.name), node)
+
+
+def _is_in_lower_layer(node: FileNode, names: list[str]) -> bool:
+    """Return whether a folder shows a lower layer's files. Then it cannot be renamed, and a bind would hide them."""
+    return node.lower in node.layers(names) and os.path.isdir(os.path.join(str(node.lower), *names))
 
 
 def _existing_steps(tree: str, names: list[str], is_folder: bool, target: str) -> int:

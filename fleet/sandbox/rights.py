@@ -14,6 +14,7 @@ class Mount(NamedTuple):
     source: str
     target: str
     writable: bool = False
+    lower: str | None = None  # with `overlays`: a folder whose files show through `source`, and never change
 
 
 class Network(NamedTuple):
@@ -36,6 +37,7 @@ class Rights(NamedTuple):
     memory_mb: int | None = None
     installs: bool = False  # it makes the workspace's own toolchains, so the user's must not stand in their place
     gpu_devices: tuple[str, ...] | None = None  # with `gpu`: only these, where others have the rest
+    home_lower: str | None = None  # as a mount's `lower`
     memory_key: str = "memory_mb"  # the plan's key that set `memory_mb`
     max_processes: int | None = None
     cpu_seconds: float | None = None
@@ -105,6 +107,7 @@ class Sandbox(ABC):
 
     confines: bool  # False: nothing is enforced
     remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
+    overlays = False  # True: it takes a mount's `lower`, if this machine allows
     shares_loopback = False  # True: jobs have no network of their own, so a port is one for the whole machine
     limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
 

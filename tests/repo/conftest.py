@@ -68,7 +68,9 @@ class Bench:
         home, tmp = checkout.scratch / "home", checkout.scratch / "tmp"
         home.mkdir(exist_ok=True)
         tmp.mkdir(exist_ok=True)
-        rights = Rights(prepared.cwd, str(home), str(tmp), prepared.mounts, prepared.hidden)
+        rights = Rights(
+            prepared.cwd, str(home), str(tmp), prepared.mounts, prepared.hidden, home_lower=prepared.home_lower
+        )
         with open(os.devnull) as stdin, tempfile.TemporaryFile() as out:
             program = Program(["sh", "-ec", script], {}, stdin.fileno(), out.fileno(), out.fileno())
             code = self.sandbox.start(program, rights, os.environ).wait()

@@ -158,11 +158,13 @@ class NodeActor:
             repository = Repository(self._path_of(payload.copies), self._cache.git_dir)
             cache = self._path_of(payload.setup_cache) if payload.setup_cache else None
             self._checkout = NodeCheckout(payload.checkout, repository, cache, folder.path, backend(job.sandbox))
-            prepared = self._checkout.prepare_as_sender(rights.cwd)
+            prepared = self._checkout.prepare_as_sender(rights.cwd, may_overlay=not rights.installs)
             top = prepared.cwd  # of equal targets the later wins: the checkout over a grant, and the rest over it
             around = [mount for mount in rights.mounts if mount.target == top]
             mounts = (*around, *prepared.mounts, *(mount for mount in rights.mounts if mount.target != top))
-            rights = rights._replace(mounts=mounts, hidden=rights.hidden + prepared.hidden)
+            rights = rights._replace(
+                mounts=mounts, hidden=rights.hidden + prepared.hidden, home_lower=prepared.home_lower
+            )
         rights, variables = _with_gpus(rights)
         return job._replace(
             rights=rights,

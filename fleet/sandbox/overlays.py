@@ -1,0 +1,54 @@
+"""Overlays: a job's own folder, the upper layer, shown on top of a lower one that many jobs share and none can change.
+
+What the job writes lands in its own folder. There the kernel records a deleted file of the lower layer as a whiteout,
+which is a device file, and marks a folder that replaces one of the lower layer as opaque.
+"""
+
+import os
+import stat
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fleet.base.files import remove
+
+
+def layers_at(upper: str, lower: str | None, names: Sequence[str]) -> list[str]:
+    """Return the layers that a job sees at the path `names`, or as far along it as it exists. The upper comes first."""
+    if lower is None:
+        return [upper]
+    above, below = upper, lower
+    for name in names:
+        above, below = os.path.join(above, name), os.path.join(below, name)
+        if not os.path.lexists(above):
+            return [lower if os.path.lexists(below) else upper]
+        if not are_merged(above, below):
+            return [upper]
+    return [upper, lower]
+
+
+def are_merged(above: str, below: str) -> bool:
+    """Return whether these paths of the upper and the lower layer are folders, whose entries show together."""
+    return _is_folder(above) and _is_folder(below) and not _is_opaque(above)
+
+
+def work_folder(home: str | Path) -> Path:
+    """Return the folder that the kernel needs for the overlays of the job with this home. The job cannot see it."""
+    return Path(home).with_name("overlays")
+
+
+def remove_work_folder(home: str | Path) -> None:
+    for locked in work_folder(home).glob("*/work"):  # the kernel gives these mode 000
+        locked.chmod(0o700)
+    remove(work_folder(home))
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.lexists(path) and stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def _is_opaque(folder: str) -> bool:
+    try:
+        return sys.platform == "linux" and os.getxattr(folder, "user.overlay.opaque") == b"y"
+    except OSError:
+        return False
