@@ -34,6 +34,7 @@ class Bubblewrap(Sandbox):
 
     confines = True
     remaps = True
+    overlays = True  # from bubblewrap 0.11 and Linux 5.11 on
 
     def version(self, launcher: Mapping[str, str]) -> str:
         ran = subprocess.run([find_bwrap(launcher, ()), "--version"], capture_output=True, env={})
@@ -161,6 +162,10 @@ def options(files: FileSystem, cwd: str, environment: Mapping[str, str], passed:
     sealed = [] if "/" in files.nodes else ["/"]
     for target, node in files.in_order():
         match node.kind:
+            case "bind" if node.lower and node.writable:
+                words += ["--overlay-src", node.lower, "--overlay", node.source, files.work_folders[target], target]
+            case "bind" if node.lower:
+                words += ["--overlay-src", node.lower, "--overlay-src", node.source, "--ro-overlay", target]
             case "bind":  # "try", since another job may remove a file between now and the mount
                 words += ["--bind-try" if node.writable else "--ro-bind-try", node.source, target]
             case "device":
