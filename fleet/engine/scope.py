@@ -87,7 +87,7 @@ class Scope:
 
     async def attempt(self, request: JobRequest) -> Step:
         """Run one more attempt, in the series that has this scope's path. Raises SetupFailed or Halt."""
-        cache = await setup_cache_for(self.run, request.pins.commit and self.start)
+        cache = await setup_cache_for(self.run, request.pins.commit and self.start, request.access_in(self.run.plan))
         pins = request.pins._replace(iterations=self.iterations)
         return await self.run.step(self.path, replace(request, priority=self.priority, setup_cache=cache, pins=pins))
 
@@ -96,7 +96,7 @@ class Scope:
     ) -> CommandResult:
         """Set up this scope's commit and run a check, gate or eval on it, unless that has run. Raises Halt."""
         try:
-            cache = await setup_cache_for(self.run, self.start, twice=setup_twice)
+            cache = await setup_cache_for(self.run, self.start, request.access_in(self.run.plan), twice=setup_twice)
         except SetupFailed as failure:
             return CommandResult(str(failure))
         pins = request.pins._replace(commit=self.start, iterations=self.iterations)

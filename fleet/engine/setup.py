@@ -15,7 +15,7 @@ from fleet.engine.run import Run
 from fleet.engine.state import own_name
 from fleet.repo.repository import Repository
 from fleet.spec.globs import matcher
-from fleet.spec.plan import Plan
+from fleet.spec.plan import Access, Plan
 
 
 class SetupFailed(Exception):
@@ -31,38 +31,44 @@ async def require_setup(run: Run, stop_reason: StopReason) -> None:
         raise halt.failed(stop_reason, f"{failure}. Read its log: {log}") from None
 
 
-async def setup_cache_for(run: Run, commit: str | None, *, twice: bool = False) -> Path | None:
+async def setup_cache_for(
+    run: Run, commit: str | None, access: Access | None = None, *, twice: bool = False
+) -> Path | None:
     """Return the folder with what set-up leaves on that commit. Raises SetupFailed.
 
-    With `twice`, a failure on changed inputs must repeat to count.
+    Set-up runs in the image of the job that has `access`, since what it installs may fit no other. With `twice`, a
+    failure on changed inputs must repeat to count.
     """
     plan = run.plan
     if not (plan.setup and commit):
         return None
-    base, repository = run.git.base, run.git.repository
-    name = _first_name(plan, base, run.workspace.sandbox, local=run.host.local)
-    first = await _set_up(run, name, base, None)
+    base, repository, access = run.git.base, run.git.repository, access or plan.access
+    name = _first_name(plan, base, run.workspace.sandbox, access, local=run.host.local)
+    first = await _set_up(run, name, base, None, access)
     if commit == base or not (later := await asyncio.to_thread(_later_name, plan, repository, name, base, commit)):
         return first
     try:
-        return await _set_up(run, later, commit, first)
+        return await _set_up(run, later, commit, first, access)
     except SetupFailed:
         if not twice:
             raise
-    return await _set_up(run, f"{later}-2", commit, first)
+    return await _set_up(run, f"{later}-2", commit, first, access)
 
 
-def saved_setup_cache(plan: Plan, repository: Repository, base: str, sandbox: str, commit: str) -> Path | None:
+def saved_setup_cache(
+    plan: Plan, repository: Repository, base: str, sandbox: str, commit: str, access: Access
+) -> Path | None:
     """Return the folder with what set-up has left on that commit, on this machine. None if it has not run there."""
-    first = _first_name(plan, base, sandbox, local=True)
+    first = _first_name(plan, base, sandbox, access, local=True)
     later = _later_name(plan, repository, first, base, commit)
     caches = (Layout(plan.root).seeds / name for name in ((later, f"{later}-2") if later else (first,)))
     return next(filter(Path.is_dir, caches), None)
 
 
-def _first_name(plan: Plan, base: str, sandbox: str, *, local: bool) -> str:
-    """Return the name of the base commit's cache. It fits only the sandbox and the machines that made it."""
-    return digest(plan.setup, plan.access.env, base, sandbox, local, *filter(any, [plan.setup_access]))
+def _first_name(plan: Plan, base: str, sandbox: str, access: Access, *, local: bool) -> str:
+    """Return the name of the base commit's cache. It fits only the sandbox, the image and the machines that made it."""
+    image = [access.image, access.runtime] if access.image else []
+    return digest(plan.setup, plan.access.env, base, sandbox, local, *filter(any, [plan.setup_access, image]))
 
 
 def _later_name(plan: Plan, repository: Repository, first: str, base: str, commit: str) -> str | None:
@@ -72,11 +78,12 @@ def _later_name(plan: Plan, repository: Repository, first: str, base: str, commi
     return digest(first, plan.access.allow_hosts, inputs) if inputs else None
 
 
-async def _set_up(run: Run, name: str, commit: str, first: Path | None) -> Path:
+async def _set_up(run: Run, name: str, commit: str, first: Path | None, access: Access) -> Path:
     """Fill the cache of this name. Only the base commit is the user's own, so only its set-up has the network."""
     plan, pins, series = run.plan, Pins(commit=commit, saves_cache=name), f"setup-{name}"
     request = JobRequest(command=plan.setup, title="setup", setup_cache=first, public_network=not first, pins=pins)
-    request = replace(request, access=plan.installer_access(on_base=not first))
+    installer = replace(plan.installer_access(on_base=not first), image=access.image, runtime=access.runtime)
+    request = replace(request, access=installer)
     subject = "setup, run again for changed setup_inputs with only allow_hosts," if first else "setup"
     if failure := (await run.shared(series, lambda: run.command(series, request, subject))).failure:
         raise SetupFailed(failure + (plan.setup_access.withheld_hint if first else ""))

@@ -109,7 +109,7 @@ class WorkerShell:
         """Return set-up's files for the worker's commit, or else those that the worker itself was given."""
         base = self._state.launch.base
         for each in dict.fromkeys((commit, self._step.pins.parent or commit)):
-            if cache := saved_setup_cache(self._plan, repository, base, self._sandbox, each):
+            if cache := saved_setup_cache(self._plan, repository, base, self._sandbox, each, self._worker.access):
                 if each != commit:
                     self._warnings.append("This work changes `setup_inputs`. Set-up's files are from before that.")
                 return cache
