@@ -32,7 +32,7 @@ def passed(rights: Rights, key: Literal["memory_mb", "max_processes", "cpu_secon
     return f"it passed its limit of {rights.cpu_seconds:g} s of CPU time (`{key}`)"
 
 
-class Watch:
+class LimitWatch:
     """The watch over one job. `members` returns its processes' ids, and `stop` is given the reason to end it.
 
     `waiting` is the process that will become the job, if that is held back until the watch is made. The other members
@@ -122,7 +122,7 @@ class Watch:
             soonest = (limit - used) / (os.cpu_count() or 1)
             yield passed(self._rights, "cpu_seconds") if used > limit else min(soonest, _WHILE_STEADY)
 
-    def _sample(self) -> list[usage.Member]:
+    def _sample(self) -> list[usage.ProcessSample]:
         return usage.sample(self._members())
 
     def _memory(self) -> usage.Memory:

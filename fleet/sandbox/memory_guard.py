@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fleet.sandbox.usage import figures, read
 
 ROOT = "/"  # where the kernel's figures are read
+_ZFS = "proc/spl/kstat/zfs/arcstats"
 _MB = 2**20
 _UNLIMITED = 2**60
 _FLOCK = "hhqqi4x"  # type, whence, start, length, pid
@@ -63,12 +64,13 @@ class MemoryGuard:
     def __init__(self, measure: Callable[[], int]) -> None:
         self._measure = measure
         self._cgroups = _limited_cgroups()
+        self._has_zfs = os.path.exists(ROOT + _ZFS)
         self._baseline: int | None = 0  # what the job held before memory ran short; None if that was not measured
         self._measured_at: int | None = None  # the memory that was available then
         self._held = 0
         self._notes: int | None = None  # the descriptor that holds the lock
         self.room = 0  # bytes that may be taken before the next look is due
-        self.is_moving = False
+        self.is_moving = False  # whether the available memory had changed much by the last look
 
     def look(self) -> str | None:
         """Return the reason to stop the job, if it is the culprit."""
@@ -117,18 +119,18 @@ class MemoryGuard:
         return bool(struct.unpack(_FLOCK, above)[0] != fcntl.F_UNLCK)
 
     def _tightest(self) -> Pool | None:
-        machine = figures(read(path := f"{ROOT}proc/meminfo"))
+        machine = figures(read(path := f"{ROOT}proc/meminfo"), b"MemTotal", b"MemAvailable", b"SwapFree")
         if b"MemAvailable" not in machine:  # no Linux
             return None
-        swap = machine.get(b"SwapFree", 0)
-        pools = [Pool("this machine's", path, machine[b"MemTotal"], machine[b"MemAvailable"] + swap + _zfs_cache())]
+        swap, zfs = machine.get(b"SwapFree", 0), _zfs_cache() if self._has_zfs else 0
+        pools = [Pool("this machine's", path, machine[b"MemTotal"], machine[b"MemAvailable"] + swap + zfs)]
         pools += [_cgroup_pool(folder, files, swap) for folder, files in self._cgroups]
         return min(pools, key=lambda pool: pool.room)
 
 
 def _zfs_cache() -> int:
     """Return the memory that ZFS would give back, which the kernel does not count as available."""
-    rows = {row[0]: row[-1] for row in map(bytes.split, read(f"{ROOT}proc/spl/kstat/zfs/arcstats").splitlines())}
+    rows = {row[0]: row[-1] for row in map(bytes.split, read(ROOT + _ZFS).splitlines())}
     return max(0, int(rows.get(b"size", 0)) - int(rows.get(b"c_min", 0)))
 
 
@@ -145,9 +147,9 @@ def _limited_cgroups() -> list[tuple[str, _CgroupFiles]]:
 
 
 def _cgroup_pool(folder: str, files: _CgroupFiles, free_swap: int) -> Pool:
-    limit, stat = _number(folder, files.limit, _UNLIMITED), figures(read(f"{folder}/memory.stat"))
+    limit, stat = _number(folder, files.limit, _UNLIMITED), figures(read(f"{folder}/memory.stat"), *files.caches)
     free = limit - _number(folder, files.used, 0)
-    caches = sum(stat.get(name, 0) for name in files.caches)
+    caches = sum(stat.values())
     swap = _number(folder, files.swap_limit, _UNLIMITED) - _number(folder, files.swap_used, 0)
     if files is _V1:  # its swap figures include memory, and it does not say how much of the kernel's is cache
         swap -= free

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fleet.base.errors import FleetError
-from fleet.sandbox.limits import Watch
+from fleet.sandbox.limits import LimitWatch
 from fleet.sandbox.rights import Process, Program, Rights
 
 # The last step before a job's program, so that a missing one fails alike on every back end.
@@ -79,8 +79,8 @@ class Spawned(Process):
             raise
 
     def limit(self, rights: Rights, members: Callable[[], Sequence[int]], waiting: int | None = None) -> None:
-        """Hold the job to its limits and to the machine's memory, from now on. The arguments are `Watch`'s."""
-        watch = Watch(rights, members, self._stop, waiting)
+        """Hold the job to its limits and to the machine's memory, from now on. The arguments are `LimitWatch`'s."""
+        watch = LimitWatch(rights, members, self._stop, waiting)
 
         def end() -> None:
             unseen = watch.end(self.child.cpu_seconds if self.child else 0)

@@ -14,7 +14,7 @@ _BLOCK = 512  # the unit of st_blocks
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")  # a kernel can be built without
 
 
-class Member(NamedTuple):
+class ProcessSample(NamedTuple):
     """One of a job's processes, at one moment."""
 
     pid: int
@@ -27,15 +27,21 @@ class Member(NamedTuple):
 
 def read(path: str) -> bytes:
     """Return what a file of the kernel's holds, or nothing if it is gone or closed to this user."""
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.read()
-    return b""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
-def figures(text: bytes) -> dict[bytes, int]:
-    """Parse lines such as `Name: 12 kB` or `name 12288`, into bytes."""
-    rows = (row for row in map(bytes.split, text.splitlines()) if len(row) > 1 and row[1].isdigit())
-    return {row[0].rstrip(b":"): int(row[1]) * (1024 if row[-1] == b"kB" else 1) for row in rows}
+def figures(text: bytes, *names: bytes) -> dict[bytes, int]:
+    """Return the named figures in bytes, from lines such as `Name: 12 kB` or `name 12288`."""
+    found, text = {}, b"\n" + text.replace(b":", b" ")
+    for name in names:
+        rest = text.partition(b"\n%s " % name)[2]
+        if row := rest.partition(b"\n")[0].split():
+            found[name] = int(row[0]) * (1024 if row[-1] == b"kB" else 1)
+    return found
 
 
 def family(pid: int) -> list[int]:
@@ -52,26 +58,26 @@ def family(pid: int) -> list[int]:
     return list(dict.fromkeys(found))  # an orphan may have been seen under two parents
 
 
-def sample(pids: Iterable[int]) -> list[Member]:
+def sample(pids: Iterable[int]) -> list[ProcessSample]:
     """Return the figures of those processes that still exist."""
     return list(filter(None, map(_from_proc if sys.platform == "linux" else _from_psutil, pids)))
 
 
-def _from_proc(pid: int) -> Member | None:
+def _from_proc(pid: int) -> ProcessSample | None:
     if not (row := read(f"/proc/{pid}/stat").rpartition(b")")[2].split()):
         return None
     user, system, childrens_user, childrens_system = (int(ticks) / _TICKS for ticks in row[11:15])
     resident = int(row[21]) * _PAGE
-    return Member(pid, int(row[19]), int(row[17]), resident, user + system, childrens_user + childrens_system)
+    return ProcessSample(pid, int(row[19]), int(row[17]), resident, user + system, childrens_user + childrens_system)
 
 
-def _from_psutil(pid: int) -> Member | None:
+def _from_psutil(pid: int) -> ProcessSample | None:
     import psutil
 
     with contextlib.suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
         times, resident = process.cpu_times(), process.memory_info().rss
         cpu, children_cpu = times.user + times.system, times.children_user + times.children_system
-        return Member(pid, process.create_time(), process.num_threads(), resident, cpu, children_cpu)
+        return ProcessSample(pid, process.create_time(), process.num_threads(), resident, cpu, children_cpu)
     return None
 
 
@@ -86,7 +92,7 @@ class CpuClock:
         self._living: dict[tuple[int, float], float] = {}
         self._seen = 0.0
 
-    def seconds(self, members: Sequence[Member]) -> float:
+    def seconds(self, members: Sequence[ProcessSample]) -> float:
         before, self._living = self._living, {(each.pid, each.born): each.cpu for each in members}
         self._seen += sum(cpu - before.get(key, 0) for key, cpu in self._living.items())
         self._living |= {key: cpu for key, cpu in before.items() if key not in self._living and _exists(*key)}
@@ -104,7 +110,7 @@ class Memory:
     Reserved addresses do not count, since CUDA and the JVM reserve far more than they touch.
     """
 
-    def __init__(self, members: Sequence[Member], tmp: str) -> None:
+    def __init__(self, members: Sequence[ProcessSample], tmp: str) -> None:
         self._members = members
         self._devices: set[int] = set()  # file systems that are counted whole
         self._files: dict[tuple[int, int], int] = {}  # sizes, by device and inode
@@ -125,14 +131,14 @@ class Memory:
         """Return the figure with each page counted once. The kernel walks every page table for it."""
         return self._stored + sum(map(self._share, self._members))
 
-    def _share(self, member: Member) -> int:
-        sizes = figures(read(f"/proc/{member.pid}/smaps_rollup"))
+    def _share(self, member: ProcessSample) -> int:
+        sizes = figures(read(f"/proc/{member.pid}/smaps_rollup"), b"Pss", b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
         if b"Pss_Anon" not in sizes:  # it has ended, or hides its map, or this is an old kernel or no Linux
             return sizes.get(b"Pss") or sum(each.resident for each in sample([member.pid]))
         shared = sizes[b"Pss_Shmem"]
         if shared and self._stored:
             shared = max(0, shared - self._mapped_from_files(member.pid))
-        return sizes[b"Pss_Anon"] + shared
+        return sizes[b"Pss_Anon"] + sizes[b"SwapPss"] + shared
 
     def _mapped_from_files(self, pid: int) -> int:
         """Return how much of a process's memory has been counted already, as part of a file."""
@@ -180,7 +186,7 @@ def _tmpfs(pid: int | str) -> dict[int, bytes]:
     return {os.makedev(*map(int, row[2].split(b":"))): row[4].replace(rb"\040", b" ") for row in reversed(rows)}
 
 
-def _memfds(members: Iterable[Member]) -> Iterator[os.stat_result]:
+def _memfds(members: Iterable[ProcessSample]) -> Iterator[os.stat_result]:
     for member in members:
         for name in _names(folder := f"/proc/{member.pid}/fd"):
             if _link(f"{folder}/{name}").startswith("/memfd:"):

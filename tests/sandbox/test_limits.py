@@ -124,7 +124,7 @@ def test_cpu_time_of_orphans_counts(machine):
 
 def test_the_clock_keeps_the_time_of_a_process_that_nobody_waited_for():
     def member(pid, cpu, children_cpu=0):
-        return usage.Member(pid, -1, 1, 0, cpu, children_cpu)
+        return usage.ProcessSample(pid, -1, 1, 0, cpu, children_cpu)
 
     clock = usage.CpuClock()
     assert clock.seconds([member(1, 1), member(2, 4)]) == 5
