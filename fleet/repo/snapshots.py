@@ -39,7 +39,8 @@ _ADD_POINTERS = """
 _WRITE_TREE = """
 git update-index -z --add --remove --replace --stdin <"$GIT_DIR/present"
 git write-tree >"$GIT_DIR/tree"
-{ cat "$GIT_DIR/tree"; [ -z "$1" ] || echo "^$1^{tree}"; } | git pack-objects -q --revs --window=0 --stdout
+read -r tree <"$GIT_DIR/tree"
+{ echo "$tree"; [ -z "$1" ] || echo "^$1^{tree}"; } | git pack-objects -q --revs --window=0 --stdout
 """
 _HASH = """
 if [ -e "$GIT_DIR/index" ]; then cp "$GIT_DIR/index" "$GIT_DIR/trial"; fi
@@ -129,7 +130,7 @@ class SandboxedGit:
 
     def new_files(self, deleted: Sequence[str]) -> list[str]:
         """List the files that are not in the commit less `deleted`, in the form of `GitStatus.new`."""
-        script = f'git read-tree "$1"\n{_FORGET}\ngit ls-files -z --others --exclude-standard'
+        script = f'git read-tree "$1"\n{_FORGET if deleted else ""}\ngit ls-files -z --others --exclude-standard'
         return self._fields(script, self.commit, deleted=deleted)
 
     def leftovers(self) -> tuple[GitStatus, list[str]]:
