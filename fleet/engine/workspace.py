@@ -17,7 +17,6 @@ from fleet.engine.guidance import Guidance
 from fleet.engine.request import JobRequest
 from fleet.engine.state import INTERRUPTED, Step
 from fleet.repo.checkouts import Checkout, Checkouts, UnsafeWork
-from fleet.repo.ignored import files_to_copy
 from fleet.repo.in_place import SnapshotRequest
 from fleet.repo.messages import attempt_message, message
 from fleet.repo.paths import Paths
@@ -210,10 +209,10 @@ class WorktreeWorkspace(GitWorkspace):
         self._for_builders = Guidance(self.plan, workers).read(with_copies)
         self._for_reviewers = Guidance(self.plan, filter(self._reviews, workers)).read(base)
 
-    @cached_property
+    @property
     def copied(self) -> list[str]:
         """The user's ignored files that each checkout gets."""
-        return files_to_copy(self.repository, self.plan.copy, Paths.below(self.repository.top, self._layout.entries))
+        return self.checkouts.copied()
 
     def pin(self, request: JobRequest, slot: int) -> Pins:
         pins, agent = request.pins, request.agent
@@ -259,6 +258,10 @@ class WorktreeWorkspace(GitWorkspace):
 
 class RemoteWorkspace(WorktreeWorkspace):
     """A workspace whose checkouts are made on a cluster's nodes. The work travels as commits."""
+
+    @property
+    def copied(self) -> list[str]:
+        return self._shipped.copied()
 
     def pin(self, request: JobRequest, slot: int) -> Pins:
         return super().pin(request, slot)._replace(shipped=bool(request.pins.commit))

@@ -160,7 +160,9 @@ def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
             f"Workers start from a commit, so they will not see {count(len(paths), 'uncommitted file')}: {listed}"
         )
     granted = list({path for access in plan.accesses for path in (*access.read, *access.write)})
-    warnings += copy_warnings(workspace.repository, plan.copy, Paths.below(plan.workspace, own), granted)
+    of_fleets = Paths.below(plan.workspace, own)
+    copied = [path for path in workspace.copied if path not in of_fleets]
+    warnings += copy_warnings(workspace.repository, plan.copy, copied, granted)
     if ignored := _ignored_instructions(workspace):
         key = ".worktreeinclude" if worktreeinclude(plan) else "`copy`"
         warnings.append(f"Workers will not get {some(ignored)}, which git ignores. Add that to {key}.")

@@ -113,7 +113,7 @@ class Checkouts:
         index = metadata.parent / "index" if checkout.worktree else metadata / "index"
         contents = Contents(self._snapshots, path, checkout.scratch, self._filters(checkout.commit))
         cache = checkout.setup_cache
-        has_times = cache and file_times.hold_with(cache, self._repository.top, self._files_to_copy())
+        has_times = cache and file_times.hold_with(cache, self._repository.top, self.copied())
         overlay = bool(cache and checkout.may_overlay and self._overlays.work(cache, path, checkout.scratch))
         gitlinks = contents.write(checkout.commit, index, cache if has_times else None)
         tracked, extras = stamps(path), self._add_extras(checkout, overlay)
@@ -141,7 +141,7 @@ class Checkouts:
         if cache.exists():
             return
         _, manifest = self._load_manifest(checkout)
-        not_its_own = Paths([*self._files_to_copy(), *self._fleet_files])
+        not_its_own = Paths([*self.copied(), *self._fleet_files])
         untouched = scan(checkout.path, manifest.stamps, is_cache).untouched  # this makes the folder safe for git too
         with self._snapshots.git_on(checkout.path, manifest.commit, (), checkout.scratch) as git:
             found, untracked = git.leftovers()
@@ -150,7 +150,7 @@ class Checkouts:
         extras, home = [*found.new, *found.ignored, *inside], checkout.scratch / "home"
         with setup_cache.saving(cache, checkout.path, paths, extras, home, relocatable=not self._remaps) as partial:
             file_times.record(partial, self._repository.git, manifest.commit, checkout.path, untouched)
-            file_times.record_copies(partial, checkout.path, self._files_to_copy())
+            file_times.record_copies(partial, checkout.path, self.copied())
             hooks.save(checkout.scratch / "git", checkout.path, partial)
 
     @os_errors_explained()
@@ -245,7 +245,7 @@ class Checkouts:
                 self._base_filters = self._repository.filters(base)
         return self._base_filters or self._repository.filters(commit)
 
-    def _files_to_copy(self) -> list[str]:
+    def copied(self) -> list[str]:
         """List the ignored files of the user's working tree that `copy`, or else .worktreeinclude, names."""
         with self._lock:
             if self._copied is None:
@@ -254,7 +254,7 @@ class Checkouts:
 
     def _add_extras(self, checkout: Checkout, overlay: bool) -> setup_cache.Restored:
         """Add the copied files and the setup cache."""
-        copier, copied = Copier(), self._files_to_copy()
+        copier, copied = Copier(), self.copied()
         for path in copied:
             copier.copy(self._repository.top / path, checkout.path, path)
         if checkout.setup_cache is None:

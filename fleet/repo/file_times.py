@@ -14,6 +14,7 @@ from pathlib import Path
 
 from fleet.base.digest import digest
 from fleet.base.files import read_text, walk
+from fleet.repo import trees
 from fleet.repo.git import Git
 
 _FILE, _COPIES = "times.json", "copies.digest"
@@ -104,8 +105,7 @@ def _digest_of_times(top: Path, paths: Iterable[str]) -> str:
 
 def _entries(git: Git, commit: str) -> dict[str, str]:
     """Return the mode and the object of each of the commit's files, by path."""
-    lines = (line.partition("\t") for line in git("ls-tree", "-r", "-z", "--full-tree", commit).fields)
-    return {path: entry for entry, _, path in lines}
+    return {path: f"{entry.mode} {entry.kind} {entry.id}" for path, entry in trees.entries(git, commit).items()}
 
 
 def _with_folders(paths: Iterable[str]) -> Iterator[str]:

@@ -33,13 +33,15 @@ def files_to_copy(repository: Repository, copy: tuple[str, ...] | None, fleet_fi
 
 
 def copy_warnings(
-    repository: Repository, copy: tuple[str, ...] | None, fleet_files: Paths, readable: Sequence[Path]
+    repository: Repository, copy: tuple[str, ...] | None, files: list[str], readable: Sequence[Path]
 ) -> list[str]:
-    """Say what is named and will not reach a job, with the fix. `readable` are the paths that the plan grants."""
+    """Say what is named and will not reach a job, with the fix.
+
+    `files` are from `files_to_copy`, and `readable` are the paths that the plan grants.
+    """
     if not (patterns := _patterns(repository, copy)):
         return []
     top, key = repository.top, "`copy`" if copy else ".worktreeinclude"
-    files = files_to_copy(repository, copy, fleet_files)
     present = Paths([*files, *repository.working_tree()("ls-files", "-z").fields])
     folders = {str(folder) for path in present for folder in Path(path).parents}
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from fleet.base.files import open_regular
+from fleet.repo import trees
 from fleet.repo.copies import Copier
 from fleet.repo.repository import Repository
 
@@ -89,14 +90,14 @@ def pointers_in(repository: Repository, commit: str) -> dict[str, Pointer]:
     paths = {path for path, name in repository.filtered_files(commit).items() if name == LFS}
     if not paths:
         return {}
-    entries = (entry.split("\t", 1) for entry in repository.git("ls-tree", "-r", "-z", "--long", commit).fields)
-    details = {path: words.split() for words, path in entries if path in paths and words.startswith("100")}
-    blobs = {path: id for path, (_, _, id, size) in details.items() if size.isdigit() and int(size) <= POINTER_LIMIT}
+    entries = trees.entries(repository.git, commit, "--long")
+    files = {path: entry for path, entry in entries.items() if path in paths and entry.is_file and entry.size.isdigit()}
+    blobs = {path: entry.id for path, entry in files.items() if int(entry.size) <= POINTER_LIMIT}
     output = repository.git("cat-file", "--batch", stdin="".join(f"{id}\n" for id in blobs.values()).encode()).data
     found, end = {}, 0
     for path in blobs:
         start = output.index(b"\n", end) + 1
-        end = start + int(details[path][3]) + 1
+        end = start + int(files[path].size) + 1
         if pointer := Pointer.parse(output[start : end - 1]):
             found[path] = pointer
     return found

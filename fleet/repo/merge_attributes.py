@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from fleet.repo import trees
 from fleet.repo.filters import ATTRIBUTES
 from fleet.repo.git import Git
 
@@ -17,11 +18,9 @@ _DRIVER_SETTING = re.compile(r"merge\.(.+)\.(?:driver|name|recursive)")
 def committed_rules(git: Git, commit: str) -> dict[str, bytes]:
     """Return a commit's .gitattributes files by path, or none if they say nothing about merges."""
     files = {}
-    for entry in git("ls-tree", "-r", "-z", commit).fields:
-        details, _, path = entry.partition("\t")
-        is_file = details.startswith("100")  # git follows no link to one
-        if is_file and os.path.basename(path) == ATTRIBUTES and {"", ".."}.isdisjoint(path.split("/")):
-            files[path] = git("cat-file", "blob", details.split()[2]).data
+    for path, entry in trees.entries(git, commit).items():  # git follows no link to such a file
+        if entry.is_file and os.path.basename(path) == ATTRIBUTES and {"", ".."}.isdisjoint(path.split("/")):
+            files[path] = git("cat-file", "blob", entry.id).data
     return files if any(map(_AFFECTS_A_MERGE.search, files.values())) else {}
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.project_files import PresentFiles, ProjectFiles
+from fleet.repo import trees
 from fleet.repo.repository import Repository
 
 _LINK, _EXECUTABLE = "120000", "100755"
@@ -28,9 +29,8 @@ class CommittedFiles(ProjectFiles):
     @cached_property
     def _entries(self) -> dict[str, tuple[str, str]]:
         """The mode and the blob of each file and link."""
-        entries = (entry.split("\t", 1) for entry in self._git("ls-tree", "-r", "-z", self._commit).fields)
-        details = ((path, *words.split()) for words, path in entries)
-        return {path: (mode, id) for path, mode, kind, id in details if kind == "blob"}
+        entries = trees.entries(self._git, self._commit)
+        return {path: (entry.mode, entry.id) for path, entry in entries.items() if entry.kind == "blob"}
 
     @cached_property
     def _folders(self) -> dict[str, set[str]]:

@@ -106,7 +106,7 @@ class RemoteCheckouts(Checkouts):
             writable=checkout.writable,
             returns_files=checkout.worktree,
             setup_cache=str(checkout.setup_cache) if checkout.setup_cache else None,
-            copied=self._files_to_copy(),
+            copied=self.copied(),
             ignore_rules=repository.ignore_rules(),
             settings={key: repository.config[key] for key in _SETTINGS if key in repository.config},
             shallow=shallow.read_text() if shallow.exists() else "",
@@ -221,7 +221,7 @@ class NodeCheckout(Checkouts):
             bundles.pack(self._repository, commit, [start], bundle)
         return result._replace(subjects=tuple(self.messages(self._checkout)))
 
-    def _files_to_copy(self) -> list[str]:
+    def copied(self) -> list[str]:
         return self._remote.copied
 
     def _filters(self, commit: str | None) -> Filters:

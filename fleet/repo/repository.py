@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
-from fleet.repo import diffs, merge_attributes, messages
+from fleet.repo import diffs, merge_attributes, messages, trees
 from fleet.repo.diffs import DIFF, Change
 from fleet.repo.filters import ATTRIBUTES, RULES_LIMIT, Filters
 from fleet.repo.git import NO_USER_CONFIG, Git, join
@@ -196,9 +196,8 @@ class Repository:
         return self.git("ls-tree", "-r", "-z", "--name-only", commit).fields
 
     def blobs(self, commit: str) -> dict[str, Blob]:
-        entries = (entry.split("\t", 1) for entry in self.git("ls-tree", "-r", "-z", "--long", commit).fields)
-        details = {path: words.split() for words, path in entries}
-        return {path: Blob(id, int(size)) for path, (_, _, id, size) in details.items() if size.isdigit()}
+        entries = trees.entries(self.git, commit, "--long")
+        return {path: Blob(entry.id, int(entry.size)) for path, entry in entries.items() if entry.size.isdigit()}
 
     def filters(self, commit: str | None) -> Filters:
         """Return the user's rules on content filters, with the .gitattributes files of a commit of theirs."""

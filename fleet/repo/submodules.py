@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.repo import trees
 from fleet.repo.git import GitError
 from fleet.repo.repository import Repository
 
@@ -32,8 +33,8 @@ class Submodule(NamedTuple):
 
 def gitlinks(repository: Repository, commit: str) -> dict[str, str]:
     """Return the commit that each of a commit's own submodules is pinned at, by path."""
-    entries = (entry.split("\t", 1) for entry in repository.git("ls-tree", "-r", "-d", "-z", commit).fields)
-    return {path: words.split()[2] for words, path in entries if words.startswith("160000")}
+    entries = trees.entries(repository.git, commit, "-d")
+    return {path: entry.id for path, entry in entries.items() if entry.kind == "commit"}
 
 
 class Submodules:

@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.repo.ignored import copy_warnings
+from fleet.repo.ignored import copy_warnings, files_to_copy
 from fleet.repo.paths import Paths
 from tests.support.git import make_repository, write
 
@@ -25,6 +25,10 @@ def test_a_file_of_a_cloned_dependency_arrives_alone(make_bench, top, clone, cop
     assert bench.run(bench.throwaway(), "ls -A build/dep") == "lib.so"
 
 
+def warnings(repository, copy, readable):
+    return copy_warnings(repository, copy, files_to_copy(repository, copy, Paths()), readable)
+
+
 def test_a_link_that_would_dangle_is_named_with_the_key_that_helps(repository, top, tmp_path):
     write(tmp_path, {"vault/env": "secret"})
     write(top, {"build/real": "", "build/copied": "", ".worktreeinclude": ".env\nbuild/to-*\nbuild/copied\n"})
@@ -33,12 +37,12 @@ def test_a_link_that_would_dangle_is_named_with_the_key_that_helps(repository, t
         (top / "build" / f"to-{name}").symlink_to(target)
     inside = f"build/to-ignored is copied as a link to {top}/build/real, which jobs cannot see. Add that to "
     outside = f".env is copied as a link to {tmp_path}/vault/env, which jobs cannot see. Add that to `read`."
-    assert copy_warnings(repository, None, Paths(), []) == [outside, inside + ".worktreeinclude."]
-    assert copy_warnings(repository, None, Paths(), [tmp_path / "vault"]) == [inside + ".worktreeinclude."]
+    assert warnings(repository, None, []) == [outside, inside + ".worktreeinclude."]
+    assert warnings(repository, None, [tmp_path / "vault"]) == [inside + ".worktreeinclude."]
 
 
 def test_a_named_file_that_is_not_copied_is_named(repository, top, clone):
     write(top, {"loose": "", ".env": ""})
     named = ("loose", ".env", "a.txt", "src/", "build/", "build/dep/lib.so", "absent")
-    (warning,) = copy_warnings(repository, named, Paths(), [])
+    (warning,) = warnings(repository, named, [])
     assert warning.startswith("`copy` names loose, which jobs will not get")
