@@ -108,14 +108,17 @@ class MemoryGuard:
 
     def _is_outgrown(self, pool: Pool, growth: int) -> bool:
         """Publish the job's growth, and return whether another job has published more."""
-        earlier, self._notes = self._notes, os.open(pool.file, os.O_RDONLY)
+        earlier, self._notes = self._notes, None
+        place = growth // _MB << 22 | os.getpid()  # the id settles a tie
         try:
-            place = growth // _MB << 22 | os.getpid()  # the id settles a tie
-            fcntl.fcntl(self._notes, fcntl.F_OFD_SETLK, struct.pack(_FLOCK, fcntl.F_RDLCK, 0, place, 1, 0))
+            self._notes = notes = os.open(pool.file, os.O_RDONLY)
+            fcntl.fcntl(notes, fcntl.F_OFD_SETLK, struct.pack(_FLOCK, fcntl.F_RDLCK, 0, place, 1, 0))
+            above = fcntl.fcntl(notes, fcntl.F_OFD_GETLK, struct.pack(_FLOCK, fcntl.F_WRLCK, 0, place + 1, 0, 0))
+        except OSError:  # an emulated /proc may have no locks, and then each job is judged alone
+            return False
         finally:
             if earlier is not None:  # only now, so that the others never find the job absent
                 os.close(earlier)
-        above = fcntl.fcntl(self._notes, fcntl.F_OFD_GETLK, struct.pack(_FLOCK, fcntl.F_WRLCK, 0, place + 1, 0, 0))
         return bool(struct.unpack(_FLOCK, above)[0] != fcntl.F_UNLCK)
 
     def _tightest(self) -> Pool | None:

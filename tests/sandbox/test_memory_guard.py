@@ -91,6 +91,11 @@ def test_the_next_job_can_be_stopped_only_once_the_culprit_is_gone(kernel):
     assert kernel.jobs[1].look()
 
 
+def test_without_locks_each_job_is_judged_alone(kernel, monkeypatch):
+    monkeypatch.setattr(memory_guard.fcntl, "F_OFD_SETLK", 9999)
+    assert kernel.stopped((400, 900, 0), (100, 900, 300)) == {1}
+
+
 def test_a_job_is_not_measured_while_memory_is_plentiful_or_steady(kernel):
     measured = []
     kernel.jobs = [guard := MemoryGuard(lambda: measured.append(1) or 0)]
