@@ -147,6 +147,7 @@ class State:
         self.open: dict[str, Step] = {}  # the steps that have not ended
         self.series: dict[str, list[Step]] = {}  # without the steps that never started
         self.workers: dict[str, WorkerState] = {}
+        self.done_without: set[str] = set()  # the workers that are settled but not done, and some that once were
         self.roster: dict[str, WorkerOutline] = {}  # the plan's workers, then those made at run time
         self.declared: dict[str, events.Declared] = {}
         self.listed: dict[str, events.ItemsListed] = {}  # by list
@@ -282,6 +283,8 @@ class State:
                     self.steps[by].done_at = now
                 self._set_status(id, status, reason, commit)
                 self.worker(id).forgiven = forgiven
+                if forgiven:
+                    self.done_without.add(id)
                 self.worker(id).has_been_done |= status == "DONE"
             case events.FilesSaved(folder, files):
                 merged = {**self.saved.get(folder, {}), **files}
@@ -489,3 +492,5 @@ class State:
         worker = self.worker(id)
         worker.status, worker.reason, worker.commit = status, reason, commit
         worker.asks, worker.needs_person, worker.forgiven = None, False, False
+        if status == "NOT_NEEDED":
+            self.done_without.add(id)

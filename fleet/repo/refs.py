@@ -46,6 +46,7 @@ class Refs:
         self._archive = f"refs/fleet-archive/{fleet_name}/"
         self.worktrees = Worktrees(repository, self._layout.worktrees)
         self._lock = self.worktrees.lock
+        self._trees: set[str] | None = None  # for `has_tree`, until a ref changes
 
     def claim(self, branches: Iterable[str]) -> None:
         """Record that the fleet's name belongs to its folder. Raises FleetError if the name or a branch is taken."""
@@ -144,8 +145,11 @@ class Refs:
 
     def has_tree(self, tree: str) -> bool:
         """Whether one of this fleet's lasting refs names a commit with this tree. Held commits do not last."""
-        lasting = (f"{self._state}base", self._tips, self._placed, self._archive)
-        return tree in self._git("for-each-ref", "--format=%(tree)", *lasting).text.split()
+        with self._lock:
+            if self._trees is None:
+                lasting = (f"{self._state}base", self._tips, self._placed, self._archive)
+                self._trees = set(self._git("for-each-ref", "--format=%(tree)", *lasting).text.split())
+            return tree in self._trees
 
     def pin_base(self, commit: str, name: str | None = None) -> None:
         """Record the base. `name` is what the plan calls it; unless that is a branch, the user's own is the base's."""
@@ -272,7 +276,7 @@ class Refs:
 
     def _update(self, new: Mapping[str, str | None], old: Mapping[str, str | None] = {}) -> None:
         """Set the refs in `new` (None deletes) in one transaction, if those in `old` have the values given there."""
-        commands = []
+        commands, self._trees = [], None
         for ref, value in new.items():
             if value is None:
                 commands += [f"delete {ref}", old.get(ref) or ""]

@@ -73,7 +73,8 @@ def _assignment(scope: Scope, owner: Worker, fingerprints: Fingerprints, worker:
     """Return the request and the brief of a worker, which is `owner` or one of its candidates."""
     run, base = scope.run, scope.run.workspace.start
     changes = Changes(run, *((base, scope.start) if not worker.hide_repo else ()))
-    idle = (id for id, each in run.state.workers.items() if each.is_settled and each.status != "DONE")
+    states = {id: run.state.worker(id) for id in sorted(run.state.done_without)}
+    idle = (id for id, each in states.items() if each.is_settled and each.status != "DONE")
     void = (run.layout.output(id) for id in idle if run.state.attempts_for(id) and id not in (owner.id, worker.id))
     request, rules = JobRequest(worker, hide=tuple(void)), prompt.gate_rules(run.plan, worker)
     if worker.type == "reviewer":
