@@ -5,6 +5,7 @@ import pytest
 from fleet.spec.diagnostics import PlanError
 from fleet.spec.load import load
 from tests.support import pages
+from tests.support.command_line import call
 from tests.support.fleets import TOP
 
 PAGES = [
@@ -46,6 +47,12 @@ def test_help_has_an_example_of_its_command(path):
     examples = pages.commands_in_script(COMMANDS[path].help.partition("Example")[2].partition(":")[2])
     assert list(path) in [words[: len(path)] for words in examples]
     assert not any(map(pages.command_fault, examples))
+
+
+@pytest.mark.parametrize("path", [(), ("run",), ("doc",), ("skills", "install")], ids=" ".join)
+def test_help_gives_a_flag_no_type(path, tmp_path):
+    shown = call(*path, "--help", cwd=tmp_path).out
+    assert "--help" in shown and "bool" not in shown
 
 
 @pytest.mark.parametrize(

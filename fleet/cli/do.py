@@ -60,7 +60,9 @@ def do(
 ) -> None:
     """Do one task on a branch of this repository, and revise it until the tests pass.
 
-    The same command again continues it. Example: fleet do "Make the parser accept tabs" --review
+    The same command again continues it.
+
+    Example: fleet do "Make the parser accept tabs" --review
     """
     from fleet.cli.following import follow
     from fleet.cli.starting import Options, Proposal

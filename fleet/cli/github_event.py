@@ -33,7 +33,9 @@ def github_event(
 ) -> None:
     """For GitHub Actions: resolve an issue that was labelled fleet:approved, and open a pull request.
 
-    Any other event starts nothing, and exits 2. Example: fleet github-event .github/issues --yes
+    Any other event starts nothing, and exits 2.
+
+    Example: fleet github-event .github/issues --yes
     """
     from fleet.cli.pull_request import Publisher
     from fleet.cli.starting import Options, Proposal

@@ -13,6 +13,7 @@ import typer
 
 from fleet.base.disk import lacks_room
 from fleet.base.errors import REINSTALLED, FleetError, was_reinstalled
+from fleet.cli.help import PlainCommand, PlainGroup
 from fleet.cli.terminal import say
 
 # By panel, each command's module and function in this package. Only the one that is asked for is imported.
@@ -69,19 +70,22 @@ def _fleet(
 def build_app(asked: str | None = None) -> typer.Typer:
     """Return the Typer app, with every command unless `asked` names one."""
     settings = {"help_option_names": ["-h", "--help"]}
-    app = typer.Typer(callback=_fleet, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=settings)
+    app = typer.Typer(
+        cls=PlainGroup, callback=_fleet, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=settings
+    )
     everything = not any(asked in names for names in (*_COMMANDS.values(), _GROUPS))
     for panel, commands in _COMMANDS.items():
         for name, place in commands.items():
             if everything or name == asked:
                 module, function = place.split(".")
-                app.command(name, rich_help_panel=panel)(getattr(import_module(f"fleet.cli.{module}"), function))
+                run = getattr(import_module(f"fleet.cli.{module}"), function)
+                app.command(name, cls=PlainCommand, rich_help_panel=panel)(run)
     for name in _GROUPS:
         if everything or name == asked:
             group = import_module(f"fleet.cli.{name}")
-            inner = typer.Typer(help=group.HELP, no_args_is_help=True)
+            inner = typer.Typer(cls=PlainGroup, help=group.HELP, no_args_is_help=True)
             for command, run in group.COMMANDS.items():
-                inner.command(command)(run)
+                inner.command(command, cls=PlainCommand)(run)
             app.add_typer(inner, name=name, rich_help_panel="For agents")
     return app
 

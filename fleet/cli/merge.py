@@ -24,7 +24,9 @@ def merge(
 ) -> None:
     """Print what merging the workers' branches would give, or build the result branch.
 
-    Your own branches are never touched. Example: fleet merge my-fleet --apply
+    Your own branches are never touched.
+
+    Example: fleet merge my-fleet --apply
     """
     from fleet.lifecycle.load import load_plan
     from fleet.spec.growth import grown

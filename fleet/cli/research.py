@@ -60,7 +60,9 @@ def try_change(
 ) -> None:
     """Apply a commit's own changes to an autoresearch loop's best, and judge them as an attempt. Exits 0 for a keep.
 
-    It uses none of max_iterations, and starts no agent. Example: fleet try my-fleet my-branch
+    It uses none of max_iterations, and starts no agent.
+
+    Example: fleet try my-fleet my-branch
     """
     from fleet.cli.following import Interruption
     from fleet.cli.starting import Options, Proposal

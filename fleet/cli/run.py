@@ -25,8 +25,11 @@ def run(
 ) -> None:
     """Start or continue a fleet, and show its progress until it ends.
 
-    If it is running, edited caps, max_concurrent and stop_when apply at once. Ctrl-C stops the workers; a closed
-    terminal does not. Example: fleet run my-fleet --yes
+    If it is running, edited caps, max_concurrent and stop_when apply at once.
+
+    Ctrl-C stops the workers; a closed terminal does not.
+
+    Example: fleet run my-fleet --yes
     """
     from fleet.cli.following import follow
     from fleet.cli.starting import Options, Proposal
@@ -89,7 +92,9 @@ def launch(
 def wait(root: Root = ".") -> None:
     """Wait for a fleet to end, and exit as `run` would.
 
-    As with `run`, Ctrl-C stops the workers. Example: fleet wait my-fleet
+    As with `run`, Ctrl-C stops the workers.
+
+    Example: fleet wait my-fleet
     """
     from fleet.cli.following import Interruption, follow
 

@@ -28,7 +28,9 @@ def ship(
 ) -> None:
     """Combine the result with your branch as it is now, test that, and put it on fleet/NAME/ship.
 
-    No worker runs again, and your checkout is not touched. Example: fleet ship my-fleet --squash
+    No worker runs again, and your checkout is not touched.
+
+    Example: fleet ship my-fleet --squash
     """
     from fleet.cli.shipping import ShipOptions, build_ship_branch
     from fleet.views.ship import describe, next_step

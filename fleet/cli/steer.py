@@ -80,7 +80,9 @@ def tell(
 ) -> None:
     """Give one worker a message. It goes on from its own files, in its own conversation, in the background.
 
-    The ID final-fix amends the merged result. Example: fleet tell my-fleet builder "Call it total, not sum."
+    The ID final-fix amends the merged result.
+
+    Example: fleet tell my-fleet builder "Call it total, not sum."
     """
     from fleet.cli.starting import Options, Proposal, take_over
     from fleet.lifecycle.steering import require_listener, undone_by_a_change
