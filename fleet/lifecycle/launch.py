@@ -10,10 +10,8 @@ from fleet.base.digest import checksum
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.layout import Layout, make_folder
-from fleet.base.text import count, one_line, some
 from fleet.engine import backup, control, registry, supervisor
 from fleet.engine.events import Event, FilesSaved, Launched, Purpose, TakenOver, UserFilesFound
-from fleet.engine.guidance.instructions import usual_files
 from fleet.engine.journal import Journal
 from fleet.engine.run import Run
 from fleet.engine.scope import Task
@@ -22,12 +20,9 @@ from fleet.hosts.ray import RayHost
 from fleet.hosts.tmux import TmuxHost
 from fleet.lifecycle.load import extensions_left_off
 from fleet.lifecycle.outline import criteria, outline
-from fleet.repo import lfs
-from fleet.repo.ignored import copy_warnings
-from fleet.repo.paths import Paths
+from fleet.lifecycle.unseen_files import unseen_files
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
-from fleet.spec.grants import worktreeinclude
 from fleet.spec.growth import grown
 from fleet.spec.plan import Plan
 
@@ -59,7 +54,7 @@ def start(launch: Launch) -> list[str]:
     layout.run.mkdir(exist_ok=True)
     workspace = _open_workspace(launch, before.launch)
     plan = workspace.plan
-    warnings = _unseen_files(workspace) if isinstance(workspace, WorktreeWorkspace) and launch.purpose == "run" else []
+    warnings = unseen_files(workspace) if isinstance(workspace, WorktreeWorkspace) and launch.purpose == "run" else []
     if launch.purpose == "run" and (off := extensions_left_off(plan, before)):
         warnings.append(off)
     _make_folders(plan, [*(worker.id for worker in grown(plan, before.items).rows), *before.declared])
@@ -146,43 +141,3 @@ def _make_folders(plan: Plan, workers: Iterable[str]) -> None:
         layout.shared.mkdir()
     for folder in [*folders, layout.iterations] if plan.reviewers else folders:
         make_folder(folder)
-
-
-def _unseen_files(workspace: WorktreeWorkspace) -> list[str]:
-    """Warn of the user's files that jobs will lack."""
-    plan = workspace.plan
-    roots = {plan.root, *(entry.root for entry in registry.fleets())}  # other fleets may share the repository
-    own = [*(path for root in roots for path in Layout(root).entries), *plan.own_files]
-    warnings = []
-    if paths := lfs.less_unchanged(workspace.repository, workspace.repository.uncommitted(own)):
-        listed = ", ".join(map(one_line, paths[:10])) + (", …" if len(paths) > 10 else "")
-        warnings.append(
-            f"Workers start from a commit, so they will not see {count(len(paths), 'uncommitted file')}: {listed}"
-        )
-    granted = list({path for access in plan.accesses for path in (*access.read, *access.write)})
-    of_fleets = Paths.below(plan.workspace, own)
-    copied = [path for path in workspace.copied if path not in of_fleets]
-    warnings += copy_warnings(workspace.repository, plan.copy, copied, granted)
-    if ignored := _ignored_instructions(workspace):
-        key = ".worktreeinclude" if worktreeinclude(plan) else "`copy`"
-        warnings.append(f"Workers will not get {some(ignored)}, which git ignores. Add that to {key}.")
-    name, base, repository = plan.base or "HEAD", workspace.base, workspace.repository
-    wanted, result = repository.resolve(name), workspace.refs.tip(plan.result_branch) or base
-    if wanted != base and not (wanted and repository.is_ancestor(wanted, result)):
-        warnings.append(
-            f"The base stays pinned at {base[:12]}. `fleet reset` starts from {name} as it is now; "
-            "`fleet ship` combines the result with your newer commits."
-        )
-    return warnings
-
-
-def _ignored_instructions(workspace: WorktreeWorkspace) -> list[str]:
-    """Return the ignored files that an agent started by hand would read first, less those that are copied."""
-    plan = workspace.plan
-    names = {name for worker in plan.workers.values() if not worker.hide_repo for name in usual_files(worker.provider)}
-    paths = {folder / name for folder in (plan.workspace, plan.workdir) for name in names}
-    if not (present := [f":(literal){path.relative_to(plan.workspace)}" for path in paths if path.is_file()]):
-        return []
-    git = workspace.repository.working_tree()
-    ignored = git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *present).fields
-    return sorted(set(ignored) - set(workspace.copied))
