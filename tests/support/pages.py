@@ -14,6 +14,7 @@ from fleet.spec import reader
 from fleet.spec.diagnostics import Diagnostics
 from fleet.spec.inputs import GivenInputs
 from fleet.spec.load import load
+from tests.support.fleets import TOP
 
 APP = typer.main.get_command(build_app())
 _SCRIPTS = ("sh", "bash", "shell", "zsh", "yaml")
@@ -72,6 +73,13 @@ def plans_in_page(page):
         plan = reader.parse(text, Diagnostics(), "")
         if plan.keys() & {"workers", "problem"} and "fleet" not in plan:  # that key marks a command's output
             yield plan
+
+
+def recipes():
+    """The code blocks of each recipe, by its name and then by their language."""
+    sections = (TOP / "docs/recipes.md").read_text().split("\n## ")[1:]
+    blocks = (dict(re.findall(r"(?ms)^```(\w+)\n(.*?)^```", section)) for section in sections)
+    return {each["sh"].split()[3]: each for each in blocks}
 
 
 def load_with_its_paths(plan, scratch):
