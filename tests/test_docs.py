@@ -37,6 +37,11 @@ def test_a_page_is_true(path, tmp_path):
         pages.load_with_its_paths(plan, tmp_path / str(n))
 
 
+def test_the_readme_links_to_every_page():
+    readme = (TOP / "README.md").read_text()
+    assert [named(path) for path in TOP.glob("docs/*.md") if f"({named(path)})" not in readme] == []
+
+
 @pytest.mark.parametrize("path", sorted(TOP.glob("examples/**/fleet.json")), ids=named)
 def test_an_example_validates(path):
     assert load(path.parent, cwd=path.parent).workers
