@@ -89,7 +89,7 @@ class Checkouts:
         self.refs = refs
         self._worktrees = refs.worktrees
         self._snapshots = Snapshots(repository, layout, sandbox, launcher, refs)
-        self._overlays = Overlays(sandbox, self._snapshots.launcher)
+        self._overlays = Overlays(sandbox, launcher, (repository.top, layout.root))
         self._fleet_files = self._snapshots.fleet_files
         self._copy = copy
         self._copied: list[str] | None = None

@@ -5,10 +5,11 @@ a cost. So only what is large is shared. The rest is copied.
 """
 
 import contextlib
+import errno
 import os
 import stat
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from fleet.base.digest import digest
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, walk, write_atomic
 from fleet.repo.copies import Copier
+from fleet.sandbox.environment import search_path
 from fleet.sandbox.overlays import are_merged
 from fleet.sandbox.rights import Mount, Program, Rights, Sandbox
 
@@ -58,10 +60,15 @@ def add_sample(cache: Path) -> None:
 
 
 class Overlays:
-    """Finds out whether overlays work, by running a job on one. `launcher` is the sandbox's environment."""
+    """Finds out whether overlays work, by running a job on one.
 
-    def __init__(self, sandbox: Sandbox, launcher: Mapping[str, str]) -> None:
-        self._sandbox, self._launcher = sandbox, launcher
+    `launcher` is the environment from which jobs' sandboxes are started. Like theirs, the trial's takes no program from
+    the `untrusted` folders.
+    """
+
+    def __init__(self, sandbox: Sandbox, launcher: Mapping[str, str], untrusted: Collection[Path]) -> None:
+        trusted = (folder for folder in search_path(launcher) if not any(map(Path(folder).is_relative_to, untrusted)))
+        self._sandbox, self._launcher = sandbox, {**launcher, "PATH": os.pathsep.join(trusted)}
         self._version: str | None = None
 
     def work(self, cache: Path, checkout: Path, scratch: Path) -> bool:
@@ -69,12 +76,11 @@ class Overlays:
 
         The answer is kept in the cache, since on a cluster's node no process outlives a job.
         """
-        if not (self._sandbox.overlays and (cache / SHARED).is_dir()):
+        if not (self._sandbox.overlays and (cache / SHARED).is_dir() and _share_a_mount(checkout, scratch)):
             return False
         self._version = self._version or self._sandbox.version(self._launcher)
         boot = read_text(Path("/proc/sys/kernel/random/boot_id"), 100)
-        places = (checkout.parent == scratch, checkout.stat().st_dev, scratch.stat().st_dev)
-        answer = cache / SHARED / f"tried-{digest(self._version, boot, os.getuid(), places)}"
+        answer = cache / SHARED / f"tried-{digest(self._version, boot, os.getuid(), scratch.stat().st_dev)}"
         if not answer.exists():
             with locks.held(cache / SHARED / "lock"):
                 if not answer.exists():
@@ -119,6 +125,15 @@ def flatten(upper: Path, lower: Path) -> None:
         with contextlib.suppress(PermissionError):
             if stat.S_ISCHR(entry.stat(follow_symlinks=False).st_mode):
                 os.unlink(entry.path)
+
+
+def _share_a_mount(empty: Path, other: Path) -> bool:
+    """Return whether two folders are in one mount, as an upper layer and its work folder must be."""
+    try:
+        os.rename(empty / "nothing", other / "nothing")  # the kernel compares the mounts before it looks for the file
+    except OSError as error:
+        return error.errno != errno.EXDEV
+    return True
 
 
 def _size(path: Path) -> _Size:

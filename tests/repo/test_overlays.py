@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from fleet.base.files import walk
 from fleet.repo.setup_layers import flatten
-from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount
 from tests.support.git import commit, write
 
@@ -41,7 +42,6 @@ def test_a_job_stores_only_what_it_changes_which_neither_the_cache_nor_another_j
         stored = files_in(bench.layout.job(name))
         assert {name for name in stored if "node_modules" in name} == {"checkout/node_modules/lib/made"}
         assert {name for name in stored if name.startswith(("home", "overlays"))} == {"home/.cache/lib/made"}
-    assert not bench.checkouts.prepare(bench.throwaway(setup_cache=cache, may_overlay=False)).mounts[0].lower
 
 
 @pytest.mark.parametrize("may_overlay", [True, False])
@@ -83,7 +83,9 @@ def test_mounts_and_toolchains_inside_an_overlay_hide_nothing_beside_them(bench,
     assert not (checkout.path / "pkg/new").exists()
 
 
-def test_jobs_get_copies_once_one_trial_has_shown_that_overlays_do_not_work(bench, make_bench, cache, tmp_path):
+def test_jobs_get_copies_once_one_trial_has_shown_that_overlays_do_not_work(
+    make_bench, cache, top, tmp_path, monkeypatch
+):
     trials, bwrap = tmp_path / "trials", shutil.which("bwrap")
     old = f"""#!/bin/bash
     [ "$1" = --version ] && exec {bwrap} --version
@@ -92,15 +94,23 @@ def test_jobs_get_copies_once_one_trial_has_shown_that_overlays_do_not_work(benc
     exec {bwrap} --args 99 "$@" 99<{tmp_path}/args
     """
     write(tmp_path, {"old/bwrap": old})
-    (tmp_path / "old/bwrap").chmod(0o755)
+    write(top, {"bin/bwrap": f"#!/bin/sh\necho planted >>{trials}"})
+    for program in (tmp_path / "old/bwrap", top / "bin/bwrap"):
+        program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{top}/bin:{tmp_path}/old:{os.environ['PATH']}")
     for name in ("first", "second"):
         bench = make_bench()
-        bench.checkouts._snapshots.launcher["PATH"] = f"{tmp_path}/old:{os.defpath}"
         checkout = bench.throwaway(name, setup_cache=cache)
         assert bench.run(checkout, "cat node_modules/lib/made ~/.cache/lib/made") == "made\nmade"
         assert (checkout.path / "node_modules/lib/made").exists()
     assert trials.read_text() == "\n"
-    assert not backend("srt").overlays and not backend("none").overlays
+
+
+def test_a_checkout_in_another_mount_gets_copies(bench, cache):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        checkout = bench.throwaway(setup_cache=cache, path=Path(elsewhere, "checkout"))
+        assert bench.run(checkout, "cat node_modules/lib/made") == "made"
+        assert (checkout.path / "node_modules/lib/made").exists()
 
 
 def test_a_flattened_home_holds_what_its_job_saw(bench, cache):
