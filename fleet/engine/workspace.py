@@ -1,6 +1,5 @@
 """Where jobs work: in place, in worktrees, or on other machines. It prepares a job's files, and keeps its work."""
 
-import contextlib
 import os
 import time
 from dataclasses import replace
@@ -24,7 +23,7 @@ from fleet.repo.project_files import CommittedFiles, WorkingFiles
 from fleet.repo.refs import Refs
 from fleet.repo.remote import RemoteCheckouts
 from fleet.repo.repository import Repository
-from fleet.repo.setup_layers import flatten
+from fleet.repo.setup_layers import flatten, home_layer
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount
@@ -225,16 +224,21 @@ class WorktreeWorkspace(GitWorkspace):
             return super().prepare(request, folder)
         branch = request.agent.branch if request.agent else None
         checkout = self._checkout(folder, request.pins)._replace(branch=branch, setup_cache=request.setup_cache)
+        earlier, cache = self._interrupted(request), request.setup_cache
+        had = earlier and earlier.job().rights.home_lower
+        if earlier and cache and had != home_layer(cache):  # or what that job deleted from its home would show again
+            checkout = checkout._replace(may_overlay=False)
         place = place_in_checkout(self.plan, self._checkouts(request.pins), checkout, request)
-        if request.continues and request.continues.cause in INTERRUPTED and not request.pins.shipped:
-            self._complete_home(JobFolder(self._layout.job(request.continues.key)), place.home_lower)
+        if earlier and had and had != place.home_lower:
+            flatten(earlier.home, Path(had))
         return place
 
-    def _complete_home(self, earlier: JobFolder, lower: str | None) -> None:
-        """Copy into an interrupted job's home what lay beneath it, unless the job that takes it over has the same."""
-        with contextlib.suppress(FileNotFoundError):
-            if (had := earlier.job().rights.home_lower) not in (None, lower) and earlier.home.is_dir():
-                flatten(earlier.home, Path(str(had)))
+    def _interrupted(self, request: JobRequest) -> JobFolder | None:
+        """Return the folder of the interrupted job whose whole home this one takes over, if there is one."""
+        if not (request.continues and request.continues.cause in INTERRUPTED) or request.pins.shipped:
+            return None
+        folder = JobFolder(self._layout.job(request.continues.key))
+        return folder if folder.home.is_dir() and folder.has_job else None
 
     def _new_repository(self, plan: Plan) -> Repository:
         return Repository.create(plan.workspace, exclude=(*Layout(plan.root).entries, *plan.own_files))
@@ -270,8 +274,9 @@ class RemoteWorkspace(WorktreeWorkspace):
 def place_in_checkout(plan: Plan, checkouts: Checkouts, checkout: Checkout, request: JobRequest) -> JobPlace:
     """Make a checkout, and return the place of a job that works in it."""
     # Set-up's files are saved from its own folders, which must hold them all. A container takes no overlay.
-    may_overlay = not (request.pins.saves_cache or request.access_in(plan).image)
-    prepared = checkouts.prepare(checkout._replace(may_overlay=may_overlay))
+    if request.pins.saves_cache or request.access_in(plan).image:
+        checkout = checkout._replace(may_overlay=False)
+    prepared = checkouts.prepare(checkout)
     below = plan.workdir.relative_to(plan.workspace)
     (checkout.path / below).mkdir(parents=True, exist_ok=True)
     return JobPlace(prepared.cwd / below, list(prepared.mounts), prepared.hidden, prepared.home_lower)

@@ -52,6 +52,11 @@ def large(top: Path, paths: Iterable[str]) -> set[str]:
     return shared
 
 
+def home_layer(cache: Path) -> str | None:
+    """Return the lower layer that a cache has for a job's home, if it has one."""
+    return str(folder) if (folder := cache / SHARED / "home").exists() else None
+
+
 def add_sample(cache: Path) -> None:
     """Give a cache the files on which an overlay is tried. They have the owner and the file system of the rest."""
     (folder := cache / SHARED / _SAMPLE / "folder").mkdir(parents=True)

@@ -110,6 +110,10 @@ class JobFolder:
     def write_job(self, job: Job) -> None:
         write_atomic(self._job, json.dumps(_to_json(job)))
 
+    @property
+    def has_job(self) -> bool:
+        return self._job.exists()
+
     def job(self) -> Job:
         job = json.loads(self._job.read_bytes())
         request, rights = job["request"], job["rights"]

@@ -95,7 +95,8 @@ def a_worktree_fleet_outlives_its_supervisor_and_a_node(fleet, cluster, tmp_path
     git(repo, "tag", "v1")
     write(repo, {".env": "copied\n"})
     before, claude = users_state(repo), AGENTS["claude"]
-    config = {"setup": f"echo set up > built; {fleet.signal('setup')}", "copy": ".env", "gate": "test -e built"}
+    setup = f"echo set up > built; {fleet.signal('setup')}; mkdir node_modules; cd node_modules; seq 70 | xargs touch"
+    config = {"setup": setup, "copy": ".env", "gate": "rm built node_modules/1 && stat -fc %T . | grep overlay"}
     with ModelServer() as server:
         login = claude.set_up(cluster.folder, server)
         cluster.add("head", cpus=3, env=login, head=9, seat=1)
