@@ -22,6 +22,7 @@ as_root() {
 is_installed() {
     case $1 in
         bubblewrap) have bwrap ;;
+        busybox) have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1 ;; # a static one
         chromium) have chromium || have chromium-browser || have google-chrome ;;
         maven) have mvn && have javac ;;
         postgresql) have initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ;;
@@ -42,6 +43,7 @@ package_manager() {
 package_name() {
     case $1:$2 in
         apt-get:python) echo python3 python3-venv ;;
+        apt-get:busybox) echo busybox-static ;;
         apt-get:maven) echo maven default-jdk-headless ;;
         dnf:postgresql) echo postgresql-server ;;
         dnf:python) echo python3 ;;
@@ -164,6 +166,11 @@ need_actionlint() {
     if "$top/.tools/actionlint/bin/actionlint" -version >/dev/null 2>&1; then return; fi
     if have brew && brew list actionlint >/dev/null 2>&1; then return; fi
     install_tool actionlint actionlint 1.7.12
+}
+
+# Debian 12's is too old. It stays off the tests' PATH: they call it with settings and storage of their own.
+need_podman() {
+    "$top/.tools/podman/bin/conmon" --version >/dev/null 2>&1 || install_tool podman podman 5.8
 }
 
 # Node, in .tools/node unless the machine's will do, and npm packages, in .tools/npm

@@ -8,6 +8,7 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+from tests.support.containers import podman
 from tests.support.fleets import TOP, Fleet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -37,6 +38,19 @@ def warm():
         with subprocess.Popen(argv, env=env, text=True, **pipes) as server:
             assert server.stdout.readline() == "ready\n", server.communicate()[0]
             yield [sys.executable, "-I", "-S", str(script.with_name("warm_call.py")), f"{folder}/socket"]
+
+
+@pytest.fixture(scope="session")
+def rootless_podman():
+    with podman("ordinary") as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def root_podman():
+    """For gVisor, which needs root where a user has no subordinate ids."""
+    with podman("root") as engine:
+        yield engine
 
 
 @pytest.fixture

@@ -146,10 +146,9 @@ def _version_in_sandbox(program: str) -> tuple[str | None, str | None]:
     """Start a program as a job would, with no login and no network. Return its version, or else why it failed."""
     from fleet.sandbox import preferred
     from fleet.sandbox.probe import run_job
-    from fleet.sandbox.rights import Network
 
     try:
-        code, said = run_job(os.environ, preferred(os.environ), [program, "--version"], Network())
+        code, said = run_job(os.environ, preferred(os.environ), [program, "--version"])
     except FleetError as error:
         return None, str(error)
     if code:

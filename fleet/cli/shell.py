@@ -74,7 +74,7 @@ def shell(
     with throwaway_folder(layout.private) as folder:
         job = worker.prepare(folder)
         warn(job.warnings)
-        run = functools.partial(_run, sandbox, argv, lambda asked: refusals.setdefault(asked.refusal))
+        run = functools.partial(_run, argv, lambda asked: refusals.setdefault(asked.refusal))
         try:
             code = run(job)
         except NotUp as failure:
@@ -87,7 +87,7 @@ def shell(
     raise typer.Exit(code)
 
 
-def _run(sandbox: str, argv: list[str], on_connection: "Callable[[Connection], None]", job: "ShellJob") -> int:
+def _run(argv: list[str], on_connection: "Callable[[Connection], None]", job: "ShellJob") -> int:
     """Run the program with the job's services. Raises NotUp, before the program runs, if one does not come up."""
     from fleet.runner.secrets import Secrets
     from fleet.runner.service_group import ServiceGroup
@@ -98,12 +98,14 @@ def _run(sandbox: str, argv: list[str], on_connection: "Callable[[Connection], N
         if kind == "note":
             print(f"fleet: {text}", end="\r\n", file=sys.stderr)  # the terminal may be raw
 
-    start = functools.partial(backend(sandbox).start, launcher=os.environ)
+    sandbox = backend(job.sandbox)
+    start = functools.partial(sandbox.start, launcher=os.environ)
+    attached = (sandbox.python, argv, job.env, job.rights, os.environ, on_connection)
     if not job.services:
-        return run_attached(start, argv, job.env, job.rights, os.environ, on_connection)
-    services = ServiceGroup(job.services, backend(sandbox), job.env, os.environ, Secrets(job.secrets), tell)
+        return run_attached(start, *attached)
+    services = ServiceGroup(job.services, sandbox, job.env, os.environ, Secrets(job.secrets), tell)
     try:
-        return run_attached(services.around(start, lambda: False), argv, job.env, job.rights, os.environ, on_connection)
+        return run_attached(services.around(start, lambda: False), *attached)
     finally:
         warn([f"In the shell, {trouble}" for trouble in services.close()])
 

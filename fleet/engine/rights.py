@@ -85,6 +85,7 @@ class RightsPolicy:
             cpu_seconds=access.cpu_seconds or None,
             image=access.image,
             runtime=access.runtime,
+            image_id=access.image and _image_id(access.image),
             installs=request.pins.saves_cache is not None,
         )
 
@@ -133,6 +134,12 @@ class RightsPolicy:
             if worker.output_schema is None:
                 pending += set(worker.depends_on) - seen
                 seen.update(worker.depends_on)
+
+
+def _image_id(name: str) -> str:
+    from fleet.sandbox.container.images import pinned
+
+    return pinned(name)
 
 
 def _is_closed(worker: Worker) -> bool:

@@ -2,8 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from fleet.agents import provider
+from fleet.agents.versions import parse, too_old
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import some
@@ -19,7 +21,7 @@ from fleet.sandbox import backend
 from fleet.sandbox.probe import probe
 from fleet.spec.commands import named_scripts
 from fleet.spec.globs import matcher
-from fleet.spec.plan import Plan, Worker
+from fleet.spec.plan import Access, Plan, Worker
 
 
 def preflight(plan: Plan, workers: Iterable[Worker], sandbox: str, cluster: str | None = None) -> list[str]:
@@ -56,14 +58,57 @@ def check_repository(plan: Plan, *, on_cluster: bool = False) -> tuple[Repositor
     return repository, base
 
 
+def check_images(accesses: Iterable[Access], sandbox: str) -> None:
+    """Refuse an image that the jobs with these accesses could not run in. Nothing weaker takes its place."""
+    checks: dict[tuple[str, str | None], int] = {}  # the highest `max_processes` for each image and runtime
+    for access in accesses:
+        if not access.image:
+            continue
+        if sandbox == "none":
+            raise FleetError(
+                f"The plan asks for the image {access.image}, and --no-sandbox would run its jobs on this machine. "
+                "Leave out --no-sandbox (after `fleet reset`, if the fleet ran with it), or remove `image`."
+            )
+        if access.gpu:
+            raise FleetError(
+                f'Fleet cannot give a GPU to a job in an image, such as {access.image}. Remove "gpu": true, '
+                'or set "image": "none" on the workers that need it.'
+            )
+        key = access.image, access.runtime
+        checks[key] = max(checks.get(key, 0), access.max_processes)
+    for (image, runtime), max_processes in checks.items():
+        from fleet.sandbox.container.check import check_image
+
+        check_image(os.environ, image, runtime, max_processes or None)
+
+
+def _check_agents_in_images(workers: list[Worker]) -> Iterator[str]:
+    """Refuse an agent CLI that does not run in its worker's image, and yield a warning for each that is too old."""
+    cases = ((each.access.image, each.access.runtime, each.provider, each.access.env.get("PATH")) for each in workers)
+    for image, runtime, name, path in dict.fromkeys(cases):
+        if image and (program := (cli := provider(name)).program):
+            from fleet.sandbox.container.check import ask_version
+
+            try:
+                said = ask_version(os.environ, image, runtime, program, path)
+            except FleetError as error:
+                where = "in the image" if shutil.which(program) else "in the image, or on this machine"
+                raise FleetError(f"{error} Install it {where}: {cli.install}") from None
+            if old := too_old(program, parse(said)):
+                yield f"In the image {image}, {old}. Update it: {cli.install}"
+
+
 def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list[str]:
     accesses = [plan.access, plan.installer_access(on_base=True), *(worker.access for worker in workers)]
+    check_images(accesses, sandbox)
     paths = [plan.root, plan.workspace, *(path for access in accesses for path in (*access.read, *access.write))]
     if refusal := backend(sandbox).refusal(map(str, paths), gpu=any(access.gpu for access in accesses)):
         raise FleetError(refusal)
     if sandbox != "none":
         probe(os.environ, sandbox)
-    warnings = [each for worker in workers for each in worker.needs.check(os.environ, sandboxed=sandbox != "none")]
+    warnings = list(_check_agents_in_images(workers))
+    for worker in workers:
+        warnings += worker.needs.check(os.environ, sandboxed=sandbox != "none", in_image=bool(worker.access.image))
     unset = (name for name in plan.setup_access.pass_env if name not in os.environ)
     warnings += (f"pass_env names {name}, which is not set here." for name in unset)
     if any(access.resources for access in accesses):
@@ -74,6 +119,8 @@ def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list
 def _check_cluster(plan: Plan, workers: list[Worker], sandbox: str, cluster: str) -> list[str]:
     from fleet.hosts.ray.preflight import Demand, check_cluster
 
+    if image := next(filter(None, (each.access.image for each in (plan, *workers))), None):
+        raise FleetError(f"A cluster cannot run jobs in an image, such as {image}. Remove `image`, or leave out --ray.")
     if not plan.in_worktrees:
         raise FleetError(
             "This fleet works in place, and a cluster's nodes do not have this folder. "

@@ -15,6 +15,7 @@ from fleet.engine.setup import saved_setup_cache
 from fleet.engine.state import State, Step
 from fleet.engine.throwaway import unmapped, writing_only_copies
 from fleet.engine.workspace import JobPlace, Workspace, place_in_checkout
+from fleet.lifecycle.preflight import check_images
 from fleet.repo.checkouts import Checkout, Checkouts
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
@@ -27,6 +28,7 @@ from fleet.spec.plan import Plan, Worker
 
 
 class ShellJob(NamedTuple):
+    sandbox: str
     rights: Rights
     env: dict[str, str]
     services: tuple[Service, ...]
@@ -51,6 +53,7 @@ class WorkerShell:
                 "This fleet works in place with no sandbox, so nothing could keep a shell from changing your files or "
                 f"your repository. Its work is in {plan.workspace}, where a shell of your own has the same rights."
             )
+        check_images([self._worker.access], sandbox)
         self._workspace = Workspace(plan, Path(state.launch.git_dir) if state.launch.git_dir else None, sandbox)
         self._warnings: list[str] = []
 
@@ -66,7 +69,8 @@ class WorkerShell:
         env |= job_variables(plan, request, self._step.slot)
         if not remaps:
             env |= {name: unmapped(env[name], rights) for name in ("FLEET_ROOT", "WORKER_OUTPUT_DIR")}
-        return ShellJob(rights, env, worker.access.services, secrets, self._warnings)
+        sandbox = "container" if worker.access.image else self._sandbox
+        return ShellJob(sandbox, rights, env, worker.access.services, secrets, self._warnings)
 
     def _request(self) -> JobRequest:
         """Return the attempt's request. What its task hid from it, or attached to it, is read from its job file."""

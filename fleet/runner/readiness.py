@@ -31,13 +31,17 @@ class Needs(NamedTuple):
     def login(self, launcher: Mapping[str, str]) -> Login:
         return provider(self.request.provider).login(self.request, provider_environ(launcher, self.env))
 
-    def check(self, launcher: Mapping[str, str], *, sandboxed: bool = True) -> list[str]:
-        """Raise FleetError for anything that would fail the worker, and return warnings about the rest."""
+    def check(self, launcher: Mapping[str, str], *, sandboxed: bool = True, in_image: bool = False) -> list[str]:
+        """Raise FleetError for anything that would fail the worker, and return warnings about the rest.
+
+        An image may have a CLI of its own, so for a worker `in_image` this machine's is not looked at.
+        """
         name, cli = self.request.provider, provider(self.request.provider)
         path = self.env.get("PATH") or launcher.get("PATH", os.defpath)
-        if cli.program and not shutil.which(cli.program, path=path):
+        program = None if in_image else cli.program
+        if program and not shutil.which(program, path=path):
             raise FleetError(
-                f"The worker {self.worker} needs `{cli.program}`, which is not on PATH. Install it: {cli.install}"
+                f"The worker {self.worker} needs `{program}`, which is not on PATH. Install it: {cli.install}"
             )
         login = self.login(launcher)
         if login.source is None and not self._finds_its_own(login, sandboxed):
@@ -46,7 +50,7 @@ class Needs(NamedTuple):
         warnings = [
             f"pass_env names {unset}, which is not set here." for unset in self.pass_env if unset not in launcher
         ]
-        if cli.program and (old := too_old(cli.program, installed_version(cli.program, {"PATH": path}))):
+        if program and (old := too_old(program, installed_version(program, {"PATH": path}))):
             warnings.append(f"{old}. Update it: {cli.install}")
         if login.expires_at and 0 < (left := login.expires_at - time.time()) < SOON:
             then = "and the fleet pauses then unless it has been renewed"

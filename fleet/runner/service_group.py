@@ -18,7 +18,6 @@ from fleet.runner.secrets import LONGEST_TEXT, LineBuffer, Secrets
 from fleet.runner.services import START_SECONDS, SUBJECT, Service
 from fleet.sandbox.rights import Mount, Process, Program, Rights, Sandbox, Start
 from fleet.sandbox.spawn import EXEC, Descriptors, shell_prefix
-from fleet.sandbox.toolchains import PYTHON
 
 # Mounted at a path of its own, since a worktree may stand where the package is.
 _KEEPER = Mount(os.path.join(os.path.dirname(os.path.realpath(__file__)), "service_keeper.py"), "/.service_keeper.py")
@@ -89,7 +88,7 @@ class ServiceGroup(Companion):
                 theirs.add(writer)
             self._held.enter_context(self._listening(channel, readers))
             keeper = _KEEPER.target if self._sandbox.remaps else _KEEPER.source
-            wrapper = [PYTHON, "-I", "-S", keeper, str(theirs.numbers[0]), *shell_prefix(EXEC)]
+            wrapper = [self._sandbox.python, "-I", "-S", keeper, str(theirs.numbers[0]), *shell_prefix(EXEC)]
             process = start(
                 program._replace(env=self._env, wrapper=wrapper, descriptors=theirs.numbers),
                 rights._replace(mounts=(*rights.mounts, _KEEPER)) if self._sandbox.remaps else rights,

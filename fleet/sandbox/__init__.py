@@ -10,6 +10,7 @@ from fleet.sandbox.rights import Sandbox
 _BACKENDS = {
     "bwrap": ("fleet.sandbox.bubblewrap", "Bubblewrap"),
     "srt": ("fleet.sandbox.srt", "Srt"),
+    "container": ("fleet.sandbox.container", "Container"),
     "none": ("fleet.sandbox.unconfined", "Unconfined"),
 }
 

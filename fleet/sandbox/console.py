@@ -18,7 +18,6 @@ from concurrent.futures import Future
 from fleet.base.disk import lacks_room
 from fleet.sandbox.rights import Connection, Program, Rights, Start
 from fleet.sandbox.spawn import EXEC, Descriptors, shell_command
-from fleet.sandbox.toolchains import PYTHON
 
 # A sandbox starts with no controlling terminal, and without one there is no Ctrl-C and no job control.
 _TAKE_THE_TERMINAL = """
@@ -36,6 +35,7 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 def run_attached(
     start: Start,
+    python: str,
     argv: Sequence[str],
     env: Mapping[str, str],
     rights: Rights,
@@ -44,7 +44,7 @@ def run_attached(
 ) -> int:
     """Run a program with its input and output relayed to this process's, and return its exit code.
 
-    It gets a terminal if this process reads from one and writes to one.
+    It gets a terminal if this process reads from one and writes to one. `python` is fleet's own, in the sandbox.
     """
     with contextlib.ExitStack() as stack:
         with Descriptors() as theirs:
@@ -55,7 +55,7 @@ def run_attached(
                 stack.callback(os.close, feed)
                 stack.enter_context(_as_a_window_onto(feed))
                 outlets, feed = {os.dup(feed): _STDOUT}, os.dup(feed)
-                argv = [PYTHON, "-I", "-S", "-c", _TAKE_THE_TERMINAL, *shell_command(EXEC, argv)]
+                argv = [python, "-I", "-S", "-c", _TAKE_THE_TERMINAL, *shell_command(EXEC, argv)]
                 env = {**{name: launcher[name] for name in ("TERM", "COLORTERM") if name in launcher}, **env}
             else:
                 (stdin, feed), (printed, stdout) = os.pipe(), os.pipe()

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
@@ -52,7 +53,7 @@ def probe(launcher: Mapping[str, str], name: str | None = None, last_resort: str
     """Run a trivial job with a network exit. If it fails, raise FleetError with the cause and the fix."""
     name = name or preferred(launcher)
     try:
-        code, said = run_job(launcher, name, _TEST_JOB, Network(hosts=("probe.invalid",)))
+        code, said = run_job(launcher, name, _TEST_JOB, network=Network(hosts=("probe.invalid",)))
     except FleetError as error:
         raise FleetError(f"{error} {last_resort}") from error
     if code == 0 and "ran" not in said.split():
@@ -77,17 +78,22 @@ def diagnose(said: str, root: Path = Path("/")) -> str:
     return " ".join(fixes) or _UNKNOWN
 
 
-def run_job(launcher: Mapping[str, str], name: str, argv: Sequence[str], network: Network) -> tuple[int, str]:
-    """Run a short command in the sandbox of that name, with no workspace. Return its exit code and its output."""
+def run_job(
+    launcher: Mapping[str, str], name: str, argv: Sequence[str], env: Mapping[str, str] | None = None, **fields: Any
+) -> tuple[int, str]:
+    """Run a short command in the sandbox of that name, with no workspace. Return its exit code and its output.
+
+    `fields` are those of its rights.
+    """
     with tempfile.TemporaryDirectory(prefix="fleet-probe-") as folder:
         home, tmp, log = (Path(folder, name) for name in ("home", "tmp", "log"))
         home.mkdir()
         tmp.mkdir()
         sandbox = backend(name)
         cwd = "/tmp" if sandbox.remaps else str(tmp)
-        rights = Rights(cwd, str(home), str(tmp), network=network)
+        rights = Rights(cwd, str(home), str(tmp), **fields)
         with open(os.devnull, "rb") as nothing, open(log, "wb") as output:
-            program = Program(argv, {}, nothing.fileno(), output.fileno(), output.fileno())
+            program = Program(argv, env or {}, nothing.fileno(), output.fileno(), output.fileno())
             process = sandbox.start(program, rights, launcher)
             timer = threading.Timer(_PATIENCE, process.kill)
             timer.start()

@@ -1,5 +1,7 @@
 """What one job may touch, and what a sandbox back end must offer."""
 
+import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -43,6 +45,7 @@ class Rights(NamedTuple):
     cpu_seconds: float | None = None
     image: str | None = None  # for the container back end, as is `runtime`
     runtime: str | None = None
+    image_id: str | None = None  # what `image` named when the run began
 
 
 class Connection(NamedTuple):
@@ -109,6 +112,7 @@ class Sandbox(ABC):
     remaps: bool  # False: the job sees each mount at its source, and its home and temp folder where they are
     overlays = False  # True: it takes a mount's `lower`, if this machine allows
     shares_loopback = False  # True: jobs have no network of their own, so a port is one for the whole machine
+    python = os.path.realpath(sys.executable)  # fleet's own, as a job sees it
     limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
 
     @abstractmethod

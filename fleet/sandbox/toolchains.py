@@ -59,6 +59,7 @@ _ROOT_VARIABLES = {
 _VERSION_FILES = {"asdf": ".tool-versions", "mise": ".config/mise/config.toml"}  # in the home folder
 
 PYTHON = os.path.realpath(sys.executable)
+PACKAGE = clean(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 class Toolchains:
@@ -298,13 +299,12 @@ class Toolchains:
 
     def _add_own(self) -> list[str]:
         """Show fleet's package and its Python, from which jobs run helper programs, and return their paths."""
-        package = clean(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-        self._show(package)
+        self._show(PACKAGE)
         self._add_prefix(clean(sys.base_prefix))
         programs = clean(os.path.dirname(sys.executable))
         for folder in (programs, self._real(programs), os.path.dirname(PYTHON)):
             self._add_programs(folder)
-        roots = (package, clean(sys.prefix), clean(sys.base_prefix))
+        roots = (PACKAGE, clean(sys.prefix), clean(sys.base_prefix))
         return sorted(path for path in self.paths if within_any(path, roots))
 
 

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,9 +11,14 @@ from typing import NamedTuple
 import pytest
 
 from fleet.sandbox import backend
-from fleet.sandbox.rights import Program, Rights
+from fleet.sandbox.rights import Mount, Program, Rights
+from tests.support.containers import WITH_TOOLS
 from tests.support.users import USERS, as_user
 from tests.support.web import web_server
+
+
+def mount(source, target=None, writable=False):
+    return Mount(str(source), str(target or source), writable)
 
 
 class Ran(NamedTuple):
@@ -32,6 +38,8 @@ class Machine:
         self.launcher = {"HOME": str(self.home), "PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
         self.backend = "bwrap"
         self.user = None  # the job is started by this very process
+        self.engine, self.image = None, {}  # for a container: the podman, and the rights that choose the image
+        self.stdin = os.devnull  # of a job that another process starts
         self.connections = []
 
     def file(self, name, text="", mode=0o644):
@@ -48,25 +56,31 @@ class Machine:
         self.launcher["PATH"] = ":".join([*(str(self.top / name) for name in folders), self.launcher["PATH"]])
 
     def rights(self, cwd=None, **fields):
-        cwd = cwd or ("/tmp" if self.backend == "bwrap" else self.private_tmp)
-        return Rights(str(cwd), str(self.private_home), str(self.private_tmp), **fields)
+        cwd = cwd or ("/tmp" if backend(self.backend).remaps else self.private_tmp)
+        return Rights(str(cwd), str(self.private_home), str(self.private_tmp), **self.image | fields)
 
     def start(self, script, stdout, stderr=2, env=None, **rights):
         with open(os.devnull) as nothing:
             program = Program(_argv(script), env or {}, nothing.fileno(), stdout, stderr, self.connections.append)
             return backend(self.backend).start(program, self.rights(**rights), self.launcher)
 
-    def caller(self, script, **rights):
+    def caller(self, script, env=None, **rights):
         """The command line of a separate process that runs the job."""
-        job = json.dumps([self.backend, _argv(script), self.rights(**rights)])
+        job = self.file("job.json", json.dumps([self.backend, _argv(script), env or {}, self.rights(**rights)]))
         argv = [sys.executable, str(Path(__file__).with_name("caller.py")), job]
         return as_user(self.user, argv, self.top) if self.user else argv
+
+    def spawn(self, script, **rights):
+        """Start that process. SIGINT has it interrupt the job, and SIGTERM has it kill the job."""
+        argv = self.caller(script, **rights)
+        return subprocess.Popen(argv, env=self.launcher, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
 
     def run(self, script, **rights):
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             if self.user:
                 argv = self.caller(script, **rights)
-                code = subprocess.call(argv, env=self.launcher, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+                with open(self.stdin) as stdin:
+                    code = subprocess.call(argv, env=self.launcher, stdin=stdin, stdout=out, stderr=err)
             else:
                 code = self.start(script, out.fileno(), err.fileno(), **rights).wait()
             out.seek(0)
@@ -101,6 +115,34 @@ def anyone(request, machine):
     """The machine, with jobs started by root and by an ordinary user in turn."""
     machine.user = request.param
     return machine
+
+
+def machine_for(request, kind):
+    """A machine whose jobs are started by a process of their own, in that kind of sandbox."""
+    if kind not in ("podman", "gvisor"):
+        machine = Machine(request.getfixturevalue("tmp_path"))
+        machine.backend, _, user = kind.partition("-")
+        machine.user = user or ("ordinary" if os.getuid() else "root")
+        machine.launcher["PATH"] += f":{os.path.dirname(shutil.which('node'))}" * (kind == "srt")
+        return machine
+    engine = request.getfixturevalue("rootless_podman" if kind == "podman" else "root_podman")
+    machine = Machine(engine.scratch())
+    machine.backend, machine.user, machine.engine = "container", engine.user, engine
+    machine.image = {"image": WITH_TOOLS, "runtime": "runsc" if kind == "gvisor" else None}
+    machine.on_path(engine.bin)
+    return machine
+
+
+@pytest.fixture(params=["bwrap-root", "bwrap-ordinary", "srt", "podman", "gvisor"])
+def confined(request):
+    """A machine with each sandbox in turn."""
+    return machine_for(request, request.param)
+
+
+@pytest.fixture(params=["bwrap-root", "bwrap-ordinary", "podman", "gvisor"])
+def remapping(request):
+    """The same, less the sandbox that cannot show a folder at another path."""
+    return machine_for(request, request.param)
 
 
 @pytest.fixture(params=["bwrap", "none"])

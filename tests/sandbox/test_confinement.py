@@ -1,21 +1,15 @@
-"""What a job can see and change, whoever starts it."""
+"""What a job can see and change under bubblewrap, beyond what test_conformance.py asks of every sandbox."""
 
 import os
-import socket
 import subprocess
 import sys
-import tempfile
 
 import pytest
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import backend, system
-from fleet.sandbox.rights import Mount
+from tests.sandbox.conftest import mount
 from tests.support.users import USERS, as_user
-
-
-def mount(source, target=None, writable=False):
-    return Mount(str(source), str(target or source), writable)
 
 
 @pytest.mark.parametrize("user", USERS)
@@ -25,63 +19,15 @@ def test_the_two_users_are_who_they_claim_to_be(user, tmp_path):
     assert (int(uid) == 0) == (user == "root")
 
 
-def test_only_mounts_are_seen_and_only_writable_ones_change(anyone):
-    readable, writable = anyone.file("read/a", "a"), anyone.file("write/b", "b")
-    single, secret, key = anyone.file("single", "c"), anyone.file("secret"), anyone.file("home/.ssh/key")
-    mounts = (mount(readable.parent), mount(writable.parent, writable=True), mount(single), mount("/no/such"))
-    with tempfile.NamedTemporaryFile(dir="/var/tmp") as temporary:  # the folder itself may lead to the checkout
-        anyone.check(
-            allowed=[f"cat {readable} {single}", f"echo new > {writable}", "touch ~/note /tmp/job-note /dev/shm/x"],
-            refused=[
-                *(f"touch {path}" for path in (readable, single)),
-                *(f"test -w {path}" for path in ("/", "/etc/passwd", "/usr")),
-                *(f"ls {path}" for path in (secret, key, "/run", temporary.name, "/no/such")),
-            ],
-            mounts=mounts,
-        )
-    assert writable.read_text() == "new\n"
-    assert (anyone.private_home / "note").exists() and (anyone.private_tmp / "job-note").exists()
-    assert not (anyone.home / "note").exists()
-
-
-def test_a_job_is_not_root_and_cannot_undo_a_mount(anyone):
-    folder = anyone.file("read/a").parent
+def test_a_job_is_a_user_with_a_name_and_a_home_who_can_gain_no_privilege(anyone):
     anyone.check(
         allowed=[
-            'test "$(id -u)" != 0 && test "$(id -un)" = fleet',
-            f'test "$(getent passwd fleet | cut -d: -f6)" = {anyone.home}',
-            "grep -q '^CapEff:.0*$' /proc/self/status && grep -q '^CapPrm:.0*$' /proc/1/status",
-            "grep -q '^NoNewPrivs:.1' /proc/self/status",
-            "cat /etc/os-release && mount --version && unshare -Urm true",
+            f'test "$(id -un)" = fleet && test "$(getent passwd fleet | cut -d: -f6)" = {anyone.home}',
+            "grep -q '^CapPrm:.0*$' /proc/1/status && grep -q '^NoNewPrivs:.1' /proc/self/status",
+            "cat /etc/os-release",
         ],
-        refused=[
-            "test -r /etc/shadow",
-            "ls /etc/ssh",
-            "ls /etc/ssl/private",
-            f"mount -o remount,bind,rw {folder}; touch {folder}/b",
-            f"unshare -Urm sh -c 'mount -o remount,bind,rw {folder}; touch {folder}/b'",
-        ],
-        mounts=(mount(folder),),
+        refused=["ls /run"],
     )
-
-
-def test_a_socket_answers_only_when_granted(anyone, monkeypatch):
-    folder = anyone.file("sockets/x").parent
-    monkeypatch.chdir(folder)  # a socket's path must be short
-    connect = "import socket; socket.socket(socket.AF_UNIX).connect('agent')"
-    knock = f'cd {folder} && {sys.executable} -IS -c "{connect}"'
-    with socket.socket(socket.AF_UNIX) as agent:
-        agent.bind("agent")
-        agent.listen()
-        anyone.launcher["SSH_AUTH_SOCK"] = str(folder / "agent")
-        anyone.check(allowed=[], refused=[knock, "printenv SSH_AUTH_SOCK"])
-        anyone.check(allowed=[knock], refused=[], mounts=(mount(folder),))
-
-
-def test_the_launchers_variables_are_nowhere_inside(anyone):
-    anyone.launcher["API_SECRET"] = "canary"
-    search = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | grep -aq"
-    anyone.check(allowed=[f"{search} 'LAN[G]=C.UTF-8'"], refused=[f"{search} 'canar[y]'"])
 
 
 def test_a_child_can_write_to_its_own_jobs_stdout_but_to_no_other_jobs(machine):
@@ -94,55 +40,6 @@ def test_a_child_can_write_to_its_own_jobs_stdout_but_to_no_other_jobs(machine):
     assert scorer.wait() == 0
     with open(reader) as printed:
         assert printed.read() == "child\n"
-
-
-def test_protected_paths_cannot_be_renamed_away(anyone):
-    plan, state = anyone.file("repo/a/b/fleet.json", "plan"), anyone.file("repo/c/.fleet/journal", "state")
-    token, repo = anyone.file("repo/d/token", "token"), anyone.top / "repo"
-    anyone.file("repo/e/free")
-    anyone.check(
-        allowed=[
-            "mv e f && touch a/new a/b/new c/new",
-            "grep plan a/b/fleet.json",
-            'test -z "$(ls -A c/.fleet)$(cat d/token)" && cat d/token',
-        ],
-        refused=[
-            *(f"mv {path} {path}2" for path in ("a", "a/b", "a/b/fleet.json", "c", "c/.fleet", "d")),
-            *(f"echo x > {path}" for path in ("a/b/fleet.json", "c/.fleet/new", "d/token")),
-            "ln a/b/fleet.json a/b/alias",
-        ],
-        cwd=repo,
-        mounts=(mount(plan), mount(repo, writable=True)),
-        hidden=(str(state.parent), str(token), str(repo / "absent")),
-    )
-    assert (plan.read_text(), state.read_text(), token.read_text()) == ("plan", "state", "token")
-    assert not (repo / "absent").exists()
-
-
-@pytest.mark.parametrize("writable", [False, True])
-def test_a_worktree_stands_at_the_repositorys_path_with_mounts_below_it(anyone, writable):
-    tree, repo = anyone.file("tree/plans/old", "worker's").parent.parent, anyone.home / "repo"
-    (tree / "link").symlink_to("plans/old")
-    anyone.file("home/repo/plans/old", "user's")
-    plan, output = (
-        anyone.file("home/repo/plans/x/fleet.json", "{}"),
-        anyone.file("home/repo/out/w/keep").parent,
-    )
-    before = sorted(tree.rglob("*"))
-    edits = ["touch new && rm new", "touch plans/old"]
-    anyone.check(
-        allowed=[
-            "grep worker link && test -L link",
-            f"cat {plan}",
-            f"touch {output}/saved",
-            *edits * writable,
-        ],
-        refused=[f"touch {plan}", *edits * (not writable)],
-        cwd=repo,
-        mounts=(mount(plan), mount(output, writable=True), mount(tree, repo, writable)),
-    )
-    assert (output / "saved").exists()
-    assert sorted(tree.rglob("*")) == before
 
 
 @pytest.mark.parametrize("writable", [False, True])
@@ -194,14 +91,6 @@ def test_a_grant_may_cover_the_systems_own_folders(machine):
     machine.check(["cat /etc/profile", "ls /bin/sh"], ["test -w /etc"], mounts=(mount("/etc"), mount("/bin/sh")))
 
 
-def test_odd_paths_and_values_arrive_intact(machine):
-    odd = machine.file("--a b\n'\"$(x);é/f", "found")
-    value = "--bind / /\n" + "é" * 50_000
-    argv = ["sh", "-c", 'cat f; printf %s "$V$0"', "$(exit) *"]
-    ran = machine.run(argv, env={"V": value}, cwd=odd.parent, mounts=(mount(odd.parent),))
-    assert ran.out == f"found{value}$(exit) *"
-
-
 @pytest.mark.parametrize("job", [{"env": {"A": "x\0--bind"}}, {"env": {"A=B": "x"}}, {"cwd": "/\0--bind"}])
 def test_a_value_cannot_become_an_option(machine, job):
     with pytest.raises(FleetError, match="NUL"):
@@ -229,5 +118,5 @@ def test_gpu_devices_and_variables_need_the_grant(machine, monkeypatch):
 
 def test_an_unknown_back_end_is_refused():
     assert backend("bwrap").remaps and not backend("none").remaps
-    with pytest.raises(FleetError, match="bwrap, srt, none"):
+    with pytest.raises(FleetError, match="bwrap, srt, container, none"):
         backend("docker")

@@ -11,40 +11,6 @@ from tests.support.users import as_user
 CURL = "curl -fsS"
 
 
-def test_without_a_network_there_is_no_proxy_and_no_way_out(anyone, serve):
-    server = serve()
-    anyone.check(["curl --version"], [f"{CURL} localhost:{server.port}", "env | grep -i _proxy"])
-    assert not server.requests
-
-
-def test_only_what_is_allowed_is_reached(anyone, serve):
-    model, database, other = serve(), serve(), serve()
-    mirror, intranet = serve("127.0.0.2"), serve("127.0.0.2")
-    anyone.check(
-        allowed=[
-            f"{CURL} 127.0.0.1:{model.port} localhost:{database.port}",
-            f"{CURL} --noproxy '' localhost:{model.port}",
-            f"{CURL} 127.0.0.2:{mirror.port}",
-            f"{CURL} --proxytunnel 127.0.0.2:{mirror.port}",
-            'test "$https_proxy $HTTP_PROXY $NODE_USE_ENV_PROXY" = "$HTTPS_PROXY $http_proxy 1"',
-        ],
-        refused=[
-            f"{CURL} localhost:{other.port}",
-            f"{CURL} --noproxy '' localhost:{other.port}",
-            f"{CURL} 127.0.0.2:{intranet.port}",
-            f"{CURL} --proxytunnel 127.0.0.2:{intranet.port}",
-            f"{CURL} --noproxy '*' 127.0.0.2:{mirror.port}",
-        ],
-        network=Network(
-            public=True,
-            hosts=(f"127.0.0.2:{mirror.port}",),
-            ports=(database.port,),
-            endpoints=(f"http://localhost:{model.port}/v1",),
-        ),
-    )
-    assert not other.requests and not intranet.requests
-
-
 def test_every_connection_is_reported_and_a_refusal_names_the_key(machine, serve):
     port = serve().port
     said = machine.output(f"curl -s localhost:{port} http://mirror.invalid", network=Network(ports=(port,)))

@@ -1,8 +1,6 @@
 """The back end on sandbox-runtime, as it runs on Linux. A start costs half a second, so each job checks much."""
 
 import json
-import os
-import subprocess
 import sys
 
 import psutil
@@ -14,7 +12,7 @@ from fleet.sandbox.probe import probe
 from fleet.sandbox.rights import Mount, Network
 from fleet.sandbox.srt import install
 from fleet.sandbox.srt.install import VERSION, Install
-from tests.sandbox.test_processes import STUBBORN, is_closed, start
+from tests.sandbox.test_processes import start
 
 
 @pytest.fixture
@@ -27,53 +25,12 @@ def mount(path, writable=False):
     return Mount(str(path), str(path), writable)
 
 
-def test_the_deepest_rule_wins_and_the_rest_is_closed(machine):
-    work = machine.top / "a [b]*"
-    for name in ("plan", "closed/file", "closed/own/file", "state/file", "state/shown/file", "secret", "deep/er/file"):
-        machine.file(f"{work.name}/{name}", "text")
-    diary, npmrc = machine.file("home/diary", "text"), machine.file("home/.npmrc", "text")
+def test_the_users_tools_run_and_no_descriptor_leaks(machine):
     machine.program("home/.local/bin/tool", "true")
     machine.on_path("home/.local/bin")
-    writable, readable = (".", "closed/own"), ("plan", "closed", "state/shown", "deep/er")
-    before = set(work.rglob("*"))
-    machine.check(
-        [
-            *("echo >new", "mv new newer", "echo >closed/own/file", "tool", "grep text ~/.npmrc"),
-            *(f"grep text {name}" for name in ("plan", "closed/file", "state/shown/file")),
-            *("touch ~/made $TMPDIR/made", "test $(id -u) != 0", "grep 'CapEff.*0000000000000000' /proc/self/status"),
-        ],
-        [
-            *(f"echo >{name}" for name in ("plan", "closed/file", "closed/new", "state/shown/file", "~/.npmrc")),
-            *(f"grep text {name}" for name in ("state/file", "secret", diary)),
-            *(f"mv {name} {name}.gone" for name in ("plan", "closed", "state", "deep", "closed/own")),
-            *("test -r /etc/shadow", "ls /var/log", "test -w /usr"),
-        ],
-        cwd=work,
-        mounts=(*(mount(work / name, True) for name in writable), *(mount(work / n) for n in readable), mount(npmrc)),
-        hidden=(str(work / "state"), str(work / "secret")),
-    )
-    assert set(work.rglob("*")) - before == {work / "newer"}
-    assert (machine.private_home / "made").exists() and (machine.private_tmp / "made").exists()
-
-
-def test_a_link_in_the_place_of_a_mount_is_refused(machine):
-    work = machine.file("work/file").parent
-    (work / "output").symlink_to(machine.home)
-    with pytest.raises(FleetError, match="output is a symbolic link"):
-        machine.run("true", mounts=(mount(work, True), mount(work / "output", True)))
-
-
-def test_its_traffic_goes_through_fleets_exit(machine, serve):
-    granted, other = serve(), serve()
-    machine.check(
-        [f"curl -fsS {granted.url}", f"curl -fsS --noproxy '' {granted.url}"],
-        [f"curl -fsS {other.url}", f"curl -fsS --noproxy '' {other.url}"],
-        network=Network(ports=(granted.port,)),
-    )
-    assert (len(granted.requests), other.requests) == (2, [])
-    assert [(seen.port, "allow_ports" in seen.refusal) for seen in machine.connections if seen.refusal] == [
-        (other.port, True)
-    ]
+    before = psutil.Process().num_fds()
+    machine.check(["tool"], ["test -w /usr"], network=Network(public=True))
+    assert psutil.Process().num_fds() <= before
 
 
 def test_the_jobs_variables_stay_inside_and_sigint_reaches_it(machine):
@@ -90,23 +47,6 @@ def test_the_jobs_variables_stay_inside_and_sigint_reaches_it(machine):
         seen = dict(line.split("=", 1) for line in output.read().decode().splitlines())
     assert outside and "canary" not in str(outside) and not planted.exists()
     assert (seen["KEY"], seen["HOME"], seen.get("SECRET")) == ("canary", str(machine.private_home), None)
-
-
-@pytest.mark.parametrize("ending", ["exit", "kill", "the caller dies"])
-def test_nothing_is_left_running(machine, ending):
-    script = STUBBORN + "until test -e done; do sleep 0.02; done; kill -9 $$"
-    if ending == "the caller dies":
-        env = machine.launcher | {"PATH": os.environ["PATH"]}
-        with subprocess.Popen(machine.caller(script), env=env, stdout=subprocess.PIPE) as caller:
-            assert caller.stdout.read(6) == b"up\nup\n"
-            caller.kill()
-            assert caller.stdout.read() == b""
-        return
-    before = psutil.Process().num_fds()
-    process, output = start(machine, script, 2, network=Network(public=True))
-    process.kill() if ending == "kill" else (machine.private_tmp / "done").touch()
-    assert process.wait() == 137 and is_closed(output)
-    assert psutil.Process().num_fds() <= before
 
 
 def test_the_probe_passes_here(machine):

@@ -29,8 +29,8 @@ _GRACE = 0.5  # for what a job sent just before it ended
 class NetworkExit:
     """One job's proxy and forwarded ports.
 
-    For a job with its own network, call `prepare` before the sandbox starts and `open` after. Otherwise call
-    `listen_here`.
+    For a job with its own network, call `prepare` before the sandbox starts and `open` after. For a container call
+    `listen_in`, and otherwise `listen_here`.
     """
 
     def __init__(
@@ -80,6 +80,14 @@ class NetworkExit:
         self._add(listener)
         self._start_serving()
         return [self._port, *self._policy.forwarded]
+
+    def listen_in(self, folder: str) -> list[int]:
+        """Listen on a unix socket in `folder` for each port, named by its number. Return the ports."""
+        ports = [self._port, *self._policy.forwarded]
+        for port in ports:
+            self._add(socket.create_server(f"{folder}/{port}", family=socket.AF_UNIX, backlog=512))
+        self._start_serving()
+        return ports
 
     def open(self, init_pid: Callable[[], int | None], stderr: int) -> None:
         """Take the sockets and let the job start. If the sandbox failed, there is nothing to serve."""
@@ -171,7 +179,8 @@ class NetworkExit:
     def _serve(self, proxy: "Proxy", sock: socket.socket) -> None:
         try:
             with contextlib.suppress(OSError), self._tracked(sock):
-                port = sock.getsockname()[1]
+                address = sock.getsockname()
+                port = int(os.path.basename(address)) if sock.family == socket.AF_UNIX else address[1]
                 if port == self._port:
                     proxy.serve(sock)
                 else:
@@ -194,7 +203,8 @@ class NetworkExit:
         """Register a socket while it is in use, so that `close` can cut it."""
         with sock:
             sock.settimeout(None)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if sock.family != socket.AF_UNIX:
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with self._changed:
                 if self._closed:
                     raise ConnectionAbortedError("the job has ended")

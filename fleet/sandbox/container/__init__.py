@@ -1,0 +1,206 @@
+"""The back end for a job with an `image`: a container of podman's or docker's, with the rights of any other job."""
+
+import contextlib
+import marshal
+import os
+import shlex
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection, Mapping, Sequence
+
+import psutil
+
+from fleet.base.errors import FleetError
+from fleet.base.files import remove
+from fleet.base.runtime import RUNTIME, make_runtime
+from fleet.sandbox import system
+from fleet.sandbox.container.engines import installed, last_words, mount_option
+from fleet.sandbox.container.images import Image, find
+from fleet.sandbox.container.lending import AGENTS, LENT_PYTHON, OWN, PROGRAMS, lend_agent, lend_python
+from fleet.sandbox.container.mounts import ContainerFiles
+from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home, workspaces
+from fleet.sandbox.filesystem import FileNode
+from fleet.sandbox.memory import limit_memory
+from fleet.sandbox.network.exit import NetworkExit
+from fleet.sandbox.probe import run_job
+from fleet.sandbox.rights import Mount, Network, Process, Program, Rights, Sandbox
+from fleet.sandbox.spawn import EXEC, Spawned, shell_command
+from fleet.sandbox.toolchains import Toolchains
+
+_ENTRY = Mount(os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py"), f"{OWN}/entry.py")
+_SOCKETS = f"{OWN}/sockets"
+_DEFAULTS = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
+_PATIENCE = 120  # seconds, for a container to start
+_KILLED = 137
+
+# This shell outlives the runner, whose end closes its stdin. Process 1 exits by itself then, unless the job has
+# stopped it, which gVisor allows. So the shell also has the engine kill the container, until that is gone.
+_GUARD = """
+exec 3<&0 </dev/null
+(read -r _ <&3; while sleep 0.3; do {engine} kill {name}; done) >/dev/null 2>&1 &
+"$@" 3<&- || {engine} rm --force {name} >/dev/null 2>&1
+kill $!
+rm -rf {stage}
+"""
+_LIST_MISSING = 'n=0; for each; do command -v "$each" >/dev/null || [ -e "$each" ] || echo $n; n=$((n + 1)); done'
+
+
+class Container(Sandbox):
+    """The sandbox in an image. The engine shows the files; the rest is done by entry.py, its process 1."""
+
+    confines = True
+    remaps = True
+    python = LENT_PYTHON
+
+    def version(self, launcher: Mapping[str, str]) -> str:
+        return " and ".join(engine.version() for engine in installed(launcher))
+
+    def start(self, program: Program, rights: Rights, launcher: Mapping[str, str]) -> Process:
+        assert rights.image and not rights.gpu
+        trees, home = workspaces(rights), real_home(launcher)
+        argv = shell_command(EXEC, program.command)
+        image = find(rights.image_id or rights.image, launcher, trees)
+        own = {name: value for name, value in image.env.items() if name not in PROXY_VARIABLES}
+        own = {**_DEFAULTS, **own, "HOME": home, "TMPDIR": "/tmp"}
+        python, lent = lend_python()
+        if is_agent := program.argv[0] in AGENTS:
+            path = program.env.get("PATH", own["PATH"])
+            lent |= lend_agent(program.argv[0], launcher, trees, lambda names: _missing(names, path, rights, launcher))
+        process = _Contained()
+        with process.starting("container", psutil.Error):
+            stage, ports = process.make_stage(), []
+            if rights.network != Network():
+                exit_ = NetworkExit(rights.network, launcher, program.on_connection, program.interceptor)
+                process.cleanup.callback(exit_.close)
+                ports = exit_.listen_in(f"{stage}/sockets")
+                own |= exit_.variables
+            environment = job_environment(program, rights, {"TZ": launcher["TZ"]} if "TZ" in launcher else {}, own)
+            if is_agent:
+                environment["PATH"] += f":{PROGRAMS}"
+            lent |= {_ENTRY.target: FileNode("bind", _ENTRY.source), _SOCKETS: FileNode("bind", f"{stage}/sockets")}
+            files = ContainerFiles(rights, home, Toolchains({"HOME": home}, trees), lent)
+            process.cleanup.callback(files.remove_mount_points)
+            files.make_mount_points()
+            if "\0" in rights.cwd:
+                raise FleetError("A path in this job's rights holds a NUL character. Remove it from fleet.json.")
+            job = {"argv": argv, "env": environment, "cwd": rights.cwd, "ports": ports, "holders": files.holders()}
+            job |= {"user": system.user_ids(), "filter": b""}
+            process.launch(image, rights, files.write(stage), [*python, "-I", "-S", _ENTRY.target, _SOCKETS])
+            process.hand_over(job, program, image, rights)
+        if rights.memory_mb:
+            process.cleanup.callback(limit_memory(rights.memory_mb, process.members, process, program.stderr))
+        return process
+
+
+def _missing(names: Sequence[str], path: str, rights: Rights, launcher: Mapping[str, str]) -> Collection[str]:
+    """Return those of the programs and paths that the job's image lacks, by asking in a container of their own."""
+    image = {"image": rights.image, "image_id": rights.image_id, "runtime": rights.runtime}
+    code, said = run_job(launcher, "container", shell_command(_LIST_MISSING, names), {"PATH": path}, **image)
+    if code:
+        raise FleetError(f"The shell of the image {rights.image} does not work: {last_words(said.encode())}.")
+    return {name for number, name in enumerate(names) if str(number) in said.split()}
+
+
+class _Contained(Spawned):
+    """A job in a container. Its `child` is the guard: the shell that runs the engine."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stage = ""
+        self._listener, self._control = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
+        self._lifeline, self._guards_end = socket.socketpair()
+        self._said = tempfile.TemporaryFile()  # noqa: SIM115 - what the engine and process 1 print
+        self._monitor: psutil.Process | None = None  # the engine's process for this container, above all the job's
+        self._code = _KILLED
+        for held in (self._listener, self._control, self._lifeline, self._guards_end, self._said):
+            self.cleanup.enter_context(held)
+
+    def make_stage(self) -> str:
+        """Make the folder for the container's sockets and generated files, which no other job sees."""
+        stage = RUNTIME / f"container-{os.urandom(8).hex()}"
+        make_runtime(stage)
+        self.cleanup.callback(remove, stage)
+        for name in ("sockets", "empty"):
+            (stage / name).mkdir()
+        self._stage = str(stage)
+        return self._stage
+
+    def launch(self, image: Image, rights: Rights, mounts: list[Mount], entry: list[str]) -> None:
+        """Start the engine. Its command line holds paths, and nothing else of the job's."""
+        engine, name = image.engine, f"fleet-{os.path.basename(self._stage)}"
+        self._listener.bind(f"{self._stage}/sockets/control")
+        self._listener.listen()
+        volumes = image.volumes_outside(mount.target for mount in mounts)
+        run = engine.run_command(rights.runtime, volumes, f"{self._stage}/empty")
+        run += [f"--name={name}", *map(mount_option, mounts), f"--entrypoint={entry[0]}", "--", image.id, *entry[1:]]
+        guard = _GUARD.format(engine=shlex.join(engine.command()), name=name, stage=shlex.quote(self._stage))
+        with self._guards_end:
+            self.child = subprocess.Popen(
+                shell_command(guard, run),
+                stdin=self._guards_end.fileno(),
+                stdout=self._said,
+                stderr=self._said,
+                env=engine.environ,
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def hand_over(self, job: Mapping[str, object], program: Program, image: Image, rights: Rights) -> None:
+        """Give process 1 the job, and wait until that runs. Raises FleetError with what the engine said."""
+        descriptors = [program.stdin, program.stdout, program.stderr, *program.descriptors]
+        if connected := self._accept():
+            with contextlib.suppress(ConnectionError, psutil.NoSuchProcess):
+                peer = struct.unpack("iII", self._control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+                self._monitor = psutil.Process(peer).parent()
+                socket.send_fds(self._control, [b"."], descriptors)
+                self._control.sendall(marshal.dumps({**job, "descriptors": [0, 1, 2, *program.descriptors]}))
+                if self._control.recv(1):
+                    return
+        assert self.child
+        if not connected:
+            self.kill()
+        self.child.wait()
+        said = last_words(os.pread(self._said.fileno(), 100_000, 0)) or f"nothing happened for {_PATIENCE} seconds"
+        under = f" under {rights.runtime}" if rights.runtime else ""
+        fix = f" {image.engine.runtime_fix(rights.runtime)}" if rights.runtime and not connected else ""
+        raise FleetError(f"The image {rights.image} does not start{under} in {image.engine.name}: {said}.{fix}")
+
+    def _accept(self) -> bool:
+        """Wait for process 1 to call, and return whether it has. Nothing can call after it."""
+        assert self.child
+        deadline = time.monotonic() + _PATIENCE
+        with self._listener:
+            self._listener.settimeout(0.1)
+            while self.child.poll() is None and time.monotonic() < deadline:
+                with contextlib.suppress(TimeoutError):
+                    self._control = self.cleanup.enter_context(self._listener.accept()[0])
+                    return True
+        return False
+
+    def wait(self) -> int:
+        """The exit code is the one that process 1 reports. An engine's own says nothing sure about the job."""
+        super().wait()
+        return self._code
+
+    def _finish(self) -> None:
+        with contextlib.suppress(OSError):
+            self._code = next(iter(self._control.recv(1, socket.MSG_DONTWAIT)), _KILLED)
+        super()._finish()
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError):
+            self._control.send(b".", socket.MSG_DONTWAIT)
+
+    def kill(self) -> None:
+        for sock in (self._control, self._lifeline):
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_WR)
+
+    def members(self) -> list[psutil.Process]:
+        try:
+            return self._monitor.children(recursive=True) if self._monitor else []
+        except psutil.Error:
+            return []
