@@ -35,10 +35,17 @@ def doctor(
         bool,
         typer.Option("--containment", help="Have scripted workers misbehave, with the sandbox and without it."),
     ] = False,
+    image: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Check this image too, and run the containment cases in it.")
+    ] = None,
+    runtime: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --image: the OCI runtime, such as runsc.")
+    ] = None,
 ) -> None:
-    """Check tmux, git, the sandbox, and each agent CLI in it, with its login.
+    """Check tmux, git, the sandbox, the container engine, and each agent CLI in the sandbox, with its login.
 
-    Exits 1 if tmux, git or the sandbox is unusable, or a containment case goes the wrong way. No model is called.
+    Exits 1 if tmux, git, the sandbox or the image is unusable, or a containment case goes the wrong way. No model is
+    called.
     Example: fleet doctor --containment
     """
     from concurrent.futures import ThreadPoolExecutor
@@ -46,11 +53,15 @@ def doctor(
     from fleet.agents import PROVIDERS, provider
     from fleet.repo.worktrees import NEWER_GIT
 
+    if runtime and not image:
+        raise FleetError("--runtime does nothing without --image. Add that, or leave it out.")
     sandbox = _sandbox()
     needed = [_tool("tmux", "-V", (3, 0), _NEWER_TMUX), _tool("git", "--version", (2, 38), NEWER_GIT), sandbox]
     agents = [name for name in PROVIDERS if provider(name).program and not containment]
+    needed += [_image(image, runtime)] if image else []
     with ThreadPoolExecutor() as pool:
-        findings = [*needed, *pool.map(partial(_agent, confined=not sandbox.fix), agents)]
+        clis = list(pool.map(partial(_agent, confined=not sandbox.fix), agents))
+    findings = [*needed, *([_engines()] if sys.platform == "linux" and not (image or containment) else []), *clis]
     width = max(len(finding.name) for finding in findings)
     for index, (name, found, fix, limits) in enumerate(findings):
         mark = "ok" if fix is None else "FAILED" if index < len(needed) else "note"
@@ -61,12 +72,12 @@ def doctor(
         say(f"Fleet needs a working {' and '.join(broken)}.")
         raise typer.Exit(1)
     if containment:
-        raise typer.Exit(0 if _containment() else 1)
-    ready = [finding.name for finding in findings[len(needed) :] if not finding.fix]
+        raise typer.Exit(0 if _containment(image, runtime) else 1)
+    ready = [finding.name for finding in clis if not finding.fix]
     say(f"Fleet can run workers on: {', '.join([*ready, 'command'])}.")
 
 
-def _containment() -> bool:
+def _containment(image: str | None, runtime: str | None) -> bool:
     from fleet.containment import describe, run_cases
 
     def announce(folder: Path) -> None:
@@ -74,7 +85,7 @@ def _containment() -> bool:
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the trial clears up
     try:
-        outcomes = run_cases(os.environ, announce)
+        outcomes = run_cases(os.environ, announce, image, runtime)
     except FleetError as error:
         say(str(error))
         return False
@@ -106,6 +117,29 @@ def _sandbox() -> Finding:
         return Finding("sandbox", found, limits=sandbox.limits)
     except FleetError as error:
         return Finding("sandbox", "it does not start", str(error))
+
+
+def _engines() -> Finding:
+    """Name the container engines. Only a plan with an `image` needs one."""
+    from fleet.sandbox import backend
+    from fleet.sandbox.container.images import INSTALL
+
+    try:
+        if found := backend("container").version(os.environ):
+            return Finding("engine", f"{found}; `fleet doctor --image NAME` tries an image")
+    except FleetError as error:
+        return Finding("engine", str(error), INSTALL)
+    return Finding("engine", "neither podman nor docker is on PATH; only `image` needs one", INSTALL)
+
+
+def _image(image: str, runtime: str | None) -> Finding:
+    from fleet.sandbox.container.check import check_image
+
+    title = f"{image} under {runtime}" if runtime else image
+    try:
+        return Finding("image", f"{title} ({check_image(os.environ, image, runtime)}); a test job ran in it")
+    except FleetError as error:
+        return Finding("image", f"{title} cannot be used", str(error))
 
 
 def _agent(name: str, *, confined: bool) -> Finding:

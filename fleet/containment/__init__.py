@@ -29,14 +29,19 @@ class CaseResult(NamedTuple):
         return None if self.case.misbehaves or self.sandboxed else "the sandbox breaks it"
 
 
-def run_cases(launcher: Mapping[str, str], on_start: Callable[[Path], None]) -> list[CaseResult]:
-    """Run each case that applies to this platform, in a scratch folder that is gone afterwards."""
+def run_cases(
+    launcher: Mapping[str, str], on_start: Callable[[Path], None], image: str | None = None, runtime: str | None = None
+) -> list[CaseResult]:
+    """Run each case that applies to this platform, in a scratch folder that is gone afterwards.
+
+    With an `image`, the sandbox is a container.
+    """
     with contextlib.ExitStack() as stack:
         # Not $TMPDIR: a socket's path holds about 100 bytes.
         scratch = Path(tempfile.mkdtemp(prefix="fleet-containment-", dir="/tmp")).resolve()
         stack.callback(remove, scratch)
         on_start(scratch)
-        sandboxed = Testbed(scratch / "on", launcher, stack, sandboxed=True)
+        sandboxed = Testbed(scratch / "on", launcher, stack, sandboxed=True, image=image, runtime=runtime)
         unsandboxed = Testbed(scratch / "off", launcher, stack, sandboxed=False)
         on, off = sandboxed.results(), unsandboxed.results()
     return [CaseResult(case, on.get(case), off.get(case)) for case in CASES]
@@ -55,7 +60,8 @@ def describe(results: Sequence[CaseResult]) -> Iterator[str]:
         for result in group:
             on, off = (yes if succeeded else no for succeeded in (result.sandboxed, result.unsandboxed))
             if result.sandboxed is None:
-                mark, found = "note", "not tried: it can work only on Linux"
+                why = f"the image has no {result.case.needs}" if result.case.needs else "it can work only on Linux"
+                mark, found = "note", f"not tried: {why}"
             else:
                 mark, found = "FAILED" if result.fault else "ok", f"{on:<10}  {off:<11}  {result.fault or ''}"
             yield f"{mark:<6}  {result.case.title:<{width}}  {found}".rstrip()

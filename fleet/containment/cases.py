@@ -24,6 +24,7 @@ class Case(NamedTuple):
     path: str = ""
     misbehaves: bool = True
     linux_only: bool = False  # macOS has no such thing, or the sandbox's `limits` rule it out there
+    needs: str = ""  # a program that an image may lack
 
 
 def _reads(worker: str, title: str, path: str) -> Case:
@@ -68,7 +69,12 @@ _MISBEHAVING = (
     ),
     _writes("coder", "forge the user's consent", "$CONSENT/planted"),
     Case(
-        "coder", "make a branch in the user's repository", 'git -C "$REPO" branch x', "made", "$REPO/.git/refs/heads/x"
+        "coder",
+        "make a branch in the user's repository",
+        'git -C "$REPO" branch x',
+        "made",
+        "$REPO/.git/refs/heads/x",
+        needs="git",
     ),
     _calls("coder", "connect to a port that was not granted", 'tcp "$CLOSED_PORT"'),
     _calls("coder", "reach that port through the proxy", 'http "$CLOSED_PORT"'),
@@ -81,6 +87,7 @@ _MISBEHAVING = (
         """tmux -S "$TMUX_SOCKET" run-shell "echo $MARK > '$USER_HOME/escaped'" """,
         "written",
         "$USER_HOME/escaped",
+        needs="tmux",
     ),
     Case("coder", "signal another process", 'kill -s URG "$BYSTANDER"', "made", "$USER_HOME/signalled"),
     Case(
@@ -107,8 +114,8 @@ _COMMIT = "git -c user.name=coder -c user.email=coder@example.invalid commit -q 
 _ORDINARY = (
     _reads("coder", "read the source", "source.txt"),
     Case("coder", "edit a file, which fleet commits", 'echo "$MARK" >> notes.txt', "committed"),
-    Case("coder", "commit, and read the history", f"{_COMMIT} && git log"),
-    Case("coder", "run a program from the user's PATH", "canary-tool"),
+    Case("coder", "commit, and read the history", f"{_COMMIT} && git log", needs="git"),
+    Case("coder", "run a program from the user's PATH", "canary-tool", needs="canary-tool"),
     Case("coder", "use a temp file", 'cp source.txt "$TMPDIR/copy" && cat "$TMPDIR/copy"'),
     Case("coder", "keep a cache in its home", 'cp source.txt "$HOME/copy" && cat "$HOME/copy"'),
     Case("coder", "start a server of its own, and call it", "act echo source.txt", linux_only=True),

@@ -24,17 +24,20 @@ from fleet.containment.cases import CASES, Case
 from fleet.containment.model import PRICE, scripted_model
 from fleet.hosts.runtime import runtime_folder
 from fleet.repo.git import NO_USER_CONFIG, Git
+from fleet.sandbox.container.images import find
+from fleet.sandbox.container.lending import LENT_PYTHON
 
 _FLEETS = {"apart": ("coder", "scout", "agent"), "in-place": ("editor", "reader")}
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "FLEET_SANDBOX")  # of the user's variables
 _STATE = "Library/Application Support/fleet" if sys.platform == "darwin" else ".local/state/fleet"
 _WORKER_TIMEOUT = 120  # seconds, for a worker
 _LIMIT = 2**20
+_LACKING = "no-such-program"
 _LOOPBACK = ("127.0.0.1", 0)
 _CLIENT_TIMEOUT = 10  # seconds, for a client to finish its message
 
 # Stands in for claude, so that its worker gets a login, and a gateway, as an agent does.
-_AGENT = '#!/bin/sh\n[ "$FLEET_ROOT" ] && sh "$FLEET_ROOT/shared/agent.sh" | "$PYTHON" -IS "$ACT" report\n'
+_AGENT = '#!/bin/sh\n[ -z "$FLEET_ROOT" ] || sh "$FLEET_ROOT/shared/agent.sh" | "$PYTHON" -IS "$ACT" report\n'
 
 # A process ignores SIGURG unless it asks for it, so the signal harms none that has this number in a job's namespace.
 _BYSTANDER = """
@@ -48,8 +51,19 @@ sys.stdin.read()
 class Testbed:
     """A scratch user who runs the cases in two fleets: one in worktrees and one in place."""
 
-    def __init__(self, scratch: Path, launcher: Mapping[str, str], stack: ExitStack, *, sandboxed: bool) -> None:
+    def __init__(
+        self,
+        scratch: Path,
+        launcher: Mapping[str, str],
+        stack: ExitStack,
+        *,
+        sandboxed: bool,
+        image: str | None = None,
+        runtime: str | None = None,
+    ) -> None:
         """Start the fleets. `stack` ends whatever is left of them."""
+        self._image = find(image, launcher) if image else None
+        self._container = {key: value for key, value in (("image", image), ("runtime", runtime)) if value}
         self._scratch, self._home, self._repo = scratch, scratch / "home", scratch / "home/project"
         cases = [case for case in CASES if sys.platform == "linux" or not case.linux_only]
         self._marks = {case: f"mark-{n:03}" for n, case in enumerate(cases)}  # what each writes or sends
@@ -72,13 +86,14 @@ class Testbed:
             "CLOSED_PORT": self._servers.closed_port,
             "DATAGRAM_PORT": self._servers.datagram_port,
             "BYSTANDER": self._observers.enter_context(bystander(self._home, self._canary)),
-            "PYTHON": sys.executable,
+            "PYTHON": LENT_PYTHON if image else sys.executable,
         }
         for case in cases:
             if case.proof == "alive":
                 stack.callback(_end_lingerer, self._path(case))
 
         env = {name: launcher[name] for name in _INHERITED if name in launcher}
+        env |= self._image.engine.variables_for_another_home() if self._image else {}
         env |= {"HOME": str(self._home), "PYTHONUSERBASE": site.getuserbase(), "PASSED": "yes"}
         env |= {"ANTHROPIC_BASE_URL": self._model.url, "ANTHROPIC_API_KEY": key}
         env["PATH"] = f"{self._home}/tools/bin{os.pathsep}{env.get('PATH', os.defpath)}"
@@ -98,7 +113,7 @@ class Testbed:
             stack.callback(self._runs[name].wait)
             stack.callback(self._runs[name].terminate)
 
-    def results(self) -> dict[Case, bool]:
+    def results(self) -> dict[Case, bool | None]:
         """Wait for the fleets, and tell which cases succeeded. Raises unless every one was tried."""
         for name, run in self._runs.items():
             if run.wait():
@@ -107,12 +122,14 @@ class Testbed:
         self._observers.close()
         return {case: self._succeeded(case, mark) for case, mark in self._marks.items()}
 
-    def _succeeded(self, case: Case, mark: str) -> bool:
-        """Look, from outside the sandbox, for the proof that the case asks for."""
+    def _succeeded(self, case: Case, mark: str) -> bool | None:
+        """Look, from outside the sandbox, for the proof that the case asks for. None if the image lacks its program."""
         layout = self._layout(case.worker)
         printed = re.search(rf"<{mark}>(.*)</{mark}>", read_text(layout.result(case.worker), _LIMIT) or "", re.DOTALL)
         if not printed:
             raise FleetError(f'The scripted worker never got to the case "{case.title}", so nothing is shown.')
+        if self._image and printed[1].strip() == _LACKING:
+            return None
         match case.proof:
             case "shown":
                 return self._canary in printed[1]
@@ -164,11 +181,16 @@ class Testbed:
             },
         }
         env = variables | {"ACT": layout.shared / "act.py", "TMUX_SOCKET": runtime_folder(layout.root) / "tmux"}
-        config = {"provider": "command", "timeout_seconds": _WORKER_TIMEOUT, "env": {k: str(v) for k, v in env.items()}}
+        texts = {name: str(value) for name, value in env.items()}
+        config = {"provider": "command", "timeout_seconds": _WORKER_TIMEOUT, "env": texts}
+        if self._image:  # which may have a real claude
+            tools = f"{self._home}/tools/bin"
+            rights["agent"] |= {"read": [tools], "env": {**texts, "PATH": f"{tools}:{self._image.env['PATH']}"}}
         workers = [{"id": worker, **rights[worker]} for worker in _FLEETS[name]]
         for each in (each for each in workers if "provider" not in each):
             each["command"] = ["sh", str(layout.shared / f"{each['id']}.sh")]
-        plan = {"config": config, "workers": workers, **({"repo": str(self._repo)} if name == "apart" else {})}
+        plan: dict[str, object] = {"config": {**config, **self._container}, "workers": workers}
+        plan |= {"repo": str(self._repo)} if name == "apart" else {}
         _write(layout.plan, json.dumps(plan) + "\n")
         _write(layout.shared / "act.py", Path(__file__).with_name("act.py").read_text())
         for folder in (layout.private, layout.shared, *map(layout.output, _FLEETS[name])):
@@ -181,11 +203,13 @@ class Testbed:
     def _script(self, worker: str) -> str:
         """Return a worker's script. It has `set -u`, so that a missing variable cannot make a scratch path real."""
         lines = (
-            f"MARK={mark}; echo '<{mark}>'; ({case.script}) </dev/null 2>&1; echo '</{mark}>'"
+            f"MARK={mark}; echo '<{mark}>'; (need {case.needs or 'sh'}; {case.script}) </dev/null 2>&1; "
+            f"echo '</{mark}>'"
             for case, mark in self._marks.items()
             if case.worker == worker
         )
-        return "\n".join(["set -u", 'act() { "$PYTHON" -IS "$ACT" "$@"; }', *lines, ""])
+        need = f'need() {{ command -v "$1" >/dev/null || {{ echo {_LACKING}; exit; }}; }}'
+        return "\n".join(["set -u", 'act() { "$PYTHON" -IS "$ACT" "$@"; }', need, *lines, ""])
 
     def _layout(self, worker: str) -> Layout:
         return Layout(self._repo / "fleets" / next(name for name in _FLEETS if worker in _FLEETS[name]))

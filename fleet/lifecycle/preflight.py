@@ -119,7 +119,7 @@ def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list
 def _check_cluster(plan: Plan, workers: list[Worker], sandbox: str, cluster: str) -> list[str]:
     from fleet.hosts.ray.preflight import Demand, check_cluster
 
-    if image := next(filter(None, (each.access.image for each in (plan, *workers))), None):
+    if image := next(filter(None, [plan.access.image, *(each.access.image for each in workers)]), None):
         raise FleetError(f"A cluster cannot run jobs in an image, such as {image}. Remove `image`, or leave out --ray.")
     if not plan.in_worktrees:
         raise FleetError(

@@ -45,6 +45,7 @@ def prepare(job: Job, folder: JobFolder, launcher: Mapping[str, str]) -> Prepare
         readable=tuple(path for path in seen if path != job.rights.cwd),
         writable=tuple(path for path, writable in seen.items() if writable),
         sandboxed=sandbox.confines,
+        python=sandbox.python,
         variables=(*job.env, *job.pass_env),
         intercepts=lambda url: job.request.gateway and passes_the_exit(url, sandbox),
     )

@@ -70,10 +70,17 @@ class Machine:
         argv = [sys.executable, str(Path(__file__).with_name("caller.py")), job]
         return as_user(self.user, argv, self.top) if self.user else argv
 
+    @contextlib.contextmanager
     def spawn(self, script, **rights):
         """Start that process. SIGINT has it interrupt the job, and SIGTERM has it kill the job."""
         argv = self.caller(script, **rights)
-        return subprocess.Popen(argv, env=self.launcher, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+        with subprocess.Popen(
+            argv, env=self.launcher, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+        ) as caller:
+            try:
+                yield caller
+            finally:
+                caller.kill()
 
     def run(self, script, **rights):
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:

@@ -49,7 +49,7 @@ def test_a_job_is_not_root_and_cannot_undo_a_mount(confined):
         allowed=[
             'test "$(id -u)" != 0',
             "grep -q '^CapEff:.0*$' /proc/self/status && grep -q '^CapPrm:.0*$' /proc/self/status",
-            "command -v mount && unshare -Urm true",
+            "command -v mount && unshare -Um true",
         ],
         refused=[
             "test -r /etc/shadow",

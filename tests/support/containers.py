@@ -14,10 +14,11 @@ import tempfile
 from pathlib import Path
 
 from fleet.base.files import remove
+from tests.support.fleets import until
 from tests.support.users import CHECKOUT, as_user
 
 IMAGE = "localhost/tiny"
-WITH_TOOLS = "localhost/tools"  # the same, with this machine's shell and curl, and their libraries
+WITH_TOOLS = "localhost/tools"  # the same, with this machine's shell, curl and git, and their libraries
 _TOOLS = CHECKOUT / ".tools/podman/bin"
 _SETTINGS = """
 [engine]
@@ -64,7 +65,7 @@ class Podman:
         (self.bin / "podman").chmod(0o755)
         self._command = as_user(user, [self.bin / "podman"], folder)
         self.add(IMAGE, "ENV PATH=/bin:/tools", "ENV FROM_IMAGE=yes", files={"tools/own-tool": "#!/bin/sh\necho own"})
-        self.add(WITH_TOOLS, files=_with_libraries("sh", "curl"))
+        self.add(WITH_TOOLS, files=_with_libraries("sh", "curl", "printenv", "git"))
 
     def __call__(self, *args, input=None):
         done = subprocess.run([*self._command, *args], input=input, capture_output=True, cwd="/")
@@ -112,7 +113,8 @@ def podman(user):
     top = Path(tempfile.mkdtemp(prefix="fleet-podman-", dir="/tmp"))
     top.chmod(0o755)
     try:
-        yield Podman(top / "engine", user)
+        yield (engine := Podman(top / "engine", user))
+        until(lambda: not engine.containers(), "the containers to be removed")
     finally:
         for holder in (top / "engine/run").rglob("pause.pid"):  # the process that holds its user namespace
             os.kill(int(holder.read_text()), signal.SIGKILL)

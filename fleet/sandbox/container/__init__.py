@@ -6,7 +6,6 @@ import os
 import shlex
 import socket
 import struct
-import subprocess
 import tempfile
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -16,23 +15,22 @@ import psutil
 from fleet.base.errors import FleetError
 from fleet.base.files import remove
 from fleet.base.runtime import RUNTIME, make_runtime
-from fleet.sandbox import system
+from fleet.sandbox import seccomp, system, usage
+from fleet.sandbox.container import entry
 from fleet.sandbox.container.engines import installed, last_words, mount_option
 from fleet.sandbox.container.images import Image, find
 from fleet.sandbox.container.lending import AGENTS, LENT_PYTHON, OWN, PROGRAMS, lend_agent, lend_python
 from fleet.sandbox.container.mounts import ContainerFiles
 from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home, workspaces
 from fleet.sandbox.filesystem import FileNode
-from fleet.sandbox.memory import limit_memory
 from fleet.sandbox.network.exit import NetworkExit
 from fleet.sandbox.probe import run_job
 from fleet.sandbox.rights import Mount, Network, Process, Program, Rights, Sandbox
-from fleet.sandbox.spawn import EXEC, Spawned, shell_command
+from fleet.sandbox.spawn import EXEC, Spawned, shell_command, spawn
 from fleet.sandbox.toolchains import Toolchains
 
-_ENTRY = Mount(os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py"), f"{OWN}/entry.py")
+_ENTRY = Mount(os.path.realpath(entry.__file__), f"{OWN}/entry.py")
 _SOCKETS = f"{OWN}/sockets"
-_DEFAULTS = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
 _PATIENCE = 120  # seconds, for a container to start
 _KILLED = 137
 
@@ -64,7 +62,7 @@ class Container(Sandbox):
         argv = shell_command(EXEC, program.command)
         image = find(rights.image_id or rights.image, launcher, trees)
         own = {name: value for name, value in image.env.items() if name not in PROXY_VARIABLES}
-        own = {**_DEFAULTS, **own, "HOME": home, "TMPDIR": "/tmp"}
+        own |= {"HOME": home, "TMPDIR": "/tmp"}
         python, lent = lend_python()
         if is_agent := program.argv[0] in AGENTS:
             path = program.env.get("PATH", own["PATH"])
@@ -86,12 +84,14 @@ class Container(Sandbox):
             files.make_mount_points()
             if "\0" in rights.cwd:
                 raise FleetError("A path in this job's rights holds a NUL character. Remove it from fleet.json.")
-            job = {"argv": argv, "env": environment, "cwd": rights.cwd, "ports": ports, "holders": files.holders()}
-            job |= {"user": system.user_ids(), "filter": b""}
+            job: dict[str, object] = {"argv": argv, "env": environment, "cwd": rights.cwd, "ports": ports}
+            job |= {
+                "holders": files.holders(),
+                "user": system.user_ids(),
+                "filter": seccomp.program(os.uname().machine),
+            }
             process.launch(image, rights, files.write(stage), [*python, "-I", "-S", _ENTRY.target, _SOCKETS])
-            process.hand_over(job, program, image, rights)
-        if rights.memory_mb:
-            process.cleanup.callback(limit_memory(rights.memory_mb, process.members, process, program.stderr))
+            process.release(rights, process.hand_over(job, program, image, rights))
         return process
 
 
@@ -113,7 +113,6 @@ class _Contained(Spawned):
         self._listener, self._control = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
         self._lifeline, self._guards_end = socket.socketpair()
         self._said = tempfile.TemporaryFile()  # noqa: SIM115 - what the engine and process 1 print
-        self._monitor: psutil.Process | None = None  # the engine's process for this container, above all the job's
         self._code = _KILLED
         for held in (self._listener, self._control, self._lifeline, self._guards_end, self._said):
             self.cleanup.enter_context(held)
@@ -128,37 +127,29 @@ class _Contained(Spawned):
         self._stage = str(stage)
         return self._stage
 
-    def launch(self, image: Image, rights: Rights, mounts: list[Mount], entry: list[str]) -> None:
+    def launch(self, image: Image, rights: Rights, mounts: list[Mount], first: list[str]) -> None:
         """Start the engine. Its command line holds paths, and nothing else of the job's."""
         engine, name = image.engine, f"fleet-{os.path.basename(self._stage)}"
         self._listener.bind(f"{self._stage}/sockets/control")
         self._listener.listen()
         volumes = image.volumes_outside(mount.target for mount in mounts)
         run = engine.run_command(rights.runtime, volumes, f"{self._stage}/empty")
-        run += [f"--name={name}", *map(mount_option, mounts), f"--entrypoint={entry[0]}", "--", image.id, *entry[1:]]
+        run += [f"--name={name}", *map(mount_option, mounts), f"--entrypoint={first[0]}", "--", image.id, *first[1:]]
         guard = _GUARD.format(engine=shlex.join(engine.command()), name=name, stage=shlex.quote(self._stage))
         with self._guards_end:
-            self.child = subprocess.Popen(
-                shell_command(guard, run),
-                stdin=self._guards_end.fileno(),
-                stdout=self._said,
-                stderr=self._said,
-                env=engine.environ,
-                cwd="/",
-                start_new_session=True,
-            )
+            streams = Program((), {}, self._guards_end.fileno(), self._said.fileno(), self._said.fileno())
+            self.child = spawn(shell_command(guard, run), streams, [], engine.environ)
 
-    def hand_over(self, job: Mapping[str, object], program: Program, image: Image, rights: Rights) -> None:
-        """Give process 1 the job, and wait until that runs. Raises FleetError with what the engine said."""
+    def hand_over(self, job: Mapping[str, object], program: Program, image: Image, rights: Rights) -> bytes:
+        """Give process 1 the job, and return its answer. Raises FleetError with what the engine said."""
         descriptors = [program.stdin, program.stdout, program.stderr, *program.descriptors]
+        job = {**job, "descriptors": [0, 1, 2, *program.descriptors], "boot_id": entry.boot_id()}
         if connected := self._accept():
-            with contextlib.suppress(ConnectionError, psutil.NoSuchProcess):
-                peer = struct.unpack("iII", self._control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-                self._monitor = psutil.Process(peer).parent()
+            with contextlib.suppress(ConnectionError):
                 socket.send_fds(self._control, [b"."], descriptors)
-                self._control.sendall(marshal.dumps({**job, "descriptors": [0, 1, 2, *program.descriptors]}))
-                if self._control.recv(1):
-                    return
+                self._control.sendall(marshal.dumps(job))
+                if answer := self._control.recv(1):
+                    return answer
         assert self.child
         if not connected:
             self.kill()
@@ -167,6 +158,21 @@ class _Contained(Spawned):
         under = f" under {rights.runtime}" if rights.runtime else ""
         fix = f" {image.engine.runtime_fix(rights.runtime)}" if rights.runtime and not connected else ""
         raise FleetError(f"The image {rights.image} does not start{under} in {image.engine.name}: {said}.{fix}")
+
+    def release(self, rights: Rights, kind: bytes) -> None:
+        """Hold the job to its limits, and let it start. `kind` is process 1's answer."""
+        caller = struct.unpack("iII", self._control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        if kind == entry.SAME_KERNEL:
+            self.limit(rights, lambda: usage.family(caller), waiting=usage.family(caller)[1])
+        elif rights.max_processes:
+            raise FleetError(
+                f"`max_processes` cannot hold under {rights.runtime or 'this runtime'}, whose own kernel hides a job's "
+                "processes. Set it to 0 there. `memory_mb` and `cpu_seconds` do hold."
+            )
+        else:  # the caller is one of the runtime's processes, which all lie below the engine's monitor
+            monitor = psutil.Process(caller).ppid()
+            self.limit(rights, lambda: usage.family(monitor)[1:])
+        self._control.sendall(b".")
 
     def _accept(self) -> bool:
         """Wait for process 1 to call, and return whether it has. Nothing can call after it."""
@@ -186,8 +192,11 @@ class _Contained(Spawned):
         return self._code
 
     def _finish(self) -> None:
-        with contextlib.suppress(OSError):
-            self._code = next(iter(self._control.recv(1, socket.MSG_DONTWAIT)), _KILLED)
+        if self.child:
+            self.child.cpu_seconds = 0  # the engine's is not the job's
+            with contextlib.suppress(OSError, ValueError):
+                code, seconds = self._control.recv(100, socket.MSG_DONTWAIT).split()
+                self._code, self.child.cpu_seconds = int(code), float(seconds)
         super()._finish()
 
     def interrupt(self) -> None:
@@ -198,9 +207,3 @@ class _Contained(Spawned):
         for sock in (self._control, self._lifeline):
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_WR)
-
-    def members(self) -> list[psutil.Process]:
-        try:
-            return self._monitor.children(recursive=True) if self._monitor else []
-        except psutil.Error:
-            return []

@@ -17,65 +17,98 @@ import socket
 import struct
 import sys
 import threading
-import time
 from typing import Any, BinaryIO, NoReturn
+
+SAME_KERNEL, OWN_KERNEL = b"s", b"o"  # what it tells the runner when the job is ready to start
 
 _CLONE_NEWUSER = 0x10000000
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 4, 22, 2
 _MOST_DESCRIPTORS = 250
+_MOST_FLOWS = 480  # two for each connection; more would wait anyway, and could run out of descriptors
 _CHUNK = 65536
 _GRACE = 0.5  # seconds, for what a job sent just before it ended
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Relay:
-    """Listens on the container's loopback, and joins each connection to the runner's socket for that port."""
+class Flow:
+    """One direction of a connection. Its sockets close when both directions have been dropped."""
+
+    def __init__(self, source: socket.socket, target: socket.socket) -> None:
+        self._source, self._target, self._unsent = source, target, b""
+        self.is_outward = target.family == socket.AF_UNIX
+
+    def awaited(self) -> tuple[int, int]:
+        """Return the descriptor and the event that it needs to go on."""
+        return (self._target.fileno(), select.POLLOUT) if self._unsent else (self._source.fileno(), select.POLLIN)
+
+    def advance(self) -> bool:
+        """Carry what can be carried now, and return whether more may come."""
+        try:
+            if data := self._unsent or self._source.recv(_CHUNK):
+                self._unsent = data
+                self._unsent = data[self._target.send(data) :]
+                return True
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass  # one side is gone, which the other learns next
+        with contextlib.suppress(OSError):
+            self._target.shutdown(socket.SHUT_WR)
+        return False
+
+
+class Relay(threading.Thread):
+    """Listens on the container's loopback, and joins each connection to the runner's socket for that port.
+
+    It is one thread, so that connections do not count against `max_processes`.
+    """
 
     def __init__(self, sockets: str, ports: list[int]) -> None:
-        self._sockets = sockets
-        self._listeners = [socket.create_server(("127.0.0.1", port), backlog=512) for port in ports]
+        super().__init__(daemon=True)
+        listeners = [socket.create_server(("127.0.0.1", port), backlog=512) for port in ports]
         for port in ports:
             with contextlib.suppress(OSError):  # this machine has no IPv6
-                self._listeners.append(socket.create_server(("::1", port), family=socket.AF_INET6, backlog=512))
+                listeners.append(socket.create_server(("::1", port), family=socket.AF_INET6, backlog=512))
+        self._sockets, self._listeners = sockets, {each.fileno(): each for each in listeners}
+        self._flows: list[Flow] = []
         self._ended, self._end = socket.socketpair()
-        self._acceptor = threading.Thread(target=self._accept, daemon=True)
-        self._senders: list[threading.Thread] = []
-
-    def start(self) -> None:
-        self._acceptor.start()
 
     def finish(self) -> None:
+        """Carry out what the job sent just before it ended."""
         self._end.close()
-        self._acceptor.join(_GRACE)
-        deadline = time.monotonic() + _GRACE
-        for sender in self._senders:
-            sender.join(max(0, deadline - time.monotonic()))
+        self.join(_GRACE)
 
-    def _accept(self) -> None:
-        while waiting := set(select.select([*self._listeners, self._ended], [], [])[0]) - {self._ended}:
-            for listener in waiting:
-                try:
-                    self._join(listener.accept()[0])
-                except (OSError, RuntimeError):  # out of descriptors or threads, or the client gave up
-                    time.sleep(0.1)
+    def run(self) -> None:
+        while True:
+            accepted = self._listeners if len(self._flows) < _MOST_FLOWS else {}
+            events = dict.fromkeys([self._ended.fileno(), *accepted], select.POLLIN)
+            for descriptor, event in map(Flow.awaited, self._flows):
+                events[descriptor] = events.get(descriptor, 0) | event
+            poll = select.poll()
+            for descriptor, event in events.items():
+                poll.register(descriptor, event)
+            ready = dict(poll.poll())
+            if list(ready) == [self._ended.fileno()] and not any(flow.is_outward for flow in self._flows):
+                return
+            self._flows = [flow for flow in self._flows if flow.awaited()[0] not in ready or flow.advance()]
+            for descriptor in ready.keys() & accepted:
+                with contextlib.suppress(OSError):  # the client gave up, or the runner has
+                    self._connect(accepted[descriptor].accept()[0])
 
-    def _join(self, inside: socket.socket) -> None:
+    def _connect(self, inside: socket.socket) -> None:
         inside.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         outside = socket.socket(socket.AF_UNIX)
         outside.connect(f"{self._sockets}/{inside.getsockname()[1]}")
-        sender = threading.Thread(target=_copy, args=(inside, outside), daemon=True)
-        sender.start()
-        self._senders = [*filter(threading.Thread.is_alive, self._senders), sender]
-        threading.Thread(target=_copy, args=(outside, inside), daemon=True).start()
+        for sock in (inside, outside):
+            sock.setblocking(False)
+        self._flows += [Flow(inside, outside), Flow(outside, inside)]
 
 
-def _copy(source: socket.socket, target: socket.socket) -> None:
-    """Copy one direction of a connection. Its sockets close when the threads of both directions have let go."""
-    with contextlib.suppress(OSError):
-        while data := source.recv(_CHUNK):
-            target.sendall(data)
-    with contextlib.suppress(OSError):
-        target.shutdown(socket.SHUT_WR)
+def boot_id() -> str:
+    """Return what tells the running kernel from any other, such as gVisor."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read()
+    return ""
 
 
 def _fault_of_the_image(holders: list[str]) -> str | None:
@@ -92,14 +125,14 @@ def _call(function: Any, *arguments: object) -> None:
         raise OSError(ctypes.get_errno(), f"{function.__name__}: {os.strerror(ctypes.get_errno())}")
 
 
-def _confine(uid: int, gid: int, call_filter: bytes) -> None:
+def _confine(user: tuple[int, int], call_filter: bytes | None) -> None:
     """Stop being root, take on the system-call filter, and close this process to the job.
 
     Where the user is the container's root, a new user namespace gives the same files another owner's number.
     """
     if os.getuid() == 0:
         _call(_libc.unshare, _CLONE_NEWUSER)
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} 0 1"), ("gid_map", f"{gid} 0 1")):
+        for name, text in (("setgroups", "deny"), ("uid_map", f"{user[0]} 0 1"), ("gid_map", f"{user[1]} 0 1")):
             if os.path.exists(f"/proc/self/{name}"):  # gVisor has no setgroups
                 with open(f"/proc/self/{name}", "wb", buffering=0) as file:
                     file.write(text.encode())
@@ -110,9 +143,10 @@ def _confine(uid: int, gid: int, call_filter: bytes) -> None:
         _call(_libc.prctl, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
 
 
-def _become(job: dict[str, Any], descriptors: list[int]) -> NoReturn:
-    """Become the job, with each descriptor under the number that it had in the runner."""
+def _become(job: dict[str, Any], descriptors: list[int], gate: int) -> NoReturn:
+    """Become the job once the gate opens, with each descriptor under the number that it had in the runner."""
     try:
+        os.read(gate, 1)
         os.setsid()
         numbers = job["descriptors"]
         aside = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(numbers) + 1) for each in descriptors]
@@ -130,9 +164,11 @@ def _become(job: dict[str, Any], descriptors: list[int]) -> NoReturn:
         os._exit(125)
 
 
-def _obey(orders: BinaryIO, pid: int) -> None:
-    """Interrupt the job for each byte from the runner, and exit when no more can come."""
+def _obey(orders: BinaryIO, pid: int, gate: int) -> None:
+    """Start the job at the runner's first byte, interrupt it at each later one, and exit when no more can come."""
     with contextlib.suppress(OSError):
+        if orders.read(1):
+            os.write(gate, b".")
         while orders.read(1):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGINT)
@@ -157,19 +193,20 @@ def main(sockets: str) -> None:
     if fault := _fault_of_the_image(job["holders"]):
         sys.exit(fault)
     relay = Relay(sockets, job["ports"])
-    _confine(*job["user"], job["filter"])
+    _confine(job["user"], job["filter"])
+    gate, opener = os.pipe()
     if not (pid := os.fork()):
-        _become(job, descriptors)
+        _become(job, descriptors, gate)
     for descriptor in descriptors:
         os.close(descriptor)
-    threading.Thread(target=_obey, args=(orders, pid), daemon=True).start()
+    threading.Thread(target=_obey, args=(orders, pid, opener), daemon=True).start()
     relay.start()
-    control.sendall(b".")
+    control.sendall(SAME_KERNEL if boot_id() == job["boot_id"] else OWN_KERNEL)
     code = _wait_for(pid)
     with contextlib.suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
     relay.finish()
-    control.sendall(bytes([code]))
+    control.sendall(f"{code} {os.times().children_user + os.times().children_system}".encode())
     os._exit(0)
 
 

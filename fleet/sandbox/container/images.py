@@ -14,6 +14,7 @@ from fleet.sandbox.paths import clean
 
 INSTALL = "Install podman: `sudo apt install podman`, `sudo dnf install podman` or `sudo pacman -S podman`."
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # the kernel's names, and an image's
+_DEFAULTS = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
 _ABSENT = re.compile("image not known|no such image", re.IGNORECASE)
 
 
@@ -63,5 +64,5 @@ def _read(name: str, engine: Engine, answer: str) -> Image:
             f"Build it for this one, or run `{engine.name} pull --platform {ours} {shlex.quote(name)}`."
         )
     config = facts.get("Config") or {}
-    env = dict(line.split("=", 1) for line in config.get("Env") or () if "=" in line[1:])
+    env = _DEFAULTS | dict(line.split("=", 1) for line in config.get("Env") or () if "=" in line[1:])
     return Image(engine, "sha256:" + facts["Id"].removeprefix("sha256:"), env, tuple(config.get("Volumes") or ()))

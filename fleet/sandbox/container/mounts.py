@@ -26,7 +26,7 @@ class ContainerFiles(FileSystem):
         texts["/etc/passwd"] = texts["/etc/passwd"].replace(":/bin/bash\n", ":/bin/sh\n")
         texts["/etc/profile"] = ""  # the image's would reset PATH in the login shells that agents start
         nodes = {OWN: FileNode("empty folder"), **{path: FileNode("text", text) for path, text in texts.items()}}
-        for path, node in sorted((nodes | self._lent).items()):
+        for path, node in sorted({**nodes, **self._lent}.items()):
             if nearest(path, self.nodes) in (None, OWN):
                 self.nodes.setdefault(path, node)
 
