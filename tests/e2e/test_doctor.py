@@ -36,7 +36,7 @@ def test_it_gives_each_real_clis_version_and_login(fleet):
     expired = {"claudeAiOauth": {"accessToken": KEY, "expiresAt": 1000}}
     write(fleet.home, {".claude/.credentials.json": json.dumps(expired)})
     found = examine(fleet, 0)
-    assert list(found) == ["tmux", "git", "sandbox", *(name for name in PROVIDERS if name != "command")]
+    assert list(found) == ["tmux", "git", "sandbox", "engine", *(name for name in PROVIDERS if name != "command")]
     assert all(re.search(r"\d+\.\d+", found[name][1]) for name in ("tmux", "git", "sandbox", "claude", "codex", "pi"))
     assert [found[name][0] for name in ("tmux", "git", "sandbox", "codex", "claude")] == [*["ok"] * 4, "note"]
     assert "login: OPENAI_API_KEY (kept outside the sandbox)" in found["codex"][1]

@@ -57,7 +57,7 @@ class Flow:
         return False
 
 
-class Relay(threading.Thread):
+class Forwarder(threading.Thread):
     """Listens on the container's loopback, and joins each connection to the runner's socket for that port.
 
     It is one thread, so that connections do not count against `max_processes`.
@@ -192,7 +192,7 @@ def main(sockets: str) -> None:
     job = marshal.load(orders)
     if fault := _fault_of_the_image(job["holders"]):
         sys.exit(fault)
-    relay = Relay(sockets, job["ports"])
+    forwarder = Forwarder(sockets, job["ports"])
     _confine(job["user"], job["filter"])
     gate, opener = os.pipe()
     if not (pid := os.fork()):
@@ -200,12 +200,12 @@ def main(sockets: str) -> None:
     for descriptor in descriptors:
         os.close(descriptor)
     threading.Thread(target=_obey, args=(orders, pid, opener), daemon=True).start()
-    relay.start()
+    forwarder.start()
     control.sendall(SAME_KERNEL if boot_id() == job["boot_id"] else OWN_KERNEL)
     code = _wait_for(pid)
     with contextlib.suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
-    relay.finish()
+    forwarder.finish()
     control.sendall(f"{code} {os.times().children_user + os.times().children_system}".encode())
     os._exit(0)
 
