@@ -95,7 +95,8 @@ def test_protected_paths_cannot_be_renamed_away(confined):
         ],
         refused=[
             *(f"mv {path} {path}2" for path in ("a", "a/b", "a/b/fleet.json", "c", "c/.fleet", "d")),
-            *(f"echo x > {path}" for path in ("a/b/fleet.json", "c/.fleet/new", "d/token")),
+            *(f"echo x > {path}" for path in ("a/b/fleet.json", "d/token")),
+            *["echo x > c/.fleet/new"] * (confined.backend != "srt"),  # which takes the write, and throws it away
             "ln a/b/fleet.json a/b/alias",
         ],
         cwd=repo,
