@@ -19,7 +19,7 @@ from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, walk, write_atomic
 from fleet.repo.copies import Copier
 from fleet.sandbox.environment import search_path
-from fleet.sandbox.overlays import are_merged
+from fleet.sandbox.overlays import UNFIT, are_merged
 from fleet.sandbox.rights import Mount, Program, Rights, Sandbox
 
 SHARED = "shared"  # the folder, in a cache, of the lower layers
@@ -82,6 +82,8 @@ class Overlays:
         The answer is kept in the cache, since on a cluster's node no process outlives a job.
         """
         if not (self._sandbox.overlays and (cache / SHARED).is_dir() and _share_a_mount(checkout, scratch)):
+            return False
+        if (cache / SHARED / UNFIT).exists():
             return False
         self._version = self._version or self._sandbox.version(self._launcher)
         boot = read_text(Path("/proc/sys/kernel/random/boot_id"), 100)

@@ -18,6 +18,7 @@ from fleet.sandbox.rights import Mount, Network, Rights
 MESSAGE_LIMIT = 8 * 2**20
 LOST, FULL = "its runner died", "the disk is full"
 MOVED, OUTPUT_REMOVED = "the fleet's folder was moved while it ran", "its output folder was removed while it ran"
+NEEDS_COPIES = "it could not rename a folder that holds set-up's shared files, so jobs now get copies of them"
 _RECORD_ROOM = 16384
 
 

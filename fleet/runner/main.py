@@ -14,12 +14,13 @@ from fleet.base.text import dollars, one_line
 from fleet.runner import log as logs
 from fleet.runner.cleanup import OpenFolder, make_safe
 from fleet.runner.companions import Companion, NotUp
-from fleet.runner.job import FULL, MOVED, OUTPUT_REMOVED, End, Job, JobFolder
+from fleet.runner.job import FULL, MOVED, NEEDS_COPIES, OUTPUT_REMOVED, End, Job, JobFolder
 from fleet.runner.meter import Meter, StopSignals
 from fleet.runner.prepare import PreparedJob, prepare, take_over_home
 from fleet.runner.secrets import Secrets
 from fleet.runner.services import SUBJECT
 from fleet.sandbox import backend
+from fleet.sandbox.overlays import give_up_if_refused
 from fleet.sandbox.rights import Mount, Process, Program, Rights, Start
 
 if TYPE_CHECKING:
@@ -160,7 +161,10 @@ def _outside_cause(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, fa
         return OUTPUT_REMOVED
     if failed and was_reinstalled():  # the sandbox and the CLIs load files of fleet's
         return REINSTALLED
-    return MOVED if failed and not job.is_in(folder.path) else None
+    if failed and not job.is_in(folder.path):
+        return MOVED
+    is_stuck = failed and job.request.provider == "command"  # an agent reads the error, and finds another way
+    return NEEDS_COPIES if is_stuck and give_up_if_refused(job.rights, logs.printed(folder.log, 8000)) else None
 
 
 def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -> None:

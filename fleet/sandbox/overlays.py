@@ -11,6 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet.base.files import remove
+from fleet.sandbox.rights import Rights
+
+UNFIT = "unfit"  # a file of this name, beside a lower layer, says that jobs are to get copies of it
 
 
 def layers_at(upper: str, lower: str | None, names: Sequence[str]) -> list[str]:
@@ -30,6 +33,19 @@ def layers_at(upper: str, lower: str | None, names: Sequence[str]) -> list[str]:
 def are_merged(above: str, below: str) -> bool:
     """Return whether these paths of the upper and the lower layer are folders, whose entries show together."""
     return _is_folder(above) and _is_folder(below) and not _is_opaque(above)
+
+
+def give_up_if_refused(rights: Rights, printed: str) -> bool:
+    """Mark a failed job's lower layers as unfit if it printed the error that renaming one of their folders gives.
+
+    Package managers mostly copy the folder then, but `git mv` and others fail. Returns whether any layer was marked.
+    """
+    lowers = [lower for lower in (rights.home_lower, *(mount.lower for mount in rights.mounts)) if lower]
+    if not (lowers and any(words in printed for words in ("ross-device link", "EXDEV"))):
+        return False
+    for lower in lowers:
+        Path(lower).with_name(UNFIT).touch()
+    return True
 
 
 def work_folder(home: str | Path) -> Path:

@@ -21,7 +21,7 @@ from fleet.engine.scope import Result, Scope
 from fleet.engine.setup import SetupFailed
 from fleet.engine.slots import ROUNDING
 from fleet.engine.state import INTERRUPTED, Step
-from fleet.runner.job import MOVED, OUTPUT_REMOVED, End
+from fleet.runner.job import MOVED, NEEDS_COPIES, OUTPUT_REMOVED, End
 from fleet.runner.services import SUBJECT
 from fleet.spec.plan import Worker
 from fleet.tasks import checks, prompt, rate_limits
@@ -99,6 +99,7 @@ class _Attempts:
             if (tokens := self._brief.approval) and (waiting := wait_for_approval(run, self._owner, tokens)):
                 return waiting
             run.require_login(self._worker)
+            tries = [step for step in tries if _end(step).reason != NEEDS_COPIES]  # half a script must not run twice
             broken = tries[-1] if tries and self._broke_its_services(tries[-1]) else None
             started = await scope.attempt(self._next_request(tries[:-1] if broken else tries, broken))
             self._ran.append(started)

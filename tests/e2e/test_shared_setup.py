@@ -6,7 +6,7 @@ from fleet.base.files import walk
 from fleet.base.locks import signal_holder, wait_until_free
 from tests.support.fakes import MODEL, answer, emit, fake_claude
 from tests.support.fleets import Fleet, scripted, until
-from tests.support.git import make_repository
+from tests.support.git import files_of, make_repository
 from tests.support.users import as_user
 
 SETUP = """set -e
@@ -55,3 +55,14 @@ def test_an_ordinary_users_fleet_is_interrupted_moved_set_up_again_and_reset(tmp
         fleet("kill", code=None)
     left = [entry for entry in walk(tmp_path) if entry.name in ("overlays", "70")]
     assert left == []
+
+
+def test_a_command_that_cannot_rename_a_shared_folder_runs_again_from_its_start_with_copies(fleet, tmp_path):
+    top = make_repository(tmp_path / "code", {".gitignore": "deps/\n", "web/requirements.txt": "one\n"})
+    moves = scripted("moves", "echo once >>log && git mv web site && test -e site/deps/lib/1", target_files=["**"])
+    fails = scripted("fails", "echo EXDEV; exit 1", depends_on=["moves"], type="read-only", retries=0)
+    config = {"setup": f"cd web; {SETUP}", "setup_inputs": ["nothing"]}
+    text = fleet.plan(moves, fails, repo=str(top), type="worktree", config=config).run(code=1).text
+    assert text.count("jobs now get copies") == 1 and fleet.statuses() == {"moves": "DONE", "fails": "FAILED"}
+    files = files_of(top, "fleet/crew/workers/moves")
+    assert (files["log"], files["site/requirements.txt"]) == ("once", "one")
