@@ -67,7 +67,11 @@ def saved_setup_cache(
 
 def _first_name(plan: Plan, base: str, sandbox: str, access: Access, *, local: bool) -> str:
     """Return the name of the base commit's cache. It fits only the sandbox, the image and the machines that made it."""
-    image = [access.image, access.runtime] if access.image else []
+    image = []
+    if access.image:
+        from fleet.sandbox.container.images import pinned
+
+        image = [pinned(access.image), access.runtime]
     return digest(plan.setup, plan.access.env, base, sandbox, local, *filter(any, [plan.setup_access, image]))
 
 
