@@ -131,6 +131,10 @@ class Worktrees:
     def _register(self, path: Path, head: str) -> Path:
         """Write what `git worktree add --no-checkout` would, as in gitrepository-layout(5), and in git's order."""
         name = re.sub(r"\.(?=\.|$|lock$)|^\.|[^\w.-]", "-", path.name)  # it must be valid in a ref's name
+        if stale := self._admin_dir(path):  # of a worktree that was deleted by hand
+            if (stale / "locked").exists():
+                raise FleetError(f"{path} is a locked worktree that is gone. Run `git worktree unlock` on it.")
+            remove(stale)
         path.mkdir(parents=True, exist_ok=True)
         for n in itertools.count():
             with contextlib.suppress(FileExistsError):

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from fleet.base.errors import FleetError
+from fleet.base.files import remove
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
 from tests.support.git import commit, git, write
@@ -187,3 +188,13 @@ def test_a_branch_stays_while_it_is_bisected_in_one_of_fleets_worktrees(refs, to
     git(path, "switch", "--force", RESULT)
     git(path, "bisect", "start", RESULT, "main")
     assert f"is being bisected in {path}" in refs.advance(RESULT, commits[2])
+
+
+def test_a_deleted_worktree_of_the_users_gives_up_its_place_unless_it_is_locked(refs, top, commits):
+    git(top, "worktree", "add", "--lock", "--detach", path := top / "f/worktrees/w")
+    remove(path)
+    with pytest.raises(FleetError, match="git worktree unlock"):
+        refs.worktrees.add(path, commits[0], None)
+    git(top, "worktree", "unlock", path)
+    refs.worktrees.add(path, commits[0], None)
+    assert refs.worktrees.ours() == [path] and git(top, "worktree", "list").count(str(path)) == 1
