@@ -1,5 +1,6 @@
 """`demo`: run one small fleet of each type in a scratch folder."""
 
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ from fleet.cli.arguments import NoSandbox, fleet_argv
 from fleet.cli.init import agent_clis, agent_named
 from fleet.cli.terminal import require_yes, say
 
-_FELL_SHORT = (1, 3)  # exit codes of `run` after which the next fleet may still do well
+_FELL_SHORT = (1, 3)  # exit codes after which the next fleet may still do well
 
 
 def demo(
@@ -48,7 +49,12 @@ def demo(
     short = []
     for n, each in enumerate(DEMOS, 1):
         say(["", f"── {n} of {len(DEMOS)}, {each.type}: {each.task}", ""])
-        code = _run(write_demo(each, folder, provider, model), no_sandbox)
+        root = write_demo(each, folder, provider, model)
+        code = _fleet("run", root, *["--no-sandbox"] * no_sandbox)
+        for command, *words in each.then:
+            if not code:
+                say(["", f"$ fleet {shlex.join([command, root.name, *words])}"])
+                code = _fleet(command, root, *words)
         if code in _FELL_SHORT:
             short.append(each.type)
         elif code:
@@ -60,14 +66,14 @@ def demo(
     last = place(folder / DEMOS[-1].type)
     say(f"The dashboard:    fleet status {last} --watch")
     say(f"The report:       fleet report {last} --output report.html")
-    say("Start your own:   fleet init iterative .fleets/first   (in your repository)")
+    say('Start your own:   fleet do "TASK", or fleet init --recipe planner   (in your repository)')
     say(f"Remove the demo:  rm -rf {place(folder)}")
     raise typer.Exit(1 if short else 0)
 
 
-def _run(root: Path, no_sandbox: bool) -> int:
-    """Start `fleet run` as the user would, and return its exit code. It gets our signals."""
-    argv = fleet_argv("run", root, *(["--no-sandbox"] if no_sandbox else []))
+def _fleet(command: str, root: Path, *arguments: str) -> int:
+    """Start a fleet command as the user would, and return its exit code. It gets our signals."""
+    argv = fleet_argv(command, root, *arguments)
     received: list[int] = []
 
     def pass_on(number: int, _: object) -> None:

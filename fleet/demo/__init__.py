@@ -16,6 +16,7 @@ class Demo(NamedTuple):
     type: str  # also the name of the folder with its files
     task: str
     shows: str  # what happens with the scripted workers
+    then: tuple[tuple[str, ...], ...] = ()  # commands that follow its run, each without the fleet's folder
 
 
 DEMOS = (
@@ -26,8 +27,10 @@ DEMOS = (
     ),
     Demo(
         "worktree",
-        "translate a greeting three times, each in a git worktree of its own",
-        "The three branches passed the gate together and landed on one branch. The checkout was not touched.",
+        "have a planner list translations and two agents compete, then correct one worker and ship",
+        "The planner's list became two workers, and a failed check sent one back. A judge chose a README. "
+        "After the correction, only that worker ran again.",
+        (("tell", "translate-french", "Make it informal."), ("wait",), ("ship",)),
     ),
     Demo(
         "iterative",

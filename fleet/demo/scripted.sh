@@ -11,9 +11,17 @@ case $WORKER_ID/${FLEET_ITERATION-} in
     report/) printf '%s\n' "$prompt" | grep '^[a-z]* sold ' | tee "$WORKER_OUTPUT_DIR/report.md" ;;
 
     # worktree
-    translate-french/) echo "Bonjour" | tee greetings/french.txt ;;
-    translate-spanish/) echo "Hola" | tee greetings/spanish.txt ;;
-    translate-swahili/) echo "Habari" | tee greetings/swahili.txt ;;
+    plan/) printf '%s\n' french swahili ;;
+    translate-french/)
+        case $prompt in *informal*) echo "Salut" ;; *) echo "Bonjour" ;; esac | tee greetings/french.txt
+        ;;
+    translate-swahili/)
+        case $prompt in *"is not one line"*) echo "Habari" ;; *) printf '%s\n' Habari Jambo ;; esac |
+            tee greetings/swahili.txt
+        ;;
+    readme-1/) echo "A project." | tee README.md ;;
+    readme-2/) echo "One greeting, in several languages." | tee README.md ;;
+    readme-judge/) echo "winner: $(basename "$(grep -l greeting "$FLEET_CANDIDATES"/*.diff)" .diff)" ;;
 
     # iterative
     builder/1) echo 'echo $(($1 * $1))' >total.sh && echo "Multiply, but by the wrong number" ;;

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.fakes import answer, fake_claude
 from tests.support.fleets import Fleet
-from tests.support.git import git
+from tests.support.git import files_of, git
 
 
 @pytest.fixture
@@ -27,7 +27,11 @@ def test_the_scripted_demo_shows_what_it_says(fleet, scratch):
     assert "scripted" in said.splitlines()[0] and said.count("→") == 4 and folder.parent == scratch
     assert (folder / "dag/workers/report/output/report.md").read_text() == "north sold 47\nsouth sold 28\n"
     project = folder / "worktree/project"
-    assert len(git(project, "diff", "--name-only", "main", "fleet/demo-worktree/result").split()) == 3
+    shipped = files_of(project, "fleet/demo-worktree/ship")
+    assert (shipped["greetings/french.txt"], shipped["greetings/swahili.txt"]) == ("Salut", "Habari")
+    workers = {worker["id"]: worker for worker in status(fleet, folder / "worktree")["workers"]}
+    assert workers["readme"]["winner"] == "readme-2" and workers["translate-swahili"]["revisions"] == 1
+    assert [id for id, worker in workers.items() if worker["attempts"] > 1] == ["translate-french", "translate-swahili"]
     assert git(project, "status", "--porcelain") == ""
     rounds, attempts = (status(fleet, folder / type)["iterations"] for type in ("iterative", "autoresearch"))
     assert [row["outcome"] for row in rounds] == ["gate_failed", "iterate", "lgtm"]
@@ -49,7 +53,7 @@ def test_an_agent_that_does_nothing_falls_short_within_the_caps(fleet, scratch):
     assert "$3.00 in all" in said and "→" not in said and "These fell short: dag" in said
     statuses = [status(fleet, root) for root in scratch.glob("fleet-demo-*/*")]
     assert len(statuses) == 4 and all(0 < each["total_cost"] <= 0.75 for each in statuses)
-    assert {worker["model"] for each in statuses for worker in each["workers"]} == {"haiku"}
+    assert {worker["model"] for each in statuses for worker in each["workers"]} - {None} == {"haiku"}
 
 
 def test_a_signal_stops_the_workers_and_the_demo(fleet, scratch, monkeypatch):
