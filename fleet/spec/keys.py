@@ -307,7 +307,7 @@ class Config(Settings):
     launch_delay_seconds: v.Amount = key("The least time between two starts.", 0)
     setup: Annotated[SetupKeys, nested(v.Command | SetupKeys)] | None = key(
         "A command that installs dependencies: once, on the base commit, with public network. Every job "
-        "starts with a private copy of what it left. In worktrees only. A grant. An object adds access of its own."
+        "starts with what it left. In worktrees only. A grant. An object adds access of its own."
     )
     setup_inputs: v.Words | None = key(
         "Globs. Where a commit changes a match, `setup` runs again, with `allow_hosts` as its only network.",
