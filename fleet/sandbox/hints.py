@@ -117,12 +117,12 @@ def hint(
     for candidates in (
         _mirrors(text, launcher, given, files, rights),
         (advice for host, advice in refusals if host in text),
-        _gpu(lines, rights),
+        iter(()) if rights.image else _gpu(lines, rights),
         _system_calls(lines),
         _writes(filter(_READ_ONLY.search, lines), rights, files, layout),
-        _programs(lines, launcher, rights, files),
+        _lacking(lines, rights.image) if rights.image else _programs(lines, launcher, rights, files),
         _reads(filter(_MISSING.search, lines), rights, files),
-        _libraries(text, launcher, given, toolchains, files, rights),
+        iter(()) if rights.image else _libraries(text, launcher, given, toolchains, files, rights),
         _maven_origins(text),
         _denials(lines, rights, files, layout),
         _ports([] if service_is_down else lines, rights),  # the user's own database must not stand in for the job's
@@ -202,6 +202,11 @@ def _programs(lines: list[str], launcher: Mapping[str, str], rights: Rights, fil
                 whole = folder.removesuffix("/bin")
                 whole = folder if within(real_home(launcher), whole.removesuffix("/.local")) else whole
                 yield f"Your PATH finds {name} through a link that jobs do not follow. Add {whole} to `read`."
+
+
+def _lacking(lines: list[str], image: str) -> Iterator[str]:
+    for name in ("".join(groups) for line in lines for groups in _NO_PROGRAM.findall(line)):
+        yield f"The job runs in the image {image}, with none of your own tools. Add {name} to that image."
 
 
 def _could_be_granted(path: str, rights: Rights, files: FileSystem) -> bool:

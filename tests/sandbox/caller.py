@@ -23,4 +23,6 @@ if __name__ == "__main__":
         act = operator.methodcaller(action)
         signal.signal(number, lambda *_, act=act: started.add_done_callback(lambda done: act(done.result())))
     started.set_result(process := backend(name).start(Program(argv, env, 0, 1, 2), rights, os.environ))
-    sys.exit(process.wait())
+    code = process.wait()
+    print(process.stopped or "", end="", file=sys.stderr)
+    sys.exit(code)

@@ -133,7 +133,7 @@ class _Contained(Spawned):
         self._listener.bind(f"{self._stage}/sockets/control")
         self._listener.listen()
         volumes = image.volumes_outside(mount.target for mount in mounts)
-        run = engine.run_command(rights.runtime, volumes, f"{self._stage}/empty")
+        run = engine.run_command(rights.runtime, volumes, image.env, f"{self._stage}/empty")
         run += [f"--name={name}", *map(mount_option, mounts), f"--entrypoint={first[0]}", "--", image.id, *first[1:]]
         guard = _GUARD.format(engine=shlex.join(engine.command()), name=name, stage=shlex.quote(self._stage))
         with self._guards_end:

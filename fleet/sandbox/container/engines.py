@@ -64,10 +64,11 @@ class Engine(ABC):
         """Return the start of a command line that looks at an image, or ends a container."""
 
     @abstractmethod
-    def run_command(self, runtime: str | None, volumes: Iterable[str], empty: str) -> list[str]:
+    def run_command(self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str) -> list[str]:
         """Return a command line that starts a container, up to its name, mounts and image.
 
-        `volumes` are the folders that the image asks to have writable, and `empty` is an empty folder.
+        The image's `volumes` must not become writable, and its `variables`, such as LD_PRELOAD, must not act on
+        process 1. `empty` is an empty folder.
         """
 
     @abstractmethod
@@ -93,7 +94,7 @@ class Podman(Engine):
     def command(self) -> list[str]:
         return [self.program, "--remote=false"]
 
-    def run_command(self, runtime: str | None, volumes: Iterable[str], empty: str) -> list[str]:
+    def run_command(self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str) -> list[str]:
         chosen = [f"--runtime={runtime}"] if runtime else []
         if is_gvisor := "runsc" in (runtime or ""):  # the job's network exit is a socket of the host's
             chosen += [f"--runtime-flag={flag}" for flag in ("host-uds=open", "network=none", "ignore-cgroups")]
@@ -140,7 +141,7 @@ class Docker(Engine):
             self.environ = {name: value for name, value in self.environ.items() if not name.startswith("DOCKER_")}
         return [self.program, f"--host={self._socket}"]
 
-    def run_command(self, runtime: str | None, volumes: Iterable[str], empty: str) -> list[str]:
+    def run_command(self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str) -> list[str]:
         user = [f"--user={os.getuid()}:{os.getgid()}"]
         if not os.getuid() or "name=rootless" in self._info("SecurityOptions"):
             user = [*_AS_ROOT, "--security-opt=seccomp=unconfined"]  # its own filter forbids becoming another user
@@ -148,6 +149,7 @@ class Docker(Engine):
             *(*self.command(), f"--config={empty}"),  # the user's config.json would add proxies, with their passwords
             *("run", *_CONFINEMENT, *user, *([f"--runtime={runtime}"] if runtime else [])),
             *(mount_option(Mount(empty, volume)) for volume in volumes),
+            *(f"--env={name}" for name in variables),  # with no value, this unsets it
         ]
 
     def runtime_fix(self, runtime: str) -> str:

@@ -25,6 +25,7 @@ class ContainerFiles(FileSystem):
         texts = system.generated_files(home)
         texts["/etc/passwd"] = texts["/etc/passwd"].replace(":/bin/bash\n", ":/bin/sh\n")
         texts["/etc/profile"] = ""  # the image's would reset PATH in the login shells that agents start
+        texts["/etc/ld.so.preload"] = ""  # and this would run the image's code in process 1, before it is confined
         nodes = {OWN: FileNode("empty folder"), **{path: FileNode("text", text) for path, text in texts.items()}}
         for path, node in sorted({**nodes, **self._lent}.items()):
             if nearest(path, self.nodes) in (None, OWN):
