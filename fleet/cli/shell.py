@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from fleet.spec.plan import Plan
 
 # The user's own shell may lie in a folder that the sandbox does not show.
-_FIRST_SHELL = 'for shell in "$1" bash sh; do shell=$(command -v "$shell") && [ -x "$shell" ] && exec "$shell"; done'
+_FIRST_SHELL = (
+    'for shell in "$1" bash; do shell=$(command -v "$shell") && [ -x "$shell" ] && exec "$shell"; done; exec sh'
+)
 _MOST_REFUSALS = 5
 
 

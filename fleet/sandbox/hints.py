@@ -205,7 +205,7 @@ def _programs(lines: list[str], launcher: Mapping[str, str], rights: Rights, fil
 
 
 def _lacking(lines: list[str], image: str) -> Iterator[str]:
-    for name in ("".join(groups) for line in lines for groups in _NO_PROGRAM.findall(line)):
+    for name in (name for line in lines for name, _ in _NO_PROGRAM.findall(line) if name):
         yield f"The job runs in the image {image}, with none of your own tools. Add {name} to that image."
 
 

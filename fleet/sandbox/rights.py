@@ -89,6 +89,7 @@ class Process(ABC):
     """A job and everything that it starts."""
 
     stopped: str | None = None  # which limit it passed, as its reason to fail; final once `wait` has returned
+    has_own_kernel = False  # as under gVisor
 
     @abstractmethod
     def wait(self) -> int:

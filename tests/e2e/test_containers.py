@@ -36,11 +36,19 @@ def test_the_real_claude_completes_a_worktree_task_in_an_image_that_has_no_c_lib
     fleet, claude = fleet_with(rootless_podman), AGENTS["claude"]
     repo = make_repository(fleet.root.parent / "repo", {"count": "1\n", "sub/CLAUDE.md": "SUB-RULE\n", "sub/a": "a"})
     work = "echo $(($(cat count) * 2)) > count && own-tool > tool && env > $WORKER_OUTPUT_DIR/env && ! which python3"
-    steps = claude.shell(work).using(1000, 100), claude.read(repo / "sub/a"), claude.say("Doubled.")
+    push = claude.shell("echo pushed > count; git push --force")
+    steps = push, claude.shell(work).using(1000, 100), claude.read(repo / "sub/a"), claude.say("Doubled.")
     with ModelServer() as server:
         fleet.env |= claude.set_up(fleet.home, server)
         server.script(*steps)
-        worker = {"id": "double", "task": "Double it.", "target_files": ["*"], "check": "grep own tool", **claude.plan}
+        worker = {
+            "id": "double",
+            "task": "Double it.",
+            "target_files": ["*"],
+            "check": "grep own tool",
+            "dangerous_commands": "block",
+            **claude.plan,
+        }
         config = {"image": IMAGE, "setup": "own-tool > ~/set-up", "gate": "grep 2 count && grep own ~/set-up"}
         fleet.plan(worker, type="worktree", repo=str(repo), config=config).hand_over()
         said = fleet.run().text
@@ -66,8 +74,12 @@ def test_a_scripted_worker_completes_a_worktree_task_under_gvisor_and_has_a_shel
 
     kernel, copy, fetched = (git(repo, "show", f"fleet/crew/result:{name}") for name in ("kernel", "copy", "fetched"))
     assert kernel not in ("", os.uname().release) and (copy, fetched) == ("served", "hello")
-    said = fleet("shell", "worker", "--", "sh", "-c", "cat copy; uname -r; exit 3", code=3).stdout
-    assert said == f"served\n{kernel}\n"
+    user, terminal = os.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    script = "test -t 0 && echo $(cat copy) by $(uname -r); exit 3"
+    assert fleet.spawn("shell", "worker", "--", "sh", "-c", script, **streams).wait() == 3
+    assert f"served by {kernel}" in os.read(user, 4096).decode()
+    os.close(user), os.close(terminal)
     assert root_podman.containers() == []
 
 
@@ -81,7 +93,7 @@ def test_what_cannot_run_in_an_image_is_refused_before_any_job(fleet_with, root_
         return " ".join(fleet.run(*flags, code=2).text.split())
 
     assert "podman pull localhost/absent" in refusal(image="localhost/absent")
-    assert "Install no-such-runtime on PATH" in refusal(runtime="no-such-runtime")
+    assert "Install no-such-runtime. If podman" in refusal(runtime="no-such-runtime")
     assert "`max_processes` cannot hold under runsc" in refusal(max_processes=50)
     assert "Leave out --no-sandbox" in refusal("--no-sandbox")
     assert "leave out --ray" in refusal("--ray", "127.0.0.1:1")

@@ -12,6 +12,7 @@ import pytest
 from fleet.base.errors import FleetError
 from fleet.sandbox.container import images, lending
 from fleet.sandbox.container.check import check_image
+from fleet.sandbox.hints import hint
 from fleet.sandbox.rights import Network
 from tests.sandbox.conftest import machine_for, mount
 from tests.support.containers import IMAGE
@@ -72,7 +73,9 @@ def test_an_image_cannot_widen_a_jobs_rights(boxed):
 
 def test_a_link_in_an_image_cannot_move_a_mount_from_under_its_covers(boxed):
     work, image = boxed.file("work/plan").parent, boxed.engine.add("localhost/linked", links={"top": "/bin"})
-    ran = boxed.run("true", image=image, mounts=(mount(work, "/top/work", True), mount(work / "plan", "/top/work/plan")))
+    ran = boxed.run(
+        "true", image=image, mounts=(mount(work, "/top/work", True), mount(work / "plan", "/top/work/plan"))
+    )
     assert ran.code and "a symbolic link on the way to /top/work" in ran.err
     assert boxed.run("cat /top/plan", image=image, mounts=(mount(work / "plan", "/top/plan"),)).code == 0
 
@@ -117,7 +120,7 @@ def test_a_file_system_below_a_read_only_grant_is_read_only_too(gvisor):
 
 
 def test_a_container_ends_with_its_runner_though_the_job_has_stopped_process_1(gvisor):
-    with gvisor.spawn("kill -STOP 1; echo up; exec sleep 600") as caller:
+    with gvisor.spawn("kill -STOP 1; echo up; sleep 20; echo survived; kill -CONT 1") as caller:
         assert caller.stdout.readline() == "up\n" and gvisor.engine.containers()
         caller.send_signal(signal.SIGKILL)
         assert caller.stdout.read() == ""
@@ -200,3 +203,9 @@ def test_no_engine_comes_from_a_folder_that_a_worker_can_write(machine):
     for untrusted, said in (([], "planted"), ([str(machine.top / "work")], "neither is on PATH")):
         with pytest.raises(FleetError, match=said):
             images.find("name", launcher, untrusted)
+
+
+def test_the_hint_for_a_missing_program_names_the_image(machine):
+    advice = hint("sh: cargo: not found", machine.rights(image="rust"), [], machine.launcher, {})
+    assert "Add cargo to that image" in advice
+    assert hint("sh: cargo: not found", machine.rights(), [], machine.launcher, {}) is None

@@ -4,6 +4,7 @@ import contextlib
 import marshal
 import os
 import shlex
+import signal
 import socket
 import struct
 import tempfile
@@ -37,10 +38,11 @@ _KILLED = 137
 # This shell outlives the runner, whose end closes its stdin. Process 1 exits by itself then, unless the job has
 # stopped it, which gVisor allows. So the shell also has the engine kill the container, until that is gone.
 _GUARD = """
+trap : TERM
 exec 3<&0 </dev/null
 (read -r _ <&3; while sleep 0.3; do {engine} kill {name}; done) >/dev/null 2>&1 &
 "$@" 3<&- || {engine} rm --force {name} >/dev/null 2>&1
-kill $!
+kill $! 2>/dev/null
 rm -rf {stage}
 """
 _LIST_MISSING = 'n=0; for each; do command -v "$each" >/dev/null || [ -e "$each" ] || echo $n; n=$((n + 1)); done'
@@ -151,8 +153,8 @@ class _Contained(Spawned):
                 if answer := self._control.recv(1):
                     return answer
         assert self.child
-        if not connected:
-            self.kill()
+        if not connected and self.child.poll() is None:  # the engine hangs; the guard lives on to clear up
+            os.killpg(self.child.pid, signal.SIGTERM)
         self.child.wait()
         said = last_words(os.pread(self._said.fileno(), 100_000, 0)) or f"nothing happened for {_PATIENCE} seconds"
         under = f" under {rights.runtime}" if rights.runtime else ""
@@ -162,7 +164,8 @@ class _Contained(Spawned):
     def release(self, rights: Rights, kind: bytes) -> None:
         """Hold the job to its limits, and let it start. `kind` is process 1's answer."""
         caller = struct.unpack("iII", self._control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-        if kind == entry.SAME_KERNEL:
+        self.has_own_kernel = kind == entry.OWN_KERNEL
+        if not self.has_own_kernel:
             self.limit(rights, lambda: usage.family(caller), waiting=usage.family(caller)[1])
         elif rights.max_processes:
             raise FleetError(

@@ -64,7 +64,9 @@ class Engine(ABC):
         """Return the start of a command line that looks at an image, or ends a container."""
 
     @abstractmethod
-    def run_command(self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str) -> list[str]:
+    def run_command(
+        self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str
+    ) -> list[str]:
         """Return a command line that starts a container, up to its name, mounts and image.
 
         The image's `volumes` must not become writable, and its `variables`, such as LD_PRELOAD, must not act on
@@ -94,7 +96,9 @@ class Podman(Engine):
     def command(self) -> list[str]:
         return [self.program, "--remote=false"]
 
-    def run_command(self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str) -> list[str]:
+    def run_command(
+        self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str
+    ) -> list[str]:
         chosen = [f"--runtime={runtime}"] if runtime else []
         if is_gvisor := "runsc" in (runtime or ""):  # the job's network exit is a socket of the host's
             chosen += [f"--runtime-flag={flag}" for flag in ("host-uds=open", "network=none", "ignore-cgroups")]
@@ -108,7 +112,9 @@ class Podman(Engine):
         ]
 
     def runtime_fix(self, runtime: str) -> str:
-        fix = f"Install {runtime} on PATH, or name it under [engine.runtimes] in containers.conf."
+        fix = (
+            f"Install {runtime}. If podman still does not find it, name it under [engine.runtimes] in containers.conf."
+        )
         if "runsc" in runtime and os.getuid():
             fix += " Without root, gVisor also needs newuidmap, and a range for you in /etc/subuid and /etc/subgid."
         return fix
@@ -141,7 +147,9 @@ class Docker(Engine):
             self.environ = {name: value for name, value in self.environ.items() if not name.startswith("DOCKER_")}
         return [self.program, f"--host={self._socket}"]
 
-    def run_command(self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str) -> list[str]:
+    def run_command(
+        self, runtime: str | None, volumes: Iterable[str], variables: Iterable[str], empty: str
+    ) -> list[str]:
         user = [f"--user={os.getuid()}:{os.getgid()}"]
         if not os.getuid() or "name=rootless" in self._info("SecurityOptions"):
             user = [*_AS_ROOT, "--security-opt=seccomp=unconfined"]  # its own filter forbids becoming another user
