@@ -25,12 +25,12 @@ _TAKE_THE_TERMINAL = """
 import fcntl, os, signal, sys, termios
 if os.getsid(0) != os.getpid():
     os.setsid()
+if os.isatty(0):
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+else:
+    print("fleet: this runtime takes no terminal, so a shell has no prompt, and Ctrl-C ends it.", file=sys.stderr)
 for name in ("SIGPIPE", "SIGXFSZ", "SIGINT", "SIGQUIT"):
     signal.signal(getattr(signal, name), signal.SIG_DFL)
-if not os.isatty(0):  # a kernel of its own, such as gVisor, knows only its own terminals
-    import pty
-    sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))
-fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 os.execv(sys.argv[1], sys.argv[1:])
 """
 _CHUNK = 65536
@@ -74,9 +74,7 @@ def run_attached(
             relays = [_relay(source, target, close=source) for source, target in outlets.items()]
             process = start(Program(argv, env, stdin, stdout, stderr, on_connection), rights)
         try:
-            if has_terminal and process.has_own_kernel:  # its terminal may ignore Ctrl-C, which so still ends it all
-                tty.setraw(feed, termios.TCSANOW)  # or both would echo
-            elif has_terminal:
+            if has_terminal and not process.has_own_kernel:  # there, Ctrl-C would reach no program
                 tty.setraw(_STDIN, termios.TCSADRAIN)  # until now, Ctrl-C could end the wait for its start
             _relay(_STDIN, feed, close=feed)
             code = process.wait()

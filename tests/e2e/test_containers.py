@@ -76,8 +76,8 @@ def test_a_scripted_worker_completes_a_worktree_task_under_gvisor_and_has_a_shel
     assert kernel not in ("", os.uname().release) and (copy, fetched) == ("served", "hello")
     user, terminal = os.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    script = "test -t 0 && echo $(cat copy) by $(uname -r); exit 3"
-    assert fleet.spawn("shell", "worker", "--", "sh", "-c", script, **streams).wait() == 3
+    os.write(user, b"echo $(cat copy) by $(uname -r); exit 3\n")
+    assert fleet.spawn("shell", "worker", **streams).wait() == 3
     assert f"served by {kernel}" in os.read(user, 4096).decode()
     os.close(user), os.close(terminal)
     assert root_podman.containers() == []

@@ -16,6 +16,8 @@ from tests.support.containers import WITH_TOOLS
 from tests.support.users import USERS, as_user
 from tests.support.web import web_server
 
+SANDBOXES = ["bwrap-root", "bwrap-ordinary", "srt", "podman"]
+
 
 def mount(source, target=None, writable=False):
     return Mount(str(source), str(target or source), writable)
@@ -140,15 +142,15 @@ def machine_for(request, kind):
     return machine
 
 
-@pytest.fixture(params=["bwrap-root", "bwrap-ordinary", "srt", "podman", "gvisor"])
+@pytest.fixture(params=SANDBOXES)
 def confined(request):
     """A machine with each sandbox in turn."""
     return machine_for(request, request.param)
 
 
-@pytest.fixture(params=["bwrap-root", "bwrap-ordinary", "podman", "gvisor"])
+@pytest.fixture(params=["bwrap-root", "bwrap-ordinary", "podman"])
 def remapping(request):
-    """The same, less the sandbox that cannot show a folder at another path."""
+    """The same, for those that show a folder at another path. tests/e2e has gVisor do that."""
     return machine_for(request, request.param)
 
 

@@ -35,7 +35,7 @@ def test_a_child_can_write_to_its_own_jobs_stdout_but_to_no_other_jobs(machine):
     reader, writer = os.pipe()
     scorer = machine.start("until test -e done; do sleep 0.02; done; (echo child >/proc/$$/fd/1) >/dev/null", writer)
     os.close(writer)
-    outputs = " ".join(f"/proc/{member.pid}/fd/1" for member in scorer.members())
+    outputs = " ".join(f"/proc/{pid}/fd/1" for pid in scorer.members())
     machine.run(f"for output in {outputs}; do echo other >$output; done; touch done")
     assert scorer.wait() == 0
     with open(reader) as printed:

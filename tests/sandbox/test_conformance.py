@@ -1,4 +1,4 @@
-"""What every sandbox must do: bubblewrap, srt, and a container under runc and under gVisor.
+"""What every sandbox must do: bubblewrap, srt, and a container.
 
 A start costs up to a second, so each job checks much.
 """
@@ -13,9 +13,11 @@ import pytest
 
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Network
-from tests.sandbox.conftest import mount
+from tests.sandbox.conftest import SANDBOXES, mount
 from tests.support.fleets import until
 
+# gVisor starts slowly, so it gets only what its containment run in tests/e2e does not show.
+AND_GVISOR = pytest.mark.parametrize("confined", [*SANDBOXES, "gvisor"], indirect=True)
 CURL = "curl -fsS"
 # Every process in it holds stdout open, so the end of that pipe shows that all are gone.
 STUBBORN = (
@@ -43,6 +45,7 @@ def test_only_mounts_are_seen_and_only_writable_ones_change(confined):
     assert not (confined.home / "note").exists()
 
 
+@AND_GVISOR
 def test_a_job_is_not_root_and_cannot_undo_a_mount(confined):
     folder = confined.file("read/a").parent
     confined.check(
@@ -83,6 +86,7 @@ def test_the_launchers_variables_are_nowhere_inside(confined):
     confined.check(allowed=[f"{search} 'LAN[G]=C.UTF-8'"], refused=[f"{search} 'canar[y]'"])
 
 
+@AND_GVISOR
 def test_protected_paths_cannot_be_renamed_away(confined):
     plan, state = confined.file("repo/a/b/fleet.json", "plan"), confined.file("repo/c/.fleet/journal", "state")
     token, repo = confined.file("repo/d/token", "token"), confined.top / "repo"
@@ -211,6 +215,7 @@ def test_input_output_and_the_exit_code_pass_and_odd_paths_and_values_arrive_int
     assert ran == (7, f"found asked {value}$(exit) *", "y\n")
 
 
+@AND_GVISOR
 def test_no_argv_shows_a_jobs_variables_and_sigint_lets_it_have_its_last_word(confined):
     key = os.urandom(8).hex()
     script = "trap 'echo spent; exit 3' INT; printenv KEY; while :; do sleep 0.02; done"
