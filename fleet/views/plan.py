@@ -111,6 +111,8 @@ def _rights(plan: Plan, worker: Worker, is_unpriced: bool) -> Iterator[str]:
         yield from (f"    {key}: {one_line(text, 300)}" for key, text in extras.items() if text)
         if worker.subagents:
             yield "    may use subagents"
+        if facts["gpu"]:
+            yield "    may use the GPU"
     if worker.untrusted:
         yield f"    untrusted: {worker.untrusted}"
     if facts["needs_approval"]:
@@ -173,6 +175,7 @@ def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
         "mcp": [server.name for server in worker.mcp],
         "skills": [skill.name for skill in worker.skills],
         "subagents": worker.subagents,
+        "gpu": access.gpu,
         "services": [as_written(each.command) for each in access.services if worker.runs_programs or worker.check],
         **{key: getattr(access, key) or None for key in (*LIMIT_KEYS, "image", "runtime")},
         "dangerous_commands": "block" if worker.blocks_dangers else "flag",

@@ -5,7 +5,7 @@ import pytest
 from fleet.lifecycle.outline import criteria
 from fleet.spec.grants import grants
 from fleet.tasks.gate_digest import gate_of
-from fleet.views.plan import describe
+from fleet.views.plan import as_json, describe
 from tests.spec.plans import fleet, worker
 
 SHELL = worker("a", type="code-run")
@@ -25,6 +25,12 @@ def test_a_workers_own_limit_or_image_replaces_the_fleets(folder):
         "limits: memory_mb 2000, cpu_seconds 1.5",
     ]
     assert plan.workers["c"].access.runtime is None
+
+
+def test_the_plan_shows_which_workers_get_the_gpu(folder):
+    plan = folder.load(fleet(SHELL, worker("b", gpu=False), config={"gpu": True}))
+    assert [line for line in describe(plan) if "GPU" in line] == ["    may use the GPU"]
+    assert [each["gpu"] for each in as_json(plan)["workers"]] == [True, False]
 
 
 def test_an_image_is_a_grant_that_changes_with_its_runtime(folder):
