@@ -112,6 +112,14 @@ def test_a_key_goes_to_the_route_and_nowhere_that_the_job_can_see(bench, name, s
     assert launch.route is None and not notes and PLACEHOLDER not in seen_by_the_job(bench, launch)
 
 
+@pytest.mark.parametrize(
+    ("options", "key", "named"), [({"apiKey": KEY}, KEY, "provider a in"), ({}, OTHER, "auth.json")]
+)
+def test_the_login_that_is_named_for_opencode_is_the_one_that_is_sent(bench, options, key, named):
+    launch, _ = start(bench, "opencode", opencode(**options) | {OPENCODE_LOGINS: {"a": {"type": "api", "key": OTHER}}})
+    assert launch.route.key == key and named in provider("opencode").login(Request("opencode"), bench.environ).source
+
+
 LENT = {
     "claude, token": ("claude", {"CLAUDE_CODE_OAUTH_TOKEN": KEY}, "subscription"),
     "claude, token as a key": ("claude", {"ANTHROPIC_AUTH_TOKEN": f"sk-ant-oat01-{KEY}"}, "subscription"),

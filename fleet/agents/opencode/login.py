@@ -148,8 +148,9 @@ class OpencodeCredentials(Credentials):
         for field in ("apiKey", "authToken"):
             if key := settings[field].text:
                 settings.table[field] = LoginText(key)
+                self.key = ""  # opencode prefers this one to a saved key
+                self.source = self.source if self.subscription else None
                 self.use_key(key, f"the provider {self.provider} in {self._folder}")
-                self.key = key  # opencode prefers it to a saved one
         known = BUILT_IN.get(self.provider, Vendor(()))
         keys = [*known.keys, *(name.text for name in entry["env"].items)]
         if keys and not (self.source or self._missing):
