@@ -4,10 +4,9 @@ from fleet.base.digest import checksum
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import some
-from fleet.cli.starting import Options, Proposal
+from fleet.cli.starting import Options, Proposal, live_run
 from fleet.cli.terminal import require_yes, say, warn
 from fleet.engine import control
-from fleet.engine.running_plan import running_plan
 from fleet.engine.state import State
 from fleet.lifecycle.launch import Launch, start
 from fleet.lifecycle.limits import new_limits, other_changes, with_limits_of
@@ -18,9 +17,7 @@ from fleet.tasks.fingerprints import paid_again, unsettled
 
 def apply_new_limits(layout: Layout, state: State, *, yes: bool) -> None:
     """Hand the running jobs to a supervisor that has the new limits, if there are any. Raises FleetError on a no."""
-    with control.commanding(layout):  # or another command could be between its supervisor and its plan
-        supervisor = control.supervisor_pid(layout)
-        running = running_plan(layout.root) if supervisor and state.launch.task == "run" else None
+    supervisor, running = live_run(layout, state)
     if not running:
         if supervisor and checksum(layout.plan.resolve()) != state.launch.plan_checksum:
             warn(["Your changes to the plan wait until this run has ended, and you run the fleet again."])

@@ -15,10 +15,12 @@ from fleet.engine.backup import lost_run
 from fleet.engine.events import Event, Memo, Relaunched, Told, Tried
 from fleet.engine.halt import Stop
 from fleet.engine.journal import Journal
+from fleet.engine.running_plan import running_plan
 from fleet.engine.scope import Task
 from fleet.engine.state import State
 from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.lifecycle.launch import Launch, start
+from fleet.lifecycle.limits import new_limits, with_limits_of
 from fleet.lifecycle.load import load_plan, with_inherited_labels, with_untrusted_inputs
 from fleet.lifecycle.preflight import check_repository, preflight
 from fleet.lifecycle.prices import price_warnings
@@ -106,6 +108,7 @@ class Proposal:
         forgotten = list(self._forgotten_work())
         say(forgotten, aside=True)
         surprises = [line for each in events if isinstance(each, Told) for line in self._side_effects(each, is_edited)]
+        surprises += self._higher_caps() if is_edited and state.is_launched else ()
         say(surprises, aside=True)
         self._get_consent(needs_a_yes=bool(unagreed or forgotten or surprises or no_longer_listed(plan, state)))
         if without_outputs := list(with_lost_outputs(self.grown, state)):
@@ -165,6 +168,13 @@ class Proposal:
         if why := out_of_date(self.plan, self.state).get(told.id):
             yield f"{told.id} is out of date ({why}), and so may start afresh, without its files."
 
+    def _higher_caps(self) -> list[str]:
+        """Name the caps that this plan would raise for a fleet that is running."""
+        if not (running := live_run(self.layout, self.state)[1]):
+            return []
+        raised = (each for each in new_limits(running, with_limits_of(self.plan, running)) if each.allows_more_cost)
+        return [f"fleet.json raises a cap of the running fleet: {each.description}" for each in raised]
+
     def _state_after(self, events: Sequence[Event]) -> State:
         """Return the state as these events will leave it. Nothing is written."""
         state = Journal(self.layout.journal).state if events else self.state
@@ -210,6 +220,13 @@ class Proposal:
         for worker in plan.workers.values() if plan.problem else ():
             if why := approval_reason(plan, worker, sandboxed=self.sandbox != "none"):
                 yield f"approval of the worker {worker.id}: {why}"
+
+
+def live_run(layout: Layout, state: State) -> tuple[int | None, Plan | None]:
+    """Return the pid of the fleet's supervisor, and its plan unless it is only merging, shipping or trying."""
+    with control.commanding(layout):  # or another command could be between its supervisor and its plan
+        supervisor = control.supervisor_pid(layout)
+        return supervisor, running_plan(layout.root) if supervisor and state.launch.task == "run" else None
 
 
 def require_ended(stop: Stop | None) -> Stop:

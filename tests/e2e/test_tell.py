@@ -91,6 +91,24 @@ def test_run_applies_new_limits_to_a_running_fleet_and_names_what_must_wait(flee
     assert [fleet.result(id).strip() for id in "ab"] == ["old", "old"] and len(fleet.signalled("work")) == 2
 
 
+def test_no_command_raises_a_running_fleets_cap_without_a_yes(fleet):
+    def plan(cap):
+        workers = scripted("a", fleet.hold("work")), scripted("b", "true", needs_approval=True)
+        return fleet.plan(*workers, signals=True, config={"max_budget_fleet": cap})
+
+    plan(2).launch()
+    fleet.await_signal("work")
+    for command in (["resume"], ["approve", "b"], ["relaunch-worker", "b"]):
+        refused = plan(3)(*command, code=2).text
+        assert "max_budget_fleet: $2.00 → $3.00" in refused and "--yes" in refused
+    assert fleet.status()["max_budget_fleet"] == 2
+    plan(1)("approve", "b")
+    plan(3)("resume", "--yes")
+    assert fleet.status()["max_budget_fleet"] == 3
+    fleet.release("work")
+    fleet("wait")
+
+
 def test_a_running_loop_takes_a_new_max_iterations(fleet):
     def plan(rounds):
         workers = (
