@@ -150,10 +150,12 @@ def _artifacts(layout: Layout, status: Status, state: State) -> Iterator[str]:
     kept = [each.n for each in state.loop.iterations.values() if each.outcome in ("baseline", "keep")]
     if not (state.launch.keeps_artifacts and kept) or status.stop_reason == "baseline_failed":
         return
-    if (folder := layout.kept_artifacts / str(kept[-1])).is_dir():
+    from fleet.tasks.search.artifacts import saved_for
+
+    if folder := saved_for(layout, state, kept[-1]):
         yield f"The best's artifacts: {place(folder)}"
     else:
-        yield f"The best has no saved artifacts: {place(folder)} is not there."
+        yield f"The best has no saved artifacts in {place(layout.kept_artifacts)}."
 
 
 def _reverted(status: Status, state: State, root: str) -> Iterator[str]:

@@ -161,10 +161,11 @@ def test_the_summary_counts_tries_apart_and_only_the_keeps_that_stand(tmp_path):
 
 def test_after_a_rewind_the_summary_says_how_to_go_on_and_where_the_bests_artifacts_are(tmp_path):
     fleet = steered(tmp_path, tries=False, keeps_artifacts=True)
-    (tmp_path / "artifacts/3").mkdir(parents=True)
+    for name in ("2", "2-2", "3"):  # the first is the user's own
+        (tmp_path / "artifacts" / name).mkdir(parents=True)
     text = summary_of(fleet.layout)
     assert "Raise max_iterations, and go on from the rewind: fleet run" in text and "has no saved artifacts" in text
-    (tmp_path / "artifacts/2").mkdir()
-    assert re.search(r"The best's artifacts: \S*artifacts/2\n", summary_of(fleet.layout))
+    fleet.journal.append(events.Memo("attempt-2/_artifacts", ["2-2", "checksum"]))
+    assert re.search(r"The best's artifacts: \S*artifacts/2-2\n", summary_of(fleet.layout))
     fleet.rewind(0, 2, best=(100, 0))
     assert "which is the baseline. Every kept change was reverted" in summary_of(fleet.layout)

@@ -40,6 +40,12 @@ def all_saved(layout: Layout, state: State) -> list[SavedFolder]:
     return [saved for memo in memos if (saved := _saved(layout, memo))]
 
 
+def saved_for(layout: Layout, state: State, n: int) -> Path | None:
+    """Return the folder that the run has saved for an attempt, if it is still there. Its name need not be `n`."""
+    saved = _saved(layout, state.memos.get(f"attempt-{n}/{_MEMO}"))
+    return saved.folder if saved else None
+
+
 def what_is_lost(layout: Layout, best: Decided) -> str | None:
     """Return the sentence that says so, if the artifacts that were saved for the best are gone."""
     if ARTIFACTS not in best.entry.trailers or _saved(layout, json.loads(best.entry.trailers[ARTIFACTS])):
