@@ -49,7 +49,7 @@ class Podman:
     def __init__(self, folder, user):
         self.folder, self.user, self.bin = folder, user, folder / "bin"
         self.settings = folder / "containers.conf"
-        for name in ("bin", "run", "lib", "home/.config/containers"):
+        for name in ("bin", "run", "lib", "tmp", "home/.config/containers"):
             (folder / name).mkdir(parents=True)
         self.settings.write_text(_SETTINGS.format(tools=_TOOLS, folder=folder))
         (folder / "storage.conf").write_text(_STORAGE.format(folder=folder))
@@ -57,6 +57,7 @@ class Podman:
         (folder / "home/.config/containers/policy.json").write_text(json.dumps(policy))
         env = {"CONTAINERS_CONF": self.settings, "CONTAINERS_STORAGE_CONF": folder / "storage.conf"}
         env |= {"HOME": folder / "home", "XDG_RUNTIME_DIR": folder / "run", "USER": "without-subordinate-ids"}
+        env["TMPDIR"] = folder / "tmp"
         command = ["env", "-u", "XDG_CONFIG_HOME", "-u", "XDG_DATA_HOME", *(f"{k}={v}" for k, v in env.items())]
         if user == "root":  # which could change the machine's cgroups, and keeps some state at fixed paths
             command += ["bwrap", "--dev-bind", "/", "/", "--ro-bind", "/sys/fs/cgroup", "/sys/fs/cgroup"]
