@@ -62,7 +62,8 @@ class Podman:
         if user == "root":  # which could change the machine's cgroups, and keeps some state at fixed paths
             command += ["bwrap", "--dev-bind", "/", "/", "--ro-bind", "/sys/fs/cgroup", "/sys/fs/cgroup"]
             command += ["--bind", f"{folder}/run", "/run", "--bind", f"{folder}/lib", "/var/lib"]
-        (self.bin / "podman").write_text(f'#!/bin/sh\nexec {shlex.join(command)} {_TOOLS}/podman "$@"\n')
+        # No exec: podman leaves this mount namespace, and finds its own files only while something keeps that alive.
+        (self.bin / "podman").write_text(f'#!/bin/sh\n{shlex.join([*command, f"{_TOOLS}/podman"])} "$@"\nexit\n')
         (self.bin / "podman").chmod(0o755)
         self._command = as_user(user, [self.bin / "podman"], folder)
         self.add(IMAGE, "ENV PATH=/bin:/tools", "ENV FROM_IMAGE=yes", files={"tools/own-tool": "#!/bin/sh\necho own"})
