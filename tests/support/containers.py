@@ -64,7 +64,9 @@ class Podman:
             command += ["--bind", f"{folder}/run", "/run", "--bind", f"{folder}/lib", "/var/lib"]
         # No exec: podman leaves this mount namespace, and finds its own files only while something keeps that alive.
         (self.bin / "podman").write_text(f'#!/bin/sh\n{shlex.join([*command, f"{_TOOLS}/podman"])} "$@"\nexit\n')
-        (self.bin / "podman").chmod(0o755)
+        (self.bin / "docker").write_text("#!/bin/sh\necho No such image >&2; exit 1\n")  # not the machine's own
+        for program in self.bin.iterdir():
+            program.chmod(0o755)
         self._command = as_user(user, [self.bin / "podman"], folder)
         self.add(IMAGE, "ENV PATH=/bin:/tools", "ENV FROM_IMAGE=yes", files={"tools/own-tool": "#!/bin/sh\necho own"})
         self.add(WITH_TOOLS, files=_with_libraries("sh", "curl", "printenv", "git"))
