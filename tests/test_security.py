@@ -55,7 +55,7 @@ def test_a_mutant_reaches_nothing_that_it_did_not_make(tmp_path, monkeypatch):
             "tmp": "touch /tmp/made-by-the-mutant",
             "python": ".venv/bin/python -IS -c pass",
             "file": f"test -e {outside}",
-            "sockets": "test -e /run || test -e /var/log",
+            "sockets": "ls -A /run /var/lib | grep -v -e : -e ^$ || test -e /var/log",
             "system": "test -w / || test -w /usr || test -w /etc || test -w .venv",
             "process": f"grep -q bystande[r] /proc/{bystander.pid}/cmdline",
             "variable": "printenv CANARY || grep -q CANAR[Y]= /proc/1/environ",
