@@ -186,7 +186,7 @@ class SetupKeys(Section):
     command: v.Command = key("The command that installs dependencies.", ...)
     allow_hosts: v.Hosts = key("Further HTTP(S) hosts, such as a private registry. A grant.", ())
     read: v.Words = key("Further paths to read, such as `~/.npmrc`. They must exist. A grant.", ())
-    pass_env: v.Variables = key("Names of the launcher's variables to pass on, such as a token's. A grant.", ())
+    pass_env: v.Variables = key("Names of your own variables to pass on, such as a token's. A grant.", ())
     trust_changes: v.Flag = key(
         "true: `read` and `pass_env` are given on a commit that an agent wrote, too. A grant.", False
     )
@@ -207,22 +207,22 @@ class Settings(Section):
     provider: Provider = key("The agent CLI, or `command` for any program.", "claude")
     model: v.Model | None = key(
         "The model. A program with `model_api` reads it from `$FLEET_MODEL`. "
-        "In `config`, this and the next three keys reach only workers on the fleet-wide provider.",
+        "A worker on another provider than `config`'s does not inherit this or the next three keys.",
         shown="`sonnet` for claude, else the CLI's own",
     )
     fallback_model: v.Model | None = key("The model that claude turns to when `model` is overloaded.")
     reasoning_effort: v.Effort | None = key("How hard the model thinks, in the CLI's own levels.")
     price: PriceKeys | None = key(
         'For a model that has no known price: dollars for a million tokens, such as `{"input": 3, "output": 15}`. '
-        "It does not reach a worker that names another model."
+        "A worker that names another model does not inherit it."
     )
     command: v.Command | None = key(
         "The program of provider `command`: prompt on stdin, final message on stdout, exit 0 for success. "
-        "In `config`, this and the next key reach only workers on that provider."
+        "Only workers on that provider inherit this and the next key from `config`."
     )
     model_api: Api | None = key(
-        "The API that this program calls. It gets that vendor's usual key and base URL variables, for the gateway, "
-        "and has a cap and a cost like any agent. It needs a key. A grant.",
+        "The API that a `command` calls. Its calls then pass the gateway, so it has a cap and a cost like any agent. "
+        "You need an API key for that vendor. A grant.",
         shown="`none`: no cap and no cost",
     )
     max_budget_usd: v.Amount | None = key(
@@ -234,12 +234,12 @@ class Settings(Section):
     max_turns: v.Count = key("The most turns in one attempt; 0 is no limit.", 0)
     timeout_seconds: v.Amount = key("Wall-clock time for one attempt; 0 is no limit.", 14400)
     idle_timeout_seconds: v.Amount | None = key(
-        "The longest silence; 0 is no limit.", shown="1800, or no limit for provider `command`"
+        "How long an attempt may print nothing; 0 is no limit.", shown="1800, or no limit for provider `command`"
     )
     retries: v.Count = key("Further attempts after a failure. Each is told why the last one failed.", 0)
     revisions: v.Count | None = key(
-        "How often a failed check, or a reviewer's `iterate`, goes back to the worker: on its files, in its "
-        "conversation and with a fresh cap.",
+        "How many times work that fails a check or a review goes back to its worker, which keeps its files and its "
+        "conversation, and has a fresh cap.",
         shown="2 with `review`, else 0",
     )
     env: v.Environment = key(
@@ -247,13 +247,13 @@ class Settings(Section):
         "For an agent, one that chooses its endpoint or login is a grant.",
         {},
     )
-    pass_env: v.Variables = key("Names of the launcher's variables to pass on. A grant.", ())
+    pass_env: v.Variables = key("Names of your own variables to pass on. A grant.", ())
     check: v.Command | None = key("A command run on the worker's result. If it fails, the attempt fails.")
     read: v.Words = key("Further paths to read. They must exist. A grant.", ())
     write: v.Words = key("Further paths to write. They must exist. A grant.", ())
     allow_hosts: v.Hosts = key("Further HTTP(S) hosts, private ones too. A grant.", ())
     allow_ports: v.Ports = key("TCP ports on this machine's loopback. A grant.", ())
-    gpu: v.Flag = key("Whether the job gets the GPU devices.", False)
+    gpu: v.Flag = key("Whether the job gets the GPU devices. The launch does not ask about this.", False)
     memory_mb: v.Count = key("The most memory that one job's processes may use together; 0 is no limit.", 0)
     max_processes: v.Count = key("The most processes and threads that one job may have at once; 0 is no limit.", 0)
     cpu_seconds: v.Amount = key("The most CPU time that one job's processes may use together; 0 is no limit.", 0)
@@ -267,7 +267,7 @@ class Settings(Section):
     )
     dangerous_commands: Annotated[Guard, v.choice(get_args(Guard))] = key(
         "What becomes of an agent's risky shell command, such as a force-push. `flag`: the audit lists it. "
-        "`block`: it is also refused, and the agent is told why. A guard against accidents, and no boundary.",
+        "`block`: it is also refused, and the agent is told why. This stops accidents, not attacks.",
         "flag",
     )
     resources: v.Resources = key(
@@ -277,8 +277,8 @@ class Settings(Section):
     )
     deny_tools: v.Words = key("Tools to take away from the worker's type.", ())
     services: Annotated[tuple[ServiceKeys, ...], nested(list[ServiceKeys])] = key(
-        "Programs, such as a database, of which each worker with a shell, each check, gate and eval gets its own, "
-        "inside its sandbox.",
+        "Programs to run inside a job's sandbox, such as a database. Each worker with a shell, and each check, gate "
+        "and eval, gets its own.",
         (),
     )
     mcp: Annotated[
@@ -289,7 +289,8 @@ class Settings(Section):
         (),
     )
     skills: Annotated[bool | tuple[str, ...], nested(bool | list[str])] = key(
-        "true for the base commit's skills, or a list of their names or of folders. One from elsewhere is a grant.",
+        "true for the base commit's skills, or a list of their names or of folders. "
+        "A skill from outside the repository is a grant.",
         False,
     )
     subagents: v.Flag = key("true: the CLI may use subagents, with the worker's own tools and cap.", False)
@@ -304,13 +305,13 @@ class Config(Settings):
     max_budget_fleet: v.Amount = key("The cap in dollars for everything since the last reset; 0 is none.", 0)
     cost_cap_usd: v.Amount = key("The same as `max_budget_fleet`. The lowest cap wins.", 0)
     max_iterations: v.Positive | None = key("The same as `stop_when.max_iterations`, which wins over it.")
-    launch_delay_seconds: v.Amount = key("The least time between two starts.", 0)
+    launch_delay_seconds: v.Amount = key("The least time between the starts of two attempts.", 0)
     setup: Annotated[SetupKeys, nested(v.Command | SetupKeys)] | None = key(
         "A command that installs dependencies: once, on the base commit, with public network. Every job "
         "starts with what it left. In worktrees only. A grant. An object adds access of its own."
     )
     setup_inputs: v.Words | None = key(
-        "Globs. Where a commit changes a match, `setup` runs again, with `allow_hosts` as its only network.",
+        "Globs. For a commit that changes such a file, `setup` runs again, and can reach only `allow_hosts`.",
         shown="the usual manifests and lock files",
     )
     copy_: v.Words | None = key(
@@ -318,13 +319,15 @@ class Config(Settings):
         shown="what `.worktreeinclude` lists",
         name="copy",
     )
-    gate: v.Command | None = key("A command that the combined work must pass, at every merge and round.")
+    gate: v.Command | None = key(
+        "A command that the combined work must pass: to land on the result branch, in each round, and to be shipped."
+    )
     common_files: Annotated[dict[str, Combining], nested(list[str] | dict[str, Combining])] = key(
         "Files that every editing worker may change, outside the overlap rule. A list of globs, or an object from a "
         'glob to how its files combine in every merge: `"merge"`, `"union"` or `{"command": ...}`. In worktrees only.',
         {},
     )
-    final_revisions: v.Count = key("How often `final-fix` may mend the result for the `final_review`.", 2)
+    final_revisions: v.Count = key("How many times `final-fix` may mend the result for the `final_review`.", 2)
     untrusted_input: Annotated[Policy, v.choice(get_args(Policy))] = key(
         "What becomes of a worker with a shell that reads untrusted text. `label`: it starts if it is "
         "sandboxed and has no `pass_env`, `allow_hosts`, `allow_ports` or `write`, and otherwise waits for "
@@ -352,15 +355,17 @@ class WorkerKeys(Settings):
         shown="`read-only`, or `code-run` in a worktree fleet and for provider `command`",
     )
     for_each: ForEach | None = key(
-        'One worker an item, named `<id>-<item as a slug>`. A list of texts or objects, `{"glob": "packages/*"}`, '
+        'One worker for each item, named `<id>-<slug>`. A list of texts or objects, `{"glob": "packages/*"}`, '
         '`{"from": ID}` or `{"checklist": PATH}`.'
     )
-    in_order: v.Flag | None = key("Whether each item starts from the one before.", shown="only for a checklist")
+    in_order: v.Flag | None = key(
+        "Whether each item waits for the one before, and starts from its work.", shown="true only for a checklist"
+    )
     when: WhenKeys | None = key("A condition on another worker's answer. Unless it holds, this one is `NOT_NEEDED`.")
     optional: v.Flag = key("true: if it fails, its dependents still run, and the fleet can still exit 0.", False)
     needs_approval: v.Flag = key("true: it waits for `fleet approve`.", False)
     review: Reviewers = key(
-        "A reviewer, or a list of them. All must approve its work, once that passes its checks.", ()
+        "A reviewer, or a list of them. They read the work once it passes its checks, and all must approve.", ()
     )
     candidates: Annotated[tuple[AgentKeys, ...], nested(int | list[str | AgentKeys])] = key(
         "A number, or a list of agents. Each does the task, and only the winner's work moves on.", ()
@@ -377,11 +382,14 @@ class WorkerKeys(Settings):
         "Globs of what it may change, from the repository's top. Required for a worker that edits in a worktree fleet.",
         (),
     )
-    branch: v.Word | None = key("The branch for its work.", shown="`fleet/<fleet_name>/workers/<id>`")
-    role: Annotated[Literal["reviewer"], v.choice(["reviewer"])] | None = key(
-        "Makes it a reviewer of an iterative fleet. Where any worker has it, a type alone makes none."
+    branch: v.Word | None = key(
+        "The branch for its work. Items from a worker or a checklist cannot have it.",
+        shown="`fleet/<fleet_name>/workers/<id>`",
     )
-    hide_repo: v.Flag = key("true: it sees only `shared/` and its dependencies' outputs.", False)
+    role: Annotated[Literal["reviewer"], v.choice(["reviewer"])] | None = key(
+        "Makes it a reviewer of an iterative fleet. If any worker has this key, only such workers review."
+    )
+    hide_repo: v.Flag = key("true: it cannot see the repository, only `shared/` and its dependencies' outputs.", False)
 
     def place_of(self, key: str, place: str) -> str:
         """Return the place of a setting: on this worker, at `place`, if it is given there, else in config."""
