@@ -23,6 +23,7 @@ from fleet.repo.paths import CACHES, Paths
 __all__ = ["Change", "CommitInfo", "Repository"]
 
 _ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_FAR_FUTURE = 4_000_000_000  # seconds since 1970
 _TWO_POINTERS = re.compile(rb"version \S+\s+oid sha256:\w{64}\s+(?:size \d+\s+)?oid sha256:")
 
 
@@ -273,8 +274,11 @@ class Repository:
         return self.merge(self.stand_in(onto, [parent] if parent else []), commit)
 
     def stand_in(self, commit: str, parents: Sequence[str]) -> str:
-        """Return a commit with the same files and other parents, which decide a merge's base. It is not held."""
-        return self._write_commit(f"{commit}^{{tree}}", parents, "Stand-in\n", 0)
+        """Return a commit with the same files and other parents, which decide a merge's base. It is not held.
+
+        Git looks for a base from the newest commit down. With an early date, it would read the whole history first.
+        """
+        return self._write_commit(f"{commit}^{{tree}}", parents, "Stand-in\n", _FAR_FUTURE)
 
     def restore(self, tree: str, source: str, paths: Iterable[str]) -> str:
         """Return `tree` with these files and folders as `source` has them."""

@@ -39,3 +39,18 @@ def test_a_chain_makes_the_commits_and_conflicts_of_plain_merges(repository, top
         elif common != commit:
             tip = merge_commit(repository, plain.tree, [tip, commit], message("Merge the work of w", "", {}))
         assert chain.tip.commit == tip
+
+
+def test_a_merge_does_not_read_the_history_long_before_its_base(repository, top):
+    def tree(text):
+        blob = repository.git("hash-object", "-w", "--stdin", stdin=text).text
+        return repository.git("mktree", stdin=f"100644 blob {blob}\tfile\n".encode()).text
+
+    line, old, new = [], tree(b"old"), tree(b"new")
+    for date in range(1, 11):
+        line.append(repository.commit(old, line[-1:], "Old\n", date))
+    ours, theirs = (repository.commit(each, line[-1:], "Work\n", 20) for each in (old, new))
+    (repository.git_dir / "objects" / line[0][:2] / line[0][2:]).unlink()
+    chain = Chain(repository, (), ours, [theirs], {})
+    chain.merge(theirs, "w", [])
+    assert git(top, "show", f"{chain.tip.commit}:file") == "new"
