@@ -17,6 +17,7 @@ from fleet.base.text import duration, one_line
 from fleet.runner.job import FULL, LOST, End, Job, JobFolder
 from fleet.runner.log import CappedFile, Log
 from fleet.runner.secrets import LONGEST, LONGEST_TEXT, DeltaRedactor, LineBuffer, Secrets
+from fleet.sandbox.limits import in_step
 from fleet.sandbox.rights import Connection, Process
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ class Meter:
         if ending or self._reader.poll_seconds or self._last_msg != self._saved.last_msg:
             return self._tick
         limits = ((self._started, self._job.timeout), (self._last_output, self._job.idle_timeout))
-        return min([_QUIET_TICK, *(since + limit - time.monotonic() for since, limit in limits if limit)])
+        return min([in_step(_QUIET_TICK), *(since + limit - time.monotonic() for since, limit in limits if limit)])
 
     def _on_stdout(self, lines: list[str]) -> None:
         for line in lines:

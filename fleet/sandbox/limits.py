@@ -16,6 +16,7 @@ from fleet.sandbox.memory_guard import MemoryGuard
 from fleet.sandbox.rights import Rights
 
 _SOONEST, _USUAL, _WHILE_STEADY, _LATEST = 0.05, 0.1, 0.25, 10.0  # seconds between samples
+_LONGEST_STEP = 5  # seconds
 _FASTEST_GROWTH = 4 * 2**30  # bytes a second that a job is assumed to take at most
 
 
@@ -30,6 +31,15 @@ def passed(rights: Rights, key: Literal["memory_mb", "max_processes", "cpu_secon
     if key == "max_processes":
         return f"it passed its limit of {rights.max_processes} processes and threads (`{key}`)"
     return f"it passed its limit of {rights.cpu_seconds:g} s of CPU time (`{key}`)"
+
+
+def in_step(seconds: float) -> float:
+    """Shorten a sleep of a second or more, so that all runners wake at the same moments.
+
+    Most of a quiet runner's CPU time goes into waking a cold core, and the runners then share that cost.
+    """
+    period = min(int(seconds), _LONGEST_STEP)
+    return seconds - (time.monotonic() + seconds) % period if period else seconds
 
 
 class LimitWatch:
@@ -89,7 +99,7 @@ class LimitWatch:
                 if isinstance(outcome := next(check), str):
                     return self._stop(outcome)
                 cost = time.thread_time() - began  # of a huge job, which must not have a whole core watch it
-                due[check] = time.monotonic() + min(max(outcome, _SOONEST, 4 * cost), _LATEST)
+                due[check] = time.monotonic() + in_step(min(max(outcome, _SOONEST, 4 * cost), _LATEST))
         except Exception as error:  # a job must not go on as if it were watched
             self._stop(f"fleet could not watch its limits: {error!r}")
 

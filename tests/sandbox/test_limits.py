@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+from types import SimpleNamespace
 
 import pytest
 
 from fleet.sandbox import usage
+from fleet.sandbox.limits import in_step
 from fleet.sandbox.process_ceiling import ceiling
 
 PYTHON = f"{sys.executable} -IS -c"
@@ -155,3 +157,9 @@ def test_a_job_that_cannot_be_watched_is_stopped(machine, monkeypatch):
 
 def test_the_kernel_would_kill_a_job_before_fleet(each):
     assert each.output("cat /proc/self/oom_score_adj") == "1000"
+
+
+@pytest.mark.parametrize(("asked", "slept"), [(0.25, 0.25), (1.5, 0.75), (5.5, 3.75), (10, 8.75)])
+def test_a_long_sleep_is_cut_short_to_end_with_those_of_other_runners(monkeypatch, asked, slept):
+    monkeypatch.setattr("fleet.sandbox.limits.time", SimpleNamespace(monotonic=lambda: 101.25))
+    assert in_step(asked) == slept
