@@ -57,6 +57,11 @@ def home_layer(cache: Path) -> str | None:
     return str(folder) if (folder := cache / SHARED / "home").exists() else None
 
 
+def any_in_checkouts(caches: Path) -> bool:
+    """Return whether any of the caches in this folder has a lower layer for checkouts."""
+    return any(caches.glob(f"*/{SHARED}/files"))
+
+
 def add_sample(cache: Path) -> None:
     """Give a cache the files on which an overlay is tried. They have the owner and the file system of the rest."""
     (folder := cache / SHARED / _SAMPLE / "folder").mkdir(parents=True)

@@ -97,6 +97,8 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     report = make_safe(job, folder, prepared)
     if end.cause in ("ok", "failed") and (cause := _outside_cause(job, folder, outputs, failed=end.cause == "failed")):
         end = end._replace(cause="lost", reason=cause)
+    if end.cause in ("ok", "failed") and not passed_limit() and _needs_copies(job, folder, failed=end.cause != "ok"):
+        end = end._replace(cause="lost", reason=NEEDS_COPIES)
     for name in report.removed:
         log.add("note", f"removed {name} from its output: only regular files, at paths that can be opened, are kept")
     if end.cause in ("failed", "timeout", "stalled") and backend(job.sandbox).confines and not passed_limit():
@@ -163,8 +165,16 @@ def _outside_cause(job: Job, folder: JobFolder, outputs: list[OpenFolder], *, fa
         return REINSTALLED
     if failed and not job.is_in(folder.path):
         return MOVED
-    is_stuck = failed and job.request.provider == "command"  # an agent reads the error, and finds another way
-    return NEEDS_COPIES if is_stuck and give_up_if_refused(job.rights, logs.printed(folder.log, 8000)) else None
+    return None
+
+
+def _needs_copies(job: Job, folder: JobFolder, *, failed: bool) -> bool:
+    """Return whether an overlay has refused a script's rename. If so, later jobs get copies.
+
+    An agent reads the error and finds another way. To run one again would drop its work, and spend its cap twice.
+    """
+    is_script = job.request.provider == "command" and not job.request.model_api
+    return is_script and give_up_if_refused(job.rights, lambda: logs.printed(folder.log, 100_000), failed=failed)
 
 
 def _give_up(folder: JobFolder, error: Exception, launcher: Mapping[str, str]) -> None:

@@ -5,15 +5,18 @@ which is a device file, and marks a folder that replaces one of the lower layer 
 """
 
 import os
+import re
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fleet.base.files import remove
 from fleet.sandbox.rights import Rights
 
 UNFIT = "unfit"  # a file of this name, beside a lower layer, says that jobs are to get copies of it
+_REFUSED = r"(?im)^(?!.*(hard.?link|, link ')).*cross-device link"  # a hard link between mounts fails with copies too
+_REFUSED_TO_GIT = r"(?i)fatal: renaming '.*cross-device link"
 
 
 def layers_at(upper: str, lower: str | None, names: Sequence[str]) -> list[str]:
@@ -35,13 +38,14 @@ def are_merged(above: str, below: str) -> bool:
     return _is_folder(above) and _is_folder(below) and not _is_opaque(above)
 
 
-def give_up_if_refused(rights: Rights, printed: str) -> bool:
-    """Mark a failed job's lower layers as unfit if it printed the error that renaming one of their folders gives.
+def give_up_if_refused(rights: Rights, printed: Callable[[], str], *, failed: bool) -> bool:
+    """Mark a job's lower layers as unfit if it printed the error that renaming one of their folders gives.
 
-    Package managers mostly copy the folder then, but `git mv` and others fail. Returns whether any layer was marked.
+    Package managers mostly copy the folder then, but `git mv` and others fail. A script may go on after that and
+    exit 0, so git's message counts even if the job has not `failed`. Returns whether any layer was marked.
     """
     lowers = [lower for lower in (rights.home_lower, *(mount.lower for mount in rights.mounts)) if lower]
-    if not (lowers and any(words in printed for words in ("ross-device link", "EXDEV"))):
+    if not (lowers and re.search(_REFUSED if failed else _REFUSED_TO_GIT, printed())):
         return False
     for lower in lowers:
         Path(lower).with_name(UNFIT).touch()

@@ -13,6 +13,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import count, fence, flat, one_line, some
 from fleet.engine.run import Run
 from fleet.engine.state import State
+from fleet.repo.setup_layers import any_in_checkouts
 from fleet.spec.common_files import how_it_combines
 from fleet.spec.items import PLACEHOLDER, fill, text_of, values_of
 from fleet.spec.plan import Plan, Worker, as_written
@@ -165,6 +166,8 @@ def _rights(run: Run, worker: Worker, edits: bool) -> Iterator[str]:
         yield "You may read the files in your working directory, but not change them."
     elif run.plan.in_worktrees:
         yield "Your working directory is a git worktree of your own. Fleet commits whatever you leave in it."
+        if worker.runs_programs and any_in_checkouts(layout.seeds):
+            yield 'If `git mv` or another rename of a folder fails with "cross-device link", use plain `mv` instead.'
     else:
         yield f"You may change files in {run.plan.workspace}, which other workers share. Do not commit."
     if worker.target_files and "**" not in worker.target_files:

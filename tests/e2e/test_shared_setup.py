@@ -3,7 +3,9 @@
 import signal
 
 from fleet.base.files import walk
+from fleet.base.layout import Layout
 from fleet.base.locks import signal_holder, wait_until_free
+from fleet.runner.job import JobFolder
 from tests.support.fakes import MODEL, answer, emit, fake_claude
 from tests.support.fleets import Fleet, scripted, until
 from tests.support.git import files_of, make_repository
@@ -47,6 +49,7 @@ def test_an_ordinary_users_fleet_is_interrupted_moved_set_up_again_and_reset(tmp
         fleet.release("held")
         fleet.root = top.rename(tmp_path / "moved") / "crew"
         fleet.run()
+        assert "use plain `mv`" in JobFolder(Layout(fleet.root).job("work/w/1")).prompt.read_text()
         assert (
             fleet("shell", "w", "--", "sh", "-c", f"{sees_the_change} && rm -r deps && cat seen").stdout == "69 mine\n"
         )
@@ -59,8 +62,10 @@ def test_an_ordinary_users_fleet_is_interrupted_moved_set_up_again_and_reset(tmp
 
 def test_a_command_that_cannot_rename_a_shared_folder_runs_again_from_its_start_with_copies(fleet, tmp_path):
     top = make_repository(tmp_path / "code", {".gitignore": "deps/\n", "web/requirements.txt": "one\n"})
-    moves = scripted("moves", "echo once >>log && git mv web site && test -e site/deps/lib/1", target_files=["**"])
-    fails = scripted("fails", "echo EXDEV; exit 1", depends_on=["moves"], type="read-only", retries=0)
+    moves = scripted("moves", "echo once >>log; git mv web site; echo all is well", target_files=["**"])
+    fails = scripted(
+        "fails", "echo Invalid cross-device link; exit 1", depends_on=["moves"], type="read-only", retries=0
+    )
     config = {"setup": f"cd web; {SETUP}", "setup_inputs": ["nothing"]}
     text = fleet.plan(moves, fails, repo=str(top), type="worktree", config=config).run(code=1).text
     assert text.count("jobs now get copies") == 1 and fleet.statuses() == {"moves": "DONE", "fails": "FAILED"}

@@ -9,7 +9,8 @@ import pytest
 
 from fleet.base.files import walk
 from fleet.repo.setup_layers import flatten
-from fleet.sandbox.rights import Mount
+from fleet.sandbox.overlays import UNFIT, give_up_if_refused
+from fleet.sandbox.rights import Mount, Rights
 from tests.support.git import commit, write
 
 SETUP = """
@@ -120,3 +121,19 @@ def test_a_flattened_home_holds_what_its_job_saw(bench, cache):
         flatten(checkout.scratch / "home", cache / "shared/home")
         assert files_in(checkout.scratch / "home") == set(seen.split())
         shutil.rmtree(checkout.scratch / "home")
+
+
+@pytest.mark.parametrize(
+    ("printed", "failed", "gives_up"),
+    [
+        ("fatal: renaming 'web' failed: Invalid cross-device link", False, True),
+        ("ok\nEXDEV: cross-device link not permitted, rename 'a' -> 'b'", True, True),
+        ("EXDEV: cross-device link not permitted, rename 'a' -> 'b'", False, False),
+        ("WARN EXDEV: cross-device link not permitted, link 'a' -> 'b'", True, False),
+        ("ln: failed to create hard link 'a' => 'b': Invalid cross-device link", True, False),
+        ("ok 1 - handles EXDEV", True, False),
+    ],
+)
+def test_only_a_refused_rename_gives_later_jobs_copies(tmp_path, printed, failed, gives_up):
+    rights = Rights("/", "home", "tmp", home_lower=str(tmp_path / "home"))
+    assert give_up_if_refused(rights, lambda: printed, failed=failed) == (tmp_path / UNFIT).exists() == gives_up
