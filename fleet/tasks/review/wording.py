@@ -33,7 +33,7 @@ _SYMBOLS = str.maketrans(dict.fromkeys("✅👍🟢✓✔", " ok ") | dict.fromk
 _WORK = "(?:pr|change|patch|work|code|branch|implementation)"
 _THE_WORK = f"(?:this|it|(?:this|the) {_WORK}|patch)"
 _OR_ELSE = rf"(?:$| (?:{_THE_WORK}|yet|until|unless|without|before|while|because|as|in (?:its|this))\b)"
-_REFUSAL = re.compile(
+_REFUSAL = (  # not compiled here, which would add 20 ms to every launch
     "(?:(?:so|but|please|actually) )?"
     + _any_of(
         f"(?:(?:i|we) )?(?:do|can|will) ?not (?:yet )?(?:approve|accept|merge|ship|sign off(?: on)?){_OR_ELSE}, "
@@ -91,7 +91,7 @@ def refuses(text: str, above: str, below: str) -> bool:
             return True
         if _TITLE.fullmatch(words) and not _NOTHING_DUE.fullmatch(words_of(after)):
             return True
-        if any(_REFUSAL.match(words_of(clause[:300])) for clause in statement.split(", ")):
+        if any(re.match(_REFUSAL, words_of(clause[:300])) for clause in statement.split(", ")):
             return True
     return False
 
