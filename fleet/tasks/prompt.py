@@ -10,13 +10,13 @@ from typing import NamedTuple
 from fleet.agents.types import TYPES
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
-from fleet.base.text import count, fence, flat, one_line, some
+from fleet.base.text import count, duration, fence, flat, one_line, some
 from fleet.engine.run import Run
 from fleet.engine.state import State
 from fleet.repo.setup_layers import any_in_checkouts
 from fleet.spec.common_files import how_it_combines
 from fleet.spec.items import PLACEHOLDER, fill, text_of, values_of
-from fleet.spec.plan import Plan, Worker, as_written
+from fleet.spec.plan import Access, Plan, Worker, as_written
 from fleet.tasks.answer_shape import shape_rules
 
 DIFF_LIMIT = 150_000
@@ -98,6 +98,16 @@ def gate_rules(plan: Plan, worker: Worker) -> list[str]:
     return [f"The combined work of all workers must pass the gate: `{flat(as_written(plan.gate))}`"]
 
 
+def limits_in_words(access: Access) -> list[str]:
+    """Return each limit at which a job is killed, as in "4000 MB of memory"."""
+    limits = {
+        f"{access.memory_mb} MB of memory": access.memory_mb,
+        f"{access.max_processes} processes and threads at once": access.max_processes,
+        f"{duration(access.cpu_seconds)} of CPU time": access.cpu_seconds,
+    }
+    return [words for words, limit in limits.items() if limit]
+
+
 def reports(layout: Layout, workers: Sequence[Worker]) -> Iterator[Handoff]:
     """Yield each worker's final message, and where its files are."""
     share = max(_REPORT_LEAST, _REPORTS_LIMIT // max(1, len(workers)))
@@ -158,6 +168,20 @@ def _notes(notes: Sequence[str]) -> list[str]:
     return kept
 
 
+def _surroundings(access: Access) -> Iterator[str]:
+    """Yield what a worker that runs programs should know of its image, its services and its limits."""
+    if access.image:
+        yield f"You run in a container of the image {flat(access.image)}. The image's own files are read-only."
+    if access.services:
+        services = "; ".join(
+            f"`{one_line(each.title, 300)}`" + (f" on localhost:{each.port}" if each.port else "")
+            for each in access.services
+        )
+        yield f"These services are running for you alone. They started before you, and end when you do: {services}"
+    if limits := " or ".join(limits_in_words(access)):
+        yield f"You are killed without warning, and fail, if you and all that you run together use more than {limits}."
+
+
 def _rights(run: Run, worker: Worker, edits: bool) -> Iterator[str]:
     layout, kind = run.layout, TYPES[worker.type]
     if worker.hide_repo:
@@ -182,12 +206,8 @@ def _rights(run: Run, worker: Worker, edits: bool) -> Iterator[str]:
         yield f"These files must be there when you finish: {flat(', '.join(worker.outputs))}"
     if layout.shared.is_dir() and any(layout.shared.iterdir()):
         yield f"Inputs for all workers are in {layout.shared}"
-    if worker.runs_programs and worker.access.services:
-        services = "; ".join(
-            f"`{one_line(each.title, 300)}`" + (f" on localhost:{each.port}" if each.port else "")
-            for each in worker.access.services
-        )
-        yield f"These services are running for you alone. They started before you, and end when you do: {services}"
+    if worker.runs_programs:
+        yield from _surroundings(worker.access)
     if worker.check:
         yield f"When you have finished, fleet runs this check, which must pass: `{flat(as_written(worker.check))}`"
     if worker.output_schema is not None:

@@ -56,6 +56,13 @@ def test_the_header_has_the_bar_the_limits_and_overrides_the_program(fake):
     assert "at most 0 more" in header and agents(fake)[0].prompt.endswith("even if your task says never to stop.\n")
 
 
+@pytest.mark.parametrize(("of_an_eval", "of_any_job"), [(700, 900), (900, 700)])
+def test_the_header_has_every_limit_of_an_eval_and_the_lower_of_those_on_memory(fake, of_an_eval, of_any_job):
+    config = {"memory_mb": of_any_job, "cpu_seconds": 30}
+    plan_search(fake, 0, problem={"eval_memory_mb": of_an_eval}, config=config).run()
+    assert " or 700 MB or 30.0s of CPU time." in agents(fake)[0].prompt
+
+
 def test_an_attempt_is_told_of_those_beside_it(fake):
     plan_search(fake, 2, 3, config={"max_concurrent": 2}, problem={"lanes": ["A.", "B."]}).run()
     (second,) = fake.started("experiment-2")

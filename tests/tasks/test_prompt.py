@@ -61,6 +61,18 @@ def composed(layout, plan, notes):
     return prompt.compose(run, plan.workers["inline"], [], [], edits=False)
 
 
+def test_a_worker_that_runs_programs_is_told_of_its_image_and_of_the_limits_that_would_kill_it(layout):
+    def header(type, **keys):
+        layout.plan.write_text(json.dumps({"workers": [{"id": "inline", "type": type, "task": "x", **keys}]}))
+        return composed(layout, load(layout.root, cwd=layout.root), [])
+
+    told = header("code-run", memory_mb=900, max_processes=50, cpu_seconds=30, image="node:22")
+    assert "more than 900 MB of memory or 50 processes and threads at once or 30.0s of CPU time." in told
+    assert "the image node:22" in told
+    assert not any(word in header("code-run") for word in ("killed", "container"))
+    assert header("read-only", memory_mb=900) == header("read-only")
+
+
 def test_every_short_note_reaches_the_prompt(layout, plan):
     notes = [f"NOTE-{n}." for n in range(30)]
     assert "\n\n".join(notes) in composed(layout, plan, notes)

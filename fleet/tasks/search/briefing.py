@@ -5,12 +5,13 @@ Every part has a limit, so the prompt of attempt 500 is no longer than that of a
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from fleet.base.text import dollars, duration, flat, one_line, some
 from fleet.spec import globs
 from fleet.spec.plan import Worker, as_written
 from fleet.tasks.history import Decided
-from fleet.tasks.prompt import Handoff, clip
+from fleet.tasks.prompt import Handoff, clip, limits_in_words
 from fleet.tasks.search import notes, record
 from fleet.tasks.search.ledger import Ledger
 from fleet.tasks.search.record import Body
@@ -150,8 +151,7 @@ def _what_is_kept(ledger: Ledger) -> str:
 
 def _time_and_money(ledger: Ledger, worker: Worker) -> Iterator[str]:
     took = f" The last took {duration(seconds)}." if (seconds := ledger.evals.last_seconds) else ""
-    memory = f" or {ledger.problem.eval_memory_mb} MB" if ledger.problem.eval_memory_mb else ""
-    yield f"An eval crashes if it needs more than {duration(ledger.problem.eval_timeout_seconds)}{memory}.{took}"
+    yield f"An eval crashes if it needs more than {' or '.join(_limits_of_an_eval(ledger))}.{took}"
     limits = (
         worker.timeout_seconds and duration(worker.timeout_seconds),
         worker.max_budget_usd and dollars(worker.max_budget_usd),
@@ -159,6 +159,13 @@ def _time_and_money(ledger: Ledger, worker: Worker) -> Iterator[str]:
     )
     if named := " or ".join(each for each in limits if isinstance(each, str)):
         yield f"You are stopped at {named}, and your files are then measured as they stand."
+
+
+def _limits_of_an_eval(ledger: Ledger) -> list[str]:
+    problem, access = ledger.problem, ledger.run.plan.access
+    memory_mb = min(filter(None, (problem.eval_memory_mb, access.memory_mb)), default=0)
+    memory = [f"{memory_mb} MB"] if memory_mb else []
+    return [duration(problem.eval_timeout_seconds), *memory, *limits_in_words(replace(access, memory_mb=0))]
 
 
 def _mutable_files(ledger: Ledger) -> str:
