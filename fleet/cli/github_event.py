@@ -102,7 +102,7 @@ def _resolve(
 ) -> int:
     """Run the plan and ship it, and `tell` the issue how that goes. Returns the exit code."""
     from fleet.cli.following import Interruption, follow
-    from fleet.cli.pull_request import issue_branch
+    from fleet.cli.pull_request import issue_branch, issue_memo
     from fleet.cli.shipping import ShipOptions
     from fleet.cli.starting import start_unless_running
     from fleet.views.report.facts import gather
@@ -111,7 +111,7 @@ def _resolve(
     layout, plan, journal = proposal.layout, proposal.plan, Journal(proposal.layout.journal)
     _, onto = publisher.fetch_base(plan.base)  # these two can fail before any spending
     publisher.origin.require_replaceable(issue_branch(plan.name, issue.number), onto)
-    launch = proposal.to_run(again=True)
+    launch = proposal.to_run(again=True, events=[issue_memo(issue)])
     tell("Fleet is working on this issue.", "")
     interruption = Interruption()
     if not start_unless_running(layout, launch):
@@ -125,7 +125,7 @@ def _resolve(
         tell("Fleet's run did not come to its end, so nothing was pushed.", why)
         return code or 1
 
-    published = publisher.ship(ShipOptions(yes=yes), event=issue)
+    published = publisher.ship(ShipOptions(yes=yes), unattended=True)
     shipment, pull = published.shipment, published.pull
     report = gather(layout)
     failures = [f"{row.id} failed: {row.reason}" for row in report.status.workers if row.status == "FAILED"]

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fleet.base.digest import digest
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import one_line, some
 from fleet.cli.arguments import launched
 from fleet.cli.shipping import ShipOptions, build_ship_branch
+from fleet.engine.events import Memo
+from fleet.engine.state import State
 from fleet.github.bodies import Bodies
 from fleet.github.client import Client
 from fleet.github.issues import INPUT, Issue
@@ -17,6 +20,8 @@ from fleet.repo.repository import Repository
 from fleet.starters.task_folder import issue_of
 from fleet.views.report.facts import gather
 from fleet.views.ship import Shipment, describe
+
+_EVENTS_ISSUE = "github-event/issue"  # a memo: its number, and a digest of its text
 
 
 class Published(NamedTuple):
@@ -43,6 +48,17 @@ def issue_branch(fleet: str, issue: int) -> str:
     return f"fleet/{fleet}/issue-{issue}"
 
 
+def issue_memo(issue: Issue) -> Memo:
+    """Return the record by which a later `ship --pr` finds the branch of the issue that an event brought."""
+    return Memo(_EVENTS_ISSUE, [issue.number, digest(issue.text)])
+
+
+def _events_issue(state: State) -> int | None:
+    """Return the number of the issue that an event brought, unless the fleet has been given another text since."""
+    number, text = state.memos.get(_EVENTS_ISSUE, (None, None))
+    return number if text == digest(state.launch.inputs.get(INPUT)) else None
+
+
 class Publisher:
     """A fleet's way to GitHub. Making one shows that the token works."""
 
@@ -63,17 +79,18 @@ class Publisher:
             )
         return base, fetched
 
-    def ship(self, options: ShipOptions, *, draft: bool = False, event: Issue | None = None) -> Published:
+    def ship(self, options: ShipOptions, *, draft: bool = False, unattended: bool = False) -> Published:
         """Ship onto the upstream branch as it is now, push, and open or update the pull request.
 
-        `event` is the issue that `github-event` was given.
+        An `unattended` ship, as that of `github-event` is, pushes no change under .github/.
         """
-        layout, launch = self._layout, launched(self._layout).launch
+        layout, state = self._layout, launched(self._layout)
+        launch, issue = state.launch, _events_issue(state)
         if options.onto == "":
             raise FleetError("--onto is empty. Name a branch, or leave it out.")
         base, onto = self.fetch_base(options.onto or launch.base_name)
         shipment = build_ship_branch(layout, options._replace(onto=onto))
-        branch = issue_branch(launch.name, event.number) if event else shipment.branch
+        branch = issue_branch(launch.name, issue) if issue else shipment.branch
         if not shipment.commit:
             if pull := open_pull(self._client, self._hosted, branch, base):
                 stale = (
@@ -81,10 +98,10 @@ class Publisher:
                 )
                 shipment = shipment._replace(notices=(*shipment.notices, stale))
             return Published(shipment)
-        if event and (paths := changes_to_workflows(self._repository, shipment.onto, shipment.commit)):
+        if unattended and (paths := changes_to_workflows(self._repository, shipment.onto, shipment.commit)):
             failure = f"an issue may not change what is under .github/, and this work changes {some(paths)}"
             return Published(shipment._replace(commit=None, failure=failure))
-        is_unfinished, closes = bool(shipment.incomplete), event.number if event else issue_of(layout)
+        is_unfinished, closes = bool(shipment.incomplete), issue or issue_of(layout)
         shipped = describe(shipment._replace(branch=branch), layout, launched(layout))
         title = self.bodies.title(launch.inputs.get(INPUT, "").partition("\n")[0] if closes else shipment.title)
         body = self.bodies.pull_request(gather(layout), shipped, closes, is_unfinished=is_unfinished)

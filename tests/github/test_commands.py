@@ -95,6 +95,19 @@ def test_an_approved_issue_becomes_one_pull_request_from_any_checkout(hub, fleet
     assert again.statuses() == {"work": "PENDING"}
 
 
+def test_shipping_by_hand_updates_the_pull_request_of_an_event_until_the_fleet_gets_another_text(hub, fleet):
+    plan(fleet, worker())
+    label(hub, fleet, "echo one > file")
+    fleet("github-event")
+    assert "Updated pull request" in fleet("ship", "--pr").stdout
+    (pull,) = hub.pulls
+    assert pull["head"]["ref"] == BRANCH and pull["body"].startswith("Closes #7\n")
+
+    fleet.run("--input", "issue=echo two > file", "--yes")
+    assert "Opened pull request" in fleet("ship", "--pr").stdout
+    assert files_of(hub.bare, BRANCH)["file"] == "one" and "Closes" not in hub.pulls[1]["body"]
+
+
 def test_without_consent_an_event_starts_nothing_and_writes_nothing(hub, repo, fleet):
     plan(fleet, worker(), setup="true")
     label(hub, fleet, "echo new > file", by="stranger")
