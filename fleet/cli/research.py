@@ -34,11 +34,10 @@ def rewind(
 
     layout = find(root)
     state = launched(layout)
-    research = Research(load_plan(layout, state), state)
-    best, reverted, obstacle = research.rewind(n, note.strip())
+    best, reverted, obstacle, has_old_score = Research(load_plan(layout, state), state).rewind(n, note.strip())
     whom, where = f"Attempt {n}" if n else "The baseline", place(layout.root)
     say(f"{whom} is the best{' again' if reverted else ' already'}, with {best.metric:.10g}.")
-    if research.is_scored_by_an_earlier_eval(best):
+    if has_old_score:
         say("That score is by an earlier eval. The next run measures it again.")
     if reverted:
         say("These keeps are reverted. To judge one again, on the new best:")
@@ -69,6 +68,7 @@ def try_change(
     from fleet.lifecycle.launch import start
     from fleet.lifecycle.load import load_plan
     from fleet.lifecycle.research import Research
+    from fleet.tasks.search.ledger import try_memo
 
     layout = find(root)
     state = launched(layout)
@@ -85,7 +85,7 @@ def try_change(
         if not joins and control.supervisor_pid(layout) is not None:
             raise FleetError("Another command is running this fleet. Let it end (`fleet wait`), then try again.")
         journal = Journal(layout.journal)
-        memo = f"try-{len(journal.state.loop.tries)}"
+        memo = try_memo(len(journal.state.loop.tries))
         warn(start(launch))
     say(f"Judging {tried.commit[:12]}: {one_line(tried.subject)}", aside=True)
     while control.supervisor_pid(layout) is not None and not (joins and _decision(journal, memo)):

@@ -1,6 +1,7 @@
 """Steering an autoresearch loop from outside: rewinding it, and finding the change that `fleet try` is to judge."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
@@ -18,6 +19,15 @@ from fleet.tasks.search import record, results_file
 from fleet.tasks.search.noise import Belief
 
 
+class Rewinding(NamedTuple):
+    """What a rewind came to."""
+
+    best: Decided
+    reverted: list[Decided]  # the keeps that had followed it
+    obstacle: str | None  # why the result branch was not moved
+    has_old_score: bool  # the eval has changed since the best was scored
+
+
 class Research:
     """A launched autoresearch fleet's record in git."""
 
@@ -27,11 +37,9 @@ class Research:
         self._plan, self._problem, self._base = plan, plan.problem, state.launch.base
         self._repository = Repository(plan.workspace, Path(state.launch.git_dir))
         self._refs = Refs(self._repository, plan.name, plan.root)
-        if not self._read().decided:
-            raise FleetError("This loop has no baseline yet. `fleet run` measures it.")
 
-    def rewind(self, n: int, note: str) -> tuple[Decided, list[Decided], str | None]:
-        """Make a kept attempt the best again. Return it, the keeps that are reverted, and why the branch stays put."""
+    def rewind(self, n: int, note: str) -> Rewinding:
+        """Make a kept attempt the best again."""
         layout = Layout(self._plan.root)
         with control.commanding(layout):
             if control.supervisor_pid(layout) is not None:
@@ -39,14 +47,14 @@ class Research:
                     "The fleet is running. `fleet pause` and `fleet wait`, or `fleet kill`, stop it first."
                 )
             with control.writing(layout):
-                journal, log = backup.open_for_writing(layout), self._read()
+                log, journal = self._read(), backup.open_for_writing(layout)
                 best = _require_kept(log, n)
                 later = log.kept()[log.kept().index(best) + 1 :]
                 if later or note:
                     log.rewind(self._repository, self._refs, best, note)
                     journal.append(Rewound(n, note))
-                obstacle, log = self._refs.advance(self._plan.result_branch, best.entry.commit), self._read()
-                state = journal.state
+                    log = self._read()
+                obstacle, state = self._refs.advance(self._plan.result_branch, best.entry.commit), journal.state
                 stale = [each for each in log.decided if each.outcome == "reverted" and each.n in state.loop.iterations]
                 stale = [each for each in stale if state.loop.iterations[each.n].outcome != "reverted"]
                 if stale:
@@ -57,7 +65,7 @@ class Research:
                 for each in stale:
                     journal.append(IterationEnded(state.loop.iterations[each.n]._replace(outcome="reverted")))
                 results_file.write_all(self._problem, log.decided)
-        return best, later, obstacle
+        return Rewinding(best, later, obstacle, has_old_score=not _have_the_same_eval(best, log.decided[-1]))
 
     def change_at(self, ref: str) -> Tried:
         """Return a commit's own changes: an attempt's one commit, or those of a branch that are the branch's alone."""
@@ -101,11 +109,11 @@ class Research:
         for commit in (tried.start, tried.commit):
             self._refs.archive(f"tried/{commit[:12]}", commit)
 
-    def is_scored_by_an_earlier_eval(self, keep: Decided) -> bool:
-        return keep.entry.trailers[record.EVAL] != self._read().decided[-1].entry.trailers[record.EVAL]
-
     def _read(self) -> LoopLog:
-        return LoopLog.read(self._repository, self._refs, self._plan.result_branch, self._base)
+        log = LoopLog.read(self._repository, self._refs, self._plan.result_branch, self._base)
+        if not log.decided:
+            raise FleetError("This loop has no baseline yet. `fleet run` measures it.")
+        return log
 
 
 def _require_kept(log: LoopLog, n: int) -> Decided:
@@ -121,5 +129,9 @@ def _require_kept(log: LoopLog, n: int) -> Decided:
 
 def _score_of(best: Decided, baseline: Decided) -> BestScored:
     belief = Belief.from_json(best.entry.trailers[record.BELIEF])
-    same_eval = best.entry.trailers[record.EVAL] == baseline.entry.trailers[record.EVAL]
-    return BestScored(best.metric or 0.0, belief.score.spread, belief.score.runs, same_eval and not belief.drifted)
+    comparable = _have_the_same_eval(best, baseline) and not belief.drifted
+    return BestScored(best.metric or 0.0, belief.score.spread, belief.score.runs, comparable)
+
+
+def _have_the_same_eval(one: Decided, other: Decided) -> bool:
+    return one.entry.trailers[record.EVAL] == other.entry.trailers[record.EVAL]

@@ -26,7 +26,7 @@ def test_a_rewind_reverts_later_keeps_and_the_loop_goes_on_from_there_with_the_n
         return Ends(edits("Game it", score=99)(job), cost=0.5)
 
     plan_search(fake, 2, paid, 3, 100, max_plateau=2).run()
-    best, reverted, _ = fake.rewind(1, "Do not GAME it.")
+    best, reverted, *_ = fake.rewind(1, "Do not GAME it.")
     assert (best.n, [each.n for each in reverted]) == (1, [2, 4]) and len(agents(fake)) == 4
     assert outcomes(fake) == ["baseline", "keep", "reverted", "discard", "reverted"]
     assert (fake.status.best_metric, fake.status.total_cost, files_of(fake.root, RESULT)["score"]) == (2, 0.5, "2")

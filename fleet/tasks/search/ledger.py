@@ -41,6 +41,11 @@ class Ruling(NamedTuple):
     artifacts: Path | None = None  # what its first eval wrote, if that is to be saved with a keep
 
 
+def try_memo(index: int) -> str:
+    """Return the name of the memo that holds the number of the attempt which one of the user's tries became."""
+    return f"try-{index}"
+
+
 class Ledger:
     """The record of one search, which all its lanes share."""
 
@@ -80,7 +85,7 @@ class Ledger:
         """Return the user's changes that are not decided yet. Each has the next number, and keeps it."""
         loop, numbered = self.run.state.loops[self.scope.path], dict[int, Tried]()
         for index, tried in enumerate(loop.tries):
-            if not self.scope.recall(memo := f"try-{index}"):
+            if not self.scope.recall(memo := try_memo(index)):
                 self.scope.remember(memo, 1 + max([*loop.steps, *loop.iterations, *numbered]))
             numbered[self.scope.recall(memo)] = tried
         self._tries |= set(numbered)
