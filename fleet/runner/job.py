@@ -96,6 +96,7 @@ class JobFolder:
         self.prompt = path / "prompt.md"
         self.message = path / "message.md"
         self.answer = path / "answer.md"  # of a reviewer or a judge: all that it said, as fleet hands it on
+        self.review = path / "review.md"  # of a reviewer: what it wrote in this very attempt
         self.log = path / "log.jsonl"
         self.session = path / "session.jsonl"
         self.home = path / "home"

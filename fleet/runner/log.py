@@ -14,6 +14,7 @@ from fleet.base.text import clock, visible
 
 LOG_LIMIT = 16 * 2**20
 ENTRY_LIMIT = 20_000
+CUT_OFF = "the log stops here"  # how the last entry of a full log begins
 STYLES = {  # kind: (mark, ANSI style)
     "fleet": ("", "1"),
     "say": ("", "0"),
@@ -68,7 +69,7 @@ class CappedFile:
 
 class Log:
     def __init__(self, path: Path) -> None:
-        notice = LogEntry(time.time(), "note", f"the log stops here, at {LOG_LIMIT // 2**20} MB")
+        notice = LogEntry(time.time(), "note", f"{CUT_OFF}, at {LOG_LIMIT // 2**20} MB")
         self._file = CappedFile(path, LOG_LIMIT, json.dumps(notice))
 
     def add(self, kind: str, text: str) -> None:

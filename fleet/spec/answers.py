@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from fleet.base.text import one_line
 from fleet.spec import graph
 from fleet.spec.diagnostics import BadValue, quoted
 from fleet.spec.items import ITEM_VARIABLE, LONGEST_VALUE, Item, after_of, id_of, text_of, variable
@@ -37,6 +38,11 @@ def comparable(value: Any) -> str:
 def answer_to(condition: Condition, message: str) -> str:
     """Return the part of a message that the condition compares."""
     return comparable(message if condition.key is None else field_of(message, condition.key))
+
+
+def subject_of(condition: Condition) -> str:
+    """Return in words what a condition compares, as in "the answer of triage"."""
+    return f"the {f'`{one_line(condition.key, 40)}`' if condition.key else 'answer'} of {condition.source}"
 
 
 def field_of(message: str, key: str) -> Any:

@@ -17,10 +17,10 @@ from fleet.engine.state import Step
 from fleet.repo.merges import TreeMerge, merge_commit, pick_trees
 from fleet.repo.messages import message, split_footers
 from fleet.repo.repository import Change
-from fleet.spec.grants import approval_reason
 from fleet.spec.plan import Worker, as_written
 from fleet.tasks import merging, prompt
 from fleet.tasks.agent import Brief, agent
+from fleet.tasks.approval import untrusted_shell
 from fleet.tasks.branches import Branch, TrialMerge, resolution_memo
 from fleet.tasks.gate import RUNS_TO_REJECT, MergeGate
 from fleet.tasks.prompt import Handoff
@@ -119,7 +119,7 @@ async def resolve(
 def _declare(scope: Scope, task: str) -> Worker:
     plan = scope.run.plan
     assert plan.resolver
-    if why := approval_reason(plan, plan.resolver, sandboxed=scope.run.workspace.sandbox != "none"):
+    if why := untrusted_shell(scope.run, plan.resolver):
         raise Unresolved(f"the resolver would need approval ({why}): merge it by hand")
     return scope.declare(plan.resolver, plan.resolver.id, task)
 

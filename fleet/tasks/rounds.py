@@ -1,4 +1,4 @@
-"""The `rounds` task: work, judge, and go round again. The review loop and the resolver both run on it."""
+"""The `rounds` task: work, judge, and go round again. Every kind of review, and the resolver, run on it."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from fleet.base.text import some
@@ -115,11 +116,12 @@ class _Combination:
         task = _CONFLICT if merged.conflicts else _BROKEN
         if commands := self._gate.commands:
             task += "\n\nYour result must pass " + some([f"`{each}`" for each in commands], 20, 2000)
-        holdout = holdout_files(self._problem, plan.root, plan.workspace, plan.access) if self._problem else ((), ())
+        hidden: tuple[Path, ...] = ()
+        if self._problem:
+            holdout = holdout_files(self._problem, plan.root, plan.workspace, plan.access)
+            hidden = (*holdout.outside, *holdout.inside)
         conflict = merged.merge if merged.conflicts else None
-        trouble = resolver.Trouble(
-            task, request.authors, conflict, verdict, (*holdout[0], *holdout[1]), must_decide=True
-        )
+        trouble = resolver.Trouble(task, request.authors, conflict, verdict, hidden, must_decide=True)
         tree, report, trailers = await resolver.mend(self._scope.on(merged.commit), trouble, self._gate.judge)
         # The last parent is what the resolver started from, so that its own changes can be shown.
         text = message(f"Adapt the work to {request.onto_name}", report, trailers)

@@ -9,7 +9,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import one_line, some
 from fleet.engine.state import State
 from fleet.runner.job import MESSAGE_LIMIT
-from fleet.spec.answers import ItemList, answer_to, field_of, items_in
+from fleet.spec.answers import ItemList, answer_to, field_of, items_in, subject_of
 from fleet.spec.diagnostics import BadValue
 from fleet.spec.growth import Lists, arranged, checklist_items
 from fleet.spec.items import Item, ListedItem, text_of
@@ -83,8 +83,7 @@ def unmet_condition(layout: Layout, worker: Worker) -> str | None:
     """Return why a worker's `when` does not hold, or None. Its source must be done. Raises BadValue."""
     if not (when := worker.when) or (answer := answer_to(when, _message(layout, when.source))) in when.values:
         return None
-    subject = f"the `{one_line(when.key, 40)}` of {when.source}" if when.key else f"the answer of {when.source}"
-    return f"{subject} is {_quoted([answer])}, and it is for {_quoted(when.values)}"
+    return f"{subject_of(when)} is {_quoted([answer])}, and it is for {_quoted(when.values)}"
 
 
 def _quoted(answers: Iterable[str]) -> str:

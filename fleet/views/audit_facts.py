@@ -240,7 +240,7 @@ def _record(step: Step, folder: JobFolder) -> JobRecord:
     else:
         observed.reached = [entry.text for entry in entries if entry.kind == "reached"]
         observed.refused = [entry.text for entry in entries if entry.kind == "refused"]
-    if entries and entries[-1].kind == "note" and entries[-1].text.startswith("the log stops here"):
+    if entries and entries[-1].kind == "note" and entries[-1].text.startswith(log.CUT_OFF):
         record.gaps.append(LOG_FULL)
     if job.request.provider == "command":
         observed.command = as_written(job.request.command)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from fleet.base.text import count, one_line, some
+from fleet.spec.answers import subject_of
 from fleet.spec.graph import depths
 from fleet.spec.plan import Listing, Plan, Worker
 from fleet.views.tree import LONG_LIST
@@ -94,8 +95,7 @@ def _notes(plan: Plan, workers: list[Worker]) -> Iterator[str]:
         order = ", in order" if all(a.id in b.siblings for a, b in itertools.pairwise(workers)) else ""
         yield f"{len(workers)} items{order}: {some([each.id for each in workers], 3)}"
     if when := worker.when:
-        subject = f"the `{one_line(when.key, 40)}` of {when.source}" if when.key else f"the answer of {when.source}"
-        yield f"only when {subject} is {' or '.join(one_line(value, 40) for value in when.values)}"
+        yield f"only when {subject_of(when)} is {' or '.join(one_line(value, 40) for value in when.values)}"
     keys = {
         "optional": worker.optional,
         "needs approval": worker.needs_approval,

@@ -121,21 +121,20 @@ class _Reviewer:
     def _written(self, step: Step) -> str:
         """Return the review.md that this attempt wrote, else its final message, and keep a copy with the attempt."""
         folder = self._run.folder(step)
-        kept = folder.path / "review.md"
-        if not kept.exists():
+        if not folder.review.exists():
             first, *second = [(read_text(path, _REVIEW_LIMIT + 1) or "").rstrip() for path in self._files]
             text = (first or "".join(second) or folder.final_message().rstrip()) + "\n"
             if not first:
                 self._run.saved.write(self._files[0], text)
             elif any(second):
                 write_atomic(folder.path / _SECOND_FILE, second[0])
-            write_atomic(kept, text)
-        return kept.read_text(encoding="utf-8")
+            write_atomic(folder.review, text)
+        return folder.review.read_text(encoding="utf-8")
 
     def _outcome(self, step: Step, review: str) -> Outcome:
         """Read a review's verdict, or raise NoVerdict. A verdict copied from the prompt or an author does not count."""
         layout, folder = self._run.layout, self._run.folder(step)
-        if (folder.path / "review.md").stat().st_size > _REVIEW_LIMIT:
+        if folder.review.stat().st_size > _REVIEW_LIMIT:
             raise NoVerdict("It is longer than 1 MB: shorten it.")
         prompts = [folder.prompt.read_text(encoding="utf-8"), self._worker.prompt]
         text = without_echoes(review, prompts)

@@ -16,6 +16,7 @@ from fleet.engine.setup import require_setup
 from fleet.engine.state import INTERRUPTED
 from fleet.tasks.gate import RUNS_TO_REJECT, gate, notice_if_flaky, passing_step
 from fleet.tasks.history import MOST_FAILURES, Decided
+from fleet.tasks.review.panel import NEEDS_A_PERSON
 from fleet.tasks.review_loop.round import CHANGED, Loop, Round
 
 _STALL = 3  # builder rounds in a row that change nothing
@@ -35,7 +36,7 @@ def reached(loop: Loop) -> Result | None:
             run.notice(f"{_what_ran(run)} ran, for the work was approved already. `fleet reset` starts a new loop.")
         who = "the reviewer" if len(loop.reviewers) == 1 else "all reviewers"
         return Result("DONE", f"{who} approved round {last.n}", commit=last.entry.commit, stop_reason="approved")
-    if last.outcome in ("escalate", "invalid"):
+    if last.outcome in NEEDS_A_PERSON:
         history.pause_after(last, f"round {last.n}: {last.reason}. The review is in {_reviews(loop, last)}")
     if history.streak(_failed, MOST_FAILURES):
         return Result("FAILED", f"{MOST_FAILURES} rounds in a row failed; the last: {last.reason}")

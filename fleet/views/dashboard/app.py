@@ -87,7 +87,7 @@ class Dashboard(App[None]):
         self.roster, self._tail = Roster(), LogTail()
         self._keys = Footer()
         self._metric: str | None = None  # the one whose chart is shown
-        self._offered: set[str] = set()
+        self._offered: dict[str, bool] = {}
         self._advised: tuple[object, list[str]] = None, []
         self._compared: tuple[TreeNode | None, str] = None, ""
 
@@ -135,7 +135,7 @@ class Dashboard(App[None]):
         _fill(self._above, loop)
         _fill(self._next, steps)
         self._show_log(width, room)
-        if (offered := self._available_actions()) != self._offered:
+        if (offered := self._offers()) != self._offered:
             self._offered = offered
             self.refresh_bindings()
 
@@ -188,7 +188,8 @@ class Dashboard(App[None]):
             self._compared = node, "\n".join(candidates.describe(comparison))
         return self._compared[1]
 
-    def _available_actions(self) -> set[str]:
+    def _offers(self) -> dict[str, bool]:
+        """Return whether each action that is not always possible is so now."""
         status, row = self.status, self.roster.selected
         active = status.status in ("running", "paused", "interrupted")
         state, worker = self._source.state, row.node.row if row and row.node else None
@@ -205,11 +206,10 @@ class Dashboard(App[None]):
             "approve": row and row.node and active and tokens_asked(self._source.state, row.id),
             "kill": row and row.node and active and row.status in UNFINISHED,
         }
-        return {"move", "page", *(action for action, offered in offers.items() if offered)}
+        return {action: bool(offered) for action, offered in offers.items()}
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        mine = ("move", "page", "attach", "diff", "tell", "pick", "pause", "resume", "approve", "kill", "kill_all")
-        return action not in mine or action in self._available_actions()
+        return self._offers().get(action, True)
 
     def action_move(self, by: int) -> None:
         self.roster.move(by)

@@ -270,7 +270,7 @@ def _add_reviews(report: Report, layout: Layout) -> None:
 
 def _review_in(layout: Layout, key: str) -> str:
     folder = JobFolder(layout.job(key))
-    texts = (read_text(path, _TEXT_LIMIT + 1) for path in (folder.answer, folder.path / "review.md"))
+    texts = (read_text(path, _TEXT_LIMIT + 1) for path in (folder.answer, folder.review))
     return _clipped(next(filter(None, texts), ""))
 
 
@@ -280,7 +280,7 @@ def _add_messages(report: Report, layout: Layout) -> None:
     started = [node for node in nodes if node.row.attempts and not (node.row.role == "judge" and node.tone == "DONE")]
     started.sort(key=lambda node: node.depth > 0 and node.tone != "FAILED")  # or items would crowd out the rest
     folders = ((node, JobFolder(layout.job(report.state.worker(node.row.id).steps[-1].key))) for node in started)
-    authors = [(node, folder) for node, folder in folders if not (folder.path / "review.md").exists()]
+    authors = [(node, folder) for node, folder in folders if not folder.review.exists()]
     for node, folder in _first(report, authors, "Final messages", "workers"):
         if text := _clipped(read_text(folder.message, _TEXT_LIMIT + 1) or ""):
             report.messages.append(Writing(node.name, node.row.status, node.row.untrusted, text))
