@@ -195,8 +195,9 @@ class FakeFleet:
             patch.setattr(supervisor, "spawn", lambda run, task, *_, **__: spawned.extend([run, task]))
             patch.setattr(Journal, "append", append_or_crash)
             patch.setattr(JobFolder, "stop", lambda folder, **_: folder.withdraw())  # its runner is this very process
+            agreed = agree(Proposal(self.layout, Options(yes=True, no_sandbox=True, inputs=self.inputs)))
             with control.commanding(self.layout):
-                launch.start(agree(Proposal(self.layout, Options(yes=True, no_sandbox=True, inputs=self.inputs))))
+                launch.start(agreed)
             try:
                 return asyncio.run(_supervise(*spawned))
             except Crash:
