@@ -1,6 +1,7 @@
 """Showing a fleet's progress until its run ends. The fleet does not depend on this process."""
 
 import contextlib
+import functools
 import signal
 import sys
 import threading
@@ -18,7 +19,7 @@ from fleet.views.summary import summary
 from fleet.views.waiting import waiting_for_you
 
 _REFRESH = 0.5  # seconds
-_IDLE_SHARE = 0.003  # of a core
+_IDLE_SHARE = 0.002  # of a core
 _GONE = (
     "The run stopped, because {folder} was moved or removed. If you moved the fleet, its running jobs go on: "
     "`fleet run` at its new place takes them over. If it was removed, as by `git clean -x`, they are stopped."
@@ -82,13 +83,13 @@ def _live_table(layout: Layout, journal: Journal) -> Iterator[Callable[[], None]
 
     with Live(console=console(), auto_refresh=False) as live:
         drawn: object = None
-        due = 0.0
+        due, job_folder = 0.0, functools.cache(layout.job)  # to make a path takes longer than to look at it
 
         def show() -> None:
             """Redraw at once if there is news. While only the clocks move, redraw seldom, to cost next to nothing."""
             nonlocal drawn, due
             pid, events = control.supervisor_pid(layout), journal.catch_up()
-            folders = (layout.root, *map(layout.job, journal.state.open))  # for .paused, and for jobs' live figures
+            folders = (layout.root, *map(job_folder, journal.state.open))  # for .paused, and for jobs' live figures
             signs = (pid, live.console.size, *map(stamp, folders))
             if events or signs != drawn or time.monotonic() >= due:
                 began = time.thread_time()
