@@ -23,10 +23,10 @@ _MOST_NAMED = 8
 
 def grants(plan: Plan) -> list[str]:
     """Return a line for each grant. Consent compares these lines, so whatever widens a grant must change its line."""
-    holders = _holders(plan, lambda worker: _grants_in(worker.access))
+    holders = _holders(plan, lambda worker: grants_in(worker.access))
     jobs = {"set-up": plan.setup, "the gate": plan.gate, "evals": plan.problem, "merge --resolve": plan.resolver}
     jobs["the commands of common_files"] = next((rule.command for rule in plan.common_files if rule.command), None)
-    others = {grant: [name for name, job in jobs.items() if job] for grant in _grants_in(plan.access)}
+    others = {grant: [name for name, job in jobs.items() if job] for grant in grants_in(plan.access)}
     lines = [
         f"{key} {_shown(value)}: for {', '.join(who)}"
         for key, value in sorted({*holders, *others}, key=lambda grant: ((*GRANT_KEYS, "image").index(grant[0]), grant))
@@ -62,7 +62,7 @@ def approval_reason(plan: Plan, worker: Worker, sandboxed: bool) -> str | None:
     return f"{reason}, and is granted {' and '.join(held)}" if held else None
 
 
-def _grants_in(access: Access) -> list[Grant]:
+def grants_in(access: Access) -> list[Grant]:
     listed = [(key, str(value)) for key in GRANT_KEYS for value in getattr(access, key)]
     return listed + ([("image", access.container)] if access.container else [])
 

@@ -10,6 +10,7 @@ from fleet.base.text import count, flat, visible
 from fleet.engine.state import State
 from fleet.lifecycle.load import load_plan
 from fleet.runner.job import MESSAGE_LIMIT
+from fleet.spec.grants import grants_in
 from fleet.spec.growth import grown
 from fleet.spec.items import text_of
 from fleet.spec.plan import Plan, Worker, as_written
@@ -78,8 +79,7 @@ def _waiting(plan: Plan, state: State, id: str) -> list[Worker]:
 def _rights(state: State, worker: Worker) -> Section:
     where = "with NO SANDBOX" if state.launch.sandbox == "none" else "in the sandbox"
     rights = [f"{'a shell' if has_shell(worker) else f'the rights of a {worker.type} worker'}, {where}"]
-    for key in ("pass_env", "read", "write", "allow_hosts", "allow_ports"):
-        rights += (f"{key} {value}" for value in getattr(worker.access, key))
+    rights += (f"{key} {value}" for key, value in grants_in(worker.access))
     return "What it would hold", "\n".join(rights)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleet.views.approval import briefing
 from tests.support.fake_host import FAILS, Ends
 
 
@@ -85,3 +86,8 @@ def test_a_bad_login_is_tried_once_for_all_its_workers(fake, cause, status):
     workers = worker(retries=3), worker("b")
     assert fake.plan(lambda job: Ends("no", cause), *workers, config={"max_concurrent": 1}).run().status == status
     assert len(fake.host.jobs) == 1
+
+
+def test_an_approval_shows_every_grant_that_the_worker_would_hold(fake):
+    fake.plan(in_turn(), worker(needs_approval=True, allow_ports=[5432], image="node:22")).run()
+    assert "│ allow_ports 5432\n│ image node:22\n" in briefing(fake.layout, fake.state, "a").plain
