@@ -10,7 +10,7 @@ import typer
 
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
-from fleet.base.text import one_line
+from fleet.base.text import one_line, some
 from fleet.engine.journal import Journal, refuse_newer
 from fleet.engine.state import UNFINISHED, State
 
@@ -127,11 +127,10 @@ def family_of(state: State, id: str) -> list[str]:
 
 def may_run(state: State, id: str) -> bool:
     """Whether this run may yet start a job of this worker. In a loop, one that is done runs again."""
-    return state.launch.type in ("iterative", "autoresearch") or state.worker(id).status in UNFINISHED
+    return state.is_loop or state.worker(id).status in UNFINISHED
 
 
 def require_known(id: str, known: Iterable[str]) -> None:
     names = list(dict.fromkeys(known))
     if id not in names:
-        listed = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
-        raise FleetError(f"This fleet has no worker {id}. It has: {listed}")
+        raise FleetError(f"This fleet has no worker {id}. It has: {some(names, 20)}")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli.arguments import Root, find_with_id, launched, require_known, worker_ids
+from fleet.cli.arguments import Root, family_of, find_with_id, launched
 from fleet.cli.terminal import say
 
 _UNLIMITED = 10_000  # columns
@@ -32,9 +32,8 @@ def diff(
 
     layout, id = find_with_id(root, id)
     state = launched(layout)
-    is_loop = state.launch.type in ("iterative", "autoresearch")
-    if id is not None and not (is_loop and (id.isdecimal() or id == "latest")) and not state.family(id):
-        require_known(id, worker_ids(state))
+    if id is not None and not (state.is_loop and (id.isdecimal() or id == "latest")):
+        family_of(state, id)
     work, on_terminal = WorkDiff(layout, state, id), sys.stdout.isatty()
     if stat:
         say(work.stat(shutil.get_terminal_size().columns if on_terminal else _UNLIMITED))

@@ -73,13 +73,9 @@ def do(
     agents, repository = [_agent(each) for each in providers or ()], repository_at(Path.cwd())
     if (task is None) == (issue is None):
         raise FleetError('Give either a task or an issue: fleet do "Fix the failing test", or fleet do --issue 12')
-    text = (
-        f"Resolve issue {issue}\n\n{ISSUE_TASK.format(rules='')}"
-        if task is None
-        else _read_stdin()
-        if task == "-"
-        else task
-    )
+    if task is None:
+        task = f"Resolve issue {issue}\n\n{ISSUE_TASK.format(rules='')}"
+    text = _read_stdin() if task == "-" else task
     asked = OneTask(text.strip(), agents, check and check.strip(), review, budget, issue)
     require_usable(asked)
     folder = TaskFolder(asked, name, repository)

@@ -44,8 +44,9 @@ def doctor(
 ) -> None:
     """Check tmux, git, the sandbox, the container engine, and each agent CLI in the sandbox, with its login.
 
-    Exits 1 if tmux, git, the sandbox or the image is unusable, or a containment case goes the wrong way. No model is
-    called.
+    Exits 1 if tmux, git, the sandbox or the image is unusable, or a containment case goes the wrong way.
+
+    No model is called.
     Example: fleet doctor --containment
     """
     from concurrent.futures import ThreadPoolExecutor

@@ -28,6 +28,7 @@ def merge(
 
     Example: fleet merge my-fleet --apply
     """
+    from fleet.cli.starting import require_resolver
     from fleet.lifecycle.load import load_plan
     from fleet.spec.growth import grown
     from fleet.tasks.checks import have_changed
@@ -44,8 +45,8 @@ def merge(
         raise FleetError(f"A loop has nothing to merge: it keeps its work on the branch {plan.result_branch}.")
     if not (plan.in_worktrees and state.launch.in_git):
         raise FleetError("This fleet ran in place, so it has no branches. Set `repo` to run it in worktrees.")
-    if resolve and not plan.resolver:
-        raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
+    if resolve:
+        require_resolver(plan)
     stale, plan = out_of_date(plan, state), grown(plan, state.items)
     done = {each.id: last_attempt(plan, state, each) for each in plan.nodes if state.worker(each.id).status == "DONE"}
     if unreviewed := [id for id, step in done.items() if step and lacks_approval(plan, state, plan.workers[id], step)]:

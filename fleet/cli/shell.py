@@ -36,8 +36,9 @@ def shell(
 ) -> None:
     """Open a shell, or run a command, in a worker's sandbox, on a throwaway copy of its latest files.
 
-    It has set-up's files and the worker's rights and services, but no login. The exit code is the shell's, or the
-    command's.
+    It has set-up's files and the worker's rights and services, but no login.
+
+    The exit code is the shell's, or the command's.
 
     Example: fleet shell my-fleet builder -- npm test
     """

@@ -13,7 +13,7 @@ from fleet.base.text import dollars, one_line, some
 from fleet.cli.arguments import launched
 from fleet.cli.following import Interruption, follow
 from fleet.cli.merge import build_result_branch
-from fleet.cli.starting import Options, Proposal, require_ended
+from fleet.cli.starting import Options, Proposal, require_ended, require_resolver
 from fleet.cli.terminal import warn
 from fleet.engine import backup, control
 from fleet.engine.events import Shipped
@@ -156,8 +156,8 @@ class _Shipping:
         return (is_built and self._refs.tip(self._plan.result_branch)) or self._state.launch.base
 
     def _agree(self, plan: Plan, request: ShipRequest, commits: ShipCommits) -> Launch:
-        if request.resolve and not plan.resolver:
-            raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
+        if request.resolve:
+            require_resolver(plan)
         may_be_resolved = request.resolve or (plan.resolver and plan.resolver.id in self._state.declared)
         untrusted = commits.whole().labels or (may_be_resolved and plan.resolver and plan.resolver.untrusted)
         question = _SIGN_UNTRUSTED if untrusted and self._repository.signs else None

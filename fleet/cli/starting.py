@@ -235,6 +235,11 @@ def require_ended(stop: Stop | None) -> Stop:
     return stop
 
 
+def require_resolver(plan: Plan) -> None:
+    if not plan.resolver:
+        raise FleetError("--resolve runs a worker on the settings in `config`. Set `provider` and `command` there.")
+
+
 def require_same_inputs(state: State, options: Options, why: str, fix: str) -> None:
     """Refuse `--input` where a new text could no longer reach all the work."""
     if changed := [name for name, text in options.inputs.items() if text != state.launch.inputs.get(name)]:

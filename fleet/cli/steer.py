@@ -56,10 +56,9 @@ def resume(
         remove(layout.paused)
         return say("No longer paused. It has not been launched yet: `fleet run` starts it.")
     state = launched(layout)
-    ended = state.stop is not None and state.stop.status != "paused"
     proposal = Proposal(layout, Options(yes))
     has_work = proposal.has_work_for_a_worker()
-    launch = proposal.to_run(again=ended, events=[Note(note)] if note and has_work else [])
+    launch = proposal.to_run(again=state.has_ended, events=[Note(note)] if note and has_work else [])
     journal = Journal(layout.journal)
     take_over(layout, launch._replace(unpause=True))
     stop = control.ends_at_once(layout, journal)
@@ -153,8 +152,7 @@ def pick(
     worker = require_survivor(proposal.plan, state, candidate)
     if state.choices[worker.id].winner == candidate:
         return say(f"{candidate} is the winner already.")
-    ended = state.stop is not None and state.stop.status != "paused"
-    launch = proposal.to_run(again=ended, events=[Picked(worker.id, candidate)])
+    launch = proposal.to_run(again=state.has_ended, events=[Picked(worker.id, candidate)])
     take_over(layout, launch._replace(stop_first=undone_by_a_change(proposal.grown, worker), unpause=True))
     return say(f"Picked {candidate} for {worker.id}.")
 
@@ -174,7 +172,7 @@ def kill(
         return say("Killed the fleet." if stopped else "The fleet is not running.")
     state = launched(layout)
     family = family_of(state, id)
-    if (state.stop and state.stop.status != "paused") or not any(may_run(state, name) for name in family):
+    if state.has_ended or not any(may_run(state, name) for name in family):
         return say(f"{family[0]} is {state.worker(family[0]).status}: there is nothing to stop.")
     control.kill_worker(layout, id, force=force)
     return say("Killed the worker all. Without an ID, this stops the whole fleet." if id == "all" else f"Killed {id}.")

@@ -197,6 +197,15 @@ class State:
         """Whether the latest run ended. After a crash or a pause for a fault, the next launch is the same run."""
         return (stop := self.outcome) is not None and stop.status != "interrupted" and not stop.by_fault
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether the latest launch has stopped, and not for a pause."""
+        return self.stop is not None and self.stop.status != "paused"
+
+    @property
+    def is_loop(self) -> bool:
+        return self.launch.type in ("iterative", "autoresearch")
+
     def worker(self, name: str) -> WorkerState:
         return self.workers.get(name) or self.workers.setdefault(name, WorkerState())
 
@@ -379,7 +388,7 @@ class State:
     def _launch(self, launch: Launched) -> None:
         self._restore_the_run()
         self.ship = None
-        if self.came_to_its_end and self.stop and self.stop.status != "paused":
+        if self.came_to_its_end and self.has_ended:
             self.cost_notices = []
         self.is_launched, self.launch = True, launch
         self.stop, self.exit_code, self.landed, self.notices = None, None, None, []

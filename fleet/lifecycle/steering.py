@@ -63,7 +63,7 @@ def require_listener(plan: Plan, state: State, id: str) -> Worker:
         raise FleetError(
             f"{id} did not win. Tell {worker.parent}, which reaches its winner, or `fleet pick` {id} first."
         )
-    if plan.problem and state.came_to_its_end and state.stop and state.stop.status != "paused":
+    if plan.problem and state.came_to_its_end and state.has_ended:
         raise FleetError("This search has ended. Raise its limits, and go on with `fleet resume --note TEXT`.")
     return worker
 
