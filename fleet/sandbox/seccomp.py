@@ -38,6 +38,8 @@ REFUSED: dict[str, tuple[int | None, ...]] = {  # each call's number on x86-64, 
     "iopl": (172, 110, None, None),
     "ioperm": (173, 101, None, None),
 }
+_SOCKET = (41, 359, 198, 281)  # refused only for the family below
+_AF_VSOCK = 40  # it leads from a virtual machine to its host, whatever the network namespace
 _COLUMNS = (_X86_64, _I386, _ARM64, _ARM)
 _X86_FAMILY, _ARM_FAMILY = (_X86_64, _I386), (_ARM64, _ARM)
 _FAMILIES = {  # by `uname -m`, which gives the 32-bit name under `setarch`
@@ -46,26 +48,32 @@ _FAMILIES = {  # by `uname -m`, which gives the 32-bit name under `setarch`
 }
 
 _LOAD, _AND, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06  # classic BPF
-_NUMBER, _ARCHITECTURE = 0, 4  # offsets in the kernel's `struct seccomp_data`
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16  # offsets in the kernel's `struct seccomp_data`
 _ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EPERM
 
 
 def program(machine: str) -> bytes | None:
     """Return the filter for a machine, as `uname -m` names it, or None if its calls' numbers are not known here.
 
-    It looks at no argument, so the kernel can work out once which calls are always allowed.
+    It looks at the arguments of `socket` alone, so the kernel can work out once which others are always allowed.
     """
     if machine not in _FAMILIES:
         return None
     steps = [(_LOAD, 0, 0, _ARCHITECTURE)]  # an operation, the steps to skip if true and if false, and an operand
     for architecture in _FAMILIES[machine]:
-        numbers = [number for row in REFUSED.values() if (number := row[_COLUMNS.index(architecture)])]
+        column = _COLUMNS.index(architecture)
+        numbers = [number for row in REFUSED.values() if (number := row[column])]
         block = [(_LOAD, 0, 0, _NUMBER)]
         if architecture == _X86_64:
             block.append((_AND, 0, 0, 0xFFFFFFFF & ~_X32_BIT))
             numbers.append(_X32_KEXEC_LOAD)
-        block += [(_JUMP_IF_EQUAL, len(numbers) - index, 0, number) for index, number in enumerate(numbers)]
-        block += [(_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _REFUSE)]
+        vsock = [
+            (_JUMP_IF_EQUAL, 0, 2, _SOCKET[column]),
+            (_LOAD, 0, 0, _FIRST_ARGUMENT),  # its lower half, which is all that the kernel reads
+            (_JUMP_IF_EQUAL, 1, 0, _AF_VSOCK),
+        ]
+        block += [(_JUMP_IF_EQUAL, len(numbers) + len(vsock) - at, 0, number) for at, number in enumerate(numbers)]
+        block += [*vsock, (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _REFUSE)]
         steps += [(_JUMP_IF_EQUAL, 0, len(block), architecture), *block]
     steps.append((_RETURN, 0, 0, _REFUSE))
     return b"".join(struct.pack("=HBBI", *step) for step in steps)

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import socket
 import struct
 import subprocess
 import sys
@@ -22,7 +23,7 @@ def architecture(name):
     return LIBSECCOMP.seccomp_arch_resolve_name(name.encode())
 
 
-def verdict(program, architecture, number):
+def verdict(program, architecture, number, argument=0):
     """Runs classic BPF, as far as the filter uses it."""
     steps, at, value = list(struct.iter_unpack("=HBBI", program)), 0, 0
     while True:
@@ -30,7 +31,7 @@ def verdict(program, architecture, number):
         at += 1
         match operation:
             case 0x20:
-                value = {0: number, 4: architecture}[operand]
+                value = {0: number, 4: architecture, 16: argument}[operand]
             case 0x54:
                 value &= operand
             case 0x15:
@@ -56,6 +57,8 @@ def test_exactly_the_listed_calls_are_refused(uname, abi):
     assert len(verdicts) > 250 and verdicts["bpf"] == REFUSE
     assert verdicts == {name: REFUSE if name in seccomp.REFUSED else ALLOW for name in names.values()}
     assert verdict(program, reported, 0xFFFFFFFF) == ALLOW  # how a tracer skips a call
+    for_vsock = {name: verdict(program, reported, number, socket.AF_VSOCK) for number, name in names.items()}
+    assert for_vsock == verdicts | {"socket": REFUSE}
 
 
 def test_another_architecture_gets_no_filter_and_a_foreign_call_is_refused():
@@ -88,6 +91,12 @@ sys.exit("keyctl: " + os.strerror(ctypes.get_errno()))"""
 def test_the_hint_is_given_only_for_a_refused_call(machine, line, call):
     advice = hint(line, machine.rights(), [], machine.launcher, {})
     assert f"filter refuses {call}," in advice if call else advice is None
+
+
+def test_a_job_cannot_make_a_socket_to_a_virtual_machines_host(machine):
+    code = "import socket; socket.socket(); print('made'); socket.socket(socket.AF_VSOCK)"
+    ran = machine.run([sys.executable, "-IS", "-c", code])
+    assert ran.out == "made\n" and ran.err.endswith("Operation not permitted\n")
 
 
 def test_namespaces_mounts_and_tracing_still_work(machine):
