@@ -10,7 +10,7 @@ from fleet.engine import control
 from fleet.engine.state import State
 from fleet.lifecycle.launch import Launch, start
 from fleet.lifecycle.limits import new_limits, other_changes, with_limits_of
-from fleet.lifecycle.preflight import preflight
+from fleet.lifecycle.preflight import preflight, try_images
 from fleet.presets import task_for
 from fleet.tasks.fingerprints import paid_again, unsettled
 
@@ -38,8 +38,8 @@ def apply_new_limits(layout: Layout, state: State, *, yes: bool) -> None:
     before = state.launch
     assert before.sandbox
     to_come = unsettled(plan, state, retries=False)
-    may_run = (each for each in plan.job_owners if not each.is_node or each.repeats or each.id in to_come)
-    warn(preflight(plan, may_run, before.sandbox, before.cluster))
+    may_run = [each for each in plan.job_owners if not each.is_node or each.repeats or each.id in to_come]
+    warn(preflight(plan, may_run, before.sandbox, before.cluster) + try_images(plan, may_run))
     if (stale or any(each.allows_more_cost for each in limits)) and not yes:
         require_yes("Go ahead?")
     launch = Launch(plan, task_for(plan), before.sandbox, list(before.grants), before.cluster, (), again=False)

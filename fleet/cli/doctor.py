@@ -123,7 +123,7 @@ def _sandbox() -> Finding:
 def _engines() -> Finding:
     """Name the container engines. Only a plan with an `image` needs one."""
     from fleet.sandbox import backend
-    from fleet.sandbox.container.images import INSTALL
+    from fleet.sandbox.container.engines import INSTALL
 
     try:
         if found := backend("container").version(os.environ):

@@ -22,13 +22,13 @@ from fleet.hosts.ray import NODE_SANDBOX, cluster_address
 from fleet.lifecycle.launch import Launch, start
 from fleet.lifecycle.limits import new_limits, with_limits_of
 from fleet.lifecycle.load import load_plan, with_inherited_labels, with_untrusted_inputs
-from fleet.lifecycle.preflight import check_repository, preflight
+from fleet.lifecycle.preflight import check_repository, preflight, try_images
 from fleet.lifecycle.prices import price_warnings
 from fleet.presets import merge_task_for, task_for, try_task_for
 from fleet.sandbox import preferred
 from fleet.spec.grants import approval_reason, grants
 from fleet.spec.growth import grown
-from fleet.spec.plan import Plan
+from fleet.spec.plan import Plan, Worker
 from fleet.tasks.checks import failed_its_check, have_changed
 from fleet.tasks.fingerprints import (
     expected_plan,
@@ -101,7 +101,7 @@ class Proposal:
         unagreed = paid_again(plan, self.state, retries=retries).keys() & stale if relaunched else stale
         finished = {name for name, worker in state.workers.items() if worker.status == "DONE" and not plan.is_loop}
         finished -= {*unsettled(plan, state), *stale}
-        may_run = (w for w in plan.job_owners if (w.id if w.is_node else w.parent) not in finished)
+        may_run = [w for w in plan.job_owners if (w.id if w.is_node else w.parent) not in finished]
         warn(preflight(plan, may_run, self.sandbox, self.cluster))
         notify.services()
         say(_reruns(plan, state, stale, again), aside=True)
@@ -110,7 +110,8 @@ class Proposal:
         surprises = [line for each in events if isinstance(each, Told) for line in self._side_effects(each, is_edited)]
         surprises += self._higher_caps() if is_edited and state.is_launched else ()
         say(surprises, aside=True)
-        self._get_consent(needs_a_yes=bool(unagreed or forgotten or surprises or no_longer_listed(plan, state)))
+        is_surprising = bool(unagreed or forgotten or surprises or no_longer_listed(plan, state))
+        self._get_consent(may_run, needs_a_yes=is_surprising)
         if without_outputs := list(with_lost_outputs(self.grown, state)):
             events = [*events, Relaunched(without_outputs)]
         launch = Launch(plan, task_for(plan), self.sandbox, self._grants, self.cluster, events, again=again)
@@ -124,16 +125,13 @@ class Proposal:
         stop = require_ended(stop)
         plan = self.plan
         final = [worker for worker in plan.workers.values() if not (worker.is_node or worker.parent)]
-        warn(
-            preflight(
-                plan, [*final, *([plan.resolver] if resolve and plan.resolver else [])], self.sandbox, self.cluster
-            )
-        )
+        may_run = [*final, *([plan.resolver] if resolve and plan.resolver else [])]
+        warn(preflight(plan, may_run, self.sandbox, self.cluster))
         if final:
             say(
                 "A result that the final review has not approved will be reviewed, and mended, at its cost.", aside=True
             )
-        self._get_consent(needs_a_yes=bool(final))
+        self._get_consent(may_run, needs_a_yes=bool(final))
         task, events = merge_task_for(plan, stop, resolve=resolve), [Memo("before-merge", stop)]
         return Launch(
             plan, task, self.sandbox, self._grants, self.cluster, events, purpose="merge", inputs=self._inputs
@@ -148,7 +146,7 @@ class Proposal:
         assert plan.stop_when
         plan = replace(plan, stop_when=replace(plan.stop_when, max_seconds=None))
         warn(preflight(plan, [], self.sandbox, self.cluster))
-        self._get_consent(needs_a_yes=False)
+        self._get_consent([], needs_a_yes=False)
         task, events = try_task_for(plan, stop), (Memo("before-try", stop), tried)
         return Launch(
             plan, task, self.sandbox, self._grants, self.cluster, events, "try", again=False, inputs=self._inputs
@@ -156,9 +154,10 @@ class Proposal:
 
     def to_ship(self, plan: Plan, task: Task, *, resolve: bool, question: str | None) -> Launch:
         """Check the machine, get consent, and return the launch of a ship. A `question` needs a yes too."""
-        warn(preflight(plan, [plan.resolver] if resolve and plan.resolver else [], self.sandbox, self.cluster))
+        may_run = [plan.resolver] if resolve and plan.resolver else []
+        warn(preflight(plan, may_run, self.sandbox, self.cluster))
         say(filter(None, [question]), aside=True)
-        self._get_consent(needs_a_yes=bool(question))
+        self._get_consent(may_run, needs_a_yes=bool(question))
         return Launch(plan, task, self.sandbox, self._grants, self.cluster, (), purpose="ship", inputs=self._inputs)
 
     def _side_effects(self, told: Told, is_edited: bool) -> Iterator[str]:
@@ -182,11 +181,13 @@ class Proposal:
             state.apply(event, state.updated_at)
         return state
 
-    def _get_consent(self, *, needs_a_yes: bool) -> None:
+    def _get_consent(self, may_run: Sequence[Worker], *, needs_a_yes: bool) -> None:
+        """Ask, and only then try the images of the workers that may run, since those are among the grants."""
         if self._new_grants:
             say(["This plan asks for these grants:", *(f"  {line}" for line in self._new_grants)], aside=True)
         if (self._new_grants or needs_a_yes) and not self._yes:
             require_yes("Go ahead?")
+        warn(try_images(self.plan, may_run))
         self._say_where()
 
     def has_work_for_a_worker(self) -> bool:

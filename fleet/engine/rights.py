@@ -10,6 +10,7 @@ from fleet.base.files import make_ignored
 from fleet.base.layout import Layout
 from fleet.base.runtime import RUNTIME
 from fleet.engine import registry
+from fleet.engine.images import image_id
 from fleet.engine.request import JobRequest
 from fleet.engine.workspace import JobPlace, Workspace
 from fleet.runner.job import JobFolder
@@ -85,7 +86,7 @@ class RightsPolicy:
             cpu_seconds=access.cpu_seconds or None,
             image=access.image,
             runtime=access.runtime,
-            image_id=access.image and _image_id(access.image),
+            image_id=access.image and image_id(self._plan, access.image),
             installs=request.pins.saves_cache is not None,
         )
 
@@ -134,12 +135,6 @@ class RightsPolicy:
             if worker.output_schema is None:
                 pending += set(worker.depends_on) - seen
                 seen.update(worker.depends_on)
-
-
-def _image_id(name: str) -> str:
-    from fleet.sandbox.container.images import pinned
-
-    return pinned(name)
 
 
 def _is_closed(worker: Worker) -> bool:

@@ -10,6 +10,7 @@ from fleet.base.layout import Layout
 from fleet.engine import halt
 from fleet.engine.events import Pins
 from fleet.engine.halt import StopReason
+from fleet.engine.images import image_id
 from fleet.engine.request import JobRequest
 from fleet.engine.run import Run
 from fleet.engine.state import own_name
@@ -67,11 +68,7 @@ def saved_setup_cache(
 
 def _first_name(plan: Plan, base: str, sandbox: str, access: Access, *, local: bool) -> str:
     """Return the name of the base commit's cache. It fits only the sandbox, the image and the machines that made it."""
-    image = []
-    if access.image:
-        from fleet.sandbox.container.images import pinned
-
-        image = [pinned(access.image), access.runtime]
+    image = [image_id(plan, access.image), access.runtime] if access.image else []
     return digest(plan.setup, plan.access.env, base, sandbox, local, *filter(any, [plan.setup_access, image]))
 
 
@@ -90,5 +87,9 @@ async def _set_up(run: Run, name: str, commit: str, first: Path | None, access: 
     request = replace(request, access=installer)
     subject = "setup, run again for changed setup_inputs with only allow_hosts," if first else "setup"
     if failure := (await run.shared(series, lambda: run.command(series, request, subject))).failure:
-        raise SetupFailed(failure + (plan.setup_access.withheld_hint if first else ""))
+        failure += plan.setup_access.withheld_hint if first else ""
+        if access.image != plan.access.image:
+            where = f"in {access.image}" if access.image else "with no image"
+            failure += f" (set-up ran {where}, as this worker does, and must work there too)"
+        raise SetupFailed(failure)
     return run.layout.seeds / name

@@ -2,6 +2,7 @@
 
 from fleet.base.digest import digest
 from fleet.engine.events import Launched, WorkerOutline
+from fleet.engine.images import surroundings
 from fleet.spec.plan import Plan
 
 
@@ -42,6 +43,6 @@ def criteria(plan: Plan) -> str:
         *checks,
         *reviews,
         *plan.common_files,
-        *(part for each in (access, *checked) for part in each.surroundings),
+        *(part for each in (access, *checked) for part in surroundings(plan, each)),
     ]
     return digest(plan.gate, plan.setup, plan.setup_inputs, plan.copy, access.env, access.pass_env, measure, rules)

@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fleet.agents import provider
 from fleet.agents.versions import parse, too_old
 from fleet.base.errors import FleetError
 from fleet.base.layout import Layout
 from fleet.base.text import some
+from fleet.engine.images import trusted_launcher
 from fleet.lifecycle.prices import price_warnings
 from fleet.repo.git import Git
 from fleet.repo.lfs import LFS
@@ -58,31 +59,49 @@ def check_repository(plan: Plan, *, on_cluster: bool = False) -> tuple[Repositor
     return repository, base
 
 
-def check_images(accesses: Iterable[Access], sandbox: str) -> None:
-    """Refuse an image that the jobs with these accesses could not run in. Nothing weaker takes its place."""
-    checks: dict[tuple[str, str | None], int] = {}  # the highest `max_processes` for each image and runtime
-    for access in accesses:
-        if not access.image:
-            continue
-        if sandbox == "none":
-            raise FleetError(
-                f"The plan asks for the image {access.image}, and --no-sandbox would run its jobs on this machine. "
-                "Leave out --no-sandbox (after `fleet reset`, if the fleet ran with it), or remove `image`."
-            )
-        if access.gpu:
-            raise FleetError(
-                f'Fleet cannot give a GPU to a job in an image, such as {access.image}. Remove "gpu": true, '
-                'or set "image": "none" on the workers that need it.'
-            )
-        key = access.image, access.runtime
-        checks[key] = max(checks.get(key, 0), access.max_processes)
-    for (image, runtime), max_processes in checks.items():
+def try_images(plan: Plan, workers: Iterable[Worker]) -> list[str]:
+    """Run a test job and each agent CLI in the images that these workers need. Raises or warns as `preflight` does.
+
+    Call it only once the user has agreed to the grants, among which are the images.
+    """
+    workers, launcher = list(workers), trusted_launcher(plan)
+    most: dict[tuple[str, str | None], int] = {}  # the highest `max_processes` for each image and runtime
+    for access in _accesses(plan, workers):
+        if access.image:
+            key = access.image, access.runtime
+            most[key] = max(most.get(key, 0), access.max_processes)
+    for (image, runtime), max_processes in most.items():
         from fleet.sandbox.container.check import check_image
 
-        check_image(os.environ, image, runtime, max_processes or None)
+        check_image(launcher, image, runtime, max_processes or None)
+    return list(_try_agents_in_images(workers, launcher))
 
 
-def _check_agents_in_images(workers: list[Worker]) -> Iterator[str]:
+def require_images(plan: Plan, accesses: Iterable[Access], sandbox: str) -> None:
+    """Refuse an image that jobs with these accesses cannot have, and run nothing. Nothing weaker takes its place."""
+    for image, gpu in dict.fromkeys((access.image, access.gpu) for access in accesses if access.image):
+        from fleet.sandbox.container.check import find_engine
+
+        if sandbox == "none":
+            raise FleetError(
+                f"The plan asks for the image {image}, and --no-sandbox would run its jobs on this machine. "
+                "Leave out --no-sandbox (after `fleet reset`, if the fleet ran with it), or remove `image`."
+            )
+        if gpu:
+            raise FleetError(
+                f'Fleet cannot give a GPU to a job in an image, such as {image}. Remove "gpu": true, '
+                'or set "image": "none" on the workers that need it.'
+            )
+        find_engine(trusted_launcher(plan), image)
+
+
+def _accesses(plan: Plan, workers: Iterable[Worker]) -> list[Access]:
+    """Return the access of each job that may run. The check of a finished worker may, as when the result is shipped."""
+    checked = (worker for worker in plan.workers.values() if worker.check)
+    return [plan.access, plan.installer_access(on_base=True), *(worker.access for worker in (*workers, *checked))]
+
+
+def _try_agents_in_images(workers: list[Worker], launcher: Mapping[str, str]) -> Iterator[str]:
     """Refuse an agent CLI that does not run in its worker's image, and yield a warning for each that is too old."""
     cases = ((each.access.image, each.access.runtime, each.provider, each.access.env.get("PATH")) for each in workers)
     for image, runtime, name, path in dict.fromkeys(cases):
@@ -90,9 +109,13 @@ def _check_agents_in_images(workers: list[Worker]) -> Iterator[str]:
             from fleet.sandbox.container.check import ask_version
 
             try:
-                said = ask_version(os.environ, image, runtime, program, path)
+                said = ask_version(launcher, image, runtime, program, path)
             except FleetError as error:
-                where = "in the image" if shutil.which(program) else "in the image, or on this machine"
+                where = (
+                    "in the image"
+                    if shutil.which(program, path=launcher["PATH"])
+                    else "in the image, or on this machine"
+                )
                 raise FleetError(f"{error} Install it {where}: {cli.install}") from None
             if old := too_old(program, parse(said)):
                 yield f"In the image {image}, {old}. Update it: {cli.install}"
@@ -100,13 +123,13 @@ def _check_agents_in_images(workers: list[Worker]) -> Iterator[str]:
 
 def _check_this_machine(plan: Plan, workers: list[Worker], sandbox: str) -> list[str]:
     accesses = [plan.access, plan.installer_access(on_base=True), *(worker.access for worker in workers)]
-    check_images(accesses, sandbox)
+    require_images(plan, _accesses(plan, workers), sandbox)
     paths = [plan.root, plan.workspace, *(path for access in accesses for path in (*access.read, *access.write))]
     if refusal := backend(sandbox).refusal(map(str, paths), gpu=any(access.gpu for access in accesses)):
         raise FleetError(refusal)
     if sandbox != "none":
-        probe(os.environ, sandbox)
-    warnings = list(_check_agents_in_images(workers))
+        probe(trusted_launcher(plan), sandbox)
+    warnings: list[str] = []
     for worker in workers:
         warnings += worker.needs.check(os.environ, sandboxed=sandbox != "none", in_image=bool(worker.access.image))
     unset = (name for name in plan.setup_access.pass_env if name not in os.environ)

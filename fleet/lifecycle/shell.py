@@ -15,7 +15,7 @@ from fleet.engine.setup import saved_setup_cache
 from fleet.engine.state import State, Step
 from fleet.engine.throwaway import unmapped, writing_only_copies
 from fleet.engine.workspace import JobPlace, Workspace, place_in_checkout
-from fleet.lifecycle.preflight import check_images
+from fleet.lifecycle.preflight import require_images
 from fleet.repo.checkouts import Checkout, Checkouts
 from fleet.repo.refs import Refs
 from fleet.repo.repository import Repository
@@ -53,7 +53,7 @@ class WorkerShell:
                 "This fleet works in place with no sandbox, so nothing could keep a shell from changing your files or "
                 f"your repository. Its work is in {plan.workspace}, where a shell of your own has the same rights."
             )
-        check_images([self._worker.access], sandbox)
+        require_images(plan, [self._worker.access], sandbox)
         self._workspace = Workspace(plan, Path(state.launch.git_dir) if state.launch.git_dir else None, sandbox)
         self._warnings: list[str] = []
 

@@ -18,7 +18,7 @@ from fleet.base.digest import digest
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, walk, write_atomic
 from fleet.repo.copies import Copier
-from fleet.sandbox.environment import search_path
+from fleet.sandbox.environment import without_folders
 from fleet.sandbox.overlays import UNFIT, are_merged
 from fleet.sandbox.rights import Mount, Program, Rights, Sandbox
 
@@ -77,8 +77,7 @@ class Overlays:
     """
 
     def __init__(self, sandbox: Sandbox, launcher: Mapping[str, str], untrusted: Collection[Path]) -> None:
-        trusted = (folder for folder in search_path(launcher) if not any(map(Path(folder).is_relative_to, untrusted)))
-        self._sandbox, self._launcher = sandbox, {**launcher, "PATH": os.pathsep.join(trusted)}
+        self._sandbox, self._launcher = sandbox, without_folders(launcher, untrusted)
         self._version: str | None = None
 
     def work(self, cache: Path, checkout: Path, scratch: Path) -> bool:

@@ -57,6 +57,7 @@ def _run(folder: JobFolder, launcher: Mapping[str, str], signals: StopSignals) -
     rights = job.rights._replace(
         mounts=(*(Mount(path, path) for path in invocation.read), *job.rights.mounts),
         network=job.rights.network._replace(endpoints=invocation.endpoints),
+        agent_cli=None if job.request.provider == "command" else invocation.argv[0],
     )
     env = {**prepared.passed, **job.env, **invocation.env}
     log.add("note", secrets.redact_text(_title(job)))

@@ -1,7 +1,7 @@
 """A job's variables: an allowlist of the launcher's, the same for every back end."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fleet.base.errors import FleetError
 from fleet.sandbox import jvm, system
@@ -28,10 +28,20 @@ def search_path(launcher: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys(clean(entry) for entry in path.split(os.pathsep) if os.path.isabs(entry)))
 
 
+def without_folders(launcher: Mapping[str, str], untrusted: Iterable[str | os.PathLike[str]]) -> dict[str, str]:
+    """Return the launcher's variables, with nothing on PATH from the `untrusted` trees, which workers may write."""
+    trees = _outside_the_system(os.fspath(each) for each in untrusted)
+    folders = [folder for folder in search_path(launcher) if not within_any(folder, trees)]
+    return {**launcher, "PATH": os.pathsep.join(folders) or os.devnull}  # an empty PATH would mean the default
+
+
 def workspaces(rights: Rights) -> list[str]:
     """Return the mounted trees that some worker may have written, by their paths both outside and inside."""
-    paths = {clean(path) for mount in rights.mounts for path in (mount.source, mount.target)}
-    return [path for path in paths if path != "/" and not within_any(path, system.FOLDERS)]
+    return _outside_the_system(path for mount in rights.mounts for path in (mount.source, mount.target))
+
+
+def _outside_the_system(paths: Iterable[str]) -> list[str]:
+    return [path for path in set(map(clean, paths)) if path != "/" and not within_any(path, system.FOLDERS)]
 
 
 def job_environment(

@@ -206,7 +206,10 @@ def _programs(lines: list[str], launcher: Mapping[str, str], rights: Rights, fil
 
 def _lacking(lines: list[str], image: str) -> Iterator[str]:
     for name in (name for line in lines for name, _ in _NO_PROGRAM.findall(line) if name):
-        yield f"The job runs in the image {image}, with none of your own tools. Add {name} to that image."
+        yield (
+            f"The job runs in the image {image}, with none of your own tools. Add {name} to that image, in a folder "
+            "such as /usr/local/bin that every user can read."
+        )
 
 
 def _could_be_granted(path: str, rights: Rights, files: FileSystem) -> bool:

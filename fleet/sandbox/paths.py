@@ -46,6 +46,11 @@ def list_folder(folder: str) -> list[os.DirEntry[str]]:
         return []
 
 
+def find_program(name: str, folders: Iterable[str]) -> str | None:
+    """Return the path of a program in the first of these folders that has it."""
+    return next(filter(is_program, (f"{folder}/{name}" for folder in folders)), None)
+
+
 def is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 

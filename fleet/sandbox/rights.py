@@ -46,6 +46,7 @@ class Rights(NamedTuple):
     image: str | None = None  # for the container back end, as is `runtime`
     runtime: str | None = None
     image_id: str | None = None  # what `image` named when the run began
+    agent_cli: str | None = None  # the job's program, if it is one that an image borrows when it has none
 
 
 class Connection(NamedTuple):

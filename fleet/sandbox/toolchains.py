@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 
 from fleet.sandbox import system
 from fleet.sandbox.environment import real_home, search_path
-from fleet.sandbox.paths import clean, is_program, list_folder, parents, within, within_any
+from fleet.sandbox.paths import clean, find_program, is_program, list_folder, parents, within, within_any
 
+CODEX_RELEASE = "codex-resources"  # marks a release from codex's own installer, with its rg
 # A folder that holds all the names in one of these rows is an installation, and is shown whole.
 _MARKS = (
     ("pyvenv.cfg",),
@@ -24,7 +25,7 @@ _MARKS = (
     ("pkg/tool",),  # Go
     ("nvvm",),  # CUDA
     ("boot", "conf/logging"),  # Maven
-    ("codex-resources",),  # a release from codex's own installer, with its rg
+    (CODEX_RELEASE,),
 )
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "share")  # of any other folder with a bin
 _PRIVATE = ("var", "etc/npmrc", ".npmrc", ".condarc", "pip.conf")  # sockets and logins in an installation
@@ -116,10 +117,8 @@ class Toolchains:
 
     def _add_command(self, name: str, folders: Sequence[str]) -> None:
         """Follow the job's own program if it is a link. /usr/bin is too big to search for links at every start."""
-        for folder in folders:
-            if "/" not in name and is_program(f"{folder}/{name}"):
-                self._follow(f"{folder}/{name}")
-                return
+        if "/" not in name and (program := find_program(name, folders)):
+            self._follow(program)
 
     def _wide_folders(self) -> set[str]:
         """Return the folders that are never shown whole, and every folder above them."""
@@ -229,8 +228,8 @@ class Toolchains:
                 prefix, name = os.path.split(folder)
                 if name == "bin" and _is_python(prefix) and not self._in_workspace(prefix):
                     self._add_programs(folder)
-            elif "/node_modules/" in link:
-                self._show(link[: link.index("/node_modules/")] + "/node_modules")
+            elif packages := node_modules_of(link):
+                self._show(packages)
             elif os.path.basename(folder) in ("bin", "libexec"):
                 self._add_prefix(os.path.dirname(folder))
                 self._add_programs(folder)
@@ -306,6 +305,12 @@ class Toolchains:
             self._add_programs(folder)
         roots = (PACKAGE, clean(sys.prefix), clean(sys.base_prefix))
         return sorted(path for path in self.paths if within_any(path, roots))
+
+
+def node_modules_of(path: str) -> str | None:
+    """Return the outermost node_modules folder above a path. It has all the packages that a program there needs."""
+    above, found, _ = path.partition("/node_modules/")
+    return f"{above}/node_modules" if found else None
 
 
 def _is_installation(folder: str) -> bool:

@@ -55,11 +55,6 @@ class Access:
     runtime: str | None = None
 
     @property
-    def surroundings(self) -> tuple[Service | str, ...]:
-        """The services and the image, for digests: a command's result holds only while they are the same."""
-        return *self.services, *([self.image] if self.image else [])
-
-    @property
     def container(self) -> str | None:
         """The image and its runtime, in words."""
         return f"{self.image} under {self.runtime}" if self.runtime else self.image

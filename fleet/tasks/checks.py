@@ -12,6 +12,7 @@ from fleet.base.layout import Layout
 from fleet.base.text import some
 from fleet.engine import ownership
 from fleet.engine.events import Judged
+from fleet.engine.images import surroundings
 from fleet.engine.request import JobRequest
 from fleet.engine.run import Run
 from fleet.engine.scope import Scope
@@ -36,7 +37,7 @@ def checks_of(plan: Plan, state: State, worker: Worker, step: Step) -> str:
         lists = (plan.workers[id] for id in worker.feeds)
         rules += worker.decides, [(each.listing, each.target_files, each.outputs) for each in lists]
     if worker.check:
-        rules += worker.access.surroundings
+        rules += surroundings(plan, worker.access)
     if not worker.check or _unchanged_since_format_1(plan, state, worker, step, digest(*rules)):
         return digest(*rules)
     return digest(*rules, worker.access.env, worker.access.pass_env, plan.setup, plan.copy)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from fleet.base.digest import digest
 from fleet.engine.events import Landed
+from fleet.engine.images import surroundings
 from fleet.engine.state import State
 from fleet.spec.grants import worktreeinclude
 from fleet.spec.keys import SETUP_INPUTS
@@ -54,7 +55,7 @@ def is_current(plan: Plan, state: State, landed: Landed) -> bool:
 
 
 def _digest(plan: Plan, *more: object) -> str:
-    return digest(plan.gate, plan.setup, plan.access.env, *plan.access.surroundings, *more)
+    return digest(plan.gate, plan.setup, plan.access.env, *surroundings(plan, plan.access), *more)
 
 
 def _stored_inputs(grants: Iterable[str]) -> set[str]:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from fleet.base.digest import digest
 from fleet.base.text import flat, some
+from fleet.engine.images import surroundings
 from fleet.engine.request import JobRequest
 from fleet.engine.run import CommandResult, Run
 from fleet.engine.scope import Scope
 from fleet.spec.globs import matcher
 from fleet.spec.graph import descendants
-from fleet.spec.plan import Problem, Worker, as_written
+from fleet.spec.plan import Plan, Problem, Worker, as_written
 from fleet.tasks.checks import OUTPUT_LIMIT, have_changed
 from fleet.tasks.gate import RUNS_TO_CONFIRM, RUNS_TO_REJECT, MergeGate
 from fleet.tasks.rounds import Verdict
@@ -61,7 +62,7 @@ class ShipGate:
         self._checks: dict[str, _Check] = {}
         for worker in checked:
             is_its_own = worker.item is not None or "WORKER_" in str(worker.check)
-            key = digest(_what_runs(worker), is_its_own and worker.id)
+            key = digest(_what_runs(self._run.plan, worker), is_its_own and worker.id)
             self._checks.setdefault(key, _Check(worker, [])).ids.append(worker.works_for)
 
     @property
@@ -95,7 +96,7 @@ class ShipGate:
 
     async def _run_check(self, check: _Check, commit: str) -> CommandResult:
         worker, plan, tree = check.worker, self._run.plan, self._run.git.repository.tree(commit)
-        version = digest(*_what_runs(worker), plan.setup, plan.copy)
+        version = digest(*_what_runs(plan, worker), plan.setup, plan.copy)
         scope, subject = self._scope.child(f"{tree[:12]}/{worker.id}").on(commit), f"the check of {some(check.ids)}"
         names = [f"_check-{version}-{n}" for n in range(1, RUNS_TO_CONFIRM + 1)]
         has_passed = (n for n in names if any(s.cause == "ok" for s in self._run.state.series.get(scope.key(n), ())))
@@ -144,6 +145,6 @@ class ShipGate:
         return Verdict()
 
 
-def _what_runs(worker: Worker) -> tuple[object, ...]:
+def _what_runs(plan: Plan, worker: Worker) -> tuple[object, ...]:
     """Return a worker's check, and the settings that it runs with."""
-    return worker.check, worker.access.env, worker.access.pass_env, *worker.access.surroundings
+    return worker.check, worker.access.env, worker.access.pass_env, *surroundings(plan, worker.access)

@@ -1,11 +1,13 @@
 """Whole fleets in an image: under rootless podman as an ordinary user, and under gVisor."""
 
+import json
 import os
 import re
 import subprocess
 
 import pytest
 
+from fleet.sandbox.container.images import _ARCHITECTURES
 from tests.support.agents import AGENTS, KEY
 from tests.support.containers import IMAGE, WITH_TOOLS
 from tests.support.fleets import PROGRAM, Fleet, scripted
@@ -99,6 +101,25 @@ def test_what_cannot_run_in_an_image_is_refused_before_any_job(fleet_with, root_
     assert "leave out --ray" in refusal("--ray", "127.0.0.1:1")
     assert 'Remove "gpu": true' in refusal(gpu=True)
     assert not fleet.signalled("ran")
+
+
+def test_a_launch_runs_no_planted_program_and_no_image_that_is_not_agreed_to(fleet):
+    facts = json.dumps([{"Id": "0", "Os": "linux", "Architecture": _ARCHITECTURES[os.uname().machine]}])
+    scripts = {
+        fleet.root / "bin/bwrap": fleet.signal("planted"),
+        fleet.root / "bin/podman": fleet.signal("planted"),
+        fleet.home / "bin/podman": f"case $* in --version) echo 5.0;; *inspect*) echo '{facts}';; "
+        f"*) {fleet.signal('ran')}; exit 1;; esac",
+    }
+    for path, script in scripts.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{script}")
+        path.chmod(0o755)
+    fleet.env["PATH"] = f"{fleet.root}/bin:{fleet.home}/bin:{fleet.env['PATH']}"
+    fleet.plan(scripted("w", "true", image="name"))
+    assert "image name: for worker w" in fleet("run", code=2).text and not fleet.signalled("ran")
+    assert "The image name does not start" in fleet.run(code=2).text and fleet.signalled("ran")
+    assert not fleet.signalled("planted")
 
 
 def test_doctor_runs_the_containment_cases_in_an_image_under_a_runtime(fleet_with, root_podman):

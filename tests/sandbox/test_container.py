@@ -56,7 +56,10 @@ def test_an_agent_cli_is_lent_only_if_the_image_lacks_it(boxed):
     (boxed.top / "npm/bin/pi").symlink_to(script)
     boxed.on_path("npm/bin", os.path.dirname(shutil.which("node")))
     image = boxed.engine.add("localhost/with-codex", files={"bin/codex": "#!/bin/sh\necho own"})
-    assert (boxed.output(["pi"]), boxed.output(["codex"], image=image)) == ("lent own", "own")
+    assert (boxed.output(["pi"], agent_cli="pi"), boxed.output(["codex"], image=image, agent_cli="codex")) == (
+        "lent own",
+        "own",
+    )
 
 
 def test_an_image_cannot_widen_a_jobs_rights(boxed):
@@ -170,12 +173,10 @@ def test_an_image_that_cannot_work_is_refused_with_the_fix(gvisor):
             check_image(gvisor.launcher, image, "runsc")
 
 
-def test_a_run_keeps_the_image_that_it_began_with(gvisor, monkeypatch):
-    monkeypatch.setenv("PATH", gvisor.launcher["PATH"])
+def test_a_run_keeps_the_image_that_it_began_with(gvisor):
     name = gvisor.engine.add("localhost/moving", "ENV BUILD=first")
-    first = images.pinned(name)
+    first = images.find(name, gvisor.launcher).id
     gvisor.engine.add(name, "ENV BUILD=second")
-    assert images.pinned(name) == first != images.find(name, gvisor.launcher).id
     assert gvisor.output("echo $BUILD", image=name, image_id=first) == "first"
 
 
@@ -185,7 +186,7 @@ def test_an_engine_that_cannot_work_is_refused_with_the_fix(machine, monkeypatch
             check_image({"PATH": str(machine.top / "bin"), **variables}, "name", None)
         return str(refused.value)
 
-    assert "neither is on PATH. Install podman" in refusal()
+    assert "neither is on PATH" in refusal() and "Debian 12" in refusal()
     machine.program("bin/docker", f"touch {machine.top}/called")
     assert "Unset DOCKER_HOST" in refusal(DOCKER_HOST="tcp://elsewhere.invalid")
     assert not (machine.top / "called").exists()
@@ -199,10 +200,10 @@ def test_an_engine_that_cannot_work_is_refused_with_the_fix(machine, monkeypatch
 
 def test_no_engine_comes_from_a_folder_that_a_worker_can_write(machine):
     planted = machine.program("work/bin/podman", "echo planted >&2; exit 1")
-    launcher = {"PATH": str(planted.parent)}
-    for untrusted, said in (([], "planted"), ([str(machine.top / "work")], "neither is on PATH")):
+    machine.backend, machine.launcher["PATH"] = "container", str(planted.parent)
+    for mounts, said in (((), "planted"), ((mount(machine.top / "work", writable=True),), "neither is on PATH")):
         with pytest.raises(FleetError, match=said):
-            images.find("name", launcher, untrusted)
+            machine.run("true", image="name", mounts=mounts)
 
 
 def test_the_hint_for_a_missing_program_names_the_image(machine):

@@ -20,9 +20,9 @@ from fleet.sandbox import seccomp, system, usage
 from fleet.sandbox.container import entry
 from fleet.sandbox.container.engines import installed, last_words, mount_option
 from fleet.sandbox.container.images import Image, find
-from fleet.sandbox.container.lending import AGENTS, LENT_PYTHON, OWN, PROGRAMS, lend_agent, lend_python
+from fleet.sandbox.container.lending import LENT_PYTHON, OWN, PROGRAMS, lend_agent, lend_python
 from fleet.sandbox.container.mounts import ContainerFiles
-from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home, workspaces
+from fleet.sandbox.environment import PROXY_VARIABLES, job_environment, real_home, without_folders, workspaces
 from fleet.sandbox.filesystem import FileNode
 from fleet.sandbox.network.exit import NetworkExit
 from fleet.sandbox.probe import run_job
@@ -62,13 +62,14 @@ class Container(Sandbox):
         assert rights.image and not rights.gpu
         trees, home = workspaces(rights), real_home(launcher)
         argv = shell_command(EXEC, program.command)
-        image = find(rights.image_id or rights.image, launcher, trees)
+        launcher = without_folders(launcher, trees)
+        image = find(rights.image_id or rights.image, launcher)
         own = {name: value for name, value in image.env.items() if name not in PROXY_VARIABLES}
         own |= {"HOME": home, "TMPDIR": "/tmp"}
         python, lent = lend_python()
-        if is_agent := program.argv[0] in AGENTS:
+        if rights.agent_cli:
             path = program.env.get("PATH", own["PATH"])
-            lent |= lend_agent(program.argv[0], launcher, trees, lambda names: _missing(names, path, rights, launcher))
+            lent |= lend_agent(rights.agent_cli, launcher, lambda names: _missing(names, path, rights, launcher))
         process = _Contained()
         with process.starting("container", psutil.Error):
             stage, ports = process.make_stage(), []
@@ -78,7 +79,7 @@ class Container(Sandbox):
                 ports = exit_.listen_in(f"{stage}/sockets")
                 own |= exit_.variables
             environment = job_environment(program, rights, {"TZ": launcher["TZ"]} if "TZ" in launcher else {}, own)
-            if is_agent:
+            if rights.agent_cli:
                 environment["PATH"] += f":{PROGRAMS}"
             lent |= {_ENTRY.target: FileNode("bind", _ENTRY.source), _SOCKETS: FileNode("bind", f"{stage}/sockets")}
             files = ContainerFiles(rights, home, Toolchains({"HOME": home}, trees), lent)

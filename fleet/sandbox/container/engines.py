@@ -13,9 +13,13 @@ from fleet.base.errors import FleetError
 from fleet.base.text import one_line
 from fleet.sandbox import system
 from fleet.sandbox.environment import real_home, search_path
-from fleet.sandbox.paths import is_program, within_any
+from fleet.sandbox.paths import find_program
 from fleet.sandbox.rights import Mount
 
+INSTALL = (
+    "Install docker, or podman 4.8 or later. Most distributions have a package of it. Those of Debian 12 and Ubuntu "
+    "22.04 are too old, so there use `conda install -c conda-forge podman` or `sudo apt install docker.io`."
+)
 _PATIENCE = 120  # seconds, for an answer
 _OLDEST_PODMAN = (4, 8)  # the first in which a later file of settings can empty a list that an earlier one appends to
 _SETTINGS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "containers.conf")
@@ -88,10 +92,7 @@ class Podman(Engine):
     def require_usable(self) -> None:
         version = self.version()
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_PODMAN:
-            raise FleetError(
-                f"{version} is too old to keep its own settings from a job. Install podman 4.8 or later, as with "
-                "`conda install -c conda-forge podman`, or use docker."
-            )
+            raise FleetError(f"{version} is too old to keep its own settings from a job. {INSTALL}")
 
     def command(self) -> list[str]:
         return [self.program, "--remote=false"]
@@ -174,13 +175,13 @@ class Docker(Engine):
         return str(json.loads(self.ask([*self.command(), "info", f"--format={{{{json .{field}}}}}"])))
 
 
-def installed(launcher: Mapping[str, str], untrusted: Sequence[str] = ()) -> Iterator[Engine]:
-    """Yield the engines on PATH, podman first. Nothing that they run comes from the `untrusted` trees."""
-    folders = [folder for folder in search_path(launcher) if not within_any(folder, untrusted)]
+def installed(launcher: Mapping[str, str]) -> Iterator[Engine]:
+    """Yield the engines on PATH, podman first."""
+    folders = search_path(launcher)
     environ = {name: value for name, value in launcher.items() if name.startswith(_INHERITED)}
     environ["PATH"] = os.pathsep.join([*folders, os.defpath])
     for kind in (Podman, Docker):
-        if program := next(filter(is_program, (f"{folder}/{kind.name}" for folder in folders)), None):
+        if program := find_program(kind.name, folders):
             yield kind(program, environ)
 
 

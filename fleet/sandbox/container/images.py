@@ -1,18 +1,16 @@
 """Finding an image among those that an engine has already. Fleet never pulls one."""
 
-import functools
 import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fleet.base.errors import FleetError
-from fleet.sandbox.container.engines import Engine, installed
+from fleet.sandbox.container.engines import INSTALL, Engine, installed
 from fleet.sandbox.paths import clean
 
-INSTALL = "Install podman: `sudo apt install podman`, `sudo dnf install podman` or `sudo pacman -S podman`."
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # the kernel's names, and an image's
 _DEFAULTS = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
 _ABSENT = re.compile("image not known|no such image", re.IGNORECASE)
@@ -29,10 +27,10 @@ class Image(NamedTuple):
         return sorted(set(map(clean, self.volumes)) - set(mounts))
 
 
-def find(name: str, launcher: Mapping[str, str], untrusted: Sequence[str] = ()) -> Image:
+def find(name: str, launcher: Mapping[str, str]) -> Image:
     """Return the image of that name or id from the first engine that has it, or raise FleetError with the fix."""
     troubles, fix = [], ""
-    for engine in installed(launcher, untrusted):
+    for engine in installed(launcher):
         try:
             answer = engine.ask([*engine.command(), "image", "inspect", "--", name])
         except FleetError as error:
@@ -44,15 +42,12 @@ def find(name: str, launcher: Mapping[str, str], untrusted: Sequence[str] = ()) 
         else:
             return _read(name, engine, answer)
     if not troubles:
-        raise FleetError(f"The image {name} needs podman or docker, and neither is on PATH. {INSTALL}")
+        raise FleetError(
+            f"The image {name} needs podman or docker, and neither is on PATH outside the folders that jobs are given. "
+            + INSTALL
+        )
     fix = fix or "Make that engine work for this user, or install the other one."
     raise FleetError(f"The image {name} cannot be had: {'; '.join(troubles)}. {fix}")
-
-
-@functools.cache
-def pinned(name: str) -> str:
-    """Return the id that an image had when this process first asked, so that one run has one image throughout."""
-    return find(name, os.environ).id
 
 
 def _read(name: str, engine: Engine, answer: str) -> Image:

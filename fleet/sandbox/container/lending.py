@@ -11,12 +11,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from fleet.sandbox import system
 from fleet.sandbox.environment import search_path
 from fleet.sandbox.filesystem import FileNode
-from fleet.sandbox.paths import clean, is_program, parents, within, within_any
-from fleet.sandbox.toolchains import PYTHON
+from fleet.sandbox.paths import clean, find_program, parents, within, within_any
+from fleet.sandbox.toolchains import CODEX_RELEASE, PYTHON, node_modules_of
 
 OWN = "/.fleet"  # in the container: all that fleet adds to the image
 LENT_PYTHON, PROGRAMS, _HOST = f"{OWN}/python", f"{OWN}/bin", f"{OWN}/host"
-AGENTS = ("claude", "codex", "pi", "gemini", "opencode")
 _AGENTS_TOOLS = ("bash", "rg", "fd", "fdfind")  # a CLI runs commands in the first, and searches with the others
 
 Lacks = Callable[[Sequence[str]], Collection[str]]  # says which of these programs and paths the image does not have
@@ -40,13 +39,13 @@ def lend_python() -> tuple[list[str], dict[str, FileNode]]:
     return command, {**_aside(paths), LENT_PYTHON: _launcher(command)}
 
 
-def lend_agent(name: str, launcher: Mapping[str, str], untrusted: Sequence[str], lacks: Lacks) -> dict[str, FileNode]:
+def lend_agent(name: str, launcher: Mapping[str, str], lacks: Lacks) -> dict[str, FileNode]:
     """Return the files that put an agent CLI and its tools in PROGRAMS, if the image has none of its own.
 
     These start themselves again, which a program under another loader cannot. So they use the image's libraries, and
     only those that it lacks are lent.
     """
-    folders = [folder for folder in search_path(launcher) if not within_any(folder, untrusted)]
+    folders = search_path(launcher)
     commands = {each: command for each in (name, *_AGENTS_TOOLS) if (command := _command(each, folders))}
     libraries = {each: _libraries(command[0]) for each, command in commands.items()}
     missing = lacks([*commands, *sorted({path for paths in libraries.values() for path in paths})])
@@ -63,7 +62,7 @@ def lend_agent(name: str, launcher: Mapping[str, str], untrusted: Sequence[str],
 
 def _command(name: str, folders: Sequence[str]) -> list[str]:
     """Return the real path of a program on PATH, after that of Node if it is a script for Node."""
-    if not (found := next(filter(is_program, (f"{folder}/{name}" for folder in folders)), None)):
+    if not (found := find_program(name, folders)):
         return []
     with open(found, "rb") as file:
         is_for_node = name != "node" and re.match(rb"#!.*\bnode\b", file.readline(200))
@@ -72,9 +71,8 @@ def _command(name: str, folders: Sequence[str]) -> list[str]:
 
 def _installation(program: str) -> str:
     """Return the folder that holds a program's other files, or the program if it stands alone."""
-    if "/node_modules/" in program:
-        return program[: program.index("/node_modules/")] + "/node_modules"
-    return next((above for above in list(parents(program))[:2] if os.path.isdir(f"{above}/codex-resources")), program)
+    releases = (above for above in list(parents(program))[:2] if os.path.isdir(f"{above}/{CODEX_RELEASE}"))
+    return node_modules_of(program) or next(releases, program)
 
 
 def _libraries(program: str) -> list[str]:

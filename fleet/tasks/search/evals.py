@@ -13,6 +13,7 @@ from fleet.base.digest import digest
 from fleet.base.files import remove
 from fleet.base.text import plain
 from fleet.engine.events import Pins
+from fleet.engine.images import surroundings
 from fleet.engine.request import JobRequest
 from fleet.engine.scope import Scope
 from fleet.engine.state import Step
@@ -50,7 +51,7 @@ class Evals:
         self._machine = asyncio.Semaphore(problem.max_concurrent_evals)
         self._inherited = [step.series for step in run.state.open.values() if step.kind in _JOBS]
         self.holdout_files = holdout_files(problem, run.plan.root, run.plan.workspace, run.plan.access)
-        around = [run.plan.access.surroundings] if run.plan.access.surroundings else []  # none changes no digest
+        around = list(filter(None, [surroundings(run.plan, run.plan.access)]))  # none changes no digest
         check = self._identity(problem.check_command)
         self.check_version = digest(check, *around) if around else check
         self._holdout_version = self._identity(problem.holdout_command)
