@@ -67,8 +67,10 @@ def test_the_real_claude_completes_a_worktree_task_in_an_image_that_has_no_c_lib
 def test_a_scripted_worker_completes_a_worktree_task_under_gvisor_and_has_a_shell_there(fleet_with, root_podman):
     fleet = fleet_with(root_podman)
     repo = make_repository(fleet.root.parent / "repo", {"page": "served\n"})
-    with web_server("127.0.0.1") as outside:
-        work = "uname -r >kernel && curl -fsS localhost:8000/page >copy && "
+    (secret := fleet.home / "secret").touch()
+    with web_server("127.0.0.1") as outside, web_server("127.0.0.1") as closed:
+        work = f"! ls {secret} && ! touch /bin/new && ! curl -f {closed.url} && ! curl -f --noproxy '' {closed.url} && "
+        work += "uname -r >kernel && curl -fsS localhost:8000/page >copy && "
         work += f"curl -fsS {outside.url} >fetched && git add . && git commit -qm Work"
         service = {"command": "httpd -f -p 8000", "port": 8000}
         worker = scripted("worker", work, target_files=["*"], allow_ports=[outside.port], services=[service])
@@ -122,10 +124,10 @@ def test_a_launch_runs_no_planted_program_and_no_image_that_is_not_agreed_to(fle
     assert not fleet.signalled("planted")
 
 
-def test_doctor_runs_the_containment_cases_in_an_image_under_a_runtime(fleet_with, root_podman):
-    fleet = fleet_with(root_podman)
-    said = fleet("doctor", "--containment", "--image", WITH_TOOLS, "--runtime", "runsc", root=False).stdout
-    assert re.search(rf"ok +image +{WITH_TOOLS} under runsc \(podman \d", said)
+def test_doctor_runs_the_containment_cases_in_an_image_under_a_runtime(fleet_with, rootless_podman):
+    (fleet := fleet_with(rootless_podman)).hand_over()
+    said = fleet("doctor", "--containment", "--image", WITH_TOOLS, "--runtime", "runc", root=False).stdout
+    assert re.search(rf"ok +image +{WITH_TOOLS} under runc \(podman \d", said)
     assert re.search(r"Misbehaving: 0 of (4\d) succeeded with the sandbox on, and \1 with it off", said)
     assert re.search(r"Ordinary: (1\d) of \1 worked with the sandbox on", said)
     assert re.findall("not tried: the image has no (.*)", said) == ["tmux", "canary-tool"]

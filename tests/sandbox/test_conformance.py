@@ -16,7 +16,7 @@ from fleet.sandbox.rights import Network
 from tests.sandbox.conftest import SANDBOXES, mount
 from tests.support.fleets import until
 
-# gVisor starts slowly, so it gets only what its containment run in tests/e2e does not show.
+# gVisor starts slowly, so it gets only what its worktree task in tests/e2e does not show.
 AND_GVISOR = pytest.mark.parametrize("confined", [*SANDBOXES, "gvisor"], indirect=True)
 CURL = "curl -fsS"
 # Every process in it holds stdout open, so the end of that pipe shows that all are gone.

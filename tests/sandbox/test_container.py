@@ -15,7 +15,7 @@ from fleet.sandbox.container.check import check_image
 from fleet.sandbox.hints import hint
 from fleet.sandbox.rights import Network
 from tests.sandbox.conftest import machine_for, mount
-from tests.support.containers import IMAGE
+from tests.support.containers import IMAGE, WITH_TOOLS
 from tests.support.fleets import until
 from tests.support.users import as_user
 
@@ -173,11 +173,9 @@ def test_an_image_that_cannot_work_is_refused_with_the_fix(gvisor):
             check_image(gvisor.launcher, image, "runsc")
 
 
-def test_a_run_keeps_the_image_that_it_began_with(gvisor):
-    name = gvisor.engine.add("localhost/moving", "ENV BUILD=first")
-    first = images.find(name, gvisor.launcher).id
-    gvisor.engine.add(name, "ENV BUILD=second")
-    assert gvisor.output("echo $BUILD", image=name, image_id=first) == "first"
+def test_a_run_keeps_the_image_that_it_began_with(boxed):
+    first = boxed.engine("image", "inspect", "--format={{.Id}}", IMAGE).strip()
+    assert boxed.output("own-tool", image=WITH_TOOLS, image_id=first) == "own"
 
 
 def test_an_engine_that_cannot_work_is_refused_with_the_fix(machine, monkeypatch):
