@@ -54,3 +54,12 @@ def test_the_best_score_is_measured_again_in_a_rebuilt_image(fake, build):
 
     plan_search(fake, 2, 1.5, config={"image": "name"}, evaluate=ten_times).run()
     assert fake.status.iterations[-1].outcome == "discard"
+
+
+def test_a_failed_set_up_says_that_it_ran_without_the_image(fake, repo, build):
+    def act(job):
+        return FAILS if len(fake.started("setup")) == 2 else None
+
+    worker = {"id": "a", "task": "Add a.", "target_files": ["a"], "image": "none"}
+    fake.plan(act, worker, repo=str(repo), config={"setup": "install", "image": "name"}).run()
+    assert "set-up ran with no image" in fake.state.worker("a").reason
