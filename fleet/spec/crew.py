@@ -24,7 +24,7 @@ _FIX = (
 )
 _AGENT_FIELDS = (
     *("provider", *MODEL_KEYS, "command", "model_api", "price", "deny_tools", "blocks_dangers", *EXTENSION_KEYS),
-    *("max_budget_usd", "max_turns", "timeout_seconds", "idle_timeout_seconds"),
+    *("has_default_model", "max_budget_usd", "max_turns", "timeout_seconds", "idle_timeout_seconds"),
 )
 
 

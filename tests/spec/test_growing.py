@@ -194,3 +194,9 @@ def test_items_get_usable_ids_that_clash_with_nothing(folder):
 )
 def test_the_worst_case_counts_full_lists_revisions_and_second_askings(folder, keys, cost):
     assert worst_case_cost(folder.load(fleet(SOURCE, items(**keys)))) == cost
+
+
+def test_the_launch_checks_each_candidates_login_for_its_own_model(folder):
+    candidates = [{}, {"model": "opus"}, {"provider": "pi", "model": "openai/gpt-5"}]
+    plan = folder.load(fleet(worker("a", candidates=candidates)))
+    assert [plan.workers[id].needs.request.model for id in ("a-1", "a-2", "a-3")] == [None, "opus", "openai/gpt-5"]
