@@ -530,6 +530,7 @@ NESTED_SECTIONS: tuple[type[Section], ...] = (
     ChecklistKeys,
     WhenKeys,
     InputKeys,
+    CommandKeys,
     ServiceKeys,
     ServerKeys,
     SetupKeys,

@@ -33,6 +33,7 @@ def test_the_generated_files_are_current():
         fleet(worker("a", _why="x", status="done", env={"A": "1"}, output_schema={}), description="x"),
         fleet(worker("a", provider="command", command=["ls"], for_each=["x"], allow_ports=[1]), repo="."),
         fleet(worker("a", type="write"), worker("b", role="reviewer"), stop_when={"max_seconds": 1.5}),
+        fleet(worker("a", type="write"), repo=".", config={"common_files": {"x": {"command": "ls", "_why": "x"}}}),
         research({"eval_repeats": "auto", "mutable_files": ["a"]}, config={"copy": [".env"]}, search={}),
     ],
 )
