@@ -82,9 +82,7 @@ def build_workers(keys: ProblemKeys, problem: Problem, context: Context) -> tupl
     """Make each lane's worker and, unless search is off, `search`. Return them, and their places in fleet.json."""
 
     def worker(id: str, type: str, place: str, spec: LaneKeys) -> Worker:
-        own = WorkerKeys.model_construct(
-            **{name: getattr(spec, name) for name in spec.model_fields_set - {"id", "instructions"}}, id=id
-        )
+        own = WorkerKeys.model_construct(**spec.worker_settings(), id=id)
         made = with_inputs(base_worker(own, type, place, context), context)
         if place.startswith("problem"):
             check_provider_keys(made, own, place, context)

@@ -6,7 +6,6 @@ import textwrap
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
 from fleet.spec import reader
 from fleet.spec.context import Context
@@ -51,7 +50,8 @@ def read_checklist(name: str, place: str, context: Context) -> tuple[Path, list[
     path, in_root = context.glob_root / relative, context.root / relative
     is_committed = context.base and not path.is_relative_to(Layout(context.root).shared)
     if context.base and is_committed and (data := context.base.read(str(relative))) is not None:
-        entries = entries_of(_decoded(data, name))
+        with reader.naming(name):
+            entries = entries_of(reader.decode(data))
         if path.is_file() and entries_of(reader.read_file(path, reader.MAX_PROMPT)) != entries:
             fix = "to use your edits, commit them and `fleet reset`, or move the list into the fleet's folder"
             context.diagnostics.warn(place, f"{name} is read from the base commit, where it differs; {fix}")
@@ -64,10 +64,3 @@ def read_checklist(name: str, place: str, context: Context) -> tuple[Path, list[
     if not entries:
         context.diagnostics.warn(place, f"{name} has no entry such as `- [ ] Add a test`, so nothing will run")
     return path, entries
-
-
-def _decoded(data: bytes, name: str) -> str:
-    try:
-        return reader.decode(data)
-    except BadSyntax as bad:
-        raise BadValue(f"{name}, {bad.position}: {bad.msg}", bad.fix) from None

@@ -47,7 +47,7 @@ def check_fleet_keys(file: Sections, context: Context) -> None:
             fix = f"remove it; it is for {' and '.join(types)} fleets"
             context.refuse_keys(file.stop_when, (key,), "stop_when", why, fix)
             context.refuse_keys(file.config, (key,), "config", why, fix)
-    rounds = file.stop_when.max_iterations or file.config.max_iterations or 10
+    rounds = file.max_iterations(context.type)
     if context.type == "iterative" and file.stop_when.reviewer_lgtm_count > rounds:
         context.diagnostics.warn("stop_when.reviewer_lgtm_count", f"{rounds} rounds cannot give so many approvals")
     if context.type in ("iterative", "autoresearch"):

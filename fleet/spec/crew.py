@@ -97,10 +97,8 @@ def final_crew(
     for n, pattern in enumerate(_reviewers(specs, "final_review", context)):
         placeholders.check_crew(pattern, keys, f"final_review[{n}]", context)
         suffix = pattern.id.removeprefix(f"{ANY_ITEM}-")
-        id, prompt = (
-            names.unused(f"final-{suffix}", suffix, taken),
-            fill(pattern.prompt, values_of(None, context.inputs)),
-        )
+        id = names.unused(f"final-{suffix}", suffix, taken)
+        prompt = fill(pattern.prompt, values_of(None, context.inputs))
         reviewers.append(replace(pattern, id=id, prompt=prompt, depends_on=nodes))
     review = FinalReview(tuple(each.id for each in reviewers), fixer.id, context.config.final_revisions)
     return review, [*reviewers, replace(fixer, role="fixer", depends_on=nodes)]
@@ -125,7 +123,9 @@ def _reviewers(specs: Sequence[ReviewerKeys], place: str, context: Context) -> I
 def _agent(spec: AgentKeys, role: Role, suffix: str, place: str, context: Context) -> Worker:
     """Return the pattern of a judge or a reviewer: its own settings over the fleet's."""
     type, default = ("reviewer", _REVIEW) if role == "reviewer" else ("read-only", _JUDGE)
-    keys = WorkerKeys.model_construct(**_given(spec), id=f"{ANY_ITEM}-{suffix}", task=spec.instructions or default)
+    keys = WorkerKeys.model_construct(
+        **spec.worker_settings(), id=f"{ANY_ITEM}-{suffix}", task=spec.instructions or default
+    )
     worker = base_worker(keys, type, place, context, reviews=True)
     check_provider_keys(worker, keys, place, context)
     return with_inputs(replace(worker, role=role, check=None), context)
@@ -140,8 +140,8 @@ def _candidate(worker: Worker, keys: WorkerKeys, index: int, place: str, context
     if spec.provider not in (None, worker.provider):
         dropped += ["command", "model_api"]
     inherited = {name: getattr(keys, name) for name in keys.model_fields_set if name not in dropped}
-    agent = base_worker(WorkerKeys.model_construct(**inherited | _given(spec)), worker.type, place, context)
-    check_provider_keys(agent, WorkerKeys.model_construct(**_given(spec)), place, context)
+    agent = base_worker(WorkerKeys.model_construct(**inherited | spec.worker_settings()), worker.type, place, context)
+    check_provider_keys(agent, WorkerKeys.model_construct(**spec.worker_settings()), place, context)
     prompt = "\n\n".join(filter(None, (worker.prompt, spec.instructions)))
     if agent.provider != "command" and not prompt.strip():
         context.diagnostics.refuse(place, "this candidate has no prompt", "set its worker's task")
@@ -149,7 +149,3 @@ def _candidate(worker: Worker, keys: WorkerKeys, index: int, place: str, context
     return with_inputs(
         replace(made, prompt=prompt, role="candidate", when=None, optional=False, needs_approval=False), context
     )
-
-
-def _given(spec: AgentKeys) -> dict[str, Any]:
-    return {name: getattr(spec, name) for name in spec.model_fields_set - {"id", "instructions"}}

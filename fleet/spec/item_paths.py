@@ -40,9 +40,8 @@ def targets_for(
                 targets.append(f"{target}/")
             if names and not all(_is_within(simple, within) for simple in globs.alternatives(target)):
                 raise BadValue(f"{quoted(', '.join(paths))} is outside {', '.join(within)}", "name only paths in there")
-    if (
-        set(patterns) - set(shared) and not 0 < len(targets) <= globs.MAX_ALTERNATIVES
-    ):  # with none, the worker could change any file
+    has_own = bool(set(patterns) - set(shared))
+    if has_own and not 0 < len(targets) <= globs.MAX_ALTERNATIVES:  # with none, the worker could change any file
         raise BadValue(f"it names {'too many' if targets else 'no'} files", "name 1 to 1,000 files or folders")
     return list(dict.fromkeys((*targets, *shared)))
 

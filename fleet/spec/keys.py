@@ -100,6 +100,10 @@ class AgentKeys(Section):
     max_turns: v.Count | None = key("As on a worker.")
     timeout_seconds: v.Amount | None = key("As on a worker.")
 
+    def worker_settings(self) -> dict[str, Any]:
+        """Return the keys that the file gives here and that mean the same on a worker."""
+        return {name: getattr(self, name) for name in self.model_fields_set - {"id", "instructions"}}
+
 
 class ReviewerKeys(AgentKeys):
     """A reviewer. A string stands for its `instructions`."""

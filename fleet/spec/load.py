@@ -164,7 +164,7 @@ def _stop_when(file: Sections, type: FleetType) -> StopWhen | None:
         return None
     keys = file.stop_when
     return StopWhen(
-        max_iterations=keys.max_iterations or file.config.max_iterations or (10 if type == "iterative" else 50),
+        max_iterations=file.max_iterations(type),
         max_seconds=keys.max_seconds or None,
         reviewer_lgtm_count=keys.reviewer_lgtm_count,
         target_metric=keys.target_metric,

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.agents.provider import McpServer
-from fleet.base.jsonc import BadSyntax
 from fleet.runner.mcp_variables import filled, required
 from fleet.sandbox.network.policy import LOCALHOST, NetworkPolicy, Refused, url_target
 from fleet.sandbox.rights import Network
@@ -38,10 +37,8 @@ def listed_in(files: AgentFiles, diagnostics: Diagnostics) -> dict[str, Any]:
     """Return the entries of .mcp.json, unchecked. Raises BadValue if there is no such file, or it is unreadable."""
     if files.mcp_file is None:
         raise BadValue(f"{files.source} has no {MCP_FILE}", "commit one, or write the servers here as an object")
-    try:
+    with reader.naming(MCP_FILE):
         data = reader.parse(reader.decode(files.mcp_file), diagnostics, MCP_FILE)
-    except BadSyntax as bad:
-        raise BadValue(f"{MCP_FILE}, {bad.position}: {bad.msg}", bad.fix) from None
     if not isinstance(servers := data.get("mcpServers", data) if isinstance(data, dict) else None, dict):
         raise BadValue(f"{MCP_FILE} lists no servers", 'write {"mcpServers": {"NAME": {"command": ...}}}')
     return servers

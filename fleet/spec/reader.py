@@ -1,9 +1,11 @@
 """Read a plan's text and JSON files as people save them: in any Unicode encoding, with comments."""
 
+import contextlib
 import json
 import math
 import re
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +44,17 @@ def read_file(path: Path, limit: int) -> str:
         raise BadValue(f"cannot read {path}: {error.strerror}", "create the file, or correct the path") from None
     if len(data) > limit:
         raise BadValue(f"{path} is larger than {limit // MB} MB", "move long material to files in shared/")
-    try:
+    with naming(path):
         return decode(data)
+
+
+@contextlib.contextmanager
+def naming(file: Path | str) -> Iterator[None]:
+    """Turn a BadSyntax that is raised inside into a BadValue that names the file and the position."""
+    try:
+        yield
     except BadSyntax as bad:
-        raise BadValue(f"{path}, {bad.position}: {bad.msg}", bad.fix) from None
+        raise BadValue(f"{file}, {bad.position}: {bad.msg}", bad.fix) from None
 
 
 def decode(data: bytes) -> str:

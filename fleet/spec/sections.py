@@ -10,30 +10,15 @@ from pydantic import ValidationError
 from fleet.agents import PROVIDERS
 from fleet.base.text import one_line
 from fleet.spec import keys
-from fleet.spec.diagnostics import BadValue, Diagnostics, closest, within
-from fleet.spec.keys import MAX_WORKERS, SECTIONS, Config, File, ProblemKeys, SearchKeys, Section, StopKeys, WorkerKeys
-from fleet.spec.values import command, describe, is_blank, is_comment, items
+from fleet.spec.diagnostics import BadValue, Diagnostics, within
+from fleet.spec.keys import MAX_WORKERS, Config, File, ProblemKeys, SearchKeys, Section, StopKeys, WorkerKeys
+from fleet.spec.mistakes import explain, fix_for_unknown
+from fleet.spec.plan import FleetType
+from fleet.spec.values import as_list, as_object, command, describe, is_blank, is_comment, items
 
 S = TypeVar("S", bound=Section)
 
-_SYNONYMS = {
-    "prompt": "task",
-    "needs": "depends_on",
-    "after": "depends_on",
-    "deps": "depends_on",
-    "dependencies": "depends_on",
-    "agents": "workers",
-    "tasks": "workers",
-    "timeout": "timeout_seconds",
-    "budget": "max_budget_usd",
-    "files": "target_files",
-    "reviewers": "review",
-    "if": "when",
-    "equals": "is",
-    "mcpServers": "mcp",
-    "mcp_servers": "mcp",
-}
-MOST_AGENTS = 26  # in one list: the judge knows a candidate by a letter
+_MOST_AGENTS = 26  # in one list: the judge knows a candidate by a letter
 _NESTED = ("config", "workers", "stop_when", "problem", "search")
 
 
@@ -47,6 +32,10 @@ class Sections(NamedTuple):
     stop_when: StopKeys
     problem: ProblemKeys | None
     search: SearchKeys
+
+    def max_iterations(self, type: FleetType) -> int:
+        """Return the most rounds or attempts of a loop of this type."""
+        return self.stop_when.max_iterations or self.config.max_iterations or (10 if type == "iterative" else 50)
 
 
 def read_sections(data: Any, diagnostics: Diagnostics) -> Sections:
@@ -97,7 +86,7 @@ def read_section(model: type[S], data: Any, place: str, diagnostics: Diagnostics
             diagnostics.warn(within(place, key), f"ignored; {model.obsolete[key]}")
         elif key not in known:
             if not is_comment(key) and key not in model.ignored:
-                _refuse_unknown(key, known, place, diagnostics)
+                diagnostics.refuse(within(place, key), "unknown key", fix_for_unknown(key, known))
         elif (is_blank(value) and key not in model.may_be_blank) or (key, value) == ("max_budget_fleet", "null"):
             continue
         elif key not in _READERS:
@@ -113,7 +102,7 @@ def read_section(model: type[S], data: Any, place: str, diagnostics: Diagnostics
             where = within(place, str(error["loc"][0]))
             if len(error["loc"]) > 1 and isinstance(error["loc"][1], str):
                 where = within(where, error["loc"][1])
-            diagnostics.refuse(where, *_explain(dict(error)))
+            diagnostics.refuse(where, *explain(dict(error)))
         for error in errors:
             diagnostics.dropped.add(within(place, str(error["loc"][0])))
             kept.pop(str(error["loc"][0]), None)
@@ -124,11 +113,9 @@ def read_section(model: type[S], data: Any, place: str, diagnostics: Diagnostics
 
 def _nested(key: str, value: Any, place: str, diagnostics: Diagnostics) -> Any:
     """Read a key whose value holds objects of its own. Return None, and drop its place, if it is unusable."""
-    try:
+    with diagnostics.at(place):
         if (read := _READERS[key](value, place, diagnostics)) is not None:
             return read
-    except BadValue as bad:
-        diagnostics.refuse(place, bad.message, bad.fix)
     diagnostics.dropped.add(place)
     return None
 
@@ -149,8 +136,8 @@ def _agent(model: type[S], value: Any, place: str, diagnostics: Diagnostics) -> 
 
 
 def _agents(model: type[S], values: list[Any], place: str, diagnostics: Diagnostics) -> tuple[S, ...]:
-    if len(values) > MOST_AGENTS:
-        raise BadValue(f"there are more than {MOST_AGENTS}", "list fewer")
+    if len(values) > _MOST_AGENTS:
+        raise BadValue(f"there are more than {_MOST_AGENTS}", "list fewer")
     found = (_agent(model, value, within(place, index), diagnostics) for index, value in enumerate(values))
     return tuple(filter(None, found))
 
@@ -163,7 +150,7 @@ def _reviewers(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.R
 
 def _candidates(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.AgentKeys, ...]:
     if re.fullmatch(r"[0-9]{1,9}(\.0+)?", number := str(value).strip()):
-        value = [{}] * min(int(float(number)), MOST_AGENTS + 1)
+        value = [{}] * min(int(float(number)), _MOST_AGENTS + 1)
     if not isinstance(value, list):
         fix = 'write a number such as 3, or [{"provider": "claude"}, {"provider": "codex"}]'
         raise BadValue(f"expected a number or a list of agents, found {describe(value)}", fix)
@@ -179,31 +166,34 @@ def _lanes(value: Any, place: str, diagnostics: Diagnostics) -> tuple[keys.LaneK
     return _agents(keys.LaneKeys, value, place, diagnostics)
 
 
+def _without_comments(table: dict[str, Any]) -> dict[str, Any]:
+    """Return an object whose keys are the user's names. One that looks like a comment is a name if it has an object."""
+    return {name: each for name, each in table.items() if isinstance(each, dict) or not is_comment(name)}
+
+
+def _by_name(model: type[S], table: dict[str, Any], place: str, diagnostics: Diagnostics) -> dict[str, S]:
+    """Read an object that has a section for each name, and return the usable ones."""
+    named = _without_comments(table)
+    found = {name: read_section(model, named[name], within(place, name), diagnostics) for name in named}
+    return {name: each for name, each in found.items() if each}
+
+
 def _constraints(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, keys.ConstraintKeys]:
-    if not isinstance(value, dict):
-        raise BadValue(f"expected an object, found {describe(value)}", 'write {"rss_mb": {"max": "105%"}}')
-    named = {name: each for name, each in value.items() if isinstance(each, dict) or not is_comment(name)}
+    named = _without_comments(as_object(value, 'write {"rss_mb": {"max": "105%"}}'))
     if name := next((name for name, each in named.items() if not isinstance(each, dict)), None):
         fix = f'write {{"{one_line(name, 40)}": {{"max": "105%"}}}}, or "min"'
         raise BadValue(f"expected the limits of {one_line(name, 40)}, found {describe(named[name])}", fix)
-    found = {name: read_section(keys.ConstraintKeys, named[name], within(place, name), diagnostics) for name in named}
-    return {name: each for name, each in found.items() if each}
+    return _by_name(keys.ConstraintKeys, named, place, diagnostics)
 
 
 def _inputs(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, keys.InputKeys]:
-    if not isinstance(value, dict):
-        raise BadValue(f"expected an object, found {describe(value)}", 'write {"feature": {"description": "..."}}')
-    declared = {name: each for name, each in value.items() if isinstance(each, dict) or not is_comment(name)}
-    found = {
-        name: read_section(keys.InputKeys, each, within(place, name), diagnostics) for name, each in declared.items()
-    }
-    return {name: each for name, each in found.items() if each}
+    return _by_name(keys.InputKeys, as_object(value, 'write {"feature": {"description": "..."}}'), place, diagnostics)
 
 
 def _common_files(value: Any, place: str, diagnostics: Diagnostics) -> dict[str, Any]:
     """Read a list of globs, or an object whose keys are globs. So `_generated/` is a glob there, and not a comment."""
     if not isinstance(value, dict):
-        patterns = [each for each in (value if isinstance(value, list) else [value]) if not is_blank(each)]
+        patterns = as_list(value)
         if wrong := [each for each in patterns if not isinstance(each, str)]:
             fix = 'write ["docs/index.md"], or an object such as {"CHANGELOG.md": "union"}'
             raise BadValue(f"expected a glob, found {describe(wrong[0])}", fix)
@@ -247,21 +237,15 @@ def _setup(value: Any, place: str, diagnostics: Diagnostics) -> keys.SetupKeys |
 
 
 def _price(value: Any, place: str, diagnostics: Diagnostics) -> keys.PriceKeys | None:
-    if not isinstance(value, dict):
-        fix = 'write dollars for a million tokens, such as {"input": 3, "output": 15}'
-        raise BadValue(f"expected an object, found {describe(value)}", fix)
-    return read_section(keys.PriceKeys, value, place, diagnostics)
+    fix = 'write dollars for a million tokens, such as {"input": 3, "output": 15}'
+    return read_section(keys.PriceKeys, as_object(value, fix), place, diagnostics)
 
 
 def _mcp(value: Any, place: str, diagnostics: Diagnostics) -> tuple[str, ...] | dict[str, keys.ServerKeys]:
     if isinstance(value, dict):
         servers = value.get("mcpServers", value)
         if isinstance(servers, dict):
-            declared = {name: each for name, each in servers.items() if isinstance(each, dict) or not is_comment(name)}
-            found = {
-                n: read_section(keys.ServerKeys, each, within(place, n), diagnostics) for n, each in declared.items()
-            }
-            return {name: each for name, each in found.items() if each}
+            return _by_name(keys.ServerKeys, servers, place, diagnostics)
     elif value is False:
         return ()
     elif (names := _texts(value)) is not None:
@@ -280,7 +264,7 @@ def _skills(value: Any, place: str, diagnostics: Diagnostics) -> bool | tuple[st
 
 def _texts(value: Any) -> tuple[str, ...] | None:
     """Read a text, or a list of them. Return None for anything else."""
-    entries = [each for each in (value if isinstance(value, list) else [value]) if not is_blank(each)]
+    entries = as_list(value)
     return tuple(dict.fromkeys(map(str.strip, entries))) if all(isinstance(each, str) for each in entries) else None
 
 
@@ -301,39 +285,3 @@ _READERS: dict[str, Callable[[Any, str, Diagnostics], Any]] = {
     "mcp": _mcp,
     "skills": _skills,
 }
-
-
-def _refuse_unknown(key: str, known: list[str], place: str, diagnostics: Diagnostics) -> None:
-    homes = [home for home, model in SECTIONS.items() if key in model.names()]
-    meant = (_SYNONYMS.get(key), "id" if key == "name" else None, "fleet_name" if key == "name" else None)
-    if "instructions" in known and key in ("task", "prompt"):
-        fix = 'did you mean "instructions"?'
-    elif homes:
-        fix = f"move it: it belongs {' or '.join(homes)}"
-    elif "key" in key.lower() or "token" in key.lower().split("_"):
-        fix = "remove it: fleet takes logins from the shell that launches it, and from each CLI's own login"
-    elif guess := next((word for word in meant if word in known), None) or closest(key, known):
-        fix = f'did you mean "{guess}"?'
-    else:
-        fix = 'remove it, or start it with "_" to keep it as a note; `fleet schema` lists the keys'
-    diagnostics.refuse(within(place, key), "unknown key", fix)
-
-
-def _explain(error: dict[str, Any]) -> tuple[str, str]:
-    """Turn one of pydantic's errors into a message and a fix."""
-    kind, context, found = error["type"], error.get("ctx", {}), describe(error["input"])
-    if isinstance(bad := context.get("error"), BadValue):
-        return bad.message, bad.fix
-    if kind == "missing":
-        return "this key is required", "add it"
-    if kind == "greater_than_equal":
-        return f"{found} is too small", f"write {context['ge']:,.0f} or more"
-    if kind == "less_than_equal":
-        return f"{found} is too large", f"write {context['le']:,.0f} or less"
-    if kind.startswith("int_"):
-        return f"expected a whole number, found {found}", "write digits only, such as 3"
-    if kind == "tuple_type":
-        return f"expected a list, found {found}", 'write ["a", "b"]'
-    if kind.startswith("bool_"):
-        return f"expected true or false, found {found}", "write true or false"
-    return f"expected a number, found {found}", "write a number such as 1.5, with no unit and no separators"

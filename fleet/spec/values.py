@@ -40,9 +40,15 @@ def _number(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-def _list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """Read a list, skipping blank entries. One value stands for a list of one."""
     return [item for item in (value if isinstance(value, list) else [value]) if not is_blank(item)]
+
+
+def as_object(value: Any, fix: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadValue(f"expected an object, found {describe(value)}", fix)
+    return value
 
 
 def command(value: Any) -> tuple[str, ...]:
@@ -85,16 +91,13 @@ def _host(entry: str) -> str:
 
 
 def _environment(value: Any) -> Any:
-    if not isinstance(value, dict):
-        raise BadValue(f"expected an object, found {describe(value)}", 'write {"NAME": "value"}')
-    return {name: text for name, text in value.items() if text is not None}
+    return {name: text for name, text in as_object(value, 'write {"NAME": "value"}').items() if text is not None}
 
 
 def _resources(value: Any) -> Any:
-    if not isinstance(value, dict):
-        raise BadValue(f"expected an object, found {describe(value)}", 'write {"CPU": 4, "GPU": 1}')
+    written = as_object(value, 'write {"CPU": 4, "GPU": 1}')
     known = {"cpu": "CPU", "gpu": "GPU", "memory": "memory"}
-    given = {name: amount for name, amount in value.items() if not (is_blank(amount) or is_comment(name))}
+    given = {name: amount for name, amount in written.items() if not (is_blank(amount) or is_comment(name))}
     return {known.get(name.strip().lower(), name): amount for name, amount in given.items()}
 
 
@@ -112,7 +115,7 @@ def items(value: Any) -> tuple[Item, ...]:
     if isinstance(value, dict) or (isinstance(value, str) and "*" in value):
         fix = 'write ["a", "b"], {"glob": "packages/*"}, {"from": "planner"} or {"checklist": "TODO.md"}'
         raise BadValue("expected a list of items or a glob", fix)
-    return tuple(item if isinstance(item, dict) else _word(item) for item in _list(value))
+    return tuple(item if isinstance(item, dict) else _word(item) for item in as_list(value))
 
 
 def _repeats(value: Any) -> int | None:
@@ -184,7 +187,7 @@ def describe(value: Any) -> str:
 
 
 _NUMBER = BeforeValidator(_number)
-_LIST = BeforeValidator(_list)
+_LIST = BeforeValidator(as_list)
 
 Text = Annotated[str, BeforeValidator(_text)]
 Word = Annotated[str, BeforeValidator(_word)]

@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from fleet.agents.types import TYPES
-from fleet.base.jsonc import BadSyntax
 from fleet.base.layout import Layout
 from fleet.spec import conditions, crew, globs, items, names, placeholders, reader
 from fleet.spec.answers import require_fields
@@ -231,17 +230,13 @@ def _schema(keys: WorkerKeys, place: str, context: Context, checked: dict[str, A
     source = repr(schema)
     if schema is None or source in checked:
         return checked.get(source)
-    try:
+    with context.diagnostics.at(where):
         if isinstance(schema, str):
             text = reader.read_file(resolve(schema.strip(), context.root), reader.MAX_FILE)
             size.add(place, "output_schema", len(text) * _PARSED)
-            schema = reader.parse(text, context.diagnostics, where)
+            with reader.naming(schema):
+                schema = reader.parse(text, context.diagnostics, where)
         check_schema(schema)
-    except BadSyntax as bad:
-        context.diagnostics.refuse(where, f"{keys.output_schema}, {bad.position}: {bad.msg}", bad.fix)
-    except BadValue as bad:
-        context.diagnostics.refuse(where, bad.message, bad.fix)
-    else:
         checked[source] = schema
     return schema
 
