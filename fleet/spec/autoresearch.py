@@ -1,24 +1,23 @@
-"""An autoresearch fleet's `problem`, its holdout files, and the workers that fleet makes for it."""
+"""An autoresearch fleet's `problem`, and the workers that fleet makes for it."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from fleet.base.files import find_repository
 from fleet.base.layout import Layout
 from fleet.spec import globs, names, placeholders, reader
-from fleet.spec.commands import named_files, named_paths, named_scripts, recipes
+from fleet.spec.commands import named_files, named_scripts, recipes
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics, quoted, within
+from fleet.spec.holdout import check_holdout
 from fleet.spec.inputs import with_inputs
 from fleet.spec.items import fill, values_of
 from fleet.spec.keys import LaneKeys, ProblemKeys, SearchKeys, WorkerKeys
 from fleet.spec.overlap import witness
 from fleet.spec.paths import checked_globs, resolve
-from fleet.spec.plan import Access, Command, Constraint, Lane, Problem, Worker
+from fleet.spec.plan import Command, Constraint, Lane, Problem, Worker
 from fleet.spec.settings import base_worker, check_provider_keys
 
 _MOST_CONSTRAINTS = 20
@@ -68,7 +67,7 @@ def build_problem(keys: ProblemKeys, search: SearchKeys, context: Context) -> Pr
     _check_artifacts_folder(problem, context)
     _check_regex(keys.metric_regex, diagnostics)
     _check_results_file(problem, program_file, context)
-    _check_holdout(problem, context)
+    check_holdout(problem, context)
     if "problem.workdir" not in diagnostics.dropped and not _can_change(problem, mutable, context.root):
         diagnostics.refuse(
             "problem.mutable_files",
@@ -244,45 +243,3 @@ def _check_results_file(problem: Problem, program_file: Path, context: Context) 
     ):
         fix = 'name a file of its own in workdir, such as "results.tsv"'
         context.diagnostics.refuse("problem.results_file", f"fleet cannot keep its results in {path}", fix)
-
-
-def _check_holdout(problem: Problem, context: Context) -> None:
-    """Warn of holdout files in the repository, where hiding them is not enough."""
-    top = find_repository(problem.workdir) or problem.workdir
-    for path in holdout_files(problem, context.root, top, context.access).inside:
-        if path != Layout(context.root).plan:
-            context.diagnostics.warn(
-                "problem.holdout_command",
-                f"{path.relative_to(top)} is hidden from agents, but once it is committed they can dig it out of "
-                "git. Move it to shared/, or out of the repository with a `read` grant",
-            )
-
-
-class HoldoutFiles(NamedTuple):
-    """The files and folders that only `holdout_command` names, which no agent may see."""
-
-    outside: tuple[Path, ...] = ()  # granted, or in shared/: hidden from the candidate's code too
-    inside: tuple[Path, ...] = ()  # in the repository, where the eval may have a use for them
-
-
-def holdout_files(problem: Problem, root: Path, top: Path, access: Access) -> HoldoutFiles:
-    """Return what to hide from agents, fleet.json included, since it holds the command. `top` is the repository's."""
-    if not problem.holdout_command:
-        return HoldoutFiles()
-    layout, workdir = Layout(root), problem.workdir
-    others = (problem.eval_command, problem.run_command, problem.check_command)
-    needed = [workdir, *(path for command in others for path in named_paths(command, workdir))]
-    named = named_paths(problem.holdout_command, workdir)
-    only = [path for path in named if not any(other.is_relative_to(path) for other in needed)]
-    visible = (layout.shared, *access.read, *access.write)
-    outside = [path for path in only if any(map(path.is_relative_to, visible))]
-    is_protected = globs.matcher(problem.protected_files)
-
-    def is_fixed(path: Path) -> bool:
-        """Return whether the agent may not change `path`. Hiding what it may change would spoil the experiment."""
-        if not path.is_relative_to(workdir):
-            return path.is_relative_to(top)
-        return is_protected(path.relative_to(workdir).as_posix() + ("/file" if path.is_dir() else ""))
-
-    inside = [path for path in only if path not in outside and is_fixed(path)]
-    return HoldoutFiles(tuple(outside), (*inside, layout.plan))

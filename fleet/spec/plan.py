@@ -315,7 +315,7 @@ class Plan:
     in_worktrees: bool
     repository: Path | None  # the top of the git working tree, if there is one
     base: str | None
-    workers: Mapping[str, Worker]  # dependencies first, each before its crew; in autoresearch, the two that fleet makes
+    workers: Mapping[str, Worker]  # dependencies first, each before its crew; in autoresearch, lanes and search
     reviewers: tuple[str, ...]  # of an iterative fleet
     final_review: FinalReview | None
     inputs: Mapping[str, str]

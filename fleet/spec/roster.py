@@ -1,20 +1,16 @@
 """Which workers a plan has: `for_each` expanded, the reviewers chosen, dependencies resolved and sorted."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from wcmatch import glob
-
-from fleet.base.layout import Layout
-from fleet.spec import globs, graph, names
+from fleet.spec import graph, names
 from fleet.spec.answers import in_dependency_order
 from fleet.spec.checklist import read_checklist
 from fleet.spec.context import Context
 from fleet.spec.diagnostics import BadValue, Diagnostics, closest, quoted
+from fleet.spec.glob_items import glob_items
 from fleet.spec.items import Item, after_of, id_of, label_of, placeholders_in, text_of
 from fleet.spec.keys import MAX_WORKERS, ChecklistKeys, GlobKeys, SourceKeys, WorkerKeys
 from fleet.spec.loop_reviewers import reviewer_places
@@ -23,9 +19,6 @@ from fleet.spec.plan import Listing
 from fleet.spec.size import PlanSize, size_of
 
 _MOST_GUESSES = 20  # each one reads every id
-_NEVER_ITEMS = {".git", "node_modules", "__pycache__"}
-_GLOB_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.CASE
-_THIS_FOLDER = re.compile(r"(?<![^/{,])\./")  # "./", which no path in a commit has
 
 
 @dataclass
@@ -167,14 +160,7 @@ def _siblings(group: Sequence[Member]) -> Iterable[tuple[str, ...]]:
 
 def _items(for_each: tuple[Item, ...] | GlobKeys, context: Context) -> Sequence[Item]:
     if isinstance(for_each, GlobKeys):
-        globs.check(pattern := for_each.glob)
-        committed = context.base.files() if context.base else None
-        if items := _glob_items(pattern, context.glob_root, Layout(context.root), committed):
-            return items
-        if committed is None:
-            raise BadValue(f"{quoted(pattern)} matches nothing in {context.glob_root}", "correct the glob")
-        fix = "correct the glob, or commit the files; a fleet that has run keeps its base until `fleet reset`"
-        raise BadValue(f"{quoted(pattern)} matches nothing in the base commit of {context.glob_root}", fix)
+        return glob_items(for_each.glob, context)
     if not for_each:
         raise BadValue("the list is empty", "add an item, or remove the worker")
     item, times = Counter(map(text_of, for_each)).most_common(1)[0]
@@ -183,34 +169,6 @@ def _items(for_each: tuple[Item, ...] | GlobKeys, context: Context) -> Sequence[
     if len({isinstance(item, str) for item in for_each}) > 1:
         raise BadValue("the list mixes texts and objects", "make every item an object")
     return in_dependency_order(for_each)
-
-
-def _glob_items(pattern: str, top: Path, layout: Layout, committed: list[str] | None) -> list[str]:
-    """Return the paths that a glob matches. As in a shell, `*` skips dotfiles, and a closing slash keeps folders."""
-    unwanted = {name for name in _NEVER_ITEMS if name not in pattern.split("/")}
-    own = [entry for entry in layout.entries if entry != layout.shared]  # inputs make good items
-    items = set()
-    if committed is None:
-        found: Iterable[str] = glob.iglob(pattern, root_dir=top, flags=_GLOB_FLAGS)
-    else:
-        found = _glob_checkout(pattern, top, layout.shared, committed)
-    for match in found:
-        path = Path(match)
-        if unwanted.isdisjoint(path.parts) and not any(map((top / path).is_relative_to, own)):
-            items.add(path.as_posix())
-        if len(items) > MAX_WORKERS:
-            break
-    return sorted(items)
-
-
-def _glob_checkout(pattern: str, top: Path, shared: Path, committed: list[str]) -> Iterable[str]:
-    """Match a glob against what a worker will see: shared/ and the base commit, not the user's checkout."""
-    files = list(committed)
-    if shared.is_relative_to(top):
-        files += (path.relative_to(top).as_posix() for path in shared.rglob("*") if not path.is_dir())
-    parents = {file.rpartition("/")[0] for file in files if "/" in file}
-    folders = {folder for name in parents for folder in itertools.accumulate(f"{part}/" for part in name.split("/"))}
-    return glob.globfilter([*files, *folders], _THIS_FOLDER.sub("", pattern), flags=_GLOB_FLAGS)
 
 
 def _loop_reviewers(members: list[Member], diagnostics: Diagnostics) -> list[str]:

@@ -10,7 +10,7 @@ from fleet.engine.events import Combined
 from fleet.engine.scope import Result, Scope
 from fleet.repo.merges import TreeMerge, merge_commit
 from fleet.repo.messages import message
-from fleet.spec.autoresearch import holdout_files
+from fleet.spec.holdout import holdout_files
 from fleet.spec.plan import Problem, Worker
 from fleet.tasks import merging, resolver
 from fleet.tasks.rounds import Verdict

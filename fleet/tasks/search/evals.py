@@ -18,8 +18,8 @@ from fleet.engine.request import JobRequest
 from fleet.engine.scope import Scope
 from fleet.engine.state import Step
 from fleet.runner import log
-from fleet.spec.autoresearch import holdout_files
 from fleet.spec.commands import named_files
+from fleet.spec.holdout import holdout_files
 from fleet.spec.plan import Command, Problem
 from fleet.tasks.search.metric import NoMetric, read_metric
 from fleet.tasks.search.named_metrics import read_metrics
