@@ -3,9 +3,11 @@
 import shlex
 
 from fleet.agents import guard_hook
+from fleet.agents.data import Data
 from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Event, Request, Site
-from fleet.agents.stream import Data, FileTail, tool_call
+from fleet.agents.stream import tool_call
+from fleet.agents.tails import FileTail
 
 _RECORD = "blocked.jsonl"
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from fleet.agents.data import Data
 from fleet.agents.provider import GivenSkill, Site
-from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, write_atomic
 from fleet.base.jsonc import to_json

@@ -1,71 +1,17 @@
-"""What the readers of the CLIs' JSON events share: lenient parsing, metering, and following a file."""
+"""What the readers of the CLIs' JSON events share: log events, metering, and the job's outcome."""
 
-import contextlib
-import itertools
-import json
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 from fleet.agents.api_errors import is_final
+from fleet.agents.data import Data
 from fleet.agents.mcp_status import ServerStatus
 from fleet.agents.prices import Price, Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Reader, Request
-from fleet.base.files import open_regular
 from fleet.base.text import one_line, plain
 
-LARGEST = 1e15  # of any count, time or amount
 SUBJECTS = ("command", "pattern", "url", "query", "file_path", "filePath", "path", "dir_path", "prompt")
 SUBJECT_LIMIT = 8000  # characters; of a longer one, both ends are kept
-LINE_LIMIT = 1_000_000  # bytes; of a longer line, only the start is looked at
-MOST_FILES = 1000  # that are followed at once
-READ_LIMIT = 256_000_000  # bytes at one look
-
-
-class Data:
-    """A JSON value of unknown shape. What is missing, or of another type, reads as empty."""
-
-    def __init__(self, value: object = None) -> None:
-        self.value = value
-
-    @classmethod
-    def parse(cls, text: str | bytes) -> "Data":
-        try:
-            return cls(json.loads(text))
-        except (ValueError, RecursionError):
-            return cls()
-
-    def __bool__(self) -> bool:
-        return bool(self.value)
-
-    def __getitem__(self, key: str) -> "Data":
-        return Data(self.table.get(key))
-
-    @property
-    def table(self) -> dict[str, object]:
-        return self.value if isinstance(self.value, dict) else {}
-
-    @property
-    def items(self) -> list["Data"]:
-        """The members of a list, or the values of an object."""
-        return [Data(item) for item in (self.value if isinstance(self.value, list) else self.table.values())]
-
-    @property
-    def text(self) -> str:
-        return self.value if isinstance(self.value, str) else ""
-
-    @property
-    def number(self) -> float:
-        return float(self.value) if isinstance(self.value, int | float) and 0 < self.value < LARGEST else 0.0
-
-    @property
-    def count(self) -> int:
-        return int(self.number)
-
-    @property
-    def prose(self) -> str:
-        """A string, or the text of a list of content blocks."""
-        return self.text or "\n".join(block["text"].text for block in self.items if block["text"].text)
 
 
 def tool_call(name: str, arguments: Data) -> Event:
@@ -187,47 +133,3 @@ class SelfPricedReader(StreamReader):
 
     def charge_as_reported(self, usage: Usage, cost: float, model: str = "") -> None:
         self.charge(usage, cost or self.prices.cost(model or self._model, usage))
-
-
-class FileTail:
-    """Follows a file in which a CLI records what it does not print.
-
-    The worker can write that folder, so the file may be anything, or missing.
-    """
-
-    def __init__(self, path: Path, offset: int = 0) -> None:
-        self._path = path
-        self._offset = offset
-        self._start = b""  # of a line that has not ended yet
-
-    def lines(self) -> Iterator[bytes]:
-        """Yield the lines completed since the last call."""
-        if not (file := open_regular(self._path)):
-            return
-        with file:
-            end = file.seek(self._offset) + READ_LIMIT
-            while self._offset < end and (piece := file.readline(LINE_LIMIT)):
-                self._offset += len(piece)
-                self._start = (self._start + piece)[:LINE_LIMIT]
-                if piece.endswith(b"\n"):
-                    line, self._start = self._start, b""
-                    yield line
-
-
-class FileTails:
-    """Follows the files below a folder that match a glob, but not what they hold already: earlier jobs wrote that."""
-
-    def __init__(self, folder: Path, pattern: str) -> None:
-        self._folder, self._pattern = folder, pattern
-        self._tails = {path: FileTail(path, size) for path, size in self._sizes()}
-
-    def lines(self) -> Iterator[tuple[Path, bytes]]:
-        """Yield the lines completed since the last call, each with its file."""
-        for path, _ in list(self._sizes()):
-            for line in self._tails.setdefault(path, FileTail(path)).lines():
-                yield path, line
-
-    def _sizes(self) -> Iterator[tuple[Path, int]]:
-        with contextlib.suppress(OSError):
-            for path in itertools.islice(self._folder.glob(self._pattern), MOST_FILES):
-                yield path, path.lstat().st_size

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fleet.agents.credentials import CLOUD, SUBSCRIPTION
+from fleet.agents.data import Data
 from fleet.agents.prices import Price
-from fleet.agents.stream import Data
 
 NEVER = 4e12  # as an expiry, in milliseconds: a CLI then uses a token for as long as it works, and never renews it
 

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.agents.stream import Data
+from fleet.agents.data import Data
 from fleet.base.files import read_text
 
 Version = tuple[int, ...]

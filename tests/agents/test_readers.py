@@ -11,12 +11,13 @@ from fleet.agents.api_errors import diagnose
 from fleet.agents.claude.reader import ClaudeReader
 from fleet.agents.codex.reader import CodexReader
 from fleet.agents.command import MESSAGE_LIMIT, CommandReader
+from fleet.agents.data import Data
 from fleet.agents.gemini.reader import GeminiReader
 from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.pi.reader import PiReader
 from fleet.agents.prices import Price
 from fleet.agents.provider import Request, Resume
-from fleet.agents.stream import Data, tool_call
+from fleet.agents.stream import tool_call
 
 REQUEST = Request("any")
 THREAD = "01a2aba7-df3d-7c01-899d-d8e033d3cb51"

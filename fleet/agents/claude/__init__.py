@@ -21,12 +21,13 @@ from fleet.agents.agent_cli import (
 from fleet.agents.claude import nested_hook
 from fleet.agents.claude.login import DEFAULT_MODEL, ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
+from fleet.agents.data import Data
 from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.prices import Prices
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
-from fleet.agents.stream import Data, FileTail
+from fleet.agents.tails import FileTail
 from fleet.agents.versions import Version, installed_version, parse
 
 ACCOUNT_SWITCH_SINCE = (2, 1, 341)  # earlier releases reject --allow-account-switch, and resume without it

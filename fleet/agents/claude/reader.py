@@ -6,9 +6,11 @@ from pathlib import Path
 
 from fleet.agents.agent_cli import fallback
 from fleet.agents.api_errors import ACCOUNT_STOPPED, diagnose
+from fleet.agents.data import Data
 from fleet.agents.prices import Prices, Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, FileTails, StreamReader, anthropic_usage, tool_call, tool_result
+from fleet.agents.stream import StreamReader, anthropic_usage, tool_call, tool_result
+from fleet.agents.tails import FileTails
 
 
 class ClaudeReader(StreamReader):

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 
 from fleet.agents.credentials import CLOUD, COMMAND, FORMAT, Credentials, LoginText
+from fleet.agents.data import Data
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.provider import Request
-from fleet.agents.stream import Data
 from fleet.base.errors import FleetError
 
 FIX = 'set OPENAI_API_KEY, or run `codex login` with cli_auth_credentials_store = "file" in its config.toml'

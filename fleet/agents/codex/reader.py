@@ -5,9 +5,11 @@ import time
 from pathlib import Path
 
 from fleet.agents.api_errors import diagnose
+from fleet.agents.data import Data
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, FileTails, StreamReader, tool_call, tool_result
+from fleet.agents.stream import StreamReader, tool_call, tool_result
+from fleet.agents.tails import FileTails
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 THREAD = re.compile("[0-9a-f-]{36}")  # given anything else to resume, codex starts afresh

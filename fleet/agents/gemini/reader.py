@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.agents.api_errors import diagnose, http_error, is_final
+from fleet.agents.data import Data
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import LINE_LIMIT, Data, FileTail, StreamReader, tool_call, tool_result
+from fleet.agents.stream import StreamReader, tool_call, tool_result
+from fleet.agents.tails import LINE_LIMIT, FileTail
 from fleet.base.text import last_line
 
 MESSAGE_LIMIT = 8_000_000  # characters

@@ -13,13 +13,13 @@ from fleet.agents.agent_cli import (
     serve_tools,
     write_nested_instructions,
 )
+from fleet.agents.data import Data
 from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.opencode.login import OpencodeCredentials
 from fleet.agents.opencode.reader import OpencodeReader
 from fleet.agents.provider import Invocation, Reader, Request, Site
-from fleet.agents.stream import Data
 
 EDITING = {"write", "edit", "apply_patch"}  # opencode has one switch for all three
 SWITCHED_OFF = (

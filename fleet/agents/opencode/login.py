@@ -9,9 +9,9 @@ from typing import Any
 
 from fleet.agents import vendors
 from fleet.agents.credentials import CLOUD, FORMAT, SUBSCRIPTION, Credentials, LoginText, with_stand_ins
+from fleet.agents.data import Data
 from fleet.agents.home import expand, read_settings, user_folder
 from fleet.agents.provider import Request
-from fleet.agents.stream import Data
 from fleet.agents.vendors import NEVER, Vendor, makers_of, price_in, with_login
 from fleet.base.errors import FleetError
 from fleet.base.files import open_regular, read_text

@@ -8,9 +8,10 @@ from collections import deque
 from collections.abc import Mapping
 
 from fleet.agents.api_errors import http_error
+from fleet.agents.data import Data
 from fleet.agents.prices import Price, Usage
 from fleet.agents.provider import Conclusion, Event, Request
-from fleet.agents.stream import Data, SelfPricedReader, tool_call, tool_result
+from fleet.agents.stream import SelfPricedReader, tool_call, tool_result
 
 NO_PLUGIN = "opencode did not load fleet's plugin, which confines its tools; install a version that fleet supports"
 

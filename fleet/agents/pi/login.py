@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 
 from fleet.agents.credentials import COMMAND, FORMAT, SUBSCRIPTION, WITHHELD, Credentials, LoginText
+from fleet.agents.data import Data
 from fleet.agents.home import read_settings, user_folder
 from fleet.agents.provider import PLACEHOLDER, Request
-from fleet.agents.stream import Data
 from fleet.agents.vendors import BUILT_IN, NEVER, makers_of, price_in, with_login
 from fleet.base.errors import FleetError
 

@@ -1,9 +1,10 @@
 """Reads `pi --mode json`. Pi exits 0 after an API error, so only its last message tells how it went."""
 
 from fleet.agents.api_errors import diagnose
+from fleet.agents.data import Data
 from fleet.agents.prices import Usage
 from fleet.agents.provider import Conclusion, Event
-from fleet.agents.stream import Data, SelfPricedReader, tool_call, tool_result
+from fleet.agents.stream import SelfPricedReader, tool_call, tool_result
 from fleet.base.text import plain
 
 

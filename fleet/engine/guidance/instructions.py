@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from wcmatch import glob
 from wcmatch._wcparse import PatternLimitException
 
+from fleet.agents.data import Data
 from fleet.agents.provider import NestedInstructions
-from fleet.agents.stream import Data
 from fleet.base.jsonc import to_json
 from fleet.base.project_files import ProjectFiles
 from fleet.engine.guidance import front_matter

@@ -15,9 +15,9 @@ from typing import NamedTuple, TypeVar
 import h11
 
 from fleet.agents.api_errors import http_error
+from fleet.agents.data import Data
 from fleet.agents.prices import Prices
 from fleet.agents.provider import Conclusion
-from fleet.agents.stream import Data
 from fleet.runner.gateway.bill import Bill, BillEntry
 from fleet.runner.gateway.endpoint import Connections, Endpoint, RealLogin
 from fleet.runner.gateway.requests import (

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Literal, NamedTuple
 
-from fleet.agents.stream import Data
+from fleet.agents.data import Data
 
 WireFormat = Literal["messages", "responses", "chat", "gemini"]
 Table = dict[str, object]

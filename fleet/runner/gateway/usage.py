@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fleet.agents.data import Data
 from fleet.agents.prices import Usage
-from fleet.agents.stream import Data, anthropic_usage
+from fleet.agents.stream import anthropic_usage
 from fleet.runner.gateway.requests import WireFormat
 
 LARGEST_EVENT = 16 * 2**20  # a larger one is passed on unread
