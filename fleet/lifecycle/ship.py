@@ -110,7 +110,7 @@ class ShipCommits:
         """Commit the combined files on top of `onto`, signed if the user's git signs. The same inputs give the same."""
         assert combined.commit
         request, repository, tree = self._request, self._repository, self._repository.tree(combined.commit)
-        date = int(repository.git("rev-list", "--no-walk", "--timestamp", combined.commit).text.split()[0])
+        date = repository.date(combined.commit)
         if squash or self._is_review_loop or not self._pieces:  # a loop's earlier rounds were turned down
             steps = [(tree, self.whole(combined))]
         else:
@@ -141,7 +141,7 @@ class ShipCommits:
 
     def _mends(self, combined: Combined | None) -> list[Description]:
         """Describe what resolvers did, for the result's own merges and for this ship."""
-        own = [self._info(combined.resolution)] if combined and combined.resolution else []
+        own = [self._repository.info(combined.resolution)] if combined and combined.resolution else []
         return [*self._resolutions, *map(Description.of, own)]
 
     def _describe(self, commit: CommitInfo) -> Description:
@@ -171,7 +171,7 @@ class ShipCommits:
         last = {step.worker: step for step in self._state.loop.steps.get(n, ()) if step.worker}
         for step in last.values():
             if step.commit and step.commit != step.pins.parent and self._repository.has(step.commit):
-                yield self._titled(self._info(step.commit))
+                yield self._titled(self._repository.info(step.commit))
 
     def _titled(self, commit: CommitInfo) -> Description:
         """Describe a worker's commit. That of a program with no task and no output is titled by its files."""
@@ -186,6 +186,3 @@ class ShipCommits:
         if description.labels or not label:
             return description
         return description._replace(footers=[*description.footers, f"{UNTRUSTED_TRAILER}: {one_line(label, 1000)}"])
-
-    def _info(self, commit: str) -> CommitInfo:
-        return self._repository.log([commit], [f"{commit}^"])[-1]

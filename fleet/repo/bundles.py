@@ -30,7 +30,7 @@ def pack(repository: Repository, commit: str, theirs: Sequence[str], bundle: Pat
         git = Git(private, {"GIT_DIR": str(private), **NO_USER_CONFIG})
         git("bundle", "create", "--quiet", str(bundle), "--branches", "--tags", *known)
     except GitError as error:
-        if not any(key.endswith((".promisor", ".partialclone")) for key in repository.config):
+        if not repository.is_partial_clone:
             raise
         raise FleetError(
             f"{repository.top} is a partial clone, and lacks files of the history that a node must be sent. "

@@ -134,8 +134,7 @@ def _since_they_parted(repository: Repository, commits: set[str]) -> dict[str, _
 
 def merge_commit(repository: Repository, tree: str, parents: Sequence[str], text: str) -> str:
     """Commit a merged tree. It takes the date of its latest parent, so that a repeat gives the same commit."""
-    stamps = repository.git("rev-list", "--no-walk", "--timestamp", *parents).text.split()[::2]
-    return repository.commit(tree, parents, text, max(map(int, stamps)))
+    return repository.commit(tree, parents, text, repository.date(*parents))
 
 
 def merge_trees(repository: Repository, rules: Sequence[CommonFile], ours: str, theirs: str) -> TreeMerge:

@@ -67,7 +67,7 @@ def missing_content(owner: Repository, commit: str, subject: str, outermost: Rep
 
 def _unfetched_files(owner: Repository, commit: str, subject: str, outermost: Repository) -> str | None:
     """Return a refusal if a partial clone lacks files of the commit. It is asked in the one way that fetches none."""
-    if not any(key.endswith(".promisor") or key == "extensions.partialclone" for key in owner.config):
+    if not owner.is_partial_clone:
         return None
     if not owner.git("rev-list", "--quiet", "--objects", "--no-walk", "--missing=print", commit, "--").data:
         return None

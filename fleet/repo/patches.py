@@ -1,7 +1,6 @@
 """Carrying a command's changes to some files out of its sandbox as a patch, so that no git of ours reads its folder."""
 
 import shlex
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,11 +26,8 @@ def apply(repository: Repository, base: str, tree: str, patch: Path, is_kept: Ca
         return tree
     if size > FILE_LIMIT:
         raise FleetError(f"they are larger than {FILE_LIMIT // 10**6} MB")
-    with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder, patch.open("rb") as text:
-        env = {"GIT_INDEX_FILE": f"{folder}/index"}
-        repository.git("read-tree", tree, env=env)
-        repository.git("apply", "--cached", "--whitespace=nowarn", stdin=text, env=env)
-        patched = repository.git("write-tree", env=env).text
+    with patch.open("rb") as text:
+        patched = repository.edited(tree, "apply", "--cached", "--whitespace=nowarn", stdin=text)
     pins = gitlinks(repository, tree)
     submodules = {*pins, *gitlinks(repository, patched)}
     changed = (change.path for change in repository.changes(tree, patched))

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text
@@ -93,6 +93,10 @@ class Repository:
         entries = (entry.partition("\n") for scope, entry in scoped if scope != "command")
         return {key: value if separator else "true" for key, separator, value in entries}
 
+    @property
+    def is_partial_clone(self) -> bool:
+        return any(key.endswith(".promisor") or key == "extensions.partialclone" for key in self.config)
+
     def admin_dir(self, worktree: Path) -> Path | None:
         """Return a linked worktree's folder in .git/worktrees, without trusting the worktree's own .git."""
         path, same_name = worktree.parent.resolve() / worktree.name, self.git_dir / "worktrees" / worktree.name
@@ -125,6 +129,14 @@ class Repository:
             if _ID.fullmatch(commit) and commit != tree:  # a name may move, and for a tree this tests that it exists
                 self._trees[commit] = tree
         return tree
+
+    def info(self, commit: str) -> CommitInfo:
+        """Return the parents, the tree and the message of one commit, which must have a parent."""
+        return self.log([commit], [f"{commit}^"])[-1]
+
+    def date(self, *commits: str) -> int:
+        """Return when the latest of these commits was made, in seconds since 1970."""
+        return max(map(int, self.git("rev-list", "--no-walk", "--timestamp", *commits).text.split()[::2]))
 
     def commit(self, tree: str, parents: Sequence[str], message: str, date: int) -> str:
         """Create a commit and `hold` it. The same arguments give the same commit, so a redone step adds none."""
@@ -289,12 +301,18 @@ class Repository:
             _, mode, _, blob, _ = raw.split()
             if path in wanted:
                 entries.append(f"{mode} {blob}\t{path}")
-        if not entries:
-            return self.tree(tree)
+        return self.with_entries(tree, entries) if entries else self.tree(tree)
+
+    def with_entries(self, tree: str, entries: Iterable[str]) -> str:
+        """Return `tree` with these entries, each as `git update-index --index-info` reads it."""
+        return self.edited(tree, "update-index", "-z", "--index-info", stdin=join(entries))
+
+    def edited(self, tree: str, *command: str, stdin: bytes | BinaryIO) -> str:
+        """Return what a git command that works on the index makes of `tree`. The user's index is left alone."""
         with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder:
             env = {"GIT_INDEX_FILE": f"{folder}/index"}
             self.git("read-tree", tree, env=env)
-            self.git("update-index", "-z", "--index-info", stdin=join(entries), env=env)
+            self.git(*command, stdin=stdin, env=env)
             return self.git("write-tree", env=env).text
 
     def log(self, revs: Sequence[str], exclude: Sequence[str] = (), *, all_parents: bool = False) -> list[CommitInfo]:

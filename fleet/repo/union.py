@@ -1,11 +1,9 @@
 """The `"union"` rule of `common_files`: a merge that keeps the lines of both sides."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from fleet.repo.filters import ATTRIBUTES
-from fleet.repo.git import join
 from fleet.repo.repository import Merge, Repository
 
 
@@ -68,8 +66,4 @@ def _tidy(repository: Repository, tree: str, path: str, sides: Sequence[str]) ->
     if (text := without_repeats(without_deleted(merged, ours, theirs, earlier), ours, theirs, earlier)) == merged:
         return tree
     blob = git("hash-object", "-w", "--stdin", stdin=text).text
-    with tempfile.TemporaryDirectory(prefix="fleet-index-") as folder:
-        env = {"GIT_INDEX_FILE": f"{folder}/index"}
-        git("read-tree", tree, env=env)
-        git("update-index", "-z", "--index-info", stdin=join([f"{mode} {blob}\t{path}"]), env=env)
-        return git("write-tree", env=env).text
+    return repository.with_entries(tree, [f"{mode} {blob}\t{path}"])

@@ -74,7 +74,7 @@ class _Combination:
         request, repository = self._request, self._repository
         if stored := self._scope.recall(self._memo):
             result, resolution = stored
-            then = repository.log([resolution], [f"{resolution}^"])[-1].parents[0]
+            then = repository.info(resolution).parents[0]
             merged = await self._merge(resolution, then, request.onto)
             if not merged.conflicts and result != request.result:
                 merged = await self._merge(request.result, result, merged.commit)
