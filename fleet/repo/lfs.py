@@ -109,8 +109,7 @@ def lacking(repository: Repository, commit: str) -> list[str]:
     absent = [path for path, pointer in pointers_in(repository, commit).items() if not store.has(pointer)]
     if not absent:
         return []
-    listed = repository.git("config", "-z", "--list", "--blob", f"{commit}:.lfsconfig", ok=range(256)).fields
-    settings = dict(entry.partition("\n")[::2] for entry in listed) | repository.config
+    settings = repository.settings_in(commit, ".lfsconfig") | repository.config
     only, never = (settings.get(f"lfs.fetch{key}", "") for key in ("include", "exclude"))
     wanted = _matching(only, absent) if only else set(absent)
     return sorted(wanted - _matching(never, absent))

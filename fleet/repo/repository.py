@@ -205,6 +205,14 @@ class Repository:
         header, _, content = found.data.partition(b"\n")
         return content[:-1] if re.fullmatch(rb"[0-9a-f]+ blob \d+", header) else None
 
+    def settings_in(self, commit: str, path: str) -> dict[str, str]:
+        """Return the settings in a commit's file of git's config format.
+
+        A worker may have written it, so no file that it includes is read.
+        """
+        listed = self.git("config", "-z", "--list", "--no-includes", "--blob", f"{commit}:{path}", ok=range(256))
+        return dict(entry.partition("\n")[::2] for entry in listed.fields)
+
     def files(self, commit: str) -> list[str]:
         return self.git("ls-tree", "-r", "-z", "--name-only", commit).fields
 

@@ -107,8 +107,7 @@ def _held(clone: Repository, commits: set[str]) -> set[str]:
 
 def declarations(owner: Repository, commit: str) -> dict[str, str]:
     """Return the settings in a commit's .gitmodules."""
-    listed = owner.git("config", "-z", "--list", "--no-includes", "--blob", f"{commit}:.gitmodules", ok=range(256))
-    return dict(entry.partition("\n")[::2] for entry in listed.fields)
+    return owner.settings_in(commit, ".gitmodules")
 
 
 def names_by_path(declared: Mapping[str, str]) -> dict[str, str]:

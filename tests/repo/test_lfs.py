@@ -11,7 +11,7 @@ from fleet.base.files import remove
 from fleet.repo import lfs_changes, patches, screening
 from fleet.repo.checkouts import UnsafeWork
 from fleet.repo.in_place import SnapshotRequest
-from fleet.repo.lfs import LfsStore, Pointer, less_unchanged
+from fleet.repo.lfs import LfsStore, Pointer, lacking, less_unchanged
 from fleet.repo.missing import require_complete
 from fleet.repo.repository import Repository
 from fleet.repo.snapshots import PathFilters
@@ -196,6 +196,13 @@ def test_missing_content_is_refused_with_the_command_that_fetches_it_unless_it_i
     require_complete(bench.repository, bench.base)
     assert bench.run(checkout := bench.throwaway(), "cat logo.bin; head -c 7 art/*; touch art/*") == "logo\nversion"
     assert bench.changed(bench.checkouts.snapshot(checkout)) == {}
+
+
+def test_a_commits_lfsconfig_counts_but_no_file_of_the_hosts_that_it_includes(top, tmp_path):
+    write(tmp_path, {"hosts": (exclude := "[lfs]\nfetchexclude = *\n")})
+    own, included = (commit(top, {".lfsconfig": text}) for text in (exclude, f"[include]\npath = {tmp_path}/hosts\n"))
+    git(top, "config", "lfs.storage", "empty")
+    assert lacking(Repository(top), own) == [] and "logo.bin" in lacking(Repository(top), included)
 
 
 def test_a_common_files_command_cannot_land_a_pointer_without_its_object(bench, tmp_path):
