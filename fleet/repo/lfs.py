@@ -93,14 +93,8 @@ def pointers_in(repository: Repository, commit: str) -> dict[str, Pointer]:
     entries = trees.entries(repository.git, commit, "--long")
     files = {path: entry for path, entry in entries.items() if path in paths and entry.is_file and entry.size.isdigit()}
     blobs = {path: entry.id for path, entry in files.items() if int(entry.size) <= POINTER_LIMIT}
-    output = repository.git("cat-file", "--batch", stdin="".join(f"{id}\n" for id in blobs.values()).encode()).data
-    found, end = {}, 0
-    for path in blobs:
-        start = output.index(b"\n", end) + 1
-        end = start + int(files[path].size) + 1
-        if pointer := Pointer.parse(output[start : end - 1]):
-            found[path] = pointer
-    return found
+    texts = trees.contents(repository.git, blobs.values())
+    return {path: pointer for path, id in blobs.items() if (pointer := Pointer.parse(texts[id]))}
 
 
 def lacking(repository: Repository, commit: str) -> list[str]:

@@ -1,7 +1,6 @@
 """The project's files as git knows them: in a commit, or in the working tree."""
 
 import contextlib
-import io
 import os
 import posixpath
 from collections import defaultdict
@@ -69,11 +68,7 @@ class CommittedFiles(ProjectFiles):
         if (id := self._entries[path][1]) not in self._blobs:
             name = f"/{posixpath.basename(path)}"
             alike = [each for each in self._entries if each.endswith(name)] if name.endswith(".md") else []
-            ids = list({id, *(self._entries[each][1] for each in alike)})
-            output = io.BytesIO(self._git("cat-file", "--batch", stdin="\n".join(ids).encode()).data)
-            for each in ids:
-                if (size := output.readline().split()[-1]).isdigit():
-                    self._blobs[each] = output.read(int(size) + 1)[:-1]
+            self._blobs |= trees.contents(self._git, [id, *(self._entries[each][1] for each in alike)])
         if id not in self._blobs:
             raise FleetError(f"git lacks the content of {path} in {self._commit[:12]}. Check that commit out once.")
         return self._blobs[id]
