@@ -52,7 +52,7 @@ def doctor(
     from concurrent.futures import ThreadPoolExecutor
 
     from fleet.agents import PROVIDERS, provider
-    from fleet.repo.worktrees import NEWER_GIT
+    from fleet.repo.git import NEWER_GIT
 
     if runtime and not image:
         raise FleetError("--runtime does nothing without --image. Add that, or leave it out.")

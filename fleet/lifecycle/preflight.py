@@ -11,13 +11,12 @@ from fleet.base.layout import Layout
 from fleet.base.text import some
 from fleet.engine.images import trusted_launcher
 from fleet.lifecycle.prices import price_warnings
-from fleet.repo.git import Git
+from fleet.repo.git import Git, require_recent
 from fleet.repo.lfs import LFS
 from fleet.repo.missing import require_complete
 from fleet.repo.refs import Refs
 from fleet.repo.remote import require_portable
 from fleet.repo.repository import Repository
-from fleet.repo.worktrees import require_recent
 from fleet.sandbox import backend
 from fleet.sandbox.probe import probe
 from fleet.spec.commands import named_scripts

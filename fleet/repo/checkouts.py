@@ -17,7 +17,7 @@ from fleet.repo import file_times, hooks, in_place, setup_cache
 from fleet.repo.contents import GIT_LOCK, Contents
 from fleet.repo.copies import Copier, make_folders
 from fleet.repo.filters import Filters
-from fleet.repo.gitdirs import commit_messages, pointer
+from fleet.repo.gitdirs import pointer
 from fleet.repo.ignored import files_to_copy
 from fleet.repo.manifest import Manifest, scan, stamps, take_snapshot
 from fleet.repo.messages import message
@@ -29,6 +29,7 @@ from fleet.repo.setup_layers import Overlays
 from fleet.repo.snapshots import Snapshots
 from fleet.repo.submodule_changes import made_inside
 from fleet.repo.worktrees import in_progress
+from fleet.runner.own_commits import commit_messages
 from fleet.sandbox.rights import Mount, Sandbox
 
 __all__ = ["Checkout", "Checkouts", "PreparedCheckout", "UnsafeWork", "os_errors_explained"]

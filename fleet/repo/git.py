@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from subprocess import PIPE
@@ -27,6 +28,11 @@ _SETTINGS = {
 }
 _ENVIRONMENT = {"GIT_ATTR_NOSYSTEM": "1", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+NEWER_GIT = (  # how to get one where the system's own package is too old, as on Ubuntu 22.04 and Debian 11
+    "on Ubuntu, `sudo add-apt-repository ppa:git-core/ppa && sudo apt update && sudo apt install git`; "
+    "on any system, `conda install -c conda-forge git` or `brew install git`, with that git first on PATH"
+)
+_OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 
 
 class GitError(FleetError):
@@ -116,3 +122,10 @@ class Git:
             raise GitError(args[0], str(error).encode(errors="replace")) from error
         with running.proc as process:
             yield process
+
+
+def require_recent(git: Git) -> None:
+    """Refuse a git that is too old for worktrees' merges."""
+    version = git("version").text
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+        raise FleetError(f"Fleet needs git 2.38 or later, and found {version}. Get one: {NEWER_GIT}.")

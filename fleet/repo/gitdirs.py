@@ -10,10 +10,8 @@ from pathlib import Path
 
 from fleet.base.digest import digest
 from fleet.base.files import read_text, remove
-from fleet.base.text import one_line
 from fleet.repo.paths import CACHES, Paths
 from fleet.repo.repository import Repository
-from fleet.runner.commit_bodies import MAKES_A_COMMIT, saved_bodies
 from fleet.sandbox.rights import Mount
 
 _INSIDE = "/fleet-git"  # where a sandbox sees these folders
@@ -43,8 +41,6 @@ _INHERITED = (
 )
 # This overrules every .gitattributes: but for line endings, a commit holds a file's very bytes.
 _ATTRIBUTES = "* -ident -working-tree-encoding\n"
-_REFLOG_ENTRY = re.compile(rf"^(\w+) (\w+) [^\t\n]*(?:\t({MAKES_A_COMMIT}): (.+))?", re.MULTILINE)
-_REPLACES = ("(amend)", "(reword)", "(squash)", "(fixup)")
 
 
 class GitDirs:
@@ -149,20 +145,3 @@ def _object_folders(objects: Path) -> list[Path]:
                 if (other := (folder / line).resolve()).is_dir() and other not in folders:
                     folders.append(other)
     return folders
-
-
-def commit_messages(git_dir: Path) -> list[str]:
-    """Return the messages of the commits that an agent made and did not amend or reset away, oldest first.
-
-    The reflog is read as plain text, since no git may run on a folder that the agent wrote.
-    """
-    logs = git_dir / "logs"
-    reflog = None if logs.is_symlink() else read_text(logs / "HEAD", 100_000, tail=True)
-    history: dict[str, list[str]] = {}
-    head, bodies = "", saved_bodies(git_dir)
-    for before, head, kind, subject in _REFLOG_ENTRY.findall(reflog or ""):
-        earlier = history.get(before, [])
-        if subject:
-            text = f"{one_line(subject)}\n\n{bodies.get(head, '')}".rstrip("\n")
-            history[head] = [*(earlier[:-1] if kind.endswith(_REPLACES) else earlier), text]
-    return history.get(head, [])

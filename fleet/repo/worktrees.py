@@ -14,17 +14,11 @@ from pathlib import Path
 
 from fleet.base.errors import FleetError
 from fleet.base.files import read_text, remove, write_atomic
-from fleet.repo.git import Git
 from fleet.repo.gitdirs import pointer, read_pointer
 from fleet.repo.repository import Repository, worktree_of
 
 _METADATA = "fleet"  # the name of fleet's folder in .git/worktrees/NAME, which also marks the worktree as fleet's
-NEWER_GIT = (  # how to get one where the system's own package is too old, as on Ubuntu 22.04 and Debian 11
-    "on Ubuntu, `sudo add-apt-repository ppa:git-core/ppa && sudo apt update && sudo apt install git`; "
-    "on any system, `conda install -c conda-forge git` or `brew install git`, with that git first on PATH"
-)
 _HEAD = re.compile(r"ref: refs/heads/(?!\.invalid\n)(.+)\n|[0-9a-f]+\n")  # with reftable, the file is a placeholder
-_OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 # The files in which git names the branches that an operation will move, or return to, when it ends.
 _OPERATION_FILES = {
     "rebase-merge/head-name": "rebased",
@@ -210,10 +204,3 @@ def in_progress(git_dir: Path) -> dict[str, str]:
         for name, verb in _OPERATION_FILES.items()
         for line in (read_text(git_dir / name, 1 << 20) or "").splitlines()
     }
-
-
-def require_recent(git: Git) -> None:
-    """Refuse a git that is too old for worktrees' merges."""
-    version = git("version").text
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
-        raise FleetError(f"Fleet needs git 2.38 or later, and found {version}. Get one: {NEWER_GIT}.")

@@ -15,8 +15,8 @@ from fleet.base import disk, locks
 from fleet.base.errors import FleetError
 from fleet.base.files import remove, walk
 from fleet.base.text import one_line
-from fleet.runner.commit_bodies import save_bodies
 from fleet.runner.job import End, Job, JobFolder
+from fleet.runner.own_commits import save_bodies
 from fleet.runner.prepare import PreparedJob, prepare, take_over_home
 from fleet.runner.secrets import Secrets
 from fleet.sandbox.overlays import remove_work_folder

@@ -7,7 +7,7 @@ import pytest
 from fleet.repo import bundles
 from fleet.repo.remote import NodeCheckout, RemoteCheckout, RemoteCheckouts, node_repository
 from fleet.repo.repository import Repository
-from fleet.runner.commit_bodies import save_bodies
+from fleet.runner.own_commits import save_bodies
 from tests.support.git import commit, git
 
 LIST = "git for-each-ref --format='%(refname) %(symref)'"

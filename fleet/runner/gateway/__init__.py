@@ -123,7 +123,8 @@ class Gateway(Companion, Interceptor):
                 client.http.start_next_cycle()
 
     def _start(self, start: Start, program: Program, rights: Rights) -> Process:
-        self._grants, self._report = Network(False, *rights.network[1:3]), program.on_connection
+        self._grants = Network(hosts=rights.network.hosts, ports=rights.network.ports)
+        self._report = program.on_connection
         if any(each.is_secure for each in self._endpoints):  # now, or the first request would wait for it
             threading.Thread(target=lambda: self._connections.tls, daemon=True).start()
         if not self._route.url_variables:
