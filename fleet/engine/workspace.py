@@ -23,7 +23,7 @@ from fleet.repo.project_files import CommittedFiles, WorkingFiles
 from fleet.repo.refs import Refs
 from fleet.repo.remote import RemoteCheckouts
 from fleet.repo.repository import Repository
-from fleet.repo.setup_layers import flatten, home_layer
+from fleet.repo.setup_layers import flatten, home_layer, is_flattened
 from fleet.runner.job import End, Job, JobFolder
 from fleet.sandbox import backend
 from fleet.sandbox.rights import Mount
@@ -226,8 +226,8 @@ class WorktreeWorkspace(GitWorkspace):
         checkout = self._checkout(folder, request.pins)._replace(branch=branch, setup_cache=request.setup_cache)
         earlier, cache = self._interrupted(request), request.setup_cache
         had = earlier and earlier.job().rights.home_lower
-        if earlier and cache and had != home_layer(cache):  # or what that job deleted from its home would show again
-            checkout = checkout._replace(may_overlay=False)
+        if earlier and cache and (had != home_layer(cache) or is_flattened(earlier.home)):
+            checkout = checkout._replace(may_overlay=False)  # or what that job deleted from its home would show again
         place = place_in_checkout(self.plan, self._checkouts(request.pins), checkout, request)
         if earlier and had and had != place.home_lower:
             flatten(earlier.home, Path(had))

@@ -122,20 +122,43 @@ class Overlays:
 
 
 def flatten(upper: Path, lower: Path) -> None:
-    """Make an ended job's folder hold all that the job saw there, so that it needs its lower layer no longer."""
-    copier, pending = Copier(), [Path()] if lower.is_dir() else []
+    """Make an ended job's folder hold all that the job saw there, so that it needs its lower layer no longer.
+
+    It can be redone after a crash at any point.
+    """
+    if not is_flattened(upper):
+        _copy_up(upper, lower)
+        _flattened_mark(upper).touch()  # before the whiteouts go, which alone say what must not be copied
+    for entry in walk(upper):
+        with contextlib.suppress(PermissionError):
+            if stat.S_ISCHR(entry.stat(follow_symlinks=False).st_mode):
+                os.unlink(entry.path)
+
+
+def is_flattened(upper: Path) -> bool:
+    """Return whether a folder may have lost its whiteouts to `flatten`, so that it must lie on no lower layer."""
+    return _flattened_mark(upper).exists()
+
+
+def _flattened_mark(upper: Path) -> Path:
+    return upper.with_name(f"{upper.name}-flattened")
+
+
+def _copy_up(upper: Path, lower: Path) -> None:
+    """Copy into `upper` what shows through from `lower`. Each file or folder appears whole or not at all."""
+    copier, partial = Copier(), upper.with_name(f"{upper.name}-partial")
+    pending = [Path()] if lower.is_dir() else []
     while pending:
         folder = pending.pop()
         for path in (folder / name for name in os.listdir(lower / folder)):
             if are_merged(str(upper / path), str(lower / path)):
                 pending.append(path)
             elif not os.path.lexists(upper / path):
+                remove(partial)
+                copier.copy(lower / path, partial.parent, partial.name)
                 with contextlib.suppress(PermissionError):  # the job has locked the folder
-                    copier.copy(lower / path, upper, str(path))
-    for entry in walk(upper):
-        with contextlib.suppress(PermissionError):
-            if stat.S_ISCHR(entry.stat(follow_symlinks=False).st_mode):
-                os.unlink(entry.path)
+                    os.rename(partial, upper / path)
+    remove(partial)
 
 
 def _share_a_mount(empty: Path, other: Path) -> bool:

@@ -1,5 +1,6 @@
 """Large parts of a setup cache reach jobs through an overlay, and are copied where none works."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleet.base.files import walk
+from fleet.repo.copies import Copier
 from fleet.repo.setup_layers import flatten
 from fleet.sandbox.overlays import UNFIT, give_up_if_refused
 from fleet.sandbox.rights import Mount, Rights
@@ -114,13 +116,22 @@ def test_a_checkout_in_another_mount_gets_copies(bench, cache):
         assert (checkout.path / "node_modules/lib/made").exists()
 
 
-def test_a_flattened_home_holds_what_its_job_saw(bench, cache):
-    checkout = bench.throwaway(setup_cache=cache)
-    for script in ("rm .cache/lib/1; touch .cache/new", "rm -r .cache/lib; mkdir .cache/lib; touch .cache/lib/new"):
-        seen = bench.run(checkout, f"cd; {script}; find . -type f | cut -c3-")
-        flatten(checkout.scratch / "home", cache / "shared/home")
-        assert files_in(checkout.scratch / "home") == set(seen.split())
-        shutil.rmtree(checkout.scratch / "home")
+def test_a_flattened_home_holds_what_its_job_saw_though_crashes_had_that_done_again(bench, cache, monkeypatch):
+    def die_half_way(self, source, target, status):
+        Path(target).touch()
+        raise KeyboardInterrupt
+
+    scripts = {"kept": "rm .cache/lib/1; touch .cache/new", "replaced": "rm -r .cache/lib; mkdir .cache/lib"}
+    for name, script in scripts.items():
+        checkout = bench.throwaway(name, setup_cache=cache)
+        seen = bench.run(checkout, f"cd; {script}; find . -type f -printf '%P:%s '")
+        home, lower = checkout.scratch / "home", cache / "shared/home"
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(Copier, "_copy_file", die_half_way)
+            flatten(home, lower)
+        for _ in range(2):
+            flatten(home, lower)
+            assert {f"{path}:{(home / path).stat().st_size}" for path in files_in(home)} == set(seen.split())
 
 
 @pytest.mark.parametrize(
