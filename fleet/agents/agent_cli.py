@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 
 from fleet.agents.credentials import Credentials
+from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.provider import Login, Model, Provider, Request, Site
 
@@ -31,6 +32,7 @@ class AgentCli(Provider):
     """A provider that runs an agent CLI. A subclass names the CLI's tools, and the class that finds its login."""
 
     tools: ToolNames
+    conversations: str  # the part of its settings folder that holds what it can resume
     find_credentials: Callable[[Request, Mapping[str, str]], Credentials]
 
     def refusal(self, request: Request) -> str | None:
@@ -51,6 +53,12 @@ class AgentCli(Provider):
         found = self.find_credentials(request, environ)
         details = tuple(found.warnings), found.ungranted, found.lent_because, digest(found.secrets)
         return Login(found.source, found.fix, found.expires_at, *details)
+
+    def prepare(self, request: Request, site: Site, credentials: Credentials) -> tuple[AgentFolder, Guard]:
+        """Begin a `start`: clear the CLI's settings folder, withhold the login, and set up the guard."""
+        folder = AgentFolder(site, keep=self.conversations if request.resume else None)
+        credentials.withhold(request, site, folder)
+        return folder, Guard(request, site, folder)
 
 
 class SelfPricedCli(AgentCli):

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from fleet.agents.aws import AwsProfile
 from fleet.agents.certificates import CERTIFICATES, own_files, trusted
+from fleet.agents.data import Data
 from fleet.agents.home import AgentFolder, read_settings, user_folder
 from fleet.agents.prices import Price
 from fleet.agents.provider import DISTINCT, PLACEHOLDER, Invocation, Request, Route, Site
@@ -169,7 +170,10 @@ class Credentials:
             self.needs_grants("set AWS_BEARER_TOKEN_BEDROCK, or AWS's access keys", *profile.grants())
         return profile.region
 
-    def use_bedrock(self) -> None:
+    def use_bedrock(self, settings: Data | None = None) -> None:
+        """Log in to Amazon Bedrock. A `profile` or a `region` in the CLI's `settings` wins over the variables."""
+        chosen = {f"AWS_{key.upper()}": settings[key].text for key in ("profile", "region")} if settings else {}
+        self.environ = {**self.environ, **{name: value for name, value in chosen.items() if value}}
         region = self.use_aws()
         self.endpoints += [f"https://{host}.{region}.amazonaws.com" for host in ("bedrock-runtime", "bedrock")]
 

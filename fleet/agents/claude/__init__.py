@@ -61,6 +61,7 @@ class Claude(AgentCli):
         web=("WebFetch", "WebSearch"),
         never=("Agent", "Task", "Workflow", "Skill", "Monitor", "MultiEdit", "TodoWrite", "EnterWorktree"),
     )
+    conversations = "projects"
     find_credentials = ClaudeCredentials
 
     def refusal(self, request: Request) -> str | None:
@@ -80,9 +81,7 @@ class Claude(AgentCli):
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = ClaudeCredentials(request, site.environ)
-        folder = AgentFolder(site, keep="projects" if request.resume else None)
-        credentials.withhold(request, site, folder)
-        guard = Guard(request, site, folder)
+        folder, guard = self.prepare(request, site, credentials)
         request = request._replace(model=request.model or DEFAULT_MODEL)
         servers = McpServers(request, site, folder, credentials)
         tools = self.tools.allowed(request) + ["Skill"] * bool(request.skills) + ["Agent"] * request.subagents

@@ -43,6 +43,7 @@ class Codex(AgentCli):
         web=("web_search", "fetch_url"),
         never=("spawn_agent",),
     )
+    conversations = "sessions"
     find_credentials = CodexCredentials
 
     def refusal(self, request: Request) -> str | None:
@@ -57,9 +58,7 @@ class Codex(AgentCli):
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = CodexCredentials(request, site.environ)
-        folder = AgentFolder(site, keep="sessions" if request.resume else None)
-        credentials.withhold(request, site, folder)
-        guard = Guard(request, site, folder)
+        folder, guard = self.prepare(request, site, credentials)
         tools = self.tools.allowed(request)
         shell = "exec_command" in tools
         mode = _sandbox_mode(tools, site)

@@ -62,9 +62,7 @@ class CodexCredentials(Credentials):
     def _use_entry(self, name: str, entry: Data) -> None:
         self.config |= {"model_provider": name, "model_providers": {name: entry.table} if entry else {}}
         if name.startswith("amazon-bedrock") or entry["aws"]:
-            chosen = {f"AWS_{key.upper()}": entry["aws"][key].text for key in ("profile", "region")}
-            self.environ = {**self.environ, **{key: value for key, value in chosen.items() if value}}
-            self.use_bedrock()
+            self.use_bedrock(entry["aws"])
             self.endpoints.append(f"https://bedrock-mantle.{self.env['AWS_REGION']}.api.aws")
         elif not entry:
             raise FleetError(f"{self._path} selects the provider {name!r}. Add [model_providers.{name}] there.")

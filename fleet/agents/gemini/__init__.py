@@ -39,6 +39,7 @@ class Gemini(AgentCli):
         web=("google_web_search", "fetch_url"),  # its own web_fetch needs DNS, which a sandbox lacks
         never=("invoke_agent", "activate_skill", "write_todos", "ask_user"),
     )
+    conversations = ".gemini/tmp"
     find_credentials = GeminiCredentials
 
     def models(self, request: Request, environ: Mapping[str, str]) -> list[Model]:
@@ -47,9 +48,7 @@ class Gemini(AgentCli):
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = GeminiCredentials(request, site.environ)
-        folder = AgentFolder(site, keep=".gemini/tmp" if request.resume else None)
-        credentials.withhold(request, site, folder)
-        guard = Guard(request, site, folder)
+        folder, guard = self.prepare(request, site, credentials)
         tools = self.tools.allowed(request)
         shell = "run_shell_command" in tools
         settings = _settings(request, tools, credentials.shell, site, folder) | _thinking(request.reasoning_effort)

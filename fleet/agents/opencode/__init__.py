@@ -43,13 +43,12 @@ class Opencode(SelfPricedCli):
         web=("webfetch", "websearch"),
         never=("task", "skill", "todowrite", "question", "lsp"),
     )
+    conversations = "data"
     find_credentials = OpencodeCredentials
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = OpencodeCredentials(request, site.environ)
-        folder = AgentFolder(site, keep="data" if request.resume else None)
-        credentials.withhold(request, site, folder)
-        guard = Guard(request, site, folder)
+        folder, guard = self.prepare(request, site, credentials)
         tools = self.tools.allowed(request)
         stand_ins = _stand_ins(tools, site.environ)
         server = serve_tools(stand_ins.values(), site, folder)

@@ -45,6 +45,8 @@ BUILT_IN = {
 
 
 class OpencodeCredentials(Credentials):
+    """Chooses the model's provider, and finds its entry in opencode's settings and its login."""
+
     def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "XDG_CONFIG_HOME", ".config") / "opencode"
@@ -175,9 +177,7 @@ class OpencodeCredentials(Credentials):
         if not redirected:
             self.endpoints += urls or [f"https://{host}" for host in known.hosts]
         if self.provider == "amazon-bedrock":
-            chosen = {f"AWS_{key.upper()}": settings[key].text for key in ("profile", "region") if settings[key]}
-            self.environ = {**self.environ, **chosen}
-            self.use_bedrock()
+            self.use_bedrock(settings)
             if "AWS_PROFILE" not in self.env:  # the worker has that profile's keys, and not its file
                 settings.table.pop("profile", None)
         elif known is _VERTEX:

@@ -30,6 +30,7 @@ class Pi(SelfPricedCli):
         web=("fetch_url",),  # the tool server's
         never=("powershell", "codemode"),
     )
+    conversations = "sessions"
     find_credentials = PiCredentials
 
     def refusal(self, request: Request) -> str | None:
@@ -39,9 +40,7 @@ class Pi(SelfPricedCli):
 
     def start(self, request: Request, site: Site) -> tuple[Invocation, Reader]:
         credentials = PiCredentials(request, site.environ)
-        folder = AgentFolder(site, keep="sessions" if request.resume else None)
-        credentials.withhold(request, site, folder)
-        guard = Guard(request, site, folder)
+        folder, guard = self.prepare(request, site, credentials)
         stand_ins = {tool: other for tool, (needs, other) in NEEDS.items() if not installed(needs, site.environ)}
         tools = [stand_ins.get(name, name) for name in self.tools.allowed(request)]
         # Cache warming sends requests that the event stream does not show.

@@ -20,6 +20,8 @@ FORMATS = (  # those that the gateway reads
 
 
 class PiCredentials(Credentials):
+    """Chooses the model's provider, and finds its entry in models.json and its login."""
+
     def __init__(self, request: Request, environ: Mapping[str, str]) -> None:
         super().__init__(environ, FIX)
         self._folder = user_folder(environ, "PI_CODING_AGENT_DIR", ".pi/agent")
