@@ -22,7 +22,6 @@ from fleet.agents.claude import nested_hook
 from fleet.agents.claude.login import DEFAULT_MODEL, ClaudeCredentials
 from fleet.agents.claude.reader import ClaudeReader, earlier_releases
 from fleet.agents.data import Data
-from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.prices import Prices

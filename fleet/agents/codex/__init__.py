@@ -8,8 +8,6 @@ from fleet.agents.agent_cli import NO_OWN_SANDBOX, AgentCli, ToolNames, own_sand
 from fleet.agents.certificates import CERTIFICATES
 from fleet.agents.codex.login import CodexCredentials
 from fleet.agents.codex.reader import CodexReader
-from fleet.agents.guard import Guard
-from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import START_SECONDS, WAIT_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from fleet.agents.agent_cli import UNCONFINED_SHELL, AgentCli, ToolNames, flags, serve_tools, write_nested_instructions
 from fleet.agents.gemini.login import GeminiCredentials
 from fleet.agents.gemini.reader import GeminiReader
-from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.provider import Invocation, Model, Reader, Request, Site

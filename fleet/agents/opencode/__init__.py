@@ -14,8 +14,6 @@ from fleet.agents.agent_cli import (
     write_nested_instructions,
 )
 from fleet.agents.data import Data
-from fleet.agents.guard import Guard
-from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.opencode.login import OpencodeCredentials
 from fleet.agents.opencode.reader import OpencodeReader

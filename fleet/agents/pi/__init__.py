@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from fleet.agents.agent_cli import UNCONFINED_SHELL, SelfPricedCli, ToolNames, installed, serve_tools
-from fleet.agents.guard import Guard
 from fleet.agents.home import AgentFolder
 from fleet.agents.mcp import WAIT_SECONDS, McpServers
 from fleet.agents.pi.login import PiCredentials
