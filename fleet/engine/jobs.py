@@ -17,6 +17,8 @@ from fleet.spec.plan import MODEL_VARIABLE, Plan
 
 
 class JobWriter:
+    """Prepares each job's folder and its files, before its runner starts."""
+
     def __init__(self, workspace: Workspace, policy: RightsPolicy) -> None:
         self._plan, self._layout = workspace.plan, Layout(workspace.plan.root)
         self._workspace, self._policy = workspace, policy

@@ -14,7 +14,7 @@ from fleet.engine.images import image_id
 from fleet.engine.request import JobRequest
 from fleet.engine.workspace import JobPlace, Workspace
 from fleet.runner.job import JobFolder
-from fleet.sandbox.rights import Mount, Network, Rights
+from fleet.sandbox.rights import Mount, Network, Rights, mount_at
 from fleet.spec.plan import Access, Worker
 
 
@@ -148,8 +148,7 @@ def _is_writable(path: Path, mounts: list[Mount]) -> bool:
 
 def _own_mount(path: Path, mounts: list[Mount]) -> Mount | None:
     """Return the mount that shows the host's own `path`, and not a worktree's file of that name."""
-    around = [mount for mount in reversed(mounts) if path.is_relative_to(mount.target)]
-    nearest = max(around, key=lambda mount: len(mount.target), default=None)
+    nearest = mount_at(path, mounts)
     return nearest if nearest and nearest.source == nearest.target else None
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -18,11 +17,11 @@ from fleet.engine import halt
 from fleet.engine.control import KILL_WORKERS, KILLED_BY_HAND, STEP_DOWN
 from fleet.engine.events import Stopped
 from fleet.engine.halt import Halt, Stop
+from fleet.engine.hook import run_hook
 from fleet.engine.notify import notify
 from fleet.engine.run import Run
 from fleet.engine.running_plan import keep_running_plan
 from fleet.engine.scope import Scope, Task
-from fleet.spec.inputs import input_variables
 
 _ASK_DELAY = 2  # seconds: if the run pauses by then, its own notification says so
 _FOLDER_CHECK = 1  # seconds
@@ -81,7 +80,7 @@ def _main(run: Run, task: Task, announce: bool) -> None:
         return
     if announce and not notify(run.state):
         run.notice("A service in FLEET_NOTIFY could not be reached.")
-    if announce and (failure := _run_hook(run, stop)):
+    if announce and (failure := run_hook(run, stop)):
         run.notice(f"on_complete_hook failed ({failure}); its output is in {run.layout.supervisor_log}.")
         run.record(Stopped(stop, 1))
 
@@ -174,32 +173,3 @@ def kill_workers(run: Run) -> None:
                 run.mark(name, "KILLED", why.stop.reason)
             run.stop(why, name)
         remove(request)
-
-
-def _run_hook(run: Run, stop: Stop) -> str | None:
-    plan = run.plan
-    if not plan.on_complete_hook:
-        return None
-    env = {
-        "FLEET_ROOT": str(plan.root),
-        "FLEET_STATUS": stop.status,
-        "FLEET_RESULT_BRANCH": _result_ref(run),
-    }
-    try:
-        done = subprocess.run(
-            plan.on_complete_hook,
-            cwd=plan.root,
-            env=os.environ | input_variables(plan.inputs) | env,
-            timeout=plan.timeout_seconds,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return str(error)
-    return f"exit {done.returncode}" if done.returncode else None
-
-
-def _result_ref(run: Run) -> str:
-    """Return the result branch; or fleet's own ref, if the user has kept fleet from moving the branch."""
-    branch = run.state.result_branch
-    if branch and run.plan.keeps_commits and run.git.refs.is_behind(branch):
-        return f"refs/fleet-state/{run.plan.name}/tips/{branch}"
-    return branch or ""

@@ -12,7 +12,7 @@ from fleet.base import locks
 from fleet.base.files import remove
 from fleet.repo.copies import make_folders
 from fleet.runner.job import JobFolder
-from fleet.sandbox.rights import Mount, Rights
+from fleet.sandbox.rights import Mount, Rights, mount_at
 from fleet.sandbox.strays import end_strays
 
 _PREFIX = "throwaway-"
@@ -101,8 +101,7 @@ def writing_only_copies(rights: Rights, folder: JobFolder, kept: Collection[Path
 
 def unmapped(path: str, rights: Rights) -> str:
     """Return where a job finds a path in a sandbox that cannot remap, and so shows each copy where it lies."""
-    around = [mount for mount in reversed(rights.mounts) if Path(path).is_relative_to(mount.target)]
-    nearest = max(around, key=lambda mount: len(mount.target), default=None)
+    nearest = mount_at(path, rights.mounts)
     return str(nearest.source / Path(path).relative_to(nearest.target)) if nearest else path
 
 

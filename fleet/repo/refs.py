@@ -69,7 +69,11 @@ class Refs:
 
     def tip(self, branch: str) -> str | None:
         """Return the commit to which fleet last advanced the branch, whatever the user has done with it since."""
-        return self._get(self._tips + branch)
+        return self._get(self.tip_ref(branch))
+
+    def tip_ref(self, branch: str) -> str:
+        """Return the name of the ref that holds the branch's `tip`."""
+        return self._tips + branch
 
     def is_behind(self, branch: str) -> bool:
         """Whether the branch lacks its `tip`, because `advance` had to leave it alone."""

@@ -4,6 +4,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -17,6 +18,12 @@ class Mount(NamedTuple):
     target: str
     writable: bool = False
     lower: str | None = None  # with `overlays`: a folder whose files show through `source`, and never change
+
+
+def mount_at(path: str | os.PathLike[str], mounts: Sequence[Mount]) -> Mount | None:
+    """Return the mount through which a job sees a path: the deepest around it, and of equal ones the later."""
+    around = [mount for mount in reversed(mounts) if PurePath(path).is_relative_to(mount.target)]
+    return max(around, key=lambda mount: len(mount.target), default=None)
 
 
 class Network(NamedTuple):
