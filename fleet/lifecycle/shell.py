@@ -78,7 +78,7 @@ class WorkerShell:
         commit = None if worker.hide_repo else step.commit or step.pins.commit
         if self._plan.in_worktrees and not (commit or worker.hide_repo):
             raise FleetError(f"{worker.id} has not run in a checkout, as the plan now has it. `fleet run` does that.")
-        reviews = worker.role == "reviewer" or worker.id in self._plan.reviewers
+        reviews = self._plan.is_reviewer(worker)
         request = JobRequest(worker, edits=not reviews, pins=step.pins._replace(commit=commit))
         try:
             job = JobFolder(layout.job(step.key)).job()

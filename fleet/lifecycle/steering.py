@@ -70,7 +70,7 @@ def require_listener(plan: Plan, state: State, id: str) -> Worker:
 
 def undone_by_a_change(plan: Plan, worker: Worker) -> frozenset[str]:
     """Return the workers whose running jobs are of no more use, once this worker's result is to change."""
-    if worker.role in ("judge", "reviewer") or worker.id in plan.reviewers or plan.problem:
+    if worker.role == "judge" or plan.is_reviewer(worker) or plan.problem:
         return frozenset([worker.id])
     final = (*plan.final_review.reviewers, plan.final_review.fixer) if plan.final_review else plan.reviewers
     owner = plan.workers[worker.works_for]

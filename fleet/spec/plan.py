@@ -412,6 +412,10 @@ class Plan:
         """Each access that a job may have."""
         return [self.access, self.installer_access(on_base=True), *(each.access for each in self.workers.values())]
 
+    def is_reviewer(self, worker: Worker) -> bool:
+        """Whether a worker gives verdicts here: on another worker, on the merged result, or on a loop's rounds."""
+        return worker.role == "reviewer" or worker.id in self.reviewers
+
     def template(self, id: str) -> Worker | None:
         """Return the worker of this id, from which others may be made at run time."""
         return self.resolver if self.resolver and self.resolver.id == id else self.workers.get(id)

@@ -154,7 +154,7 @@ def _cost(plan: Plan) -> Iterator[str]:
 def _worker(plan: Plan, worker: Worker) -> dict[str, Any]:
     kind, access = TYPES[worker.type], worker.access
     writes: list[str] = []
-    if kind.writes_workspace and not worker.hide_repo and worker.role != "reviewer" and worker.id not in plan.reviewers:
+    if kind.writes_workspace and not worker.hide_repo and not plan.is_reviewer(worker):
         writes += worker.target_files or ["the workspace"]
     if kind.writes_output:
         writes.append("its output folder")
