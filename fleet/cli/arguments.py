@@ -125,9 +125,13 @@ def family_of(state: State, id: str) -> list[str]:
     return family
 
 
+def is_loop(state: State) -> bool:
+    return state.launch.type in ("iterative", "autoresearch")
+
+
 def may_run(state: State, id: str) -> bool:
     """Whether this run may yet start a job of this worker. In a loop, one that is done runs again."""
-    return state.is_loop or state.worker(id).status in UNFINISHED
+    return is_loop(state) or state.worker(id).status in UNFINISHED
 
 
 def require_known(id: str, known: Iterable[str]) -> None:

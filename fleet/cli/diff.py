@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli.arguments import Root, family_of, find_with_id, launched
+from fleet.cli.arguments import Root, family_of, find_with_id, is_loop, launched
 from fleet.cli.terminal import say
 
 _UNLIMITED = 10_000  # columns
@@ -32,7 +32,7 @@ def diff(
 
     layout, id = find_with_id(root, id)
     state = launched(layout)
-    if id is not None and not (state.is_loop and (id.isdecimal() or id == "latest")):
+    if id is not None and not (is_loop(state) and (id.isdecimal() or id == "latest")):
         family_of(state, id)
     work, on_terminal = WorkDiff(layout, state, id), sys.stdout.isatty()
     if stat:

@@ -202,10 +202,6 @@ class State:
         """Whether the latest launch has stopped, and not for a pause."""
         return self.stop is not None and self.stop.status != "paused"
 
-    @property
-    def is_loop(self) -> bool:
-        return self.launch.type in ("iterative", "autoresearch")
-
     def worker(self, name: str) -> WorkerState:
         return self.workers.get(name) or self.workers.setdefault(name, WorkerState())
 
