@@ -15,7 +15,7 @@ from fleet.engine.guidance.instructions import CLIS, instructions_for
 from fleet.engine.guidance.skills import copy_skill
 from fleet.engine.guidance.subagents import subagents_for
 from fleet.engine.workspace import GitWorkspace, Workspace, WorktreeWorkspace
-from fleet.lifecycle.launch import _unseen_files
+from fleet.lifecycle.unseen_files import unseen_files
 from fleet.repo.project_files import CommittedFiles, WorkingFiles
 from fleet.repo.repository import Repository
 from fleet.spec.load import load
@@ -182,6 +182,6 @@ def test_in_worktrees_an_ignored_file_instructs_builders_if_it_is_copied_and_is_
     told = launch(root := tmp_path / "crew", WorktreeWorkspace)
     assert ("PERSONAL" in told["write"]) == bool(copy)
     assert "COMMITTED" in told["reviewer"] and "PERSONAL" not in told["reviewer"]
-    warnings = _unseen_files(WorktreeWorkspace(load(root, cwd=root), None, "bwrap"))
+    warnings = unseen_files(WorktreeWorkspace(load(root, cwd=root), None, "bwrap"))
     warning = "Workers will not get CLAUDE.local.md, which git ignores. Add that to `copy`."
     assert warnings == ([] if copy else [warning])
