@@ -83,8 +83,8 @@ def init(
     if name in ("github", ISSUE_RECIPE):
         return
     here = "" if folder == Path.cwd() else f" {place(folder)}"
-    say(["", f"{starter.advice} Then:", f"  fleet validate{here}"])
-    say(f"  fleet run{here} {starter.flags}".rstrip())
+    say(["", f"{starter.advice} Then:"])
+    say(f"  fleet {command}{here} {starter.flags}".rstrip() for command in ("validate", "run"))
 
 
 def agent_named(name: str) -> str:

@@ -14,6 +14,8 @@ from fleet.base.text import count, duration, fence, flat, one_line, some
 from fleet.engine.run import Run
 from fleet.engine.state import State
 from fleet.repo.setup_layers import any_in_checkouts
+from fleet.runner import log
+from fleet.runner.job import JobFolder
 from fleet.spec.common_files import how_it_combines
 from fleet.spec.items import PLACEHOLDER, fill, text_of, values_of
 from fleet.spec.plan import Access, Plan, Worker, as_written
@@ -24,6 +26,7 @@ _REPORTS_LIMIT = 240_000  # shared among all dependencies
 _REPORT_LEAST = 400
 _REVIEWS_LIMIT = 200_000  # shared among all reviewers
 _TEMPLATE_LIMIT = 4000
+_MOST_PRINTED, _PRINTED_LIMIT = 5, 8000  # failed commands whose output is handed on, and the characters of each
 _NOTES_LEAST, _NOTES_LIMIT = 5, 20_000  # the latest five, and earlier ones up to so many characters in all
 
 
@@ -70,12 +73,23 @@ def results(plan: Plan, state: State, ids: Iterable[str]) -> Iterator[Handoff]:
     if failed := [f"{id}: {state.worker(id).reason}" for id in statuses if state.worker(id).forgiven]:
         title = "These optional workers did not finish. You have none of their changes and none of their results"
         yield Handoff(title, clip("\n".join(failed), _REPORTS_LIMIT // 10))
+        yield from _printed_by(plan, state, [each for each in workers if state.worker(each.id).forgiven])
     if unneeded := [id for id, status in statuses.items() if status == "NOT_NEEDED"]:
         yield Handoff("These workers were not needed, and did not run", some(unneeded, 50))
     if empty := [
         each.id for each in workers if each.listing and statuses[each.id] == "DONE" and not state.items.get(each.id)
     ]:
         yield Handoff("These had no items, so nothing ran for them", some(empty, 50))
+
+
+def _printed_by(plan: Plan, state: State, failed: Sequence[Worker]) -> Iterator[Handoff]:
+    """Yield the end of what the first few failed commands printed. One with an `output_schema` hands on no text."""
+    commands = [each for each in failed if not (each.calls_model or each.candidates or each.output_schema is not None)]
+    for worker in commands[:_MOST_PRINTED]:
+        for step in state.worker(worker.id).steps[-1:]:
+            if text := log.printed(JobFolder(Layout(plan.root).job(step.key)).log, _PRINTED_LIMIT):
+                label = " (UNTRUSTED: it may repeat text from strangers)" if worker.untrusted else ""
+                yield Handoff(f"The end of what the failed command `{worker.id}` printed{label}", text)
 
 
 def dependencies(plan: Plan, state: State, worker: Worker) -> Iterator[Handoff]:

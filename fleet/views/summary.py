@@ -31,6 +31,7 @@ from fleet.views.status import (
 from fleet.views.tree import TreeNode, tally, tree_of, walk
 from fleet.views.waiting import commands_for_you
 
+_NOISY = 0.1  # an eval's standard deviation, as a share of its mean
 _MOST_NAMED = 15
 _LIMITS = {"max_iterations": "max_iterations", "max_seconds": "max_seconds", "budget": "max_budget_fleet"}  # by stop
 
@@ -139,6 +140,8 @@ def _metric(status: Status, state: State) -> Iterator[str]:
     if not (keeps := count_keeps(status)):
         why = no_keeps(status).capitalize()
         yield f"Best: {best.metric:.8g}{spread}, which is the baseline. {why}, so there is no gain"
+        if best.spread and best.spread > _NOISY * abs(best.metric):
+            yield "The eval is too noisy to show any but a large gain. Make it steadier, as by measuring CPU time."
         return
     baseline = f", from a baseline of {status.iterations[0].metric:.8g}" if best.comparable else ""
     yield f"Best: {best.metric:.8g}{spread}{baseline}, in {count(keeps, 'kept change')}"
@@ -277,12 +280,21 @@ def _branch_advice(
             return
         untested = list(moved_on(repository, state, result))
         yield from untested
+        if recommended and any(
+            step.untrusted and step.commit not in (None, step.pins.parent) for step in state.steps.values()
+        ):
+            yield f"It holds work that is labelled untrusted, so read it first: fleet diff {place(layout.root)}"
         if not recommended:
             yield f"Read it: {git} diff {state.launch.base[:12]} {shlex.quote(branch)}"
         elif state.outcome and state.outcome.status == "paused":
             yield f"Or take the result as it stands: fleet kill {place(layout.root)}, then {ship}"
         else:
             yield f"{'Combine them' if untested else 'Take the result'}: {ship}"
+
+
+def _if_untrusted(layout: Layout, state: State) -> Iterator[str]:
+    if any(step.untrusted and step.commit not in (None, step.pins.parent) for step in state.steps.values()):
+        yield f"The work is labelled untrusted, so read it first: fleet diff {place(layout.root)}"
 
 
 def _is_merged(repository: Repository, commit: str, head: str) -> bool:

@@ -169,3 +169,12 @@ def test_after_a_rewind_the_summary_says_how_to_go_on_and_where_the_bests_artifa
     assert re.search(r"The best's artifacts: \S*artifacts/2-2\n", summary_of(fleet.layout))
     fleet.rewind(0, 2, best=(100, 0))
     assert "which is the baseline. Every kept change was reverted" in summary_of(fleet.layout)
+
+
+@pytest.mark.parametrize(("spread", "is_said"), [(30, True), (3, False)])
+def test_a_loop_with_no_gain_says_if_its_eval_was_too_noisy_to_show_one(tmp_path, spread, is_said):
+    fleet = Written(tmp_path, ["experiment"], type="autoresearch")
+    fleet.decide(0, "baseline", 100, "Baseline", (100, spread))
+    fleet.decide(1, "discard", 80, "Faster", (100, spread))
+    fleet.stop("completed")
+    assert ("too noisy" in summary_of(fleet.layout)) == is_said

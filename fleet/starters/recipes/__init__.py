@@ -10,7 +10,7 @@ from fleet.starters.plans import Project
 
 _HERE = Path(__file__).parent
 _TEST = '"make test"'  # stands for the project's tests
-_WORKDIR = '"../.."'  # stands for its repository
+_WORKDIR = '"../.."'  # stands for the path of its repository
 _NO_TESTS = "It tests with `make test`, since no test command was found. Put yours in its place."
 
 
@@ -40,7 +40,7 @@ RECIPES = {
     "research": Recipe("a report from the web, in which each claim was checked", flags="--input question=TEXT"),
     "review-pr": Recipe(
         "someone's pull request is tested and reviewed, as untrusted code",
-        "Save the pull request's diff there, as shared/pr.diff.",
+        "Save the pull request's diff there, as shared/pr.diff. The review will be workers/summary/output/result.md.",
     ),
     "other-agent": Recipe(
         "mini-swe-agent does a task, under a cap and without your key",
