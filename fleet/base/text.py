@@ -19,6 +19,9 @@ _BOILERPLATE = re.compile(
     r"Picked up JAVA_TOOL_OPTIONS: "
     r"|\[ERROR\]($| (-> )?\[Help \d| To see the full| Re-run Maven| For more information| Please refer to | See )"
     r"|.*\.{3}(\(no files to check\))?(Passed|Skipped)$"  # pre-commit, of the hooks after the one that failed
+    r"|npm (error|ERR!) (command|location|workspace|path|code \d|Lifecycle script|A complete log)"
+    r"|note: This (error originates|is an issue with the package)|hint: See above|\[end of output\]"  # pip
+    r"|error: subprocess-exited|\xd7 .* did not run successfully|\u2502 exit code|\u2570\u2500> See above"
     r"|All checks passed!$"  # ruff, of the files that it has just mended in a hook that therefore fails
     r"|\u23af+\[\d+/\d+\]\u23af$"  # Vitest's rule below each failure
 )

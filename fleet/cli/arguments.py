@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from fleet.base.errors import FleetError
+from fleet.base.files import find_repository
 from fleet.base.layout import Layout
 from fleet.base.text import one_line, some
 from fleet.engine.journal import Journal, refuse_newer
@@ -54,8 +55,9 @@ def _locate(root: str) -> Layout:
     from fleet.engine import registry
 
     named = [entry.root for entry in registry.fleets() if entry.name == root]
-    if len(named) == 1:
-        return Layout(named[0])
+    here = find_repository(Path.cwd())
+    if len(nearest := [each for each in named if here and each.is_relative_to(here)] or named) == 1:
+        return Layout(nearest[0])
     if named:
         raise FleetError("\n  ".join([f"Several fleets are named {root}. Give the folder:", *map(str, named)]))
     if path.is_file():

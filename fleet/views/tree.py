@@ -157,6 +157,7 @@ def _facts(
         idle_item = row.item if row.role == "worker" and not row.winner else None
         if not row.reason and (why := state.left_out.get(row.id)):
             yield f"left out: {why}"
-        yield row.reason or row.last_msg or idle_item
+        is_checked = row.status == "RUNNING" and (row.id, "check") in ((s.title, s.kind) for s in state.open.values())
+        yield "its check is running" if is_checked else row.reason or row.last_msg or idle_item
     elif items and row.reason and not any(each.status == row.status for each in items) and row.status != "DONE":
         yield row.reason

@@ -77,6 +77,11 @@ def test_durations():
 def test_the_last_line_is_not_what_a_tool_always_says():
     maven = "[ERROR] Failed to execute goal\n[ERROR] \n[ERROR] Re-run Maven using the -X switch\n[ERROR] [Help 1] http"
     assert last_line("Picked up JAVA_TOOL_OPTIONS: -Da=b\n", maven) == "[ERROR] Failed to execute goal"
+    npm = "npm error Lifecycle script `test` failed with error:\nnpm error code 1\nnpm error command sh -c run-s"
+    assert [last_line(f"{cause}\n{npm}") for cause in ("No module", "npm error 404")] == ["No module", "npm error 404"]
+    pip = "  [end of output]\nerror: subprocess-exited-with-error\n\xd7 pip did not run successfully.\n"
+    pip += "\u2502 exit code: 1\n\u2570\u2500> See above for output.\nnote: This error originates from a subprocess"
+    assert last_line(f"ERROR: No matching distribution\n{pip}") == "ERROR: No matching distribution"
     assert last_line("F401 unused\nformat.....Passed\nyaml....(no files to check)Skipped") == "F401 unused"
     assert last_line("Found 1 error (1 fixed).\nAll checks passed!") == "Found 1 error (1 fixed)."
     assert last_line("at a.test.ts:3\n\u23af\u23af[5/5]\u23af") == "at a.test.ts:3"

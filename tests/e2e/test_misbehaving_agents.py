@@ -76,6 +76,9 @@ def test_fleets_and_workers_with_similar_names_are_each_addressed_alone(make_fle
     first = fleets["one/a"]
 
     assert "Several fleets are named a" in first("kill", "a", root=False, code=2).text
+    (first.root.parent / ".git").mkdir()  # of the two, only this one is in the repository that the user is in
+    first.cwd = first.root.parent
+    assert str(first.root) in first("status", "a", "--json", root=False).stdout
     first("kill", "a.b", root=False)
     first("kill", "w1")
     assert all(str(each.root) in first("list", "--json", root=False).stdout for each in fleets.values())

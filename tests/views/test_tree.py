@@ -5,6 +5,7 @@ import json
 from rich.console import Console
 
 from fleet.engine import events
+from fleet.runner.job import End
 from fleet.spec.items import ListedItem
 from fleet.views.report.charts import timeline
 from fleet.views.report.facts import gather
@@ -30,10 +31,10 @@ def listed(root):
     return fleet
 
 
-def table(fleet, **options):
+def table(fleet, supervisor=None, **options):
     state, console = fleet.journal.state, Console(width=120)
     with console.capture() as captured:
-        console.print(overview(status_of(fleet.layout, state, None), state, **options))
+        console.print(overview(status_of(fleet.layout, state, supervisor), state, **options))
     return captured.get()
 
 
@@ -112,3 +113,12 @@ def test_a_long_written_list_is_one_node_of_the_graph(tmp_path):
         text = call(name, cwd=tmp_path).out
         assert "300 items" in text and len(text.splitlines()) < 25
     assert "sum ← each\n" in call("graph", cwd=tmp_path).out
+
+
+def test_a_worker_whose_check_is_running_does_not_look_finished(tmp_path):
+    fleet = Written(tmp_path, ["a"])
+    key = fleet.start("a")
+    fleet.add(events.Ended(key, None, End("ok", last_msg="All done.")))
+    assert "All done." in table(fleet, 1)
+    fleet.add(events.Intent(f"{key}/_check/1", "a", None, cap=0, slot=0, pins=events.Pins(owner="a")))
+    assert "its check is running" in table(fleet, 1) and "All done." not in table(fleet, 1)
