@@ -207,6 +207,7 @@ def _merged(layout: Layout, status: Status, state: State, root: str) -> Iterator
     if not state.landed:
         has_work = any(row.branch and row.status == "DONE" for row in counted(status.workers, state))
         if has_work and not any(each.needs_person for each in state.workers.values()):  # an earlier result may be stale
+            yield from _if_untrusted(state)
             yield f"Build the result branch: fleet merge {root} --apply"
             if status.status == "completed":
                 yield f"Or do that, and take the result: fleet ship {root}"
@@ -280,10 +281,7 @@ def _branch_advice(
             return
         untested = list(moved_on(repository, state, result))
         yield from untested
-        if recommended and any(
-            step.untrusted and step.commit not in (None, step.pins.parent) for step in state.steps.values()
-        ):
-            yield f"It holds work that is labelled untrusted, so read it first: fleet diff {place(layout.root)}"
+        yield from _if_untrusted(state) if recommended else ()
         if not recommended:
             yield f"Read it: {git} diff {state.launch.base[:12]} {shlex.quote(branch)}"
         elif state.outcome and state.outcome.status == "paused":
@@ -292,9 +290,9 @@ def _branch_advice(
             yield f"{'Combine them' if untested else 'Take the result'}: {ship}"
 
 
-def _if_untrusted(layout: Layout, state: State) -> Iterator[str]:
+def _if_untrusted(state: State) -> Iterator[str]:
     if any(step.untrusted and step.commit not in (None, step.pins.parent) for step in state.steps.values()):
-        yield f"The work is labelled untrusted, so read it first: fleet diff {place(layout.root)}"
+        yield "The work is labelled untrusted, so read it before you take it."
 
 
 def _is_merged(repository: Repository, commit: str, head: str) -> bool:
