@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fleet.agents.types import TYPES
 from fleet.base.files import read_text
 from fleet.base.layout import Layout
-from fleet.base.text import count, duration, fence, flat, one_line, some
+from fleet.base.text import count, duration, fence, flat, one_line, plain, some
 from fleet.engine.run import Run
 from fleet.engine.state import State
 from fleet.repo.setup_layers import any_in_checkouts
@@ -87,7 +87,7 @@ def _printed_by(plan: Plan, state: State, failed: Sequence[Worker]) -> Iterator[
     commands = [each for each in failed if not (each.calls_model or each.candidates or each.output_schema is not None)]
     for worker in commands[:_MOST_PRINTED]:
         for step in state.worker(worker.id).steps[-1:]:
-            if text := log.printed(JobFolder(Layout(plan.root).job(step.key)).log, _PRINTED_LIMIT):
+            if text := log.printed(JobFolder(Layout(plan.root).job(step.key)).log, _PRINTED_LIMIT, plain):
                 label = " (UNTRUSTED: it may repeat text from strangers)" if worker.untrusted else ""
                 yield Handoff(f"The end of what the failed command `{worker.id}` printed{label}", text)
 
