@@ -8,7 +8,6 @@ import contextlib
 import errno
 import os
 import stat
-import threading
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -108,11 +107,7 @@ class Overlays:
             with open(os.devnull, "rb") as nothing, open(log, "wb") as output:
                 program = Program(("sh", "-ec", _TRIAL), {}, nothing.fileno(), output.fileno(), output.fileno())
                 rights = Rights(mount.target, str(home), str(tmp), (mount,))
-                process = self._sandbox.start(program, rights, self._launcher)
-                timer = threading.Timer(_PATIENCE, process.kill)
-                timer.start()
-                code = process.wait()
-                timer.cancel()
+                code = self._sandbox.start(program, rights, self._launcher).wait_or_kill(_PATIENCE)
             return f"exit code {code}: {read_text(log, 4096)}" if code else ""
         except FleetError as error:
             return str(error)

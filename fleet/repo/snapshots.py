@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import stat
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -231,11 +230,7 @@ class SandboxedGit:
             argv = ("sh", "-ec", script, "sh", *args)
             program = Program(argv, env, stdin.fileno(), stdout.fileno(), stderr.fileno())
             process = self._snapshots.sandbox.start(program, rights, self._snapshots.launcher)
-            timer = threading.Timer(_TIMEOUT_SECONDS, process.kill)
-            timer.daemon = True
-            timer.start()
-            code = process.wait()
-            timer.cancel()
+            code = process.wait_or_kill(_TIMEOUT_SECONDS)
             stderr.truncate()  # where git stopped writing
         complaints = (scratch / "stderr").read_bytes()
         if code:

@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -94,11 +93,5 @@ def run_job(
         rights = Rights(cwd, str(home), str(tmp), **fields)
         with open(os.devnull, "rb") as nothing, open(log, "wb") as output:
             program = Program(argv, env or {}, nothing.fileno(), output.fileno(), output.fileno())
-            process = sandbox.start(program, rights, launcher)
-            timer = threading.Timer(_PATIENCE, process.kill)
-            timer.start()
-            try:
-                code = process.wait()
-            finally:
-                timer.cancel()
+            code = sandbox.start(program, rights, launcher).wait_or_kill(_PATIENCE)
         return code, read_text(log, 4096) or ""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
@@ -109,6 +110,16 @@ class Process(ABC):
 
     @abstractmethod
     def kill(self) -> None: ...
+
+    def wait_or_kill(self, seconds: float) -> int:
+        """Do as `wait` does, but kill the job if it is still running after `seconds`."""
+        timer = threading.Timer(seconds, self.kill)
+        timer.daemon = True
+        timer.start()
+        try:
+            return self.wait()
+        finally:
+            timer.cancel()
 
 
 Start = Callable[[Program, Rights], Process]  # a way to start a job
