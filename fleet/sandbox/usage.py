@@ -7,7 +7,10 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+from fleet.base.files import walk
 
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 _BLOCK = 512  # the unit of st_blocks
@@ -196,12 +199,11 @@ def _memfds(members: Iterable[ProcessSample]) -> Iterator[os.stat_result]:
 
 def _files_in_memory(folder: str) -> Iterator[os.stat_result]:
     """Yield the files below a folder, if it lies on a tmpfs."""
-    with contextlib.suppress(OSError, RecursionError):
+    with contextlib.suppress(OSError):
         if os.stat(folder).st_dev in _tmpfs("self"):
-            for parent, _, names in os.walk(folder):
-                for name in names:
-                    with contextlib.suppress(OSError):
-                        yield os.lstat(f"{parent}/{name}")
+            for entry in walk(Path(folder)):
+                with contextlib.suppress(OSError):
+                    yield entry.stat(follow_symlinks=False)
 
 
 def _names(folder: str) -> list[str]:
