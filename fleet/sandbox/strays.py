@@ -78,6 +78,7 @@ def find_strays(tmp: str, session: int | None = None) -> list[psutil.Process]:
                 continue
             with (process := psutil.Process(pid)).oneshot():
                 if process.status() != psutil.STATUS_ZOMBIE:
+                    process.create_time()  # psutil keeps it for `end_strays`; macOS tells it only of the living
                     living[pid] = process, process.ppid(), sid
                     if sid == session or process.environ().get(MARK) == tmp:
                         found.add(pid)

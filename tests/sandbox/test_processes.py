@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
@@ -9,6 +10,7 @@ import threading
 import psutil
 import pytest
 
+from fleet.sandbox import strays
 from fleet.sandbox.rights import Network
 from fleet.sandbox.strays import end_strays
 
@@ -179,3 +181,23 @@ def test_a_job_without_a_network_loads_no_library():
         "print(*{'h11', 'psutil', 'socket', 'fleet.sandbox.filesystem'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["fleet.sandbox.filesystem"]
+
+
+def test_a_stray_that_ends_by_itself_just_after_it_was_found_is_no_error(tmp_path, monkeypatch):
+    def find_and_lose(*args):
+        found = find(*args)
+        stray.kill()
+        stray.wait()
+        return found
+
+    def as_on_macos(self, monotonic=False):
+        if not psutil.pid_exists(self.pid):
+            raise psutil.NoSuchProcess(self.pid)
+        return create_time(self, monotonic)
+
+    find, create_time = strays.find_strays, psutil._psplatform.Process.create_time
+    monkeypatch.setattr(strays, "find_strays", find_and_lose)
+    monkeypatch.setattr(psutil._psplatform.Process, "create_time", as_on_macos)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stray:
+        strays.end_strays(str(tmp_path), stray.pid)
+        assert stray.returncode == -signal.SIGKILL
