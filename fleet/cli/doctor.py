@@ -115,7 +115,7 @@ def _sandbox() -> Finding:
         probe(os.environ, name := preferred(os.environ))
         sandbox = backend(name)
         found = f"{name} ({sandbox.version(os.environ)}); a test job ran in it"
-        return Finding("sandbox", found, limits=sandbox.limits)
+        return Finding("sandbox", found, limits=sandbox.gaps)
     except FleetError as error:
         return Finding("sandbox", "it does not start", str(error))
 

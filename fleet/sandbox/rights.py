@@ -133,7 +133,7 @@ class Sandbox(ABC):
     overlays = False  # True: it takes a mount's `lower`, if this machine allows
     shares_loopback = False  # True: jobs have no network of their own, so a port is one for the whole machine
     python = os.path.realpath(sys.executable)  # fleet's own, as a job sees it
-    limits: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
+    gaps: tuple[str, ...] = ()  # what it cannot enforce on this machine, a sentence each
 
     @abstractmethod
     def version(self, launcher: Mapping[str, str]) -> str:

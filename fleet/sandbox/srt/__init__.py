@@ -23,7 +23,7 @@ from fleet.sandbox.strays import MARK, MarkedProcess, short_name
 from fleet.sandbox.toolchains import PYTHON, Toolchains
 
 _ENTRY = os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py")
-_LIMITS = (
+_GAPS = (
     'No job can use a GPU, so a fleet with "gpu": true is refused.',
     "A worktree stands at its own path, and its `.git` leads to a folder that the worker can write: "
     "run git there only once the worker has ended.",
@@ -39,7 +39,7 @@ class Srt(Sandbox):
 
     def __init__(self) -> None:
         self._platform = MacOS() if sys.platform == "darwin" else Linux()
-        self.limits = (*self._platform.limits, *_LIMITS)
+        self.gaps = (*self._platform.gaps, *_GAPS)
         self.shares_loopback = self._platform.shares_loopback
 
     def version(self, launcher: Mapping[str, str]) -> str:

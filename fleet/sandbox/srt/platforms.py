@@ -44,7 +44,7 @@ class SrtJob(NamedTuple):
 
 
 class Platform(ABC):
-    limits: tuple[str, ...]
+    gaps: tuple[str, ...]
     shares_loopback: bool  # the job has no network of its own, so its exit listens on this machine's
 
     def real(self, path: str) -> str:
@@ -76,7 +76,7 @@ class Linux(Platform):
     """srt on Linux, where it turns its settings into bubblewrap's mounts."""
 
     shares_loopback = False
-    limits = (
+    gaps = (
         "A job cannot open a Unix socket or start a sandbox of its own.",
         "A job can read /sys and the names of this machine's users.",
         "A write to a hidden folder seems to succeed, and is lost when the job ends.",
@@ -133,7 +133,7 @@ class MacOS(Platform):
     """
 
     shares_loopback = True
-    limits = (
+    gaps = (
         "Fleet has never been run on a Mac: its Seatbelt profile is checked only as text.",
         "A job cannot listen on a port, so tests and services that start a local server fail. It cannot open a "
         "terminal, write to /tmp, or use a Unix socket outside its TMPDIR.",
