@@ -1,6 +1,7 @@
 """Whole runs whose set-up leaves enough to be shared through an overlay."""
 
 import signal
+import subprocess
 
 from fleet.base.files import walk
 from fleet.base.layout import Layout
@@ -43,9 +44,11 @@ def test_an_ordinary_users_fleet_is_interrupted_moved_set_up_again_and_reset(tmp
         fleet.launch()
         fleet.await_signal("held")
         until(lambda: "talk" in "".join(path.read_text() for path in fleet.root.rglob("live.json")))
+        socket = fleet.status()["tmux_socket"]
         for lock in (fleet.root / ".fleet/supervisor.lock", *fleet.root.rglob("claim/lock")):  # as by a power cut
             signal_holder(lock, signal.SIGKILL)
             wait_until_free(lock)
+        subprocess.run(["tmux", "-S", socket, "kill-server"], check=True)
         fleet.release("held")
         fleet.root = top.rename(tmp_path / "moved") / "crew"
         fleet.run()
