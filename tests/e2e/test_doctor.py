@@ -76,7 +76,7 @@ def test_a_cli_that_runs_only_outside_the_sandbox_is_not_ok(fleet):
 def test_it_says_what_the_sandbox_cannot_enforce(fleet, monkeypatch):
     only(fleet, "tmux", "git", "bwrap")
     monkeypatch.setenv("PATH", fleet.env["PATH"])
-    monkeypatch.setattr(Bubblewrap, "limits", ("It cannot count.", "It cannot spell."))
+    monkeypatch.setattr(Bubblewrap, "gaps", ("It cannot count.", "It cannot spell."))
     assert re.search(r"ran in it\n +limit: It cannot count.\n +limit: It cannot spell.", call("doctor", cwd="/").out)
 
 

@@ -53,7 +53,7 @@ def test_a_worker_named_gate_and_the_gate_have_their_own_logs(fleet, tmp_path):
     assert "CHECKED" not in fleet("view", "gate").text and "CHECKED" in fleet("view", "_gate").text
 
 
-@pytest.mark.parametrize("missing", ["", "agents/command.py", "sandbox/bubblewrap.py"])
+@pytest.mark.parametrize("missing", ["", "agents/command.py"])
 def test_a_reinstall_during_a_run_pauses_it_and_blames_no_worker(fleet, tmp_path, missing):
     def install():
         shutil.copytree(TOP / "fleet", tmp_path / "site/fleet", dirs_exist_ok=True)

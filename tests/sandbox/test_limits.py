@@ -60,7 +60,7 @@ time.sleep(0.4)
     [
         "head -c 60M /dev/zero >/dev/shm/a; sleep 20",
         "head -c 60M /dev/zero >/dev/a",  # and ends before any sample
-        "unshare -rm sh -c 'mount -t tmpfs none /tmp && head -c 60M /dev/zero >/tmp/a; sleep 20'",
+        "unshare -rm sh -c 'mount -t tmpfs none /tmp && head -c 60M /dev/zero >$(mktemp); sleep 20'",
         python("file = os.memfd_create('a')\nfor _ in range(60): os.write(file, bytes(1 << 20))\ntime.sleep(20)"),
         python("shared = mmap.mmap(-1, 60 << 20)\nfor _ in range(60): shared.write(bytes(1 << 20))\ntime.sleep(20)"),
     ],
@@ -72,7 +72,7 @@ def test_memory_outside_a_heap_counts(machine, script):
 
 def test_a_temporary_folder_counts_if_it_is_in_memory(machine):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as machine.private_tmp:
-        assert "`memory_mb`" in stopped(machine, "head -c 30M /dev/zero >/tmp/a; sleep 20", memory_mb=20)
+        assert "`memory_mb`" in stopped(machine, "head -c 30M /dev/zero >$(mktemp); sleep 20", memory_mb=20)
 
 
 def test_a_job_may_have_as_many_processes_as_its_limit_and_no_thread_more(each):

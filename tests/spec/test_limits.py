@@ -41,7 +41,8 @@ def test_an_image_is_a_grant_that_changes_with_its_runtime(folder):
 
 
 @pytest.mark.parametrize("digest", [gate_of, criteria])
-def test_a_pass_holds_under_other_limits_but_not_in_another_image(repo, digest):
+def test_a_pass_holds_under_other_limits_but_not_in_another_image(repo, digest, monkeypatch):
+    monkeypatch.setattr("fleet.engine.images.image_id", lambda plan, name: f"the id of {name}")
     configs = ({}, {"memory_mb": 100}, {"image": "a"}, {"image": "b"})
     plain, limited, *images = (digest(repo.load(fleet(SHELL, repo=".", config={"gate": "t", **c}))) for c in configs)
     assert plain == limited and len({plain, *images}) == 3

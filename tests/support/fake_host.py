@@ -191,6 +191,7 @@ class FakeFleet:
 
         with self._monkeypatch.context() as patch:
             patch.setattr("fleet.cli.starting.preflight", lambda *_: [])
+            patch.setattr("fleet.cli.starting.try_images", lambda *_: [])
             patch.setattr(launch, "_host", lambda *_: self.host)
             patch.setattr(supervisor, "spawn", lambda run, task, *_, **__: spawned.extend([run, task]))
             patch.setattr(Journal, "append", append_or_crash)

@@ -16,7 +16,6 @@ def build(tmp_path, monkeypatch):
     """Gives every name to the image with this id, as a stand-in for podman tells the next launch."""
     (podman := tmp_path / "bin/podman").parent.mkdir()
     monkeypatch.setenv("PATH", f"{podman.parent}:{os.environ['PATH']}")
-    monkeypatch.setattr("fleet.cli.starting.try_images", lambda *_: [])
 
     def build(id):
         facts = {"Id": id, "Os": "linux", "Architecture": _ARCHITECTURES[os.uname().machine]}
