@@ -79,6 +79,17 @@ def test_dependents_go_on_without_an_optional_workers_changes(fake, repo):
     assert fake.run().exit_code == 0 and len(fake.started("last")) == 1
 
 
+@pytest.mark.parametrize(("keys", "handed_on"), [({}, True), ({"output_schema": {"type": "object"}}, False)])
+def test_a_failed_optional_command_hands_on_what_it_printed_unless_it_has_a_schema(fake, keys, handed_on):
+    def act(job):
+        return FAILS._replace(message="3 tests are red") if job.title == "probe" else None
+
+    probe = {"id": "probe", "provider": "command", "command": "probe", "type": "read-only", "optional": True, **keys}
+    assert fake.plan(act, probe, worker("other"), worker("last", "probe", "other")).run().exit_code == 0
+    _, _, printed = fake.started("last")[0].prompt.partition("the failed command `probe` printed")
+    assert ("3 tests are red" in printed) is handed_on
+
+
 @pytest.mark.parametrize("ends", [Ends("stopped", "killed"), Ends("over", "budget", cost=4)])
 def test_a_kill_or_a_spent_budget_is_not_forgiven(fake, repo, ends):
     assert extras(fake, repo, ends).run().exit_code == 1 and fake.statuses["last"] == "SKIPPED"
