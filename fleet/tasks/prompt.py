@@ -28,6 +28,7 @@ _REVIEWS_LIMIT = 200_000  # shared among all reviewers
 _TEMPLATE_LIMIT = 4000
 _MOST_PRINTED, _PRINTED_LIMIT = 5, 8000  # failed commands whose output is handed on, and the characters of each
 _NOTES_LEAST, _NOTES_LIMIT = 5, 20_000  # the latest five, and earlier ones up to so many characters in all
+_UNTRUSTED = "UNTRUSTED: it may repeat text from strangers"
 
 
 class Handoff(NamedTuple):
@@ -70,10 +71,11 @@ def results(plan: Plan, state: State, ids: Iterable[str]) -> Iterator[Handoff]:
     yield from reports(
         Layout(plan.root), [each for each in workers if statuses[each.id] == "DONE" and not each.listing]
     )
-    if failed := [f"{id}: {state.worker(id).reason}" for id in statuses if state.worker(id).forgiven]:
+    if failed := [plan.workers[id] for id in statuses if state.worker(id).forgiven]:
         title = "These optional workers did not finish. You have none of their changes and none of their results"
-        yield Handoff(title, clip("\n".join(failed), _REPORTS_LIMIT // 10))
-        yield from _printed_by(plan, state, [each for each in workers if state.worker(each.id).forgiven])
+        reasons = "\n".join(f"{each.id}: {state.worker(each.id).reason}" for each in failed)
+        yield Handoff(title, clip(reasons, _REPORTS_LIMIT // 10))
+        yield from _printed_by(plan, state, failed)
     if unneeded := [id for id, status in statuses.items() if status == "NOT_NEEDED"]:
         yield Handoff("These workers were not needed, and did not run", some(unneeded, 50))
     if empty := [
@@ -88,7 +90,7 @@ def _printed_by(plan: Plan, state: State, failed: Sequence[Worker]) -> Iterator[
     for worker in commands[:_MOST_PRINTED]:
         for step in state.worker(worker.id).steps[-1:]:
             if text := log.printed(JobFolder(Layout(plan.root).job(step.key)).log, _PRINTED_LIMIT, plain):
-                label = " (UNTRUSTED: it may repeat text from strangers)" if worker.untrusted else ""
+                label = f" ({_UNTRUSTED})" if worker.untrusted else ""
                 yield Handoff(f"The end of what the failed command `{worker.id}` printed{label}", text)
 
 
@@ -128,7 +130,7 @@ def reports(layout: Layout, workers: Sequence[Worker]) -> Iterator[Handoff]:
     for worker in workers:
         text = _report(layout.result(worker.id), share)
         where = f"its files are in {layout.output(worker.id)}" if worker.output_schema is None else "validated JSON"
-        label = "; UNTRUSTED: it may repeat text from strangers" if worker.untrusted else ""
+        label = f"; {_UNTRUSTED}" if worker.untrusted else ""
         yield Handoff(f"The final message of `{worker.id}` ({where}{label})", text)
 
 
