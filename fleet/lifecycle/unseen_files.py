@@ -18,9 +18,10 @@ def unseen_files(workspace: WorktreeWorkspace) -> list[str]:
     own = [*(path for root in roots for path in Layout(root).entries), *plan.own_files]
     if plan.root != plan.workspace:  # fleet reads a checklist or a program.md in its folder as it stands
         own += (path for path in plan.prompt_files if path.is_relative_to(plan.root))
-    beside = [each.parent for each in plan.root.parent.glob("*/fleet.json") if plan.root.parent.name == ".fleets"]
+    fleet_files = plan.root.parent.glob("*/fleet.json") if plan.root.parent.name == ".fleets" else ()
+    beside = [each.parent for each in fleet_files if each.parent != plan.root]
     warnings = []
-    unseen = workspace.repository.uncommitted([*own, *(root for root in beside if root != plan.root)])
+    unseen = workspace.repository.uncommitted([*own, *beside])
     if paths := lfs.less_unchanged(workspace.repository, unseen):
         listed = ", ".join(map(one_line, paths[:10])) + (", …" if len(paths) > 10 else "")
         warnings.append(
