@@ -31,7 +31,7 @@ SETUP_INPUTS = (
 Direction = Literal["minimize", "maximize"]
 Kept = Literal["best", "keeps"]
 Transport = Literal["stdio", "http", "sse"]
-Guard = Literal["flag", "block"]
+DangerPolicy = Literal["flag", "block"]
 Policy = Literal["label", "approve", "refuse"]
 Provider = Annotated[str, v.choice(PROVIDERS), v.listed(PROVIDERS)]
 WorkerType = Annotated[str, v.choice(TYPES, orchestrator="code-run"), v.listed([*TYPES, "orchestrator"])]
@@ -269,7 +269,7 @@ class Settings(Section):
         "With `image`: the OCI runtime, such as `runsc` for gVisor. If it cannot be had, nothing starts.",
         shown="the engine's own",
     )
-    dangerous_commands: Annotated[Guard, v.choice(get_args(Guard))] = key(
+    dangerous_commands: Annotated[DangerPolicy, v.choice(get_args(DangerPolicy))] = key(
         "What becomes of an agent's risky shell command, such as a force-push. `flag`: the audit lists it. "
         "`block`: it is also refused, and the agent is told why. This stops accidents, not attacks.",
         "flag",

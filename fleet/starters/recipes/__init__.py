@@ -10,7 +10,7 @@ from fleet.starters.plans import Project
 
 _HERE = Path(__file__).parent
 _TEST = '"make test"'  # stands for the project's tests
-_WORKDIR = '"../.."'  # stands for the path of its repository
+_REPOSITORY = '"../.."'  # stands for the path of its repository
 _NO_TESTS = "It tests with `make test`, since no test command was found. Put yours in its place."
 
 
@@ -64,10 +64,10 @@ def recipe_files(name: str, project: Project, agent: str) -> tuple[dict[str, str
     text, (setup, test) = files["fleet.json"], project.commands
     config = json.loads(text)["config"]
     added = {} if agent == "claude" or "provider" in config else {"provider": agent}
-    if "target_files" in text or _WORKDIR in text:
+    if "target_files" in text or _REPOSITORY in text:
         if not project.repository:
             raise FleetError(f"The recipe {name} needs a git repository. Run this inside one, or `git init` first.")
-        text = text.replace(_WORKDIR, json.dumps(project.repo, ensure_ascii=False))
+        text = text.replace(_REPOSITORY, json.dumps(project.repo, ensure_ascii=False))
         added |= {"setup": setup} if setup and "setup" not in config else {}
     notes = (_NO_TESTS,) if _TEST in text and not test else ()
     text = text.replace(_TEST, json.dumps(test, ensure_ascii=False)) if test else text
